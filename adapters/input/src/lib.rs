@@ -1,0 +1,21 @@
+//! Reads what users write: text in any common encoding, YAML and JSON, quantities, durations and
+//! times.
+//!
+//! Nothing here knows Kubernetes objects or the engine. Nothing panics on input: every failure is
+//! a [`BadInput`] that names the place, the value and what would be accepted.
+
+mod document;
+mod error;
+mod field;
+mod number;
+mod text;
+mod time;
+mod value;
+
+pub use document::{parse_document, parse_objects};
+pub use error::{BadInput, did_you_mean, quoted};
+pub use field::{Document, Field};
+pub use number::Decimal;
+pub use text::{MAX_DATA_BYTES, MAX_SETTINGS_BYTES, read_text, read_text_from};
+pub use time::{parse_duration, parse_go_duration, parse_rfc3339};
+pub use value::Value;
