@@ -1,0 +1,93 @@
+//! Storage for node views, by name and by a small number.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use super::NodeView;
+use crate::model::{Name, Node};
+
+/// A node's place in one [`Cluster`](super::Cluster), valid while the node exists. Places are
+/// reused and depend on history, so they must never break a tie in a decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeId(u32);
+
+impl NodeId {
+    /// A small number, to index a table by.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Nodes {
+    ids: BTreeMap<Name, NodeId>,
+    slots: Vec<Slot>,
+    free: Vec<NodeId>,
+}
+
+#[derive(Clone, Debug)]
+struct Slot {
+    view: NodeView,
+    /// False while only other objects speak of the node.
+    exists: bool,
+}
+
+impl Nodes {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (NodeId, &NodeView)> {
+        self.ids.values().filter_map(|&id| Some((id, self.get(id)?)))
+    }
+
+    pub(super) fn id(&self, name: &str) -> Option<NodeId> {
+        self.ids.get(name).copied().filter(|id| self.slots[id.index()].exists)
+    }
+
+    pub(super) fn get(&self, id: NodeId) -> Option<&NodeView> {
+        self.slots.get(id.index()).filter(|slot| slot.exists).map(|slot| &slot.view)
+    }
+
+    pub(super) fn view_mut(&mut self, id: NodeId) -> &mut NodeView {
+        &mut self.slots[id.index()].view
+    }
+
+    /// The place for `name`, whether or not the node has been seen.
+    pub(super) fn reserve(&mut self, name: &Name) -> NodeId {
+        if let Some(&id) = self.ids.get(name) {
+            return id;
+        }
+        let mut view = NodeView::default();
+        view.node = Arc::new(Node { name: name.clone(), ..Node::default() });
+        let slot = Slot { view, exists: false };
+        let id = self.free.pop().unwrap_or(NodeId(self.slots.len() as u32));
+        match self.slots.get_mut(id.index()) {
+            Some(old) => *old = slot,
+            None => self.slots.push(slot),
+        }
+        self.ids.insert(name.clone(), id);
+        id
+    }
+
+    pub(super) fn put(&mut self, node: Arc<Node>) -> Option<Arc<Node>> {
+        let id = self.reserve(&node.name);
+        let slot = &mut self.slots[id.index()];
+        let old = core::mem::replace(&mut slot.view.node, node);
+        core::mem::replace(&mut slot.exists, true).then_some(old)
+    }
+
+    pub(super) fn remove(&mut self, name: &str) -> Option<Arc<Node>> {
+        let id = self.id(name)?;
+        let slot = &mut self.slots[id.index()];
+        slot.exists = false;
+        let old = slot.view.node.clone();
+        self.release_if_unused(id);
+        Some(old)
+    }
+
+    pub(super) fn release_if_unused(&mut self, id: NodeId) {
+        let slot = &self.slots[id.index()];
+        if !slot.exists && slot.view.residents.is_empty() {
+            self.ids.remove(&slot.view.node.name);
+            self.free.push(id);
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! The entry point: routes each event to the view, the node records and the concerns.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Name, Node, Object, ObjectKey};
+use crate::record::NodeRecord;
+use crate::requests::Requests;
+use crate::scaling::{self, CloudAccount, GroupMemory, Groups};
+use crate::{Action, ActionId, Cluster, Config, Decision, Event, GroupStatus, Instant, Now};
+use crate::{Outcome, Reason, Span};
+
+#[derive(Clone, Debug, Default)]
+pub struct Engine {
+    pub(crate) cluster: Cluster,
+    pub(crate) memory: Memory,
+    /// Derived from the two above.
+    pub(crate) groups: Groups,
+}
+
+/// All that cannot be worked out again from the objects.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Memory {
+    pub config: Arc<Config>,
+    pub view_complete: bool,
+    pub last_scan: Option<Instant>,
+    pub next_scan: Option<Instant>,
+    pub records: BTreeMap<Name, NodeRecord>,
+    pub groups: BTreeMap<Name, GroupMemory>,
+    pub clouds: BTreeMap<Name, CloudAccount>,
+    pub requests: Requests,
+}
+
+/// An engine at rest: the objects seen and its memory, never its indexes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    objects: Vec<Object>,
+    memory: Memory,
+}
+
+impl Engine {
+    /// Takes in one event. `now.instant` must never go back.
+    pub fn handle(&mut self, now: Now, event: Event) -> Vec<Decision> {
+        let mut decisions = Vec::new();
+        match event {
+            Event::Seen(object) => self.see(object, now),
+            Event::Gone(key) => self.forget(&key),
+            Event::CloudGroup(group) => {
+                self.memory.clouds.entry(group.name.clone()).or_default().report(group);
+            }
+            Event::ViewStale => self.memory.view_complete = false,
+            Event::ViewComplete => {
+                self.memory.view_complete = true;
+                self.plan_scan(now.instant, &mut decisions);
+            }
+            Event::Config(config) => {
+                self.configure(config);
+                self.plan_scan(now.instant, &mut decisions);
+            }
+            Event::Timer => self.wake(now, &mut decisions),
+            Event::Outcome(id, outcome) => self.settle(id, &outcome, now, &mut decisions),
+        }
+        decisions
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { objects: self.cluster.objects().collect(), memory: self.memory.clone() }
+    }
+
+    /// An engine that acts as the saved one would have, given the same monotonic clock.
+    pub fn restore(checkpoint: Checkpoint) -> Self {
+        let mut engine = Self { memory: checkpoint.memory, ..Self::default() };
+        for object in checkpoint.objects {
+            engine.cluster.put(object);
+        }
+        engine.groups = Groups::build(&engine.memory, &engine.cluster);
+        engine
+    }
+
+    /// Each group as the engine sees it, in the config's order.
+    pub fn groups(&self) -> Vec<GroupStatus> {
+        scaling::statuses(self)
+    }
+
+    fn see(&mut self, object: Object, now: Now) {
+        match object {
+            Object::Node(node) => self.see_node(node, now),
+            Object::Pod(pod) => {
+                let old = self.cluster.put_pod(pod.clone());
+                self.groups.replace_pod(old.as_deref(), Some(&pod));
+            }
+        }
+    }
+
+    fn see_node(&mut self, node: Arc<Node>, now: Now) {
+        let name = node.name.clone();
+        self.change_node(&name, |engine| {
+            match engine.memory.records.get_mut(&name) {
+                Some(record) if record.uid == node.uid => record.observe(&node, now),
+                _ => drop(engine.memory.records.insert(name.clone(), NodeRecord::new(&node, now))),
+            }
+            engine.cluster.put(Object::Node(node));
+        });
+    }
+
+    fn forget(&mut self, key: &ObjectKey) {
+        match key {
+            ObjectKey::Node(name) => self.change_node(name, |engine| {
+                engine.memory.records.remove(name);
+                engine.cluster.remove(key);
+            }),
+            ObjectKey::Pod(uid) => {
+                let old = self.cluster.remove_pod(uid);
+                self.groups.replace_pod(old.as_deref(), None);
+            }
+        }
+    }
+
+    /// Every change to a node, or to the phase in its record, goes through here to keep the
+    /// groups' indexes true.
+    fn change_node(&mut self, name: &str, change: impl FnOnce(&mut Self)) {
+        let count = |engine: &mut Self, sign| {
+            if let Some((view, record)) =
+                engine.cluster.node(name).zip(engine.memory.records.get(name))
+            {
+                engine.groups.count_node(view.node(), record, sign);
+            }
+        };
+        count(self, -1);
+        change(self);
+        count(self, 1);
+    }
+
+    pub(crate) fn change_record(&mut self, name: &str, change: impl FnOnce(&mut NodeRecord)) {
+        self.change_node(name, |engine| {
+            engine.memory.records.get_mut(name).map(change);
+        });
+    }
+
+    fn configure(&mut self, config: Arc<Config>) {
+        let memory = &mut self.memory;
+        let same_group = |name: &Name| {
+            let [old, new] = [&memory.config, &config].map(|config| {
+                let group = config.groups.iter().find(|group| group.name == *name);
+                group.map(|group| (&group.cloud_group, group.dry_mode))
+            });
+            old == new
+        };
+        memory.groups.retain(|name, _| same_group(name));
+        for (name, record) in &mut memory.records {
+            let node = self.cluster.node(name).map(|view| view.node());
+            if !config.groups.iter().any(|g| g.dry_mode && node.is_some_and(|n| g.has_node(n))) {
+                record.pretended = None;
+            }
+        }
+        memory.config = config;
+        self.groups = Groups::build(&self.memory, &self.cluster);
+    }
+
+    /// Sets the first scan for now, or brings the next one within a shortened interval.
+    fn plan_scan(&mut self, now: Instant, decisions: &mut Vec<Decision>) {
+        if self.memory.config.groups.is_empty() {
+            return;
+        }
+        match self.memory.next_scan {
+            None if self.memory.view_complete => self.set_timer(now, decisions),
+            Some(next) if next > now + self.scan_interval() => {
+                self.set_timer(now + self.scan_interval(), decisions);
+            }
+            _ => {}
+        }
+    }
+
+    fn wake(&mut self, now: Now, decisions: &mut Vec<Decision>) {
+        let Some(due) = self.memory.next_scan else { return };
+        if now.instant < due {
+            return self.set_timer(due, decisions);
+        }
+        for request in self.memory.requests.take_timed_out(now.instant) {
+            if !request.answered {
+                scaling::write_ended(self, &request.decision, false);
+            }
+            self.stop_expecting(&request.decision);
+        }
+        self.memory.last_scan = Some(now.instant);
+        scaling::scan(self, now, decisions);
+        // Keep the beat, unless a whole interval was missed.
+        let next = Some(due + self.scan_interval()).filter(|&next| next > now.instant);
+        self.set_timer(next.unwrap_or(now.instant + self.scan_interval()), decisions);
+    }
+
+    fn scan_interval(&self) -> Span {
+        self.memory.config.scan_interval.max(Span::from_millis(1))
+    }
+
+    fn set_timer(&mut self, at: Instant, decisions: &mut Vec<Decision>) {
+        self.memory.next_scan = Some(at);
+        let action = Action::SetTimer(at);
+        decisions.push(Decision { id: None, group: None, action, reason: Reason::NextScan });
+    }
+
+    fn settle(&mut self, id: ActionId, outcome: &Outcome, now: Now, decisions: &mut Vec<Decision>) {
+        let Some(decision) = self.memory.requests.answer(id) else { return };
+        let failed = matches!(outcome, Outcome::Failed(_));
+        scaling::write_ended(self, &decision, failed);
+        if failed && self.stop_expecting(&decision) {
+            if let Some(record) =
+                decision.action.node().and_then(|n| self.memory.records.get_mut(n))
+            {
+                record.last_failure = Some(now.instant);
+            }
+            scaling::try_another_node(self, &decision, now, decisions);
+        }
+    }
+
+    /// Whether the decision's node was still waiting to show its effect.
+    fn stop_expecting(&mut self, decision: &Decision) -> bool {
+        let Some(name) = decision.action.node() else { return false };
+        let expected = self.memory.records.get(name).and_then(|record| record.expected.as_ref());
+        let waiting = expected.is_some_and(|(id, _)| Some(*id) == decision.id);
+        if waiting {
+            self.change_record(name, |record| record.expected = None);
+        }
+        waiting
+    }
+}

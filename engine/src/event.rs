@@ -1,0 +1,34 @@
+use alloc::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{CloudGroup, Name, Object, ObjectKey};
+use crate::{ActionId, Config};
+
+/// Something that the engine is told.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Event {
+    Config(Arc<Config>),
+    /// An object is new or has changed.
+    Seen(Object),
+    Gone(ObjectKey),
+    /// Every object has been sent, and every deletion. Nothing is decided before this.
+    ViewComplete,
+    /// Changes may be going unseen. Decisions wait for the next [`Event::ViewComplete`].
+    ViewStale,
+    /// A cloud group's state, read after every outcome sent so far.
+    CloudGroup(Arc<CloudGroup>),
+    /// The time of the last [`Action::SetTimer`](crate::Action::SetTimer) has come.
+    Timer,
+    Outcome(ActionId, Outcome),
+}
+
+/// What became of an action. When that is not known, send nothing: the request will time out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Outcome {
+    Done,
+    /// It had no effect, for the cause given.
+    Failed(Name),
+}

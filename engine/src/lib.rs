@@ -1,0 +1,36 @@
+//! The engine decides everything about a node's life. [`Engine::handle`] takes a timestamped
+//! [`Event`] and gives [`Decision`]s, each with a typed [`Reason`].
+//!
+//! Invariants:
+//! - Equal events give equal decisions on every machine. The crate is `no_std`, so it has no clock,
+//!   I/O, thread or `HashMap` to reach for, and clippy denies floating point.
+//! - An event costs what it touches: sums and indexes are kept up to date.
+//! - An action is a request. It is assumed to take effect until it fails or times out.
+//! - Nothing is decided on a partial view.
+
+#![no_std]
+#![deny(clippy::float_arithmetic, clippy::disallowed_types, clippy::std_instead_of_core)]
+
+extern crate alloc;
+
+mod cluster;
+mod config;
+mod decision;
+mod engine;
+mod event;
+pub mod model;
+pub mod placement;
+mod reason;
+mod record;
+mod requests;
+mod scaling;
+mod time;
+
+pub use cluster::{Cluster, NodeId, NodeView};
+pub use config::{Config, GroupConfig, HealthCheck, Limits, Policy, Thresholds};
+pub use decision::{Action, ActionId, Decision, NodeRef};
+pub use engine::{Checkpoint, Engine};
+pub use event::{Event, Outcome};
+pub use reason::{Reason, Usage};
+pub use scaling::GroupStatus;
+pub use time::{Instant, Now, Span, WallTime};

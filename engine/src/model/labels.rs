@@ -1,0 +1,97 @@
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use super::Name;
+
+/// Keys with values, sorted by key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Labels(Vec<(Name, Name)>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&Name> {
+        // Keys seldom share a length, so a scan touches less text than a binary search.
+        self.0.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
+    }
+
+    pub fn set(&mut self, key: impl Into<Name>, value: impl Into<Name>) {
+        let (key, value) = (key.into(), value.into());
+        match self.0.binary_search_by(|(name, _)| name.cmp(&key)) {
+            Ok(at) => self.0[at].1 = value,
+            Err(at) => self.0.insert(at, (key, value)),
+        }
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        self.0.retain(|(name, _)| *name != key);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        self.0.iter().map(|(key, value)| (key, value))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn contains_all(&self, wanted: &Self) -> bool {
+        wanted.iter().all(|(key, value)| self.get(key) == Some(value))
+    }
+}
+
+/// Of two equal keys the later wins.
+impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let sorted: BTreeMap<_, _> = pairs.into_iter().map(|(k, v)| (k.into(), v.into())).collect();
+        Self(sorted.into_iter().collect())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+}
+
+/// One test of one label.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Requirement {
+    pub key: Name,
+    pub operator: Operator,
+    pub values: Vec<Name>,
+}
+
+impl Requirement {
+    /// Whether the label's `value`, or its absence, passes.
+    pub fn accepts(&self, value: Option<&Name>) -> bool {
+        let listed = || value.is_some_and(|value| self.values.contains(value));
+        let compared = || match (value, self.values.as_slice()) {
+            (Some(value), [bound]) => Some(value.parse::<i64>().ok()?.cmp(&bound.parse().ok()?)),
+            _ => None,
+        };
+        match self.operator {
+            Operator::In => listed(),
+            Operator::NotIn => !listed(),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Gt => compared().is_some_and(|order| order.is_gt()),
+            Operator::Lt => compared().is_some_and(|order| order.is_lt()),
+        }
+    }
+}
+
+/// Requirements that must all hold. An empty selector matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Selector(pub Vec<Requirement>);
+
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|requirement| requirement.accepts(labels.get(&requirement.key)))
+    }
+}

@@ -1,0 +1,135 @@
+use alloc::string::String;
+use alloc::sync::Arc;
+use core::borrow::Borrow;
+use core::fmt;
+use core::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+
+/// Text that is cheap to clone. It orders by its characters.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Name(Arc<str>);
+
+impl Deref for Name {
+    type Target = str;
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Name {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Name {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl From<String> for Name {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
+impl PartialEq<str> for Name {
+    fn eq(&self, other: &str) -> bool {
+        *self.0 == *other
+    }
+}
+
+impl PartialEq<&str> for Name {
+    fn eq(&self, other: &&str) -> bool {
+        *self.0 == **other
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// An object's identity. Its name can be reused; this cannot.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Uid(Form);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+enum Form {
+    /// What an API server issues. As numbers it needs no allocation and compares quickly.
+    Uuid(u64, u64),
+    Text(Name),
+}
+
+impl Uid {
+    /// The UUID with this number, for objects that no API server made.
+    pub const fn numbered(number: u64) -> Self {
+        Self(Form::Uuid(0, number))
+    }
+}
+
+impl Default for Uid {
+    fn default() -> Self {
+        Self::numbered(0)
+    }
+}
+
+impl From<&str> for Uid {
+    fn from(text: &str) -> Self {
+        let uuid = text.bytes().enumerate().try_fold(0u128, |sum, (at, byte)| match (at, byte) {
+            (8 | 13 | 18 | 23, b'-') => Some(sum),
+            (8 | 13 | 18 | 23, _) => None,
+            (_, b'0'..=b'9') => Some(sum << 4 | u128::from(byte - b'0')),
+            (_, b'a'..=b'f') => Some(sum << 4 | u128::from(byte - b'a' + 10)),
+            _ => None,
+        });
+        match uuid {
+            Some(uuid) if text.len() == 36 => Self(Form::Uuid((uuid >> 64) as u64, uuid as u64)),
+            _ => Self(Form::Text(text.into())),
+        }
+    }
+}
+
+impl fmt::Display for Uid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Form::Text(text) => text.fmt(f),
+            Form::Uuid(high, low) => write!(
+                f,
+                "{:08x}-{:04x}-{:04x}-{:04x}-{:012x}",
+                high >> 32,
+                (high >> 16) & 0xffff,
+                high & 0xffff,
+                low >> 48,
+                low & 0xffff_ffff_ffff
+            ),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use alloc::string::ToString;
+
+    #[test]
+    fn a_uid_prints_as_it_was_written() {
+        for text in [
+            "13d5cabd-04c0-42d9-a046-1637b3f3ecc5",
+            "13D5CABD-04C0-42D9-A046-1637B3F3ECC5",
+            "13d5cabd",
+            "",
+        ] {
+            assert_eq!(Uid::from(text).to_string(), text);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+use alloc::format;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, Name, Shape, Shared, Uid};
+use crate::WallTime;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Pod {
+    pub uid: Uid,
+    pub namespace: Name,
+    pub name: Name,
+    pub created: Option<WallTime>,
+    pub labels: Shared<Labels>,
+    pub owner: Option<Owner>,
+    pub shape: Shared<Shape>,
+    /// The node that it is bound to.
+    pub node: Option<Name>,
+    pub phase: PodPhase,
+    pub terminating: bool,
+}
+
+impl Pod {
+    /// `namespace/name`.
+    pub fn full_name(&self) -> Name {
+        format!("{}/{}", self.namespace, self.name).into()
+    }
+
+    pub fn is_owned_by(&self, kind: OwnerKind) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
+    }
+
+    /// A DaemonSet's pod or a static one: there for its node, so no reason to keep that node.
+    pub fn is_daemon(&self) -> bool {
+        self.is_owned_by(OwnerKind::DaemonSet) || self.is_owned_by(OwnerKind::Node)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
+    }
+
+    /// The node on which it takes room.
+    pub fn host(&self) -> Option<&Name> {
+        self.node.as_ref().filter(|_| !self.is_finished())
+    }
+
+    /// Whether it is waiting for a scheduler to find it a node.
+    pub fn wants_node(&self) -> bool {
+        self.node.is_none() && !self.is_finished() && !self.terminating && !self.shape.rules.gated
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PodPhase {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Unknown,
+}
+
+/// The controller of a pod.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Owner {
+    pub kind: OwnerKind,
+    pub name: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum OwnerKind {
+    Other,
+    Job,
+    ReplicaSet,
+    StatefulSet,
+    DaemonSet,
+    /// A static pod, which its kubelet runs from a file.
+    Node,
+}

@@ -1,0 +1,88 @@
+//! What a pod needs of a node. Pods with equal needs share one [`Shape`].
+
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, Name, Node, Resources, Selector, Shared, Taint, TaintEffect, Toleration};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Shape {
+    /// As the scheduler counts them: with sidecars, init containers and overhead.
+    pub requests: Resources,
+    /// Apart from the requests, because jobs of many sizes often have the same rules.
+    pub rules: Shared<Rules>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Rules {
+    pub nodes: Shared<NodeRules>,
+    /// Whether the pod has an affinity section of any kind, even an empty one. That keeps it out
+    /// of the group named `default`.
+    pub declares_affinity: bool,
+    /// Held back from the scheduler by a scheduling gate.
+    pub gated: bool,
+    /// Constraints that placement does not check, by their Kubernetes names.
+    pub unmodelled: Vec<Name>,
+}
+
+/// The rules that depend on a node alone, not on the pods that it holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NodeRules {
+    pub selector: Labels,
+    /// Required node affinity: any one term must match.
+    pub required: Option<Vec<NodeTerm>>,
+    /// Preferred node affinity, with weights.
+    pub preferred: Vec<(u32, NodeTerm)>,
+    pub tolerations: Vec<Toleration>,
+}
+
+impl NodeRules {
+    /// Whether the node selector and the required affinity accept `node`.
+    pub fn selects(&self, node: &Node) -> bool {
+        node.labels.contains_all(&self.selector)
+            && self.required.as_ref().is_none_or(|terms| terms.iter().any(|t| t.matches(node)))
+    }
+
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.matches(taint))
+    }
+
+    pub fn tolerates_cordon(&self) -> bool {
+        const KEY: &str = "node.kubernetes.io/unschedulable";
+        self.tolerations.iter().any(|t| t.matches_parts(KEY, "", TaintEffect::NoSchedule))
+    }
+
+    /// The first taint that keeps the pod off `node`.
+    pub fn blocking_taint<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
+        let mut hard = node.taints.iter().filter(|t| t.effect != TaintEffect::PreferNoSchedule);
+        hard.find(|taint| !self.tolerates(taint))
+    }
+
+    /// Whether these rules, taken together, let the pod onto `node`.
+    pub fn admit(&self, node: &Node) -> bool {
+        (!node.cordoned || self.tolerates_cordon())
+            && self.blocking_taint(node).is_none()
+            && self.selects(node)
+    }
+}
+
+/// A node selector term.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeTerm {
+    pub labels: Selector,
+    /// `matchFields`, whose only key is `metadata.name`.
+    pub name: Selector,
+}
+
+impl NodeTerm {
+    /// An empty term matches no node.
+    pub fn matches(&self, node: &Node) -> bool {
+        !(self.labels.0.is_empty() && self.name.0.is_empty())
+            && self.labels.matches(&node.labels)
+            && self.name.0.iter().all(|requirement| requirement.accepts(Some(&node.name)))
+    }
+}

@@ -1,0 +1,66 @@
+use serde::{Deserialize, Serialize};
+
+use super::Name;
+use crate::Span;
+
+/// Closes a node to new pods. Its value is the Unix second when it was set. Escalator uses the
+/// same key, so either program can take over from the other.
+pub const CLOSED_TAINT: &str = "atlassian.com/escalator";
+/// Set by others, to have a node removed as soon as it is empty.
+pub const FORCED_TAINT: &str = "atlassian.com/escalator-force";
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub enum TaintEffect {
+    #[default]
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Taint {
+    pub key: Name,
+    pub value: Name,
+    pub effect: TaintEffect,
+}
+
+impl Taint {
+    /// Whether this taint tells of one node's state, so that a fresh node would not keep it.
+    pub fn is_transient(&self) -> bool {
+        const PREFIXES: [&str; 4] = [
+            "node.kubernetes.io/",
+            "node.cloudprovider.kubernetes.io/",
+            "ToBeDeletedByClusterAutoscaler",
+            "DeletionCandidateOfClusterAutoscaler",
+        ];
+        self.key == CLOSED_TAINT
+            || self.key == FORCED_TAINT
+            || self.key.ends_with("/agent-not-ready")
+            || PREFIXES.iter().any(|prefix| self.key.starts_with(prefix))
+    }
+}
+
+/// In each field, `None` matches any taint.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Toleration {
+    pub key: Option<Name>,
+    pub value: Option<Name>,
+    pub effect: Option<TaintEffect>,
+    /// How long the pod may stay under a `NoExecute` taint; `None` is for ever.
+    pub stay_for: Option<Span>,
+}
+
+impl Toleration {
+    pub fn matches(&self, taint: &Taint) -> bool {
+        self.matches_parts(&taint.key, &taint.value, taint.effect)
+    }
+
+    pub(crate) fn matches_parts(&self, key: &str, value: &str, effect: TaintEffect) -> bool {
+        self.effect.is_none_or(|own| own == effect)
+            && self.key.as_ref().is_none_or(|own| own == key)
+            && self.value.as_ref().is_none_or(|own| own == value)
+    }
+}

@@ -1,0 +1,209 @@
+//! Why the engine acted or held back, with the numbers.
+
+use core::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Span;
+use crate::model::{Amount, Name, Quantity};
+
+/// Field names are part of the JSON output.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reason {
+    NextScan,
+
+    // To grow.
+    BelowMinimum { open: u32, min: u32 },
+    AboveThreshold { usage: Usage, threshold_percent: u32, open: u32, wanted: u32 },
+    FromZero { pods: u32, wanted: u32 },
+    Starved { pod: Name },
+    NodeTooOld { node: Name, age_ms: Span, max_age_ms: Span },
+
+    // To close a node.
+    BelowThreshold { usage: Usage, threshold_percent: u32, rate: u32 },
+    AboveMaximum { open: u32, max: u32 },
+    Unhealthy { unready_ms: Span, grace_ms: Span },
+    UnreadableStamp { value: Name },
+
+    // To remove a node.
+    EmptyAfterGrace { closed_ms: Span, grace_ms: Span },
+    HardDeadline { closed_ms: Span, deadline_ms: Span, pods: u32 },
+    ForcedAndEmpty,
+
+    // To leave a group alone.
+    ViewIncomplete,
+    CloudGroupUnknown { cloud_group: Name },
+    NoNodesOrPods,
+    NoDemand,
+    NoCapacity { resource: Name },
+    CoolingDown { remaining_ms: Span },
+    WithinThresholds { usage: Usage, upper_percent: u32, scale_up_percent: u32 },
+    RemovalRateIsZero { usage: Usage, threshold_percent: u32 },
+    AtMinimum { open: u32, min: u32 },
+    AtMaximum { size: u32, max: u32, short: u32 },
+    OnOrder { on_order: u32, wanted: u32 },
+    PurchasesUnfilled { purchases: u32, desired: u32, launched: u32 },
+    WouldReachThreshold { node: Name, usage: Usage, threshold_percent: u32 },
+    LastNodeNeeded { pending_pods: u32 },
+    GroupUnhealthy { unhealthy: u32, sampled: u32, limit_percent: u32 },
+    FitsNoNewNode { pod: Name },
+
+    // To keep a closed node.
+    Protected,
+    InGrace { closed_ms: Span, grace_ms: Span },
+    Busy { pods: u32, closed_ms: Span, deadline_ms: Span },
+    ForcedButBusy { pods: u32 },
+    AtCloudMinimum { desired: u32, min: u32 },
+}
+
+impl Reason {
+    /// The name in transcripts, such as `above_threshold`.
+    pub fn code(&self) -> &'static str {
+        self.into()
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let nodes = |count: &u32| Count(*count, "node");
+        let pods = |count: &u32| Count(*count, "pod");
+        match self {
+            Self::NextScan => write!(f, "the next scan is due then"),
+            Self::BelowMinimum { open, min } => {
+                write!(f, "{} untainted, under the minimum of {min}", nodes(open))
+            }
+            Self::AboveThreshold { usage, threshold_percent, open, wanted } => write!(
+                f,
+                "{usage}, over {threshold_percent}%: {wanted} more wanted beside {}",
+                nodes(open)
+            ),
+            Self::FromZero { pods: count, wanted } => {
+                write!(f, "{} and no untainted node: {} wanted", pods(count), nodes(wanted))
+            }
+            Self::Starved { pod } => {
+                write!(f, "pod {pod} fits no untainted node, but would fit a new one")
+            }
+            Self::NodeTooOld { node, age_ms, max_age_ms } => {
+                write!(f, "node {node} is {age_ms} old, over max_node_age of {max_age_ms}")
+            }
+            Self::BelowThreshold { usage, threshold_percent, rate } => {
+                write!(f, "{usage}, under {threshold_percent}%: up to {} a scan", nodes(rate))
+            }
+            Self::AboveMaximum { open, max } => {
+                write!(f, "{} untainted, over the maximum of {max}", nodes(open))
+            }
+            Self::Unhealthy { unready_ms, grace_ms } => {
+                write!(f, "not Ready for {unready_ms}; the grace period is {grace_ms}")
+            }
+            Self::UnreadableStamp { value } => {
+                write!(f, "its taint's value {value:?} is no time, so its grace periods start now")
+            }
+            Self::EmptyAfterGrace { closed_ms, grace_ms } => {
+                write!(f, "empty, and tainted for {closed_ms}; the soft grace period is {grace_ms}")
+            }
+            Self::HardDeadline { closed_ms, deadline_ms, pods: count } => write!(
+                f,
+                "tainted for {closed_ms}; the hard grace period of {deadline_ms} ends {}",
+                pods(count)
+            ),
+            Self::ForcedAndEmpty => write!(f, "empty, and tainted for forced removal"),
+            Self::ViewIncomplete => write!(f, "the view of the cluster is not complete"),
+            Self::CloudGroupUnknown { cloud_group } => {
+                write!(f, "nothing is known yet of cloud group {cloud_group}")
+            }
+            Self::NoNodesOrPods => write!(f, "it has no nodes and no pods"),
+            Self::NoDemand => write!(f, "it has no untainted node, and no pod needs one"),
+            Self::NoCapacity { resource } => write!(f, "its untainted nodes offer no {resource}"),
+            Self::CoolingDown { remaining_ms } => {
+                write!(f, "cooling down after a purchase, for another {remaining_ms}")
+            }
+            Self::WithinThresholds { usage, upper_percent, scale_up_percent } => {
+                write!(f, "{usage}, between {upper_percent}% and {scale_up_percent}%")
+            }
+            Self::RemovalRateIsZero { usage, threshold_percent } => {
+                write!(f, "{usage}, under {threshold_percent}%, but that removal rate is 0")
+            }
+            Self::AtMinimum { open, min } => {
+                write!(f, "{} untainted, and the minimum is {min}", nodes(open))
+            }
+            Self::AtMaximum { size, max, short } => {
+                write!(f, "{} short, but its size is {size} and the maximum is {max}", nodes(short))
+            }
+            Self::OnOrder { on_order, wanted } => {
+                write!(f, "{} wanted, and {on_order} on order already", nodes(wanted))
+            }
+            Self::PurchasesUnfilled { purchases, desired, launched } => write!(
+                f,
+                "{} in a row launched nothing; the cloud has {launched} of {desired} machines",
+                Count(*purchases, "purchase")
+            ),
+            Self::WouldReachThreshold { node, usage, threshold_percent } => {
+                write!(f, "without node {node}, {usage}, which is not under {threshold_percent}%")
+            }
+            Self::LastNodeNeeded { pending_pods } => {
+                write!(f, "the last untainted node stays for {} pending", pods(pending_pods))
+            }
+            Self::GroupUnhealthy { unhealthy, sampled, limit_percent } => write!(
+                f,
+                "{unhealthy} of the newest {} unhealthy, over the limit of {limit_percent}%",
+                nodes(sampled)
+            ),
+            Self::FitsNoNewNode { pod } => {
+                write!(f, "pod {pod} fits no untainted node, and would not fit a new one")
+            }
+            Self::Protected => write!(f, "it has the annotation atlassian.com/no-delete"),
+            Self::InGrace { closed_ms, grace_ms } => {
+                write!(f, "empty, but tainted for only {closed_ms} of the soft {grace_ms}")
+            }
+            Self::Busy { pods: count, closed_ms, deadline_ms } => write!(
+                f,
+                "it holds {}; tainted for {closed_ms} of the hard {deadline_ms}",
+                pods(count)
+            ),
+            Self::ForcedButBusy { pods: count } => {
+                write!(f, "tainted for forced removal, but it holds {}", pods(count))
+            }
+            Self::AtCloudMinimum { desired, min } => {
+                write!(f, "the cloud group's size is {desired}, and its minimum is {min}")
+            }
+        }
+    }
+}
+
+struct Count(u32, &'static str);
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{}", self.0, self.1, if self.0 == 1 { "" } else { "s" })
+    }
+}
+
+/// Requests against capacity for one resource, in millicores, bytes or units.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Usage {
+    pub resource: Name,
+    pub demand: i64,
+    pub capacity: i64,
+}
+
+impl Usage {
+    pub(crate) fn new(resource: &str, demand: Amount, capacity: Amount) -> Self {
+        let clamp = |amount| i64::try_from(amount).unwrap_or(i64::MAX);
+        Self { resource: resource.into(), demand: clamp(demand), capacity: clamp(capacity) }
+    }
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (demand, capacity) = (Amount::from(self.demand), Amount::from(self.capacity));
+        let amount = |amount| Quantity(&self.resource, amount);
+        write!(f, "{} requests are {} of {}", self.resource, amount(demand), amount(capacity))?;
+        match (demand * 1000).checked_div(capacity) {
+            Some(tenths) => write!(f, " ({}.{}%)", tenths / 10, tenths % 10),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The one record of each node, which all concerns share.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{CLOSED_TAINT, FORCED_TAINT, Name, Node, Uid};
+use crate::{ActionId, Instant, Now, Span, WallTime};
+
+/// Where a node stands for scaling. Escalator calls the first two untainted and tainted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Open,
+    Closed,
+    Forced,
+    Cordoned,
+    Removing,
+}
+
+/// What the engine remembers of a node, beyond what the Node object says.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct NodeRecord {
+    pub uid: Uid,
+    /// Orders nodes by age.
+    pub created: WallTime,
+    /// `created` on the monotonic clock, for waits.
+    pub born: Instant,
+    pub unready_since: Option<Instant>,
+    /// The closing taint, as last seen in the cluster.
+    pub mark: Option<Mark>,
+    /// A change that was asked for and is not yet seen. No other is asked for meanwhile.
+    pub expected: Option<(ActionId, Change)>,
+    /// The last change that dry mode pretended to make.
+    pub pretended: Option<Change>,
+    pub last_failure: Option<Instant>,
+    /// The code of the last hold reported, so that each is reported once.
+    pub last_hold: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub value: Name,
+    /// `None` if the value is not a time.
+    pub since: Option<Instant>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Change {
+    Close(Mark),
+    Reopen,
+    Remove,
+}
+
+impl NodeRecord {
+    pub(crate) fn new(node: &Node, now: Now) -> Self {
+        let created = node.created.unwrap_or(now.wall);
+        // With no time on its condition, a node that is first seen unready has never been Ready.
+        let unready_since = (!node.ready).then(|| node.ready_changed.unwrap_or(created));
+        let mut record = Self {
+            uid: node.uid.clone(),
+            created,
+            born: now.instant_of(created),
+            unready_since: unready_since.map(|since| now.instant_of(since)),
+            mark: None,
+            expected: None,
+            pretended: None,
+            last_failure: None,
+            last_hold: None,
+        };
+        record.observe(node, now);
+        record
+    }
+
+    pub(crate) fn observe(&mut self, node: &Node, now: Now) {
+        self.unready_since = (!node.ready).then(|| self.unready_since.unwrap_or(now.instant));
+        let value = node.taint(CLOSED_TAINT).map(|taint| &taint.value);
+        if value != self.mark.as_ref().map(|mark| &mark.value) {
+            self.mark = value.map(|value| self.read_mark(value, now));
+            self.last_hold = None;
+        }
+        let arrived = match &self.expected {
+            Some((_, Change::Close(_))) => self.mark.as_ref().is_some_and(|m| m.since.is_some()),
+            Some((_, Change::Reopen)) => self.mark.is_none(),
+            Some((_, Change::Remove)) | None => false,
+        };
+        if arrived {
+            self.expected = None;
+        }
+    }
+
+    fn read_mark(&self, value: &Name, now: Now) -> Mark {
+        match &self.expected {
+            Some((_, Change::Close(own))) if own.value == *value => own.clone(),
+            _ => {
+                let stamp = value.parse().ok().map(|secs| WallTime::ZERO + Span::from_secs(secs));
+                Mark { value: value.clone(), since: stamp.map(|stamp| now.instant_of(stamp)) }
+            }
+        }
+    }
+
+    /// In dry mode, real taints and cordons are disregarded.
+    pub(crate) fn phase(&self, node: &Node, dry_mode: bool) -> Phase {
+        let change = match dry_mode {
+            true => Some(self.pretended.as_ref().unwrap_or(&Change::Reopen)),
+            false => self.expected.as_ref().map(|(_, change)| change),
+        };
+        match change {
+            Some(Change::Remove) => Phase::Removing,
+            _ if !dry_mode && node.cordoned => Phase::Cordoned,
+            _ if !dry_mode && node.taint(FORCED_TAINT).is_some() => Phase::Forced,
+            Some(Change::Close(_)) => Phase::Closed,
+            None if self.mark.is_some() => Phase::Closed,
+            Some(Change::Reopen) | None => Phase::Open,
+        }
+    }
+
+    /// The mark that closes the node, once it is known to be in force.
+    pub(crate) fn closing_mark(&self, dry_mode: bool) -> Option<&Mark> {
+        match (dry_mode, &self.pretended) {
+            (true, Some(Change::Close(mark))) => Some(mark),
+            (true, _) => None,
+            (false, _) => self.mark.as_ref().filter(|_| self.expected.is_none()),
+        }
+    }
+}

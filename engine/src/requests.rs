@@ -1,0 +1,54 @@
+//! Actions that were asked for, until their effect must have been seen.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ActionId, Decision, Instant, Span};
+
+/// After this long the view is believed again, whatever was asked for. It covers a slow cloud
+/// call and a lagging watch.
+const TIME_OUT: Span = Span::from_secs(5 * 60);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Requests {
+    issued: u64,
+    /// Ids rise with time, so the first is the oldest.
+    open: BTreeMap<ActionId, Request>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Request {
+    pub decision: Decision,
+    pub answered: bool,
+    sent: Instant,
+}
+
+impl Requests {
+    /// Makes `decision` a request, by giving it an id.
+    pub(crate) fn issue(&mut self, decision: &mut Decision, now: Instant) -> ActionId {
+        self.issued += 1;
+        let id = ActionId(self.issued);
+        decision.id = Some(id);
+        self.open.insert(id, Request { decision: decision.clone(), answered: false, sent: now });
+        id
+    }
+
+    /// The decision that an outcome answers; `None` for a repeated or late one.
+    pub(crate) fn answer(&mut self, id: ActionId) -> Option<Decision> {
+        let request = self.open.get_mut(&id).filter(|request| !request.answered)?;
+        request.answered = true;
+        Some(request.decision.clone())
+    }
+
+    pub(crate) fn take_timed_out(&mut self, now: Instant) -> Vec<Request> {
+        let mut timed_out = Vec::new();
+        while let Some(oldest) = self.open.first_entry()
+            && now - oldest.get().sent >= TIME_OUT
+        {
+            timed_out.push(oldest.remove());
+        }
+        timed_out
+    }
+}

@@ -1,0 +1,65 @@
+//! What is believed of a cloud group: its last report, and our writes since.
+
+use alloc::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::CloudGroup;
+use crate::{Instant, Span};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CloudAccount {
+    pub reported: Arc<CloudGroup>,
+    /// The desired size, with our writes applied.
+    pub desired: u32,
+    unanswered_writes: u32,
+    /// Purchases since the cloud last launched a machine.
+    pub unfilled_purchases: u32,
+    /// How many launched machines have no Node, and since when that number has stood.
+    unjoined: Option<(u32, Instant)>,
+    /// Launched machines that are no longer expected to join.
+    pub lost: u32,
+}
+
+impl CloudAccount {
+    pub(crate) fn report(&mut self, group: Arc<CloudGroup>) {
+        // A report read while a write is under way may or may not include it.
+        if self.unanswered_writes == 0 {
+            self.desired = group.desired;
+        }
+        if group.launched > self.reported.launched || group.launched >= self.desired {
+            self.unfilled_purchases = 0;
+        }
+        self.reported = group;
+    }
+
+    pub(super) fn begin_purchase(&mut self, count: u32) {
+        self.desired += count;
+        self.unanswered_writes += 1;
+        self.unfilled_purchases += 1;
+        self.unjoined = None;
+    }
+
+    pub(super) fn begin_removal(&mut self) {
+        self.desired = self.desired.saturating_sub(1);
+        self.unanswered_writes += 1;
+    }
+
+    /// `refused` is the change of size that did not happen after all.
+    pub(super) fn end_write(&mut self, refused: Option<i64>) {
+        self.unanswered_writes = self.unanswered_writes.saturating_sub(1);
+        if let Some(change) = refused {
+            self.desired = u32::try_from(i64::from(self.desired) - change).unwrap_or(0);
+            self.unfilled_purchases = self.unfilled_purchases.saturating_sub(u32::from(change > 0));
+        }
+    }
+
+    /// A machine that never joins would otherwise stand in for a purchase for ever. Capacity
+    /// that the cloud has not launched is not given up on: asking for more would not help.
+    pub(super) fn give_up_on_late_machines(&mut self, joined: u32, timeout: Span, now: Instant) {
+        let unjoined = self.reported.launched.min(self.desired).saturating_sub(joined);
+        let since = self.unjoined.filter(|(count, _)| *count == unjoined).map_or(now, |(_, t)| t);
+        self.unjoined = Some((unjoined, since));
+        self.lost = if now - since >= timeout { unjoined } else { self.lost.min(unjoined) };
+    }
+}

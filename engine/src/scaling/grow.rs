@@ -1,0 +1,69 @@
+//! Adding capacity: reopen closed nodes, then buy what is not on order already.
+
+use alloc::vec::Vec;
+
+use super::index::size;
+use super::scan::{Scan, names};
+use crate::Reason;
+use crate::model::Name;
+
+impl Scan<'_> {
+    pub(super) fn grow(&mut self, wanted: u32, reason: &Reason) {
+        let short = wanted - self.reopen_newest(wanted, reason);
+        let on_order = self.on_order();
+        if short > on_order {
+            self.buy_within_limits(short - on_order, reason);
+        } else if short > 0 {
+            self.hold(Reason::OnOrder { on_order, wanted: short });
+        }
+    }
+
+    /// Makes up for a node that could not be reopened. Nodes on order were counted by the scan
+    /// that chose it, so they do not cover this one too.
+    pub(super) fn replace_reopening(&mut self, reason: &Reason) {
+        if self.reopen_newest(1, reason) == 0 {
+            self.buy_within_limits(1, reason);
+        }
+    }
+
+    fn max(&self) -> u32 {
+        self.limits.max.min(self.cloud().reported.max)
+    }
+
+    /// Returns how many were reopened.
+    fn reopen_newest(&mut self, wanted: u32, reason: &Reason) -> u32 {
+        let room = self.max().saturating_sub(self.open().saturating_add(self.on_order()));
+        let candidates = names(&self.index().closed).rev();
+        let chosen: Vec<Name> = candidates
+            .filter(|name| self.may_change(name) && self.unhealthy_for(name).is_none())
+            .take(wanted.min(room) as usize)
+            .cloned()
+            .collect();
+        for name in &chosen {
+            self.reopen(name, reason.clone());
+        }
+        chosen.len() as u32
+    }
+
+    fn buy_within_limits(&mut self, wanted: u32, reason: &Reason) {
+        let cloud = self.cloud();
+        if self.config.max_unfilled_purchases.is_some_and(|max| cloud.unfilled_purchases >= max) {
+            return self.hold(Reason::PurchasesUnfilled {
+                purchases: cloud.unfilled_purchases,
+                desired: cloud.desired,
+                launched: cloud.reported.launched,
+            });
+        }
+        let own_size = (size(&self.index().all) + cloud.lost).saturating_add(self.on_order());
+        let bounds = [(own_size, self.limits.max), (cloud.desired, cloud.reported.max)];
+        let room = |(size, max): (u32, u32)| max.saturating_sub(size);
+        let (size, max) = core::cmp::min_by_key(bounds[0], bounds[1], |&bound| room(bound));
+        let count = wanted.min(room((size, max)));
+        if count > 0 {
+            self.buy(count, reason.clone());
+        }
+        if count < wanted {
+            self.hold(Reason::AtMaximum { size: size + count, max, short: wanted - count });
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Each group's nodes by phase, and its capacity and demand, kept up to date by every event.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use crate::engine::Memory;
+use crate::model::{Name, Node, Pod, Resources, Uid};
+use crate::record::{NodeRecord, Phase};
+use crate::{Cluster, Config, GroupConfig, WallTime};
+
+/// Nodes from oldest to newest, then by name.
+pub(super) type ByAge = BTreeSet<(WallTime, Name)>;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Groups {
+    config: Arc<Config>,
+    /// In the order of `config.groups`.
+    pub(super) indexes: Vec<GroupIndex>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct GroupIndex {
+    /// Every node that is not being removed. The next four sets divide it.
+    pub all: ByAge,
+    pub open: ByAge,
+    pub closed: ByAge,
+    pub forced: ByAge,
+    pub cordoned: ByAge,
+    pub removing: ByAge,
+    pub unready: ByAge,
+    /// Of the open nodes.
+    pub capacity: Resources,
+    pub demand: Resources,
+    pub pods: u32,
+    /// The pods that want a node.
+    pub pending: BTreeSet<Uid>,
+    /// Kept only under `exclude_tainted_node_pods`.
+    pub demand_by_node: BTreeMap<Name, Resources>,
+}
+
+impl Groups {
+    pub(crate) fn build(memory: &Memory, cluster: &Cluster) -> Self {
+        let indexes = memory.config.groups.iter().map(|_| GroupIndex::default()).collect();
+        let mut groups = Self { config: memory.config.clone(), indexes };
+        for (name, record) in &memory.records {
+            if let Some(view) = cluster.node(name) {
+                groups.count_node(view.node(), record, 1);
+            }
+        }
+        for pod in cluster.pods() {
+            groups.replace_pod(None, Some(pod));
+        }
+        groups
+    }
+
+    /// Counts a node in (`sign` 1) or out (-1).
+    pub(crate) fn count_node(&mut self, node: &Node, record: &NodeRecord, sign: i32) {
+        for (config, index) in self.config.groups.iter().zip(&mut self.indexes) {
+            if config.has_node(node) {
+                index.count_node(node, record, record.phase(node, config.dry_mode), sign);
+            }
+        }
+    }
+
+    pub(crate) fn replace_pod(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
+        if old.zip(new).is_some_and(|(old, new)| counts_the_same(old, new)) {
+            return;
+        }
+        for (pod, sign) in [(old, -1), (new, 1)] {
+            let Some(pod) = pod else { continue };
+            for (config, index) in self.config.groups.iter().zip(&mut self.indexes) {
+                if config.has_pod(pod) {
+                    index.count_pod(config, pod, sign);
+                }
+            }
+        }
+    }
+
+    /// The nodes of every group that buys from `cloud_group`.
+    pub(super) fn joined(&self, cloud_group: &Name) -> u32 {
+        let groups = self.config.groups.iter().zip(&self.indexes);
+        groups.filter(|(g, _)| g.cloud_group == *cloud_group).map(|(_, i)| size(&i.all)).sum()
+    }
+}
+
+fn counts_the_same(old: &Pod, new: &Pod) -> bool {
+    old.shape == new.shape
+        && old.node == new.node
+        && old.is_finished() == new.is_finished()
+        && old.terminating == new.terminating
+        && old.owner.as_ref().map(|o| o.kind) == new.owner.as_ref().map(|o| o.kind)
+}
+
+pub(super) fn size<T>(set: &BTreeSet<T>) -> u32 {
+    u32::try_from(set.len()).unwrap_or(u32::MAX)
+}
+
+fn count_in<T: Ord + Clone>(set: &mut BTreeSet<T>, item: &T, sign: i32) {
+    if sign > 0 {
+        set.insert(item.clone());
+    } else {
+        set.remove(item);
+    }
+}
+
+impl GroupIndex {
+    fn count_node(&mut self, node: &Node, record: &NodeRecord, phase: Phase, sign: i32) {
+        let key = (record.created, node.name.clone());
+        let class = match phase {
+            Phase::Open => &mut self.open,
+            Phase::Closed => &mut self.closed,
+            Phase::Forced => &mut self.forced,
+            Phase::Cordoned => &mut self.cordoned,
+            Phase::Removing => return count_in(&mut self.removing, &key, sign),
+        };
+        count_in(class, &key, sign);
+        count_in(&mut self.all, &key, sign);
+        if phase == Phase::Open {
+            self.capacity.add_times(&node.allocatable, sign);
+        }
+        if !node.ready && phase != Phase::Cordoned {
+            count_in(&mut self.unready, &key, sign);
+        }
+    }
+
+    fn count_pod(&mut self, config: &GroupConfig, pod: &Pod, sign: i32) {
+        self.demand.add_times(&pod.shape.requests, sign);
+        self.pods = self.pods.saturating_add_signed(sign);
+        if pod.wants_node() {
+            count_in(&mut self.pending, &pod.uid, sign);
+        }
+        if config.thresholds().exclude_tainted_node_pods
+            && let Some(node) = &pod.node
+        {
+            let demand = self.demand_by_node.entry(node.clone()).or_default();
+            demand.add_times(&pod.shape.requests, sign);
+            if *demand == Resources::default() {
+                self.demand_by_node.remove(node);
+            }
+        }
+    }
+
+    /// The demand that thresholds are held against.
+    pub(super) fn counted_demand(&self) -> Resources {
+        let mut demand = self.demand.clone();
+        if !self.demand_by_node.is_empty() {
+            let not_open = [&self.closed, &self.forced, &self.cordoned, &self.removing];
+            for (_, name) in not_open.into_iter().flatten() {
+                if let Some(on_node) = self.demand_by_node.get(name) {
+                    demand -= on_node;
+                }
+            }
+        }
+        demand
+    }
+}

@@ -1,0 +1,89 @@
+//! The scaling concern: how many nodes each group should have, and which.
+//!
+//! `threshold` makes the decision, `grow` and `shrink` carry it out on particular nodes, and
+//! `index` and `cloud` keep the numbers that it reads.
+
+mod cloud;
+mod grow;
+mod health;
+mod index;
+mod load;
+mod scan;
+mod shrink;
+mod starve;
+mod status;
+mod threshold;
+
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use cloud::CloudAccount;
+pub(crate) use index::Groups;
+use scan::Scan;
+pub use status::GroupStatus;
+pub(crate) use status::statuses;
+
+use crate::model::NodeTemplate;
+use crate::{Action, Decision, Engine, Instant, Now, Reason};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct GroupMemory {
+    /// The cool-down runs from here.
+    last_purchase: Option<Instant>,
+    /// From the newest node seen. It outlives the node, to size growth from zero.
+    template: Option<NodeTemplate>,
+}
+
+/// Scans every group, in the config's order.
+pub(crate) fn scan(engine: &mut Engine, now: Now, decisions: &mut Vec<Decision>) {
+    let config = engine.memory.config.clone();
+    for (position, group) in config.groups.iter().enumerate() {
+        match Scan::begin(engine, position, group, now, decisions) {
+            Ok(mut scan) => scan.run(),
+            Err(reason) => decisions.push(scan::decision(group, Action::Hold(None), reason)),
+        }
+    }
+}
+
+/// A request was answered or timed out. If it `failed`, what was assumed of the cloud is undone.
+pub(crate) fn write_ended(engine: &mut Engine, decision: &Decision, failed: bool) {
+    let (cloud_group, change) = match &decision.action {
+        Action::Scale { cloud_group, from, to } => (cloud_group, i64::from(*to) - i64::from(*from)),
+        Action::RemoveNode { cloud_group, .. } => (cloud_group, -1),
+        _ => return,
+    };
+    if let Some(account) = engine.memory.clouds.get_mut(cloud_group) {
+        account.end_write(failed.then_some(change));
+    }
+    // Only a purchase that went through starts a cool-down.
+    if failed
+        && change > 0
+        && let Some(memory) = decision.group.as_ref().and_then(|g| engine.memory.groups.get_mut(g))
+    {
+        memory.last_purchase = None;
+    }
+}
+
+/// A node refused its taint or untaint, so the next candidate takes its place.
+pub(crate) fn try_another_node(
+    engine: &mut Engine,
+    failed: &Decision,
+    now: Now,
+    decisions: &mut Vec<Decision>,
+) {
+    let config = engine.memory.config.clone();
+    let mut groups = config.groups.iter().enumerate();
+    let Some((position, group)) = groups.find(|(_, g)| Some(&g.name) == failed.group.as_ref())
+    else {
+        return;
+    };
+    let Ok(mut scan) = Scan::begin(engine, position, group, now, decisions) else { return };
+    match (&failed.action, &failed.reason) {
+        (Action::Taint(..), Reason::BelowThreshold { .. } | Reason::AboveMaximum { .. }) => {
+            scan.close_oldest(1, &failed.reason);
+        }
+        (Action::Untaint(..), reason) => scan.replace_reopening(reason),
+        _ => {}
+    }
+}

@@ -1,0 +1,50 @@
+use alloc::vec::Vec;
+
+use serde::Serialize;
+
+use super::index::size;
+use super::load::Load;
+use super::scan::{limits, on_order};
+use crate::model::Name;
+use crate::{Engine, Limits, Usage};
+
+/// A group at a glance. Field names are part of the JSON output.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct GroupStatus {
+    pub name: Name,
+    pub dry_mode: bool,
+    /// `None` while they must come from a cloud group that has not been heard from.
+    pub limits: Option<Limits>,
+    pub untainted: u32,
+    pub tainted: u32,
+    pub forced: u32,
+    pub cordoned: u32,
+    pub on_order: u32,
+    pub pods: u32,
+    pub pending_pods: u32,
+    /// Of the busiest resource.
+    pub usage: Usage,
+}
+
+pub(crate) fn statuses(engine: &Engine) -> Vec<GroupStatus> {
+    let groups = engine.memory.config.groups.iter().zip(&engine.groups.indexes);
+    let statuses = groups.map(|(config, index)| {
+        let cloud = engine.memory.clouds.get(&config.cloud_group);
+        let load = Load::highest(config.thresholds(), &index.counted_demand(), &index.capacity);
+        GroupStatus {
+            name: config.name.clone(),
+            dry_mode: config.dry_mode,
+            limits: cloud.map(|cloud| limits(config, cloud)).or(config.limits),
+            untainted: size(&index.open),
+            tainted: size(&index.closed),
+            forced: size(&index.forced),
+            cordoned: size(&index.cordoned),
+            on_order: cloud.map_or(0, |cloud| on_order(engine, config, cloud)),
+            pods: index.pods,
+            pending_pods: size(&index.pending),
+            usage: load.usage(),
+        }
+    });
+    statuses.collect()
+}

@@ -1,0 +1,154 @@
+//! The `threshold` policy: Escalator's scan, without its known defects.
+//! `docs/threshold.md` lists the steps and the differences.
+
+use super::index::size;
+use super::load::Load;
+use super::scan::{Scan, names};
+use crate::model::{CPU, MEMORY};
+use crate::{Reason, Span};
+
+/// What a group's numbers call for.
+pub(super) enum Wish {
+    Grow(u32, Reason),
+    Shrink(u32, Reason),
+    Stay(Reason),
+}
+
+impl Scan<'_> {
+    pub(super) fn run(&mut self) {
+        self.remember_newest_node();
+        self.close_unhealthy_nodes();
+        let (open, min, max) = (self.open(), self.limits.min, self.limits.max);
+        if open < min {
+            return self.grow_to_minimum();
+        }
+        if let Some(reason) = self.reason_to_skip() {
+            return self.hold(reason);
+        }
+        let excess = open.saturating_sub(max);
+        let wish = self.wish();
+        self.remove_forced_nodes();
+        if let Some(reason) = self.group_sickness() {
+            self.reap(true);
+            return self.hold(reason);
+        }
+        match wish {
+            Wish::Grow(count, reason) if excess == 0 => self.grow(count, &reason),
+            wish => {
+                self.reap(false);
+                self.close_oldest(excess, &Reason::AboveMaximum { open, max });
+                match wish {
+                    Wish::Shrink(count, reason) => {
+                        self.close_oldest(count.saturating_sub(excess), &reason);
+                    }
+                    Wish::Stay(reason) if excess == 0 => self.hold(reason),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    /// Demand may call for more than the minimum does; the larger need wins.
+    fn grow_to_minimum(&mut self) {
+        let (open, min) = (self.open(), self.limits.min);
+        let may_follow_demand = self.reason_to_skip().is_none() && self.group_sickness().is_none();
+        match may_follow_demand.then(|| self.wish_by_load()) {
+            Some(Wish::Grow(count, reason)) if count > min - open => self.grow(count, &reason),
+            _ => self.grow(min - open, &Reason::BelowMinimum { open, min }),
+        }
+    }
+
+    fn reason_to_skip(&self) -> Option<Reason> {
+        let index = self.index();
+        if index.all.is_empty() && index.pods == 0 {
+            return Some(Reason::NoNodesOrPods);
+        }
+        let lacking = [CPU, MEMORY].into_iter().find(|name| index.capacity.get(name) == 0);
+        if let Some(resource) = lacking.filter(|_| !index.open.is_empty()) {
+            return Some(Reason::NoCapacity { resource: resource.into() });
+        }
+        let until = self.memory().last_purchase? + self.config.thresholds().cool_down;
+        let remaining_ms = until - self.now.instant;
+        (remaining_ms > Span::ZERO).then_some(Reason::CoolingDown { remaining_ms })
+    }
+
+    fn wish(&mut self) -> Wish {
+        match self.wish_by_load() {
+            wish @ Wish::Grow(..) => wish,
+            wish => match self.starvation().or_else(|| self.overdue_rotation()) {
+                Some(reason) => Wish::Grow(1, reason),
+                None => wish,
+            },
+        }
+    }
+
+    fn wish_by_load(&self) -> Wish {
+        let (thresholds, open) = (self.config.thresholds(), self.open());
+        if open == 0 {
+            return self.wish_from_zero();
+        }
+        let load =
+            Load::highest(thresholds, &self.index().counted_demand(), &self.index().capacity);
+        let usage = load.usage();
+        let bands = [
+            (thresholds.lower_percent, thresholds.fast_rate),
+            (thresholds.upper_percent, thresholds.slow_rate),
+        ];
+        match bands.into_iter().find(|(percent, _)| load.is_below(*percent)) {
+            Some((threshold_percent, 0)) => {
+                Wish::Stay(Reason::RemovalRateIsZero { usage, threshold_percent })
+            }
+            Some((threshold_percent, rate)) => {
+                Wish::Shrink(rate, Reason::BelowThreshold { usage, threshold_percent, rate })
+            }
+            None if load.is_above(thresholds.scale_up_percent) => {
+                let threshold_percent = thresholds.scale_up_percent;
+                let wanted = load.nodes_for(threshold_percent, open).saturating_sub(open);
+                Wish::Grow(
+                    wanted,
+                    Reason::AboveThreshold { usage, threshold_percent, open, wanted },
+                )
+            }
+            None => Wish::Stay(Reason::WithinThresholds {
+                usage,
+                upper_percent: thresholds.upper_percent,
+                scale_up_percent: thresholds.scale_up_percent,
+            }),
+        }
+    }
+
+    fn wish_from_zero(&self) -> Wish {
+        let (thresholds, index) = (self.config.thresholds(), self.index());
+        let demand = index.counted_demand();
+        let wanted = match &self.memory().template {
+            Some(node) => Load::highest(thresholds, &demand, &node.allocatable)
+                .nodes_for(thresholds.scale_up_percent, 1),
+            // Any capacity will do to tell whether there is demand.
+            None => u32::from(!Load::highest(thresholds, &demand, &demand).is_zero()),
+        };
+        // Pods that request nothing still need a node.
+        match wanted.max(size(&index.pending).min(1)) {
+            0 => Wish::Stay(Reason::NoDemand),
+            wanted => Wish::Grow(wanted, Reason::FromZero { pods: index.pods, wanted }),
+        }
+    }
+
+    /// A group at its minimum never shrinks, so it takes one more node to retire an old one.
+    fn overdue_rotation(&self) -> Option<Reason> {
+        let (max_age_ms, index) = (self.config.max_node_age?, self.index());
+        let oldest = names(&index.open).next()?;
+        let age_ms = self.now.instant - self.record(oldest).born;
+        (self.open() == self.limits.min && index.closed.is_empty() && age_ms > max_age_ms)
+            .then(|| Reason::NodeTooOld { node: oldest.clone(), age_ms, max_age_ms })
+    }
+
+    fn remember_newest_node(&mut self) {
+        let newest = names(&self.index().all)
+            .rev()
+            .map(|name| self.view(name))
+            .find(|view| view.node().allocatable.cpu > 0 && view.node().allocatable.memory > 0);
+        if let Some(template) = newest.map(|view| view.template()) {
+            self.memory_mut().template = Some(template);
+        }
+    }
+}
