@@ -50,6 +50,11 @@ impl<'a> Field<'a> {
         self.value().is_some()
     }
 
+    /// Whether the field is this text.
+    pub fn is(self, text: &str) -> bool {
+        self.value().and_then(Value::as_text) == Some(text)
+    }
+
     pub fn is_map(self) -> bool {
         matches!(self.value(), Some(Value::Map(_)))
     }

@@ -1,0 +1,218 @@
+//! The config file: Escalator's node group file, with a few more keys.
+
+use ebbtide_engine::model::Name;
+use ebbtide_engine::{Config, GroupConfig, HealthCheck, Limits, Policy, Span, Thresholds};
+use ebbtide_input::{BadInput, Document, Field, Value, parse_document};
+
+use crate::node::EFFECTS;
+
+const KEYS: &[&str] = &["node_groups", "scan_interval"];
+const GROUP_KEYS: &[&str] = &[
+    "name",
+    "label_key",
+    "label_value",
+    "cloud_provider_group_name",
+    "min_nodes",
+    "max_nodes",
+    "policy",
+    "dry_mode",
+    "taint_lower_capacity_threshold_percent",
+    "taint_upper_capacity_threshold_percent",
+    "scale_up_threshold_percent",
+    "slow_node_removal_rate",
+    "fast_node_removal_rate",
+    "soft_delete_grace_period",
+    "hard_delete_grace_period",
+    "scale_up_cool_down_period",
+    "scale_on_starve",
+    "taint_effect",
+    "max_node_age",
+    "unhealthy_node_grace_period",
+    "health_check_newest_nodes_percent",
+    "max_unhealthy_nodes_percent",
+    "exclude_tainted_node_pods",
+    "scale_up_failure_threshold",
+    "extra_resources",
+    "node_join_timeout",
+    "aws",
+];
+const AWS_KEYS: &[&str] = &[
+    "fleet_instance_ready_timeout",
+    "launch_template_id",
+    "launch_template_version",
+    "lifecycle",
+    "instance_type_overrides",
+    "resource_tagging",
+];
+
+const MAX_COUNT: u32 = i32::MAX as u32;
+const DEFAULT_JOIN_TIMEOUT: Span = Span::from_secs(30 * 60);
+
+/// Parses a config file, or the ConfigMap that holds one.
+pub fn parse_config(name: &str, text: &str) -> Result<Document, BadInput> {
+    let value = parse_document(name, text)?;
+    if value.get("kind").and_then(Value::as_text) != Some("ConfigMap") {
+        return Ok(Document::new(name, value));
+    }
+    let config_map = Document::new(name, value);
+    let data = config_map.root().get("data");
+    let holds_config =
+        |entry: Field<'_>| entry.text().is_ok_and(|text| text.contains("node_groups"));
+    match data.entries()?.filter(|(_, entry)| holds_config(*entry)).collect::<Vec<_>>()[..] {
+        [(key, entry)] => {
+            let name = format!("{name}: {}", key.escape_debug());
+            Ok(Document::new(&name, parse_document(&name, entry.text()?)?))
+        }
+        _ => Err(data.error("must have exactly one entry with `node_groups`")),
+    }
+}
+
+/// Validates a config. Unknown keys, which Escalator passes over, go to `warnings`.
+pub fn read_config(root: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<Config, BadInput> {
+    warnings.extend(root.stray_keys(KEYS)?);
+    let mut config = Config::default();
+    config.scan_interval = root.get("scan_interval").or(config.scan_interval, |field| {
+        longer_than(field, Span::from_millis(999), "at least 1s")
+    })?;
+    let groups = root.get("node_groups");
+    if !groups.is_present() {
+        return Err(groups.expected("a list of node groups"));
+    }
+    for field in groups.items()? {
+        let group = read_group(field, warnings)?;
+        if config.groups.iter().any(|earlier| earlier.name == group.name) {
+            return Err(field.get("name").expected("a name that no other group has"));
+        }
+        config.groups.push(group);
+    }
+    Ok(config)
+}
+
+fn read_group(field: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<GroupConfig, BadInput> {
+    warnings.extend(field.stray_keys(GROUP_KEYS)?);
+    let mut group = GroupConfig::default();
+    group.name = field.get("name").name()?.into();
+    group.label_key = field.get("label_key").name()?.into();
+    group.label_value = field.get("label_value").name()?.into();
+    group.cloud_group = field.get("cloud_provider_group_name").name()?.into();
+    group.limits = read_limits(field)?;
+    group.dry_mode = field.get("dry_mode").or(false, Field::flag)?;
+    group.taint_effect =
+        if_set(field.get("taint_effect"), |f| f.choice(&EFFECTS))?.unwrap_or_default();
+    let max_age = if_set(field.get("max_node_age"), Field::go_duration)?;
+    group.max_node_age = max_age.filter(|&millis| millis > 0).map(Span::from_millis);
+    group.health_check = read_health_check(field)?;
+    let failures = field.get("scale_up_failure_threshold").or(0, count)?;
+    group.max_unfilled_purchases = (failures > 0).then_some(failures);
+    group.join_timeout = field.get("node_join_timeout").or(DEFAULT_JOIN_TIMEOUT, period)?;
+    field.get("policy").optional(|policy| policy.choice(&[("threshold", ())]))?;
+    group.policy = Policy::Threshold(read_thresholds(field)?);
+    check_aws(field.get("aws"), warnings)?;
+    Ok(group)
+}
+
+fn read_limits(group: Field<'_>) -> Result<Option<Limits>, BadInput> {
+    let (min, max) = (group.get("min_nodes").or(0, count)?, group.get("max_nodes").or(0, count)?);
+    match (min, max) {
+        (0, 0) => Ok(None),
+        _ if min < max => Ok(Some(Limits { min, max })),
+        _ => Err(group.get("max_nodes").expected(format_args!(
+            "more than min_nodes ({min}), or both 0 to take the cloud group's limits"
+        ))),
+    }
+}
+
+fn read_thresholds(group: Field<'_>) -> Result<Thresholds, BadInput> {
+    let above = |key, floor: u32, floor_key: &str| {
+        let field = group.get(key);
+        match field.integer(1..=MAX_COUNT)? {
+            percent if percent > floor => Ok(percent),
+            _ => Err(field.expected(format_args!("more than {floor_key} ({floor})"))),
+        }
+    };
+    const LOWER: &str = "taint_lower_capacity_threshold_percent";
+    const UPPER: &str = "taint_upper_capacity_threshold_percent";
+    let mut read = Thresholds::default();
+    read.lower_percent = group.get(LOWER).integer(1..=MAX_COUNT)?;
+    read.upper_percent = above(UPPER, read.lower_percent, LOWER)?;
+    read.scale_up_percent = above("scale_up_threshold_percent", read.upper_percent, UPPER)?;
+
+    read.slow_rate = group.get("slow_node_removal_rate").or(0, count)?;
+    let fast = group.get("fast_node_removal_rate");
+    read.fast_rate = fast.or(0, count)?;
+    if read.fast_rate < read.slow_rate {
+        return Err(
+            fast.expected(format_args!("at least slow_node_removal_rate ({})", read.slow_rate))
+        );
+    }
+
+    read.soft_grace = period(group.get("soft_delete_grace_period"))?;
+    let longer = format!("longer than soft_delete_grace_period ({})", read.soft_grace);
+    read.hard_grace = longer_than(group.get("hard_delete_grace_period"), read.soft_grace, &longer)?;
+    read.cool_down = period(group.get("scale_up_cool_down_period"))?;
+
+    read.scale_on_starve = group.get("scale_on_starve").or(false, Field::flag)?;
+    read.exclude_tainted_node_pods =
+        group.get("exclude_tainted_node_pods").or(false, Field::flag)?;
+    read.extra_resources = group.get("extra_resources").each(|item| {
+        item.parse(
+            "a resource such as nvidia.com/gpu, ephemeral-storage or hugepages-2Mi",
+            |name| {
+                let known = name.contains('/')
+                    || name == "ephemeral-storage"
+                    || name.starts_with("hugepages-");
+                known.then(|| Name::from(name))
+            },
+        )
+    })?;
+    Ok(read)
+}
+
+fn read_health_check(group: Field<'_>) -> Result<Option<HealthCheck>, BadInput> {
+    let Some(grace) = if_set(group.get("unhealthy_node_grace_period"), period)? else {
+        return Ok(None);
+    };
+    let mut check = HealthCheck::default();
+    check.grace = grace;
+    check.newest_percent = group.get("health_check_newest_nodes_percent").integer(1..=100)?;
+    check.max_unhealthy_percent =
+        group.get("max_unhealthy_nodes_percent").or(0, |f| f.integer(0..=99))?;
+    Ok(Some(check))
+}
+
+/// No decision depends on these keys.
+fn check_aws(aws: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<(), BadInput> {
+    warnings.extend(aws.stray_keys(AWS_KEYS)?);
+    if_set(aws.get("fleet_instance_ready_timeout"), period)?;
+    if_set(aws.get("lifecycle"), |f| f.choice(&[("on-demand", ()), ("spot", ())]))?;
+    aws.get("launch_template_id").optional(Field::text)?;
+    aws.get("launch_template_version").optional(Field::text)?;
+    aws.get("instance_type_overrides").each(Field::name)?;
+    aws.get("resource_tagging").optional(Field::flag)?;
+    Ok(())
+}
+
+/// Escalator takes an empty string as not set, and templated files rely on that.
+fn if_set<'a, T>(
+    field: Field<'a>,
+    read: impl FnOnce(Field<'a>) -> Result<T, BadInput>,
+) -> Result<Option<T>, BadInput> {
+    if field.is("") { Ok(None) } else { field.optional(read) }
+}
+
+fn count(field: Field<'_>) -> Result<u32, BadInput> {
+    field.integer(0..=MAX_COUNT)
+}
+
+fn period(field: Field<'_>) -> Result<Span, BadInput> {
+    longer_than(field, Span::ZERO, "longer than 0")
+}
+
+fn longer_than(field: Field<'_>, floor: Span, expected: &str) -> Result<Span, BadInput> {
+    let span = Span::from_millis(field.go_duration()?);
+    if span > floor {
+        Ok(span)
+    } else {
+        Err(field.expected(format_args!("a duration that is {expected}")))
+    }
+}

@@ -1,0 +1,187 @@
+//! Files of Kubernetes objects, as `kubectl get` prints them or as people write them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ebbtide_engine::WallTime;
+use ebbtide_engine::model::{Name, Object};
+use ebbtide_input::{BadInput, Document, Field, Value, parse_objects, parse_rfc3339};
+
+use crate::metadata;
+use crate::node::read_node;
+use crate::pod::{PodManifest, read_pod};
+use crate::workload::{Workload, read_workload};
+
+/// The kinds that are read, as (kind, API group, namespaced).
+const KINDS: &[(&str, &str, bool)] = &[
+    ("Node", "", false),
+    ("Pod", "", true),
+    ("Deployment", "apps", true),
+    ("ReplicaSet", "apps", true),
+    ("StatefulSet", "apps", true),
+    ("DaemonSet", "apps", true),
+    ("Job", "batch", true),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Manifest {
+    Pod(PodManifest),
+    Workload(Box<Workload>),
+    /// Any other object that the engine takes.
+    Object(Object),
+    /// A kind that is not read.
+    Other,
+}
+
+/// What `kubectl delete` needs to find an object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct ManifestKey {
+    pub kind: Name,
+    /// Empty for a kind that has none.
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl ManifestKey {
+    pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
+        Self { kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+
+    /// Reads `kind/name` or `kind/namespace/name`, with the kind in any case.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (kind, rest) = text.split_once('/')?;
+        let (kind, _, namespaced) =
+            KINDS.iter().find(|known| known.0.eq_ignore_ascii_case(kind))?;
+        let (namespace, name) = match (rest.split_once('/'), namespaced) {
+            (Some(both), true) => both,
+            (None, true) => ("default", rest),
+            (None, false) => ("", rest),
+            (Some(_), false) => return None,
+        };
+        Some(Self::new(kind, namespace, name))
+    }
+}
+
+impl std::fmt::Display for ManifestKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        let parts = [&self.kind, &self.namespace, &self.name].map(|part| part.escape_debug());
+        write!(f, "{} {}{slash}{}", parts[0], parts[1], parts[2])
+    }
+}
+
+/// The objects of one or more files. Of two with the same kind and name, the later is kept.
+#[derive(Clone, Debug, Default)]
+pub struct Dump {
+    manifests: Vec<(ManifestKey, Manifest)>,
+    positions: BTreeMap<ManifestKey, usize>,
+    latest_time: Option<WallTime>,
+}
+
+impl Dump {
+    /// Adds the objects in `text`, which messages call `name`.
+    pub fn add(&mut self, name: &str, text: &str) -> Result<(), BadInput> {
+        for (index, Item(item)) in parse_objects::<Item>(name, text)?.into_iter().enumerate() {
+            let place = format_args!("{name}: object {}", index + 1);
+            self.insert(item.map_err(|error| error.within(place))?);
+        }
+        Ok(())
+    }
+
+    /// Adds an object that is written out within another file.
+    pub fn add_inline(&mut self, object: Field<'_>) -> Result<(), BadInput> {
+        read_item(object).map(|item| self.insert(item))
+    }
+
+    fn insert(&mut self, (key, manifest, time): Entry) {
+        self.latest_time = self.latest_time.max(time);
+        let position = *self.positions.entry(key.clone()).or_insert(self.manifests.len());
+        match self.manifests.get_mut(position) {
+            Some((_, earlier)) => *earlier = manifest,
+            None => self.manifests.push((key, manifest)),
+        }
+    }
+
+    /// In the order of the files.
+    pub fn manifests(&self) -> impl Iterator<Item = (&ManifestKey, &Manifest)> {
+        self.manifests.iter().map(|(key, manifest)| (key, manifest))
+    }
+
+    /// The objects that the engine takes.
+    pub fn objects(&self) -> impl Iterator<Item = Object> {
+        self.manifests.iter().filter_map(|(_, manifest)| match manifest {
+            Manifest::Pod(manifest) => Some(Object::Pod(Arc::new(manifest.pod.clone()))),
+            Manifest::Object(object) => Some(object.clone()),
+            Manifest::Workload(_) | Manifest::Other => None,
+        })
+    }
+
+    /// The latest moment that the objects tell of: about when the dump was taken.
+    pub fn latest_time(&self) -> Option<WallTime> {
+        self.latest_time
+    }
+}
+
+/// An object, with the latest time that it mentions.
+type Entry = (ManifestKey, Manifest, Option<WallTime>);
+
+struct Item(Result<Entry, BadInput>);
+
+impl From<Value> for Item {
+    fn from(value: Value) -> Self {
+        let text = |value: Option<&Value>| value.and_then(Value::as_text).unwrap_or("").to_owned();
+        let in_metadata = |key| text(value.get("metadata").and_then(|meta| meta.get(key)));
+        let label = ManifestKey {
+            kind: text(value.get("kind")).into(),
+            namespace: in_metadata("namespace").into(),
+            name: in_metadata("name").into(),
+        };
+        let label = Some(label.to_string()).filter(|label| label != " ");
+        Self(read_item(Document::new(label.as_deref().unwrap_or("unnamed").trim(), value).root()))
+    }
+}
+
+fn read_item(object: Field<'_>) -> Result<Entry, BadInput> {
+    let kind = object.map()?.get("kind").parse("a Kubernetes kind, such as Node or Pod", Some)?;
+    let version = object.get("apiVersion").optional(Field::text)?;
+    let group = version.map(|version| version.rsplit_once('/').map_or("", |(group, _)| group));
+    // Custom resources reuse names such as Job and Node.
+    let in_group = |own: &str| group.is_none_or(|group| group == own || !group.contains('.'));
+    let known = KINDS.iter().find(|known| known.0.eq_ignore_ascii_case(kind) && in_group(known.1));
+    let meta = object.get("metadata").map()?;
+    let manifest = match known.map(|known| known.0) {
+        None => Manifest::Other,
+        Some(proper) if proper != kind => return Err(object.get("kind").expected(proper)),
+        Some("Node") => Manifest::Object(Object::Node(Arc::new(read_node(object)?))),
+        Some("Pod") => Manifest::Pod(read_pod(object)?),
+        Some(workload) => Manifest::Workload(Box::new(read_workload(workload, object)?)),
+    };
+    let key = ManifestKey {
+        kind: match (known, group) {
+            (None, Some(group)) if group.contains('.') => format!("{kind}.{group}").into(),
+            _ => kind.into(),
+        },
+        namespace: match known {
+            Some((_, _, true)) => metadata::namespace(meta)?,
+            Some(_) => Name::default(),
+            None => metadata::text_or_empty(meta.get("namespace"))?.into(),
+        },
+        name: metadata::text_or_empty(meta.get("name"))?.into(),
+    };
+    Ok((key, manifest, latest_time(object)))
+}
+
+fn latest_time(object: Field<'_>) -> Option<WallTime> {
+    let status = object.get("status");
+    let conditions = status.get("conditions").items().into_iter().flatten();
+    let in_conditions =
+        conditions.flat_map(|c| [c.get("lastTransitionTime"), c.get("lastHeartbeatTime")]);
+    let fields = in_conditions
+        .chain([object.get("metadata").get("creationTimestamp"), status.get("startTime")]);
+    fields
+        .filter_map(|field| parse_rfc3339(field.value()?.as_text()?))
+        .max()
+        .map(WallTime::from_millis)
+}

@@ -1,0 +1,21 @@
+//! Turns Kubernetes objects and config files into the engine's types.
+//!
+//! This crate translates and validates; it holds no policy. Fields of an object that no decision
+//! reads, such as environment values and arguments, are dropped here.
+
+mod config;
+mod dump;
+mod metadata;
+mod node;
+mod pod;
+mod requests;
+mod rules;
+mod workload;
+
+pub use config::{parse_config, read_config};
+pub use dump::{Dump, Manifest, ManifestKey};
+pub use metadata::read_labels;
+pub use node::{read_allocatable, read_taint};
+pub use pod::{PodManifest, Runtime, read_pod_template};
+pub use rules::read_toleration;
+pub use workload::{Allowance, Controls, Rollout, Workload};

@@ -1,0 +1,104 @@
+use std::sync::Arc;
+
+use ebbtide_engine::model::{Name, Owner, OwnerKind, Pod, PodPhase, Shape};
+use ebbtide_engine::{Span, WallTime};
+use ebbtide_input::{BadInput, Field};
+
+use crate::metadata::{self, optional_name, read_labels};
+use crate::requests::read_requests;
+use crate::rules::read_rules;
+
+/// Tells the simulator how long a pod runs before it succeeds.
+const DURATION_ANNOTATION: &str = "ebbtide.io/duration";
+
+const PHASES: [(&str, PodPhase); 5] = [
+    ("Pending", PodPhase::Pending),
+    ("Running", PodPhase::Running),
+    ("Succeeded", PodPhase::Succeeded),
+    ("Failed", PodPhase::Failed),
+    ("Unknown", PodPhase::Unknown),
+];
+
+/// A pod, or a template for pods, with what only a kubelet needs to know.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PodManifest {
+    pub pod: Pod,
+    pub runtime: Arc<Runtime>,
+    pub started: Option<WallTime>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Runtime {
+    /// Of its containers, then of its init containers.
+    pub images: Vec<Name>,
+    pub grace_period: Span,
+    /// From the annotation `ebbtide.io/duration`.
+    pub duration: Option<Span>,
+}
+
+impl Default for Runtime {
+    fn default() -> Self {
+        Self { images: Vec::new(), grace_period: Span::from_secs(30), duration: None }
+    }
+}
+
+pub(crate) fn read_pod(object: Field<'_>) -> Result<PodManifest, BadInput> {
+    let (meta, status) = (object.get("metadata").map()?, object.get("status").map()?);
+    let mut manifest = read_body(object, Some(status), !metadata::is_stored(meta))?;
+    let pod = &mut manifest.pod;
+    pod.name = meta.get("name").name()?.into();
+    pod.uid = metadata::uid(meta, &pod.full_name())?;
+    pod.created = metadata::time(meta.get("creationTimestamp"))?;
+    pod.terminating = meta.get("deletionTimestamp").is_present();
+    pod.owner = metadata::owner(meta)?;
+    let annotations = meta.get("annotations");
+    let is_static = annotations.get("kubernetes.io/config.source").is("file")
+        || annotations.get("kubernetes.io/config.mirror").is_present();
+    if is_static && !pod.is_owned_by(OwnerKind::DaemonSet) {
+        pod.owner =
+            Some(Owner { kind: OwnerKind::Node, name: pod.node.clone().unwrap_or_default() });
+    }
+    let unstated = if pod.node.is_some() { PodPhase::Running } else { PodPhase::Pending };
+    pod.phase = status.get("phase").or(unstated, |phase| phase.choice(&PHASES))?;
+    manifest.started = metadata::time(status.get("startTime"))?;
+    Ok(manifest)
+}
+
+/// A pod template: `metadata` and `spec`, with the API server's defaults applied.
+pub fn read_pod_template(template: Field<'_>) -> Result<PodManifest, BadInput> {
+    read_body(template.map()?, None, true)
+}
+
+fn read_body(
+    object: Field<'_>,
+    status: Option<Field<'_>>,
+    apply_defaults: bool,
+) -> Result<PodManifest, BadInput> {
+    let (meta, spec) = (object.get("metadata").map()?, object.get("spec").map()?);
+    let mut pod = Pod::default();
+    pod.namespace = metadata::namespace(meta)?;
+    pod.labels = read_labels(meta.get("labels"))?.into();
+    pod.node = optional_name(spec.get("nodeName"))?;
+    let mut shape = Shape::default();
+    shape.requests = read_requests(spec, status.filter(|_| pod.node.is_some()), apply_defaults)?;
+    shape.rules = read_rules(spec)?.into();
+    pod.shape = shape.into();
+
+    let mut runtime = Runtime::default();
+    for container in spec.get("containers").items()?.chain(spec.get("initContainers").items()?) {
+        runtime.images.extend(optional_name(container.get("image"))?);
+    }
+    runtime.grace_period =
+        spec.get("terminationGracePeriodSeconds").or(runtime.grace_period, |f| {
+            Ok(Span::from_secs(f.integer(i64::MIN..=i64::MAX)?.max(0)))
+        })?;
+    runtime.duration = read_duration_annotation(meta)?;
+    Ok(PodManifest { pod, runtime: Arc::new(runtime), started: None })
+}
+
+pub(crate) fn read_duration_annotation(meta: Field<'_>) -> Result<Option<Span>, BadInput> {
+    let annotation = meta.get("annotations").map()?.get(DURATION_ANNOTATION);
+    Ok(annotation.optional(Field::duration)?.map(Span::from_millis))
+}

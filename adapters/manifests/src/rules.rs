@@ -1,0 +1,113 @@
+//! A pod's scheduling rules.
+
+use ebbtide_engine::Span;
+use ebbtide_engine::model::{
+    Name, NodeRules, NodeTerm, Operator, Requirement, Rules, Selector, Toleration,
+};
+use ebbtide_input::{BadInput, Field};
+
+use crate::metadata::{names, optional_name, read_labels, text_or_empty};
+use crate::node::EFFECTS;
+
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+
+const OPERATORS: [(&str, Operator); 6] = [
+    ("In", Operator::In),
+    ("NotIn", Operator::NotIn),
+    ("Exists", Operator::Exists),
+    ("DoesNotExist", Operator::DoesNotExist),
+    ("Gt", Operator::Gt),
+    ("Lt", Operator::Lt),
+];
+
+pub(crate) fn read_rules(spec: Field<'_>) -> Result<Rules, BadInput> {
+    let affinity = spec.get("affinity").map()?;
+    let mut rules = Rules::default();
+    rules.nodes = read_node_rules(spec, affinity.get("nodeAffinity").map()?)?.into();
+    rules.declares_affinity = ["nodeAffinity", "podAffinity", "podAntiAffinity"]
+        .into_iter()
+        .any(|section| affinity.get(section).is_present());
+    rules.gated = has_items(spec.get("schedulingGates"))?;
+    rules.unmodelled = unmodelled(spec)?;
+    Ok(rules)
+}
+
+fn read_node_rules(spec: Field<'_>, affinity: Field<'_>) -> Result<NodeRules, BadInput> {
+    let mut rules = NodeRules::default();
+    rules.selector = read_labels(spec.get("nodeSelector"))?;
+    rules.required = affinity.get(REQUIRED).optional(read_node_terms)?;
+    rules.preferred = affinity.get(PREFERRED).each(|item| {
+        Ok((item.map()?.get("weight").integer(1..=100)?, read_node_term(item.get("preference"))?))
+    })?;
+    rules.tolerations = spec.get("tolerations").each(read_toleration)?;
+    Ok(rules)
+}
+
+fn read_node_terms(selector: Field<'_>) -> Result<Vec<NodeTerm>, BadInput> {
+    selector.map()?.get("nodeSelectorTerms").each(read_node_term)
+}
+
+fn read_node_term(term: Field<'_>) -> Result<NodeTerm, BadInput> {
+    let name = term.map()?.get("matchFields").each(|requirement| {
+        requirement.get("key").choice(&[("metadata.name", ())])?;
+        read_requirement(requirement)
+    })?;
+    let labels = term.get("matchExpressions").each(read_requirement)?;
+    Ok(NodeTerm { labels: Selector(labels), name: Selector(name) })
+}
+
+fn read_requirement(field: Field<'_>) -> Result<Requirement, BadInput> {
+    Ok(Requirement {
+        key: field.map()?.get("key").name()?.into(),
+        operator: field.get("operator").choice(&OPERATORS)?,
+        values: names(field.get("values"))?,
+    })
+}
+
+pub fn read_toleration(field: Field<'_>) -> Result<Toleration, BadInput> {
+    let mut toleration = Toleration::default();
+    toleration.key = optional_name(field.map()?.get("key"))?;
+    let (operator, effect) = (field.get("operator"), field.get("effect"));
+    if text_or_empty(operator)?.is_empty()
+        || operator.choice(&[("Equal", true), ("Exists", false)])?
+    {
+        toleration.value = Some(text_or_empty(field.get("value"))?.into());
+    }
+    if !text_or_empty(effect)?.is_empty() {
+        toleration.effect = Some(effect.choice(&EFFECTS)?);
+    }
+    let seconds = field.get("tolerationSeconds").optional(|f| f.integer(i64::MIN..=i64::MAX))?;
+    toleration.stay_for = seconds.map(|seconds| Span::from_secs(seconds.max(0)));
+    Ok(toleration)
+}
+
+fn has_items(list: Field<'_>) -> Result<bool, BadInput> {
+    Ok(list.items()?.next().is_some())
+}
+
+fn unmodelled(spec: Field<'_>) -> Result<Vec<Name>, BadInput> {
+    let affinity = spec.get("affinity");
+    let scheduler = text_or_empty(spec.get("schedulerName"))?;
+    let mut host_ports = false;
+    for container in spec.get("containers").items()? {
+        host_ports |= container.get("ports").items()?.any(|p| p.get("hostPort").is_present());
+    }
+    let mut volumes = spec.get("volumes").items()?;
+    let found = [
+        ("podAffinity", affinity.get("podAffinity").is_present()),
+        ("podAntiAffinity", affinity.get("podAntiAffinity").is_present()),
+        ("topologySpreadConstraints", has_items(spec.get("topologySpreadConstraints"))?),
+        ("hostPort", host_ports),
+        (
+            "volumes",
+            volumes.any(|v| {
+                v.get("persistentVolumeClaim").is_present() || v.get("ephemeral").is_present()
+            }),
+        ),
+        ("priority", spec.get("priorityClassName").is_present()),
+        ("resourceClaims", has_items(spec.get("resourceClaims"))?),
+        ("schedulerName", !matches!(scheduler, "" | "default-scheduler")),
+    ];
+    Ok(found.into_iter().filter(|(_, used)| *used).map(|(name, _)| name.into()).collect())
+}

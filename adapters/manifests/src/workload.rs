@@ -1,0 +1,157 @@
+//! The objects that make pods: Deployments, StatefulSets, DaemonSets and Jobs.
+
+use std::sync::Arc;
+
+use ebbtide_engine::model::{Name, Owner};
+use ebbtide_input::{BadInput, Field};
+
+use crate::metadata;
+use crate::pod::{PodManifest, read_duration_annotation, read_pod_template};
+
+/// More than a cluster can hold.
+const MAX_REPLICAS: u32 = 1_000_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Workload {
+    pub namespace: Name,
+    pub name: Name,
+    /// Set on a Deployment's ReplicaSet, for one.
+    pub owner: Option<Owner>,
+    pub template: PodManifest,
+    pub controls: Controls,
+    /// `None` leaves running pods alone when the template changes.
+    pub rollout: Option<Rollout>,
+}
+
+/// Which pods a workload wants.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Controls {
+    /// A Deployment or ReplicaSet.
+    #[non_exhaustive]
+    Replicas { replicas: u32 },
+    #[non_exhaustive]
+    StatefulSet { replicas: u32, in_order: bool },
+    #[default]
+    DaemonSet,
+    /// `completions` are those still to do.
+    #[non_exhaustive]
+    Job { parallelism: u32, completions: u32, retries: Option<u32> },
+}
+
+/// How pods are replaced when the template changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rollout {
+    pub max_surge: Allowance,
+    pub max_unavailable: Allowance,
+    /// Every old pod must be gone before a new one is made.
+    pub recreate: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Allowance {
+    Count(u32),
+    Percent(u32),
+}
+
+impl Allowance {
+    pub fn rounded_up(self, total: u32) -> u32 {
+        self.of(total, 99)
+    }
+
+    pub fn rounded_down(self, total: u32) -> u32 {
+        self.of(total, 0)
+    }
+
+    fn of(self, total: u32, rounding: u64) -> u32 {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(percent) => {
+                u32::try_from((u64::from(total) * u64::from(percent) + rounding) / 100)
+                    .unwrap_or(u32::MAX)
+            }
+        }
+    }
+}
+
+pub(crate) fn read_workload(kind: &str, object: Field<'_>) -> Result<Workload, BadInput> {
+    let (meta, spec) = (object.get("metadata").map()?, object.get("spec").map()?);
+    if !spec.get("template").is_present() {
+        return Err(spec.get("template").expected("a pod template"));
+    }
+    let namespace = metadata::namespace(meta)?;
+    let mut template = read_pod_template(spec.get("template"))?;
+    template.pod.namespace = namespace.clone();
+    if template.runtime.duration.is_none() {
+        Arc::make_mut(&mut template.runtime).duration = read_duration_annotation(meta)?;
+    }
+    let replicas = spec.get("replicas").or(1, count)?;
+    let (one, quarter) = (Allowance::Count(1), Allowance::Percent(25));
+    let one_by_one = || read_rollout(spec.get("updateStrategy"), Allowance::Count(0), one);
+    let (controls, rollout) = match kind {
+        "Deployment" => {
+            (Controls::Replicas { replicas }, read_rollout(spec.get("strategy"), quarter, quarter)?)
+        }
+        "StatefulSet" => {
+            let policies = [("OrderedReady", true), ("Parallel", false)];
+            let in_order = spec.get("podManagementPolicy").or(true, |f| f.choice(&policies))?;
+            (Controls::StatefulSet { replicas, in_order }, one_by_one()?)
+        }
+        "DaemonSet" => (Controls::DaemonSet, one_by_one()?),
+        "Job" => (read_job(spec, object.get("status").map()?)?, None),
+        _ => (Controls::Replicas { replicas }, None),
+    };
+    Ok(Workload {
+        namespace,
+        name: meta.get("name").name()?.into(),
+        owner: metadata::owner(meta)?,
+        template,
+        controls,
+        rollout,
+    })
+}
+
+fn count(field: Field<'_>) -> Result<u32, BadInput> {
+    field.integer(0..=MAX_REPLICAS)
+}
+
+fn read_job(spec: Field<'_>, status: Field<'_>) -> Result<Controls, BadInput> {
+    let parallelism = spec.get("parallelism").or(1, count)?;
+    let completions = spec.get("completions").or(parallelism, count)?;
+    let mut idle = spec.get("suspend").or(false, Field::flag)?;
+    for end in ["Complete", "Failed"] {
+        idle |= metadata::condition(status, end)?.is_some_and(metadata::is_true);
+    }
+    let done = if idle { completions } else { status.get("succeeded").or(0, count)? };
+    Ok(Controls::Job {
+        parallelism,
+        completions: completions.saturating_sub(done),
+        retries: spec.get("backoffLimit").optional(|field| field.integer(0..=u32::MAX))?,
+    })
+}
+
+fn read_rollout(
+    strategy: Field<'_>,
+    surge: Allowance,
+    unavailable: Allowance,
+) -> Result<Option<Rollout>, BadInput> {
+    let types = [("RollingUpdate", Some(false)), ("Recreate", Some(true)), ("OnDelete", None)];
+    let Some(recreate) = strategy.map()?.get("type").or(Some(false), |f| f.choice(&types))? else {
+        return Ok(None);
+    };
+    let rolling = strategy.get("rollingUpdate").map()?;
+    Ok(Some(Rollout {
+        max_surge: rolling.get("maxSurge").or(surge, read_allowance)?,
+        max_unavailable: rolling.get("maxUnavailable").or(unavailable, read_allowance)?,
+        recreate,
+    }))
+}
+
+fn read_allowance(field: Field<'_>) -> Result<Allowance, BadInput> {
+    field.parse("a count or a percentage, such as 2 or 25%", |text| match text.strip_suffix('%') {
+        Some(percent) => percent.parse().ok().map(Allowance::Percent),
+        None => text.parse().ok().map(Allowance::Count),
+    })
+}
