@@ -1,0 +1,73 @@
+//! Cells that hold CPU, memory or GPUs.
+
+use ebbtide_input::Decimal;
+
+use crate::cell::Advice;
+use crate::number::Notation;
+use crate::units::{self, Scale};
+
+// Far beyond any machine, so a larger value is a wrong unit. They also keep sums from overflow.
+const MAX_CPU_MILLIS: i64 = 1_000_000_000;
+const MAX_MEMORY_BYTES: i64 = 1 << 50;
+const MAX_GPUS: i64 = 1_000_000;
+
+/// No job runs in less.
+pub(crate) const LEAST_LIKELY_MEMORY_BYTES: i64 = 1 << 20;
+
+pub(crate) fn cpu_millis(
+    text: &str,
+    unit: Option<Scale>,
+    notation: &Notation,
+) -> Result<i64, Advice> {
+    let (number, suffix) = quantity(text, units::cpu_suffix, notation)?.unzip();
+    let scale = suffix.flatten().or(unit).unwrap_or(Scale::CORES);
+    let millis = number.and_then(|number| scale.rounded_up(number));
+    millis.filter(|&millis| millis <= MAX_CPU_MILLIS).ok_or_else(|| {
+        "expected CPU from 0 to a million cores, such as 2, 0.5 or 500m, or a number in the \
+         column's `unit`"
+            .into()
+    })
+}
+
+pub(crate) fn memory_bytes(
+    text: &str,
+    unit: Option<Scale>,
+    notation: &Notation,
+) -> Result<i64, Advice> {
+    let (number, suffix) = quantity(text, units::memory_suffix, notation)?.unzip();
+    let scale = suffix.flatten().or(unit).unwrap_or(Scale::ONE);
+    match number.and_then(|number| scale.rounded_up(number)) {
+        Some(1..LEAST_LIKELY_MEMORY_BYTES) if text.ends_with('m') => {
+            Err("in Kubernetes `m` is a thousandth of a byte; expected `Mi` or `M`".into())
+        }
+        Some(bytes @ ..=MAX_MEMORY_BYTES) => Ok(bytes),
+        _ => Err("expected memory from 0 to 1Pi, such as 512Mi or 4Gi, or a number in the \
+                  column's `unit` (bytes by default)"
+            .into()),
+    }
+}
+
+/// Whole GPUs, and whether they were rounded up.
+pub(crate) fn gpus(text: &str, notation: &Notation) -> Result<(i64, bool), Advice> {
+    const PARTS: i64 = 1_000_000_000;
+    let counted = notation.number(text)?.and_then(|number| {
+        let whole = number.ceil_times(1).filter(|&whole| whole <= MAX_GPUS)?;
+        Some((whole, number.round_times(PARTS.unsigned_abs())? != whole * PARTS))
+    });
+    counted.ok_or_else(|| "expected a number of GPUs from 0 to a million".into())
+}
+
+/// A number, with the unit that the cell itself gives it.
+fn quantity(
+    text: &str,
+    unit_of_suffix: fn(&str) -> Option<Scale>,
+    notation: &Notation,
+) -> Result<Option<(Decimal, Option<Scale>)>, Advice> {
+    let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let suffix = &text[digits.len()..];
+    if suffix.is_empty() {
+        return Ok(notation.number(text)?.map(|number| (number, None)));
+    }
+    let Some(number) = notation.number_before_unit(digits.trim_end())? else { return Ok(None) };
+    Ok(unit_of_suffix(suffix).map(|scale| (number, Some(scale))))
+}

@@ -1,0 +1,63 @@
+//! One cell's text into a number, by what its column holds.
+
+use crate::amount;
+use crate::number::Notation;
+use crate::time::{self, TimeUnit};
+use crate::units::Scale;
+
+/// What would be accepted. In a message it follows the place and the value.
+pub(crate) type Advice = String;
+
+/// What a column holds, and the unit of its plain numbers.
+#[derive(Clone, Debug)]
+pub(crate) enum Content {
+    Time(TimeUnit),
+    Duration(Scale),
+    Cpu(Option<Scale>),
+    Memory(Option<Scale>),
+    Gpus,
+}
+
+/// Milliseconds, millicores, bytes or GPUs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reading {
+    pub(crate) value: i64,
+    /// A time that counts from the Unix epoch.
+    pub(crate) dated: bool,
+    /// A fraction of a GPU that became a whole one.
+    pub(crate) rounded_up: bool,
+}
+
+impl Reading {
+    pub(crate) fn of(value: i64) -> Self {
+        Self { value, dated: false, rounded_up: false }
+    }
+}
+
+impl Content {
+    pub(crate) fn read(&self, text: &str, notation: &Notation) -> Result<Reading, Advice> {
+        match self {
+            Self::Time(unit) => unit.read(text, notation),
+            Self::Duration(unit) => time::duration_ms(text, *unit, notation).map(Reading::of),
+            Self::Cpu(unit) => amount::cpu_millis(text, *unit, notation).map(Reading::of),
+            Self::Memory(unit) => amount::memory_bytes(text, *unit, notation).map(Reading::of),
+            Self::Gpus => amount::gpus(text, notation)
+                .map(|(whole, rounded_up)| Reading { rounded_up, ..Reading::of(whole) }),
+        }
+    }
+
+    pub(crate) fn is_time(&self) -> bool {
+        matches!(self, Self::Time(_))
+    }
+
+    pub(crate) fn may_be_number(&self) -> bool {
+        !matches!(self, Self::Time(TimeUnit::Iso | TimeUnit::Pattern(_)))
+    }
+}
+
+/// Whether a cell for a number or a time is empty, or says so as R, pandas and databases do.
+pub(crate) fn is_empty(text: &str) -> bool {
+    const NO_VALUE: [&str; 9] = ["", "-", "NA", "N/A", "NaN", "NaT", "null", "None", "\\N"];
+    !text.starts_with(|c: char| c.is_ascii_digit())
+        && NO_VALUE.iter().any(|word| word.eq_ignore_ascii_case(text))
+}
