@@ -64,6 +64,11 @@ impl GroupConfig {
             })
     }
 
+    /// How long the group is left alone after a purchase.
+    pub fn cool_down(&self) -> Span {
+        self.thresholds().cool_down
+    }
+
     pub(crate) fn thresholds(&self) -> &Thresholds {
         let Policy::Threshold(thresholds) = &self.policy;
         thresholds

@@ -76,6 +76,12 @@ impl<'a> Field<'a> {
         Self { value, missing_key: None, ..self }
     }
 
+    /// A copy of this field as a document of its own, named after its place.
+    pub fn detached(self) -> Document {
+        let name = format!("{}: `{}`", self.document.name, self.path());
+        Document::new(name, self.value().cloned().unwrap_or_default())
+    }
+
     /// This field, if it is a map or absent.
     pub fn map(self) -> Result<Self, BadInput> {
         if self.is_present() && !self.is_map() { Err(self.expected("a map")) } else { Ok(self) }
@@ -237,13 +243,18 @@ impl<'a> Field<'a> {
 
     /// A message whose subject is this field: `predicate` starts with a verb.
     pub fn error(self, predicate: impl Display) -> BadInput {
+        let path = self.path();
+        let subject = if path.is_empty() { "the document".into() } else { format!("`{path}`") };
+        BadInput::new(&self.document.name, format!("{subject} {predicate}"))
+    }
+
+    fn path(self) -> String {
         let mut path = String::new();
         find_path(&self.document.value, self.value, &mut path);
         if let Some(key) = self.missing_key {
             push_key(&mut path, key);
         }
-        let subject = if path.is_empty() { "the document".into() } else { format!("`{path}`") };
-        BadInput::new(&self.document.name, format!("{subject} {predicate}"))
+        path
     }
 }
 

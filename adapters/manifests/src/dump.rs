@@ -104,6 +104,10 @@ impl Dump {
         }
     }
 
+    pub fn contains(&self, key: &ManifestKey) -> bool {
+        self.positions.contains_key(key)
+    }
+
     /// In the order of the files.
     pub fn manifests(&self) -> impl Iterator<Item = (&ManifestKey, &Manifest)> {
         self.manifests.iter().map(|(key, manifest)| (key, manifest))

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use ebbtide_engine::model::{Name, Owner, OwnerKind, Pod, PodPhase, Shape};
+use ebbtide_engine::model::{NodeTerm, Operator, Requirement, Selector};
 use ebbtide_engine::{Span, WallTime};
 use ebbtide_input::{BadInput, Field};
 
@@ -68,7 +69,16 @@ pub(crate) fn read_pod(object: Field<'_>) -> Result<PodManifest, BadInput> {
 
 /// A pod template: `metadata` and `spec`, with the API server's defaults applied.
 pub fn read_pod_template(template: Field<'_>) -> Result<PodManifest, BadInput> {
-    read_body(template.map()?, None, true)
+    let mut manifest = read_body(template.map()?, None, true)?;
+    // Each of its pods can only go to the node that it names.
+    if let Some(node) = manifest.pod.node.take() {
+        let named =
+            Requirement { key: "metadata.name".into(), operator: Operator::In, values: vec![node] };
+        let term = NodeTerm { labels: Selector::default(), name: Selector(vec![named]) };
+        manifest.pod.shape =
+            manifest.pod.shape.with_node_rules(|rules| rules.required = Some(vec![term]));
+    }
+    Ok(manifest)
 }
 
 fn read_body(

@@ -128,7 +128,7 @@ fn read_job(spec: Field<'_>, status: Field<'_>) -> Result<Controls, BadInput> {
     Ok(Controls::Job {
         parallelism,
         completions: completions.saturating_sub(done),
-        retries: spec.get("backoffLimit").optional(|field| field.integer(0..=u32::MAX))?,
+        retries: spec.get("backoffLimit").optional(|field| field.integer(0..=i32::MAX as u32))?,
     })
 }
 

@@ -28,11 +28,16 @@ impl NodeView {
         }
     }
 
-    /// This node as it would be once reopened and left to its daemons.
+    /// This node as it would be once reopened, with no pods at all.
     pub fn emptied(&self) -> Self {
         let mut node = Node::clone(&self.node);
         node.taints.retain(|taint| taint.key != CLOSED_TAINT);
-        Self { node: Arc::new(node), ..Self::fresh(&self.template()) }
+        Self { node: Arc::new(node), ..Self::default() }
+    }
+
+    /// Sets room aside on a node that is only imagined.
+    pub fn reserve_for_daemon(&mut self, pod: &Pod) {
+        self.count(pod, 1);
     }
 
     pub fn node(&self) -> &Arc<Node> {

@@ -86,3 +86,11 @@ impl NodeTerm {
             && self.name.0.iter().all(|requirement| requirement.accepts(Some(&node.name)))
     }
 }
+
+impl Shared<Shape> {
+    /// A copy with changed node rules.
+    #[must_use]
+    pub fn with_node_rules(&self, change: impl FnOnce(&mut NodeRules)) -> Self {
+        self.with(|shape| shape.rules = shape.rules.with(|r| r.nodes = r.nodes.with(change)))
+    }
+}

@@ -1,0 +1,57 @@
+//! The `ebbtide` command: flags and printing. The work is done by the library crates.
+
+mod decide;
+mod dump;
+mod output;
+mod simulate;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use output::{Format, Output};
+
+/// A controller and simulator for the life of Kubernetes nodes.
+///
+/// Exit status: 0 fine, 1 an expectation failed, 2 bad input or usage.
+#[derive(Parser)]
+#[command(version, propagate_version = true)]
+struct Arguments {
+    /// How to print the result
+    #[arg(short, long, global = true, value_enum, default_value_t)]
+    output: Format,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a scenario in virtual time, and report its cost and how long jobs waited
+    Simulate(simulate::Arguments),
+    /// Show what the engine would do now about a `kubectl get` dump, and why
+    Decide(decide::Arguments),
+}
+
+/// How a command ended, if its input was good.
+enum Verdict {
+    Fine,
+    Failed,
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let mut output = Output::new(arguments.output);
+    let result = match arguments.command {
+        Command::Simulate(arguments) => simulate::run(arguments, &mut output),
+        Command::Decide(arguments) => decide::run(arguments, &mut output),
+    };
+    output.print_warnings();
+    match result {
+        Ok(Verdict::Fine) => ExitCode::SUCCESS,
+        Ok(Verdict::Failed) => ExitCode::from(1),
+        Err(error) => {
+            output::complain("error", &error);
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Results to standard output, everything else to standard error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use ebbtide_input::BadInput;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+pub(crate) struct Output {
+    pub format: Format,
+    pub warnings: Vec<BadInput>,
+}
+
+impl Output {
+    pub(crate) fn new(format: Format) -> Self {
+        Self { format, warnings: Vec::new() }
+    }
+
+    pub(crate) fn print_warnings(&mut self) {
+        for warning in self.warnings.drain(..) {
+            complain("warning", &warning);
+        }
+    }
+
+    pub(crate) fn print(&mut self, result: &(impl Display + Serialize)) -> Result<(), BadInput> {
+        self.print_warnings();
+        let failed = |cause: &dyn Display| BadInput::new("standard output", cause);
+        let text = match self.format {
+            Format::Text => printable(&result.to_string()),
+            Format::Json => {
+                serde_json::to_string_pretty(result).map_err(|error| failed(&error))? + "\n"
+            }
+        };
+        match io::stdout().write_all(text.as_bytes()) {
+            // The reader, such as `head`, has all that it wants.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(failed(&error)),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn complain(level: &str, message: &dyn Display) {
+    // There is nowhere left to report a failure to.
+    let _ = writeln!(io::stderr(), "{level}: {}", printable(&message.to_string()));
+}
+
+/// Names come from users' files, and must not be able to drive the terminal.
+fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() && character != '\n' {
+            safe.extend(character.escape_debug());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}

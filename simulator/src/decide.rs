@@ -1,0 +1,91 @@
+//! The engine's first scan over a dump.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ebbtide_engine::model::{CloudGroup, Object};
+use ebbtide_engine::{Action, Config, Engine, Event, GroupStatus, Instant, Now, Span, WallTime};
+use ebbtide_manifests::Dump;
+use serde::Serialize;
+
+use crate::ActionLine;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct FirstDecisions {
+    pub actions: Vec<ActionLine>,
+    /// Why groups and nodes are left as they are.
+    pub holds: Vec<ActionLine>,
+    /// What groups in dry mode would have done.
+    pub dry_run: Vec<ActionLine>,
+    /// As they stood before these decisions.
+    pub groups: Vec<GroupStatus>,
+}
+
+/// What a controller that started at `now` would do. A dump says nothing of the cloud, so each
+/// cloud group is taken to have the config's limits and as many machines as there are nodes.
+pub fn decide(config: Config, dump: &Dump, now: WallTime) -> FirstDecisions {
+    let now = Now { instant: Instant::ZERO, wall: now };
+    let mut engine = Engine::default();
+    for cloud_group in assumed_cloud_groups(&config, dump) {
+        engine.handle(now, Event::CloudGroup(Arc::new(cloud_group)));
+    }
+    engine.handle(now, Event::Config(Arc::new(config)));
+    for object in dump.objects() {
+        engine.handle(now, Event::Seen(object));
+    }
+    engine.handle(now, Event::ViewComplete);
+    let mut first = FirstDecisions { groups: engine.groups(), ..FirstDecisions::default() };
+    for decision in engine.handle(now, Event::Timer) {
+        let list = match decision.action {
+            Action::SetTimer(_) => continue,
+            Action::Hold(_) => &mut first.holds,
+            _ if decision.is_dry_run() => &mut first.dry_run,
+            _ => &mut first.actions,
+        };
+        list.push(ActionLine::new(Span::ZERO, &decision));
+    }
+    first
+}
+
+fn assumed_cloud_groups(config: &Config, dump: &Dump) -> Vec<CloudGroup> {
+    let mut clouds = std::collections::BTreeMap::<_, CloudGroup>::new();
+    let nodes: Vec<_> = dump
+        .objects()
+        .filter_map(|object| if let Object::Node(node) = object { Some(node) } else { None })
+        .collect();
+    for group in &config.groups {
+        let cloud = clouds.entry(&group.cloud_group).or_default();
+        let (min, max) = group.limits.map_or((0, u32::MAX), |limits| (limits.min, limits.max));
+        cloud.name = group.cloud_group.clone();
+        cloud.min = cloud.min.saturating_add(min);
+        cloud.max = cloud.max.saturating_add(max);
+        cloud.desired += nodes.iter().filter(|node| group.has_node(node)).count() as u32;
+        cloud.launched = cloud.desired;
+    }
+    clouds.into_values().collect()
+}
+
+impl fmt::Display for FirstDecisions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, group) in self.groups.iter().enumerate() {
+            let gap = if index == 0 { "" } else { "\n" };
+            let dry = if group.dry_mode { " (dry mode)" } else { "" };
+            write!(f, "{gap}{}{dry}: {} untainted", group.name, group.untainted)?;
+            let others = [
+                (group.tainted, "tainted"),
+                (group.forced, "forced"),
+                (group.cordoned, "cordoned"),
+            ];
+            for (count, class) in others.into_iter().filter(|(count, _)| *count > 0) {
+                write!(f, ", {count} {class}")?;
+            }
+            writeln!(f, "; pods: {}, {} pending", group.pods, group.pending_pods)?;
+            let lines = self.actions.iter().chain(&self.dry_run).chain(&self.holds);
+            for line in lines.filter(|line| line.group.as_ref() == Some(&group.name)) {
+                writeln!(f, "  {line}")?;
+            }
+        }
+        if self.groups.is_empty() { writeln!(f, "The config has no node groups.") } else { Ok(()) }
+    }
+}

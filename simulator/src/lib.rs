@@ -1,0 +1,21 @@
+//! Runs the engine offline: over a [`Scenario`] in virtual time, or once over a dump.
+//!
+//! Invariants:
+//! - The world is the truth. The engine only hears of it, through the events it would get live,
+//!   and the report is measured on the world.
+//! - One scenario and seed give the same bytes on every machine. Each source of chance has its own
+//!   stream, so changing one setting leaves the others' draws as they were.
+
+mod chance;
+mod decide;
+mod report;
+mod scenario;
+mod scheduler;
+mod transcript;
+mod world;
+
+pub use decide::{FirstDecisions, decide};
+pub use report::{Expectation, HeldUp, JobCounts, Measures, Report, Utilisation, Waits};
+pub use scenario::{Override, Scenario};
+pub use transcript::ActionLine;
+pub use world::{Observer, Progress, simulate};

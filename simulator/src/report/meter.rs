@@ -1,0 +1,106 @@
+//! Running totals for one group, in exact integers.
+
+use ebbtide_engine::model::{Amount, Pod, Resources};
+use ebbtide_engine::{Instant, Span};
+
+use super::JobCounts;
+use crate::scenario::GPU;
+
+/// Why a job has not started yet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Cause {
+    Booting,
+    AtMaximum,
+    CoolDown,
+    NextScan,
+    WithinThresholds,
+    NoGroup,
+    FitsNoMachine,
+    Starting,
+}
+
+/// Millicores, bytes and GPUs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Machine([Amount; 3]);
+
+impl Machine {
+    pub(crate) fn of(resources: &Resources) -> Self {
+        Self([resources.cpu, resources.memory, resources.get(GPU)])
+    }
+}
+
+/// A quantity over time. Its integral is `level × end − moment`, so a change costs no more than
+/// two additions.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Level {
+    level: Amount,
+    moment: Amount,
+}
+
+impl Level {
+    fn change(&mut self, by: Amount, now: Instant) {
+        self.level += by;
+        self.moment += by * Amount::from(now.millis());
+    }
+
+    /// In units × milliseconds.
+    pub(super) fn integral(self, end: Instant) -> Amount {
+        self.level * Amount::from(end.millis()) - self.moment
+    }
+}
+
+fn change_all(levels: &mut [Level; 3], Machine(amounts): Machine, sign: i32, now: Instant) {
+    for (level, amount) in levels.iter_mut().zip(amounts) {
+        level.change(Amount::from(sign) * amount, now);
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Meter {
+    pub jobs: JobCounts,
+    pub waits: Vec<Span>,
+    pub longest_open_wait: Span,
+    /// Booting or joined.
+    pub machines: u32,
+    pub bought: u64,
+    pub removed: u64,
+    pub(super) peak_machines: u32,
+    pub(super) machine_time: Level,
+    pub(super) capacity: [Level; 3],
+    /// By pods other than daemons, from binding until they are gone.
+    pub(super) held: [Level; 3],
+    /// Millicores × milliseconds, of completed runs and of those cut short.
+    pub(super) cpu_done: Amount,
+    pub(super) cpu_lost: Amount,
+    /// Jobs × milliseconds, by [`Cause`].
+    pub(super) held_up: [Amount; 8],
+}
+
+impl Meter {
+    pub(crate) fn count_machine(&mut self, machine: Machine, sign: i32, now: Instant) {
+        self.machines = self.machines.saturating_add_signed(sign);
+        self.peak_machines = self.peak_machines.max(self.machines);
+        self.machine_time.change(sign.into(), now);
+        change_all(&mut self.capacity, machine, sign, now);
+    }
+
+    pub(crate) fn count_pod(&mut self, pod: &Pod, sign: i32, now: Instant) {
+        if !pod.is_daemon() {
+            change_all(&mut self.held, Machine::of(&pod.shape.requests), sign, now);
+        }
+    }
+
+    pub(crate) fn complete(&mut self, requests: &Resources, ran_for: Span) {
+        self.jobs.completed += 1;
+        self.cpu_done += requests.cpu * Amount::from(ran_for.millis());
+    }
+
+    pub(crate) fn kill(&mut self, requests: &Resources, ran_for: Span) {
+        self.jobs.killed += 1;
+        self.cpu_lost += requests.cpu * Amount::from(ran_for.millis());
+    }
+
+    pub(crate) fn charge(&mut self, cause: Cause, jobs: i64, span: Span) {
+        self.held_up[cause as usize] += Amount::from(jobs) * Amount::from(span.millis());
+    }
+}

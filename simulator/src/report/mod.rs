@@ -1,0 +1,235 @@
+//! What a run measured. Field names here are the report's JSON keys; see `docs/report.md`.
+
+mod expect;
+mod meter;
+mod notes;
+mod text;
+
+use std::collections::BTreeMap;
+
+use ebbtide_engine::model::{Amount, Name};
+use ebbtide_engine::{Instant, Span};
+use serde::Serialize;
+
+pub use expect::Expectation;
+pub(crate) use expect::Expected;
+pub(crate) use meter::{Cause, Machine, Meter};
+pub(crate) use notes::Notes;
+
+use crate::Scenario;
+use crate::scenario::UNGROUPED;
+
+const MILLIS_PER_HOUR: f64 = 3_600_000.0;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    #[serde(flatten)]
+    pub total: Measures,
+    pub simulated_seconds: f64,
+    /// Handled by the engine.
+    pub events: u64,
+    pub seed: u64,
+    /// By node group, or by cloud group where no node group buys from it.
+    pub groups: BTreeMap<Name, Measures>,
+    /// Scheduling constraints and kinds of object that the run ignored, with how often each came up.
+    pub not_modelled: BTreeMap<Name, u64>,
+    pub notes: Vec<String>,
+    pub expectations: Vec<Expectation>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Measures {
+    pub jobs: JobCounts,
+    /// From submission to first start, over the jobs that started.
+    pub wait_seconds: Waits,
+    /// The longest wait so far of a job that had not started when the run was cut off.
+    pub longest_open_wait_seconds: f64,
+    pub held_up_seconds: HeldUp,
+    /// Of completed runs.
+    pub requested_cpu_hours: f64,
+    /// Of runs that were cut short.
+    pub lost_cpu_hours: f64,
+    /// From purchase to removal.
+    pub node_hours: f64,
+    pub cost: f64,
+    pub peak_nodes: u32,
+    pub nodes_bought: u64,
+    pub nodes_removed: u64,
+    pub utilisation: Utilisation,
+}
+
+/// `submitted` = `completed` + `failed` + `unschedulable` + `unfinished`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct JobCounts {
+    pub submitted: u64,
+    pub completed: u64,
+    /// Runs cut short; one job can have several.
+    pub killed: u64,
+    pub unschedulable: u64,
+    /// Out of retries, or deleted.
+    pub failed: u64,
+    /// Waiting or running when the run was cut off.
+    pub unfinished: u64,
+    /// The part of `unfinished` that is missing from the waits.
+    pub never_started: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Waits {
+    pub mean: f64,
+    pub p50: f64,
+    pub p95: f64,
+    pub p99: f64,
+    pub max: f64,
+}
+
+/// All the time that jobs waited for their first start, by what their group was doing meanwhile.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct HeldUp {
+    pub booting: f64,
+    pub at_maximum: f64,
+    pub cool_down: f64,
+    pub next_scan: f64,
+    pub within_thresholds: f64,
+    pub no_group: f64,
+    pub fits_no_machine: f64,
+    pub starting: f64,
+}
+
+/// The fraction of what was paid for that pods other than daemons held.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Utilisation {
+    pub cpu: f64,
+    pub memory: f64,
+    pub gpu: f64,
+}
+
+/// What only the world as a whole knows.
+pub(crate) struct Totals {
+    pub end: Instant,
+    pub peak_nodes: u32,
+    pub events: u64,
+}
+
+impl Report {
+    pub(crate) fn new(
+        scenario: &Scenario,
+        meters: Vec<Meter>,
+        totals: Totals,
+        notes: Notes,
+    ) -> Self {
+        let labels =
+            scenario.machines.iter().map(|group| (group.title.clone(), group.price_per_hour));
+        let groups: Vec<_> = labels.chain([(UNGROUPED.into(), 0.0)]).zip(&meters).collect();
+        let priced: Vec<(&Meter, f64)> =
+            groups.iter().map(|((_, price), meter)| (*meter, *price)).collect();
+        let is_used = |meter: &Meter| meter.peak_machines > 0 || meter.jobs.submitted > 0;
+        let shown =
+            groups.into_iter().filter(|((title, _), meter)| *title != UNGROUPED || is_used(meter));
+        let mut report = Self {
+            total: Measures { peak_nodes: totals.peak_nodes, ..Measures::of(&priced, totals.end) },
+            simulated_seconds: seconds(totals.end - Instant::ZERO),
+            events: totals.events,
+            seed: scenario.seed,
+            groups: shown
+                .map(|((title, price), meter)| (title, Measures::of(&[(meter, price)], totals.end)))
+                .collect(),
+            not_modelled: notes.unmodelled,
+            notes: notes.remarks,
+            expectations: Vec::new(),
+        };
+        report.expectations = Expected::check_all(&scenario.expected, &report);
+        report
+    }
+
+    /// Whether every line of the scenario's `expect` holds.
+    pub fn meets_expectations(&self) -> bool {
+        self.expectations.iter().all(|expectation| expectation.met)
+    }
+}
+
+impl Measures {
+    /// Over some meters, each with its price for a machine-hour.
+    fn of(meters: &[(&Meter, f64)], end: Instant) -> Self {
+        let sum = |of: &dyn Fn(&Meter) -> Amount| {
+            meters.iter().map(|(meter, _)| of(meter)).sum::<Amount>() as f64
+        };
+        let count = |of: fn(&Meter) -> u64| meters.iter().map(|(meter, _)| of(meter)).sum::<u64>();
+        let hours = |meter: &Meter| meter.machine_time.integral(end) as f64 / MILLIS_PER_HOUR;
+        let [cpu, memory, gpu] = [0, 1, 2].map(|at| {
+            let capacity = sum(&|meter| meter.capacity[at].integral(end));
+            rounded(sum(&|meter| meter.held[at].integral(end)) / capacity.max(1.0))
+        });
+        let held_up = |cause: Cause| sum(&|meter| meter.held_up[cause as usize]) / 1000.0;
+        let mut jobs = JobCounts {
+            submitted: count(|meter| meter.jobs.submitted),
+            completed: count(|meter| meter.jobs.completed),
+            killed: count(|meter| meter.jobs.killed),
+            unschedulable: count(|meter| meter.jobs.unschedulable),
+            failed: count(|meter| meter.jobs.failed),
+            never_started: count(|meter| meter.jobs.never_started),
+            unfinished: 0,
+        };
+        jobs.unfinished = jobs.submitted - jobs.completed - jobs.failed - jobs.unschedulable;
+        let open_waits = meters.iter().map(|(meter, _)| meter.longest_open_wait);
+        Self {
+            jobs,
+            wait_seconds: Waits::of(
+                meters.iter().flat_map(|(meter, _)| &meter.waits).copied().collect(),
+            ),
+            longest_open_wait_seconds: seconds(open_waits.max().unwrap_or_default()),
+            held_up_seconds: HeldUp {
+                booting: held_up(Cause::Booting),
+                at_maximum: held_up(Cause::AtMaximum),
+                cool_down: held_up(Cause::CoolDown),
+                next_scan: held_up(Cause::NextScan),
+                within_thresholds: held_up(Cause::WithinThresholds),
+                no_group: held_up(Cause::NoGroup),
+                fits_no_machine: held_up(Cause::FitsNoMachine),
+                starting: held_up(Cause::Starting),
+            },
+            requested_cpu_hours: rounded(sum(&|meter| meter.cpu_done) / 1000.0 / MILLIS_PER_HOUR),
+            lost_cpu_hours: rounded(sum(&|meter| meter.cpu_lost) / 1000.0 / MILLIS_PER_HOUR),
+            node_hours: rounded(meters.iter().map(|(meter, _)| hours(meter)).sum()),
+            cost: rounded(meters.iter().map(|(meter, price)| hours(meter) * price).sum()),
+            peak_nodes: meters.iter().map(|(meter, _)| meter.peak_machines).sum(),
+            nodes_bought: count(|meter| meter.bought),
+            nodes_removed: count(|meter| meter.removed),
+            utilisation: Utilisation { cpu, memory, gpu },
+        }
+    }
+}
+
+impl Waits {
+    /// Percentiles are by nearest rank, so each is a wait that some job had.
+    fn of(mut waits: Vec<Span>) -> Self {
+        if waits.is_empty() {
+            return Self::default();
+        }
+        waits.sort_unstable();
+        let percentile = |percent: usize| seconds(waits[(waits.len() * percent).div_ceil(100) - 1]);
+        let total: Amount = waits.iter().map(|wait| Amount::from(wait.millis())).sum();
+        Self {
+            mean: rounded(total as f64 / 1000.0 / waits.len() as f64),
+            p50: percentile(50),
+            p95: percentile(95),
+            p99: percentile(99),
+            max: percentile(100),
+        }
+    }
+}
+
+fn seconds(span: Span) -> f64 {
+    span.millis() as f64 / 1000.0
+}
+
+/// To six places, which hides the noise of binary fractions.
+fn rounded(value: f64) -> f64 {
+    libm::round(value * 1e6) / 1e6
+}

@@ -1,0 +1,178 @@
+//! The report for people.
+
+use std::fmt::{self, Display, Formatter};
+
+use ebbtide_engine::Span;
+
+use super::{HeldUp, JobCounts, Measures, Report};
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Simulated {} with seed {}.\n", time(self.simulated_seconds), self.seed)?;
+        write_summary(f, &self.total)?;
+        if !self.groups.is_empty() {
+            writeln!(f)?;
+            self.write_groups(f)?;
+        }
+        if !(self.not_modelled.is_empty() && self.notes.is_empty()) {
+            writeln!(f)?;
+        }
+        if !self.not_modelled.is_empty() {
+            let items =
+                self.not_modelled.iter().map(|(name, count)| format!("{name} ({})", whole(*count)));
+            writeln!(f, "Not modelled, so ignored: {}.", items.collect::<Vec<_>>().join(", "))?;
+        }
+        for note in &self.notes {
+            writeln!(f, "Note: {note}")?;
+        }
+        for (index, expectation) in self.expectations.iter().enumerate() {
+            let (gap, verdict) =
+                (if index == 0 { "\n" } else { "" }, if expectation.met { "ok" } else { "FAILED" });
+            writeln!(f, "{gap}{verdict:<7}{expectation}")?;
+        }
+        Ok(())
+    }
+}
+
+fn write_summary(f: &mut Formatter<'_>, total: &Measures) -> fmt::Result {
+    let Measures { jobs, wait_seconds: wait, utilisation: used, .. } = total;
+    let (cost, hours) = (decimal(total.cost, 2), decimal(total.node_hours, 1));
+    writeln!(f, "Cost      {cost} for {hours} node-hours")?;
+    let [peak, bought, removed] =
+        [total.peak_nodes.into(), total.nodes_bought, total.nodes_removed].map(whole);
+    writeln!(f, "Nodes     {peak} at peak; {bought} bought, {removed} removed")?;
+    write!(f, "Used      {} of CPU, {} of memory", percent(used.cpu), percent(used.memory))?;
+    writeln!(
+        f,
+        "{}",
+        if used.gpu > 0.0 { format!(", {} of GPUs", percent(used.gpu)) } else { String::new() }
+    )?;
+    writeln!(f, "Jobs      {}", job_counts(jobs))?;
+    write!(f, "Work      {} CPU-hours completed", decimal(total.requested_cpu_hours, 2))?;
+    if jobs.killed > 0 {
+        write!(
+            f,
+            "; {} lost in killed runs: {}",
+            decimal(total.lost_cpu_hours, 2),
+            whole(jobs.killed)
+        )?;
+    }
+    let [mean, p50, p95, p99, max] = [wait.mean, wait.p50, wait.p95, wait.p99, wait.max].map(time);
+    writeln!(f, "\nWait      mean {mean}, median {p50}, p95 {p95}, p99 {p99}, max {max}")?;
+    if jobs.never_started > 0 {
+        let (count, longest) = (whole(jobs.never_started), time(total.longest_open_wait_seconds));
+        writeln!(
+            f,
+            "          without {count} that had not started by the end, after up to {longest}"
+        )?;
+    }
+    for (index, (share, cause)) in causes(&total.held_up_seconds).into_iter().enumerate() {
+        writeln!(f, "{:<9}{:>5} {cause}", if index == 0 { "Held up" } else { "" }, percent(share))?;
+    }
+    Ok(())
+}
+
+fn job_counts(jobs: &JobCounts) -> String {
+    let mut text =
+        format!("{} submitted, {} completed", whole(jobs.submitted), whole(jobs.completed));
+    let others = [
+        (jobs.failed, "failed"),
+        (jobs.unschedulable, "unschedulable"),
+        (jobs.unfinished, "unfinished"),
+    ];
+    text.extend(
+        others
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| format!(", {} {what}", whole(*count))),
+    );
+    text
+}
+
+/// Shares of all waiting, largest first.
+fn causes(held_up: &HeldUp) -> Vec<(f64, &'static str)> {
+    let mut causes = vec![
+        (held_up.booting, "nodes booting"),
+        (held_up.at_maximum, "group at its maximum"),
+        (held_up.cool_down, "cool-down"),
+        (held_up.next_scan, "waiting for the next scan"),
+        (held_up.within_thresholds, "thresholds saw no need"),
+        (held_up.no_group, "demand of no group"),
+        (held_up.fits_no_machine, "fits no machine"),
+        (held_up.starting, "binding, pull and start-up"),
+    ];
+    let total: f64 = causes.iter().map(|(seconds, _)| seconds).sum();
+    causes.retain(|(seconds, _)| *seconds > 0.0);
+    causes.sort_by(|a, b| b.0.total_cmp(&a.0));
+    causes.into_iter().map(|(seconds, cause)| (seconds / total, cause)).collect()
+}
+
+impl Report {
+    fn write_groups(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let header = [
+            "group",
+            "cost",
+            "node-hours",
+            "peak",
+            "CPU used",
+            "jobs",
+            "killed",
+            "mean wait",
+            "p95",
+            "held up most by",
+        ];
+        let mut rows = vec![header.map(str::to_owned)];
+        rows.extend(self.groups.iter().map(|(name, group)| {
+            [
+                name.to_string(),
+                decimal(group.cost, 2),
+                decimal(group.node_hours, 1),
+                whole(group.peak_nodes.into()),
+                percent(group.utilisation.cpu),
+                whole(group.jobs.submitted),
+                whole(group.jobs.killed),
+                time(group.wait_seconds.mean),
+                time(group.wait_seconds.p95),
+                causes(&group.held_up_seconds).first().map_or("-", |(_, cause)| cause).to_owned(),
+            ]
+        }));
+        let width = |column: usize| {
+            rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(80)
+        };
+        for [name, figures @ .., cause] in &rows {
+            write!(f, "{name:<0$}", width(0))?;
+            for (index, figure) in figures.iter().enumerate() {
+                write!(f, "  {figure:>0$}", width(index + 1))?;
+            }
+            writeln!(f, "  {cause}")?;
+        }
+        Ok(())
+    }
+}
+
+fn time(seconds: f64) -> String {
+    Span::from_millis(libm::round(seconds * 1000.0) as i64).to_string()
+}
+
+fn percent(fraction: f64) -> String {
+    if 0.0 < fraction && fraction < 0.005 {
+        "<1%".to_owned()
+    } else {
+        format!("{:.0}%", fraction * 100.0)
+    }
+}
+
+fn whole(count: u64) -> String {
+    decimal(count as f64, 0)
+}
+
+/// With commas between thousands.
+fn decimal(value: f64, places: usize) -> String {
+    let mut text = format!("{value:.places$}");
+    let mut at = text.find('.').unwrap_or(text.len());
+    while at > 3 {
+        at -= 3;
+        text.insert(at, ',');
+    }
+    text
+}

@@ -1,0 +1,118 @@
+//! The parts of a scenario that are either a path or written in place.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ebbtide_engine::Config;
+use ebbtide_input::{BadInput, Document, Field, MAX_DATA_BYTES, MAX_SETTINGS_BYTES};
+use ebbtide_input::{parse_document, read_text};
+use ebbtide_manifests::{Dump, PodManifest, parse_config, read_config, read_pod_template};
+
+use super::Override;
+
+pub(super) struct Files<'a> {
+    folder: PathBuf,
+    paths: Vec<PathBuf>,
+    pub warnings: &'a mut Vec<BadInput>,
+}
+
+impl<'a> Files<'a> {
+    pub(super) fn beside(scenario: &Path, warnings: &'a mut Vec<BadInput>) -> Self {
+        let folder = scenario.parent().unwrap_or(Path::new("")).to_owned();
+        Self { folder, paths: vec![scenario.to_owned()], warnings }
+    }
+
+    pub(super) fn into_paths(self) -> Vec<PathBuf> {
+        self.paths
+    }
+
+    pub(super) fn path(&mut self, field: Field<'_>) -> Result<PathBuf, BadInput> {
+        let path =
+            self.folder.join(field.parse("a file's path", |p| Some(p).filter(|p| !p.is_empty()))?);
+        if !path.exists() {
+            let looked = path.display();
+            return Err(field.expected(format_args!(
+                "a file, relative to the scenario; {looked} does not exist"
+            )));
+        }
+        self.paths.push(path.clone());
+        Ok(path)
+    }
+
+    /// The file's name for messages, and its text.
+    fn text(&mut self, field: Field<'_>, max_bytes: u64) -> Result<(String, String), BadInput> {
+        let path = self.path(field)?;
+        Ok((path.display().to_string(), read_text(&path, max_bytes)?))
+    }
+
+    /// Kubernetes objects: a path, an object, or a list of either.
+    pub(super) fn objects(&mut self, field: Field<'_>) -> Result<Dump, BadInput> {
+        let mut dump = Dump::default();
+        for item in one_or_many(field)? {
+            if item.is_map() {
+                dump.add_inline(item)?;
+            } else {
+                let (name, text) = self.text(item, MAX_DATA_BYTES)?;
+                dump.add(&name, &text)?;
+            }
+        }
+        Ok(dump)
+    }
+
+    pub(super) fn pod_template(&mut self, field: Field<'_>) -> Result<PodManifest, BadInput> {
+        // A Job or Deployment stands for its template.
+        let read = |object: Field<'_>| match object.get("spec").get("template") {
+            nested if nested.is_present() => read_pod_template(nested),
+            _ => read_pod_template(object.only(&[
+                "apiVersion",
+                "kind",
+                "metadata",
+                "spec",
+                "status",
+            ])?),
+        };
+        if field.is_map() {
+            return read(field);
+        }
+        let (name, text) = self.text(field, MAX_SETTINGS_BYTES)?;
+        read(Document::new(&name, parse_document(&name, &text)?).root())
+    }
+
+    pub(super) fn config(
+        &mut self,
+        field: Field<'_>,
+        overrides: &[&Override],
+    ) -> Result<Option<Arc<Config>>, BadInput> {
+        let mut document = match (field.is_present(), overrides.first()) {
+            (false, None) => return Ok(None),
+            (false, Some(change)) => return Err(change.error("the scenario has no `config`")),
+            (true, _) if field.is_map() => field.detached(),
+            (true, _) => {
+                let (name, text) = self.text(field, MAX_SETTINGS_BYTES)?;
+                parse_config(&name, &text)?
+            }
+        };
+        let mut of_the_file = Vec::new();
+        let mut config = read_config(document.root(), &mut of_the_file);
+        self.warnings.extend(of_the_file.iter().cloned());
+        if !overrides.is_empty() {
+            for change in overrides {
+                change.apply(document.value_mut())?;
+            }
+            let mut with_overrides = Vec::new();
+            let blame = |error: BadInput| error.within("with --set");
+            let file_was_valid = config.is_ok();
+            config = read_config(document.root(), &mut with_overrides).map_err(blame);
+            // A mistyped override would otherwise give the old result under a new name.
+            let added = with_overrides.into_iter().find(|warning| !of_the_file.contains(warning));
+            if let Some(unknown_key) = added.filter(|_| file_was_valid) {
+                return Err(blame(unknown_key));
+            }
+        }
+        config.map(|config| Some(Arc::new(config)))
+    }
+}
+
+pub(super) fn one_or_many(field: Field<'_>) -> Result<Vec<Field<'_>>, BadInput> {
+    if field.is_present() && !field.is_list() { Ok(vec![field]) } else { field.each(Ok) }
+}

@@ -1,0 +1,216 @@
+//! Seeded jobs: Poisson arrivals under daily and weekly cycles, and bursts.
+
+use ebbtide_engine::{Span, WallTime};
+use ebbtide_input::{BadInput, Field, parse_duration};
+
+use super::workloads::Size;
+use super::{HORIZON, delay, span, span_millis};
+use crate::chance::{Distribution, Stream, read_weighted};
+
+const KEYS: &[&str] = &[
+    "rate", "from", "until", "count", "daily", "weekly", "bursts", "duration", "cpu", "memory",
+    "gpu", "sizes",
+];
+const MAX_JOBS: u32 = 20_000_000;
+const DAY: i64 = 86_400_000;
+/// Monday 1970-01-05.
+const FIRST_MONDAY: i64 = 4 * DAY;
+
+#[derive(Clone, Debug)]
+pub(super) struct Generator {
+    jobs_per_milli: f64,
+    from: Span,
+    until: Span,
+    count: u32,
+    daily: Cycle,
+    weekly: Cycle,
+    /// Each repeat is listed.
+    bursts: Vec<Burst>,
+    duration: Distribution,
+    sizes: Vec<(f64, [Distribution; 3])>,
+}
+
+/// Factors on the rate, each for an equal part of a period.
+#[derive(Clone, Debug)]
+struct Cycle(Vec<f64>, i64);
+
+#[derive(Clone, Copy, Debug)]
+struct Burst {
+    at: Span,
+    over: Span,
+    jobs: u32,
+}
+
+impl Generator {
+    /// `fallback` is the pod template's size, for what `field` leaves out.
+    pub(super) fn read(
+        field: Field<'_>,
+        duration: Option<Span>,
+        fallback: Size,
+    ) -> Result<Self, BadInput> {
+        let until =
+            field.only(KEYS)?.get("until").optional(span)?.into_iter().chain(duration).min();
+        let count = field.get("count").optional(|count| count.integer(0..=MAX_JOBS))?;
+        let fallback = [fallback.cpu, fallback.memory, fallback.gpus].map(Distribution::fixed);
+        let common = read_size(field, &fallback)?;
+        let sizes = field.get("sizes").or(vec![(1.0, common.clone())], |list| {
+            read_weighted(list, |item| {
+                read_size(item.only(&["weight", "cpu", "memory", "gpu"])?, &common)
+            })
+        })?;
+        let generator = Self {
+            jobs_per_milli: field.get("rate").or(0.0, read_rate)?,
+            from: delay(field.get("from"))?,
+            until: until.unwrap_or(HORIZON),
+            count: count.unwrap_or(MAX_JOBS),
+            daily: Cycle::read(field.get("daily"), DAY)?,
+            weekly: Cycle::read(field.get("weekly"), 7 * DAY)?,
+            bursts: read_bursts(field.get("bursts"), until)?,
+            duration: Distribution::read(field.get("duration"), span_millis)?,
+            sizes,
+        };
+        if !field.get("rate").is_present() && !field.get("bursts").is_present() {
+            return Err(field.get("rate").expected("a rate such as 120/h, or `bursts`"));
+        }
+        if count.is_none() && generator.jobs_per_milli > 0.0 {
+            let Some(until) = until else {
+                return Err(field.error(
+                    "never ends; give it `until` or `count`, or the scenario a `duration`",
+                ));
+            };
+            let most = generator.peak_rate() * (until - generator.from).millis() as f64;
+            if most > f64::from(MAX_JOBS) {
+                return Err(field
+                    .error(format_args!("makes up to {most:.0} jobs; the limit is {MAX_JOBS}")));
+            }
+        }
+        Ok(generator)
+    }
+
+    /// Submission time, duration and size, in order of submission.
+    pub(super) fn jobs(
+        &self,
+        seed: u64,
+        name: &str,
+        start: WallTime,
+    ) -> impl Iterator<Item = (Span, Span, Size)> {
+        let stream = |purpose| Stream::new(seed, purpose, name);
+        let mut times = self.poisson_times(&mut stream("arrivals"), start);
+        let mut spread = stream("bursts");
+        for burst in &self.bursts {
+            let offset = |_| (spread.uniform() * burst.over.millis() as f64) as i64;
+            times.extend((0..burst.jobs).map(offset).map(|ms| burst.at + Span::from_millis(ms)));
+        }
+        times.sort_unstable();
+        let (mut durations, mut sizes) = (stream("durations"), stream("sizes"));
+        times.into_iter().map(move |at| {
+            let [cpu, memory, gpus] =
+                sizes.pick(&self.sizes).each_ref().map(|d| d.draw(&mut sizes));
+            (at, Span::from_millis(self.duration.draw(&mut durations)), Size { cpu, memory, gpus })
+        })
+    }
+
+    fn peak_rate(&self) -> f64 {
+        self.jobs_per_milli * self.daily.peak() * self.weekly.peak()
+    }
+
+    /// The rate is constant between the cycles' steps, so each gap is walked step by step.
+    fn poisson_times(&self, stream: &mut Stream, start: WallTime) -> Vec<Span> {
+        let mut times = Vec::new();
+        let (mut now, mut effort) = (self.from.millis() as f64, stream.exponential(1.0));
+        while now < self.until.millis() as f64 && times.len() < self.count as usize {
+            let wall = start.millis() + now as i64;
+            let ((by_day, day_left), (by_week, week_left)) =
+                (self.daily.at(wall), self.weekly.at(wall));
+            let rate = self.jobs_per_milli * by_day * by_week;
+            let step_end = (now as i64 + day_left.min(week_left)).min(self.until.millis()) as f64;
+            if effort < rate * (step_end - now) {
+                now += effort / rate;
+                times.push(Span::from_millis(now as i64));
+                effort = stream.exponential(1.0);
+            } else {
+                effort -= rate * (step_end - now);
+                now = step_end;
+            }
+        }
+        times
+    }
+}
+
+impl Cycle {
+    fn read(field: Field<'_>, period: i64) -> Result<Self, BadInput> {
+        let factors = field.or(vec![1.0], |list| list.each(|factor| factor.number(0.0..=1e6)))?;
+        if factors.is_empty() || factors.len() > 1440 || period % factors.len() as i64 != 0 {
+            return Err(field.expected(
+                "factors for equal parts of the period, such as 24 for a day or 7 for a week",
+            ));
+        }
+        Ok(Self(factors, period))
+    }
+
+    fn peak(&self) -> f64 {
+        self.0.iter().copied().fold(0.0, f64::max)
+    }
+
+    /// The factor at a Unix time, and the milliseconds for which it still holds.
+    fn at(&self, wall: i64) -> (f64, i64) {
+        let (phase, step) =
+            ((wall - FIRST_MONDAY).rem_euclid(self.1), self.1 / self.0.len() as i64);
+        (self.0[(phase / step) as usize], step - phase % step)
+    }
+}
+
+fn read_rate(field: Field<'_>) -> Result<f64, BadInput> {
+    field.parse("jobs for a length of time, such as 120/h, 2/s or 5/10m", |text| {
+        let (jobs, per) = text.split_once('/')?;
+        let jobs: f64 = jobs.trim().parse().ok().filter(|jobs| (0.0..=1e12).contains(jobs))?;
+        let millis =
+            parse_duration(per.trim()).or_else(|| parse_duration(&format!("1{}", per.trim())))?;
+        (millis > 0).then(|| jobs / millis as f64)
+    })
+}
+
+fn read_size(
+    field: Field<'_>,
+    fallback: &[Distribution; 3],
+) -> Result<[Distribution; 3], BadInput> {
+    let read = |key, factor, fallback: &Distribution| {
+        field
+            .get(key)
+            .or(fallback.clone(), |field| Distribution::read(field, |f| f.quantity(factor)))
+    };
+    Ok([
+        read("cpu", 1000, &fallback[0])?,
+        read("memory", 1, &fallback[1])?,
+        read("gpu", 1, &fallback[2])?,
+    ])
+}
+
+fn read_bursts(list: Field<'_>, until: Option<Span>) -> Result<Vec<Burst>, BadInput> {
+    let (mut bursts, mut total) = (Vec::new(), 0);
+    for field in list.items()? {
+        let mut burst = Burst {
+            at: delay(field.only(&["at", "jobs", "over", "every"])?.get("at"))?,
+            over: delay(field.get("over"))?,
+            jobs: field.get("jobs").integer(1..=MAX_JOBS)?,
+        };
+        let every = field.get("every").optional(span)?;
+        if every.is_some_and(|every| every == Span::ZERO || until.is_none()) {
+            return Err(field
+                .get("every")
+                .expected("a time above 0, with `until` or the scenario's `duration`"));
+        }
+        loop {
+            total += burst.jobs;
+            if total > MAX_JOBS {
+                return Err(list.error(format_args!("make more than the limit of {MAX_JOBS} jobs")));
+            }
+            bursts.push(burst);
+            match every.map(|every| burst.at + every) {
+                Some(next) if Some(next) < until => burst.at = next,
+                _ => break,
+            }
+        }
+    }
+    Ok(bursts)
+}

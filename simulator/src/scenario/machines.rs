@@ -1,0 +1,170 @@
+//! What each cloud group launches.
+
+use ebbtide_engine::model::{HOSTNAME_LABEL, Name, Node, NodeTemplate, Object};
+use ebbtide_engine::{Config, GroupConfig};
+use ebbtide_input::{BadInput, Field, did_you_mean, quoted};
+use ebbtide_manifests::{Dump, Manifest, read_allocatable, read_labels, read_taint};
+
+use super::span_millis;
+use crate::chance::Distribution;
+
+const KEYS: &[&str] = &[
+    "initial",
+    "min_size",
+    "max_size",
+    "boot_time",
+    "price_per_hour",
+    "allocatable",
+    "labels",
+    "taints",
+];
+
+/// Twenty times what Kubernetes supports. It keeps a slip from exhausting memory.
+const MAX_MACHINES: u32 = 100_000;
+
+/// The report's name for nodes that belong to no cloud group.
+pub(crate) const UNGROUPED: &str = "(other)";
+
+#[derive(Clone, Debug)]
+pub(crate) struct MachineGroup {
+    /// The cloud's name for it.
+    pub name: Name,
+    /// The report's name for it: that of its node group, if it has one.
+    pub title: Name,
+    /// The labels by which its node groups know their nodes.
+    pub group_labels: Vec<(Name, Name)>,
+    pub template: NodeTemplate,
+    pub initial: u32,
+    pub min_size: u32,
+    pub max_size: u32,
+    pub boot_time: Distribution,
+    pub price_per_hour: f64,
+}
+
+impl MachineGroup {
+    pub(crate) fn has_node(&self, node: &Node) -> bool {
+        self.group_labels.iter().any(|(key, value)| node.labels.get(key) == Some(value))
+    }
+}
+
+pub(super) fn read(
+    field: Field<'_>,
+    configs: &[&Config],
+    cluster: &Dump,
+    warnings: &mut Vec<BadInput>,
+) -> Result<Vec<MachineGroup>, BadInput> {
+    let node_groups = || configs.iter().flat_map(|config| &config.groups);
+    let mut entries: Vec<(&str, Field<'_>)> = field.distinct()?.entries()?.collect();
+    for group in node_groups() {
+        if entries.iter().any(|(name, _)| group.cloud_group == *name) {
+            continue;
+        }
+        let (name, cloud_group) = (quoted(&group.name), quoted(&group.cloud_group));
+        let missing = format!("has no entry {cloud_group}, from which node group {name} buys");
+        if newest_node(cluster, &[group]).is_none() {
+            let near = did_you_mean(&group.cloud_group, entries.iter().map(|entry| entry.0));
+            let hint = near.map_or("add one with its `allocatable`".into(), |n| {
+                format!("is {} meant?", quoted(n))
+            });
+            return Err(field.error(format_args!("{missing}; {hint}")));
+        }
+        warnings.push(field.error(format_args!(
+            "{missing}; new nodes copy its newest, boot at once and cost nothing"
+        )));
+        entries.push((&group.cloud_group, field.get(&group.cloud_group)));
+    }
+    let mut groups: Vec<MachineGroup> = Vec::new();
+    for (name, entry) in entries {
+        let buyers: Vec<&GroupConfig> = node_groups().filter(|g| g.cloud_group == name).collect();
+        let mut group = read_group(name, entry.only(KEYS)?, &buyers, cluster)?;
+        while group.title == UNGROUPED || groups.iter().any(|other| other.title == group.title) {
+            group.title = format!("{} ({name})", group.title).into();
+        }
+        groups.push(group);
+    }
+    Ok(groups)
+}
+
+fn read_group(
+    name: &str,
+    field: Field<'_>,
+    buyers: &[&GroupConfig],
+    cluster: &Dump,
+) -> Result<MachineGroup, BadInput> {
+    let max_size = field.get("max_size").optional(|f| f.integer(0..=MAX_MACHINES))?;
+    if let Some(group) = buyers.iter().find(|group| group.limits.is_none() && max_size.is_none()) {
+        let name = quoted(&group.name);
+        return Err(field.get("max_size").expected(format_args!(
+            "the cloud group's maximum, since node group {name} has no max_nodes"
+        )));
+    }
+    let max_size = max_size.unwrap_or(MAX_MACHINES);
+    let within_max = |field: Field<'_>| field.or(0, |field| field.integer(0..=max_size));
+    let mut template = read_template(field, newest_node(cluster, buyers))?;
+    let group_labels: Vec<_> =
+        buyers.iter().map(|g| (g.label_key.clone(), g.label_value.clone())).collect();
+    for (key, value) in &group_labels {
+        template.labels.set(key.clone(), value.clone());
+    }
+    Ok(MachineGroup {
+        name: name.into(),
+        title: buyers.first().map_or(name.into(), |group| group.name.clone()),
+        group_labels,
+        template,
+        initial: within_max(field.get("initial"))?,
+        min_size: within_max(field.get("min_size"))?,
+        max_size,
+        boot_time: field
+            .get("boot_time")
+            .or(Distribution::fixed(0), |f| Distribution::read(f, span_millis))?,
+        price_per_hour: field.get("price_per_hour").or(0.0, |price| price.number(0.0..=1e9))?,
+    })
+}
+
+/// What the entry leaves out comes from the group's newest node in `cluster`, if there is one.
+fn read_template(field: Field<'_>, example: Option<&Node>) -> Result<NodeTemplate, BadInput> {
+    let mut template = NodeTemplate::default();
+    // Every kubelet sets these, and most manifests from charts select on the first.
+    template.labels.set("kubernetes.io/os", "linux");
+    template.labels.set("kubernetes.io/arch", "amd64");
+    if let Some(node) = example {
+        template.labels = node.labels.clone();
+        template.labels.remove(HOSTNAME_LABEL);
+        template.taints =
+            node.taints.iter().filter(|taint| !taint.is_transient()).cloned().collect();
+        (template.allocatable, template.max_pods) = (node.allocatable.clone(), node.max_pods);
+    }
+    let allocatable = field.get("allocatable").distinct()?;
+    if allocatable.is_present() {
+        (template.allocatable, template.max_pods) = read_allocatable(allocatable)?;
+    }
+    for (name, amount) in allocatable.entries()? {
+        let standard = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&name);
+        if !(standard || name.contains('/') || name.starts_with("hugepages-")) {
+            return Err(amount.error(
+                "is not a resource; expected cpu, memory, pods, ephemeral-storage, hugepages-* or a \
+                 name with a domain, such as nvidia.com/gpu",
+            ));
+        }
+    }
+    if template.allocatable.cpu == 0 || template.allocatable.memory == 0 {
+        return Err(allocatable.expected("cpu and memory above 0, such as {cpu: 16, memory: 64Gi}"));
+    }
+    for (key, value) in read_labels(field.get("labels").distinct()?)?.iter() {
+        template.labels.set(key.clone(), value.clone());
+    }
+    let read_taints =
+        |list: Field<'_>| list.each(|taint| read_taint(taint.only(&["key", "value", "effect"])?));
+    template.taints = field.get("taints").or(template.taints, read_taints)?;
+    Ok(template)
+}
+
+fn newest_node<'a>(cluster: &'a Dump, groups: &[&GroupConfig]) -> Option<&'a Node> {
+    let nodes = cluster.manifests().filter_map(|(_, manifest)| match manifest {
+        Manifest::Object(Object::Node(node)) => Some(&**node),
+        _ => None,
+    });
+    nodes
+        .filter(|node| groups.iter().any(|group| group.has_node(node)))
+        .max_by_key(|node| node.created)
+}

@@ -1,0 +1,169 @@
+//! Scenario files, read and checked in full before anything runs. See `docs/scenarios.md`.
+
+mod files;
+mod generator;
+mod machines;
+mod overrides;
+mod settings;
+mod timeline;
+mod workloads;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ebbtide_engine::{Config, Span, WallTime};
+use ebbtide_input::{BadInput, Document, Field, MAX_SETTINGS_BYTES, parse_document, read_text};
+use ebbtide_manifests::Dump;
+
+use files::Files;
+pub(crate) use machines::{MachineGroup, UNGROUPED};
+pub use overrides::Override;
+pub(crate) use settings::{SchedulerSettings, Scoring, Settings, Ties};
+pub(crate) use timeline::Change;
+pub(crate) use workloads::{Arrival, GPU, JobSource};
+
+use crate::report::Expected;
+
+const KEYS: &[&str] = &[
+    "version",
+    "description",
+    "seed",
+    "start",
+    "duration",
+    "config",
+    "machines",
+    "cluster",
+    "workloads",
+    "images",
+    "timeline",
+    "expect",
+    "scheduler",
+    "kubelet",
+    "controller",
+    "jobs",
+];
+
+/// Monday 2026-03-02, 00:00 UTC.
+const DEFAULT_START: WallTime = WallTime::from_millis(1_772_409_600_000);
+/// No run goes past this. Times beyond it are nearly always a mistaken unit.
+pub(crate) const HORIZON: Span = Span::from_secs(3650 * 86_400);
+
+/// A checked scenario, with every file that it names already read.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub(crate) seed: u64,
+    pub(crate) start: WallTime,
+    pub(crate) duration: Option<Span>,
+    pub(crate) config: Option<Arc<Config>>,
+    pub(crate) machines: Vec<MachineGroup>,
+    pub(crate) cluster: Dump,
+    pub(crate) sources: Vec<JobSource>,
+    /// In order of time.
+    pub(crate) timeline: Vec<(Span, Change)>,
+    pub(crate) settings: Settings,
+    pub(crate) expected: Vec<Expected>,
+    inputs: Vec<std::path::PathBuf>,
+}
+
+impl Scenario {
+    /// Reads a scenario file. `warnings` is added to even if the result is an error.
+    pub fn load(
+        path: &Path,
+        overrides: &[Override],
+        warnings: &mut Vec<BadInput>,
+    ) -> Result<Self, BadInput> {
+        let text = read_text(path, MAX_SETTINGS_BYTES)?;
+        Self::parse(path, &text, overrides, warnings)
+    }
+
+    /// [`Self::load`] for `text` as if it stood at `path`.
+    pub fn parse(
+        path: &Path,
+        text: &str,
+        overrides: &[Override],
+        warnings: &mut Vec<BadInput>,
+    ) -> Result<Self, BadInput> {
+        let name = path.display().to_string();
+        let mut value = parse_document(&name, text)?;
+        let (of_config, of_scenario): (Vec<_>, Vec<_>) =
+            overrides.iter().partition(|o| o.is_for_config());
+        for change in &of_scenario {
+            change.apply(&mut value)?;
+        }
+        let name = if of_scenario.is_empty() { name } else { format!("{name} with --set") };
+        let document = Document::new(name, value);
+        Self::read(document.root(), Files::beside(path, warnings), &of_config)
+    }
+
+    /// The same scenario with other draws.
+    #[must_use]
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// The scenario's file and those that it names.
+    pub fn inputs(&self) -> impl Iterator<Item = &Path> {
+        self.inputs.iter().map(AsRef::as_ref)
+    }
+
+    fn read(
+        root: Field<'_>,
+        mut files: Files<'_>,
+        of_config: &[&Override],
+    ) -> Result<Self, BadInput> {
+        root.map()?
+            .get("version")
+            .parse("1, the only scenario version so far", |v| (v == "1").then_some(()))?;
+        root.only(KEYS)?.get("description").optional(Field::text)?;
+        let cluster = files.objects(root.get("cluster"))?;
+        let stated_start = root.get("start").optional(Field::instant)?.map(WallTime::from_millis);
+        let start = stated_start.or(cluster.latest_time()).unwrap_or(DEFAULT_START);
+        let duration = root.get("duration").optional(span)?;
+        let config = files.config(root.get("config"), of_config)?;
+        let timeline = timeline::read(root.get("timeline"), duration, &mut files)?;
+
+        let later_configs = timeline.iter().filter_map(|(_, change)| change.config());
+        let configs: Vec<&Config> = config.as_deref().into_iter().chain(later_configs).collect();
+        let machines = machines::read(root.get("machines"), &configs, &cluster, files.warnings)?;
+        let sources = workloads::read(root.get("workloads"), stated_start, duration, &mut files)?;
+        let groups = machines.iter().map(|group| &*group.title);
+        Ok(Self {
+            seed: root.get("seed").or(1, |seed| seed.integer(0..=u64::MAX))?,
+            settings: Settings::read(root)?,
+            expected: Expected::read_all(root.get("expect"), groups)?,
+            inputs: files.into_paths(),
+            start,
+            duration,
+            config,
+            machines,
+            cluster,
+            sources,
+            timeline,
+        })
+    }
+
+    /// Every job of the workloads, in order of submission.
+    pub(crate) fn arrivals(&self) -> Vec<Arrival> {
+        let mut arrivals = Vec::new();
+        for (index, source) in self.sources.iter().enumerate() {
+            source.add_arrivals(index, self.seed, self.start, &mut arrivals);
+        }
+        arrivals.retain(|arrival| self.duration.is_none_or(|end| arrival.at <= end));
+        arrivals.sort_by_key(|arrival| arrival.at);
+        arrivals
+    }
+}
+
+fn span(field: Field<'_>) -> Result<Span, BadInput> {
+    let span = Span::from_millis(field.duration()?);
+    if span <= HORIZON { Ok(span) } else { Err(field.expected(format_args!("at most {HORIZON}"))) }
+}
+
+fn span_millis(field: Field<'_>) -> Result<i64, BadInput> {
+    span(field).map(Span::millis)
+}
+
+/// A delay that is not set is zero.
+fn delay(field: Field<'_>) -> Result<Span, BadInput> {
+    field.or(Span::ZERO, span)
+}

@@ -1,0 +1,111 @@
+//! How the world's actors behave: the scheduler, kubelets, images and the link to the controller.
+
+use std::collections::BTreeMap;
+
+use ebbtide_engine::Span;
+use ebbtide_engine::model::Name;
+use ebbtide_input::{BadInput, Field};
+
+use super::{delay, span};
+
+/// A Kubernetes Job's default `backoffLimit`.
+const DEFAULT_RETRIES: u32 = 6;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub scheduler: SchedulerSettings,
+    pub watch_lag: Span,
+    pub action_lag: Span,
+    pub retries: u32,
+    pub retry_delay: Span,
+    default_image: ImageBehaviour,
+    images: BTreeMap<Name, ImageBehaviour>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SchedulerSettings {
+    pub scoring: Scoring,
+    pub ties: Ties,
+    /// From choosing a node to the binding taking effect.
+    pub lag: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scoring {
+    LeastAllocated,
+    MostAllocated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ties {
+    Oldest,
+    Random,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ImageBehaviour {
+    pub pull_time: Span,
+    pub start_time: Span,
+    /// From SIGTERM to exit, if the grace period allows.
+    pub stop_time: Span,
+    pub run_time: Option<Span>,
+}
+
+impl Settings {
+    pub(super) fn read(root: Field<'_>) -> Result<Self, BadInput> {
+        let scheduler = root.get("scheduler").only(&["scoring", "ties", "lag"])?;
+        let controller = root.get("controller").only(&["watch_lag", "action_lag"])?;
+        let jobs = root.get("jobs").only(&["retries", "retry_delay"])?;
+        let kubelet = root.get("kubelet").only(&["pull_time", "start_time", "stop_time"])?;
+        let default_image = ImageBehaviour::default().changed_by(kubelet)?;
+        let images = root.get("images").distinct()?.entries()?.map(|(image, field)| {
+            let field = field.only(&["pull_time", "start_time", "stop_time", "run_time"])?;
+            Ok((image.into(), default_image.changed_by(field)?))
+        });
+        let scorings = [
+            ("least_allocated", Scoring::LeastAllocated),
+            ("most_allocated", Scoring::MostAllocated),
+        ];
+        let ties = [("oldest", Ties::Oldest), ("random", Ties::Random)];
+        Ok(Self {
+            scheduler: SchedulerSettings {
+                scoring: scheduler
+                    .get("scoring")
+                    .or(Scoring::LeastAllocated, |f| f.choice(&scorings))?,
+                ties: scheduler.get("ties").or(Ties::Oldest, |f| f.choice(&ties))?,
+                lag: delay(scheduler.get("lag"))?,
+            },
+            watch_lag: delay(controller.get("watch_lag"))?,
+            action_lag: delay(controller.get("action_lag"))?,
+            retries: jobs.get("retries").or(DEFAULT_RETRIES, retries)?,
+            retry_delay: delay(jobs.get("retry_delay"))?,
+            images: images.collect::<Result<_, BadInput>>()?,
+            default_image,
+        })
+    }
+
+    pub(crate) fn image(&self, image: &Name) -> &ImageBehaviour {
+        self.images.get(image).unwrap_or(&self.default_image)
+    }
+
+    /// The longest of some time over a pod's images.
+    pub(crate) fn slowest(&self, images: &[Name], time: impl Fn(&ImageBehaviour) -> Span) -> Span {
+        let times = images.iter().map(|image| time(self.image(image)));
+        times.max().unwrap_or_else(|| time(&self.default_image))
+    }
+}
+
+pub(super) fn retries(field: Field<'_>) -> Result<u32, BadInput> {
+    field.integer(0..=1_000_000)
+}
+
+impl ImageBehaviour {
+    fn changed_by(self, field: Field<'_>) -> Result<Self, BadInput> {
+        Ok(Self {
+            pull_time: field.get("pull_time").or(self.pull_time, span)?,
+            start_time: field.get("start_time").or(self.start_time, span)?,
+            stop_time: field.get("stop_time").or(self.stop_time, span)?,
+            run_time: field.get("run_time").optional(span)?,
+        })
+    }
+}

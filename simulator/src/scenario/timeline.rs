@@ -1,0 +1,65 @@
+use std::sync::Arc;
+
+use ebbtide_engine::{Config, Span};
+use ebbtide_input::{BadInput, Field};
+use ebbtide_manifests::{Dump, ManifestKey};
+
+use super::files::{Files, one_or_many};
+use super::span;
+
+const VERBS: [&str; 3] = ["apply", "delete", "config"];
+
+#[derive(Clone, Debug)]
+pub(crate) enum Change {
+    Apply(Dump),
+    Delete(Vec<ManifestKey>),
+    Config(Arc<Config>),
+}
+
+impl Change {
+    pub(super) fn config(&self) -> Option<&Config> {
+        if let Self::Config(config) = self { Some(config) } else { None }
+    }
+}
+
+pub(super) fn read(
+    field: Field<'_>,
+    duration: Option<Span>,
+    files: &mut Files<'_>,
+) -> Result<Vec<(Span, Change)>, BadInput> {
+    let mut timeline = field.each(|entry| {
+        let at = span(entry.only(&[&["at"][..], &VERBS].concat())?.get("at"))?;
+        if duration.is_some_and(|end| at > end) {
+            files.warnings.push(entry.get("at").error("is after `duration`, so it never happens"));
+        }
+        let verbs: Vec<&str> =
+            VERBS.into_iter().filter(|verb| entry.get(verb).is_present()).collect();
+        let change = match verbs[..] {
+            ["apply"] => Some(Change::Apply(files.objects(entry.get("apply"))?)),
+            ["delete"] => Some(Change::Delete(read_deletions(entry.get("delete"), files)?)),
+            ["config"] => files.config(entry.get("config"), &[])?.map(Change::Config),
+            _ => None,
+        };
+        let wanted =
+            || entry.expected(format_args!("`at` and exactly one of {}", VERBS.join(", ")));
+        Ok((at, change.ok_or_else(wanted)?))
+    })?;
+    timeline.sort_by_key(|(at, _)| *at);
+    Ok(timeline)
+}
+
+/// Each item is `kind/namespace/name`, or a file of objects.
+fn read_deletions(field: Field<'_>, files: &mut Files<'_>) -> Result<Vec<ManifestKey>, BadInput> {
+    let mut keys = Vec::new();
+    for item in one_or_many(field)? {
+        let is_file = |text: &str| [".yaml", ".yml", ".json"].iter().any(|end| text.ends_with(end));
+        match item.text() {
+            Ok(text) if !is_file(text) => keys.push(item.parse(
+                "a .yaml or .json file, or an object such as deployment/shop/web or node/ci-1",
+                ManifestKey::parse,
+            )?),
+            _ => keys.extend(files.objects(item)?.manifests().map(|(key, _)| key.clone())),
+        }
+    }
+    Ok(keys)
+}

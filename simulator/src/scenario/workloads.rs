@@ -1,0 +1,238 @@
+//! Where jobs come from: traces and generators, each with a pod template.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ebbtide_engine::model::{Name, Owner, OwnerKind, Shape, Shared};
+use ebbtide_engine::{Span, WallTime};
+use ebbtide_input::{BadInput, Field};
+use ebbtide_manifests::{PodManifest, read_labels, read_toleration};
+use ebbtide_traces::{Mapping, Trace, read_trace};
+
+use super::files::Files;
+use super::generator::Generator;
+use super::{HORIZON, settings};
+
+/// The resource that a job's `gpu` asks for.
+pub(crate) const GPU: &str = "nvidia.com/gpu";
+
+const KEYS: &[&str] =
+    &["name", "trace", "generate", "template", "node_selector", "tolerations", "image", "retries"];
+
+#[derive(Clone, Debug)]
+pub(crate) struct JobSource {
+    pub name: Name,
+    pub template: Arc<PodManifest>,
+    pub retries: Option<u32>,
+    jobs: Jobs,
+}
+
+#[derive(Clone, Debug)]
+enum Jobs {
+    /// With the time in the trace that is the start of the run.
+    Trace(Arc<Trace>, i64),
+    Generated(Generator),
+}
+
+/// A job to be submitted.
+#[derive(Clone, Debug)]
+pub(crate) struct Arrival {
+    pub at: Span,
+    pub duration: Span,
+    pub shape: Shared<Shape>,
+    /// The position of its [`JobSource`].
+    pub source: u32,
+    /// Its line in a trace, or its count in a generator.
+    pub number: u32,
+}
+
+/// Millicores, bytes and GPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Size {
+    pub cpu: i64,
+    pub memory: i64,
+    pub gpus: i64,
+}
+
+pub(super) fn read(
+    list: Field<'_>,
+    stated_start: Option<WallTime>,
+    duration: Option<Span>,
+    files: &mut Files<'_>,
+) -> Result<Vec<JobSource>, BadInput> {
+    let mut sources: Vec<JobSource> = Vec::new();
+    for field in list.items()? {
+        let source = read_source(field, sources.len(), duration, files)?;
+        if sources.iter().any(|earlier| earlier.name == source.name) {
+            return Err(field.get("name").expected("a name that no other workload has"));
+        }
+        sources.push(source);
+    }
+    // Dated traces keep their places against each other.
+    let first_dates = sources.iter().filter_map(|source| match &source.jobs {
+        Jobs::Trace(trace, _) if trace.dated => trace.jobs.first().map(|job| job.submit_ms),
+        _ => None,
+    });
+    let first_date = stated_start.map(WallTime::millis).or(first_dates.min()).unwrap_or(0);
+    for (source, field) in sources.iter_mut().zip(list.items()?) {
+        if let Jobs::Trace(trace, origin) = &mut source.jobs {
+            *origin = if trace.dated { first_date } else { 0 };
+            check_times(trace, *origin, duration, field.get("trace"), files.warnings)?;
+        }
+    }
+    Ok(sources)
+}
+
+fn read_source(
+    field: Field<'_>,
+    position: usize,
+    duration: Option<Span>,
+    files: &mut Files<'_>,
+) -> Result<JobSource, BadInput> {
+    field.only(&[KEYS, Mapping::KEYS].concat())?;
+    let name = field.get("name").optional(Field::name)?;
+    let name = name.map_or_else(|| format!("workload-{}", position + 1).into(), Name::from);
+    let template = read_template(field, &name, files)?;
+    let jobs = match (field.get("trace").is_present(), field.get("generate").is_present()) {
+        (true, false) => {
+            let mut trace = read_trace(&files.path(field.get("trace"))?, &Mapping::read(field)?)?;
+            files.warnings.append(&mut trace.warnings);
+            Jobs::Trace(Arc::new(trace), 0)
+        }
+        (false, true) => {
+            let generate = field.only(KEYS)?.get("generate");
+            Jobs::Generated(Generator::read(generate, duration, size_of(&template.pod.shape))?)
+        }
+        _ => return Err(field.expected("exactly one of `trace` and `generate`")),
+    };
+    let retries = field.get("retries").optional(settings::retries)?;
+    Ok(JobSource { name, template: Arc::new(template), retries, jobs })
+}
+
+fn read_template(
+    field: Field<'_>,
+    name: &Name,
+    files: &mut Files<'_>,
+) -> Result<PodManifest, BadInput> {
+    let mut template = PodManifest::default();
+    template.pod.namespace = "default".into();
+    let mut template = field.get("template").or(template, |field| files.pod_template(field))?;
+    template.pod.owner = Some(Owner { kind: OwnerKind::Job, name: name.clone() });
+    let images = &mut Arc::make_mut(&mut template.runtime).images;
+    match field.get("image").optional(Field::name)? {
+        Some(image) => *images = vec![image.into()],
+        None if images.is_empty() => images.push(name.clone()),
+        None => {}
+    }
+    let selector = read_labels(field.get("node_selector").distinct()?)?;
+    let tolerations = field.get("tolerations").each(|item| {
+        read_toleration(item.only(&["key", "operator", "value", "effect", "tolerationSeconds"])?)
+    })?;
+    template.pod.shape = template.pod.shape.with_node_rules(|rules| {
+        selector.iter().for_each(|(key, value)| rules.selector.set(key.clone(), value.clone()));
+        rules.tolerations.extend(tolerations);
+    });
+    Ok(template)
+}
+
+fn size_of(shape: &Shape) -> Size {
+    let amount = |name| i64::try_from(shape.requests.get(name)).unwrap_or(i64::MAX);
+    Size { cpu: amount("cpu"), memory: amount("memory"), gpus: amount(GPU) }
+}
+
+fn check_times(
+    trace: &Trace,
+    origin: i64,
+    duration: Option<Span>,
+    field: Field<'_>,
+    warnings: &mut Vec<BadInput>,
+) -> Result<(), BadInput> {
+    let mut late = 0;
+    for job in &trace.jobs {
+        let (line, at) = (job.line, Span::from_millis(job.submit_ms - origin));
+        if at < Span::ZERO {
+            let early = Span::ZERO - at;
+            return Err(field.error(format_args!(
+                "has a job on line {line} that is submitted {early} before `start`; move `start` back, or leave it out"
+            )));
+        }
+        let end = at + Span::from_millis(job.duration_ms);
+        if duration.is_none() && end > HORIZON {
+            return Err(field.error(format_args!(
+                "has a job on line {line} that ends {end} into the run; expected at most {HORIZON}, so check the units"
+            )));
+        }
+        late += u64::from(duration.is_some_and(|duration| at > duration));
+    }
+    if late > 0 {
+        warnings.push(
+            field.error(format_args!(
+                "has jobs after `duration`, which are never submitted: {late}"
+            )),
+        );
+    }
+    Ok(())
+}
+
+impl JobSource {
+    pub(super) fn add_arrivals(
+        &self,
+        position: usize,
+        seed: u64,
+        start: WallTime,
+        to: &mut Vec<Arrival>,
+    ) {
+        let mut shapes: HashMap<(Size, usize), Shared<Shape>> = HashMap::new();
+        let mut add =
+            |at, duration, size: Size, (variant, base): (usize, &Shared<Shape>), number| {
+                let shape = shapes.entry((size, variant)).or_insert_with(|| {
+                    base.with(|shape| {
+                        shape.requests.cpu = size.cpu.into();
+                        shape.requests.memory = size.memory.into();
+                        shape.requests.set(GPU, size.gpus.into());
+                    })
+                });
+                to.push(Arrival {
+                    at,
+                    duration,
+                    shape: shape.clone(),
+                    source: position as u32,
+                    number,
+                });
+            };
+        let base = &self.template.pod.shape;
+        match &self.jobs {
+            Jobs::Generated(generator) => {
+                for ((at, duration, size), number) in
+                    generator.jobs(seed, &self.name, start).zip(1..)
+                {
+                    add(at, duration, size, (0, base), number);
+                }
+            }
+            Jobs::Trace(trace, origin) => {
+                let selecting = |pairs: &Vec<(String, String)>| {
+                    base.with_node_rules(|rules| {
+                        pairs.iter().for_each(|(key, value)| rules.selector.set(&**key, &**value));
+                    })
+                };
+                let variants: Vec<_> = trace.node_selectors.iter().map(selecting).collect();
+                // A trace with no GPUs leaves the template's alone.
+                let least_gpus =
+                    if trace.jobs.iter().any(|job| job.gpus > 0) { 0 } else { size_of(base).gpus };
+                for job in &trace.jobs {
+                    add(
+                        Span::from_millis(job.submit_ms - origin),
+                        Span::from_millis(job.duration_ms),
+                        Size {
+                            cpu: job.cpu_millis,
+                            memory: job.memory_bytes,
+                            gpus: job.gpus.max(least_gpus),
+                        },
+                        (job.node_selector, &variants[job.node_selector]),
+                        job.line as u32,
+                    );
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! An ordered set that finds the first entry with enough room without visiting the others.
+//!
+//! It is a treap in which every subtree knows the most room that it has in each dimension.
+
+use std::cmp::Ordering;
+
+/// Amounts in a few dimensions. Having enough in each is necessary for a fit, not sufficient.
+pub(super) type Room = [i64; 4];
+
+pub(super) fn widest(a: Room, b: Room) -> Room {
+    std::array::from_fn(|dimension| a[dimension].max(b[dimension]))
+}
+
+fn covers(room: &Room, need: &Room) -> bool {
+    room.iter().zip(need).all(|(room, need)| room >= need)
+}
+
+type Link = Option<u32>;
+
+#[derive(Debug)]
+struct Entry<K, V> {
+    key: K,
+    value: V,
+    room: Room,
+    /// Over this entry and all below it.
+    most_room: Room,
+    rank: u64,
+    children: [Link; 2],
+}
+
+#[derive(Debug)]
+pub(super) struct FitTree<K, V> {
+    entries: Vec<Entry<K, V>>,
+    free: Vec<u32>,
+    root: Link,
+    last_rank: u64,
+}
+
+impl<K, V> Default for FitTree<K, V> {
+    fn default() -> Self {
+        Self { entries: Vec::new(), free: Vec::new(), root: None, last_rank: 0 }
+    }
+}
+
+impl<K: Ord + Copy, V: Copy> FitTree<K, V> {
+    pub(super) fn is_empty(&self) -> bool {
+        self.root.is_none()
+    }
+
+    /// `key` must not be in the tree.
+    pub(super) fn insert(&mut self, key: K, value: V, room: Room) {
+        // Ranks only keep the tree shallow; no result depends on them.
+        self.last_rank = self.last_rank.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        let entry =
+            Entry { key, value, room, most_room: room, rank: self.last_rank, children: [None; 2] };
+        let new = self.free.pop().unwrap_or(self.entries.len() as u32);
+        match self.entries.get_mut(new as usize) {
+            Some(unused) => *unused = entry,
+            None => self.entries.push(entry),
+        }
+        self.root = Some(self.insert_below(self.root, new));
+    }
+
+    pub(super) fn remove(&mut self, key: K) {
+        self.root = self.remove_below(self.root, key);
+    }
+
+    /// The first entry with a key past `after` that has room for `need` and that `accept` takes.
+    pub(super) fn first(
+        &self,
+        after: Option<K>,
+        need: &Room,
+        accept: &mut impl FnMut(V) -> bool,
+    ) -> Option<(K, V)> {
+        self.first_below(self.root, after, need, accept)
+    }
+
+    fn first_below(
+        &self,
+        link: Link,
+        after: Option<K>,
+        need: &Room,
+        accept: &mut impl FnMut(V) -> bool,
+    ) -> Option<(K, V)> {
+        let entry = self.entry(link?);
+        if !covers(&entry.most_room, need) {
+            return None;
+        }
+        if after.is_none_or(|after| entry.key > after) {
+            if let Some(found) = self.first_below(entry.children[0], after, need, accept) {
+                return Some(found);
+            }
+            if covers(&entry.room, need) && accept(entry.value) {
+                return Some((entry.key, entry.value));
+            }
+        }
+        self.first_below(entry.children[1], after, need, accept)
+    }
+
+    fn entry(&self, at: u32) -> &Entry<K, V> {
+        &self.entries[at as usize]
+    }
+
+    fn set_child(&mut self, parent: u32, side: usize, child: Link) -> u32 {
+        self.entries[parent as usize].children[side] = child;
+        let entry = self.entry(parent);
+        let below = entry.children.iter().flatten().map(|&child| self.entry(child).most_room);
+        self.entries[parent as usize].most_room = below.fold(entry.room, widest);
+        parent
+    }
+
+    fn insert_below(&mut self, link: Link, new: u32) -> u32 {
+        let Some(top) = link else { return new };
+        let side = usize::from(self.entry(new).key > self.entry(top).key);
+        let child = self.insert_below(self.entry(top).children[side], new);
+        if self.entry(child).rank <= self.entry(top).rank {
+            return self.set_child(top, side, Some(child));
+        }
+        self.set_child(top, side, self.entry(child).children[1 - side]);
+        self.set_child(child, 1 - side, Some(top))
+    }
+
+    fn remove_below(&mut self, link: Link, key: K) -> Link {
+        let top = link?;
+        let children = self.entry(top).children;
+        match key.cmp(&self.entry(top).key) {
+            Ordering::Equal => {
+                self.free.push(top);
+                self.join(children)
+            }
+            order => {
+                let side = usize::from(order.is_gt());
+                let child = self.remove_below(children[side], key);
+                Some(self.set_child(top, side, child))
+            }
+        }
+    }
+
+    fn join(&mut self, [low, high]: [Link; 2]) -> Link {
+        let (Some(left), Some(right)) = (low, high) else { return low.or(high) };
+        let (top, side, rest) = match self.entry(left).rank > self.entry(right).rank {
+            true => (left, 1, [self.entry(left).children[1], high]),
+            false => (right, 0, [low, self.entry(right).children[0]]),
+        };
+        let joined = self.join(rest);
+        Some(self.set_child(top, side, joined))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::chance::Stream;
+
+    #[test]
+    fn finds_what_a_scan_finds() {
+        let mut stream = Stream::new(1, "test", "");
+        let mut draw = |below: u64| (stream.bits() % below) as i64;
+        let (mut tree, mut plain) = (FitTree::default(), BTreeMap::new());
+        for _ in 0..20_000 {
+            let (key, room, need): (_, Room, Room) =
+                (draw(300), std::array::from_fn(|_| draw(9)), std::array::from_fn(|_| draw(9)));
+            if plain.remove(&key).is_some() {
+                tree.remove(key);
+            } else {
+                plain.insert(key, room);
+                tree.insert(key, key, room);
+            }
+            let after = Some(draw(300)).filter(|after| after % 2 == 0);
+            let wanted = |key: i64| key % 3 != 0;
+            let scanned = plain
+                .iter()
+                .find(|&(&k, room)| Some(k) > after && covers(room, &need) && wanted(k));
+            assert_eq!(
+                tree.first(after, &need, &mut |key| wanted(key)).map(|f| f.0),
+                scanned.map(|f| *f.0)
+            );
+        }
+    }
+}

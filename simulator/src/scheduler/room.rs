@@ -1,0 +1,40 @@
+//! Nodes and pods as the few numbers that the search trees hold.
+
+use ebbtide_engine::NodeView;
+use ebbtide_engine::model::{Amount, Pod, Resources};
+
+use super::fit_tree::Room;
+
+fn narrow(amount: Amount) -> i64 {
+    amount.clamp(0, i64::MAX.into()) as i64
+}
+
+/// Devices such as GPUs share one dimension: their sum is still a bound.
+fn devices(resources: &Resources) -> impl Iterator<Item = (&str, Amount)> {
+    resources
+        .others()
+        .map(|(name, amount)| (&**name, amount))
+        .filter(|(name, _)| name.contains('/'))
+}
+
+pub(super) fn free_on(view: &NodeView) -> Room {
+    let (node, used) = (view.node(), view.requested());
+    let free_devices = devices(&node.allocatable).map(|(name, all)| (all - used.get(name)).max(0));
+    [
+        narrow(node.allocatable.cpu - used.cpu),
+        narrow(node.allocatable.memory - used.memory),
+        i64::from(node.max_pods.saturating_sub(view.pods())),
+        narrow(free_devices.sum()),
+    ]
+}
+
+pub(super) fn needed_by(pod: &Pod) -> Room {
+    let asked = &pod.shape.requests;
+    [narrow(asked.cpu), narrow(asked.memory), 1, narrow(devices(asked).map(|(_, n)| n).sum())]
+}
+
+/// CPU and memory for scoring, where a pod that asks for none still weighs something.
+pub(super) fn scored_size(pod: &Pod) -> [Amount; 2] {
+    let or = |asked: Amount, default| if asked == 0 { default } else { asked };
+    [or(pod.shape.requests.cpu, 100), or(pod.shape.requests.memory, 200 << 20)]
+}

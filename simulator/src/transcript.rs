@@ -1,0 +1,76 @@
+//! Decisions as they are shown to people and scripts.
+
+use std::fmt;
+
+use ebbtide_engine::model::Name;
+use ebbtide_engine::{Action, Decision, Span};
+use serde::Serialize;
+use serde_json::Value;
+
+/// One line of a transcript.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ActionLine {
+    /// Seconds from the start.
+    pub t: f64,
+    /// `hold` when nothing is done, `dry_run` when something only would be.
+    pub action: &'static str,
+    /// With `dry_run`, the action that would have been taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub would: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<Name>,
+    /// Nodes added.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<i64>,
+    /// A stable code.
+    pub reason: &'static str,
+    /// The reason as a sentence.
+    pub why: String,
+    /// The figures behind the reason.
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub numbers: Value,
+}
+
+impl ActionLine {
+    pub fn new(since_start: Span, decision: &Decision) -> Self {
+        let Decision { action, reason, .. } = decision;
+        let numbers = match serde_json::to_value(reason) {
+            Ok(Value::Object(variant)) => variant.into_values().next().unwrap_or_default(),
+            _ => Value::Null,
+        };
+        Self {
+            t: since_start.millis() as f64 / 1000.0,
+            action: if decision.is_dry_run() { "dry_run" } else { action.code() },
+            would: decision.is_dry_run().then(|| action.code()),
+            group: decision.group.clone(),
+            node: action.node().cloned(),
+            by: match action {
+                Action::Scale { from, to, .. } => Some(i64::from(*to) - i64::from(*from)),
+                _ => None,
+            },
+            reason: reason.code(),
+            why: reason.to_string(),
+            numbers,
+        }
+    }
+}
+
+/// Without the time and the group: `taint web-1: cpu requests are ...`.
+impl fmt::Display for ActionLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.would {
+            Some(action) => write!(f, "would {action}")?,
+            None => f.write_str(self.action)?,
+        }
+        if let Some(node) = &self.node {
+            write!(f, " {node}")?;
+        }
+        if let Some(by) = self.by {
+            write!(f, " {by:+}")?;
+        }
+        write!(f, ": {}", self.why)
+    }
+}

@@ -1,0 +1,50 @@
+//! What is due to happen, in order of time and then of scheduling.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use ebbtide_engine::model::{Name, Uid};
+use ebbtide_engine::{Decision, Event, Instant};
+use slab::Slab;
+
+use super::jobs::Job;
+
+/// One that has been overtaken, such as the end of a pod that was killed, does nothing.
+pub(super) enum Happening {
+    BindingLands(Uid),
+    PodStarts(Uid),
+    PodFinishes(Uid),
+    PodExits(Uid),
+    /// A pod's toleration of a `NoExecute` taint may have run out.
+    TolerationEnds(Uid),
+    JobRetries(Box<Job>),
+    MachineJoins {
+        group: usize,
+        name: Name,
+    },
+    ControllerHears(Box<Event>),
+    ActionLands(Box<Decision>),
+}
+
+#[derive(Default)]
+pub(super) struct Agenda {
+    order: BinaryHeap<Reverse<(Instant, u64, usize)>>,
+    happenings: Slab<Happening>,
+    added: u64,
+}
+
+impl Agenda {
+    pub(super) fn add(&mut self, at: Instant, happening: Happening) {
+        self.added += 1;
+        self.order.push(Reverse((at, self.added, self.happenings.insert(happening))));
+    }
+
+    pub(super) fn next_time(&self) -> Option<Instant> {
+        self.order.peek().map(|Reverse((at, ..))| *at)
+    }
+
+    pub(super) fn take_due(&mut self, now: Instant) -> Option<Happening> {
+        self.next_time().filter(|&at| at <= now)?;
+        self.order.pop().map(|Reverse((.., key))| self.happenings.remove(key))
+    }
+}

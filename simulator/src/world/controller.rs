@@ -1,0 +1,140 @@
+//! The engine as a process in the world: what it hears, and what becomes of its actions.
+
+use std::sync::Arc;
+
+use ebbtide_engine::model::{Name, Taint};
+use ebbtide_engine::{Action, Config, Decision, Engine, Event, Instant, NodeRef, Outcome, Span};
+
+use super::World;
+use super::agenda::Happening;
+use crate::ActionLine;
+
+#[derive(Default)]
+pub(super) struct Controller {
+    engine: Engine,
+    pub config: Arc<Config>,
+    pub timer: Option<Instant>,
+    pub events: u64,
+    /// Until then it is listing, and hears everything at once.
+    watching: bool,
+    /// The groups' holds at the last scan, so that the transcript has only new ones.
+    standing_holds: Vec<(Name, &'static str)>,
+}
+
+impl World<'_> {
+    pub(super) fn start_controller(&mut self) {
+        for group in 0..self.cloud.len() {
+            self.report_cloud_group(group);
+        }
+        if let Some(config) = &self.scenario.config {
+            self.configure(config);
+        }
+        self.tell_now(Event::ViewComplete);
+        self.controller.watching = true;
+    }
+
+    pub(super) fn configure(&mut self, config: &Arc<Config>) {
+        self.controller.config = config.clone();
+        self.tell_now(Event::Config(config.clone()));
+        self.rejudge_waiting_jobs();
+    }
+
+    /// Sends an event down the watch.
+    pub(super) fn tell(&mut self, event: Event) {
+        match self.scenario.settings.watch_lag {
+            lag if lag > Span::ZERO && self.controller.watching => {
+                self.after(lag, Happening::ControllerHears(Box::new(event)));
+            }
+            _ => self.tell_now(event),
+        }
+    }
+
+    pub(super) fn tell_now(&mut self, event: Event) {
+        for decision in self.ask_engine(event) {
+            self.take_decision(decision);
+        }
+    }
+
+    pub(super) fn wake_controller(&mut self) {
+        let earlier_holds = std::mem::take(&mut self.controller.standing_holds);
+        for decision in self.ask_engine(Event::Timer) {
+            if let (Action::Hold(None), Some(group)) = (&decision.action, &decision.group) {
+                let hold = (group.clone(), decision.reason.code());
+                let is_old = earlier_holds.contains(&hold);
+                self.controller.standing_holds.push(hold);
+                if is_old {
+                    continue;
+                }
+            }
+            self.take_decision(decision);
+        }
+        self.waiting.note_scan();
+    }
+
+    fn ask_engine(&mut self, event: Event) -> Vec<Decision> {
+        self.controller.events += 1;
+        self.controller.engine.handle(self.clock(), event)
+    }
+
+    fn take_decision(&mut self, decision: Decision) {
+        if let Action::SetTimer(at) = decision.action {
+            self.controller.timer = Some(at);
+            return;
+        }
+        if self.observer.wants_actions() {
+            self.observer.action(ActionLine::new(self.now - Instant::ZERO, &decision));
+        }
+        if decision.id.is_some() {
+            self.note_purchase(&decision);
+            self.after(
+                self.scenario.settings.action_lag,
+                Happening::ActionLands(Box::new(decision)),
+            );
+        }
+    }
+
+    pub(super) fn carry_out(&mut self, decision: &Decision) {
+        let (result, cloud_group) = match &decision.action {
+            Action::Taint(node, taint) => {
+                let result = self.edit_taints(node, &taint.key, Some(taint.clone()));
+                (result, None)
+            }
+            Action::Untaint(node, key) => (self.edit_taints(node, key, None), None),
+            Action::Scale { cloud_group, from, to } => {
+                (self.scale(cloud_group, *from, *to), Some(cloud_group))
+            }
+            Action::RemoveNode { node, cloud_group } => (
+                self.check_node(node).and_then(|()| self.terminate(cloud_group, node)),
+                Some(cloud_group),
+            ),
+            _ => (Err("the simulator has no such action"), None),
+        };
+        if let Some(id) = decision.id {
+            let outcome =
+                result.map_or_else(|cause| Outcome::Failed(cause.into()), |()| Outcome::Done);
+            self.tell_now(Event::Outcome(id, outcome));
+        }
+        if let Some(group) = cloud_group.and_then(|name| self.cloud_position(name)) {
+            self.report_cloud_group(group);
+        }
+    }
+
+    fn check_node(&self, node: &NodeRef) -> Result<(), &'static str> {
+        let exists = self.cluster.node(&node.name).is_some_and(|view| view.node().uid == node.uid);
+        if exists { Ok(()) } else { Err("the node is gone") }
+    }
+
+    fn edit_taints(
+        &mut self,
+        node: &NodeRef,
+        key: &Name,
+        new: Option<Taint>,
+    ) -> Result<(), &'static str> {
+        self.check_node(node)?;
+        self.update_node(&node.name, |node| {
+            node.taints.retain(|taint| taint.key != *key);
+            node.taints.extend(new);
+        });
+        Ok(())
+    }
+}

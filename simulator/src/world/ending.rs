@@ -1,0 +1,68 @@
+//! When a run with no `duration` is over, and the report at its end.
+
+use ebbtide_engine::{Instant, Span};
+
+use super::World;
+use super::pods::Stage;
+use super::waiting::Prospect;
+use crate::Report;
+use crate::report::Totals;
+use crate::scenario::HORIZON;
+
+/// However busy the controller is, jobs that have been stuck for this long are given up on.
+const MAX_STALL: Span = Span::from_secs(86_400);
+
+impl World<'_> {
+    /// Whether every job has ended, or can never run.
+    pub(super) fn is_over(&mut self) -> bool {
+        let waiting = &self.waiting;
+        waiting.alive == waiting.queued
+            && self.arrivals.peek().is_none()
+            && self.timeline.peek().is_none()
+            && (waiting.alive == waiting.hopeless || self.is_stalled())
+    }
+
+    /// Whether the controller has had its chance to help the jobs that are left, and has not.
+    fn is_stalled(&self) -> bool {
+        let (config, settings) = (&self.controller.config, &self.scenario.settings);
+        let cool_down =
+            config.groups.iter().map(|group| group.cool_down()).max().unwrap_or_default();
+        let round = config.scan_interval + settings.watch_lag + settings.action_lag;
+        let stopping = || self.pods.values().any(|state| state.stage == Stage::Stopping);
+        let patience = cool_down + round + round;
+        let idle_for = self.now - self.waiting.last_progress;
+        let quiet_for = idle_for.min(self.now - self.waiting.last_join);
+        let booting = self.cloud.iter().any(|pool| pool.booting > 0);
+        let never_settles =
+            self.waiting.last_join > self.waiting.last_progress + MAX_STALL + patience;
+        never_settles || (!booting && quiet_for >= patience && !stopping())
+    }
+
+    pub(super) fn into_report(mut self) -> Report {
+        let cut_off = self.now == Instant::ZERO + self.scenario.duration.unwrap_or(HORIZON);
+        if cut_off && self.scenario.duration.is_none() {
+            self.notes.add(format!("The run was stopped at the limit of {HORIZON}."));
+        }
+        for state in self.pods.values() {
+            let Some(job) = &state.job else { continue };
+            let meter = &mut self.meters[job.meter];
+            let unplaced = matches!(state.stage, Stage::Gated | Stage::Queued(_));
+            if unplaced && (job.prospect == Prospect::FitsNowhere || !cut_off) {
+                meter.jobs.unschedulable += 1;
+            } else if !job.has_started {
+                meter.jobs.never_started += 1;
+                meter.longest_open_wait = meter.longest_open_wait.max(job.age(self.now));
+            }
+        }
+        if !cut_off && self.waiting.alive > self.waiting.hopeless {
+            self.notes.add(format!(
+                "Jobs that would fit an empty machine, but for which no room was made, count as \
+                 unschedulable: {}.",
+                self.waiting.alive - self.waiting.hopeless
+            ));
+        }
+        let totals =
+            Totals { end: self.now, peak_nodes: self.peak_nodes, events: self.controller.events };
+        Report::new(self.scenario, self.meters, totals, self.notes)
+    }
+}

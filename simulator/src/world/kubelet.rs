@@ -1,0 +1,93 @@
+//! What happens to a pod on its node: the image pull, the start, the end, and `NoExecute` taints.
+
+use ebbtide_engine::model::{Object, PodPhase, TaintEffect, Uid};
+use ebbtide_engine::{Event, Span};
+
+use super::World;
+use super::agenda::Happening;
+use super::pods::{Keeper, Stage};
+
+impl World<'_> {
+    /// The binding becomes known, and the node's kubelet takes the pod.
+    pub(super) fn land_binding(&mut self, uid: &Uid) {
+        let Some(state) = self.pods.get_mut(uid).filter(|state| state.stage == Stage::Binding)
+        else {
+            return;
+        };
+        let Some(node) = state.pod.node.as_ref().and_then(|name| self.nodes.get_mut(name)) else {
+            return;
+        };
+        self.waiting.move_pod(state, Stage::Starting { bound: self.now });
+        let settings = &self.scenario.settings;
+        // A pod that was running before the scenario began has its images, and goes on.
+        let runs_already = state.pod.phase == PodPhase::Running;
+        let mut pulled = self.now;
+        for image in &state.runtime.images {
+            let pull_time = settings.image(image).pull_time;
+            if pull_time > Span::ZERO {
+                let done = if runs_already { self.now } else { self.now + pull_time };
+                pulled = pulled.max(*node.images.entry(image.clone()).or_insert(done));
+            }
+        }
+        let start = pulled + settings.slowest(&state.runtime.images, |image| image.start_time);
+        let (pod, has_evicting_taints) = (state.pod.clone(), !node.no_execute_since.is_empty());
+        if runs_already || start == self.now {
+            self.start_pod(uid);
+        } else {
+            self.tell(Event::Seen(Object::Pod(pod)));
+            self.agenda.add(start, Happening::PodStarts(uid.clone()));
+        }
+        if has_evicting_taints {
+            self.enforce_taints(uid);
+        }
+    }
+
+    pub(super) fn start_pod(&mut self, uid: &Uid) {
+        let Some(state) = self.pods.get_mut(uid) else { return };
+        let (Stage::Starting { bound }, Some((_, meter))) = (state.stage, state.host) else {
+            return;
+        };
+        self.waiting.move_pod(state, Stage::Running { bound, since: self.now });
+        if let Keeper::Set(seat) = &state.keeper {
+            self.sets.member_is_ready(seat, uid);
+        }
+        if let Some(job) = &mut state.job {
+            job.start(meter, &mut self.meters, self.now);
+            self.waiting.last_progress = self.now;
+            self.agenda.add(self.now + job.duration, Happening::PodFinishes(uid.clone()));
+        }
+        self.update_pod(uid, |pod| pod.phase = PodPhase::Running);
+    }
+
+    pub(super) fn finish_pod(&mut self, uid: &Uid) {
+        if self.pods.get(uid).is_some_and(|state| state.job.is_some()) {
+            self.end_run(uid, true);
+            self.remove_pod(uid);
+        }
+    }
+
+    /// Deletes the pod if its node has a `NoExecute` taint that it does not tolerate, or no longer.
+    pub(super) fn enforce_taints(&mut self, uid: &Uid) {
+        let Some(state) = self.pods.get(uid).filter(|state| !state.is_static()) else { return };
+        let (Stage::Starting { bound } | Stage::Running { bound, .. }) = state.stage else {
+            return;
+        };
+        let Some(view) = state.host.and_then(|(id, _)| self.cluster.node_at(id)) else { return };
+        let tainted_since = &self.nodes[&view.node().name].no_execute_since;
+        let tolerations = &state.pod.shape.rules.nodes.tolerations;
+        let evicting =
+            view.node().taints.iter().filter(|taint| taint.effect == TaintEffect::NoExecute);
+        let deadlines =
+            evicting.filter_map(|taint| match tolerations.iter().find(|t| t.matches(taint)) {
+                Some(toleration) => {
+                    Some(bound.max(*tainted_since.get(&taint.key)?) + toleration.stay_for?)
+                }
+                None => Some(self.now),
+            });
+        match deadlines.min() {
+            Some(deadline) if deadline <= self.now => self.delete_pod(uid),
+            Some(deadline) => self.agenda.add(deadline, Happening::TolerationEnds(uid.clone())),
+            None => {}
+        }
+    }
+}

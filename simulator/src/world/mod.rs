@@ -1,0 +1,221 @@
+//! The simulated cluster and cloud, and the loop that moves them through time.
+//!
+//! [`World`] is one struct with a file for each actor. Within one instant the order is: what is on
+//! the agenda, the timeline, new jobs, the workload controllers, the scheduler, and last the
+//! engine's timer, so that a scan sees all that happened at its own time.
+
+mod agenda;
+mod apply;
+mod cloud;
+mod controller;
+mod daemon_sets;
+mod ending;
+mod jobs;
+mod kubelet;
+mod nodes;
+mod pods;
+mod sets;
+mod waiting;
+
+use std::collections::{BTreeMap, HashMap};
+use std::iter::Peekable;
+
+use ebbtide_engine::model::{Name, Uid};
+use ebbtide_engine::{Cluster, Instant, Now, Span};
+
+use crate::report::{Meter, Notes};
+use crate::scenario::{Arrival, Change, HORIZON};
+use crate::scheduler::Scheduler;
+use crate::{ActionLine, Report, Scenario};
+use agenda::{Agenda, Happening};
+
+/// Follows a run as it goes.
+pub trait Observer {
+    /// Whether [`Self::action`] is wanted. Writing the lines takes time.
+    fn wants_actions(&self) -> bool {
+        false
+    }
+
+    /// An action of the engine, or a reason for holding back that is new.
+    fn action(&mut self, _line: ActionLine) {}
+
+    fn progress(&mut self, _progress: Progress) {}
+}
+
+/// Watches nothing.
+impl Observer for () {}
+
+/// Collects the transcript.
+impl Observer for Vec<ActionLine> {
+    fn wants_actions(&self) -> bool {
+        true
+    }
+
+    fn action(&mut self, line: ActionLine) {
+        self.push(line);
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    pub simulated: Span,
+    /// The run's length if no job had to wait.
+    pub expected: Span,
+}
+
+/// Runs a scenario to its end.
+pub fn simulate(scenario: &Scenario, observer: &mut dyn Observer) -> Report {
+    World::new(scenario, observer).run()
+}
+
+struct World<'a> {
+    scenario: &'a Scenario,
+    observer: &'a mut dyn Observer,
+    now: Instant,
+    agenda: Agenda,
+    arrivals: Peekable<std::vec::IntoIter<Arrival>>,
+    timeline: Peekable<std::slice::Iter<'a, (Span, Change)>>,
+    expected_length: Span,
+
+    cluster: Cluster,
+    /// Never iterated where order could show.
+    pods: HashMap<Uid, pods::PodState>,
+    nodes: BTreeMap<Name, nodes::NodeState>,
+    uids_issued: u64,
+
+    scheduler: Scheduler,
+    cloud: Vec<cloud::CloudPool<'a>>,
+    sets: sets::Sets,
+    controller: controller::Controller,
+    waiting: waiting::Waiting,
+
+    /// One for each cloud group, then one for the rest.
+    meters: Vec<Meter>,
+    peak_nodes: u32,
+    notes: Notes,
+}
+
+impl<'a> World<'a> {
+    fn new(scenario: &'a Scenario, observer: &'a mut dyn Observer) -> Self {
+        let arrivals = scenario.arrivals();
+        let ends = arrivals.iter().map(|job| job.at + job.duration);
+        let last_end = ends.chain(scenario.timeline.last().map(|(at, _)| *at)).max();
+        let groups = scenario.machines.len() + 1;
+        Self {
+            scenario,
+            observer,
+            now: Instant::ZERO,
+            agenda: Agenda::default(),
+            arrivals: arrivals.into_iter().peekable(),
+            timeline: scenario.timeline.iter().peekable(),
+            expected_length: scenario.duration.or(last_end).unwrap_or_default(),
+            cluster: Cluster::default(),
+            pods: HashMap::new(),
+            nodes: BTreeMap::new(),
+            uids_issued: 0,
+            scheduler: Scheduler::new(scenario.settings.scheduler, scenario.seed),
+            cloud: scenario
+                .machines
+                .iter()
+                .map(|m| cloud::CloudPool::new(m, scenario.seed))
+                .collect(),
+            sets: sets::Sets::default(),
+            controller: controller::Controller::default(),
+            waiting: waiting::Waiting::new(groups),
+            meters: vec![Meter::default(); groups],
+            peak_nodes: 0,
+            notes: Notes::default(),
+        }
+    }
+
+    fn run(mut self) -> Report {
+        const INSTANTS_PER_PROGRESS: u64 = 4096;
+        self.apply(&self.scenario.cluster, true);
+        self.start_controller();
+        let end = Instant::ZERO + self.scenario.duration.unwrap_or(HORIZON);
+        for instants in 1u64.. {
+            self.finish_instant();
+            if self.now == end || (self.scenario.duration.is_none() && self.is_over()) {
+                break;
+            }
+            match self.next_instant() {
+                None if self.scenario.duration.is_none() => break,
+                next => self.advance_to(next.map_or(end, |next| next.min(end))),
+            }
+            if instants % INSTANTS_PER_PROGRESS == 0 {
+                let simulated = self.now - Instant::ZERO;
+                self.observer.progress(Progress { simulated, expected: self.expected_length });
+            }
+        }
+        self.into_report()
+    }
+
+    fn next_instant(&mut self) -> Option<Instant> {
+        let scripted =
+            [self.arrivals.peek().map(|job| job.at), self.timeline.peek().map(|(at, _)| *at)];
+        let scripted = scripted.into_iter().flatten().map(|at| Instant::ZERO + at);
+        scripted.chain(self.agenda.next_time()).chain(self.controller.timer).min()
+    }
+
+    fn advance_to(&mut self, next: Instant) {
+        self.charge_waiting(next - self.now);
+        self.now = next;
+    }
+
+    /// Does all that is due now, and all that it causes at once.
+    fn finish_instant(&mut self) {
+        let (now, elapsed) = (self.now, self.now - Instant::ZERO);
+        loop {
+            if let Some(happening) = self.agenda.take_due(now) {
+                self.happen(happening);
+            } else if let Some((_, change)) = self.timeline.next_if(|(at, _)| *at <= elapsed) {
+                self.change(change);
+            } else if let Some(arrival) = self.arrivals.next_if(|job| job.at <= elapsed) {
+                self.submit(arrival);
+            } else if self.sets.has_work() {
+                self.reconcile_sets();
+            } else if self.scheduler.has_work() {
+                self.schedule();
+            } else if self.controller.timer.take_if(|at| *at <= now).is_some() {
+                self.wake_controller();
+            } else {
+                return;
+            }
+        }
+    }
+
+    fn happen(&mut self, happening: Happening) {
+        match happening {
+            Happening::BindingLands(uid) => self.land_binding(&uid),
+            Happening::PodStarts(uid) => self.start_pod(&uid),
+            Happening::PodFinishes(uid) => self.finish_pod(&uid),
+            Happening::PodExits(uid) => self.remove_pod(&uid),
+            Happening::TolerationEnds(uid) => self.enforce_taints(&uid),
+            Happening::JobRetries(job) => self.retry(*job),
+            Happening::MachineJoins { group, name } => self.join(group, name),
+            Happening::ControllerHears(event) => self.tell_now(*event),
+            Happening::ActionLands(decision) => self.carry_out(&decision),
+        }
+    }
+
+    fn after(&mut self, delay: Span, happening: Happening) {
+        self.agenda.add(self.now + delay, happening);
+    }
+
+    fn clock(&self) -> Now {
+        Now { instant: self.now, wall: self.scenario.start + (self.now - Instant::ZERO) }
+    }
+
+    fn new_uid(&mut self) -> Uid {
+        // Far from the small numbers that people put in hand-written UIDs.
+        const FIRST: u64 = 0xebb7 << 48;
+        self.uids_issued += 1;
+        Uid::numbered(FIRST + self.uids_issued)
+    }
+
+    /// The position of the meter for what belongs to no cloud group.
+    fn ungrouped(&self) -> usize {
+        self.cloud.len()
+    }
+}

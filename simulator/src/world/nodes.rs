@@ -1,0 +1,99 @@
+//! Nodes as they join, change and leave.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ebbtide_engine::model::{CLOSED_TAINT, Name, Node, Object, ObjectKey, TaintEffect, Uid};
+use ebbtide_engine::{Event, Instant};
+
+use super::World;
+use crate::report::Machine;
+
+pub(super) struct NodeState {
+    /// The position of its meter, which is also that of its cloud group if it has one.
+    pub meter: usize,
+    pub machine: Machine,
+    /// When each image's pull ends or ended.
+    pub images: BTreeMap<Name, Instant>,
+    /// By the key of each `NoExecute` taint.
+    pub no_execute_since: BTreeMap<Name, Instant>,
+}
+
+impl World<'_> {
+    /// The machine must be on its meter already.
+    pub(super) fn add_node(&mut self, node: Node, meter: usize, machine: Machine) {
+        let (images, no_execute_since) = Default::default();
+        self.nodes
+            .insert(node.name.clone(), NodeState { meter, machine, images, no_execute_since });
+        self.store_node(node);
+    }
+
+    /// Whether there is such a node.
+    pub(super) fn update_node(&mut self, name: &str, change: impl FnOnce(&mut Node)) -> bool {
+        let Some(mut node) = self.cluster.node(name).map(|view| Node::clone(view.node())) else {
+            return false;
+        };
+        self.count_closed(&node, -1);
+        change(&mut node);
+        self.store_node(node);
+        true
+    }
+
+    fn store_node(&mut self, node: Node) {
+        let node = Arc::new(node);
+        self.cluster.put(Object::Node(node.clone()));
+        self.count_closed(&node, 1);
+        self.sets.node_changed(&node.name);
+        self.tell(Event::Seen(Object::Node(node.clone())));
+        let (Some(id), Some(state)) =
+            (self.cluster.node_id(&node.name), self.nodes.get_mut(&node.name))
+        else {
+            return;
+        };
+        self.scheduler.node_changed(&self.cluster, id);
+        let evicting = node.taints.iter().filter(|taint| taint.effect == TaintEffect::NoExecute);
+        let since = |key| state.no_execute_since.get(key).copied().unwrap_or(self.now);
+        state.no_execute_since =
+            evicting.map(|taint| (taint.key.clone(), since(&taint.key))).collect();
+        if !state.no_execute_since.is_empty() {
+            for uid in self.residents(&node.name) {
+                self.enforce_taints(&uid);
+            }
+        }
+    }
+
+    /// The machine stops, with everything on it, and its Node is deleted.
+    pub(super) fn destroy_node(&mut self, name: &Name) {
+        let (Some(id), Some(node)) = (self.cluster.node_id(name), self.cluster.node(name)) else {
+            return;
+        };
+        let node = node.node().clone();
+        self.count_closed(&node, -1);
+        self.scheduler.node_gone(id);
+        for uid in self.residents(name).into_iter().chain(self.sets.daemon_pods_on(name)) {
+            self.remove_pod(&uid);
+        }
+        let key = ObjectKey::Node(name.clone());
+        self.cluster.remove(&key);
+        self.tell(Event::Gone(key));
+        if let Some(state) = self.nodes.remove(name) {
+            self.count_machine(state.meter, state.machine, -1);
+        }
+    }
+
+    pub(super) fn count_machine(&mut self, meter: usize, machine: Machine, sign: i32) {
+        self.meters[meter].count_machine(machine, sign, self.now);
+        self.peak_nodes = self.peak_nodes.max(self.meters.iter().map(|meter| meter.machines).sum());
+    }
+
+    fn residents(&self, name: &str) -> Vec<Uid> {
+        self.cluster.node(name).into_iter().flat_map(|view| view.residents().cloned()).collect()
+    }
+
+    fn count_closed(&mut self, node: &Node, sign: i32) {
+        let pool = self.nodes.get(&node.name).and_then(|state| self.cloud.get_mut(state.meter));
+        if let Some(pool) = pool.filter(|_| node.taint(CLOSED_TAINT).is_some()) {
+            pool.closed = pool.closed.saturating_add_signed(sign);
+        }
+    }
+}
