@@ -5,7 +5,7 @@ use std::path::Path;
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
 use ebbtide_simulator::{Scenario, simulate};
 
-const JOBS: u64 = 200_000;
+const JOBS: u64 = 100_000;
 
 /// A pool under thresholds that starts at `nodes`, and whose jobs would fill `load` of it.
 fn pool(nodes: u32, load: f64, scoring: &str, memory: &str) -> Scenario {
@@ -47,7 +47,11 @@ pub(crate) fn pools(criterion: &mut Criterion) {
         ("steady", 5000, pool(5000, 0.6, "least_allocated", FEW_SIZES)),
         ("most_allocated", 1000, pool(1000, 0.6, "most_allocated", FEW_SIZES)),
         ("overloaded", 1000, pool(1000, 1.5, "least_allocated", FEW_SIZES)),
-        ("overloaded_all_sizes_differ", 1000, pool(1000, 1.5, "least_allocated", "{uniform: [1Gi, 8Gi]}")),
+        (
+            "overloaded_all_sizes_differ",
+            1000,
+            pool(1000, 1.5, "least_allocated", "{uniform: [1Gi, 8Gi]}"),
+        ),
     ];
     let mut group = criterion.benchmark_group("simulate");
     group.sample_size(10).sampling_mode(SamplingMode::Flat).throughput(Throughput::Elements(JOBS));

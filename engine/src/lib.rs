@@ -3,7 +3,7 @@
 //!
 //! Invariants:
 //! - Equal events give equal decisions on every machine. The crate is `no_std`, so it has no clock,
-//!   I/O, thread or `HashMap` to reach for, and clippy denies floating point.
+//!   I/O or thread to reach for, and clippy denies floating point and unordered maps.
 //! - An event costs what it touches: sums and indexes are kept up to date.
 //! - An action is a request. It is assumed to take effect until it fails or times out.
 //! - Nothing is decided on a partial view.
@@ -18,6 +18,7 @@ mod config;
 mod decision;
 mod engine;
 mod event;
+mod lookup;
 pub mod model;
 pub mod placement;
 mod reason;

@@ -3,20 +3,20 @@
 mod node_view;
 mod nodes;
 
-use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 
 pub use node_view::NodeView;
 pub use nodes::NodeId;
 use nodes::Nodes;
 
-use crate::model::{Interner, Labels, Node, Object, ObjectKey, Pod, Shape, Uid};
+use crate::lookup::Lookup;
+use crate::model::{Interner, Labels, Object, ObjectKey, Pod, Shape, Uid};
 
 /// Objects may arrive in any order: a pod can be bound to a node that has not been seen.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
     nodes: Nodes,
-    pods: BTreeMap<Uid, StoredPod>,
+    pods: Lookup<Uid, StoredPod>,
     shapes: Interner<Shape>,
     label_sets: Interner<Labels>,
 }
@@ -32,7 +32,7 @@ impl Cluster {
     /// Adds or replaces an object, and returns the one replaced.
     pub fn put(&mut self, object: Object) -> Option<Object> {
         match object {
-            Object::Node(node) => self.put_node(node).map(Object::Node),
+            Object::Node(node) => self.nodes.put(node).map(Object::Node),
             Object::Pod(pod) => self.put_pod(pod).map(Object::Pod),
         }
     }
@@ -67,17 +67,13 @@ impl Cluster {
         self.nodes.get(id)
     }
 
-    /// The pods, in order of UID.
+    /// The pods, in order of UID. This sorts them all, so it is not for the path of an event.
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.pods.values().map(|stored| &stored.pod)
+        self.pods.sorted_values().map(|stored| &stored.pod)
     }
 
     pub fn pod(&self, uid: &Uid) -> Option<&Arc<Pod>> {
         self.pods.get(uid).map(|stored| &stored.pod)
-    }
-
-    fn put_node(&mut self, node: Arc<Node>) -> Option<Arc<Node>> {
-        self.nodes.put(node)
     }
 
     pub(crate) fn put_pod(&mut self, mut pod: Arc<Pod>) -> Option<Arc<Pod>> {

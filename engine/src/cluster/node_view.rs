@@ -1,5 +1,5 @@
-use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use crate::model::{CLOSED_TAINT, HOSTNAME_LABEL, Node, NodeTemplate, Pod, Resources, Uid};
 
@@ -7,7 +7,8 @@ use crate::model::{CLOSED_TAINT, HOSTNAME_LABEL, Node, NodeTemplate, Pod, Resour
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeView {
     pub(super) node: Arc<Node>,
-    pub(super) residents: BTreeSet<Uid>,
+    /// Sorted.
+    pub(super) residents: Vec<Uid>,
     requested: Resources,
     pods: u32,
     daemon_requests: Resources,
@@ -77,10 +78,10 @@ impl NodeView {
 
     /// Counts a resident in (`sign` 1) or out (-1).
     pub(super) fn count(&mut self, pod: &Pod, sign: i32) {
-        if sign > 0 {
-            self.residents.insert(pod.uid.clone());
-        } else {
-            self.residents.remove(&pod.uid);
+        match self.residents.binary_search(&pod.uid) {
+            Ok(at) if sign < 0 => drop(self.residents.remove(at)),
+            Err(at) if sign > 0 => self.residents.insert(at, pod.uid.clone()),
+            _ => {}
         }
         self.requested.add_times(&pod.shape.requests, sign);
         self.pods = self.pods.saturating_add_signed(sign);

@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::NodeView;
+use crate::lookup::Lookup;
 use crate::model::{Name, Node};
 
 /// A node's place in one [`Cluster`](super::Cluster), valid while the node exists. Places are
@@ -21,7 +22,8 @@ impl NodeId {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Nodes {
-    ids: BTreeMap<Name, NodeId>,
+    ids: Lookup<Name, NodeId>,
+    in_order: BTreeMap<Name, NodeId>,
     slots: Vec<Slot>,
     free: Vec<NodeId>,
 }
@@ -35,7 +37,7 @@ struct Slot {
 
 impl Nodes {
     pub(super) fn iter(&self) -> impl Iterator<Item = (NodeId, &NodeView)> {
-        self.ids.values().filter_map(|&id| Some((id, self.get(id)?)))
+        self.in_order.values().filter_map(|&id| Some((id, self.get(id)?)))
     }
 
     pub(super) fn id(&self, name: &str) -> Option<NodeId> {
@@ -64,6 +66,7 @@ impl Nodes {
             None => self.slots.push(slot),
         }
         self.ids.insert(name.clone(), id);
+        self.in_order.insert(name.clone(), id);
         id
     }
 
@@ -87,6 +90,7 @@ impl Nodes {
         let slot = &self.slots[id.index()];
         if !slot.exists && slot.view.residents.is_empty() {
             self.ids.remove(&slot.view.node.name);
+            self.in_order.remove(&slot.view.node.name);
             self.free.push(id);
         }
     }

@@ -1,4 +1,3 @@
-use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use core::cmp::Ordering;
 use core::fmt;
@@ -6,6 +5,8 @@ use core::hash::{Hash, Hasher};
 use core::ops::Deref;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::lookup::Lookup;
 
 /// An immutable value that many pods share, and that compares in constant time in the usual case.
 ///
@@ -117,7 +118,7 @@ impl Hasher for Fingerprint {
 /// Keeps one copy of equal values.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Interner<T> {
-    known: BTreeSet<Shared<T>>,
+    known: Lookup<Shared<T>, Shared<T>>,
     sweep_at: usize,
 }
 
@@ -128,10 +129,11 @@ impl<T: Ord> Interner<T> {
             return (!known.is(value)).then(|| known.clone());
         }
         if self.known.len() >= self.sweep_at {
-            self.known.retain(|known| Arc::strong_count(&known.0) > 1);
+            // The table itself holds two references.
+            self.known.retain(|known| Arc::strong_count(&known.0) > 2);
             self.sweep_at = 2 * self.known.len() + 64;
         }
-        self.known.insert(value.clone());
+        self.known.insert(value.clone(), value.clone());
         None
     }
 }

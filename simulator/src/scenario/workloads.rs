@@ -1,6 +1,5 @@
 //! Where jobs come from: traces and generators, each with a pod template.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use ebbtide_engine::model::{Name, Owner, OwnerKind, Shape, Shared};
@@ -8,6 +7,7 @@ use ebbtide_engine::{Span, WallTime};
 use ebbtide_input::{BadInput, Field};
 use ebbtide_manifests::{PodManifest, read_labels, read_toleration};
 use ebbtide_traces::{Mapping, Trace, read_trace};
+use foldhash::HashMap;
 
 use super::files::Files;
 use super::generator::Generator;
@@ -182,7 +182,7 @@ impl JobSource {
         start: WallTime,
         to: &mut Vec<Arrival>,
     ) {
-        let mut shapes: HashMap<(Size, usize), Shared<Shape>> = HashMap::new();
+        let mut shapes: HashMap<(Size, usize), Shared<Shape>> = HashMap::default();
         let mut add =
             |at, duration, size: Size, (variant, base): (usize, &Shared<Shape>), number| {
                 let shape = shapes.entry((size, variant)).or_insert_with(|| {

@@ -9,11 +9,12 @@ mod fit_tree;
 mod node_index;
 mod room;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ebbtide_engine::model::{Pod, Rules, Shape, Shared, Uid};
 use ebbtide_engine::{Cluster, NodeId, placement};
+use foldhash::HashMap;
 
 use slab::Slab;
 
@@ -33,6 +34,7 @@ pub(crate) struct Ticket {
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct ClassKey {
     rules: Shared<Rules>,
+    is_workload: bool,
     only_on: Option<usize>,
 }
 
@@ -54,7 +56,8 @@ enum Reach {
 
 struct Line {
     class: usize,
-    pods: BTreeMap<Ticket, Arc<Pod>>,
+    /// In order of ticket.
+    pods: VecDeque<(Ticket, Arc<Pod>)>,
     parked: bool,
 }
 
@@ -83,7 +86,7 @@ impl Scheduler {
         Self {
             nodes: NodeIndex::new(settings, seed),
             classes: Slab::default(),
-            class_ids: HashMap::new(),
+            class_ids: HashMap::default(),
             lines: Slab::default(),
             turns: BTreeMap::new(),
             with_parked_lines: BTreeSet::new(),
@@ -117,7 +120,12 @@ impl Scheduler {
         pod: Arc<Pod>,
         only_on: Option<NodeId>,
     ) -> Ticket {
-        let key = ClassKey { rules: pod.shape.rules.clone(), only_on: only_on.map(NodeId::index) };
+        let is_workload = !pod.is_daemon();
+        let key = ClassKey {
+            rules: pod.shape.rules.clone(),
+            is_workload,
+            only_on: only_on.map(NodeId::index),
+        };
         let class = *self.class_ids.entry(key).or_insert_with_key(|key| {
             let reach = match only_on {
                 Some(id) => Reach::Only(id),
@@ -132,17 +140,28 @@ impl Scheduler {
                 offer: Room::default(),
             })
         });
-        let new_line = || self.lines.insert(Line { class, pods: BTreeMap::new(), parked: false });
+        let new_line = || self.lines.insert(Line { class, pods: VecDeque::new(), parked: false });
         let line = *self.classes[class].lines.entry(pod.shape.clone()).or_insert_with(new_line);
         self.arrivals += 1;
-        let ticket = Ticket { is_workload: !pod.is_daemon(), arrival: self.arrivals, line };
-        self.change_line(line, |pods| drop(pods.insert(ticket, pod)));
+        let ticket = Ticket { is_workload, arrival: self.arrivals, line };
+        let shape = pod.shape.clone();
+        self.lines[line].pods.push_back((ticket, pod));
+        if self.lines[line].pods.len() == 1 {
+            self.file(line, &shape);
+        }
         ticket
     }
 
     /// Takes a pod out of the queue. Not to be called during a pass.
     pub(crate) fn withdraw(&mut self, ticket: Ticket) {
-        self.change_line(ticket.line, |pods| drop(pods.remove(&ticket)));
+        let Ok(at) = self.lines[ticket.line].pods.binary_search_by_key(&ticket, |(own, _)| *own)
+        else {
+            return;
+        };
+        self.unfile(ticket.line);
+        if let Some((_, pod)) = self.lines[ticket.line].pods.remove(at) {
+            self.file(ticket.line, &pod.shape);
+        }
     }
 
     pub(crate) fn has_work(&self) -> bool {
@@ -167,7 +186,7 @@ impl Scheduler {
             let (ticket, turn) = self.turns.pop_first()?;
             let (Turn::Line(line) | Turn::Parked(line)) = turn;
             let class = self.lines[line].class;
-            let pod = self.lines[line].pods[&ticket].clone();
+            let pod = self.lines[line].pods[0].1.clone();
             let chosen = self.choose(cluster, self.classes[class].reach, &pod);
             if let Turn::Parked(_) = turn {
                 if chosen.is_none() {
@@ -178,7 +197,7 @@ impl Scheduler {
             self.unfile(line);
             self.lines[line].parked = chosen.is_none();
             if chosen.is_some() {
-                self.lines[line].pods.remove(&ticket);
+                self.lines[line].pods.pop_front();
             }
             self.file(line, &pod.shape);
             if let Some(id) = chosen {
@@ -214,20 +233,10 @@ impl Scheduler {
         }
     }
 
-    fn change_line(&mut self, line: usize, change: impl FnOnce(&mut BTreeMap<Ticket, Arc<Pod>>)) {
-        let shape = |line: &Line| line.pods.values().next().map(|pod| pod.shape.clone());
-        let before = shape(&self.lines[line]);
-        self.unfile(line);
-        change(&mut self.lines[line].pods);
-        if let Some(shape) = before.or_else(|| shape(&self.lines[line])) {
-            self.file(line, &shape);
-        }
-    }
-
     /// Takes a line from where its first ticket has it: among the turns, or parked.
     fn unfile(&mut self, line: usize) {
         let Line { class, pods, parked } = &self.lines[line];
-        let Some(first) = pods.keys().next() else { return };
+        let Some((first, _)) = pods.front() else { return };
         if !parked {
             self.turns.remove(first);
             return;
@@ -241,12 +250,12 @@ impl Scheduler {
     /// Puts a line back by its first ticket, or drops it if it is empty.
     fn file(&mut self, line: usize, shape: &Shared<Shape>) {
         let Line { class, ref pods, parked } = self.lines[line];
-        match pods.first_key_value() {
-            Some((&first, pod)) if parked => {
+        match pods.front() {
+            Some(&(first, ref pod)) if parked => {
                 self.classes[class].parked.insert(first, line, negated(room::needed_by(pod)));
                 self.with_parked_lines.insert(class);
             }
-            Some((&first, _)) => drop(self.turns.insert(first, Turn::Line(line))),
+            Some(&(first, _)) => drop(self.turns.insert(first, Turn::Line(line))),
             None => {
                 self.lines.remove(line);
                 self.classes[class].lines.remove(shape);

@@ -4,10 +4,11 @@
 //! the order by score is the same for every pod, so the best node is the first that fits. A search
 //! costs one tree descent for each pool that admits the pod.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use ebbtide_engine::model::{Amount, Node, NodeRules, Pod, Shared, TaintEffect};
 use ebbtide_engine::{Cluster, NodeId};
+use foldhash::HashMap;
 
 use super::fit_tree::{FitTree, Room};
 use super::room;
@@ -85,7 +86,7 @@ impl NodeIndex {
             settings,
             tie_breaks: Stream::new(seed, "ties", ""),
             rules: Vec::new(),
-            rule_ids: HashMap::new(),
+            rule_ids: HashMap::default(),
             pools: Vec::new(),
             pool_ids: BTreeMap::new(),
             places: Vec::new(),

@@ -17,11 +17,11 @@ mod pods;
 mod sets;
 mod waiting;
 
-use std::collections::{BTreeMap, HashMap};
 use std::iter::Peekable;
 
 use ebbtide_engine::model::{Name, Uid};
 use ebbtide_engine::{Cluster, Instant, Now, Span};
+use foldhash::HashMap;
 
 use crate::report::{Meter, Notes};
 use crate::scenario::{Arrival, Change, HORIZON};
@@ -79,9 +79,9 @@ struct World<'a> {
     expected_length: Span,
 
     cluster: Cluster,
-    /// Never iterated where order could show.
+    /// These two are never iterated where order could show.
     pods: HashMap<Uid, pods::PodState>,
-    nodes: BTreeMap<Name, nodes::NodeState>,
+    nodes: HashMap<Name, nodes::NodeState>,
     uids_issued: u64,
 
     scheduler: Scheduler,
@@ -111,8 +111,8 @@ impl<'a> World<'a> {
             timeline: scenario.timeline.iter().peekable(),
             expected_length: scenario.duration.or(last_end).unwrap_or_default(),
             cluster: Cluster::default(),
-            pods: HashMap::new(),
-            nodes: BTreeMap::new(),
+            pods: HashMap::default(),
+            nodes: HashMap::default(),
             uids_issued: 0,
             scheduler: Scheduler::new(scenario.settings.scheduler, scenario.seed),
             cloud: scenario

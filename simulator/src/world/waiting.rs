@@ -1,9 +1,8 @@
 //! Jobs that are not running: whether they ever can, and what holds them up.
 
-use std::collections::{BTreeSet, HashMap};
-
 use ebbtide_engine::model::{Pod, Shape, Shared};
 use ebbtide_engine::{Action, Decision, GroupConfig, Instant, NodeView, Span, placement};
+use foldhash::HashMap;
 
 use super::World;
 use super::jobs::Job;
@@ -39,8 +38,8 @@ pub(super) struct Waiting {
     pub last_join: Instant,
     /// By meter.
     queues: Vec<Queue>,
-    /// Every kind of empty node, with its meter. Worked out when first needed.
-    vacancies: Option<Vec<(usize, NodeView)>>,
+    /// By meter: its nodes, emptied, and one that it could launch. Worked out when first needed.
+    vacancies: Option<Vec<Vec<NodeView>>>,
     verdicts: HashMap<Shared<Shape>, (usize, Prospect)>,
 }
 
@@ -54,7 +53,7 @@ impl Waiting {
             last_join: Instant::ZERO,
             queues: vec![Queue::default(); meters],
             vacancies: None,
-            verdicts: HashMap::new(),
+            verdicts: HashMap::default(),
         }
     }
 
@@ -113,12 +112,10 @@ impl World<'_> {
         let groups = self.controller.config.groups.iter().filter(|group| group.has_pod(&pod));
         let claiming: Vec<usize> =
             groups.filter_map(|group| self.cloud_position(&group.cloud_group)).collect();
-        let mut fitting = BTreeSet::new();
-        for (meter, view) in &vacancies {
-            if !fitting.contains(meter) && pod.wants_node() && placement::fits(&pod, view) {
-                fitting.insert(*meter);
-            }
-        }
+        let has_room =
+            |&meter: &usize| vacancies[meter].iter().any(|view| placement::fits(&pod, view));
+        let fitting: Vec<usize> =
+            (0..vacancies.len()).filter(|_| pod.wants_node()).filter(has_room).collect();
         let verdict = match (claiming.iter().find(|meter| fitting.contains(meter)), fitting.first())
         {
             (Some(&meter), _) => (meter, Prospect::Fits),
@@ -139,16 +136,19 @@ impl World<'_> {
         verdict
     }
 
-    fn vacancies(&self) -> Vec<(usize, NodeView)> {
-        let launching = self.cloud.iter().enumerate().filter(|(meter, pool)| {
-            pool.spec.max_size > 0 && (pool.booting > 0 || self.buyer(*meter).is_some())
-        });
-        let fresh = launching.map(|(meter, pool)| (meter, NodeView::fresh(&pool.spec.template)));
-        let existing = self
-            .cluster
-            .nodes()
-            .map(|(_, view)| (self.nodes[&view.node().name].meter, view.emptied()));
-        fresh.chain(existing).map(|(meter, view)| (meter, self.with_daemons(meter, view))).collect()
+    fn vacancies(&self) -> Vec<Vec<NodeView>> {
+        let mut vacancies = vec![Vec::new(); self.meters.len()];
+        for (meter, pool) in self.cloud.iter().enumerate() {
+            if pool.spec.max_size > 0 && (pool.booting > 0 || self.buyer(meter).is_some()) {
+                vacancies[meter]
+                    .push(self.with_daemons(meter, NodeView::fresh(&pool.spec.template)));
+            }
+        }
+        for (_, view) in self.cluster.nodes() {
+            let meter = self.nodes[&view.node().name].meter;
+            vacancies[meter].push(self.with_daemons(meter, view.emptied()));
+        }
+        vacancies
     }
 
     /// The machines, daemons or groups have changed, and so may each waiting job's prospect.
