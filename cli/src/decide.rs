@@ -37,7 +37,7 @@ pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, 
             "takes its limits from the cloud, which a dump does not show; deciding with none";
         output.warnings.push(BadInput::new(&name, format_args!("group {:?} {cause}", group.name)));
     }
-    let dump = arguments.dump.read()?;
+    let dump = arguments.dump.read(&mut output.warnings)?;
     let present =
         || SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
     let now = WallTime::from_millis(arguments.now.unwrap_or_else(present));

@@ -11,7 +11,7 @@ pub(crate) struct DumpArguments {
 }
 
 impl DumpArguments {
-    pub(crate) fn read(&self) -> Result<Dump, BadInput> {
+    pub(crate) fn read(&self, warnings: &mut Vec<BadInput>) -> Result<Dump, BadInput> {
         let mut dump = Dump::default();
         for path in &self.files {
             let (name, text) = if path == Path::new("-") {
@@ -28,6 +28,14 @@ impl DumpArguments {
                 ));
             }
             dump.add(&name, &text)?;
+        }
+        let unread: Vec<_> =
+            dump.other_kinds().iter().map(|(kind, count)| format!("{kind} ({count})")).collect();
+        if !unread.is_empty() {
+            warnings.push(BadInput::new(
+                "-f",
+                format_args!("these kinds play no part: {}", unread.join(", ")),
+            ));
         }
         Ok(dump)
     }

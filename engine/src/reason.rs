@@ -46,7 +46,7 @@ pub enum Reason {
     OnOrder { on_order: u32, wanted: u32 },
     PurchasesUnfilled { purchases: u32, desired: u32, launched: u32 },
     WouldReachThreshold { node: Name, usage: Usage, threshold_percent: u32 },
-    LastNodeNeeded { pending_pods: u32 },
+    LastNodeNeeded { pods: u32 },
     GroupUnhealthy { unhealthy: u32, sampled: u32, limit_percent: u32 },
     FitsNoNewNode { pod: Name },
 
@@ -142,8 +142,8 @@ impl fmt::Display for Reason {
             Self::WouldReachThreshold { node, usage, threshold_percent } => {
                 write!(f, "without node {node}, {usage}, which is not under {threshold_percent}%")
             }
-            Self::LastNodeNeeded { pending_pods } => {
-                write!(f, "the last untainted node stays for {} pending", pods(pending_pods))
+            Self::LastNodeNeeded { pods: count } => {
+                write!(f, "the last untainted node stays for {}", pods(count))
             }
             Self::GroupUnhealthy { unhealthy, sampled, limit_percent } => write!(
                 f,

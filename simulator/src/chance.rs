@@ -192,7 +192,10 @@ mod tests {
     #[test]
     fn streams_are_the_same_in_every_release() {
         let mut stream = Stream::new(1, "boot", "shared");
-        assert_eq!((stream.bits(), stream.normal().to_bits()), (0, 0));
+        assert_eq!(
+            (stream.bits(), stream.normal().to_bits()),
+            (13_227_099_594_249_529_055, 13_833_871_951_423_947_865)
+        );
         assert_ne!(Stream::new(1, "boot", "a").bits(), Stream::new(1, "boot", "b").bits());
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use ebbtide_engine::model::{CloudGroup, Object};
+use ebbtide_engine::model::{CloudGroup, Name, Object};
 use ebbtide_engine::{Action, Config, Engine, Event, GroupStatus, Instant, Now, Span, WallTime};
 use ebbtide_manifests::Dump;
 use serde::Serialize;
@@ -20,6 +20,8 @@ pub struct FirstDecisions {
     pub dry_run: Vec<ActionLine>,
     /// As they stood before these decisions.
     pub groups: Vec<GroupStatus>,
+    /// Pending pods that are no group's demand, as `namespace/name`.
+    pub unclaimed_pods: Vec<Name>,
 }
 
 /// What a controller that started at `now` would do. A dump says nothing of the cloud, so each
@@ -30,12 +32,22 @@ pub fn decide(config: Config, dump: &Dump, now: WallTime) -> FirstDecisions {
     for cloud_group in assumed_cloud_groups(&config, dump) {
         engine.handle(now, Event::CloudGroup(Arc::new(cloud_group)));
     }
-    engine.handle(now, Event::Config(Arc::new(config)));
+    let config = Arc::new(config);
+    engine.handle(now, Event::Config(config.clone()));
+    let mut unclaimed_pods = Vec::new();
     for object in dump.objects() {
+        if let Object::Pod(pod) = &object
+            && pod.wants_node()
+            && !pod.is_daemon()
+            && !config.groups.iter().any(|group| group.has_pod(pod))
+        {
+            unclaimed_pods.push(pod.full_name());
+        }
         engine.handle(now, Event::Seen(object));
     }
     engine.handle(now, Event::ViewComplete);
-    let mut first = FirstDecisions { groups: engine.groups(), ..FirstDecisions::default() };
+    let mut first =
+        FirstDecisions { groups: engine.groups(), unclaimed_pods, ..FirstDecisions::default() };
     for decision in engine.handle(now, Event::Timer) {
         let list = match decision.action {
             Action::SetTimer(_) => continue,
@@ -85,6 +97,13 @@ impl fmt::Display for FirstDecisions {
             for line in lines.filter(|line| line.group.as_ref() == Some(&group.name)) {
                 writeln!(f, "  {line}")?;
             }
+        }
+        if let [first, ..] = &self.unclaimed_pods[..] {
+            writeln!(
+                f,
+                "\nPending pods that are no group's demand: {}, such as {first}",
+                self.unclaimed_pods.len()
+            )?;
         }
         if self.groups.is_empty() { writeln!(f, "The config has no node groups.") } else { Ok(()) }
     }

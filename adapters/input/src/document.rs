@@ -10,8 +10,12 @@ use crate::{BadInput, Value};
 
 /// serde_json has its own limit, of 128.
 const MAX_YAML_DEPTH: usize = 64;
-const MAX_ALIASED_VALUES: usize = 5_000_000;
 const MAX_ALIASED_BYTES: usize = 256 << 20;
+
+/// In step with the file, so that a large dump may use aliases while a small bomb fails early.
+fn max_aliased_values(text_bytes: usize) -> usize {
+    250_000 + text_bytes
+}
 
 /// Parses a file that holds one YAML or JSON document. An empty file is [`Value::Null`].
 pub fn parse_document(name: &str, text: &str) -> Result<Value, BadInput> {
@@ -55,14 +59,17 @@ fn parse_all<T: DeserializeOwned>(name: &str, text: &str) -> Result<Vec<T>, BadI
 fn parse_yaml<T: DeserializeOwned>(name: &str, text: &str) -> Result<Vec<T>, BadInput> {
     serde_saphyr::from_multiple_with_options(text, yaml_options(text.len())).map_err(|error| {
         let message = error.render_with_formatter(&UserMessageFormatter);
-        let limits = format!(
-            "the limits are {MAX_YAML_DEPTH} levels of nesting, and {MAX_ALIASED_VALUES} values \
-             or {} MiB repeated by aliases",
-            MAX_ALIASED_BYTES >> 20
-        );
-        let cause = match error.budget_breach().is_some() || message.contains("limit") {
-            true => format!("{message}; {limits}"),
-            false => format!("is not valid YAML: {message}"),
+        let line = error.location().map_or(String::new(), |at| format!(" on line {}", at.line()));
+        let cause = if error.budget_breach().is_some() || message.contains("limit") {
+            format!(
+                "passes a limit{line}: {MAX_YAML_DEPTH} levels of nesting, or {} values or {} MiB repeated by aliases",
+                max_aliased_values(text.len()),
+                MAX_ALIASED_BYTES >> 20
+            )
+        } else if let Some(line) = text.lines().position(|line| line.contains('\u{a0}')) {
+            format!("is not valid YAML: {message}; line {} has a no-break space", line + 1)
+        } else {
+            format!("is not valid YAML: {message}")
         };
         BadInput::new(name, cause)
     })
@@ -73,7 +80,7 @@ fn yaml_options(text_bytes: usize) -> Options {
     let mut budget = Budget::default();
     budget.max_depth = MAX_YAML_DEPTH;
     budget.max_total_scalar_bytes = text_bytes.saturating_add(MAX_ALIASED_BYTES);
-    budget.max_recorded_anchor_events = MAX_ALIASED_VALUES;
+    budget.max_recorded_anchor_events = max_aliased_values(text_bytes);
     budget.max_recorded_anchor_bytes = MAX_ALIASED_BYTES;
     budget.enforce_alias_anchor_ratio = false;
     for unlimited in [
@@ -88,7 +95,7 @@ fn yaml_options(text_bytes: usize) -> Options {
     }
     let mut options = Options::default();
     options.budget = Some(budget);
-    options.alias_limits.max_total_replayed_events = MAX_ALIASED_VALUES;
+    options.alias_limits.max_total_replayed_events = max_aliased_values(text_bytes);
     options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
     // `no` and `010` stay text until a reader asks for a switch or a number.
     options.strict_booleans = true;
@@ -232,7 +239,7 @@ mod tests {
             let aliases = vec![format!("*a{}", level - 1); 9].join(", ");
             deep += &format!("a{level}: &a{level} [{aliases}]\n");
         }
-        let wide = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a, ".repeat(100_000));
+        let wide = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a, ".repeat(1000));
         for bomb in [deep, wide] {
             assert!(refusal(&bomb).contains("repeated by aliases"), "{}", refusal(&bomb));
         }

@@ -136,6 +136,21 @@ impl<'a> Field<'a> {
         self.stray_keys(known)?.into_iter().next().map_or(Ok(self), Err)
     }
 
+    /// This map, unless a key is one slip away from one in `known`. Other keys may be anything.
+    pub fn without_slips(self, known: &[&str]) -> Result<Self, BadInput> {
+        for (key, field) in
+            self.entries()?.filter(|(key, _)| !known.contains(key) && key.len() < 64)
+        {
+            let key = key.to_lowercase().replace(['_', '-'], "");
+            if let Some(near) =
+                known.iter().find(|known| strsim::osa_distance(&key, &known.to_lowercase()) <= 1)
+            {
+                return Err(field.error(format_args!("is not a known key; did you mean `{near}`?")));
+            }
+        }
+        Ok(self)
+    }
+
     /// This map, if no key stands twice in it.
     pub fn distinct(self) -> Result<Self, BadInput> {
         let keys: Vec<&str> = self.entries()?.map(|(key, _)| key).collect();

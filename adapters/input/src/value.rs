@@ -49,6 +49,11 @@ impl Value {
             Self::Bool(flag) => flag.to_string(),
             Self::Number(number) => number.clone(),
             Self::Text(text) => quoted(text),
+            Self::List(items)
+                if items.len() <= 4 && items.iter().all(|item| item.as_text().is_some()) =>
+            {
+                format!("[{}]", items.iter().map(Self::describe).collect::<Vec<_>>().join(", "))
+            }
             Self::List(_) => "a list".to_owned(),
             Self::Map(_) => "a map".to_owned(),
         }

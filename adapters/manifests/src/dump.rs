@@ -122,6 +122,17 @@ impl Dump {
         })
     }
 
+    /// How many objects of each kind [`Self::objects`] leaves out.
+    pub fn other_kinds(&self) -> BTreeMap<&Name, usize> {
+        let mut counts = BTreeMap::new();
+        for (key, manifest) in self.manifests() {
+            if matches!(manifest, Manifest::Workload(_) | Manifest::Other) {
+                *counts.entry(&key.kind).or_default() += 1;
+            }
+        }
+        counts
+    }
+
     /// The latest moment that the objects tell of: about when the dump was taken.
     pub fn latest_time(&self) -> Option<WallTime> {
         self.latest_time
@@ -148,13 +159,20 @@ impl From<Value> for Item {
 }
 
 fn read_item(object: Field<'_>) -> Result<Entry, BadInput> {
-    let kind = object.map()?.get("kind").parse("a Kubernetes kind, such as Node or Pod", Some)?;
+    let kind =
+        object.map()?.get("kind").parse("a Kubernetes kind, such as Node or Pod", |kind| {
+            (!kind.is_empty() && kind.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+                .then_some(kind)
+        })?;
     let version = object.get("apiVersion").optional(Field::text)?;
     let group = version.map(|version| version.rsplit_once('/').map_or("", |(group, _)| group));
     // Custom resources reuse names such as Job and Node.
     let in_group = |own: &str| group.is_none_or(|group| group == own || !group.contains('.'));
     let known = KINDS.iter().find(|known| known.0.eq_ignore_ascii_case(kind) && in_group(known.1));
     let meta = object.get("metadata").map()?;
+    if known.is_some() && !metadata::is_stored(meta) {
+        crate::slips::check(object)?;
+    }
     let manifest = match known.map(|known| known.0) {
         None => Manifest::Other,
         Some(proper) if proper != kind => return Err(object.get("kind").expected(proper)),

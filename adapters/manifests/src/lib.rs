@@ -10,6 +10,7 @@ mod node;
 mod pod;
 mod requests;
 mod rules;
+mod slips;
 mod workload;
 
 pub use config::{parse_config, read_config};

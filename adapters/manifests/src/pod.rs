@@ -69,6 +69,7 @@ pub(crate) fn read_pod(object: Field<'_>) -> Result<PodManifest, BadInput> {
 
 /// A pod template: `metadata` and `spec`, with the API server's defaults applied.
 pub fn read_pod_template(template: Field<'_>) -> Result<PodManifest, BadInput> {
+    crate::slips::check(template)?;
     let mut manifest = read_body(template.map()?, None, true)?;
     // Each of its pods can only go to the node that it names.
     if let Some(node) = manifest.pod.node.take() {

@@ -9,8 +9,8 @@ use ebbtide_input::{BadInput, Field};
 use crate::metadata::{names, optional_name, read_labels, text_or_empty};
 use crate::node::EFFECTS;
 
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+pub(crate) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+pub(crate) const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
 const OPERATORS: [(&str, Operator); 6] = [
     ("In", Operator::In),

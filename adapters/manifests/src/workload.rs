@@ -22,6 +22,8 @@ pub struct Workload {
     pub controls: Controls,
     /// `None` leaves running pods alone when the template changes.
     pub rollout: Option<Rollout>,
+    /// Settings in use that the fields above do not carry.
+    pub unmodelled: Vec<Name>,
 }
 
 /// Which pods a workload wants.
@@ -110,7 +112,28 @@ pub(crate) fn read_workload(kind: &str, object: Field<'_>) -> Result<Workload, B
         template,
         controls,
         rollout,
+        unmodelled: unmodelled(spec),
     })
+}
+
+fn unmodelled(spec: Field<'_>) -> Vec<Name> {
+    let rolling = spec.get("updateStrategy").get("rollingUpdate");
+    let places = [
+        (
+            spec,
+            &["activeDeadlineSeconds", "backoffLimitPerIndex", "minReadySeconds", "ordinals"][..],
+        ),
+        (spec, &["paused", "podFailurePolicy", "successPolicy"]),
+        (spec.get("template").get("spec"), &["activeDeadlineSeconds"]),
+        (rolling, &["maxSurge", "partition"]),
+    ];
+    let in_use = |field: Field<'_>| {
+        field.is_present() && !["0", "0%", "false"].iter().any(|off| field.is(off))
+    };
+    let keys = places
+        .into_iter()
+        .flat_map(|(map, keys)| keys.iter().filter(move |key| in_use(map.get(key))));
+    keys.map(|&key| key.into()).collect()
 }
 
 fn count(field: Field<'_>) -> Result<u32, BadInput> {

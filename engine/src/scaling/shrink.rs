@@ -51,8 +51,11 @@ impl Scan<'_> {
                 threshold_percent: thresholds.scale_up_percent,
             });
         }
-        (self.open() == 1 && !index.pending.is_empty())
-            .then(|| Reason::LastNodeNeeded { pending_pods: size(&index.pending) })
+        // Pods that request nothing show in no load, but would buy the node back.
+        let residents = self.view(name).residents().filter_map(|uid| self.engine.cluster.pod(uid));
+        let own = residents.filter(|pod| self.config.has_pod(pod) && !pod.is_daemon());
+        let pods = (self.open() == 1).then(|| size(&index.pending) + own.count() as u32)?;
+        (pods > 0).then_some(Reason::LastNodeNeeded { pods })
     }
 
     pub(super) fn remove_forced_nodes(&mut self) {

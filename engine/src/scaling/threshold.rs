@@ -33,7 +33,13 @@ impl Scan<'_> {
             return self.hold(reason);
         }
         match wish {
-            Wish::Grow(count, reason) if excess == 0 => self.grow(count, &reason),
+            Wish::Grow(count, reason) if excess == 0 => {
+                // At the maximum no closed node can be reopened, so none is worth keeping.
+                if open == max {
+                    self.reap(false);
+                }
+                self.grow(count, &reason);
+            }
             wish => {
                 self.reap(false);
                 self.close_oldest(excess, &Reason::AboveMaximum { open, max });
@@ -51,6 +57,10 @@ impl Scan<'_> {
     /// Demand may call for more than the minimum does; the larger need wins.
     fn grow_to_minimum(&mut self) {
         let (open, min) = (self.open(), self.limits.min);
+        // A pretended purchase is never on order, so only the cool-down stops its repeat.
+        if let Some(reason) = self.cool_down().filter(|_| self.config.dry_mode) {
+            return self.hold(reason);
+        }
         let may_follow_demand = self.reason_to_skip().is_none() && self.group_sickness().is_none();
         match may_follow_demand.then(|| self.wish_by_load()) {
             Some(Wish::Grow(count, reason)) if count > min - open => self.grow(count, &reason),
@@ -67,6 +77,10 @@ impl Scan<'_> {
         if let Some(resource) = lacking.filter(|_| !index.open.is_empty()) {
             return Some(Reason::NoCapacity { resource: resource.into() });
         }
+        self.cool_down()
+    }
+
+    fn cool_down(&self) -> Option<Reason> {
         let until = self.memory().last_purchase? + self.config.thresholds().cool_down;
         let remaining_ms = until - self.now.instant;
         (remaining_ms > Span::ZERO).then_some(Reason::CoolingDown { remaining_ms })

@@ -50,11 +50,12 @@ fn write_summary(f: &mut Formatter<'_>, total: &Measures) -> fmt::Result {
     writeln!(f, "Jobs      {}", job_counts(jobs))?;
     write!(f, "Work      {} CPU-hours completed", decimal(total.requested_cpu_hours, 2))?;
     if jobs.killed > 0 {
+        let runs = if jobs.killed == 1 { "run" } else { "runs" };
         write!(
             f,
-            "; {} lost in killed runs: {}",
-            decimal(total.lost_cpu_hours, 2),
-            whole(jobs.killed)
+            "; {} {runs} killed, losing {}",
+            whole(jobs.killed),
+            decimal(total.lost_cpu_hours, 2)
         )?;
     }
     let [mean, p50, p95, p99, max] = [wait.mean, wait.p50, wait.p95, wait.p99, wait.max].map(time);
@@ -96,7 +97,7 @@ fn causes(held_up: &HeldUp) -> Vec<(f64, &'static str)> {
         (held_up.at_maximum, "group at its maximum"),
         (held_up.cool_down, "cool-down"),
         (held_up.next_scan, "waiting for the next scan"),
-        (held_up.within_thresholds, "thresholds saw no need"),
+        (held_up.within_thresholds, "thresholds asked for no more"),
         (held_up.no_group, "demand of no group"),
         (held_up.fits_no_machine, "fits no machine"),
         (held_up.starting, "binding, pull and start-up"),

@@ -104,6 +104,14 @@ fn read_group(
     let group_labels: Vec<_> =
         buyers.iter().map(|g| (g.label_key.clone(), g.label_value.clone())).collect();
     for (key, value) in &group_labels {
+        if let Some((_, other)) =
+            group_labels.iter().find(|label| label.0 == *key && label.1 != *value)
+        {
+            let [key, value, other] = [key, value, other].map(|text| quoted(text));
+            return Err(field.error(format_args!(
+                "cannot have both {value} and {other} as its label {key}; give each of those node groups a cloud_provider_group_name of its own"
+            )));
+        }
         template.labels.set(key.clone(), value.clone());
     }
     Ok(MachineGroup {
@@ -147,8 +155,15 @@ fn read_template(field: Field<'_>, example: Option<&Node>) -> Result<NodeTemplat
             ));
         }
     }
-    if template.allocatable.cpu == 0 || template.allocatable.memory == 0 {
-        return Err(allocatable.expected("cpu and memory above 0, such as {cpu: 16, memory: 64Gi}"));
+    if template.allocatable.cpu == 0 {
+        return Err(allocatable
+            .get("cpu")
+            .expected("more than 0, as in allocatable: {cpu: 16, memory: 64Gi}"));
+    }
+    if template.allocatable.memory < 1 << 20 {
+        return Err(allocatable
+            .get("memory")
+            .expected("at least 1Mi, with its unit, such as 64Gi"));
     }
     for (key, value) in read_labels(field.get("labels").distinct()?)?.iter() {
         template.labels.set(key.clone(), value.clone());

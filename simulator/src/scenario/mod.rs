@@ -126,6 +126,13 @@ impl Scenario {
         let configs: Vec<&Config> = config.as_deref().into_iter().chain(later_configs).collect();
         let machines = machines::read(root.get("machines"), &configs, &cluster, files.warnings)?;
         let sources = workloads::read(root.get("workloads"), stated_start, duration, &mut files)?;
+        let applied = timeline.iter().filter_map(|(_, change)| change.applied());
+        settings::check_images(
+            root.get("images"),
+            &sources,
+            applied.chain([&cluster]),
+            files.warnings,
+        )?;
         let groups = machines.iter().map(|group| &*group.title);
         Ok(Self {
             seed: root.get("seed").or(1, |seed| seed.integer(0..=u64::MAX))?,

@@ -1,12 +1,13 @@
 //! How the world's actors behave: the scheduler, kubelets, images and the link to the controller.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_engine::Span;
 use ebbtide_engine::model::Name;
-use ebbtide_input::{BadInput, Field};
+use ebbtide_input::{BadInput, Field, did_you_mean};
+use ebbtide_manifests::{Dump, Manifest};
 
-use super::{delay, span};
+use super::{JobSource, delay, span};
 
 /// A Kubernetes Job's default `backoffLimit`.
 const DEFAULT_RETRIES: u32 = 6;
@@ -93,6 +94,30 @@ impl Settings {
         let times = images.iter().map(|image| time(self.image(image)));
         times.max().unwrap_or_else(|| time(&self.default_image))
     }
+}
+
+/// Warns of each entry of `images` that no pod uses.
+pub(super) fn check_images<'a>(
+    images: Field<'_>,
+    sources: &'a [JobSource],
+    dumps: impl Iterator<Item = &'a Dump>,
+    warnings: &mut Vec<BadInput>,
+) -> Result<(), BadInput> {
+    let in_dumps = dumps.flat_map(Dump::manifests).filter_map(|(_, manifest)| match manifest {
+        Manifest::Pod(pod) => Some(pod),
+        Manifest::Workload(workload) => Some(&workload.template),
+        _ => None,
+    });
+    let pods = in_dumps.chain(sources.iter().map(|source| &*source.template));
+    let used: BTreeSet<&str> =
+        pods.flat_map(|pod| &pod.runtime.images).map(|image| &**image).collect();
+    for (image, field) in images.entries()?.filter(|(image, _)| !used.contains(image)).take(100) {
+        let hint = did_you_mean(image, used.iter().copied())
+            .map(|near| format!("; did you mean `{near}`?"));
+        warnings
+            .push(field.error(format_args!("is the image of no pod{}", hint.unwrap_or_default())));
+    }
+    Ok(())
 }
 
 pub(super) fn retries(field: Field<'_>) -> Result<u32, BadInput> {

@@ -17,6 +17,10 @@ pub(crate) enum Change {
 }
 
 impl Change {
+    pub(super) fn applied(&self) -> Option<&Dump> {
+        if let Self::Apply(dump) = self { Some(dump) } else { None }
+    }
+
     pub(super) fn config(&self) -> Option<&Config> {
         if let Self::Config(config) = self { Some(config) } else { None }
     }

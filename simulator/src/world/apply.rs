@@ -73,6 +73,12 @@ impl World<'_> {
         if existed {
             return;
         }
+        if applied.allocatable.cpu == 0 {
+            self.notes.add(format!(
+                "Node {} was created with no CPU; was an existing node meant?",
+                applied.name
+            ));
+        }
         let group = self.cloud.iter().position(|pool| pool.spec.has_node(applied));
         group.into_iter().for_each(|group| self.cloud[group].desired += 1);
         let (meter, machine) =
@@ -93,6 +99,7 @@ impl World<'_> {
         {
             return;
         }
+        workload.unmodelled.iter().for_each(|setting| self.notes.count_unread(setting));
         let has_work = matches!(workload.controls, Controls::Job { completions: 1.., .. });
         if has_work && self.run_time(&workload.template).is_none() {
             self.note_endless_job();

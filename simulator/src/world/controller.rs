@@ -34,6 +34,12 @@ impl World<'_> {
     }
 
     pub(super) fn configure(&mut self, config: &Arc<Config>) {
+        for group in config.groups.iter().filter(|group| group.dry_mode) {
+            self.notes.add(format!(
+                "Group {} is in dry mode, so its nodes stay as they are.",
+                group.name
+            ));
+        }
         self.controller.config = config.clone();
         self.tell_now(Event::Config(config.clone()));
         self.rejudge_waiting_jobs();

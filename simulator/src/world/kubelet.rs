@@ -7,6 +7,9 @@ use super::World;
 use super::agenda::Happening;
 use super::pods::{Keeper, Stage};
 
+/// With none, a pod and its replacements could come and go for ever within one instant.
+const SHORTEST_STAY: Span = Span::from_secs(1);
+
 impl World<'_> {
     /// The binding becomes known, and the node's kubelet takes the pod.
     pub(super) fn land_binding(&mut self, uid: &Uid) {
@@ -79,9 +82,10 @@ impl World<'_> {
             view.node().taints.iter().filter(|taint| taint.effect == TaintEffect::NoExecute);
         let deadlines =
             evicting.filter_map(|taint| match tolerations.iter().find(|t| t.matches(taint)) {
-                Some(toleration) => {
-                    Some(bound.max(*tainted_since.get(&taint.key)?) + toleration.stay_for?)
-                }
+                Some(toleration) => Some(
+                    bound.max(*tainted_since.get(&taint.key)?)
+                        + toleration.stay_for?.max(SHORTEST_STAY),
+                ),
                 None => Some(self.now),
             });
         match deadlines.min() {

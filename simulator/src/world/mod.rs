@@ -1,7 +1,7 @@
 //! The simulated cluster and cloud, and the loop that moves them through time.
 //!
 //! [`World`] is one struct with a file for each actor. Within one instant the order is: what is on
-//! the agenda, the timeline, new jobs, the workload controllers, the scheduler, and last the
+//! the agenda, the timeline, the workload controllers, new jobs, the scheduler, and last the
 //! engine's timer, so that a scan sees all that happened at its own time.
 
 mod agenda;
@@ -99,6 +99,12 @@ struct World<'a> {
 impl<'a> World<'a> {
     fn new(scenario: &'a Scenario, observer: &'a mut dyn Observer) -> Self {
         let arrivals = scenario.arrivals();
+        let mut notes = Notes::default();
+        for (position, source) in (0..).zip(&scenario.sources) {
+            if !arrivals.iter().any(|job| job.source == position) {
+                notes.add(format!("Workload {} submits no job.", source.name));
+            }
+        }
         let ends = arrivals.iter().map(|job| job.at + job.duration);
         let last_end = ends.chain(scenario.timeline.last().map(|(at, _)| *at)).max();
         let groups = scenario.machines.len() + 1;
@@ -125,7 +131,7 @@ impl<'a> World<'a> {
             waiting: waiting::Waiting::new(groups),
             meters: vec![Meter::default(); groups],
             peak_nodes: 0,
-            notes: Notes::default(),
+            notes,
         }
     }
 
@@ -171,10 +177,10 @@ impl<'a> World<'a> {
                 self.happen(happening);
             } else if let Some((_, change)) = self.timeline.next_if(|(at, _)| *at <= elapsed) {
                 self.change(change);
-            } else if let Some(arrival) = self.arrivals.next_if(|job| job.at <= elapsed) {
-                self.submit(arrival);
             } else if self.sets.has_work() {
                 self.reconcile_sets();
+            } else if let Some(arrival) = self.arrivals.next_if(|job| job.at <= elapsed) {
+                self.submit(arrival);
             } else if self.scheduler.has_work() {
                 self.schedule();
             } else if self.controller.timer.take_if(|at| *at <= now).is_some() {

@@ -116,13 +116,14 @@ impl World<'_> {
             |&meter: &usize| vacancies[meter].iter().any(|view| placement::fits(&pod, view));
         let fitting: Vec<usize> =
             (0..vacancies.len()).filter(|_| pod.wants_node()).filter(has_room).collect();
+        let only_group = if self.cloud.len() == 1 { 0 } else { self.ungrouped() };
         let verdict = match (claiming.iter().find(|meter| fitting.contains(meter)), fitting.first())
         {
             (Some(&meter), _) => (meter, Prospect::Fits),
             (None, Some(&meter)) if self.buyer(meter).is_none() => (meter, Prospect::Fits),
             (None, Some(&meter)) => (meter, Prospect::FitsUnclaimed),
             (None, None) => {
-                (claiming.first().copied().unwrap_or(self.ungrouped()), Prospect::FitsNowhere)
+                (claiming.first().copied().unwrap_or(only_group), Prospect::FitsNowhere)
             }
         };
         if verdict.1 == Prospect::FitsUnclaimed {

@@ -103,7 +103,7 @@ fn a_bad_mapping_is_named_by_its_key() {
         ("columns: {cpu: {empty: last}}", "`columns.cpu.empty` is \"last\""),
         ("columns: {cpu: {value: lots}}", "`columns.cpu.value` is \"lots\""),
         ("columns: {cpu: {value: 1, column: c}}", "neither `column` nor `empty`"),
-        ("columns: {cpu: [a]}", "`columns.cpu` is a list"),
+        ("columns: {cpu: [a]}", r#"`columns.cpu` is ["a"]"#),
         ("columns: {end: e, duration: d}", "`columns.end` is given with `duration`"),
         ("columns: {start: s}", "`columns.start` is given without `end`"),
         ("columns: {submit: {format: DD/MM/YYYY}}", "expected a strftime pattern"),

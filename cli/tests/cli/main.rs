@@ -1,0 +1,6 @@
+//! The binary, as scripts use it.
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod decide;
+mod kit;
+mod simulate;
