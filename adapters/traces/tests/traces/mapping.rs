@@ -110,7 +110,7 @@ fn a_bad_mapping_is_named_by_its_key() {
         ("columns: {submit: {format: '%H:%M %'}}", "expected a strftime pattern"),
         ("columns: {node_selector: {column: c}}", "exactly one of `label` and `values`"),
         ("columns: {node_selector: {column: c, values: {a: b}}}", "values.a` is \"b\""),
-        ("columns: [submit]", "`columns` is a list; expected a map"),
+        ("columns: [submit]", r#"`columns` is ["submit"]; expected a map"#),
         ("delimiter: ';;'", "`delimiter` is \";;\""),
         ("decimal: ';'", "`decimal` is \";\""),
     ] {
