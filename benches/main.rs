@@ -1,6 +1,7 @@
 //! `cargo bench`. `docs/performance.md` has the figures.
 
+mod placement;
 mod simulate;
 
-criterion::criterion_group!(benches, simulate::pools);
+criterion::criterion_group!(benches, simulate::pools, placement::one_pod_against_all_nodes);
 criterion::criterion_main!(benches);

@@ -41,6 +41,7 @@ pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, 
     let present =
         || SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
     let now = WallTime::from_millis(arguments.now.unwrap_or_else(present));
-    output.print(&ebbtide_simulator::decide(config, &dump, now))?;
+    let decisions = ebbtide_simulator::decide(config, &dump, now, &mut output.warnings);
+    output.print(&decisions)?;
     Ok(Verdict::Fine)
 }

@@ -2,6 +2,7 @@
 
 mod decide;
 mod dump;
+mod fit;
 mod output;
 mod simulate;
 
@@ -30,6 +31,8 @@ enum Command {
     Simulate(simulate::Arguments),
     /// Show what the engine would do now about a `kubectl get` dump, and why
     Decide(decide::Arguments),
+    /// Show where a pod fits, why not elsewhere, and how many copies of it would fit
+    Fit(fit::Arguments),
 }
 
 /// How a command ended, if its input was good.
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
     let result = match arguments.command {
         Command::Simulate(arguments) => simulate::run(arguments, &mut output),
         Command::Decide(arguments) => decide::run(arguments, &mut output),
+        Command::Fit(arguments) => fit::run(arguments, &mut output),
     };
     output.print_warnings();
     match result {

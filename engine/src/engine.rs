@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Name, Node, Object, ObjectKey};
+use crate::model::{Drivers, Name, Node, Object, ObjectKey};
 use crate::record::NodeRecord;
 use crate::requests::Requests;
 use crate::scaling::{self, CloudAccount, GroupMemory, Groups};
@@ -76,6 +76,13 @@ impl Engine {
         for object in checkpoint.objects {
             engine.cluster.put(object);
         }
+        for (name, record) in &engine.memory.records {
+            engine
+                .cluster
+                .node_mut(name)
+                .into_iter()
+                .for_each(|view| view.assume_drivers(record.drivers.clone()));
+        }
         engine.groups = Groups::build(&engine.memory, &engine.cluster);
         engine
     }
@@ -92,6 +99,12 @@ impl Engine {
                 let old = self.cluster.put_pod(pod.clone());
                 self.groups.replace_pod(old.as_deref(), Some(&pod));
             }
+            Object::CsiNode(csi_node) => {
+                let name = csi_node.name.clone();
+                self.cluster.put(Object::CsiNode(csi_node));
+                self.remember_drivers(&name, &Drivers::new());
+            }
+            other => drop(self.cluster.put(other)),
         }
     }
 
@@ -104,6 +117,21 @@ impl Engine {
             }
             engine.cluster.put(Object::Node(node));
         });
+        self.remember_drivers(&name, &Drivers::new());
+    }
+
+    /// Keeps the drivers that the node's CSINode lists, and of `expected` those not yet known.
+    /// Placement uses them whenever the CSINode is silent.
+    pub(crate) fn remember_drivers(&mut self, name: &str, expected: &Drivers) {
+        let Some((view, record)) =
+            self.cluster.node_mut(name).zip(self.memory.records.get_mut(name))
+        else {
+            return;
+        };
+        let listed = view.csi_node().into_iter().flat_map(|csi_node| &csi_node.drivers);
+        let all = expected.iter().chain(&record.drivers).chain(listed);
+        record.drivers = all.map(|(driver, limit)| (driver.clone(), *limit)).collect();
+        view.assume_drivers(record.drivers.clone());
     }
 
     fn forget(&mut self, key: &ObjectKey) {
@@ -116,6 +144,7 @@ impl Engine {
                 let old = self.cluster.remove_pod(uid);
                 self.groups.replace_pod(old.as_deref(), None);
             }
+            other => drop(self.cluster.remove(other)),
         }
     }
 

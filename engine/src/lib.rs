@@ -27,7 +27,7 @@ mod requests;
 mod scaling;
 mod time;
 
-pub use cluster::{Cluster, NodeId, NodeView};
+pub use cluster::{Cluster, DriverSlots, NodeId, NodeView, Storage};
 pub use config::{Config, GroupConfig, HealthCheck, Limits, Policy, Thresholds};
 pub use decision::{Action, ActionId, Decision, NodeRef};
 pub use engine::{Checkpoint, Engine};

@@ -48,7 +48,7 @@ pub enum Reason {
     WouldReachThreshold { node: Name, usage: Usage, threshold_percent: u32 },
     LastNodeNeeded { pods: u32 },
     GroupUnhealthy { unhealthy: u32, sampled: u32, limit_percent: u32 },
-    FitsNoNewNode { pod: Name },
+    FitsNoNewNode { pod: Name, cause: Name },
 
     // To keep a closed node.
     Protected,
@@ -150,8 +150,8 @@ impl fmt::Display for Reason {
                 "{unhealthy} of the newest {} unhealthy, over the limit of {limit_percent}%",
                 nodes(sampled)
             ),
-            Self::FitsNoNewNode { pod } => {
-                write!(f, "pod {pod} fits no untainted node, and would not fit a new one")
+            Self::FitsNoNewNode { pod, cause } => {
+                write!(f, "pod {pod} fits no untainted node, and would not fit a new one: {cause}")
             }
             Self::Protected => write!(f, "it has the annotation atlassian.com/no-delete"),
             Self::InGrace { closed_ms, grace_ms } => {

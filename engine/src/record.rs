@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CLOSED_TAINT, FORCED_TAINT, Name, Node, Uid};
+use crate::model::{CLOSED_TAINT, Drivers, FORCED_TAINT, Name, Node, Uid};
 use crate::{ActionId, Instant, Now, Span, WallTime};
 
 /// Where a node stands for scaling. Escalator calls the first two untainted and tainted.
@@ -30,6 +30,8 @@ pub(crate) struct NodeRecord {
     pub expected: Option<(ActionId, Change)>,
     /// The last change that dry mode pretended to make.
     pub pretended: Option<Change>,
+    /// As last known. A restarting driver drops out of the CSINode, but its limit still holds.
+    pub drivers: Drivers,
     pub last_failure: Option<Instant>,
     /// The code of the last hold reported, so that each is reported once.
     pub last_hold: Option<Name>,
@@ -62,6 +64,7 @@ impl NodeRecord {
             mark: None,
             expected: None,
             pretended: None,
+            drivers: Drivers::new(),
             last_failure: None,
             last_hold: None,
         };

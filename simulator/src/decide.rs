@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use ebbtide_engine::model::{CloudGroup, Name, Object};
 use ebbtide_engine::{Action, Config, Engine, Event, GroupStatus, Instant, Now, Span, WallTime};
+use ebbtide_input::BadInput;
 use ebbtide_manifests::Dump;
 use serde::Serialize;
 
 use crate::ActionLine;
+use crate::fit::{has_claims, missing_storage};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -26,7 +28,18 @@ pub struct FirstDecisions {
 
 /// What a controller that started at `now` would do. A dump says nothing of the cloud, so each
 /// cloud group is taken to have the config's limits and as many machines as there are nodes.
-pub fn decide(config: Config, dump: &Dump, now: WallTime) -> FirstDecisions {
+pub fn decide(
+    config: Config,
+    dump: &Dump,
+    now: WallTime,
+    warnings: &mut Vec<BadInput>,
+) -> FirstDecisions {
+    if dump
+        .objects()
+        .any(|object| matches!(object, Object::Pod(pod) if pod.wants_node() && has_claims(&pod)))
+    {
+        warnings.extend(missing_storage(dump, true));
+    }
     let now = Now { instant: Instant::ZERO, wall: now };
     let mut engine = Engine::default();
     for cloud_group in assumed_cloud_groups(&config, dump) {

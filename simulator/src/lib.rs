@@ -8,6 +8,7 @@
 
 mod chance;
 mod decide;
+mod fit;
 mod report;
 mod scenario;
 mod scheduler;
@@ -15,6 +16,7 @@ mod transcript;
 mod world;
 
 pub use decide::{FirstDecisions, decide};
+pub use fit::{Fit, fit};
 pub use report::{Expectation, HeldUp, JobCounts, Measures, Report, Utilisation, Waits};
 pub use scenario::{Override, Scenario};
 pub use transcript::ActionLine;

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_engine::WallTime;
-use ebbtide_engine::model::{Name, Object};
+use ebbtide_engine::model::{Name, Object, ObjectKey};
 use ebbtide_input::{BadInput, Document, Field, Value, parse_objects, parse_rfc3339};
 
-use crate::metadata;
+use crate::metadata::{self, read_namespace};
 use crate::node::read_node;
-use crate::pod::{PodManifest, read_pod};
+use crate::pod::{PodManifest, PriorityClass, read_pod, read_priority_class};
+use crate::storage;
 use crate::workload::{Workload, read_workload};
 
 /// The kinds that are read, as (kind, API group, namespaced).
@@ -21,6 +22,15 @@ const KINDS: &[(&str, &str, bool)] = &[
     ("StatefulSet", "apps", true),
     ("DaemonSet", "apps", true),
     ("Job", "batch", true),
+    ("Namespace", "", false),
+    ("PriorityClass", "scheduling.k8s.io", false),
+    ("PersistentVolumeClaim", "", true),
+    ("PersistentVolume", "", false),
+    ("StorageClass", "storage.k8s.io", false),
+    ("CSINode", "storage.k8s.io", false),
+    ("CSIDriver", "storage.k8s.io", false),
+    ("VolumeAttachment", "storage.k8s.io", false),
+    ("CSIStorageCapacity", "storage.k8s.io", true),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +38,7 @@ const KINDS: &[(&str, &str, bool)] = &[
 pub enum Manifest {
     Pod(PodManifest),
     Workload(Box<Workload>),
+    PriorityClass(PriorityClass),
     /// Any other object that the engine takes.
     Object(Object),
     /// A kind that is not read.
@@ -47,6 +58,24 @@ pub struct ManifestKey {
 impl ManifestKey {
     pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
         Self { kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+
+    /// The engine's key, for the kinds that it knows by name.
+    pub fn object_key(&self) -> Option<ObjectKey> {
+        let (name, namespaced) =
+            (self.name.clone(), format!("{}/{}", self.namespace, self.name).into());
+        Some(match &*self.kind {
+            "Node" => ObjectKey::Node(name),
+            "Namespace" => ObjectKey::Namespace(name),
+            "PersistentVolumeClaim" => ObjectKey::Claim(namespaced),
+            "PersistentVolume" => ObjectKey::Volume(name),
+            "StorageClass" => ObjectKey::Class(name),
+            "CSINode" => ObjectKey::CsiNode(name),
+            "CSIDriver" => ObjectKey::CsiDriver(name),
+            "VolumeAttachment" => ObjectKey::Attachment(name),
+            "CSIStorageCapacity" => ObjectKey::Capacity(namespaced),
+            _ => return None,
+        })
     }
 
     /// Reads `kind/name` or `kind/namespace/name`, with the kind in any case.
@@ -118,7 +147,7 @@ impl Dump {
         self.manifests.iter().filter_map(|(_, manifest)| match manifest {
             Manifest::Pod(manifest) => Some(Object::Pod(Arc::new(manifest.pod.clone()))),
             Manifest::Object(object) => Some(object.clone()),
-            Manifest::Workload(_) | Manifest::Other => None,
+            Manifest::Workload(_) | Manifest::PriorityClass(_) | Manifest::Other => None,
         })
     }
 
@@ -126,7 +155,7 @@ impl Dump {
     pub fn other_kinds(&self) -> BTreeMap<&Name, usize> {
         let mut counts = BTreeMap::new();
         for (key, manifest) in self.manifests() {
-            if matches!(manifest, Manifest::Workload(_) | Manifest::Other) {
+            if !matches!(manifest, Manifest::Pod(_) | Manifest::Object(_)) {
                 *counts.entry(&key.kind).or_default() += 1;
             }
         }
@@ -178,6 +207,29 @@ fn read_item(object: Field<'_>) -> Result<Entry, BadInput> {
         Some(proper) if proper != kind => return Err(object.get("kind").expected(proper)),
         Some("Node") => Manifest::Object(Object::Node(Arc::new(read_node(object)?))),
         Some("Pod") => Manifest::Pod(read_pod(object)?),
+        Some("PriorityClass") => Manifest::PriorityClass(read_priority_class(object)?),
+        Some("Namespace") => Manifest::Object(Object::Namespace(read_namespace(meta)?.into())),
+        Some("PersistentVolumeClaim") => {
+            Manifest::Object(Object::Claim(storage::read_claim(object)?.into()))
+        }
+        Some("PersistentVolume") => {
+            Manifest::Object(Object::Volume(storage::read_volume(object)?.into()))
+        }
+        Some("StorageClass") => {
+            Manifest::Object(Object::Class(storage::read_class(object)?.into()))
+        }
+        Some("CSINode") => {
+            Manifest::Object(Object::CsiNode(storage::read_csi_node(object)?.into()))
+        }
+        Some("CSIDriver") => {
+            Manifest::Object(Object::CsiDriver(storage::read_driver(object)?.into()))
+        }
+        Some("VolumeAttachment") => {
+            Manifest::Object(Object::Attachment(storage::read_attachment(object)?.into()))
+        }
+        Some("CSIStorageCapacity") => {
+            Manifest::Object(Object::Capacity(storage::read_capacity(object)?.into()))
+        }
         Some(workload) => Manifest::Workload(Box::new(read_workload(workload, object)?)),
     };
     let key = ManifestKey {

@@ -1,7 +1,7 @@
 //! What all objects have: names, labels, owners and times.
 
 use ebbtide_engine::WallTime;
-use ebbtide_engine::model::{Labels, Name, Owner, OwnerKind, Uid};
+use ebbtide_engine::model::{Labels, Name, Namespace, Owner, OwnerKind, Uid};
 use ebbtide_input::{BadInput, Field};
 
 /// A map of labels or annotations.
@@ -67,4 +67,12 @@ pub(crate) fn condition<'a>(status: Field<'a>, kind: &str) -> Result<Option<Fiel
 /// An unquoted `True` is a YAML boolean.
 pub(crate) fn is_true(condition: Field<'_>) -> bool {
     condition.get("status").text().is_ok_and(|status| status.eq_ignore_ascii_case("true"))
+}
+
+pub(crate) fn read_namespace(metadata: Field<'_>) -> Result<Namespace, BadInput> {
+    let mut namespace = Namespace::default();
+    namespace.name = metadata.get("name").name()?.into();
+    namespace.labels = read_labels(metadata.get("labels"))?;
+    namespace.labels.set("kubernetes.io/metadata.name", namespace.name.clone());
+    Ok(namespace)
 }

@@ -7,7 +7,7 @@ use ebbtide_input::{BadInput, Field};
 
 use crate::metadata::{self, optional_name, read_labels};
 use crate::requests::read_requests;
-use crate::rules::read_rules;
+use crate::rules::{never_preempts, read_rules, unscored_preferences};
 
 /// Tells the simulator how long a pod runs before it succeeds.
 const DURATION_ANNOTATION: &str = "ebbtide.io/duration";
@@ -20,7 +20,7 @@ const PHASES: [(&str, PodPhase); 5] = [
     ("Unknown", PodPhase::Unknown),
 ];
 
-/// A pod, or a template for pods, with what only a kubelet needs to know.
+/// A pod, or a template for pods, with what only the simulated world needs to know.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PodManifest {
@@ -37,11 +37,38 @@ pub struct Runtime {
     pub grace_period: Span,
     /// From the annotation `ebbtide.io/duration`.
     pub duration: Option<Span>,
+    pub priority_class: Option<Name>,
+    /// Whether the spec has a `priority`, which then needs no class.
+    pub has_priority: bool,
+    pub unscored_preferences: Vec<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PriorityClass {
+    pub value: i32,
+    pub is_default: bool,
+    pub never_preempts: bool,
+}
+
+pub(crate) fn read_priority_class(object: Field<'_>) -> Result<PriorityClass, BadInput> {
+    Ok(PriorityClass {
+        value: object.get("value").integer(i32::MIN..=i32::MAX)?,
+        is_default: object.get("globalDefault").or(false, Field::flag)?,
+        never_preempts: never_preempts(object)?,
+    })
 }
 
 impl Default for Runtime {
     fn default() -> Self {
-        Self { images: Vec::new(), grace_period: Span::from_secs(30), duration: None }
+        Self {
+            images: Vec::new(),
+            grace_period: Span::from_secs(30),
+            duration: None,
+            priority_class: None,
+            has_priority: false,
+            unscored_preferences: Vec::new(),
+        }
     }
 }
 
@@ -94,7 +121,7 @@ fn read_body(
     pod.node = optional_name(spec.get("nodeName"))?;
     let mut shape = Shape::default();
     shape.requests = read_requests(spec, status.filter(|_| pod.node.is_some()), apply_defaults)?;
-    shape.rules = read_rules(spec)?.into();
+    shape.rules = read_rules(spec, &pod.labels, !apply_defaults)?.into();
     pod.shape = shape.into();
 
     let mut runtime = Runtime::default();
@@ -105,6 +132,9 @@ fn read_body(
         spec.get("terminationGracePeriodSeconds").or(runtime.grace_period, |f| {
             Ok(Span::from_secs(f.integer(i64::MIN..=i64::MAX)?.max(0)))
         })?;
+    runtime.priority_class = optional_name(spec.get("priorityClassName"))?;
+    runtime.has_priority = spec.get("priority").is_present();
+    runtime.unscored_preferences = unscored_preferences(spec)?;
     runtime.duration = read_duration_annotation(meta)?;
     Ok(PodManifest { pod, runtime: Arc::new(runtime), started: None })
 }

@@ -2,12 +2,13 @@
 
 use ebbtide_engine::Span;
 use ebbtide_engine::model::{
-    Name, NodeRules, NodeTerm, Operator, Requirement, Rules, Selector, Toleration,
+    Labels, Name, NodeRules, NodeTerm, Operator, Requirement, Rules, Selector, Toleration,
 };
 use ebbtide_input::{BadInput, Field};
 
 use crate::metadata::{names, optional_name, read_labels, text_or_empty};
 use crate::node::EFFECTS;
+use crate::{peers, storage};
 
 pub(crate) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub(crate) const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -21,13 +22,27 @@ const OPERATORS: [(&str, Operator); 6] = [
     ("Lt", Operator::Lt),
 ];
 
-pub(crate) fn read_rules(spec: Field<'_>) -> Result<Rules, BadInput> {
+/// `is_stored` says that an API server has applied its defaults already.
+pub(crate) fn read_rules(
+    spec: Field<'_>,
+    labels: &Labels,
+    is_stored: bool,
+) -> Result<Rules, BadInput> {
     let affinity = spec.get("affinity").map()?;
     let mut rules = Rules::default();
     rules.nodes = read_node_rules(spec, affinity.get("nodeAffinity").map()?)?.into();
     rules.declares_affinity = ["nodeAffinity", "podAffinity", "podAntiAffinity"]
         .into_iter()
         .any(|section| affinity.get(section).is_present());
+    rules.ports = peers::read_ports(spec)?;
+    rules.volumes = storage::read_volumes(spec)?;
+    rules.spread = peers::read_spread(spec, labels)?;
+    let unmerged = if is_stored { &Labels::default() } else { labels };
+    rules.affinity = peers::read_terms(affinity.get("podAffinity"), unmerged)?;
+    rules.anti_affinity = peers::read_terms(affinity.get("podAntiAffinity"), unmerged)?;
+    rules.priority =
+        spec.get("priority").or(0, |priority| priority.integer(i32::MIN..=i32::MAX))?;
+    rules.never_preempts = never_preempts(spec)?;
     rules.gated = has_items(spec.get("schedulingGates"))?;
     rules.unmodelled = unmodelled(spec)?;
     Ok(rules)
@@ -44,7 +59,7 @@ fn read_node_rules(spec: Field<'_>, affinity: Field<'_>) -> Result<NodeRules, Ba
     Ok(rules)
 }
 
-fn read_node_terms(selector: Field<'_>) -> Result<Vec<NodeTerm>, BadInput> {
+pub(crate) fn read_node_terms(selector: Field<'_>) -> Result<Vec<NodeTerm>, BadInput> {
     selector.map()?.get("nodeSelectorTerms").each(read_node_term)
 }
 
@@ -63,6 +78,15 @@ fn read_requirement(field: Field<'_>) -> Result<Requirement, BadInput> {
         operator: field.get("operator").choice(&OPERATORS)?,
         values: names(field.get("values"))?,
     })
+}
+
+/// `matchLabels` and `matchExpressions`.
+pub(crate) fn read_selector(field: Field<'_>) -> Result<Selector, BadInput> {
+    let mut requirements = field.map()?.get("matchExpressions").each(read_requirement)?;
+    requirements.extend(read_labels(field.get("matchLabels"))?.iter().map(|(key, value)| {
+        Requirement { key: key.clone(), operator: Operator::In, values: vec![value.clone()] }
+    }));
+    Ok(Selector(requirements))
 }
 
 pub fn read_toleration(field: Field<'_>) -> Result<Toleration, BadInput> {
@@ -86,28 +110,32 @@ fn has_items(list: Field<'_>) -> Result<bool, BadInput> {
     Ok(list.items()?.next().is_some())
 }
 
+pub(crate) fn never_preempts(holder: Field<'_>) -> Result<bool, BadInput> {
+    let policies = [("PreemptLowerPriority", false), ("Never", true)];
+    holder.get("preemptionPolicy").or(false, |policy| policy.choice(&policies))
+}
+
 fn unmodelled(spec: Field<'_>) -> Result<Vec<Name>, BadInput> {
-    let affinity = spec.get("affinity");
     let scheduler = text_or_empty(spec.get("schedulerName"))?;
-    let mut host_ports = false;
-    for container in spec.get("containers").items()? {
-        host_ports |= container.get("ports").items()?.any(|p| p.get("hostPort").is_present());
-    }
-    let mut volumes = spec.get("volumes").items()?;
-    let found = [
-        ("podAffinity", affinity.get("podAffinity").is_present()),
-        ("podAntiAffinity", affinity.get("podAntiAffinity").is_present()),
-        ("topologySpreadConstraints", has_items(spec.get("topologySpreadConstraints"))?),
-        ("hostPort", host_ports),
-        (
-            "volumes",
-            volumes.any(|v| {
-                v.get("persistentVolumeClaim").is_present() || v.get("ephemeral").is_present()
-            }),
-        ),
-        ("priority", spec.get("priorityClassName").is_present()),
+    Ok(names_of([
         ("resourceClaims", has_items(spec.get("resourceClaims"))?),
         ("schedulerName", !matches!(scheduler, "" | "default-scheduler")),
-    ];
-    Ok(found.into_iter().filter(|(_, used)| *used).map(|(name, _)| name.into()).collect())
+    ]))
+}
+
+/// Wishes that rule out no node, and that the simulated scheduler does not score.
+pub(crate) fn unscored_preferences(spec: Field<'_>) -> Result<Vec<Name>, BadInput> {
+    let prefers = |section| has_items(spec.get("affinity").get(section).get(PREFERRED));
+    Ok(names_of([
+        ("preferred podAffinity", prefers("podAffinity")?),
+        ("preferred podAntiAffinity", prefers("podAntiAffinity")?),
+        (
+            "ScheduleAnyway spread",
+            spec.get("topologySpreadConstraints").each(peers::is_hard)?.contains(&false),
+        ),
+    ]))
+}
+
+fn names_of<const N: usize>(found: [(&str, bool); N]) -> Vec<Name> {
+    found.into_iter().filter(|(_, used)| *used).map(|(name, _)| name.into()).collect()
 }

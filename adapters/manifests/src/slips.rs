@@ -5,7 +5,15 @@ use ebbtide_input::{BadInput, Field};
 
 /// Keys that are read, by the key of the map that holds them.
 const KEYS: &[(&str, &[&str])] = &[
-    ("", &["metadata", "spec", "status"]),
+    ("", &["metadata", "spec", "status", "volumeBindingMode", "allowedTopologies"]),
+    ("volumes", &["persistentVolumeClaim", "ephemeral"]),
+    ("ports", &["hostPort", "hostIP", "protocol"]),
+    ("topologySpreadConstraints", &["labelSelector", "minDomains", "whenUnsatisfiable"]),
+    (
+        crate::rules::REQUIRED,
+        &["labelSelector", "namespaces", "namespaceSelector", "nodeSelectorTerms"],
+    ),
+    ("labelSelector", &["matchLabels", "matchExpressions"]),
     ("template", &["metadata", "spec"]),
     ("metadata", &["namespace", "labels", "annotations", "ownerReferences", "creationTimestamp"]),
     (

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use ebbtide_engine::model::{Name, Owner};
+use ebbtide_engine::model::{ClaimSpec, Name, Owner, Shared};
 use ebbtide_input::{BadInput, Field};
 
 use crate::metadata;
 use crate::pod::{PodManifest, read_duration_annotation, read_pod_template};
+use crate::storage::read_claim_spec;
 
 /// More than a cluster can hold.
 const MAX_REPLICAS: u32 = 1_000_000;
@@ -22,6 +23,8 @@ pub struct Workload {
     pub controls: Controls,
     /// `None` leaves running pods alone when the template changes.
     pub rollout: Option<Rollout>,
+    /// A StatefulSet's `volumeClaimTemplates`, by name.
+    pub claim_templates: Vec<(Name, Shared<ClaimSpec>)>,
     /// Settings in use that the fields above do not carry.
     pub unmodelled: Vec<Name>,
 }
@@ -112,6 +115,12 @@ pub(crate) fn read_workload(kind: &str, object: Field<'_>) -> Result<Workload, B
         template,
         controls,
         rollout,
+        claim_templates: spec.get("volumeClaimTemplates").each(|claim| {
+            Ok((
+                claim.map()?.get("metadata").get("name").name()?.into(),
+                read_claim_spec(claim)?.into(),
+            ))
+        })?,
         unmodelled: unmodelled(spec),
     })
 }

@@ -2,5 +2,6 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod decide;
+mod fit;
 mod kit;
 mod simulate;

@@ -1,22 +1,38 @@
 //! The view of a cluster: its objects, and totals that are kept up to date as they change.
 
+mod links;
 mod node_view;
 mod nodes;
+mod peers;
+mod storage;
+mod volume_counts;
 
+use alloc::borrow::Cow;
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 
-pub use node_view::NodeView;
+pub use node_view::{DriverSlots, NodeView};
 pub use nodes::NodeId;
 use nodes::Nodes;
+pub(crate) use peers::{CountByNode, Identity, Peers};
+pub use storage::Storage;
+pub(crate) use storage::{Counted, check_owner};
+pub(crate) use volume_counts::HoldersByNode;
 
 use crate::lookup::Lookup;
-use crate::model::{Interner, Labels, Object, ObjectKey, Pod, Shape, Uid};
+use crate::model::{
+    Interner, Labels, Name, Namespace, Object, ObjectKey, Pod, Rules, Shape, Uid, VolumeId,
+};
 
 /// Objects may arrive in any order: a pod can be bound to a node that has not been seen.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
     nodes: Nodes,
     pods: Lookup<Uid, StoredPod>,
+    namespaces: BTreeMap<Name, Arc<Namespace>>,
+    storage: Storage,
+    volume_holders: Lookup<VolumeId, HoldersByNode>,
+    peers: Peers,
     shapes: Interner<Shape>,
     label_sets: Interner<Labels>,
 }
@@ -34,6 +50,26 @@ impl Cluster {
         match object {
             Object::Node(node) => self.nodes.put(node).map(Object::Node),
             Object::Pod(pod) => self.put_pod(pod).map(Object::Pod),
+            Object::Claim(new) => self.set_claim(&new.key.clone(), Some(new)).map(Object::Claim),
+            Object::Volume(new) => {
+                self.set_volume(&new.name.clone(), Some(new)).map(Object::Volume)
+            }
+            Object::Class(new) => self.set_class(&new.name.clone(), Some(new)).map(Object::Class),
+            Object::CsiNode(new) => {
+                self.set_csi_node(&new.name.clone(), Some(new)).map(Object::CsiNode)
+            }
+            Object::Attachment(new) => {
+                self.set_attachment(&new.name.clone(), Some(new)).map(Object::Attachment)
+            }
+            Object::CsiDriver(new) => {
+                self.storage.drivers.insert(new.name.clone(), new).map(Object::CsiDriver)
+            }
+            Object::Capacity(new) => {
+                self.storage.capacities.insert(new.key.clone(), new).map(Object::Capacity)
+            }
+            Object::Namespace(new) => {
+                self.namespaces.insert(new.name.clone(), new).map(Object::Namespace)
+            }
         }
     }
 
@@ -42,12 +78,69 @@ impl Cluster {
         match key {
             ObjectKey::Node(name) => self.nodes.remove(name).map(Object::Node),
             ObjectKey::Pod(uid) => self.remove_pod(uid).map(Object::Pod),
+            ObjectKey::Claim(key) => self.set_claim(key, None).map(Object::Claim),
+            ObjectKey::Volume(name) => self.set_volume(name, None).map(Object::Volume),
+            ObjectKey::Class(name) => self.set_class(name, None).map(Object::Class),
+            ObjectKey::CsiNode(name) => self.set_csi_node(name, None).map(Object::CsiNode),
+            ObjectKey::Attachment(name) => self.set_attachment(name, None).map(Object::Attachment),
+            ObjectKey::CsiDriver(name) => self.storage.drivers.remove(name).map(Object::CsiDriver),
+            ObjectKey::Capacity(key) => self.storage.capacities.remove(key).map(Object::Capacity),
+            ObjectKey::Namespace(name) => self.namespaces.remove(name).map(Object::Namespace),
         }
     }
 
     pub fn objects(&self) -> impl Iterator<Item = Object> {
         let nodes = self.nodes().map(|(_, view)| Object::Node(view.node().clone()));
-        nodes.chain(self.pods().cloned().map(Object::Pod))
+        let csi_nodes = self.nodes.all_views().filter_map(NodeView::csi_node);
+        nodes
+            .chain(csi_nodes.cloned().map(Object::CsiNode))
+            .chain(self.namespaces.values().cloned().map(Object::Namespace))
+            .chain(self.storage.classes.values().cloned().map(Object::Class))
+            .chain(self.storage.drivers.values().cloned().map(Object::CsiDriver))
+            .chain(self.storage.capacities.values().cloned().map(Object::Capacity))
+            .chain(self.storage.volumes.values().cloned().map(Object::Volume))
+            .chain(self.storage.claims.values().cloned().map(Object::Claim))
+            .chain(self.storage.attachments.values().cloned().map(Object::Attachment))
+            .chain(self.pods().cloned().map(Object::Pod))
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    /// A namespace that has not been seen has the one label that every namespace has.
+    pub(crate) fn namespace_labels(&self, name: &Name) -> Cow<'_, Labels> {
+        match self.namespaces.get(name) {
+            Some(namespace) => Cow::Borrowed(&namespace.labels),
+            None => {
+                Cow::Owned([("kubernetes.io/metadata.name", name.clone())].into_iter().collect())
+            }
+        }
+    }
+
+    pub(crate) fn peers(&self) -> &Peers {
+        &self.peers
+    }
+
+    /// The kept index serves the rules of every pod in the cluster. Others cost a walk of the pods.
+    pub(crate) fn peers_for(&self, rules: &Rules) -> Cow<'_, Peers> {
+        if self.peers.serves(rules) {
+            return Cow::Borrowed(&self.peers);
+        }
+        let mut peers = self.peers.widened_for(rules);
+        for stored in self.pods.sorted_values() {
+            stored.host.into_iter().for_each(|host| peers.count(&stored.pod, host, 1));
+        }
+        Cow::Owned(peers)
+    }
+
+    pub(crate) fn node_mut(&mut self, name: &str) -> Option<&mut NodeView> {
+        self.nodes.id(name).map(|id| self.nodes.view_mut(id))
+    }
+
+    /// The length of a table indexed by [`NodeId::index`].
+    pub(crate) fn node_places(&self) -> usize {
+        self.nodes.places()
     }
 
     /// The nodes, in order of name.
@@ -93,7 +186,11 @@ impl Cluster {
         if let Some(labels) = self.label_sets.replacement(&pod.labels) {
             Arc::make_mut(&mut pod).labels = labels;
         }
-        let host = pod.host().map(|name| self.nodes.reserve(name));
+        // This walks the pods once for each label key that a rule is the first to read.
+        if let Cow::Owned(finer) = self.peers_for(&pod.shape.rules) {
+            self.peers = finer;
+        }
+        let host = pod.host().map(|name| self.nodes.hold(name));
         let new = StoredPod { pod, host };
         let old = self.pods.insert(new.pod.uid.clone(), new.clone());
         if let Some(old) = &old {
@@ -112,12 +209,14 @@ impl Cluster {
     fn count(&mut self, stored: &StoredPod, sign: i32) {
         if let Some(host) = stored.host {
             self.nodes.view_mut(host).count(&stored.pod, sign);
+            self.peers.count(&stored.pod, host, sign);
+            self.count_volumes(stored, sign);
         }
     }
 
     fn release(&mut self, old: StoredPod) -> Arc<Pod> {
         if let Some(host) = old.host {
-            self.nodes.release_if_unused(host);
+            self.nodes.release(host);
         }
         old.pod
     }
@@ -127,6 +226,7 @@ impl Cluster {
 fn counts_the_same(old: &Pod, new: &Pod) -> bool {
     old.host() == new.host()
         && old.shape == new.shape
+        && (&old.namespace, &old.name) == (&new.namespace, &new.name)
         && old.labels == new.labels
         && old.terminating == new.terminating
         && old.is_daemon() == new.is_daemon()

@@ -1,39 +1,85 @@
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use crate::model::{CLOSED_TAINT, HOSTNAME_LABEL, Node, NodeTemplate, Pod, Resources, Uid};
+use super::NodeId;
+use super::links::count_in;
+use crate::model::{
+    CLOSED_TAINT, CsiNode, Drivers, HOSTNAME_LABEL, HostPort, Name, Node, NodeTemplate, PORTWORX,
+    Plugin, Pod, Resources, Uid, Volume, VolumeSource,
+};
 
 /// A node with the running totals of its residents: the bound pods that have not finished.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct NodeView {
     pub(super) node: Arc<Node>,
+    /// `None` for a node that is only imagined.
+    pub(crate) id: Option<NodeId>,
     /// Sorted.
-    pub(super) residents: Vec<Uid>,
+    residents: Vec<Uid>,
     requested: Resources,
     pods: u32,
-    daemon_requests: Resources,
     daemon_pods: u32,
+    /// From the CSINode, the assumed drivers and the volumes in use.
+    drivers: Vec<DriverSlots>,
+    pub(crate) has_limits: bool,
+    pub(crate) has_faults: bool,
+    /// Apart, to keep small what every placement and every pod event reads.
+    details: Box<Details>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Details {
+    daemon_requests: Resources,
+    ports: Vec<HostPort>,
+    daemon_ports: Vec<HostPort>,
+    /// Inline volumes, and whether each is read-only.
+    disks: Vec<(VolumeSource, bool)>,
+    csi_node: Option<Arc<CsiNode>>,
+    assumed_drivers: Drivers,
+    /// The scheduler's errors about residents' volumes.
+    faults: Vec<Name>,
+}
+
+/// One CSI driver on one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DriverSlots {
+    pub driver: Name,
+    pub installed: bool,
+    pub limit: Option<u32>,
+    /// Distinct volumes, of residents and of VolumeAttachments.
+    pub used: u32,
 }
 
 impl NodeView {
     /// A node made from `template`, holding only its daemons.
     pub fn fresh(template: &NodeTemplate) -> Self {
-        Self {
-            // No real node can have this name, so no pod is pinned to it.
-            node: Arc::new(template.node("(new node)".into())),
-            requested: template.daemon_requests.clone(),
-            pods: template.daemon_pods,
-            daemon_requests: template.daemon_requests.clone(),
-            daemon_pods: template.daemon_pods,
-            ..Self::default()
-        }
+        // No real node can have this name, so no pod is pinned to it.
+        let mut view =
+            Self { node: Arc::new(template.node("(new node)".into())), ..Self::default() };
+        view.furnish(template);
+        view
+    }
+
+    /// Adds what a template's node will have before any other pod comes.
+    pub(crate) fn furnish(&mut self, template: &NodeTemplate) {
+        self.requested += &template.daemon_requests;
+        self.details.daemon_requests += &template.daemon_requests;
+        self.pods += template.daemon_pods;
+        self.daemon_pods += template.daemon_pods;
+        template.daemon_ports.iter().for_each(|port| self.count_port(port, true, 1));
+        self.assume_drivers(template.drivers.clone());
     }
 
     /// This node as it would be once reopened, with no pods at all.
     pub fn emptied(&self) -> Self {
         let mut node = Node::clone(&self.node);
         node.taints.retain(|taint| taint.key != CLOSED_TAINT);
-        Self { node: Arc::new(node), ..Self::default() }
+        let mut view = Self { node: Arc::new(node), ..Self::default() };
+        view.details.assumed_drivers = self.details.assumed_drivers.clone();
+        view.set_csi_node(self.details.csi_node.clone());
+        view
     }
 
     /// Sets room aside on a node that is only imagined.
@@ -62,32 +108,135 @@ impl NodeView {
         self.pods - self.daemon_pods
     }
 
+    /// The drivers that are installed or in use, in order of name.
+    pub fn drivers(&self) -> &[DriverSlots] {
+        &self.drivers
+    }
+
+    pub fn driver(&self, name: &Name) -> Option<&DriverSlots> {
+        self.drivers.iter().find(|slots| slots.driver == *name)
+    }
+
+    pub(crate) fn csi_node(&self) -> Option<&Arc<CsiNode>> {
+        self.details.csi_node.as_ref()
+    }
+
+    pub(crate) fn ports(&self) -> &[HostPort] {
+        &self.details.ports
+    }
+
+    pub(crate) fn disks(&self) -> &[(VolumeSource, bool)] {
+        &self.details.disks
+    }
+
+    pub(crate) fn fault(&self) -> Option<&Name> {
+        self.details.faults.first()
+    }
+
+    /// Whether the node has a CSINode, or is assumed to be getting one.
+    pub(crate) fn has_csi(&self) -> bool {
+        self.has_limits
+            || self.details.csi_node.is_some()
+            || !self.details.assumed_drivers.is_empty()
+    }
+
+    pub(crate) fn has_migrated(&self, plugin: &Plugin) -> bool {
+        self.csi_node()
+            .is_some_and(|csi| csi.migrated_plugins.iter().any(|name| *name == plugin.name))
+    }
+
+    /// Whether a volume from this in-tree plugin, if any, counts against the node's limits.
+    pub(crate) fn counts_in_tree(&self, plugin: Option<&Plugin>) -> bool {
+        plugin != Some(&PORTWORX) || self.has_migrated(&PORTWORX)
+    }
+
     /// What another node like this one would look like.
     pub fn template(&self) -> NodeTemplate {
         let mut labels = self.node.labels.clone();
         labels.remove(HOSTNAME_LABEL);
+        let installed = self.drivers.iter().filter(|slots| slots.installed);
         NodeTemplate {
             labels,
-            taints: self.node.taints.iter().filter(|t| !t.is_transient()).cloned().collect(),
+            taints: self
+                .node
+                .taints
+                .iter()
+                .filter(|taint| !taint.is_transient())
+                .cloned()
+                .collect(),
             allocatable: self.node.allocatable.clone(),
             max_pods: self.node.max_pods,
-            daemon_requests: self.daemon_requests.clone(),
+            drivers: installed.map(|slots| (slots.driver.clone(), slots.limit)).collect(),
+            daemon_requests: self.details.daemon_requests.clone(),
             daemon_pods: self.daemon_pods,
+            daemon_ports: self.details.daemon_ports.clone(),
         }
     }
 
     /// Counts a resident in (`sign` 1) or out (-1).
     pub(super) fn count(&mut self, pod: &Pod, sign: i32) {
-        match self.residents.binary_search(&pod.uid) {
-            Ok(at) if sign < 0 => drop(self.residents.remove(at)),
-            Err(at) if sign > 0 => self.residents.insert(at, pod.uid.clone()),
-            _ => {}
-        }
-        self.requested.add_times(&pod.shape.requests, sign);
+        let (shape, is_daemon) = (&*pod.shape, pod.is_daemon());
+        count_in(&mut self.residents, &pod.uid, sign);
+        self.requested.add_times(&shape.requests, sign);
         self.pods = self.pods.saturating_add_signed(sign);
-        if pod.is_daemon() {
-            self.daemon_requests.add_times(&pod.shape.requests, sign);
+        if is_daemon {
+            self.details.daemon_requests.add_times(&shape.requests, sign);
             self.daemon_pods = self.daemon_pods.saturating_add_signed(sign);
         }
+        shape.rules.ports.iter().for_each(|port| self.count_port(port, is_daemon, sign));
+        for volume in &shape.rules.volumes {
+            if let Volume::Inline { source, read_only, .. } = volume {
+                count_in(&mut self.details.disks, &(source.clone(), *read_only), sign);
+            }
+        }
     }
+
+    fn count_port(&mut self, port: &HostPort, of_daemon: bool, sign: i32) {
+        count_in(&mut self.details.ports, port, sign);
+        if of_daemon {
+            count_in(&mut self.details.daemon_ports, port, sign);
+        }
+    }
+
+    pub(super) fn count_fault(&mut self, fault: &Name, sign: i32) {
+        count_in(&mut self.details.faults, fault, sign);
+        self.has_faults = !self.details.faults.is_empty();
+    }
+
+    pub(super) fn count_volume(&mut self, driver: &Name, sign: i32) {
+        let slots = slots_for(&mut self.drivers, driver);
+        slots.used = slots.used.saturating_add_signed(sign);
+        self.drivers.retain(|slots| slots.installed || slots.used > 0);
+    }
+
+    pub(super) fn set_csi_node(&mut self, new: Option<Arc<CsiNode>>) -> Option<Arc<CsiNode>> {
+        let old = core::mem::replace(&mut self.details.csi_node, new);
+        self.refresh_limits();
+        old
+    }
+
+    /// These stand in for drivers that the CSINode does not list.
+    pub(crate) fn assume_drivers(&mut self, drivers: Drivers) {
+        self.details.assumed_drivers = drivers;
+        self.refresh_limits();
+    }
+
+    fn refresh_limits(&mut self) {
+        self.drivers.retain(|slots| slots.used > 0);
+        self.drivers.iter_mut().for_each(|slots| (slots.installed, slots.limit) = (false, None));
+        let listed = self.details.csi_node.iter().flat_map(|csi| &csi.drivers);
+        for (driver, limit) in self.details.assumed_drivers.iter().chain(listed) {
+            let slots = slots_for(&mut self.drivers, driver);
+            (slots.installed, slots.limit) = (true, *limit);
+        }
+        self.has_limits = self.drivers.iter().any(|slots| slots.limit.is_some());
+    }
+}
+
+fn slots_for<'a>(drivers: &'a mut Vec<DriverSlots>, driver: &Name) -> &'a mut DriverSlots {
+    let at = drivers.binary_search_by(|slots| slots.driver.cmp(driver)).unwrap_or_else(|at| {
+        drivers.insert(at, DriverSlots { driver: driver.clone(), ..DriverSlots::default() });
+        at
+    });
+    &mut drivers[at]
 }

@@ -33,6 +33,8 @@ struct Slot {
     view: NodeView,
     /// False while only other objects speak of the node.
     exists: bool,
+    /// The objects that need this place: the Node, its residents, attachments and CSINode.
+    holds: u32,
 }
 
 impl Nodes {
@@ -52,15 +54,25 @@ impl Nodes {
         &mut self.slots[id.index()].view
     }
 
-    /// The place for `name`, whether or not the node has been seen.
-    pub(super) fn reserve(&mut self, name: &Name) -> NodeId {
-        if let Some(&id) = self.ids.get(name) {
+    /// Also of the nodes that have not been seen.
+    pub(super) fn all_views(&self) -> impl Iterator<Item = &NodeView> {
+        self.in_order.values().map(|id| &self.slots[id.index()].view)
+    }
+
+    pub(super) fn held_id(&self, name: &str) -> Option<NodeId> {
+        self.ids.get(name).copied()
+    }
+
+    /// Keeps a place for `name`, whether or not the node has been seen, until [`Self::release`].
+    pub(super) fn hold(&mut self, name: &Name) -> NodeId {
+        if let Some(id) = self.held_id(name) {
+            self.slots[id.index()].holds += 1;
             return id;
         }
-        let mut view = NodeView::default();
-        view.node = Arc::new(Node { name: name.clone(), ..Node::default() });
-        let slot = Slot { view, exists: false };
         let id = self.free.pop().unwrap_or(NodeId(self.slots.len() as u32));
+        let mut view = NodeView::default();
+        (view.node, view.id) = (Arc::new(Node { name: name.clone(), ..Node::default() }), Some(id));
+        let slot = Slot { view, exists: false, holds: 1 };
         match self.slots.get_mut(id.index()) {
             Some(old) => *old = slot,
             None => self.slots.push(slot),
@@ -70,8 +82,18 @@ impl Nodes {
         id
     }
 
+    pub(super) fn release(&mut self, id: NodeId) {
+        let slot = &mut self.slots[id.index()];
+        slot.holds -= 1;
+        if slot.holds == 0 {
+            self.ids.remove(&slot.view.node.name);
+            self.in_order.remove(&slot.view.node.name);
+            self.free.push(id);
+        }
+    }
+
     pub(super) fn put(&mut self, node: Arc<Node>) -> Option<Arc<Node>> {
-        let id = self.reserve(&node.name);
+        let id = self.id(&node.name).unwrap_or_else(|| self.hold(&node.name));
         let slot = &mut self.slots[id.index()];
         let old = core::mem::replace(&mut slot.view.node, node);
         core::mem::replace(&mut slot.exists, true).then_some(old)
@@ -82,16 +104,12 @@ impl Nodes {
         let slot = &mut self.slots[id.index()];
         slot.exists = false;
         let old = slot.view.node.clone();
-        self.release_if_unused(id);
+        self.release(id);
         Some(old)
     }
 
-    pub(super) fn release_if_unused(&mut self, id: NodeId) {
-        let slot = &self.slots[id.index()];
-        if !slot.exists && slot.view.residents.is_empty() {
-            self.ids.remove(&slot.view.node.name);
-            self.in_order.remove(&slot.view.node.name);
-            self.free.push(id);
-        }
+    /// One more than the highest [`NodeId::index`].
+    pub(super) fn places(&self) -> usize {
+        self.slots.len()
     }
 }

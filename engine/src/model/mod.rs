@@ -5,11 +5,14 @@
 mod labels;
 mod name;
 mod node;
+mod peers;
 mod pod;
 mod resources;
 mod shape;
 mod shared;
+mod storage;
 mod taint;
+mod volume_source;
 
 use alloc::sync::Arc;
 
@@ -18,12 +21,21 @@ use serde::{Deserialize, Serialize};
 pub use labels::{Labels, Operator, Requirement, Selector};
 pub use name::{Name, Uid};
 pub use node::{CloudGroup, HOSTNAME_LABEL, Node, NodeTemplate, ZONE_LABEL};
+pub use peers::{HostPort, Namespace, PodTerm, Spread};
 pub use pod::{Owner, OwnerKind, Pod, PodPhase};
 pub use resources::{Amount, CPU, MEMORY, Quantity, Resources};
 pub use shape::{NodeRules, NodeTerm, Rules, Shape};
 pub(crate) use shared::Interner;
 pub use shared::Shared;
+pub use storage::{
+    AccessMode, Attachment, Claim, ClaimSpec, CsiDriver, CsiNode, Drivers, PersistentVolume,
+    StorageCapacity, StorageClass, Volume,
+};
 pub use taint::{CLOSED_TAINT, FORCED_TAINT, Taint, TaintEffect, Toleration};
+pub(crate) use volume_source::{
+    BETA_REGION_LABEL, BETA_ZONE_LABEL, PORTWORX, Plugin, REGION_LABEL, UNCOUNTED_PLUGINS,
+};
+pub use volume_source::{VolumeId, VolumeSource, csi_driver_of, zone_label_of};
 
 /// A cluster object.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +43,14 @@ pub use taint::{CLOSED_TAINT, FORCED_TAINT, Taint, TaintEffect, Toleration};
 pub enum Object {
     Node(Arc<Node>),
     Pod(Arc<Pod>),
+    Claim(Arc<Claim>),
+    Volume(Arc<PersistentVolume>),
+    Class(Arc<StorageClass>),
+    CsiNode(Arc<CsiNode>),
+    Attachment(Arc<Attachment>),
+    CsiDriver(Arc<CsiDriver>),
+    Capacity(Arc<StorageCapacity>),
+    Namespace(Arc<Namespace>),
 }
 
 /// What names an [`Object`] once it is gone.
@@ -39,6 +59,14 @@ pub enum Object {
 pub enum ObjectKey {
     Node(Name),
     Pod(Uid),
+    Claim(Name),
+    Volume(Name),
+    Class(Name),
+    CsiNode(Name),
+    Attachment(Name),
+    CsiDriver(Name),
+    Capacity(Name),
+    Namespace(Name),
 }
 
 impl Object {
@@ -46,6 +74,14 @@ impl Object {
         match self {
             Self::Node(node) => ObjectKey::Node(node.name.clone()),
             Self::Pod(pod) => ObjectKey::Pod(pod.uid.clone()),
+            Self::Claim(object) => ObjectKey::Claim(object.key.clone()),
+            Self::Volume(object) => ObjectKey::Volume(object.name.clone()),
+            Self::Class(object) => ObjectKey::Class(object.name.clone()),
+            Self::CsiNode(object) => ObjectKey::CsiNode(object.name.clone()),
+            Self::Attachment(object) => ObjectKey::Attachment(object.name.clone()),
+            Self::CsiDriver(object) => ObjectKey::CsiDriver(object.name.clone()),
+            Self::Capacity(object) => ObjectKey::Capacity(object.key.clone()),
+            Self::Namespace(object) => ObjectKey::Namespace(object.name.clone()),
         }
     }
 }

@@ -2,7 +2,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Name, Resources, Taint, Uid};
+use super::{Drivers, HostPort, Labels, Name, Resources, Taint, Uid};
 use crate::WallTime;
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -53,9 +53,11 @@ pub struct NodeTemplate {
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
     pub max_pods: u32,
+    pub drivers: Drivers,
     /// What daemon pods will take.
     pub daemon_requests: Resources,
     pub daemon_pods: u32,
+    pub daemon_ports: Vec<HostPort>,
 }
 
 impl NodeTemplate {

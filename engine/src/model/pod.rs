@@ -2,7 +2,7 @@ use alloc::format;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Name, Shape, Shared, Uid};
+use super::{Claim, Labels, Name, Shape, Shared, Uid, Volume};
 use crate::WallTime;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +25,30 @@ impl Pod {
     /// `namespace/name`.
     pub fn full_name(&self) -> Name {
         format!("{}/{}", self.namespace, self.name).into()
+    }
+
+    /// The `namespace/name` of the claim behind one of its volumes.
+    pub fn claim_key(&self, volume: &Volume) -> Option<Name> {
+        match volume {
+            Volume::Claim(name) => Some(Claim::key_of(&self.namespace, name)),
+            Volume::Ephemeral { name, .. } => {
+                Some(format!("{}/{}-{name}", self.namespace, self.name).into())
+            }
+            Volume::Inline { .. } => None,
+        }
+    }
+
+    /// The claim that Kubernetes makes for one of its ephemeral volumes.
+    pub fn ephemeral_claim(&self, volume: &Volume) -> Option<Claim> {
+        let Volume::Ephemeral { spec, .. } = volume else { return None };
+        let key = self.claim_key(volume)?;
+        Some(Claim {
+            uid: (*key).into(),
+            key,
+            spec: spec.clone(),
+            owner: Some(self.uid.clone()),
+            ..Claim::default()
+        })
     }
 
     pub fn is_owned_by(&self, kind: OwnerKind) -> bool {

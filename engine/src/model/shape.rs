@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
+use super::{HostPort, PodTerm, Spread, Volume};
 use super::{Labels, Name, Node, Resources, Selector, Shared, Taint, TaintEffect, Toleration};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -19,13 +20,36 @@ pub struct Shape {
 #[non_exhaustive]
 pub struct Rules {
     pub nodes: Shared<NodeRules>,
+    pub ports: Vec<HostPort>,
+    pub volumes: Vec<Volume>,
+    pub spread: Vec<Spread>,
+    pub affinity: Vec<PodTerm>,
+    pub anti_affinity: Vec<PodTerm>,
+    pub priority: i32,
+    /// `preemptionPolicy: Never`.
+    pub never_preempts: bool,
     /// Whether the pod has an affinity section of any kind, even an empty one. That keeps it out
     /// of the group named `default`.
     pub declares_affinity: bool,
     /// Held back from the scheduler by a scheduling gate.
     pub gated: bool,
-    /// Constraints that placement does not check, by their Kubernetes names.
+    /// Constraints that placement does not check, by their Kubernetes names. With any, a node that
+    /// passes may still not fit.
     pub unmodelled: Vec<Name>,
+}
+
+impl Rules {
+    /// Whether it has spread constraints, pod affinity or anti-affinity.
+    pub fn reads_other_pods(&self) -> bool {
+        !(self.spread.is_empty() && self.affinity.is_empty() && self.anti_affinity.is_empty())
+    }
+
+    /// The keys of other pods' labels that those rules read.
+    pub(crate) fn pod_label_keys(&self) -> impl Iterator<Item = &Name> {
+        let of_terms = self.affinity.iter().chain(&self.anti_affinity).map(|term| &term.selector);
+        let selectors = self.spread.iter().map(|spread| &spread.selector).chain(of_terms);
+        selectors.flatten().flat_map(|selector| &selector.0).map(|requirement| &requirement.key)
+    }
 }
 
 /// The rules that depend on a node alone, not on the pods that it holds.

@@ -1,15 +1,24 @@
 //! Does this pod fit that node? The engine and the simulated scheduler both ask here.
+//!
+//! The answers are kube-scheduler's, at version 1.34, in its order and its words. A [`Probe`] does
+//! the work that depends on the pod alone, and then judges any number of nodes, real or imagined.
 
-use crate::NodeView;
-use crate::model::Pod;
+mod affinity;
+mod binding;
+mod claims;
+mod domains;
+mod probe;
+mod rejection;
+mod retry;
+mod spread;
+mod survey;
+mod trial;
+mod volume_limits;
+mod zones;
 
-/// Whether `pod` passes the node's taints, labels, pod count and free resources.
-pub fn fits(pod: &Pod, view: &NodeView) -> bool {
-    let (node, asked, used) = (view.node(), &pod.shape.requests, view.requested());
-    let has_room = |asked, used, allocatable| asked == 0 || asked + used <= allocatable;
-    view.pods() < node.max_pods
-        && has_room(asked.cpu, used.cpu, node.allocatable.cpu)
-        && has_room(asked.memory, used.memory, node.allocatable.memory)
-        && asked.others().all(|(name, n)| has_room(n, used.get(name), node.allocatable.get(name)))
-        && pod.shape.rules.nodes.admit(node)
-}
+pub use binding::Binding;
+pub use probe::{Probe, Signature};
+pub use rejection::{Filter, Objection};
+pub use retry::{Change, Filters, Retry};
+pub use survey::{Copies, Survey};
+pub use trial::{Immovable, Mark, Trial};

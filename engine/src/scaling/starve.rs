@@ -4,51 +4,84 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
 use super::scan::{Scan, names};
-use crate::model::{NodeTemplate, ZONE_LABEL};
-use crate::{NodeView, Reason, placement};
+use crate::model::{Drivers, Name, NodeTemplate, ZONE_LABEL};
+use crate::placement::{Probe, Signature};
+use crate::{NodeView, Reason};
 
 impl Scan<'_> {
     /// The reason to add a node, if a pending pod would fit only that.
     pub(super) fn starvation(&mut self) -> Option<Reason> {
-        let index = self.index();
         if !self.config.thresholds().scale_on_starve
             || self.open() >= self.limits.max
-            || index.pending.is_empty()
+            || self.index().pending.is_empty()
         {
             return None;
         }
+        let templates = self.templates();
+        self.expect_drivers(&templates.first()?.drivers);
+        let (cluster, index) = (&self.engine.cluster, self.index());
         let open: Vec<&NodeView> = names(&index.open).map(|name| self.view(name)).collect();
-        let fresh: Vec<NodeView> = self.templates().iter().map(NodeView::fresh).collect();
+        let fresh: Vec<NodeView> = templates.iter().map(NodeView::fresh).collect();
         let mut judged = BTreeSet::new();
         let mut hopeless = None;
-        for pod in index.pending.iter().filter_map(|uid| self.engine.cluster.pod(uid)) {
-            if !judged.insert(&pod.shape) || open.iter().any(|view| placement::fits(pod, view)) {
+        for pod in index.pending.iter().filter_map(|uid| cluster.pod(uid)) {
+            if !judged.insert(Signature::of(cluster, pod)) {
                 continue;
             }
-            if fresh.iter().any(|view| placement::fits(pod, view)) {
+            let probe = Probe::new(cluster, pod);
+            if open.iter().any(|view| probe.fits(view)) {
+                continue;
+            }
+            if fresh.iter().any(|view| probe.fits(view)) {
                 return Some(Reason::Starved { pod: pod.full_name() });
             }
-            hopeless.get_or_insert_with(|| pod.full_name());
+            hopeless.get_or_insert_with(|| Reason::FitsNoNewNode {
+                pod: pod.full_name(),
+                cause: probe.objections(&fresh[0]).swap_remove(0).detail.into(),
+            });
         }
-        self.hold(Reason::FitsNoNewNode { pod: hopeless? });
+        self.hold(hopeless?);
         None
+    }
+
+    /// The scheduler sees no limit on a node whose driver has not registered; plans must.
+    fn expect_drivers(&mut self, drivers: &Drivers) {
+        let lacks_one = |name: &&Name| {
+            drivers.keys().any(|driver| !self.record(name).drivers.contains_key(driver))
+        };
+        for name in names(&self.index().open).filter(lacks_one).cloned().collect::<Vec<_>>() {
+            self.engine.remember_drivers(&name, drivers);
+        }
+    }
+
+    /// Those of the newest node that has any, or had.
+    pub(super) fn known_drivers(&self) -> Drivers {
+        let remembered = self.memory().template.as_ref().map(|template| &template.drivers);
+        let of_nodes = names(&self.index().all).rev().map(|name| &self.record(name).drivers);
+        let mut known = of_nodes.chain(remembered);
+        known.find(|drivers| !drivers.is_empty()).cloned().unwrap_or_default()
     }
 
     /// What a purchase may bring: what the cloud describes, else the newest node of each zone.
     fn templates(&self) -> Vec<NodeTemplate> {
-        let described = &self.cloud().reported.templates;
-        if described.is_empty() {
+        let mut templates = self.cloud().reported.templates.clone();
+        let described = !templates.is_empty();
+        if !described {
             let views = names(&self.index().all).map(|name| self.view(name));
             let newest: BTreeMap<_, _> =
-                views.map(|v| (v.node().labels.get(ZONE_LABEL), v)).collect();
-            return newest.into_values().map(NodeView::template).collect();
+                views.map(|view| (view.node().labels.get(ZONE_LABEL), view)).collect();
+            templates = newest.into_values().map(NodeView::template).collect();
         }
-        // A cloud knows nothing of daemons; a node that was seen does.
-        let mut templates = described.clone();
-        if let Some(seen) = &self.memory().template {
-            for template in &mut templates {
+        let Some(seen) = &self.memory().template else { return templates };
+        for template in &mut templates {
+            if template.drivers.is_empty() {
+                template.drivers = seen.drivers.clone();
+            }
+            // A cloud knows nothing of daemons; a node that was seen does.
+            if described {
                 template.daemon_requests = seen.daemon_requests.clone();
                 template.daemon_pods = seen.daemon_pods;
+                template.daemon_ports = seen.daemon_ports.clone();
             }
         }
         templates

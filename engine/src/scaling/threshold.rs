@@ -161,8 +161,11 @@ impl Scan<'_> {
             .rev()
             .map(|name| self.view(name))
             .find(|view| view.node().allocatable.cpu > 0 && view.node().allocatable.memory > 0);
-        if let Some(template) = newest.map(|view| view.template()) {
-            self.memory_mut().template = Some(template);
+        let Some(mut template) = newest.map(|view| view.template()) else { return };
+        // The newest node's drivers may not have registered yet.
+        if template.drivers.is_empty() && self.config.thresholds().scale_on_starve {
+            template.drivers = self.known_drivers();
         }
+        self.memory_mut().template = Some(template);
     }
 }

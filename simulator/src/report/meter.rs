@@ -16,6 +16,7 @@ pub(crate) enum Cause {
     WithinThresholds,
     NoGroup,
     FitsNoMachine,
+    Attaching,
     Starting,
 }
 
@@ -64,6 +65,7 @@ pub(crate) struct Meter {
     pub machines: u32,
     pub bought: u64,
     pub removed: u64,
+    pub preempted: u64,
     pub(super) peak_machines: u32,
     pub(super) machine_time: Level,
     pub(super) capacity: [Level; 3],
@@ -73,7 +75,7 @@ pub(crate) struct Meter {
     pub(super) cpu_done: Amount,
     pub(super) cpu_lost: Amount,
     /// Jobs × milliseconds, by [`Cause`].
-    pub(super) held_up: [Amount; 8],
+    pub(super) held_up: [Amount; 9],
 }
 
 impl Meter {

@@ -57,6 +57,7 @@ pub struct Measures {
     pub peak_nodes: u32,
     pub nodes_bought: u64,
     pub nodes_removed: u64,
+    pub pods_preempted: u64,
     pub utilisation: Utilisation,
 }
 
@@ -98,6 +99,7 @@ pub struct HeldUp {
     pub within_thresholds: f64,
     pub no_group: f64,
     pub fits_no_machine: f64,
+    pub attaching: f64,
     pub starting: f64,
 }
 
@@ -192,6 +194,7 @@ impl Measures {
                 within_thresholds: held_up(Cause::WithinThresholds),
                 no_group: held_up(Cause::NoGroup),
                 fits_no_machine: held_up(Cause::FitsNoMachine),
+                attaching: held_up(Cause::Attaching),
                 starting: held_up(Cause::Starting),
             },
             requested_cpu_hours: rounded(sum(&|meter| meter.cpu_done) / 1000.0 / MILLIS_PER_HOUR),
@@ -201,6 +204,7 @@ impl Measures {
             peak_nodes: meters.iter().map(|(meter, _)| meter.peak_machines).sum(),
             nodes_bought: count(|meter| meter.bought),
             nodes_removed: count(|meter| meter.removed),
+            pods_preempted: count(|meter| meter.preempted),
             utilisation: Utilisation { cpu, memory, gpu },
         }
     }

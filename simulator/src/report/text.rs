@@ -58,6 +58,9 @@ fn write_summary(f: &mut Formatter<'_>, total: &Measures) -> fmt::Result {
             decimal(total.lost_cpu_hours, 2)
         )?;
     }
+    if total.pods_preempted > 0 {
+        write!(f, "; pods preempted: {}", whole(total.pods_preempted))?;
+    }
     let [mean, p50, p95, p99, max] = [wait.mean, wait.p50, wait.p95, wait.p99, wait.max].map(time);
     writeln!(f, "\nWait      mean {mean}, median {p50}, p95 {p95}, p99 {p99}, max {max}")?;
     if jobs.never_started > 0 {
@@ -100,6 +103,7 @@ fn causes(held_up: &HeldUp) -> Vec<(f64, &'static str)> {
         (held_up.within_thresholds, "thresholds asked for no more"),
         (held_up.no_group, "demand of no group"),
         (held_up.fits_no_machine, "fits no machine"),
+        (held_up.attaching, "volumes attaching"),
         (held_up.starting, "binding, pull and start-up"),
     ];
     let total: f64 = causes.iter().map(|(seconds, _)| seconds).sum();

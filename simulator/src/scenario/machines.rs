@@ -1,11 +1,15 @@
 //! What each cloud group launches.
 
-use ebbtide_engine::model::{HOSTNAME_LABEL, Name, Node, NodeTemplate, Object};
-use ebbtide_engine::{Config, GroupConfig};
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_engine::model::{
+    Drivers, HOSTNAME_LABEL, Name, Node, NodeTemplate, Object, ZONE_LABEL, zone_label_of,
+};
+use ebbtide_engine::{Config, GroupConfig, Span};
 use ebbtide_input::{BadInput, Field, did_you_mean, quoted};
 use ebbtide_manifests::{Dump, Manifest, read_allocatable, read_labels, read_taint};
 
-use super::span_millis;
+use super::{delay, span_millis};
 use crate::chance::Distribution;
 
 const KEYS: &[&str] = &[
@@ -17,6 +21,9 @@ const KEYS: &[&str] = &[
     "allocatable",
     "labels",
     "taints",
+    "zones",
+    "volume_limits",
+    "driver_delay",
 ];
 
 /// Twenty times what Kubernetes supports. It keeps a slip from exhausting memory.
@@ -33,7 +40,10 @@ pub(crate) struct MachineGroup {
     pub title: Name,
     /// The labels by which its node groups know their nodes.
     pub group_labels: Vec<(Name, Name)>,
-    pub template: NodeTemplate,
+    /// One for each zone; never empty.
+    pub templates: Vec<NodeTemplate>,
+    /// From a node joining to its CSINode appearing.
+    pub driver_delay: Span,
     pub initial: u32,
     pub min_size: u32,
     pub max_size: u32,
@@ -101,6 +111,7 @@ fn read_group(
     let max_size = max_size.unwrap_or(MAX_MACHINES);
     let within_max = |field: Field<'_>| field.or(0, |field| field.integer(0..=max_size));
     let mut template = read_template(field, newest_node(cluster, buyers))?;
+    template.drivers = read_drivers(field.get("volume_limits"), cluster, buyers)?;
     let group_labels: Vec<_> =
         buyers.iter().map(|g| (g.label_key.clone(), g.label_value.clone())).collect();
     for (key, value) in &group_labels {
@@ -118,7 +129,8 @@ fn read_group(
         name: name.into(),
         title: buyers.first().map_or(name.into(), |group| group.name.clone()),
         group_labels,
-        template,
+        templates: by_zone(template, field.get("zones"), cluster, buyers)?,
+        driver_delay: delay(field.get("driver_delay"))?,
         initial: within_max(field.get("initial"))?,
         min_size: within_max(field.get("min_size"))?,
         max_size,
@@ -174,12 +186,66 @@ fn read_template(field: Field<'_>, example: Option<&Node>) -> Result<NodeTemplat
     Ok(template)
 }
 
-fn newest_node<'a>(cluster: &'a Dump, groups: &[&GroupConfig]) -> Option<&'a Node> {
+/// With no `volume_limits`, those of the group's newest node in `cluster` that has a CSINode.
+fn read_drivers(
+    field: Field<'_>,
+    cluster: &Dump,
+    buyers: &[&GroupConfig],
+) -> Result<Drivers, BadInput> {
+    if field.is_present() {
+        let limits = field.distinct()?.entries()?;
+        return limits
+            .map(|(driver, limit)| Ok((driver.into(), Some(limit.integer(0..=i32::MAX as u32)?))))
+            .collect();
+    }
+    let created: BTreeMap<_, _> =
+        nodes_of(cluster, buyers).map(|node| (&node.name, node.created)).collect();
+    let csi_nodes = cluster.manifests().filter_map(|(_, manifest)| match manifest {
+        Manifest::Object(Object::CsiNode(csi)) if !csi.drivers.is_empty() => {
+            Some((created.get(&csi.name)?, csi))
+        }
+        _ => None,
+    });
+    Ok(csi_nodes
+        .max_by_key(|(created, _)| **created)
+        .map(|(_, csi)| csi.drivers.clone())
+        .unwrap_or_default())
+}
+
+/// With no `zones`, those of the group's nodes in `cluster`.
+fn by_zone(
+    template: NodeTemplate,
+    field: Field<'_>,
+    cluster: &Dump,
+    buyers: &[&GroupConfig],
+) -> Result<Vec<NodeTemplate>, BadInput> {
+    let mut zones: Vec<Name> = field.each(|zone| zone.name().map(Name::from))?;
+    if !field.is_present() {
+        let seen: BTreeSet<&Name> =
+            nodes_of(cluster, buyers).filter_map(|node| node.labels.get(ZONE_LABEL)).collect();
+        zones = seen.into_iter().cloned().collect();
+    }
+    // CSI drivers keep the zone under labels of their own.
+    let copied = template.labels.iter().map(|(key, _)| &**key).filter(|key| key.ends_with("/zone"));
+    let of_drivers = template.drivers.keys().filter_map(|driver| zone_label_of(driver));
+    let keys: Vec<&str> =
+        copied.chain(of_drivers.map(|key| -> &str { key })).chain([ZONE_LABEL]).collect();
+    let in_zone = |zone: &Name| {
+        let mut template = template.clone();
+        keys.iter().for_each(|&key| template.labels.set(key, zone.clone()));
+        template
+    };
+    Ok(if zones.is_empty() { vec![template.clone()] } else { zones.iter().map(in_zone).collect() })
+}
+
+fn nodes_of<'a>(cluster: &'a Dump, groups: &[&GroupConfig]) -> impl Iterator<Item = &'a Node> {
     let nodes = cluster.manifests().filter_map(|(_, manifest)| match manifest {
         Manifest::Object(Object::Node(node)) => Some(&**node),
         _ => None,
     });
-    nodes
-        .filter(|node| groups.iter().any(|group| group.has_node(node)))
-        .max_by_key(|node| node.created)
+    nodes.filter(|node| groups.iter().any(|group| group.has_node(node)))
+}
+
+fn newest_node<'a>(cluster: &'a Dump, groups: &[&GroupConfig]) -> Option<&'a Node> {
+    nodes_of(cluster, groups).max_by_key(|node| node.created)
 }

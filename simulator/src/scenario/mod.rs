@@ -41,6 +41,7 @@ const KEYS: &[&str] = &[
     "kubelet",
     "controller",
     "jobs",
+    "storage",
 ];
 
 /// Monday 2026-03-02, 00:00 UTC.

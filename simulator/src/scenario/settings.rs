@@ -19,6 +19,8 @@ pub(crate) struct Settings {
     pub action_lag: Span,
     pub retries: u32,
     pub retry_delay: Span,
+    pub attach_time: Span,
+    pub detach_time: Span,
     default_image: ImageBehaviour,
     images: BTreeMap<Name, ImageBehaviour>,
 }
@@ -57,6 +59,7 @@ impl Settings {
         let scheduler = root.get("scheduler").only(&["scoring", "ties", "lag"])?;
         let controller = root.get("controller").only(&["watch_lag", "action_lag"])?;
         let jobs = root.get("jobs").only(&["retries", "retry_delay"])?;
+        let storage = root.get("storage").only(&["attach_time", "detach_time"])?;
         let kubelet = root.get("kubelet").only(&["pull_time", "start_time", "stop_time"])?;
         let default_image = ImageBehaviour::default().changed_by(kubelet)?;
         let images = root.get("images").distinct()?.entries()?.map(|(image, field)| {
@@ -80,6 +83,8 @@ impl Settings {
             action_lag: delay(controller.get("action_lag"))?,
             retries: jobs.get("retries").or(DEFAULT_RETRIES, retries)?,
             retry_delay: delay(jobs.get("retry_delay"))?,
+            attach_time: delay(storage.get("attach_time"))?,
+            detach_time: delay(storage.get("detach_time"))?,
             images: images.collect::<Result<_, BadInput>>()?,
             default_image,
         })

@@ -1,104 +1,63 @@
-//! The simulated kube-scheduler: a queue, and an index of nodes.
-//!
-//! Waiting pods with equal needs stand in one *line* and share its verdict. A line whose first pod
-//! fits nowhere is *parked* until some node gains room. Lines that differ only in their requests
-//! are parked in one tree, so the room that a finished job frees finds its taker at once, however
-//! long the backlog is.
+//! The simulated kube-scheduler: a queue of pods, an index of nodes, and the engine's placement
+//! routine between them.
 
 mod fit_tree;
 mod node_index;
+mod preemption;
+mod queue;
 mod room;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_engine::model::{Pod, Rules, Shape, Shared, Uid};
-use ebbtide_engine::{Cluster, NodeId, placement};
-use foldhash::HashMap;
-
-use slab::Slab;
+use ebbtide_engine::model::{Pod, Uid};
+use ebbtide_engine::placement::{Change, Filter, Probe, Retry, Signature};
+use ebbtide_engine::{Cluster, NodeId};
 
 use crate::scenario::SchedulerSettings;
-use fit_tree::{FitTree, Room, widest};
-use node_index::{NodeIndex, RulesId};
+use fit_tree::{Room, widest};
+use node_index::NodeIndex;
+use preemption::Started;
+pub(crate) use queue::Ticket;
+use queue::{ClassKey, Queue, Reach, Turn};
 
-/// A pod's place in the queue: daemons first, then in order of arrival.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket {
-    is_workload: bool,
-    arrival: u64,
-    line: usize,
-}
+/// Up to this many nodes with new room are tried one by one, and more through the index.
+const FEW_NODES: usize = 8;
 
-/// What pods must share, requests aside, to be judged alike.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct ClassKey {
-    rules: Shared<Rules>,
-    is_workload: bool,
-    only_on: Option<usize>,
-}
-
-struct Class {
-    key: ClassKey,
-    reach: Reach,
-    lines: HashMap<Shared<Shape>, usize>,
-    /// By first ticket, with each line's need negated so that the smallest has the most "room".
-    parked: FitTree<Ticket, usize>,
-    /// During a pass: no node that gained room has more than this.
-    offer: Room,
-}
-
-#[derive(Clone, Copy)]
-enum Reach {
-    Only(NodeId),
-    Any(RulesId),
-}
-
-struct Line {
-    class: usize,
-    /// In order of ticket.
-    pods: VecDeque<(Ticket, Arc<Pod>)>,
-    parked: bool,
-}
-
-#[derive(Clone, Copy)]
-enum Turn {
-    Line(usize),
-    /// The next parked line of a class that might fit now.
-    Parked(usize),
+pub(crate) struct Placement {
+    pub pod: Uid,
+    pub node: NodeId,
+    /// Residents that must be gone first.
+    pub victims: Vec<Uid>,
 }
 
 pub(crate) struct Scheduler {
     nodes: NodeIndex,
-    classes: Slab<Class>,
-    class_ids: HashMap<ClassKey, usize>,
-    lines: Slab<Line>,
-    turns: BTreeMap<Ticket, Turn>,
-    with_parked_lines: BTreeSet<usize>,
+    queue: Queue,
     /// Nodes that may have gained room since the last pass began, and those that it began with.
     freed: Vec<NodeId>,
     on_offer: Vec<NodeId>,
-    arrivals: u64,
+    /// Parked classes that may now fit anywhere.
+    woken: BTreeSet<usize>,
+    residents_by_priority: BTreeMap<i32, u64>,
 }
 
 impl Scheduler {
     pub(crate) fn new(settings: SchedulerSettings, seed: u64) -> Self {
+        let (queue, freed, on_offer, woken, residents_by_priority) = Default::default();
         Self {
             nodes: NodeIndex::new(settings, seed),
-            classes: Slab::default(),
-            class_ids: HashMap::default(),
-            lines: Slab::default(),
-            turns: BTreeMap::new(),
-            with_parked_lines: BTreeSet::new(),
-            freed: Vec::new(),
-            on_offer: Vec::new(),
-            arrivals: 0,
+            queue,
+            freed,
+            on_offer,
+            woken,
+            residents_by_priority,
         }
     }
 
     pub(crate) fn node_changed(&mut self, cluster: &Cluster, id: NodeId) {
         self.nodes.put_node(cluster, id);
-        self.freed.push(id);
+        self.note_room(id);
     }
 
     pub(crate) fn node_gone(&mut self, id: NodeId) {
@@ -107,11 +66,41 @@ impl Scheduler {
 
     pub(crate) fn pod_placed(&mut self, cluster: &Cluster, id: NodeId, pod: &Pod) {
         self.nodes.count_pod(cluster, id, pod, 1);
+        *self.residents_by_priority.entry(pod.shape.rules.priority).or_default() += 1;
     }
 
     pub(crate) fn pod_left(&mut self, cluster: &Cluster, id: NodeId, pod: &Pod) {
         self.nodes.count_pod(cluster, id, pod, -1);
-        self.freed.push(id);
+        *self.residents_by_priority.entry(pod.shape.rules.priority).or_insert(1) -= 1;
+        self.note_room(id);
+    }
+
+    /// Only parked lines need telling; the others will see it on their turn.
+    fn note_room(&mut self, id: NodeId) {
+        if !self.queue.parked.is_empty() {
+            self.freed.push(id);
+        }
+    }
+
+    pub(crate) fn has_parked_pods(&self) -> bool {
+        !self.queue.parked.is_empty()
+    }
+
+    /// Takes in any change to the cluster, for what it means beyond room on its own node.
+    pub(crate) fn notice(&mut self, cluster: &Cluster, change: Change<'_>) {
+        let Queue { parked, parked_and_particular, classes, .. } = &self.queue;
+        for &class in if change.may_help_plain_pods_elsewhere(cluster) {
+            parked
+        } else {
+            parked_and_particular
+        } {
+            let Some(pod) = self.queue.parked_pod(class) else { continue };
+            match change.retry(cluster, pod, classes[class].rejected_by) {
+                Retry::Nowhere => {}
+                Retry::OnNode(name) => self.freed.extend(cluster.node_id(name)),
+                Retry::Everywhere => drop(self.woken.insert(class)),
+            }
+        }
     }
 
     pub(crate) fn enqueue(
@@ -120,153 +109,152 @@ impl Scheduler {
         pod: Arc<Pod>,
         only_on: Option<NodeId>,
     ) -> Ticket {
-        let is_workload = !pod.is_daemon();
+        let rules = pod.shape.rules.clone();
         let key = ClassKey {
-            rules: pod.shape.rules.clone(),
-            is_workload,
+            rules: rules.clone(),
+            namespace: pod.namespace.clone(),
+            labels: pod.labels.clone(),
+            is_workload: !pod.is_daemon(),
             only_on: only_on.map(NodeId::index),
+            alone: Signature::is_unique(cluster, &pod).then(|| pod.uid.clone()),
         };
-        let class = *self.class_ids.entry(key).or_insert_with_key(|key| {
-            let reach = match only_on {
-                Some(id) => Reach::Only(id),
-                None => Reach::Any(self.nodes.register(cluster, &key.rules.nodes)),
-            };
-            let (lines, parked) = Default::default();
-            self.classes.insert(Class {
-                key: key.clone(),
-                reach,
-                lines,
-                parked,
-                offer: Room::default(),
-            })
-        });
-        let new_line = || self.lines.insert(Line { class, pods: VecDeque::new(), parked: false });
-        let line = *self.classes[class].lines.entry(pod.shape.clone()).or_insert_with(new_line);
-        self.arrivals += 1;
-        let ticket = Ticket { is_workload, arrival: self.arrivals, line };
-        let shape = pod.shape.clone();
-        self.lines[line].pods.push_back((ticket, pod));
-        if self.lines[line].pods.len() == 1 {
-            self.file(line, &shape);
-        }
-        ticket
+        let reach = || {
+            only_on
+                .map_or_else(|| Reach::Any(self.nodes.register(cluster, &rules.nodes)), Reach::Only)
+        };
+        self.queue.push(key, reach, pod)
     }
 
     /// Takes a pod out of the queue. Not to be called during a pass.
     pub(crate) fn withdraw(&mut self, ticket: Ticket) {
-        let Ok(at) = self.lines[ticket.line].pods.binary_search_by_key(&ticket, |(own, _)| *own)
-        else {
-            return;
-        };
-        self.unfile(ticket.line);
-        if let Some((_, pod)) = self.lines[ticket.line].pods.remove(at) {
-            self.file(ticket.line, &pod.shape);
-        }
+        self.queue.remove(ticket);
     }
 
     pub(crate) fn has_work(&self) -> bool {
-        !(self.turns.is_empty() && self.freed.is_empty())
+        self.queue.has_turns() || !self.freed.is_empty() || !self.woken.is_empty()
     }
 
-    /// Starts a pass. Call [`Self::next_binding`] until it gives `None`, placing each pod.
+    /// Starts a pass. Call [`Self::next_placement`] until it gives `None`, placing each pod.
     pub(crate) fn begin_pass(&mut self, cluster: &Cluster) {
+        while let Some(class) = self.woken.pop_first() {
+            if self.queue.parked.contains(&class) {
+                self.queue.unpark(class);
+            }
+        }
         self.on_offer.clear();
         std::mem::swap(&mut self.freed, &mut self.on_offer);
-        if self.on_offer.is_empty() || self.with_parked_lines.is_empty() {
+        if self.on_offer.is_empty() {
             return;
         }
-        for class in self.with_parked_lines.iter().copied().collect::<Vec<_>>() {
+        self.on_offer.sort_unstable();
+        self.on_offer.dedup();
+        for class in self.queue.parked.iter().copied().collect::<Vec<_>>() {
             self.measure_offer(cluster, class);
-            self.wake_next_parked(class, None);
+            self.queue.offer_turn(class, None);
         }
     }
 
-    pub(crate) fn next_binding(&mut self, cluster: &Cluster) -> Option<(Uid, NodeId)> {
+    /// Whether a class was woken, whose pods may come before the next in turn.
+    pub(crate) fn has_woken_pods(&self) -> bool {
+        !self.woken.is_empty()
+    }
+
+    /// Ends a pass early. The next one makes its offers again.
+    pub(crate) fn break_off_pass(&mut self) {
+        self.freed.append(&mut self.on_offer);
+        self.queue.cancel_offers();
+    }
+
+    /// `cluster` is changed only on trial.
+    pub(crate) fn next_placement(
+        &mut self,
+        cluster: &mut Cluster,
+        started: Started<'_>,
+    ) -> Option<Placement> {
         loop {
-            let (ticket, turn) = self.turns.pop_first()?;
-            let (Turn::Line(line) | Turn::Parked(line)) = turn;
-            let class = self.lines[line].class;
-            let pod = self.lines[line].pods[0].1.clone();
-            let chosen = self.choose(cluster, self.classes[class].reach, &pod);
-            if let Turn::Parked(_) = turn {
-                if chosen.is_none() {
-                    self.measure_offer(cluster, class);
+            let turn = self.queue.next_turn()?;
+            let placement = match self.choose(cluster, &turn) {
+                Some(node) => {
+                    Some(Placement { pod: turn.pod.uid.clone(), node, victims: Vec::new() })
                 }
-                self.wake_next_parked(class, Some(ticket));
+                None => self.preempt(cluster, &turn, started),
+            };
+            if placement.is_some() {
+                self.queue.remove(turn.ticket);
+            } else {
+                self.queue.park(turn.ticket);
             }
-            self.unfile(line);
-            self.lines[line].parked = chosen.is_none();
-            if chosen.is_some() {
-                self.lines[line].pods.pop_front();
+            if turn.was_parked {
+                if placement.is_none() {
+                    self.measure_offer(cluster, turn.class);
+                }
+                self.queue.offer_turn(turn.class, Some(turn.ticket));
             }
-            self.file(line, &pod.shape);
-            if let Some(id) = chosen {
-                return Some((pod.uid.clone(), id));
+            if placement.is_some() {
+                return placement;
             }
         }
     }
 
-    fn choose(&self, cluster: &Cluster, reach: Reach, pod: &Pod) -> Option<NodeId> {
-        let mut fits = |id| cluster.node_at(id).is_some_and(|view| placement::fits(pod, view));
-        match reach {
-            Reach::Only(id) => fits(id).then_some(id),
-            Reach::Any(rules) => self.nodes.best(rules, pod, &room::needed_by(pod), &mut fits),
+    fn choose(&mut self, cluster: &Cluster, turn: &Turn) -> Option<NodeId> {
+        let (class, probe) = (&mut self.queue.classes[turn.class], Probe::new(cluster, &turn.pod));
+        if probe.is_refused() {
+            class.rejected_by.add(Filter::PreFilter);
+            return None;
         }
+        let mut fits = |id| {
+            let verdict = cluster.node_at(id).map(|view| probe.check(view));
+            verdict.is_some_and(|verdict| {
+                verdict.map_err(|filter| class.rejected_by.add(filter)).is_ok()
+            })
+        };
+        let rules = match class.reach {
+            Reach::Only(id) => return fits(id).then_some(id),
+            Reach::Any(rules) => rules,
+        };
+        if turn.was_parked && self.on_offer.len() <= FEW_NODES {
+            let mut fitting = self.on_offer.iter().copied().filter(|&id| fits(id));
+            if let (only, None) = (fitting.next(), fitting.next()) {
+                return only;
+            }
+        }
+        self.nodes.best(rules, &turn.pod, &room::needed_by(&turn.pod), &mut fits)
+    }
+
+    fn may_preempt(&self, class: usize) -> bool {
+        let rules = &self.queue.classes[class].key.rules;
+        !rules.never_preempts
+            && self.residents_by_priority.range(..rules.priority).any(|(_, count)| *count > 0)
+    }
+
+    fn preempt(
+        &mut self,
+        cluster: &mut Cluster,
+        turn: &Turn,
+        started: Started<'_>,
+    ) -> Option<Placement> {
+        if !self.may_preempt(turn.class)
+            || Probe::ignoring_other_pods(cluster, &turn.pod).is_refused()
+        {
+            return None;
+        }
+        let class = &mut self.queue.classes[turn.class];
+        let nodes = match class.reach {
+            Reach::Only(id) => vec![id],
+            Reach::Any(_) if turn.was_parked => self.on_offer.clone(),
+            Reach::Any(_) => cluster.nodes().map(|(id, _)| id).collect(),
+        };
+        preemption::plan(cluster, &turn.pod, &nodes, started, &mut class.rejected_by)
     }
 
     fn measure_offer(&mut self, cluster: &Cluster, class: usize) {
-        let reach = self.classes[class].reach;
+        let reach = self.queue.classes[class].reach;
         let reachable = self.on_offer.iter().filter(|&&id| match reach {
             Reach::Only(only) => id == only,
             Reach::Any(rules) => self.nodes.admits(rules, id),
         });
-        let rooms = reachable.filter_map(|&id| cluster.node_at(id)).map(room::free_on);
-        self.classes[class].offer = rooms.fold(Room::default(), widest);
+        let room_on = if self.may_preempt(class) { |_: &_| [i64::MAX; 4] } else { room::free_on };
+        let rooms = reachable.filter_map(|&id| cluster.node_at(id)).map(room_on);
+        self.queue.classes[class].offer = rooms.fold(Room::default(), widest);
     }
-
-    fn wake_next_parked(&mut self, class: usize, after: Option<Ticket>) {
-        let class = &self.classes[class];
-        if let Some((ticket, line)) =
-            class.parked.first(after, &negated(class.offer), &mut |_| true)
-        {
-            self.turns.insert(ticket, Turn::Parked(line));
-        }
-    }
-
-    /// Takes a line from where its first ticket has it: among the turns, or parked.
-    fn unfile(&mut self, line: usize) {
-        let Line { class, pods, parked } = &self.lines[line];
-        let Some((first, _)) = pods.front() else { return };
-        if !parked {
-            self.turns.remove(first);
-            return;
-        }
-        self.classes[*class].parked.remove(*first);
-        if self.classes[*class].parked.is_empty() {
-            self.with_parked_lines.remove(class);
-        }
-    }
-
-    /// Puts a line back by its first ticket, or drops it if it is empty.
-    fn file(&mut self, line: usize, shape: &Shared<Shape>) {
-        let Line { class, ref pods, parked } = self.lines[line];
-        match pods.front() {
-            Some(&(first, ref pod)) if parked => {
-                self.classes[class].parked.insert(first, line, negated(room::needed_by(pod)));
-                self.with_parked_lines.insert(class);
-            }
-            Some(&(first, _)) => drop(self.turns.insert(first, Turn::Line(line))),
-            None => {
-                self.lines.remove(line);
-                self.classes[class].lines.remove(shape);
-                if self.classes[class].lines.is_empty() {
-                    self.class_ids.remove(&self.classes.remove(class).key);
-                }
-            }
-        }
-    }
-}
-
-fn negated(room: Room) -> Room {
-    room.map(|amount| -amount)
 }

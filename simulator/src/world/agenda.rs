@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 
-use ebbtide_engine::model::{Name, Uid};
+use ebbtide_engine::model::{CsiNode, Name, Uid};
 use ebbtide_engine::{Decision, Event, Instant};
 use slab::Slab;
 
+use super::attachments::Link;
 use super::jobs::Job;
 
 /// One that has been overtaken, such as the end of a pod that was killed, does nothing.
@@ -20,8 +22,12 @@ pub(super) enum Happening {
     JobRetries(Box<Job>),
     MachineJoins {
         group: usize,
+        zone: usize,
         name: Name,
     },
+    DriverRegisters(Arc<CsiNode>),
+    VolumeAttaches(Link),
+    VolumeDetaches(Link),
     ControllerHears(Box<Event>),
     ActionLands(Box<Decision>),
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use ebbtide_engine::model::{CLOSED_TAINT, Node, Object, OwnerKind, Pod, PodPhase, Uid};
+use ebbtide_engine::model::{
+    CLOSED_TAINT, Claim, Node, Object, ObjectKey, OwnerKind, Pod, PodPhase, Uid, ZONE_LABEL,
+};
 use ebbtide_engine::{Instant, Span};
 use ebbtide_manifests::{Controls, Dump, Manifest, ManifestKey, PodManifest, Workload};
 
@@ -14,7 +16,7 @@ use crate::scenario::Change;
 
 /// Kinds that the world does not read, and that make no difference to where pods run.
 const HARMLESS_KINDS: &[&str] =
-    &["ConfigMap", "Secret", "Service", "ServiceAccount", "Namespace", "Endpoints", "Event"];
+    &["ConfigMap", "Secret", "Service", "ServiceAccount", "Endpoints", "Event"];
 
 impl World<'_> {
     pub(super) fn change(&mut self, change: &Change) {
@@ -30,13 +32,20 @@ impl World<'_> {
         self.rejudge_waiting_jobs();
     }
 
-    /// Pods come last, so that they find their nodes and owners.
+    /// In three rounds, so that claims find their classes, and pods their nodes, claims and owners.
     pub(super) fn apply(&mut self, dump: &Dump, at_start: bool) {
         for (key, manifest) in dump.manifests() {
             match manifest {
                 Manifest::Object(Object::Node(node)) => self.apply_node(node),
                 Manifest::Workload(workload) => self.apply_workload(key, workload, dump),
-                Manifest::Pod(_) => {}
+                Manifest::PriorityClass(class) => _ = self.priorities.set(&key.name, Some(*class)),
+                Manifest::Pod(_) | Manifest::Object(Object::Claim(_) | Object::CsiNode(_)) => {}
+                Manifest::Object(Object::Attachment(attachment)) => {
+                    self.adopt_attachment(attachment)
+                }
+                Manifest::Object(Object::Volume(volume))
+                    if self.cluster.storage().volume(&volume.name).is_some() => {}
+                Manifest::Object(object) => self.store(object.clone()),
                 _ if HARMLESS_KINDS.contains(&&*key.kind) => {}
                 _ => self.notes.count_unread(&key.kind),
             }
@@ -44,6 +53,16 @@ impl World<'_> {
         if at_start {
             self.start_cloud();
         }
+        for (_, manifest) in dump.manifests() {
+            match manifest {
+                Manifest::Object(Object::CsiNode(csi_node)) => {
+                    self.register_drivers(csi_node.clone())
+                }
+                Manifest::Object(Object::Claim(claim)) => self.create_claim(Claim::clone(claim)),
+                _ => {}
+            }
+        }
+        self.serve_waiting_claims();
         for (key, manifest) in dump.manifests() {
             if let Manifest::Pod(manifest) = manifest {
                 if !at_start {
@@ -52,6 +71,7 @@ impl World<'_> {
                 self.apply_pod(manifest, at_start);
             }
         }
+        self.detach_unused();
     }
 
     /// As with `kubectl apply`, what the manifest leaves out of an existing node stays.
@@ -86,7 +106,16 @@ impl World<'_> {
         let mut node = applied.clone();
         node.created.get_or_insert(self.clock().wall);
         self.count_machine(meter, machine, 1);
-        self.add_node(node, meter, machine);
+        let zone = self.cloud.get_mut(meter).and_then(|pool| {
+            let zone = pool
+                .spec
+                .templates
+                .iter()
+                .position(|t| t.labels.get(ZONE_LABEL) == node.labels.get(ZONE_LABEL))?;
+            pool.by_zone[zone] += 1;
+            Some(zone)
+        });
+        self.add_node(node, meter, zone, machine);
     }
 
     fn apply_workload(&mut self, key: &ManifestKey, workload: &Workload, dump: &Dump) {
@@ -244,7 +273,12 @@ impl World<'_> {
                 true
             }),
             "Pod" => self.find_pod(key).inspect(|uid| self.delete_pod(uid)).is_some(),
-            _ => self.sets.delete(key),
+            "PriorityClass" => self.priorities.set(&key.name, None),
+            _ => match key.object_key() {
+                Some(ObjectKey::Claim(claim)) => self.delete_claim(claim),
+                Some(object) => self.erase(object).is_some(),
+                None => self.sets.delete(key),
+            },
         };
         if !found {
             let at = self.now - Instant::ZERO;

@@ -18,6 +18,8 @@ pub(super) struct CloudPool<'a> {
     pub booting: u32,
     /// Its nodes that carry the closing taint.
     pub closed: u32,
+    /// Machines in each of its zones.
+    pub by_zone: Vec<u32>,
     names_issued: u64,
     boot_times: Stream,
 }
@@ -25,7 +27,15 @@ pub(super) struct CloudPool<'a> {
 impl<'a> CloudPool<'a> {
     pub(super) fn new(spec: &'a MachineGroup, seed: u64) -> Self {
         let boot_times = Stream::new(seed, "boot", &spec.name);
-        Self { spec, desired: 0, booting: 0, closed: 0, names_issued: 0, boot_times }
+        Self {
+            spec,
+            desired: 0,
+            booting: 0,
+            closed: 0,
+            by_zone: vec![0; spec.templates.len()],
+            names_issued: 0,
+            boot_times,
+        }
     }
 }
 
@@ -35,8 +45,8 @@ impl World<'_> {
         for group in 0..self.cloud.len() {
             let spec = self.cloud[group].spec;
             for _ in 0..spec.initial {
-                let name = self.launch(group);
-                self.join(group, name);
+                let (zone, name) = self.launch(group);
+                self.join(group, zone, name);
             }
             self.cloud[group].desired = self.meters[group].machines.max(spec.min_size);
             self.launch_missing(group);
@@ -87,19 +97,23 @@ impl World<'_> {
 
     pub(super) fn launch_missing(&mut self, group: usize) {
         while self.meters[group].machines < self.cloud[group].desired {
-            let name = self.launch(group);
+            let (zone, name) = self.launch(group);
             self.meters[group].bought += 1;
             let pool = &mut self.cloud[group];
             let boot_time = Span::from_millis(pool.spec.boot_time.draw(&mut pool.boot_times));
-            self.after(boot_time.min(HORIZON), Happening::MachineJoins { group, name });
+            self.after(boot_time.min(HORIZON), Happening::MachineJoins { group, zone, name });
         }
     }
 
-    fn launch(&mut self, group: usize) -> Name {
-        let spec = self.cloud[group].spec;
-        self.count_machine(group, Machine::of(&spec.template.allocatable), 1);
-        self.cloud[group].booting += 1;
-        self.unused_name(group)
+    /// In the zone that has the fewest machines.
+    fn launch(&mut self, group: usize) -> (usize, Name) {
+        let pool = &mut self.cloud[group];
+        let zone = (0..pool.by_zone.len()).min_by_key(|&zone| pool.by_zone[zone]).unwrap_or(0);
+        pool.by_zone[zone] += 1;
+        pool.booting += 1;
+        let machine = Machine::of(&pool.spec.templates[zone].allocatable);
+        self.count_machine(group, machine, 1);
+        (zone, self.unused_name(group))
     }
 
     fn unused_name(&mut self, group: usize) -> Name {
@@ -113,15 +127,21 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn join(&mut self, group: usize, name: Name) {
+    pub(super) fn join(&mut self, group: usize, zone: usize, name: Name) {
         // The timeline may have taken the name meanwhile.
         let name = if self.nodes.contains_key(&name) { self.unused_name(group) } else { name };
         self.cloud[group].booting -= 1;
         self.waiting.last_join = self.now;
-        let template = &self.cloud[group].spec.template;
-        let mut node = template.node(name);
+        let spec = self.cloud[group].spec;
+        let template = &spec.templates[zone];
+        let mut node = template.node(name.clone());
         (node.uid, node.created) = (self.new_uid(), Some(self.clock().wall));
-        self.add_node(node, group, Machine::of(&template.allocatable));
+        self.add_node(node, group, Some(zone), Machine::of(&template.allocatable));
+        if !template.drivers.is_empty() {
+            // The nodes that are there at the start have been up for a while.
+            let delay = if self.controller.watching { spec.driver_delay } else { Span::ZERO };
+            self.install_drivers(name, template.drivers.clone(), delay);
+        }
     }
 
     /// The controller reads the cloud itself, so no watch delays this.
@@ -130,7 +150,7 @@ impl World<'_> {
         report.name = pool.spec.name.clone();
         (report.min, report.max) = (pool.spec.min_size, pool.spec.max_size);
         (report.desired, report.launched) = (pool.desired, self.meters[group].machines);
-        report.templates = vec![pool.spec.template.clone()];
+        report.templates = pool.spec.templates.clone();
         self.tell_now(Event::CloudGroup(Arc::new(report)));
     }
 }

@@ -16,7 +16,7 @@ pub(super) struct Controller {
     pub timer: Option<Instant>,
     pub events: u64,
     /// Until then it is listing, and hears everything at once.
-    watching: bool,
+    pub watching: bool,
     /// The groups' holds at the last scan, so that the transcript has only new ones.
     standing_holds: Vec<(Name, &'static str)>,
 }

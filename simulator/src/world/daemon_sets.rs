@@ -1,7 +1,8 @@
 //! Native DaemonSets: one pod on each node that the template admits.
 
+use ebbtide_engine::NodeView;
 use ebbtide_engine::model::{Name, Node, Pod, TaintEffect, Toleration, Uid};
-use ebbtide_engine::{NodeView, placement};
+use ebbtide_engine::placement::Probe;
 
 use super::World;
 use super::sets::{Seat, Set, Sets, Slot};
@@ -96,7 +97,9 @@ impl World<'_> {
     /// An empty node, holding the pods that the DaemonSets would put on it.
     pub(super) fn with_daemons(&self, meter: usize, mut view: NodeView) -> NodeView {
         for set in self.sets.daemon_sets.iter().map(|&set| &self.sets.all[set]) {
-            if set.wants_pod_on(view.node(), meter) && placement::fits(&set.template.pod, &view) {
+            if set.wants_pod_on(view.node(), meter)
+                && Probe::ignoring_other_pods(&self.cluster, &set.template.pod).fits(&view)
+            {
                 view.reserve_for_daemon(&set.template.pod);
             }
         }

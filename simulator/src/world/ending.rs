@@ -4,7 +4,7 @@ use ebbtide_engine::{Instant, Span};
 
 use super::World;
 use super::pods::Stage;
-use super::waiting::Prospect;
+use super::prospects::Prospect;
 use crate::Report;
 use crate::report::Totals;
 use crate::scenario::HORIZON;
@@ -29,7 +29,10 @@ impl World<'_> {
             config.groups.iter().map(|group| group.cool_down()).max().unwrap_or_default();
         let round = config.scan_interval + settings.watch_lag + settings.action_lag;
         let stopping = || self.pods.values().any(|state| state.stage == Stage::Stopping);
-        let patience = cool_down + round + round;
+        let drivers =
+            self.cloud.iter().map(|pool| pool.spec.driver_delay).max().unwrap_or_default();
+        let patience =
+            cool_down + round + round + drivers + settings.detach_time + settings.attach_time;
         let idle_for = self.now - self.waiting.last_progress;
         let quiet_for = idle_for.min(self.now - self.waiting.last_join);
         let booting = self.cloud.iter().any(|pool| pool.booting > 0);
@@ -46,7 +49,8 @@ impl World<'_> {
         for state in self.pods.values() {
             let Some(job) = &state.job else { continue };
             let meter = &mut self.meters[job.meter];
-            let unplaced = matches!(state.stage, Stage::Gated | Stage::Queued(_));
+            let unplaced =
+                matches!(state.stage, Stage::Unqueued | Stage::Queued(_) | Stage::Attaching { .. });
             if unplaced && (job.prospect == Prospect::FitsNowhere || !cut_off) {
                 meter.jobs.unschedulable += 1;
             } else if !job.has_started {
@@ -56,8 +60,8 @@ impl World<'_> {
         }
         if !cut_off && self.waiting.alive > self.waiting.hopeless {
             self.notes.add(format!(
-                "Jobs that would fit an empty machine, but for which no room was made, count as \
-                 unschedulable: {}.",
+                "Jobs that would fit an empty machine, but for which no room was made or whose volumes \
+                 never attached, count as unschedulable: {}.",
                 self.waiting.alive - self.waiting.hopeless
             ));
         }

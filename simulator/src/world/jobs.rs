@@ -9,8 +9,8 @@ use ebbtide_manifests::PodManifest;
 use super::World;
 use super::agenda::Happening;
 use super::pods::{Keeper, Stage};
+use super::prospects::Prospect;
 use super::sets::Seat;
-use super::waiting::Prospect;
 use crate::report::Meter;
 use crate::scenario::Arrival;
 
@@ -69,7 +69,8 @@ impl World<'_> {
         shape: Shared<Shape>,
         duration: Span,
     ) -> Job {
-        let (meter, prospect) = self.judge(&template.pod, &shape);
+        // Until its pod is made and judged.
+        let (meter, prospect) = (self.ungrouped(), Prospect::Fits);
         self.meters[meter].jobs.submitted += 1;
         self.waiting.alive += 1;
         self.waiting.last_progress = self.now;
@@ -134,11 +135,10 @@ impl World<'_> {
         );
     }
 
-    pub(super) fn retry(&mut self, mut job: Job) {
+    pub(super) fn retry(&mut self, job: Job) {
         if job.seat.as_ref().is_some_and(|seat| self.sets.is_abandoned(seat)) {
             return self.fail(&job);
         }
-        job.prospect = self.judge(&job.template.pod, &job.shape).1;
         self.run_job(job);
     }
 

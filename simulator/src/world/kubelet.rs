@@ -17,32 +17,54 @@ impl World<'_> {
         else {
             return;
         };
-        let Some(node) = state.pod.node.as_ref().and_then(|name| self.nodes.get_mut(name)) else {
-            return;
+        let (pod, Some((id, meter))) = (state.pod.clone(), state.host) else { return };
+        self.waiting.move_pod(state, Stage::Attaching { bound: self.now });
+        state.is_metered = true;
+        self.meters[meter].count_pod(&pod, 1, self.now);
+        if !pod.shape.rules.volumes.is_empty() {
+            let links = self.want_volumes(&pod, pod.phase == PodPhase::Running);
+            self.pods.entry(uid.clone()).and_modify(|state| state.volumes = links);
+        }
+        if !self.start_if_attached(uid) {
+            self.tell(Event::Seen(Object::Pod(pod)));
+        }
+        if self.cluster.node_at(id).is_some_and(|view| !view.node().taints.is_empty()) {
+            self.enforce_taints(uid);
+        }
+    }
+
+    /// Images are pulled only once the volumes are there. Returns whether the pod runs at once.
+    pub(super) fn start_if_attached(&mut self, uid: &Uid) -> bool {
+        let Some(state) =
+            self.pods.get_mut(uid).filter(|state| self.attachments.are_ready(&state.volumes))
+        else {
+            return false;
         };
-        self.waiting.move_pod(state, Stage::Starting { bound: self.now });
+        let (Stage::Attaching { bound }, Some(name)) = (state.stage, state.pod.node.clone()) else {
+            return false;
+        };
+        self.waiting.move_pod(state, Stage::Starting { bound });
         let settings = &self.scenario.settings;
         // A pod that was running before the scenario began has its images, and goes on.
         let runs_already = state.pod.phase == PodPhase::Running;
         let mut pulled = self.now;
         for image in &state.runtime.images {
             let pull_time = settings.image(image).pull_time;
-            if pull_time > Span::ZERO {
+            if pull_time > Span::ZERO
+                && let Some(node) = self.nodes.get_mut(&name)
+            {
                 let done = if runs_already { self.now } else { self.now + pull_time };
                 pulled = pulled.max(*node.images.entry(image.clone()).or_insert(done));
             }
         }
         let start = pulled + settings.slowest(&state.runtime.images, |image| image.start_time);
-        let (pod, has_evicting_taints) = (state.pod.clone(), !node.no_execute_since.is_empty());
-        if runs_already || start == self.now {
+        let at_once = runs_already || start == self.now;
+        if at_once {
             self.start_pod(uid);
         } else {
-            self.tell(Event::Seen(Object::Pod(pod)));
             self.agenda.add(start, Happening::PodStarts(uid.clone()));
         }
-        if has_evicting_taints {
-            self.enforce_taints(uid);
-        }
+        at_once
     }
 
     pub(super) fn start_pod(&mut self, uid: &Uid) {
@@ -72,7 +94,9 @@ impl World<'_> {
     /// Deletes the pod if its node has a `NoExecute` taint that it does not tolerate, or no longer.
     pub(super) fn enforce_taints(&mut self, uid: &Uid) {
         let Some(state) = self.pods.get(uid).filter(|state| !state.is_static()) else { return };
-        let (Stage::Starting { bound } | Stage::Running { bound, .. }) = state.stage else {
+        let (Stage::Attaching { bound } | Stage::Starting { bound } | Stage::Running { bound, .. }) =
+            state.stage
+        else {
             return;
         };
         let Some(view) = state.host.and_then(|(id, _)| self.cluster.node_at(id)) else { return };

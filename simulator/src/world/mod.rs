@@ -4,8 +4,12 @@
 //! the agenda, the timeline, the workload controllers, new jobs, the scheduler, and last the
 //! engine's timer, so that a scan sees all that happened at its own time.
 
+mod admission;
 mod agenda;
 mod apply;
+mod attachments;
+mod binding;
+mod claims;
 mod cloud;
 mod controller;
 mod daemon_sets;
@@ -14,9 +18,12 @@ mod jobs;
 mod kubelet;
 mod nodes;
 mod pods;
+mod prospects;
 mod sets;
+mod store;
 mod waiting;
 
+use std::collections::BTreeMap;
 use std::iter::Peekable;
 
 use ebbtide_engine::model::{Name, Uid};
@@ -80,15 +87,21 @@ struct World<'a> {
 
     cluster: Cluster,
     /// These two are never iterated where order could show.
-    pods: HashMap<Uid, pods::PodState>,
+    pods: HashMap<Uid, Box<pods::PodState>>,
     nodes: HashMap<Name, nodes::NodeState>,
     uids_issued: u64,
 
+    priorities: admission::Priorities,
+    claims: claims::Claims,
+    attachments: attachments::Attachments,
     scheduler: Scheduler,
+    /// Pods that have preempted others, with those that are still there.
+    nominees: BTreeMap<Uid, Vec<Uid>>,
     cloud: Vec<cloud::CloudPool<'a>>,
     sets: sets::Sets,
     controller: controller::Controller,
     waiting: waiting::Waiting,
+    prospects: prospects::Prospects,
 
     /// One for each cloud group, then one for the rest.
     meters: Vec<Meter>,
@@ -120,6 +133,10 @@ impl<'a> World<'a> {
             pods: HashMap::default(),
             nodes: HashMap::default(),
             uids_issued: 0,
+            priorities: Default::default(),
+            claims: Default::default(),
+            attachments: Default::default(),
+            nominees: BTreeMap::new(),
             scheduler: Scheduler::new(scenario.settings.scheduler, scenario.seed),
             cloud: scenario
                 .machines
@@ -129,6 +146,7 @@ impl<'a> World<'a> {
             sets: sets::Sets::default(),
             controller: controller::Controller::default(),
             waiting: waiting::Waiting::new(groups),
+            prospects: Default::default(),
             meters: vec![Meter::default(); groups],
             peak_nodes: 0,
             notes,
@@ -199,7 +217,10 @@ impl<'a> World<'a> {
             Happening::PodExits(uid) => self.remove_pod(&uid),
             Happening::TolerationEnds(uid) => self.enforce_taints(&uid),
             Happening::JobRetries(job) => self.retry(*job),
-            Happening::MachineJoins { group, name } => self.join(group, name),
+            Happening::MachineJoins { group, zone, name } => self.join(group, zone, name),
+            Happening::DriverRegisters(csi_node) => self.register_drivers(csi_node),
+            Happening::VolumeAttaches(link) => self.finish_attaching(link),
+            Happening::VolumeDetaches(link) => self.finish_detaching(link),
             Happening::ControllerHears(event) => self.tell_now(*event),
             Happening::ActionLands(decision) => self.carry_out(&decision),
         }

@@ -3,16 +3,22 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ebbtide_engine::model::{CLOSED_TAINT, Name, Node, Object, ObjectKey, TaintEffect, Uid};
-use ebbtide_engine::{Event, Instant};
+use ebbtide_engine::model::{
+    CLOSED_TAINT, CsiNode, Drivers, Name, Node, Object, ObjectKey, TaintEffect, Uid,
+};
+use ebbtide_engine::{Instant, Span};
 
 use super::World;
+use super::agenda::Happening;
 use crate::report::Machine;
 
 pub(super) struct NodeState {
     /// The position of its meter, which is also that of its cloud group if it has one.
     pub meter: usize,
+    /// Among its cloud group's zones.
+    pub zone: Option<usize>,
     pub machine: Machine,
+    pub awaits_driver: bool,
     /// When each image's pull ends or ended.
     pub images: BTreeMap<Name, Instant>,
     /// By the key of each `NoExecute` taint.
@@ -21,11 +27,37 @@ pub(super) struct NodeState {
 
 impl World<'_> {
     /// The machine must be on its meter already.
-    pub(super) fn add_node(&mut self, node: Node, meter: usize, machine: Machine) {
+    pub(super) fn add_node(
+        &mut self,
+        node: Node,
+        meter: usize,
+        zone: Option<usize>,
+        machine: Machine,
+    ) {
         let (images, no_execute_since) = Default::default();
-        self.nodes
-            .insert(node.name.clone(), NodeState { meter, machine, images, no_execute_since });
+        self.nodes.insert(
+            node.name.clone(),
+            NodeState { meter, zone, machine, awaits_driver: false, images, no_execute_since },
+        );
         self.store_node(node);
+    }
+
+    /// Until its CSINode appears, the scheduler sees no limit on the node, and nothing attaches.
+    pub(super) fn install_drivers(&mut self, name: Name, drivers: Drivers, delay: Span) {
+        self.nodes.entry(name.clone()).and_modify(|state| state.awaits_driver = true);
+        let mut csi_node = CsiNode::default();
+        (csi_node.name, csi_node.drivers) = (name, drivers);
+        match delay {
+            Span::ZERO => self.register_drivers(Arc::new(csi_node)),
+            delay => self.after(delay, Happening::DriverRegisters(Arc::new(csi_node))),
+        }
+    }
+
+    pub(super) fn register_drivers(&mut self, csi_node: Arc<CsiNode>) {
+        let Some(state) = self.nodes.get_mut(&csi_node.name) else { return };
+        state.awaits_driver = false;
+        self.store(Object::CsiNode(csi_node.clone()));
+        self.attach_wanted(&csi_node.name);
     }
 
     /// Whether there is such a node.
@@ -41,10 +73,9 @@ impl World<'_> {
 
     fn store_node(&mut self, node: Node) {
         let node = Arc::new(node);
-        self.cluster.put(Object::Node(node.clone()));
+        self.store(Object::Node(node.clone()));
         self.count_closed(&node, 1);
         self.sets.node_changed(&node.name);
-        self.tell(Event::Seen(Object::Node(node.clone())));
         let (Some(id), Some(state)) =
             (self.cluster.node_id(&node.name), self.nodes.get_mut(&node.name))
         else {
@@ -73,11 +104,11 @@ impl World<'_> {
         for uid in self.residents(name).into_iter().chain(self.sets.daemon_pods_on(name)) {
             self.remove_pod(&uid);
         }
-        let key = ObjectKey::Node(name.clone());
-        self.cluster.remove(&key);
-        self.tell(Event::Gone(key));
+        self.erase(ObjectKey::Node(name.clone()));
+        self.erase(ObjectKey::CsiNode(name.clone()));
         if let Some(state) = self.nodes.remove(name) {
             self.count_machine(state.meter, state.machine, -1);
+            state.zone.into_iter().for_each(|zone| self.cloud[state.meter].by_zone[zone] -= 1);
         }
     }
 

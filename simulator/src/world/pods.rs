@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use ebbtide_engine::model::{Name, Object, ObjectKey, OwnerKind, Pod, PodPhase, Uid};
-use ebbtide_engine::{Event, Instant, NodeId, Span};
+use ebbtide_engine::{Instant, NodeId, Span};
 use ebbtide_manifests::{PodManifest, Runtime};
 
 use super::World;
 use super::agenda::Happening;
+use super::attachments::Link;
 use super::jobs::Job;
 use super::sets::Seat;
 use crate::scheduler::Ticket;
@@ -18,6 +19,9 @@ pub(super) struct PodState {
     pub stage: Stage,
     /// Its node, and that node's meter.
     pub host: Option<(NodeId, usize)>,
+    /// Set when its binding lands.
+    pub is_metered: bool,
+    pub volumes: Vec<Link>,
     /// Taken from it when its run ends.
     pub job: Option<Job>,
     pub keeper: Keeper,
@@ -25,10 +29,14 @@ pub(super) struct PodState {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
-    Gated,
+    /// Just made, or held by a scheduling gate.
+    Unqueued,
     Queued(Ticket),
     /// The scheduler has set room aside, but nobody else knows yet.
     Binding,
+    Attaching {
+        bound: Instant,
+    },
     Starting {
         bound: Instant,
     },
@@ -66,18 +74,13 @@ impl World<'_> {
         job: Option<Job>,
         keeper: Keeper,
     ) {
-        let pod = Arc::new(pod);
-        self.notes.count_unmodelled(&pod);
-        self.publish_pod(&pod);
-        let stage = match pod.shape.rules.gated {
-            true => Stage::Gated,
-            false => Stage::Queued(self.scheduler.enqueue(&self.cluster, pod.clone(), only_on)),
-        };
-        if let Some(job) = &job {
-            self.waiting.count(job, stage, 1);
+        let mut state = self.new_pod(pod, runtime, job, keeper);
+        self.store(Object::Pod(state.pod.clone()));
+        if !state.pod.shape.rules.gated {
+            let ticket = self.scheduler.enqueue(&self.cluster, state.pod.clone(), only_on);
+            self.waiting.move_pod(&mut state, Stage::Queued(ticket));
         }
-        self.pods
-            .insert(pod.uid.clone(), PodState { pod, runtime, stage, host: None, job, keeper });
+        self.pods.insert(state.pod.uid.clone(), state);
     }
 
     /// Adds a pod that a manifest says is on a node already.
@@ -88,55 +91,37 @@ impl World<'_> {
         job: Option<Job>,
         keeper: Keeper,
     ) {
-        let (pod, runtime) = (Arc::new(manifest.pod.clone()), manifest.runtime.clone());
-        let uid = pod.uid.clone();
-        self.notes.count_unmodelled(&pod);
-        if let Some(job) = &job {
-            self.waiting.count(job, Stage::Binding, 1);
-        }
-        self.pods.insert(
-            uid.clone(),
-            PodState { pod, runtime, stage: Stage::Binding, host: None, job, keeper },
-        );
-        self.place(&uid, id);
-        self.land_binding(&uid);
+        let state = self.new_pod(manifest.pod.clone(), manifest.runtime.clone(), job, keeper);
+        self.pods.insert(manifest.pod.uid.clone(), state);
+        self.place(&manifest.pod.uid, id);
+        self.land_binding(&manifest.pod.uid);
     }
 
-    pub(super) fn schedule(&mut self) {
-        self.scheduler.begin_pass(&self.cluster);
-        let mut bound = Vec::new();
-        while let Some((uid, id)) = self.scheduler.next_binding(&self.cluster) {
-            self.place(&uid, id);
-            bound.push(uid);
+    fn new_pod(
+        &mut self,
+        mut pod: Pod,
+        runtime: Arc<Runtime>,
+        mut job: Option<Job>,
+        keeper: Keeper,
+    ) -> Box<PodState> {
+        self.admit(&mut pod, &runtime);
+        self.notes.count_unmodelled(&pod, &runtime);
+        self.create_ephemeral_claims(&pod);
+        if let Some(job) = &mut job {
+            self.judge(job, &pod);
+            self.waiting.count(job, Stage::Unqueued, 1);
         }
-        // Only now, since what follows a binding may change the queue.
-        for uid in bound {
-            match self.scenario.settings.scheduler.lag {
-                Span::ZERO => self.land_binding(&uid),
-                lag => self.after(lag, Happening::BindingLands(uid)),
-            }
-        }
-    }
-
-    /// Gives the pod its room on a node.
-    fn place(&mut self, uid: &Uid, id: NodeId) {
-        let (Some(view), Some(state)) = (self.cluster.node_at(id), self.pods.get_mut(uid)) else {
-            return;
-        };
-        let name = view.node().name.clone();
-        let meter = self.nodes[&name].meter;
-        Arc::make_mut(&mut state.pod).node = Some(name);
-        state.host = Some((id, meter));
-        self.waiting.move_pod(state, Stage::Binding);
-        self.cluster.put(Object::Pod(state.pod.clone()));
-        self.scheduler.pod_placed(&self.cluster, id, &state.pod);
-        self.meters[meter].count_pod(&state.pod, 1, self.now);
-    }
-
-    /// Stores the pod, and lets the controller know.
-    pub(super) fn publish_pod(&mut self, pod: &Arc<Pod>) {
-        self.cluster.put(Object::Pod(pod.clone()));
-        self.tell(Event::Seen(Object::Pod(pod.clone())));
+        let (pod, stage) = (Arc::new(pod), Stage::Unqueued);
+        Box::new(PodState {
+            pod,
+            runtime,
+            stage,
+            host: None,
+            is_metered: false,
+            volumes: Vec::new(),
+            job,
+            keeper,
+        })
     }
 
     /// Deletes a pod gracefully: it keeps its room until it exits.
@@ -160,7 +145,7 @@ impl World<'_> {
         if let Some(state) = self.pods.get_mut(uid) {
             change(Arc::make_mut(&mut state.pod));
             let pod = state.pod.clone();
-            self.publish_pod(&pod);
+            self.store(Object::Pod(pod));
         }
     }
 
@@ -186,13 +171,14 @@ impl World<'_> {
     pub(super) fn remove_pod(&mut self, uid: &Uid) {
         self.end_run(uid, false);
         let Some(state) = self.pods.remove(uid) else { return };
-        let key = ObjectKey::Pod(uid.clone());
-        self.cluster.remove(&key);
+        self.erase(ObjectKey::Pod(uid.clone()));
         if let Some((id, meter)) = state.host {
             self.scheduler.pod_left(&self.cluster, id, &state.pod);
-            self.meters[meter].count_pod(&state.pod, -1, self.now);
+            self.meters[meter].count_pod(&state.pod, -i32::from(state.is_metered), self.now);
         }
-        self.tell(Event::Gone(key));
+        self.release_nominees(uid);
+        self.release_volumes(uid, state.volumes);
+        self.delete_ephemeral_claims(&state.pod);
         match state.keeper {
             Keeper::Nobody => {}
             Keeper::Set(seat) => self.sets.member_is_gone(&seat, uid),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_engine::model::{Name, Owner, OwnerKind, Uid};
+use ebbtide_engine::model::{Claim, Name, Owner, OwnerKind, Uid, Volume};
 use ebbtide_engine::{NodeId, Span};
 use ebbtide_manifests::{Controls, ManifestKey, PodManifest, Rollout, Workload};
 
@@ -209,7 +209,18 @@ impl World<'_> {
             Slot::Node(node) => format!("{}-{node}", set.spec.name),
         };
         let template = set.template.clone();
-        let pod = self.pod_from(&template.pod, name.into());
+        let claim_templates = set.spec.claim_templates.clone();
+        let mut pod = self.pod_from(&template.pod, name.into());
+        // A StatefulSet's pod has claims of its own, which outlive it.
+        for (volume, spec) in claim_templates {
+            let name = Name::from(format!("{volume}-{}", pod.name));
+            let mut claim = Claim::default();
+            (claim.key, claim.uid, claim.spec) =
+                (Claim::key_of(&pod.namespace, &name), self.new_uid(), spec);
+            self.create_claim(claim);
+            let rules = pod.shape.rules.with(|rules| rules.volumes.push(Volume::Claim(name)));
+            pod.shape = pod.shape.with(|shape| shape.rules = rules);
+        }
         self.sets.seat_member(&seat, &pod.uid);
         self.create_pod(pod, template.runtime.clone(), only_on, None, Keeper::Set(seat));
     }

@@ -1,27 +1,18 @@
-//! Jobs that are not running: whether they ever can, and what holds them up.
+//! Jobs that are not running, and what holds them up.
 
-use ebbtide_engine::model::{Pod, Shape, Shared};
-use ebbtide_engine::{Action, Decision, GroupConfig, Instant, NodeView, Span, placement};
-use foldhash::HashMap;
+use ebbtide_engine::{Action, Decision, GroupConfig, Instant, Span};
 
 use super::World;
 use super::jobs::Job;
 use super::pods::{PodState, Stage};
+use super::prospects::Prospect;
 use crate::report::Cause;
-
-/// What could come of a job, on the machines that exist or can be bought.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Prospect {
-    Fits,
-    /// It fits a scaled group's machines, but no group counts it as demand.
-    FitsUnclaimed,
-    FitsNowhere,
-}
 
 #[derive(Clone, Default)]
 struct Queue {
     /// Jobs that have never started: those without a node by [`Prospect`], and those with one.
     unplaced: [i64; 3],
+    attaching: i64,
     starting: i64,
     /// Whether a scan has run since the queue was last empty.
     scanned: bool,
@@ -31,16 +22,13 @@ struct Queue {
 pub(super) struct Waiting {
     /// Jobs that have neither completed nor failed.
     pub alive: u64,
-    /// Of those, the ones in the scheduler's queue, and the ones there that fit nowhere.
+    /// Of those, the ones that wait for a node or for volumes, and the ones that fit nowhere.
     pub queued: u64,
     pub hopeless: u64,
     pub last_progress: Instant,
     pub last_join: Instant,
     /// By meter.
     queues: Vec<Queue>,
-    /// By meter: its nodes, emptied, and one that it could launch. Worked out when first needed.
-    vacancies: Option<Vec<Vec<NodeView>>>,
-    verdicts: HashMap<Shared<Shape>, (usize, Prospect)>,
 }
 
 impl Waiting {
@@ -52,8 +40,6 @@ impl Waiting {
             last_progress: Instant::ZERO,
             last_join: Instant::ZERO,
             queues: vec![Queue::default(); meters],
-            vacancies: None,
-            verdicts: HashMap::default(),
         }
     }
 
@@ -62,13 +48,17 @@ impl Waiting {
         let queue = &mut self.queues[job.meter];
         let first_run = sign * i64::from(!job.has_started);
         match stage {
-            Stage::Gated | Stage::Queued(_) => {
+            Stage::Unqueued | Stage::Queued(_) => {
                 self.queued = self.queued.saturating_add_signed(sign);
                 if job.prospect == Prospect::FitsNowhere {
                     self.hopeless = self.hopeless.saturating_add_signed(sign);
                 }
                 queue.unplaced[job.prospect as usize] += first_run;
                 queue.scanned &= queue.unplaced[Prospect::Fits as usize] > 0;
+            }
+            Stage::Attaching { .. } => {
+                self.queued = self.queued.saturating_add_signed(sign);
+                queue.attaching += first_run;
             }
             Stage::Binding | Stage::Starting { .. } => queue.starting += first_run,
             Stage::Running { .. } | Stage::Stopping => {}
@@ -92,86 +82,13 @@ impl Waiting {
 
 impl World<'_> {
     /// The node group that buys from a cloud group, unless it only pretends to.
-    fn buyer(&self, meter: usize) -> Option<&GroupConfig> {
+    pub(super) fn buyer(&self, meter: usize) -> Option<&GroupConfig> {
         let name = &self.cloud.get(meter)?.spec.name;
         self.controller
             .config
             .groups
             .iter()
             .find(|group| group.cloud_group == *name && !group.dry_mode)
-    }
-
-    /// The meter of the group where a pod of this shape is expected to run, and its prospect.
-    pub(super) fn judge(&mut self, template: &Pod, shape: &Shared<Shape>) -> (usize, Prospect) {
-        if let Some(verdict) = self.waiting.verdicts.get(shape) {
-            return *verdict;
-        }
-        let vacancies = self.waiting.vacancies.take().unwrap_or_else(|| self.vacancies());
-        let mut pod = template.clone();
-        (pod.shape, pod.node) = (shape.clone(), None);
-        let groups = self.controller.config.groups.iter().filter(|group| group.has_pod(&pod));
-        let claiming: Vec<usize> =
-            groups.filter_map(|group| self.cloud_position(&group.cloud_group)).collect();
-        let has_room =
-            |&meter: &usize| vacancies[meter].iter().any(|view| placement::fits(&pod, view));
-        let fitting: Vec<usize> =
-            (0..vacancies.len()).filter(|_| pod.wants_node()).filter(has_room).collect();
-        let only_group = if self.cloud.len() == 1 { 0 } else { self.ungrouped() };
-        let verdict = match (claiming.iter().find(|meter| fitting.contains(meter)), fitting.first())
-        {
-            (Some(&meter), _) => (meter, Prospect::Fits),
-            (None, Some(&meter)) if self.buyer(meter).is_none() => (meter, Prospect::Fits),
-            (None, Some(&meter)) => (meter, Prospect::FitsUnclaimed),
-            (None, None) => {
-                (claiming.first().copied().unwrap_or(only_group), Prospect::FitsNowhere)
-            }
-        };
-        if verdict.1 == Prospect::FitsUnclaimed {
-            self.notes.add(
-                "Some jobs count as demand for no node group that they fit, so nothing is bought for \
-                 them. Check their node_selector.",
-            );
-        }
-        self.waiting.vacancies = Some(vacancies);
-        self.waiting.verdicts.insert(shape.clone(), verdict);
-        verdict
-    }
-
-    fn vacancies(&self) -> Vec<Vec<NodeView>> {
-        let mut vacancies = vec![Vec::new(); self.meters.len()];
-        for (meter, pool) in self.cloud.iter().enumerate() {
-            if pool.spec.max_size > 0 && (pool.booting > 0 || self.buyer(meter).is_some()) {
-                vacancies[meter]
-                    .push(self.with_daemons(meter, NodeView::fresh(&pool.spec.template)));
-            }
-        }
-        for (_, view) in self.cluster.nodes() {
-            let meter = self.nodes[&view.node().name].meter;
-            vacancies[meter].push(self.with_daemons(meter, view.emptied()));
-        }
-        vacancies
-    }
-
-    /// The machines, daemons or groups have changed, and so may each waiting job's prospect.
-    pub(super) fn rejudge_waiting_jobs(&mut self) {
-        self.waiting.vacancies = None;
-        self.waiting.verdicts.clear();
-        let unplaced = self.cluster.pods().filter(|pod| pod.node.is_none());
-        for uid in unplaced.map(|pod| pod.uid.clone()).collect::<Vec<_>>() {
-            let Some((stage, Some(mut job))) =
-                self.pods.get_mut(&uid).map(|s| (s.stage, s.job.take()))
-            else {
-                continue;
-            };
-            self.waiting.count(&job, stage, -1);
-            let (meter, prospect) = self.judge(&job.template.pod, &job.shape);
-            job.prospect = prospect;
-            if !job.has_started {
-                job.move_to(meter, &mut self.meters);
-            }
-            self.waiting.count(&job, stage, 1);
-            self.pods.entry(uid).and_modify(|state| state.job = Some(job));
-        }
     }
 
     pub(super) fn note_purchase(&mut self, decision: &Decision) {
@@ -186,7 +103,7 @@ impl World<'_> {
     /// Lays the next `span` of every job's first wait at the door of its cause.
     pub(super) fn charge_waiting(&mut self, span: Span) {
         for meter in 0..self.meters.len() {
-            let Queue { unplaced: [fitting, unclaimed, hopeless], starting, .. } =
+            let Queue { unplaced: [fitting, unclaimed, hopeless], attaching, starting, .. } =
                 self.waiting.queues[meter];
             if fitting > 0 {
                 let cause = self.cause_of_queue(meter);
@@ -194,6 +111,7 @@ impl World<'_> {
             }
             self.meters[meter].charge(Cause::NoGroup, unclaimed, span);
             self.meters[meter].charge(Cause::FitsNoMachine, hopeless, span);
+            self.meters[meter].charge(Cause::Attaching, attaching, span);
             self.meters[meter].charge(Cause::Starting, starting, span);
         }
     }

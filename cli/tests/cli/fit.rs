@@ -1,0 +1,161 @@
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::kit::*;
+
+/// The scheduler's message, from the JSON alone and with the recorder's mark for passing nodes.
+fn tally(output: &Value) -> String {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    let reasons = output["rejected"]
+        .as_object()
+        .unwrap()
+        .values()
+        .flat_map(|reasons| reasons.as_array().unwrap());
+    let passing = output["fits"].as_array().unwrap().iter().map(|_| "node(s) fit");
+    reasons
+        .map(|reason| reason.as_str().unwrap())
+        .chain(passing)
+        .for_each(|reason| *counts.entry(reason).or_default() += 1);
+    let mut items: Vec<String> =
+        counts.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+    items.sort();
+    items.join(", ")
+}
+
+fn check_recorded(file: &str, count: usize) {
+    let cases = cases(file);
+    assert_eq!(cases.len(), count);
+    for case in cases {
+        let (name, recorded) = (&case["name"], case["message"].as_str().unwrap());
+        let folder = Folder::with(&[(
+            "dump.json",
+            &json!({"kind": "List", "items": case["objects"]}).to_string(),
+        )]);
+        let output = folder
+            .run(&format!("fit {} -f dump.json -o json", case["pod"].as_str().unwrap()))
+            .json();
+        let message = output["message"].as_str().unwrap();
+        assert_eq!(output["fits"], case["fits"], "{name}: {message}");
+        match recorded.split_once(" nodes are available: ") {
+            Some((_, counted)) if counted.starts_with(|c: char| c.is_ascii_digit()) => {
+                assert_eq!(format!("{}.", tally(&output)), counted, "{name}");
+                assert!(
+                    counted.contains("node(s) fit") || message == recorded,
+                    "{name}: {message}"
+                );
+            }
+            // The cause of a failed translation is in our own words.
+            None if recorded.contains("converting volume")
+                || recorded.contains("could not translate") =>
+            {
+                assert_eq!(
+                    Vec::from_iter(message.split(": ").take(2)),
+                    Vec::from_iter(recorded.split(": ").take(2)),
+                    "{name}"
+                );
+            }
+            _ => assert_eq!(message, recorded, "{name}"),
+        }
+    }
+}
+
+#[test]
+fn recorded_verdicts_agree_in_nodes_and_reason_counts() {
+    check_recorded("placement.jsonl", 302);
+}
+
+#[test]
+fn more_recorded_verdicts_agree_in_nodes_and_reason_counts() {
+    check_recorded("placement-more.jsonl", 255);
+}
+
+const NODES: &str = "
+- {kind: Node, metadata: {name: a}, status: {allocatable: {cpu: 8, memory: 8Gi}}}
+- {kind: Node, metadata: {name: b}, status: {allocatable: {cpu: 8, memory: 8Gi}}}
+- {kind: Node, metadata: {name: small}, status: {allocatable: {cpu: 500m, memory: 8Gi}}}
+- {kind: Pod, metadata: {name: old}, spec: {nodeName: a, volumes: [{persistentVolumeClaim: {claimName: old}}]}}
+- kind: Pod
+  metadata: {name: new}
+  spec:
+    containers: [{resources: {requests: {cpu: 1}}}]
+    volumes: [{persistentVolumeClaim: {claimName: new}}]
+";
+const STORAGE: &str = "
+- {kind: StorageClass, metadata: {name: gp3}, provisioner: ebs.csi.aws.com, volumeBindingMode: WaitForFirstConsumer}
+- {kind: CSINode, metadata: {name: a}, spec: {drivers: [{name: ebs.csi.aws.com, allocatable: {count: 1}}]}}
+- {kind: CSINode, metadata: {name: b}, spec: {drivers: [{name: ebs.csi.aws.com, allocatable: {count: 3}}]}}
+- {kind: PersistentVolumeClaim, metadata: {name: old}, spec: {storageClassName: gp3, accessModes: [ReadWriteOnce]}}
+- {kind: PersistentVolumeClaim, metadata: {name: new}, spec: {storageClassName: gp3, accessModes: [ReadWriteOnce]}}
+";
+
+fn folder() -> Folder {
+    Folder::with(&[("nodes.yaml", NODES), ("storage.yaml", STORAGE)])
+}
+
+#[test]
+fn the_text_sums_up_and_then_gives_each_nodes_numbers() {
+    let finished = folder().run("fit default/new -f nodes.yaml -f storage.yaml");
+    let expected = "\
+default/new: 1/3 nodes are available: 1 Insufficient cpu, 1 node(s) exceed max volume count.
+
+  a      1 of 1 ebs.csi.aws.com volumes, and the pod adds 1
+  b      fits; room for 3 like it
+  small  0 of 0.5 cpu requested, and the pod asks for 1
+
+Copies that would fit now: 3
+";
+    assert_eq!((finished.stdout.as_str(), finished.stderr.as_str()), (expected, ""));
+}
+
+#[test]
+fn a_dump_without_storage_gets_the_verdict_and_a_warning() {
+    let finished = folder().run("fit default/new -f nodes.yaml -o json");
+    assert_eq!(
+        finished.json()["rejected"]["b"],
+        json!(["persistentvolumeclaim \"new\" not found"])
+    );
+    assert!(
+        finished
+            .stderr
+            .contains("kubectl get nodes,pods,namespaces,pvc,pv,storageclasses,csinodes")
+    );
+}
+
+#[test]
+fn a_bound_pod_is_held_to_its_node_unless_unbound() {
+    let held = folder().run("fit old -f nodes.yaml -f storage.yaml -o json").json();
+    assert_eq!(
+        (&held["fits"], &held["rejected"]["b"]),
+        (&json!(["a"]), &json!(["node(s) didn't match the requested node name"]))
+    );
+    let free = folder().run("fit old -f nodes.yaml -f storage.yaml --unbind -o json").json();
+    assert_eq!(free["fits"], json!(["a", "b", "small"]));
+}
+
+#[test]
+fn what_is_not_modelled_is_flagged() {
+    let pod = "{kind: Pod, metadata: {name: p}, spec: {schedulerName: volcano, resourceClaims: [{name: gpu}]}}";
+    let output = folder().pipe("fit p -f nodes.yaml -f - -o json", pod).json();
+    assert_eq!(output["not_modelled"], json!(["resourceClaims", "schedulerName"]));
+}
+
+#[test]
+fn a_pod_that_is_not_in_the_dump_exits_2() {
+    folder()
+        .run("fit shop/new -f nodes.yaml")
+        .assert_refused("is not in the dump; did you mean default/new?");
+}
+
+#[test]
+fn decide_warns_when_starvation_cannot_see_the_claims() {
+    let folder = folder();
+    folder.write("groups.yaml", GROUPS.as_bytes());
+    assert!(
+        folder
+            .run("decide --config groups.yaml -f nodes.yaml")
+            .stderr
+            .contains("has no storage objects")
+    );
+    assert_eq!(folder.run("decide --config groups.yaml -f nodes.yaml -f storage.yaml").stderr, "");
+}

@@ -1,0 +1,187 @@
+//! Claims, volumes and the other storage objects that the scheduler reads.
+
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Amount, Labels, Name, Selector, Shared, Uid, VolumeSource};
+
+/// The CSI drivers on a node, each with its limit on volumes if it has one.
+pub type Drivers = BTreeMap<Name, Option<u32>>;
+
+/// One of a pod's volumes that matters to placement.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Volume {
+    /// By its name in the pod's namespace.
+    Claim(Name),
+    /// A claim that is made for the pod, and named `<pod>-<name>`.
+    Ephemeral {
+        name: Name,
+        spec: Shared<ClaimSpec>,
+    },
+    Inline {
+        name: Name,
+        source: VolumeSource,
+        read_only: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum AccessMode {
+    ReadWriteOnce,
+    ReadOnlyMany,
+    ReadWriteMany,
+    ReadWriteOncePod,
+}
+
+impl AccessMode {
+    /// Whether several nodes can use the volume at once.
+    pub fn spans_nodes(self) -> bool {
+        matches!(self, Self::ReadOnlyMany | Self::ReadWriteMany)
+    }
+}
+
+/// What a claim asks for, or a volume offers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ClaimSpec {
+    /// `None` if unset, which the default class fills in; empty for no class.
+    pub class: Option<Name>,
+    pub bytes: Amount,
+    pub access_modes: Vec<AccessMode>,
+    /// `volumeMode: Block`.
+    pub block: bool,
+    pub attributes_class: Option<Name>,
+    /// On a claim, the labels that its volume must have.
+    pub selector: Selector,
+}
+
+impl ClaimSpec {
+    pub fn class_name(&self) -> &str {
+        self.class.as_deref().unwrap_or("")
+    }
+}
+
+/// A PersistentVolumeClaim.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Claim {
+    /// `namespace/name`.
+    pub key: Name,
+    pub uid: Uid,
+    pub spec: Shared<ClaimSpec>,
+    pub volume: Option<Name>,
+    /// Whether the binding to `volume` is complete.
+    pub bound: bool,
+    pub lost: bool,
+    pub deleting: bool,
+    /// The node for which a volume is being provisioned.
+    pub selected_node: Option<Name>,
+    /// The UID of its controller.
+    pub owner: Option<Uid>,
+}
+
+impl Claim {
+    pub fn key_of(namespace: &str, name: &str) -> Name {
+        format!("{namespace}/{name}").into()
+    }
+
+    pub(crate) fn name_in(key: &str) -> &str {
+        key.split_once('/').map_or(key, |(_, name)| name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PersistentVolume {
+    pub name: Name,
+    pub labels: Labels,
+    pub spec: Shared<ClaimSpec>,
+    pub source: VolumeSource,
+    /// Any one must match a node's labels. `None` is any node.
+    pub node_affinity: Option<Vec<Selector>>,
+    /// The key of the claim that it is bound to or kept for, and that claim's UID if stated.
+    pub reserved_for: Option<(Name, Option<Uid>)>,
+    /// In phase `Available`.
+    pub available: bool,
+    pub deleting: bool,
+}
+
+impl PersistentVolume {
+    pub fn reaches(&self, node_labels: &Labels) -> bool {
+        self.node_affinity
+            .as_ref()
+            .is_none_or(|terms| terms.iter().any(|term| term.matches(node_labels)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StorageClass {
+    pub name: Name,
+    pub provisioner: Name,
+    /// `WaitForFirstConsumer`.
+    pub waits_for_pod: bool,
+    /// Any one must match a node's labels. `None` is any node.
+    pub allowed_topologies: Option<Vec<Selector>>,
+    pub is_default: bool,
+}
+
+impl StorageClass {
+    pub fn provisions(&self) -> bool {
+        !self.provisioner.is_empty() && self.provisioner != "kubernetes.io/no-provisioner"
+    }
+
+    pub fn reaches(&self, node_labels: &Labels) -> bool {
+        self.allowed_topologies
+            .as_ref()
+            .is_none_or(|terms| terms.iter().any(|term| term.matches(node_labels)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CsiNode {
+    /// That of its node.
+    pub name: Name,
+    pub drivers: Drivers,
+    pub migrated_plugins: Vec<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CsiDriver {
+    pub name: Name,
+    /// `attachRequired: false`.
+    pub skips_attach: bool,
+    /// `storageCapacity`: provision only where a [`StorageCapacity`] shows room.
+    pub reports_capacity: bool,
+    /// `preventPodSchedulingIfMissing`.
+    pub must_be_installed: bool,
+}
+
+/// A VolumeAttachment, in any state.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Attachment {
+    pub name: Name,
+    pub node: Name,
+    pub attacher: Name,
+    pub volume: Option<Name>,
+}
+
+/// A CSIStorageCapacity.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StorageCapacity {
+    /// `namespace/name`.
+    pub key: Name,
+    pub class: Name,
+    /// `None` is no node.
+    pub nodes: Option<Selector>,
+    pub largest_volume: Option<Amount>,
+}

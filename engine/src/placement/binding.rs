@@ -1,0 +1,204 @@
+//! VolumeBinding: bound volumes must reach the node, and unbound claims must get one that does.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use smallvec::SmallVec;
+
+use super::rejection::{Filter, Objection, Rejection};
+use super::zones::under_csi;
+use crate::model::{Claim, Name, PersistentVolume, Plugin, Selector, StorageClass};
+use crate::{NodeView, Storage};
+
+/// What is to be done for an unbound claim once its pod has a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Binding {
+    pub claim: Arc<Claim>,
+    /// The existing volume that it takes; with none, one is provisioned.
+    pub volume: Option<Arc<PersistentVolume>>,
+}
+
+pub(super) struct Binder<'a> {
+    bound: Vec<Bound<'a>>,
+    /// Smallest first.
+    unbound: Vec<Unbound<'a>>,
+}
+
+struct Bound<'a> {
+    claim: &'a Claim,
+    volume: Option<&'a PersistentVolume>,
+    /// An in-tree volume as it is on nodes where its plugin is migrated.
+    migrated: Option<(&'static Plugin, Result<PersistentVolume, String>)>,
+}
+
+struct Unbound<'a> {
+    claim: &'a Arc<Claim>,
+    class: &'a StorageClass,
+    candidates: Vec<&'a Arc<PersistentVolume>>,
+    /// Where there is room for it, if its driver says.
+    room_on: Option<Vec<&'a Selector>>,
+}
+
+/// Each is the volume or claim at fault. A node can have one of the bound and one of the unbound.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct BindingFaults<'a> {
+    out_of_reach: Option<&'a Name>,
+    no_volume: Option<&'a Name>,
+    no_space: Option<&'a Name>,
+    volume_missing: Option<&'a Name>,
+}
+
+type Matches<'a> = SmallVec<[Option<&'a Arc<PersistentVolume>>; 4]>;
+
+impl<'a> Binder<'a> {
+    pub(super) fn new(storage: &'a Storage, claims: &[&'a Arc<Claim>]) -> Result<Self, String> {
+        let mut binder = Self { bound: Vec::new(), unbound: Vec::new() };
+        for &claim in claims {
+            let class = storage.class(claim.spec.class_name()).filter(|class| class.waits_for_pod);
+            match (&claim.volume, class) {
+                (Some(name), _) if claim.bound => {
+                    let volume = storage.volume(name).map(|volume| &**volume);
+                    let migrated = volume.and_then(|volume| {
+                        Some((
+                            volume.source.plugin()?,
+                            under_csi(volume)
+                                .map_err(|cause| format!("could not translate pv: {cause}")),
+                        ))
+                    });
+                    binder.bound.push(Bound { claim, volume, migrated });
+                }
+                (None, Some(class)) => {
+                    let candidates =
+                        storage.candidates(claim).take_while(|_| claim.selected_node.is_none());
+                    let (candidates, room_on) =
+                        (candidates.collect(), room_on(storage, class, claim));
+                    binder.unbound.push(Unbound { claim, class, candidates, room_on });
+                }
+                _ => return Err("pod has unbound immediate PersistentVolumeClaims".into()),
+            }
+        }
+        binder.unbound.sort_by_key(|unbound| {
+            (unbound.claim.selected_node.is_none(), unbound.claim.spec.bytes)
+        });
+        Ok(binder)
+    }
+
+    pub(super) fn judge<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
+        let node = &**view.node();
+        let mut faults = BindingFaults::default();
+        for Bound { claim, volume, migrated } in &self.bound {
+            let volume = match (volume, migrated) {
+                (_, Some((plugin, translated))) if view.has_migrated(plugin) => Some(
+                    translated
+                        .as_ref()
+                        .map_err(|cause| Rejection::Error(Filter::VolumeBinding, cause))?,
+                ),
+                _ => *volume,
+            };
+            match volume {
+                Some(volume) if volume.reaches(&node.labels) => continue,
+                Some(volume) => faults.out_of_reach = Some(&volume.name),
+                None => faults.volume_missing = Some(&claim.key),
+            }
+            break;
+        }
+        let is_for_another_node = |u: &&Unbound<'_>| {
+            u.claim.selected_node.as_ref().is_some_and(|name| *name != node.name)
+        };
+        if let Some(unbound) = self.unbound.iter().find(is_for_another_node) {
+            faults.no_volume = Some(&unbound.claim.key);
+        } else {
+            for (Unbound { claim, class, room_on, .. }, _) in
+                self.unbound.iter().zip(self.matches(view)).filter(|m| m.1.is_none())
+            {
+                if !class.provisions() || !class.reaches(&node.labels) {
+                    faults.no_volume = Some(&claim.key);
+                } else if room_on
+                    .as_ref()
+                    .is_some_and(|places| !places.iter().any(|p| p.matches(&node.labels)))
+                {
+                    faults.no_space = Some(&claim.key);
+                } else {
+                    continue;
+                }
+                break;
+            }
+        }
+        if faults == BindingFaults::default() { Ok(()) } else { Err(Rejection::Binding(faults)) }
+    }
+
+    /// For each unbound claim, the existing volume that it would take on this node.
+    fn matches(&self, view: &NodeView) -> Matches<'a> {
+        let mut matches = Matches::new();
+        for unbound in &self.unbound {
+            let is_taken = |name: &Name| matches.iter().flatten().any(|taken| taken.name == *name);
+            let mut candidates = unbound.candidates.iter().copied();
+            let chosen = candidates
+                .find(|volume| volume.reaches(&view.node().labels) && !is_taken(&volume.name));
+            matches.push(chosen);
+        }
+        matches
+    }
+
+    pub(super) fn bindings(&self, view: &NodeView) -> Vec<Binding> {
+        let matched = self.unbound.iter().zip(self.matches(view));
+        matched
+            .map(|(unbound, volume)| Binding {
+                claim: unbound.claim.clone(),
+                volume: volume.cloned(),
+            })
+            .collect()
+    }
+}
+
+fn room_on<'a>(
+    storage: &'a Storage,
+    class: &StorageClass,
+    claim: &Claim,
+) -> Option<Vec<&'a Selector>> {
+    storage
+        .driver(&class.provisioner)
+        .filter(|driver| driver.reports_capacity && claim.spec.bytes > 0)?;
+    let of_class = storage.capacities.values().filter(|capacity| capacity.class == class.name);
+    let large_enough =
+        of_class.filter(|capacity| capacity.largest_volume >= Some(claim.spec.bytes));
+    Some(large_enough.filter_map(|capacity| capacity.nodes.as_ref()).collect())
+}
+
+impl BindingFaults<'_> {
+    pub(super) fn objections(self) -> Vec<Objection> {
+        let all = [
+            (
+                self.out_of_reach,
+                "didn't match PersistentVolume's node affinity",
+                "volume",
+                "is bound elsewhere",
+            ),
+            (
+                self.no_volume,
+                "didn't find available persistent volumes to bind",
+                "claim",
+                "can get no volume here",
+            ),
+            (
+                self.no_space,
+                "did not have enough free storage",
+                "claim",
+                "is larger than the storage here",
+            ),
+            (
+                self.volume_missing,
+                "unavailable due to one or more pvc(s) bound to non-existent pv(s)",
+                "claim",
+                "has lost its volume",
+            ),
+        ];
+        let objections = all.into_iter().filter_map(|(name, words, kind, predicate)| {
+            Some(Objection::of_nodes(words, format!("{kind} {} {predicate}", name?)))
+        });
+        objections.collect()
+    }
+}

@@ -1,0 +1,39 @@
+//! The topology domains, such as zones or hosts, in which something was found.
+
+use alloc::vec::Vec;
+
+use crate::cluster::CountByNode;
+use crate::lookup::Lookup;
+use crate::model::Name;
+use crate::{Cluster, NodeView};
+
+/// For each of a few label keys, a set of its values.
+#[derive(Default)]
+pub(super) struct Domains<'a>(Vec<(Name, Lookup<&'a Name, ()>)>);
+
+impl<'a> Domains<'a> {
+    /// Adds the domains by `key` of these nodes.
+    pub(super) fn add(&mut self, cluster: &'a Cluster, key: &Name, nodes: &CountByNode) {
+        let values = nodes.keys().filter_map(|&id| cluster.node_at(id)?.node().labels.get(key));
+        let at = self.0.iter().position(|(own, _)| own == key).unwrap_or_else(|| {
+            self.0.push((key.clone(), Lookup::default()));
+            self.0.len() - 1
+        });
+        for value in values {
+            self.0[at].1.insert(value, ());
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.iter().all(|(_, values)| values.len() == 0)
+    }
+
+    /// The keys by which the node is in one of the domains.
+    pub(super) fn holding<'v>(&'v self, view: &NodeView) -> impl Iterator<Item = &'v Name> {
+        let labels = &view.node().labels;
+        let holding = self.0.iter().filter(|(key, values)| {
+            labels.get(key).is_some_and(|value| values.get(&value).is_some())
+        });
+        holding.map(|(key, _)| key)
+    }
+}

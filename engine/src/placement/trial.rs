@@ -1,0 +1,133 @@
+//! Placements that are only tried.
+
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use super::{Filter, Probe};
+use crate::model::{Claim, Name, NodeTemplate, Object, ObjectKey, PersistentVolume, Pod, Uid};
+use crate::{Cluster, NodeId};
+
+/// Changes to a cluster that are undone when this is dropped. Each costs what the event would.
+pub struct Trial<'a> {
+    cluster: &'a mut Cluster,
+    /// Each changed object as it was before.
+    undo: Vec<(ObjectKey, Option<Object>)>,
+}
+
+/// A point in a [`Trial`] to go back to.
+#[derive(Clone, Copy, Debug)]
+pub struct Mark(usize);
+
+/// Why a pod cannot be moved.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Immovable {
+    /// It has this constraint, so a node that seems to fit may not.
+    NotModelled(Name),
+    FitsNoOtherNode,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(cluster: &'a mut Cluster) -> Self {
+        Self { cluster, undo: Vec::new() }
+    }
+
+    /// With the changes so far.
+    pub fn cluster(&self) -> &Cluster {
+        self.cluster
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark(self.undo.len())
+    }
+
+    pub fn undo_to(&mut self, mark: Mark) {
+        while self.undo.len() > mark.0 {
+            match self.undo.pop() {
+                Some((_, Some(old))) => self.cluster.put(old),
+                Some((key, None)) => self.cluster.remove(&key),
+                None => None,
+            };
+        }
+    }
+
+    pub(super) fn put(&mut self, object: Object) {
+        self.undo.push((object.key(), self.cluster.put(object)));
+    }
+
+    pub fn evict(&mut self, uid: &Uid) {
+        let key = ObjectKey::Pod(uid.clone());
+        let old = self.cluster.remove(&key);
+        self.undo.push((key, old));
+    }
+
+    /// Puts an evicted pod back, whether or not it still fits.
+    pub fn restore(&mut self, pod: Arc<Pod>) {
+        self.put(Object::Pod(pod));
+    }
+
+    /// Adds a node that holds its daemons, and returns its name.
+    pub fn add_node(&mut self, template: &NodeTemplate) -> Name {
+        let name = Name::from(format!("(new node {})", self.undo.len()));
+        self.put(Object::Node(Arc::new(template.node(name.clone()))));
+        self.cluster.node_mut(&name).into_iter().for_each(|view| view.furnish(template));
+        name
+    }
+
+    /// Binds an unbound pod to the node if it fits there, and sets its volumes aside as the
+    /// scheduler would.
+    pub fn place(&mut self, pod: &Pod, node: &Name) -> Result<(), Filter> {
+        let view = self.cluster.node(node).ok_or(Filter::NodeName)?;
+        let probe = Probe::new(self.cluster, pod);
+        probe.check(view)?;
+        let bindings = probe.bindings(view);
+        drop(probe);
+        for binding in bindings {
+            let claim = Claim::clone(&binding.claim);
+            self.put(match binding.volume {
+                Some(volume) => Object::Volume(Arc::new(PersistentVolume {
+                    reserved_for: Some((claim.key, Some(claim.uid))),
+                    ..PersistentVolume::clone(&volume)
+                })),
+                None => {
+                    Object::Claim(Arc::new(Claim { selected_node: Some(node.clone()), ..claim }))
+                }
+            });
+        }
+        self.put(Object::Pod(Arc::new(Pod { node: Some(node.clone()), ..pod.clone() })));
+        Ok(())
+    }
+
+    /// Moves a resident to the first other node by name that fits it and that `allowed` accepts.
+    pub fn relocate(
+        &mut self,
+        uid: &Uid,
+        mut allowed: impl FnMut(NodeId) -> bool,
+    ) -> Result<Name, Immovable> {
+        let mut pod = Pod::clone(self.cluster.pod(uid).ok_or(Immovable::FitsNoOtherNode)?);
+        if let Some(constraint) = pod.shape.rules.unmodelled.first() {
+            return Err(Immovable::NotModelled(constraint.clone()));
+        }
+        let (home, before) = (pod.node.take(), self.mark());
+        self.evict(uid);
+        let target = {
+            let probe = Probe::new(self.cluster, &pod);
+            let mut others =
+                self.cluster.nodes().filter(|(_, view)| Some(&view.node().name) != home.as_ref());
+            others
+                .find(|&(id, view)| allowed(id) && probe.fits(view))
+                .map(|(_, view)| view.node().name.clone())
+        };
+        target.filter(|node| self.place(&pod, node).is_ok()).ok_or_else(|| {
+            self.undo_to(before);
+            Immovable::FitsNoOtherNode
+        })
+    }
+}
+
+impl Drop for Trial<'_> {
+    fn drop(&mut self) {
+        self.undo_to(Mark(0));
+    }
+}

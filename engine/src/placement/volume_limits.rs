@@ -1,0 +1,90 @@
+//! NodeVolumeLimits.
+
+use alloc::vec::Vec;
+
+use super::rejection::{Filter, Rejection};
+use crate::cluster::{Counted, HoldersByNode};
+use crate::model::{Name, Pod};
+use crate::{Cluster, NodeView};
+
+/// The volumes that a pod would bring to a node.
+pub(super) struct NewVolumes<'a> {
+    /// Sorted by id. One volume may stand twice, once as CSI and once as in-tree.
+    volumes: Vec<NewVolume<'a>>,
+    /// An inline volume that cannot be translated.
+    fault: Option<Name>,
+}
+
+struct NewVolume<'a> {
+    counted: Counted,
+    held_on: Option<&'a HoldersByNode>,
+    needs_driver: bool,
+    /// Whether it is the volume before it again, and whether it is the last of its driver.
+    repeats: bool,
+    ends_driver: bool,
+}
+
+impl<'a> NewVolumes<'a> {
+    pub(super) fn new(cluster: &'a Cluster, pod: &Pod) -> Self {
+        let storage = cluster.storage();
+        let (mut all, mut fault) = (Vec::new(), None);
+        for volume in &pod.shape.rules.volumes {
+            match storage.counted(pod, volume) {
+                Ok(counted) => all.extend(counted),
+                Err(error) => fault = fault.or(Some(error)),
+            }
+        }
+        // CSI before in-tree: wherever the second counts, the first does too.
+        all.sort_by(|a, b| (&a.id, a.plugin.is_some()).cmp(&(&b.id, b.plugin.is_some())));
+        let volumes = all.iter().enumerate().map(|(at, counted)| NewVolume {
+            held_on: cluster.holders(&counted.id),
+            needs_driver: storage
+                .driver(&counted.id.driver)
+                .is_some_and(|driver| driver.must_be_installed),
+            repeats: at > 0 && all[at - 1].id == counted.id,
+            ends_driver: all.get(at + 1).is_none_or(|next| next.id.driver != counted.id.driver),
+            counted: counted.clone(),
+        });
+        Self { volumes: volumes.collect(), fault }
+    }
+
+    pub(super) fn judge<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
+        let error = |cause: &'v Name| Err(Rejection::Error(Filter::NodeVolumeLimits, cause));
+        if let Some(fault) = self.fault.as_ref().filter(|_| view.has_csi()) {
+            return error(fault);
+        }
+        let counts = |volume: &NewVolume<'_>| {
+            let plugin = volume.counted.plugin;
+            !volume.repeats && (plugin.is_none() || (view.has_csi() && view.counts_in_tree(plugin)))
+        };
+        for volume in self.volumes.iter().filter(|volume| volume.needs_driver && counts(volume)) {
+            let driver = &volume.counted.id.driver;
+            if !view.driver(driver).is_some_and(|slots| slots.installed) {
+                return Err(Rejection::DriverMissing(driver));
+            }
+        }
+        if !view.has_limits {
+            return Ok(());
+        }
+        if view.has_faults && self.volumes.iter().any(counts) {
+            return view.fault().map_or(Ok(()), error);
+        }
+        let mut added = 0;
+        for volume in &self.volumes {
+            // A volume that only an attachment holds is still new, so it counts twice.
+            let held = volume.held_on.zip(view.id).and_then(|(holders, id)| holders.get(&id));
+            added += u32::from(counts(volume) && held.is_none_or(|holders| holders.pods == 0));
+            if volume.ends_driver {
+                let driver = &volume.counted.id.driver;
+                if let Some(slots) = view.driver(driver)
+                    && let Some(limit) =
+                        slots.limit.filter(|&limit| added > 0 && slots.used + added > limit)
+                {
+                    return Err(Rejection::VolumeLimit { driver, used: slots.used, added, limit });
+                }
+                added = 0;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! Where one pod of a dump fits, and why not elsewhere.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ebbtide_engine::Cluster;
+use ebbtide_engine::model::{Name, ObjectKey, Pod, Volume};
+use ebbtide_engine::placement::{Copies, Survey};
+use ebbtide_input::{BadInput, did_you_mean, quoted};
+use ebbtide_manifests::Dump;
+use serde::Serialize;
+
+const EVERYTHING: &str = "kubectl get nodes,pods,namespaces,pvc,pv,storageclasses,csinodes,csidrivers,\
+                          volumeattachments,csistoragecapacities -A -o json";
+
+/// Each copy with spread or affinity costs a look at every node.
+const MAX_COPIES: u32 = 100_000;
+const MAX_COPIES_AMONG_PEERS: u32 = 1000;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Fit {
+    pub pod: Name,
+    /// The node that it is on, if the question was where else it could go.
+    pub unbound_from: Option<Name>,
+    /// As kube-scheduler sums it up.
+    pub message: String,
+    pub fits: Vec<Name>,
+    /// Each node's reasons, in kube-scheduler's words.
+    pub rejected: BTreeMap<Name, Vec<String>>,
+    /// For each of those reasons, the numbers behind it.
+    pub details: BTreeMap<Name, Vec<String>>,
+    /// How many pods like it would fit, on top of what runs now.
+    pub copies: Copies,
+    /// Its constraints that were not checked. With any, it may fit fewer nodes than listed.
+    pub not_modelled: Vec<Name>,
+    #[serde(skip)]
+    is_bound: bool,
+}
+
+/// Judges the pod `namespace/name`. A pod that has a node is held to it, as the scheduler would
+/// hold it, unless `unbind` is set; either way its own use of that node is not counted against it.
+pub fn fit(
+    dump: &Dump,
+    name: &str,
+    unbind: bool,
+    warnings: &mut Vec<BadInput>,
+) -> Result<Fit, BadInput> {
+    let mut cluster = Cluster::default();
+    dump.objects().for_each(|object| drop(cluster.put(object)));
+    let mut pod = find(&cluster, name)?;
+    warnings.extend(missing_storage(dump, has_claims(&pod)));
+    let rules = &pod.shape.rules;
+    let limit = if rules.reads_other_pods() { MAX_COPIES_AMONG_PEERS } else { MAX_COPIES };
+    let copies = Copies::count(&mut cluster, &pod, limit);
+
+    cluster.remove(&ObjectKey::Pod(pod.uid.clone()));
+    let unbound_from = pod.node.take_if(|_| unbind);
+    let Survey { fits, rejected, summary, .. } = Survey::new(&cluster, &pod);
+    let texts = |text: fn(&ebbtide_engine::placement::Objection) -> String| {
+        rejected
+            .iter()
+            .map(|(node, objections)| (node.clone(), objections.iter().map(text).collect()))
+            .collect()
+    };
+    let gate = pod.shape.rules.gated.then(|| "schedulingGates".into());
+    Ok(Fit {
+        pod: pod.full_name(),
+        unbound_from,
+        message: summary,
+        fits,
+        rejected: texts(|objection| objection.reason.clone()),
+        details: texts(|objection| objection.detail.clone()),
+        copies,
+        not_modelled: pod.shape.rules.unmodelled.iter().cloned().chain(gate).collect(),
+        is_bound: pod.node.is_some(),
+    })
+}
+
+fn find(cluster: &Cluster, name: &str) -> Result<Pod, BadInput> {
+    let (namespace, own) = name.split_once('/').unwrap_or(("default", name));
+    if let Some(pod) = cluster.pods().find(|pod| pod.namespace == namespace && pod.name == own) {
+        return Ok(Pod::clone(pod));
+    }
+    let all: Vec<Name> = cluster.pods().map(|pod| pod.full_name()).collect();
+    let namesake = all
+        .iter()
+        .map(|full| &**full)
+        .find(|full| full.split_once('/').is_some_and(|parts| parts.1 == own));
+    let hint = match namesake.or_else(|| did_you_mean(name, all.iter().map(|full| &**full))) {
+        Some(near) => format!("did you mean {near}?"),
+        None => format!("expected NAMESPACE/POD, one of its {} pods", all.len()),
+    };
+    Err(BadInput::new(format!("pod {}", quoted(name)), format!("is not in the dump; {hint}")))
+}
+
+pub(crate) fn has_claims(pod: &Pod) -> bool {
+    pod.shape.rules.volumes.iter().any(|volume| !matches!(volume, Volume::Inline { .. }))
+}
+
+/// A warning if the dump seems to have been taken without the objects that volumes depend on.
+pub(crate) fn missing_storage(dump: &Dump, has_claims: bool) -> Option<BadInput> {
+    let has = |kind: &str| dump.manifests().any(|(key, _)| key.kind.starts_with(kind));
+    let effect = match ["PersistentVolume", "StorageClass", "VolumeAttachment", "CSI"]
+        .into_iter()
+        .any(has)
+    {
+        false if has_claims => "has no storage objects, so claims count as missing",
+        false => "has no storage objects, so no volume is checked",
+        true if has_claims && !has("CSINode") => "has no CSINodes, so no volume limit is checked",
+        true => return None,
+    };
+    Some(BadInput::new("the dump", format!("{effect}; to include them, use: {EVERYTHING}")))
+}
+
+impl fmt::Display for Fit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}: {}", self.pod, self.message)?;
+        if self.is_bound {
+            writeln!(f, "It has a node already; --unbind shows where else it could go.")?;
+        }
+        if !self.not_modelled.is_empty() {
+            let names: Vec<&str> = self.not_modelled.iter().map(|name| &**name).collect();
+            writeln!(
+                f,
+                "Not modelled: {}. It may fit fewer nodes, and is never taken to be movable.",
+                names.join(", ")
+            )?;
+        }
+        let mut rows: BTreeMap<&Name, String> =
+            self.details.iter().map(|(node, why)| (node, why.join("; "))).collect();
+        for node in &self.fits {
+            let copies = self.copies.by_node.get(node).copied().unwrap_or(0);
+            rows.insert(node, format!("fits; room for {copies} like it"));
+        }
+        let width = rows.keys().map(|node| node.chars().count()).max().unwrap_or(0).min(80);
+        writeln!(f)?;
+        for (node, verdict) in rows {
+            writeln!(f, "  {node:<width$}  {verdict}")?;
+        }
+        let at_least = if self.copies.at_least { "at least " } else { "" };
+        writeln!(f, "\nCopies that would fit now: {at_least}{}", self.copies.count)
+    }
+}

@@ -1,0 +1,226 @@
+//! The pods that wait for a node.
+//!
+//! Pods with equal needs stand in one *line* and share its verdict. A line whose first pod fits
+//! nowhere is *parked* until something could help it. Lines that differ only in their requests
+//! form a *class* and are parked in one tree, so the room that a finished job frees finds its taker
+//! at once, however long the backlog is.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use ebbtide_engine::NodeId;
+use ebbtide_engine::model::{Labels, Name, Pod, Rules, Shape, Shared, Uid};
+use ebbtide_engine::placement::Filters;
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::fit_tree::{FitTree, Room};
+use super::node_index::RulesId;
+use super::room;
+
+/// A pod's place in the queue: daemons first, then by priority, then in order of arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket {
+    is_workload: bool,
+    priority: Reverse<i32>,
+    arrival: u64,
+    line: usize,
+}
+
+/// What pods must share, requests aside, to be judged alike.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct ClassKey {
+    pub rules: Shared<Rules>,
+    pub namespace: Name,
+    pub labels: Shared<Labels>,
+    pub is_workload: bool,
+    pub only_on: Option<usize>,
+    /// Set for a pod whose own claims set it apart.
+    pub alone: Option<Uid>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Reach {
+    Only(NodeId),
+    Any(RulesId),
+}
+
+pub(super) struct Class {
+    pub key: ClassKey,
+    pub reach: Reach,
+    /// Of all its parked lines.
+    pub rejected_by: Filters,
+    /// During a pass: no node that gained room has more than this.
+    pub offer: Room,
+    lines: HashMap<Shared<Shape>, usize>,
+    /// By first ticket, with each line's need negated so that the smallest has the most "room".
+    parked: FitTree<Ticket, usize>,
+}
+
+struct Line {
+    class: usize,
+    /// In order of ticket.
+    pods: VecDeque<(Ticket, Arc<Pod>)>,
+    parked: bool,
+}
+
+/// The first pod of a line, whose turn has come.
+pub(super) struct Turn {
+    pub ticket: Ticket,
+    pub pod: Arc<Pod>,
+    pub class: usize,
+    /// If so, it can fit only the nodes that have gained room.
+    pub was_parked: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    pub classes: Slab<Class>,
+    /// The classes with parked lines, and those of them that have volumes, spread or affinity.
+    pub parked: BTreeSet<usize>,
+    pub parked_and_particular: BTreeSet<usize>,
+    class_ids: HashMap<ClassKey, usize>,
+    lines: Slab<Line>,
+    turns: BTreeSet<Ticket>,
+    arrivals: u64,
+}
+
+impl Queue {
+    pub(super) fn push(
+        &mut self,
+        key: ClassKey,
+        reach: impl FnOnce() -> Reach,
+        pod: Arc<Pod>,
+    ) -> Ticket {
+        let (is_workload, priority) = (key.is_workload, Reverse(key.rules.priority));
+        let class = *self.class_ids.entry(key).or_insert_with_key(|key| {
+            let (lines, parked, rejected_by, offer) = Default::default();
+            self.classes.insert(Class {
+                key: key.clone(),
+                reach: reach(),
+                rejected_by,
+                offer,
+                lines,
+                parked,
+            })
+        });
+        let new_line = || self.lines.insert(Line { class, pods: VecDeque::new(), parked: false });
+        let line = *self.classes[class].lines.entry(pod.shape.clone()).or_insert_with(new_line);
+        self.arrivals += 1;
+        let ticket = Ticket { is_workload, priority, arrival: self.arrivals, line };
+        if self.lines[line].pods.is_empty() {
+            self.turns.insert(ticket);
+        }
+        self.lines[line].pods.push_back((ticket, pod));
+        ticket
+    }
+
+    /// The line stays parked if it was.
+    pub(super) fn remove(&mut self, ticket: Ticket) {
+        let Ok(at) = self.lines[ticket.line].pods.binary_search_by_key(&ticket, |(own, _)| *own)
+        else {
+            return;
+        };
+        self.unfile(ticket.line);
+        let Line { class, pods, .. } = &mut self.lines[ticket.line];
+        let (class, removed) = (*class, pods.remove(at));
+        match removed.filter(|_| pods.is_empty()) {
+            Some((_, last)) => self.drop_line(class, ticket.line, &last.shape),
+            None => self.file(ticket.line),
+        }
+    }
+
+    fn drop_line(&mut self, class: usize, line: usize, shape: &Shared<Shape>) {
+        self.lines.remove(line);
+        self.classes[class].lines.remove(shape);
+        if self.classes[class].lines.is_empty() {
+            self.class_ids.remove(&self.classes.remove(class).key);
+        }
+    }
+
+    pub(super) fn has_turns(&self) -> bool {
+        !self.turns.is_empty()
+    }
+
+    /// Follow it with [`Self::remove`] or [`Self::park`].
+    pub(super) fn next_turn(&mut self) -> Option<Turn> {
+        let ticket = self.turns.pop_first()?;
+        let line = &self.lines[ticket.line];
+        Some(Turn {
+            ticket,
+            pod: line.pods[0].1.clone(),
+            class: line.class,
+            was_parked: line.parked,
+        })
+    }
+
+    pub(super) fn park(&mut self, ticket: Ticket) {
+        self.set_parked(ticket.line, true);
+    }
+
+    /// Gives every line of the class a turn.
+    pub(super) fn unpark(&mut self, class: usize) {
+        for line in self.classes[class].lines.values().copied().collect::<Vec<_>>() {
+            self.set_parked(line, false);
+        }
+        self.classes[class].rejected_by = Filters::default();
+    }
+
+    /// Gives a turn to the class's first parked line past `after` that its offer has room for.
+    pub(super) fn offer_turn(&mut self, class: usize, after: Option<Ticket>) {
+        let Some(class) = self.classes.get(class) else { return };
+        if let Some((ticket, _)) = class.parked.first(after, &negated(class.offer), &mut |_| true) {
+            self.turns.insert(ticket);
+        }
+    }
+
+    pub(super) fn cancel_offers(&mut self) {
+        self.turns.retain(|ticket| !self.lines[ticket.line].parked);
+    }
+
+    /// A parked pod that stands for its class.
+    pub(super) fn parked_pod(&self, class: usize) -> Option<&Pod> {
+        let (_, line) = self.classes[class].parked.first(None, &[i64::MIN; 4], &mut |_| true)?;
+        self.lines[line].pods.front().map(|(_, pod)| &**pod)
+    }
+
+    fn set_parked(&mut self, line: usize, parked: bool) {
+        if self.lines[line].parked != parked {
+            self.unfile(line);
+            self.lines[line].parked = parked;
+            self.file(line);
+        }
+    }
+
+    /// Takes a line from where its first ticket has it: among the turns, or parked.
+    fn unfile(&mut self, line: usize) {
+        let Line { class, pods, parked } = &self.lines[line];
+        self.turns.remove(&pods[0].0);
+        if *parked {
+            self.classes[*class].parked.remove(pods[0].0);
+            if self.classes[*class].parked.is_empty() {
+                self.parked.remove(class);
+                self.parked_and_particular.remove(class);
+            }
+        }
+    }
+
+    fn file(&mut self, line: usize) {
+        let Line { class, ref pods, parked } = self.lines[line];
+        let (first, pod) = &pods[0];
+        if !parked {
+            self.turns.insert(*first);
+            return;
+        }
+        self.classes[class].parked.insert(*first, line, negated(room::needed_by(pod)));
+        self.parked.insert(class);
+        if !pod.shape.rules.volumes.is_empty() || pod.shape.rules.reads_other_pods() {
+            self.parked_and_particular.insert(class);
+        }
+    }
+}
+
+fn negated(room: Room) -> Room {
+    room.map(|amount| -amount)
+}
