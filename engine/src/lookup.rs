@@ -4,7 +4,7 @@
 
 use alloc::vec::Vec;
 use core::borrow::Borrow;
-use core::hash::Hash;
+use core::hash::{BuildHasher, Hash};
 
 use foldhash::fast::FixedState;
 
@@ -39,6 +39,10 @@ impl<K: Hash + Ord, V> Lookup<K, V> {
         self.0.remove(key)
     }
 
+    pub(crate) fn reserve(&mut self, more: usize) {
+        self.0.reserve(more);
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
@@ -54,4 +58,9 @@ impl<K: Hash + Ord, V> Lookup<K, V> {
         entries.sort_unstable_by_key(|(key, _)| *key);
         entries.into_iter().map(|(_, value)| value)
     }
+}
+
+/// A hash to keep beside a value. It must never break a tie in a decision.
+pub(crate) fn hash_of(value: &impl Hash) -> u64 {
+    FixedState::default().hash_one(value)
 }

@@ -8,9 +8,10 @@ mod storage;
 mod volume_counts;
 
 use alloc::borrow::Cow;
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 
+pub(crate) use node_view::Domain;
 pub use node_view::{DriverSlots, NodeView};
 pub use nodes::NodeId;
 use nodes::Nodes;
@@ -35,6 +36,7 @@ pub struct Cluster {
     peers: Peers,
     shapes: Interner<Shape>,
     label_sets: Interner<Labels>,
+    driver_names: BTreeSet<Name>,
 }
 
 #[derive(Clone, Debug)]

@@ -1,18 +1,25 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::hash::{Hash, Hasher};
+
+use smallvec::SmallVec;
 
 use super::NodeId;
 use super::links::count_in;
+use crate::lookup::hash_of;
 use crate::model::{
-    CLOSED_TAINT, CsiNode, Drivers, HOSTNAME_LABEL, HostPort, Name, Node, NodeTemplate, PORTWORX,
-    Plugin, Pod, Resources, Uid, Volume, VolumeSource,
+    CLOSED_TAINT, CsiNode, Drivers, HOSTNAME_LABEL, HostPort, Labelled, Labels, Name, Node,
+    NodeTemplate, PORTWORX, Plugin, Pod, Resources, Shared, Taint, Uid, Volume, VolumeSource,
 };
 
 /// A node with the running totals of its residents: the bound pods that have not finished.
 #[derive(Clone, Debug, Default)]
 pub struct NodeView {
-    pub(super) node: Arc<Node>,
+    node: Arc<Node>,
+    kind: Shared<NodeKind>,
+    /// With its hash, so that a host can be looked up without reading its name.
+    hostname: Option<(Name, u64)>,
     /// `None` for a node that is only imagined.
     pub(crate) id: Option<NodeId>,
     /// Sorted.
@@ -21,11 +28,42 @@ pub struct NodeView {
     pods: u32,
     daemon_pods: u32,
     /// From the CSINode, the assumed drivers and the volumes in use.
-    drivers: Vec<DriverSlots>,
+    drivers: SmallVec<[DriverSlots; 1]>,
     pub(crate) has_limits: bool,
     pub(crate) has_faults: bool,
     /// Apart, to keep small what every placement and every pod event reads.
     details: Box<Details>,
+}
+
+/// What placement reads of a Node, less what sets it apart from others of its group. Thousands of
+/// nodes share a few of these, so judging them all stays within the processor's cache.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeKind {
+    labels: Labels,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub allocatable: Resources,
+    pub max_pods: u32,
+}
+
+/// A node's value for a topology key.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Domain<'a>(u64, &'a Name);
+
+impl Hash for Domain<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0);
+    }
+}
+
+impl Labelled for NodeView {
+    fn label(&self, key: &str) -> Option<&Name> {
+        if key == HOSTNAME_LABEL {
+            self.hostname.as_ref().map(|(name, _)| name)
+        } else {
+            self.kind.labels.get(key)
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -56,10 +94,48 @@ impl NodeView {
     /// A node made from `template`, holding only its daemons.
     pub fn fresh(template: &NodeTemplate) -> Self {
         // No real node can have this name, so no pod is pinned to it.
-        let mut view =
-            Self { node: Arc::new(template.node("(new node)".into())), ..Self::default() };
+        let mut view = Self::of(template.node("(new node)".into()));
         view.furnish(template);
         view
+    }
+
+    pub(super) fn of(node: Node) -> Self {
+        let mut view = Self::default();
+        view.set_node(Arc::new(node), |_| None);
+        view
+    }
+
+    /// `shared` gives the copy of a kind that other nodes have, if any.
+    pub(super) fn set_node(
+        &mut self,
+        node: Arc<Node>,
+        shared: impl FnOnce(&Shared<NodeKind>) -> Option<Shared<NodeKind>>,
+    ) -> Arc<Node> {
+        let mut labels = node.labels.clone();
+        labels.remove(HOSTNAME_LABEL);
+        let (taints, allocatable) = (node.taints.clone(), node.allocatable.clone());
+        let kind = NodeKind {
+            labels,
+            taints,
+            cordoned: node.cordoned,
+            allocatable,
+            max_pods: node.max_pods,
+        }
+        .into();
+        self.kind = shared(&kind).unwrap_or(kind);
+        self.hostname = node.labels.get(HOSTNAME_LABEL).map(|name| (name.clone(), hash_of(name)));
+        core::mem::replace(&mut self.node, node)
+    }
+
+    pub(crate) fn kind(&self) -> &NodeKind {
+        &self.kind
+    }
+
+    pub(crate) fn domain(&self, key: &str) -> Option<Domain<'_>> {
+        match &self.hostname {
+            Some((name, hash)) if key == HOSTNAME_LABEL => Some(Domain(*hash, name)),
+            _ => self.kind.labels.get(key).map(|value| Domain(hash_of(value), value)),
+        }
     }
 
     /// Adds what a template's node will have before any other pod comes.
@@ -76,7 +152,7 @@ impl NodeView {
     pub fn emptied(&self) -> Self {
         let mut node = Node::clone(&self.node);
         node.taints.retain(|taint| taint.key != CLOSED_TAINT);
-        let mut view = Self { node: Arc::new(node), ..Self::default() };
+        let mut view = Self::of(node);
         view.details.assumed_drivers = self.details.assumed_drivers.clone();
         view.set_csi_node(self.details.csi_node.clone());
         view
@@ -152,11 +228,9 @@ impl NodeView {
 
     /// What another node like this one would look like.
     pub fn template(&self) -> NodeTemplate {
-        let mut labels = self.node.labels.clone();
-        labels.remove(HOSTNAME_LABEL);
         let installed = self.drivers.iter().filter(|slots| slots.installed);
         NodeTemplate {
-            labels,
+            labels: self.kind.labels.clone(),
             taints: self
                 .node
                 .taints
@@ -233,7 +307,10 @@ impl NodeView {
     }
 }
 
-fn slots_for<'a>(drivers: &'a mut Vec<DriverSlots>, driver: &Name) -> &'a mut DriverSlots {
+fn slots_for<'a>(
+    drivers: &'a mut SmallVec<[DriverSlots; 1]>,
+    driver: &Name,
+) -> &'a mut DriverSlots {
     let at = drivers.binary_search_by(|slots| slots.driver.cmp(driver)).unwrap_or_else(|at| {
         drivers.insert(at, DriverSlots { driver: driver.clone(), ..DriverSlots::default() });
         at

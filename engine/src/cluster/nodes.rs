@@ -5,8 +5,9 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::NodeView;
+use super::node_view::NodeKind;
 use crate::lookup::Lookup;
-use crate::model::{Name, Node};
+use crate::model::{Interner, Name, Node};
 
 /// A node's place in one [`Cluster`](super::Cluster), valid while the node exists. Places are
 /// reused and depend on history, so they must never break a tie in a decision.
@@ -26,6 +27,7 @@ pub(super) struct Nodes {
     in_order: BTreeMap<Name, NodeId>,
     slots: Vec<Slot>,
     free: Vec<NodeId>,
+    kinds: Interner<NodeKind>,
 }
 
 #[derive(Clone, Debug)]
@@ -70,8 +72,8 @@ impl Nodes {
             return id;
         }
         let id = self.free.pop().unwrap_or(NodeId(self.slots.len() as u32));
-        let mut view = NodeView::default();
-        (view.node, view.id) = (Arc::new(Node { name: name.clone(), ..Node::default() }), Some(id));
+        let mut view = NodeView::of(Node { name: name.clone(), ..Node::default() });
+        view.id = Some(id);
         let slot = Slot { view, exists: false, holds: 1 };
         match self.slots.get_mut(id.index()) {
             Some(old) => *old = slot,
@@ -86,8 +88,8 @@ impl Nodes {
         let slot = &mut self.slots[id.index()];
         slot.holds -= 1;
         if slot.holds == 0 {
-            self.ids.remove(&slot.view.node.name);
-            self.in_order.remove(&slot.view.node.name);
+            self.ids.remove(&slot.view.node().name);
+            self.in_order.remove(&slot.view.node().name);
             self.free.push(id);
         }
     }
@@ -95,7 +97,7 @@ impl Nodes {
     pub(super) fn put(&mut self, node: Arc<Node>) -> Option<Arc<Node>> {
         let id = self.id(&node.name).unwrap_or_else(|| self.hold(&node.name));
         let slot = &mut self.slots[id.index()];
-        let old = core::mem::replace(&mut slot.view.node, node);
+        let old = slot.view.set_node(node, |kind| self.kinds.replacement(kind));
         core::mem::replace(&mut slot.exists, true).then_some(old)
     }
 
@@ -103,7 +105,7 @@ impl Nodes {
         let id = self.id(name)?;
         let slot = &mut self.slots[id.index()];
         slot.exists = false;
-        let old = slot.view.node.clone();
+        let old = slot.view.node().clone();
         self.release(id);
         Some(old)
     }

@@ -69,11 +69,20 @@ impl Cluster {
             by_node.remove(&node);
         }
         if was_unheld != is_unheld {
-            self.nodes.view_mut(node).count_volume(&volume.driver, sign);
+            let driver = self.shared_driver_name(&volume.driver);
+            self.nodes.view_mut(node).count_volume(&driver, sign);
         }
         if !by_node.is_empty() {
             self.volume_holders.insert(volume, by_node);
         }
+    }
+
+    /// One copy of each, as every node's limit is found by it.
+    fn shared_driver_name(&mut self, name: &Name) -> Name {
+        self.driver_names.get(name).cloned().unwrap_or_else(|| {
+            self.driver_names.insert(name.clone());
+            name.clone()
+        })
     }
 
     fn recounting<T>(
@@ -162,8 +171,14 @@ impl Cluster {
     pub(super) fn set_csi_node(
         &mut self,
         name: &Name,
-        new: Option<Arc<CsiNode>>,
+        mut new: Option<Arc<CsiNode>>,
     ) -> Option<Arc<CsiNode>> {
+        if let Some(CsiNode { drivers, .. }) = new.as_mut().map(Arc::make_mut) {
+            *drivers = drivers
+                .iter()
+                .map(|(driver, limit)| (self.shared_driver_name(driver), *limit))
+                .collect();
+        }
         let (node, stays) = (self.nodes.hold(name), new.is_some());
         let residents = self.nodes.view_mut(node).residents().cloned().collect();
         let old = self

@@ -35,9 +35,16 @@ impl Labels {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+}
 
-    pub fn contains_all(&self, wanted: &Self) -> bool {
-        wanted.iter().all(|(key, value)| self.get(key) == Some(value))
+/// Something that a selector can be held against.
+pub trait Labelled {
+    fn label(&self, key: &str) -> Option<&Name>;
+}
+
+impl Labelled for Labels {
+    fn label(&self, key: &str) -> Option<&Name> {
+        self.get(key)
     }
 }
 
@@ -92,8 +99,8 @@ impl Requirement {
 pub struct Selector(pub Vec<Requirement>);
 
 impl Selector {
-    pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|requirement| requirement.accepts(labels.get(&requirement.key)))
+    pub fn matches(&self, labelled: &impl Labelled) -> bool {
+        self.0.iter().all(|requirement| requirement.accepts(labelled.label(&requirement.key)))
     }
 }
 

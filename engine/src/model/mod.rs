@@ -18,7 +18,7 @@ use alloc::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use labels::{Labels, Operator, Requirement, Selector};
+pub use labels::{Labelled, Labels, Operator, Requirement, Selector};
 pub use name::{Name, Uid};
 pub use node::{CloudGroup, HOSTNAME_LABEL, Node, NodeTemplate, ZONE_LABEL};
 pub use peers::{HostPort, Namespace, PodTerm, Spread};

@@ -73,10 +73,20 @@ impl fmt::Debug for Name {
 }
 
 /// An object's identity. Its name can be reused; this cannot.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Uid(Form);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+impl Hash for Uid {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match &self.0 {
+            Form::Uuid(high, low) => state.write_u64(high ^ low),
+            Form::Text(text) => text.hash(state),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Form {
     /// What an API server issues. As numbers it needs no allocation and compares quickly.
     Uuid(u64, u64),

@@ -5,7 +5,8 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use super::{HostPort, PodTerm, Spread, Volume};
-use super::{Labels, Name, Node, Resources, Selector, Shared, Taint, TaintEffect, Toleration};
+use super::{Labelled, Labels, Name, Resources, Selector, Shared, Taint, TaintEffect, Toleration};
+use crate::NodeView;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -66,8 +67,8 @@ pub struct NodeRules {
 
 impl NodeRules {
     /// Whether the node selector and the required affinity accept `node`.
-    pub fn selects(&self, node: &Node) -> bool {
-        node.labels.contains_all(&self.selector)
+    pub fn selects(&self, node: &NodeView) -> bool {
+        self.selector.iter().all(|(key, value)| node.label(key) == Some(value))
             && self.required.as_ref().is_none_or(|terms| terms.iter().any(|t| t.matches(node)))
     }
 
@@ -81,14 +82,15 @@ impl NodeRules {
     }
 
     /// The first taint that keeps the pod off `node`.
-    pub fn blocking_taint<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
-        let mut hard = node.taints.iter().filter(|t| t.effect != TaintEffect::PreferNoSchedule);
+    pub fn blocking_taint<'a>(&self, node: &'a NodeView) -> Option<&'a Taint> {
+        let mut hard =
+            node.kind().taints.iter().filter(|t| t.effect != TaintEffect::PreferNoSchedule);
         hard.find(|taint| !self.tolerates(taint))
     }
 
     /// Whether these rules, taken together, let the pod onto `node`.
-    pub fn admit(&self, node: &Node) -> bool {
-        (!node.cordoned || self.tolerates_cordon())
+    pub fn admit(&self, node: &NodeView) -> bool {
+        (!node.kind().cordoned || self.tolerates_cordon())
             && self.blocking_taint(node).is_none()
             && self.selects(node)
     }
@@ -104,10 +106,10 @@ pub struct NodeTerm {
 
 impl NodeTerm {
     /// An empty term matches no node.
-    pub fn matches(&self, node: &Node) -> bool {
+    pub fn matches(&self, node: &NodeView) -> bool {
         !(self.labels.0.is_empty() && self.name.0.is_empty())
-            && self.labels.matches(&node.labels)
-            && self.name.0.iter().all(|requirement| requirement.accepts(Some(&node.name)))
+            && self.labels.matches(node)
+            && self.name.0.iter().all(|requirement| requirement.accepts(Some(&node.node().name)))
     }
 }
 

@@ -57,6 +57,7 @@ impl<T: Default + Hash> Default for Shared<T> {
 }
 
 impl<T: PartialEq> PartialEq for Shared<T> {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         self.is(other) || *self.0 == *other.0
     }

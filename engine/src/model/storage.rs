@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Labels, Name, Selector, Shared, Uid, VolumeSource};
+use super::{Amount, Labelled, Labels, Name, Selector, Shared, Uid, VolumeSource};
 
 /// The CSI drivers on a node, each with its limit on volumes if it has one.
 pub type Drivers = BTreeMap<Name, Option<u32>>;
@@ -112,10 +112,8 @@ pub struct PersistentVolume {
 }
 
 impl PersistentVolume {
-    pub fn reaches(&self, node_labels: &Labels) -> bool {
-        self.node_affinity
-            .as_ref()
-            .is_none_or(|terms| terms.iter().any(|term| term.matches(node_labels)))
+    pub fn reaches(&self, node: &impl Labelled) -> bool {
+        self.node_affinity.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(node)))
     }
 }
 
@@ -136,10 +134,10 @@ impl StorageClass {
         !self.provisioner.is_empty() && self.provisioner != "kubernetes.io/no-provisioner"
     }
 
-    pub fn reaches(&self, node_labels: &Labels) -> bool {
+    pub fn reaches(&self, node: &impl Labelled) -> bool {
         self.allowed_topologies
             .as_ref()
-            .is_none_or(|terms| terms.iter().any(|term| term.matches(node_labels)))
+            .is_none_or(|terms| terms.iter().any(|term| term.matches(node)))
     }
 }
 

@@ -29,7 +29,7 @@ pub(super) fn matches(
             None if term.namespaces.is_empty() => namespace == holder,
             _ if term.namespaces.contains(namespace) => true,
             None => false,
-            Some(selector) => selector.matches(&cluster.namespace_labels(namespace)),
+            Some(selector) => selector.matches(&*cluster.namespace_labels(namespace)),
         }
 }
 
@@ -84,9 +84,9 @@ impl<'a> Affinity<'a> {
         Self { wanted_terms: &rules.affinity, wanted, is_first, avoided, avoided_by }
     }
 
-    pub(super) fn judge<'v>(&'v self, view: &NodeView) -> Result<(), Rejection<'v>> {
+    pub(super) fn judge<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
         for key in self.wanted_terms.iter().map(|term| &term.topology_key) {
-            let may_start_here = self.is_first && view.node().labels.get(key).is_some();
+            let may_start_here = self.is_first && view.domain(key).is_some();
             if !may_start_here && !self.wanted.holding(view).any(|found| found == key) {
                 return Err(Rejection::NoPeer(key));
             }

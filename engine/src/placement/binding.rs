@@ -99,7 +99,7 @@ impl<'a> Binder<'a> {
                 _ => *volume,
             };
             match volume {
-                Some(volume) if volume.reaches(&node.labels) => continue,
+                Some(volume) if volume.reaches(view) => continue,
                 Some(volume) => faults.out_of_reach = Some(&volume.name),
                 None => faults.volume_missing = Some(&claim.key),
             }
@@ -114,11 +114,11 @@ impl<'a> Binder<'a> {
             for (Unbound { claim, class, room_on, .. }, _) in
                 self.unbound.iter().zip(self.matches(view)).filter(|m| m.1.is_none())
             {
-                if !class.provisions() || !class.reaches(&node.labels) {
+                if !class.provisions() || !class.reaches(view) {
                     faults.no_volume = Some(&claim.key);
                 } else if room_on
                     .as_ref()
-                    .is_some_and(|places| !places.iter().any(|p| p.matches(&node.labels)))
+                    .is_some_and(|places| !places.iter().any(|p| p.matches(view)))
                 {
                     faults.no_space = Some(&claim.key);
                 } else {
@@ -136,8 +136,7 @@ impl<'a> Binder<'a> {
         for unbound in &self.unbound {
             let is_taken = |name: &Name| matches.iter().flatten().any(|taken| taken.name == *name);
             let mut candidates = unbound.candidates.iter().copied();
-            let chosen = candidates
-                .find(|volume| volume.reaches(&view.node().labels) && !is_taken(&volume.name));
+            let chosen = candidates.find(|volume| volume.reaches(view) && !is_taken(&volume.name));
             matches.push(chosen);
         }
         matches

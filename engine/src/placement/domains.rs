@@ -2,23 +2,24 @@
 
 use alloc::vec::Vec;
 
-use crate::cluster::CountByNode;
+use crate::cluster::{CountByNode, Domain};
 use crate::lookup::Lookup;
 use crate::model::Name;
 use crate::{Cluster, NodeView};
 
 /// For each of a few label keys, a set of its values.
 #[derive(Default)]
-pub(super) struct Domains<'a>(Vec<(Name, Lookup<&'a Name, ()>)>);
+pub(super) struct Domains<'a>(Vec<(Name, Lookup<Domain<'a>, ()>)>);
 
 impl<'a> Domains<'a> {
     /// Adds the domains by `key` of these nodes.
     pub(super) fn add(&mut self, cluster: &'a Cluster, key: &Name, nodes: &CountByNode) {
-        let values = nodes.keys().filter_map(|&id| cluster.node_at(id)?.node().labels.get(key));
+        let values = nodes.keys().filter_map(|&id| cluster.node_at(id)?.domain(key));
         let at = self.0.iter().position(|(own, _)| own == key).unwrap_or_else(|| {
             self.0.push((key.clone(), Lookup::default()));
             self.0.len() - 1
         });
+        self.0[at].1.reserve(nodes.len());
         for value in values {
             self.0[at].1.insert(value, ());
         }
@@ -29,10 +30,9 @@ impl<'a> Domains<'a> {
     }
 
     /// The keys by which the node is in one of the domains.
-    pub(super) fn holding<'v>(&'v self, view: &NodeView) -> impl Iterator<Item = &'v Name> {
-        let labels = &view.node().labels;
+    pub(super) fn holding<'v>(&'v self, view: &'v NodeView) -> impl Iterator<Item = &'v Name> {
         let holding = self.0.iter().filter(|(key, values)| {
-            labels.get(key).is_some_and(|value| values.get(&value).is_some())
+            view.domain(key).is_some_and(|value| values.get(&value).is_some())
         });
         holding.map(|(key, _)| key)
     }

@@ -90,23 +90,23 @@ impl<'a> Probe<'a> {
     }
 
     pub(super) fn judge<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
-        let (node, rules) = (&**view.node(), &*self.pod.shape.rules);
+        let (node, kind, rules) = (&**view.node(), view.kind(), &*self.pod.shape.rules);
         if let Some(refusal) = &self.refusal {
             return Err(Rejection::Everywhere(refusal));
         }
         if self.named_nodes.as_ref().is_some_and(|named| !named.contains(&node.name)) {
             return Err(Rejection::NotNamed);
         }
-        if node.cordoned && !rules.nodes.tolerates_cordon() {
+        if kind.cordoned && !rules.nodes.tolerates_cordon() {
             return Err(Rejection::Cordoned);
         }
         if let Some(own) = self.pod.node.as_ref().filter(|own| **own != node.name) {
             return Err(Rejection::BoundElsewhere(own));
         }
-        if let Some(taint) = rules.nodes.blocking_taint(node) {
+        if let Some(taint) = rules.nodes.blocking_taint(view) {
             return Err(Rejection::Taint(taint));
         }
-        if !rules.nodes.selects(node) {
+        if !rules.nodes.selects(view) {
             return Err(Rejection::NotSelected);
         }
         if let Some(port) = rules
@@ -116,7 +116,7 @@ impl<'a> Probe<'a> {
         {
             return Err(Rejection::PortInUse(port));
         }
-        if view.pods() >= node.max_pods || shortfalls(self.pod, view).next().is_some() {
+        if view.pods() >= kind.max_pods || shortfalls(self.pod, view).next().is_some() {
             return Err(Rejection::NoRoom);
         }
         if let Some(claims) = &self.claims {
@@ -124,7 +124,7 @@ impl<'a> Probe<'a> {
         }
         match &self.skews {
             Some(skews) => skews.judge(view)?,
-            None => super::spread::require_labels(&rules.spread, node)?,
+            None => super::spread::require_labels(&rules.spread, view)?,
         }
         self.affinity.as_ref().map_or(Ok(()), |affinity| affinity.judge(view))
     }
@@ -132,7 +132,7 @@ impl<'a> Probe<'a> {
 
 /// The resources of which the node has less free than the pod asks for.
 pub(super) fn shortfalls<'a>(pod: &'a Pod, view: &'a NodeView) -> impl Iterator<Item = &'a str> {
-    let (asked, used, all) = (&pod.shape.requests, view.requested(), &view.node().allocatable);
+    let (asked, used, all) = (&pod.shape.requests, view.requested(), &view.kind().allocatable);
     let lacks = |asked, used, all| asked != 0 && asked + used > all;
     let cpu = lacks(asked.cpu, used.cpu, all.cpu).then_some(CPU);
     let memory = lacks(asked.memory, used.memory, all.memory).then_some(MEMORY);

@@ -4,9 +4,9 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use super::rejection::Rejection;
-use crate::cluster::Peers;
+use crate::cluster::{Domain, Peers};
 use crate::lookup::Lookup;
-use crate::model::{Name, Node, Pod, Spread};
+use crate::model::{Labelled, Pod, Spread};
 use crate::{Cluster, NodeView};
 
 pub(super) struct Skews<'a>(Vec<Skew<'a>>);
@@ -15,7 +15,7 @@ pub(super) struct Skews<'a>(Vec<Skew<'a>>);
 struct Skew<'a> {
     constraint: &'a Spread,
     /// For each domain, its position in `counts`.
-    domains: Lookup<&'a Name, usize>,
+    domains: Lookup<Domain<'a>, usize>,
     counts: Vec<u32>,
     least: u32,
     counts_itself: bool,
@@ -33,10 +33,10 @@ impl<'a> Skews<'a> {
         )
     }
 
-    pub(super) fn judge<'v>(&'v self, view: &NodeView) -> Result<(), Rejection<'v>> {
+    pub(super) fn judge<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
         for Skew { constraint, domains, counts, least, counts_itself } in &self.0 {
             let key = &constraint.topology_key;
-            let domain = view.node().labels.get(key).ok_or(Rejection::SpreadLabelMissing(key))?;
+            let domain = view.domain(key).ok_or(Rejection::SpreadLabelMissing(key))?;
             let here = domains.get(&domain).map_or(0, |&at| counts[at]) + u32::from(*counts_itself);
             if here.saturating_sub(*least) > constraint.max_skew {
                 return Err(Rejection::Skew {
@@ -64,8 +64,8 @@ impl<'a> Skew<'a> {
         }
         let rules = &*pod.shape.rules;
         let (mut domains, mut counts) = (Lookup::default(), Vec::new());
-        for (id, node) in cluster.nodes().map(|(id, view)| (id, &**view.node())) {
-            if let Some(domain) = node.labels.get(&constraint.topology_key)
+        for (id, node) in cluster.nodes() {
+            if let Some(domain) = node.domain(&constraint.topology_key)
                 && (rules.spread.len() == 1 || require_labels(&rules.spread, node).is_ok())
                 && (constraint.ignores_node_affinity || rules.nodes.selects(node))
                 && (!constraint.honours_taints || rules.nodes.blocking_taint(node).is_none())
@@ -81,16 +81,16 @@ impl<'a> Skew<'a> {
         let has_enough_domains = counts.len() >= constraint.min_domains as usize;
         let least = counts.iter().copied().min().filter(|_| has_enough_domains).unwrap_or(0);
         let counts_itself =
-            constraint.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels));
+            constraint.selector.as_ref().is_some_and(|selector| selector.matches(&*pod.labels));
         Self { constraint, domains, counts, least, counts_itself }
     }
 }
 
 pub(super) fn require_labels<'a>(
     constraints: &'a [Spread],
-    node: &Node,
+    node: &NodeView,
 ) -> Result<(), Rejection<'a>> {
     let mut keys = constraints.iter().map(|constraint| &constraint.topology_key);
-    keys.find(|key| node.labels.get(key).is_none())
+    keys.find(|key| node.label(key).is_none())
         .map_or(Ok(()), |key| Err(Rejection::SpreadLabelMissing(key)))
 }

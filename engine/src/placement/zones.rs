@@ -7,8 +7,8 @@ use alloc::vec::Vec;
 
 use super::rejection::Rejection;
 use crate::model::{
-    BETA_REGION_LABEL, BETA_ZONE_LABEL, Claim, Name, Operator, PersistentVolume, REGION_LABEL,
-    Requirement, Selector, ZONE_LABEL,
+    BETA_REGION_LABEL, BETA_ZONE_LABEL, Claim, Labelled, Name, Operator, PersistentVolume,
+    REGION_LABEL, Requirement, Selector, ZONE_LABEL,
 };
 use crate::{NodeView, Storage};
 
@@ -45,15 +45,14 @@ impl<'a> Zones<'a> {
     }
 
     pub(super) fn judge<'v>(&'v self, view: &NodeView) -> Result<(), Rejection<'v>> {
-        let labels = &view.node().labels;
         for &(volume, (key, fallback), wanted) in &self.0 {
-            let own = labels.get(key).or_else(|| labels.get(fallback));
+            let own = view.label(key).or_else(|| view.label(fallback));
             let matches =
                 own.is_some_and(|own| own == wanted || zones_in(wanted).any(|zone| *own == zone));
-            if !matches && LABELS.iter().any(|(key, _)| labels.get(key).is_some()) {
+            if !matches && LABELS.iter().any(|(key, _)| view.label(key).is_some()) {
                 return Err(Rejection::Zone {
                     volume,
-                    key: if labels.get(key).is_some() { key } else { fallback },
+                    key: if view.label(key).is_some() { key } else { fallback },
                     wanted,
                 });
             }

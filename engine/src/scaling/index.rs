@@ -64,16 +64,20 @@ impl Groups {
     }
 
     pub(crate) fn replace_pod(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
-        if old.zip(new).is_some_and(|(old, new)| counts_the_same(old, new)) {
+        let same_groups = old.zip(new).filter(|(old, new)| is_claimed_the_same(old, new));
+        if same_groups
+            .is_some_and(|(old, new)| (&old.node, old.terminating) == (&new.node, new.terminating))
+        {
             return;
         }
-        for (pod, sign) in [(old, -1), (new, 1)] {
-            let Some(pod) = pod else { continue };
-            for (config, index) in self.config.groups.iter().zip(&mut self.indexes) {
-                if config.has_pod(pod) {
-                    index.count_pod(config, pod, sign);
-                }
-            }
+        for (config, index) in self.config.groups.iter().zip(&mut self.indexes) {
+            let old = old.filter(|pod| config.has_pod(pod));
+            let new =
+                new.filter(
+                    |pod| if same_groups.is_some() { old.is_some() } else { config.has_pod(pod) },
+                );
+            old.into_iter().for_each(|pod| index.count_pod(config, pod, -1));
+            new.into_iter().for_each(|pod| index.count_pod(config, pod, 1));
         }
     }
 
@@ -84,11 +88,9 @@ impl Groups {
     }
 }
 
-fn counts_the_same(old: &Pod, new: &Pod) -> bool {
+fn is_claimed_the_same(old: &Pod, new: &Pod) -> bool {
     old.shape == new.shape
-        && old.node == new.node
         && old.is_finished() == new.is_finished()
-        && old.terminating == new.terminating
         && old.owner.as_ref().map(|o| o.kind) == new.owner.as_ref().map(|o| o.kind)
 }
 

@@ -55,7 +55,7 @@ impl Scan<'_> {
     }
 
     /// Those of the newest node that has any, or had.
-    pub(super) fn known_drivers(&self) -> Drivers {
+    fn known_drivers(&self) -> Drivers {
         let remembered = self.memory().template.as_ref().map(|template| &template.drivers);
         let of_nodes = names(&self.index().all).rev().map(|name| &self.record(name).drivers);
         let mut known = of_nodes.chain(remembered);
@@ -75,7 +75,7 @@ impl Scan<'_> {
         let Some(seen) = &self.memory().template else { return templates };
         for template in &mut templates {
             if template.drivers.is_empty() {
-                template.drivers = seen.drivers.clone();
+                template.drivers = self.known_drivers();
             }
             // A cloud knows nothing of daemons; a node that was seen does.
             if described {

@@ -163,9 +163,10 @@ impl Scan<'_> {
             .find(|view| view.node().allocatable.cpu > 0 && view.node().allocatable.memory > 0);
         let Some(mut template) = newest.map(|view| view.template()) else { return };
         // The newest node's drivers may not have registered yet.
-        if template.drivers.is_empty() && self.config.thresholds().scale_on_starve {
-            template.drivers = self.known_drivers();
+        let remembered = &mut self.memory_mut().template;
+        if let Some(earlier) = remembered.take().filter(|_| template.drivers.is_empty()) {
+            template.drivers = earlier.drivers;
         }
-        self.memory_mut().template = Some(template);
+        *remembered = Some(template);
     }
 }

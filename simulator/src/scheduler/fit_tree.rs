@@ -2,8 +2,6 @@
 //!
 //! It is a treap in which every subtree knows the most room that it has in each dimension.
 
-use std::cmp::Ordering;
-
 /// Amounts in a few dimensions. Having enough in each is necessary for a fit, not sufficient.
 pub(super) type Room = [i64; 4];
 
@@ -34,11 +32,13 @@ pub(super) struct FitTree<K, V> {
     free: Vec<u32>,
     root: Link,
     last_rank: u64,
+    /// Scratch space for a descent, as (parent, side).
+    path: Vec<(u32, usize)>,
 }
 
 impl<K, V> Default for FitTree<K, V> {
     fn default() -> Self {
-        Self { entries: Vec::new(), free: Vec::new(), root: None, last_rank: 0 }
+        Self { entries: Vec::new(), free: Vec::new(), root: None, last_rank: 0, path: Vec::new() }
     }
 }
 
@@ -58,11 +58,37 @@ impl<K: Ord + Copy, V: Copy> FitTree<K, V> {
             Some(unused) => *unused = entry,
             None => self.entries.push(entry),
         }
-        self.root = Some(self.insert_below(self.root, new));
+        let (mut link, mut under) = (self.root, None);
+        while let Some(top) = link
+            && let entry = &mut self.entries[top as usize]
+            && entry.rank >= self.last_rank
+        {
+            entry.most_room = widest(entry.most_room, room);
+            let side = usize::from(key > entry.key);
+            (link, under) = (entry.children[side], Some((top, side)));
+        }
+        self.entries[new as usize].children = self.split(link, key);
+        self.refresh(new);
+        self.hang(under, Some(new));
     }
 
     pub(super) fn remove(&mut self, key: K) {
-        self.root = self.remove_below(self.root, key);
+        self.path.clear();
+        let mut link = self.root;
+        while let Some(top) = link {
+            let entry = self.entry(top);
+            let order = key.cmp(&entry.key);
+            if order.is_eq() {
+                let joined = self.join(entry.children);
+                self.hang(self.path.last().copied(), joined);
+                self.free.push(top);
+                while self.path.pop().is_some_and(|(parent, _)| self.refresh(parent)) {}
+                return;
+            }
+            let side = usize::from(order.is_gt());
+            link = entry.children[side];
+            self.path.push((top, side));
+        }
     }
 
     /// The first entry with a key past `after` that has room for `need` and that `accept` takes.
@@ -103,37 +129,35 @@ impl<K: Ord + Copy, V: Copy> FitTree<K, V> {
 
     fn set_child(&mut self, parent: u32, side: usize, child: Link) -> u32 {
         self.entries[parent as usize].children[side] = child;
-        let entry = self.entry(parent);
-        let below = entry.children.iter().flatten().map(|&child| self.entry(child).most_room);
-        self.entries[parent as usize].most_room = below.fold(entry.room, widest);
+        self.refresh(parent);
         parent
     }
 
-    fn insert_below(&mut self, link: Link, new: u32) -> u32 {
-        let Some(top) = link else { return new };
-        let side = usize::from(self.entry(new).key > self.entry(top).key);
-        let child = self.insert_below(self.entry(top).children[side], new);
-        if self.entry(child).rank <= self.entry(top).rank {
-            return self.set_child(top, side, Some(child));
+    /// Works out an entry's `most_room` anew, and tells whether it changed.
+    fn refresh(&mut self, at: u32) -> bool {
+        let entry = self.entry(at);
+        let mut most = entry.room;
+        for child in entry.children.into_iter().flatten() {
+            most = widest(most, self.entry(child).most_room);
         }
-        self.set_child(top, side, self.entry(child).children[1 - side]);
-        self.set_child(child, 1 - side, Some(top))
+        std::mem::replace(&mut self.entries[at as usize].most_room, most) != most
     }
 
-    fn remove_below(&mut self, link: Link, key: K) -> Link {
-        let top = link?;
-        let children = self.entry(top).children;
-        match key.cmp(&self.entry(top).key) {
-            Ordering::Equal => {
-                self.free.push(top);
-                self.join(children)
-            }
-            order => {
-                let side = usize::from(order.is_gt());
-                let child = self.remove_below(children[side], key);
-                Some(self.set_child(top, side, child))
-            }
+    /// Hangs `child` under a parent and side, or makes it the root.
+    fn hang(&mut self, under: Option<(u32, usize)>, child: Link) {
+        match under {
+            Some((parent, side)) => self.entries[parent as usize].children[side] = child,
+            None => self.root = child,
         }
+    }
+
+    /// Into the keys below `key` and those above.
+    fn split(&mut self, link: Link, key: K) -> [Link; 2] {
+        let Some(top) = link else { return [None; 2] };
+        let side = usize::from(key > self.entry(top).key);
+        let mut halves = self.split(self.entry(top).children[side], key);
+        halves[1 - side] = Some(self.set_child(top, side, halves[1 - side]));
+        halves
     }
 
     fn join(&mut self, [low, high]: [Link; 2]) -> Link {

@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_engine::model::{Amount, Node, NodeRules, Pod, Shared, TaintEffect};
-use ebbtide_engine::{Cluster, NodeId};
+use ebbtide_engine::model::{Amount, NodeRules, Pod, Shared, TaintEffect};
+use ebbtide_engine::{Cluster, NodeId, NodeView};
 use foldhash::HashMap;
 
 use super::fit_tree::{FitTree, Room};
@@ -65,8 +65,9 @@ pub(super) struct NodeIndex {
     joined: u32,
 }
 
-fn regard(rules: &NodeRules, node: &Node) -> Option<Regard> {
-    let soft = node.taints.iter().filter(|taint| taint.effect == TaintEffect::PreferNoSchedule);
+fn regard(rules: &NodeRules, node: &NodeView) -> Option<Regard> {
+    let soft =
+        node.node().taints.iter().filter(|taint| taint.effect == TaintEffect::PreferNoSchedule);
     let matched = rules.preferred.iter().filter(|(_, term)| term.matches(node));
     rules.admit(node).then(|| Regard {
         disliked_taints: soft.filter(|taint| !rules.tolerates(taint)).count() as u32,
@@ -76,7 +77,7 @@ fn regard(rules: &NodeRules, node: &Node) -> Option<Regard> {
 
 /// The mean of the CPU and memory fractions.
 fn fullness(load: [Amount; 2], size: [Amount; 2]) -> f64 {
-    let fraction = |at: usize| load[at] as f64 / size[at].max(1) as f64;
+    let fraction = |at: usize| room::narrow(load[at]) as f64 / room::narrow(size[at]).max(1) as f64;
     (fraction(0) + fraction(1)) / 2.0
 }
 
@@ -96,10 +97,11 @@ impl NodeIndex {
 
     /// Adds a node, or takes in a change to its object.
     pub(super) fn put_node(&mut self, cluster: &Cluster, id: NodeId) {
-        let Some(node) = cluster.node_at(id).map(|view| view.node()) else { return };
+        let Some(view) = cluster.node_at(id) else { return };
+        let node = view.node();
         let pool = self.pool_for(PoolKey {
             size: [node.allocatable.cpu, node.allocatable.memory],
-            regards: self.rules.iter().map(|rules| regard(rules, node)).collect(),
+            regards: self.rules.iter().map(|rules| regard(rules, view)).collect(),
         });
         let place = self.take(id).unwrap_or_else(|| {
             self.joined += 1;
@@ -133,7 +135,7 @@ impl NodeIndex {
         self.pool_ids.clear();
         let mut splits = BTreeMap::new();
         for place in std::mem::take(&mut self.places).into_iter().flatten() {
-            let regard = cluster.node_at(place.id).and_then(|view| regard(rules, view.node()));
+            let regard = cluster.node_at(place.id).and_then(|view| regard(rules, view));
             let pool = *splits.entry((place.pool, regard)).or_insert_with(|| {
                 let mut key = old_pools[place.pool].key.clone();
                 key.regards.push(regard);

@@ -5,7 +5,7 @@ use ebbtide_engine::model::{Amount, Pod, Resources};
 
 use super::fit_tree::Room;
 
-fn narrow(amount: Amount) -> i64 {
+pub(super) fn narrow(amount: Amount) -> i64 {
     amount.clamp(0, i64::MAX.into()) as i64
 }
 

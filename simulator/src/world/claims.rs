@@ -105,7 +105,7 @@ impl World<'_> {
         if places.iter().all(|labels| labels.get(ZONE_LABEL).is_none()) {
             places = self.cluster.nodes().map(|(_, view)| &view.node().labels).collect();
         }
-        let allowed = places.into_iter().filter(|labels| class.reaches(labels));
+        let allowed = places.into_iter().filter(|labels| class.reaches(*labels));
         let zones: BTreeSet<&Name> = allowed.filter_map(|labels| labels.get(ZONE_LABEL)).collect();
         zones
             .iter()

@@ -1,7 +1,7 @@
 //! Native DaemonSets: one pod on each node that the template admits.
 
 use ebbtide_engine::NodeView;
-use ebbtide_engine::model::{Name, Node, Pod, TaintEffect, Toleration, Uid};
+use ebbtide_engine::model::{Name, Pod, TaintEffect, Toleration, Uid};
 use ebbtide_engine::placement::Probe;
 
 use super::World;
@@ -29,7 +29,7 @@ pub(super) fn add_standard_tolerations(pod: &mut Pod) {
 }
 
 impl Set {
-    fn wants_pod_on(&self, node: &Node, meter: usize) -> bool {
+    fn wants_pod_on(&self, node: &NodeView, meter: usize) -> bool {
         !self.abandoned
             && self.seen_in.as_ref().is_none_or(|meters| meters.contains(&meter))
             && self.template.pod.shape.rules.nodes.admit(node)
@@ -71,11 +71,11 @@ impl World<'_> {
         };
         let (set, slot) = (&self.sets.all[position], Slot::Node(name.clone()));
         match set.members.get(&slot) {
-            None if set.wants_pod_on(view.node(), self.nodes[name].meter) => {
+            None if set.wants_pod_on(view, self.nodes[name].meter) => {
                 self.create_member(Seat { set: position, slot }, Some(id));
             }
             // A new `NoSchedule` taint leaves a running pod alone; a changed label does not.
-            Some(member) if !set.template.pod.shape.rules.nodes.selects(view.node()) => {
+            Some(member) if !set.template.pod.shape.rules.nodes.selects(view) => {
                 self.delete_pod(&member.uid.clone());
             }
             _ => {}
@@ -97,7 +97,7 @@ impl World<'_> {
     /// An empty node, holding the pods that the DaemonSets would put on it.
     pub(super) fn with_daemons(&self, meter: usize, mut view: NodeView) -> NodeView {
         for set in self.sets.daemon_sets.iter().map(|&set| &self.sets.all[set]) {
-            if set.wants_pod_on(view.node(), meter)
+            if set.wants_pod_on(&view, meter)
                 && Probe::ignoring_other_pods(&self.cluster, &set.template.pod).fits(&view)
             {
                 view.reserve_for_daemon(&set.template.pod);
