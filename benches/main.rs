@@ -3,5 +3,9 @@
 mod placement;
 mod simulate;
 
+/// As in the `ebbtide` binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 criterion::criterion_group!(benches, simulate::pools, placement::one_pod_against_all_nodes);
 criterion::criterion_main!(benches);

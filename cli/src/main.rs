@@ -12,6 +12,10 @@ use clap::{Parser, Subcommand};
 
 use output::{Format, Output};
 
+/// Pods are many small allocations, and this keeps them closer together than the system's does.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A controller and simulator for the life of Kubernetes nodes.
 ///
 /// Exit status: 0 fine, 1 an expectation failed, 2 bad input or usage.

@@ -46,6 +46,7 @@ pub enum Reason {
     OnOrder { on_order: u32, wanted: u32 },
     PurchasesUnfilled { purchases: u32, desired: u32, launched: u32 },
     WouldReachThreshold { node: Name, usage: Usage, threshold_percent: u32 },
+    VolumeSlotsNeeded { node: Name, driver: Name, used: u32, left: u32 },
     LastNodeNeeded { pods: u32 },
     GroupUnhealthy { unhealthy: u32, sampled: u32, limit_percent: u32 },
     FitsNoNewNode { pod: Name, cause: Name },
@@ -142,6 +143,10 @@ impl fmt::Display for Reason {
             Self::WouldReachThreshold { node, usage, threshold_percent } => {
                 write!(f, "without node {node}, {usage}, which is not under {threshold_percent}%")
             }
+            Self::VolumeSlotsNeeded { node, driver, used, left } => write!(
+                f,
+                "without node {node} there would be {left} slots for {used} {driver} volumes"
+            ),
             Self::LastNodeNeeded { pods: count } => {
                 write!(f, "the last untainted node stays for {}", pods(count))
             }

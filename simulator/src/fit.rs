@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use ebbtide_engine::Cluster;
-use ebbtide_engine::model::{Name, ObjectKey, Pod, Volume};
-use ebbtide_engine::placement::{Copies, Survey};
+use ebbtide_engine::model::{Name, Object, ObjectKey, Pod, Volume};
+use ebbtide_engine::placement::{Copies, Objection, Probe, Survey};
 use ebbtide_input::{BadInput, did_you_mean, quoted};
 use ebbtide_manifests::Dump;
 use serde::Serialize;
@@ -52,12 +53,15 @@ pub fn fit(
     warnings.extend(missing_storage(dump, has_claims(&pod)));
     let rules = &pod.shape.rules;
     let limit = if rules.reads_other_pods() { MAX_COPIES_AMONG_PEERS } else { MAX_COPIES };
-    let copies = Copies::count(&mut cluster, &pod, limit);
+    seat_nominees(&mut cluster, &pod);
+    let is_refused = Probe::ignoring_other_pods(&cluster, &pod).is_refused();
+    let copies =
+        if is_refused { Copies::default() } else { Copies::count(&mut cluster, &pod, limit) };
 
-    cluster.remove(&ObjectKey::Pod(pod.uid.clone()));
+    take_off_its_node(&mut cluster, dump, &pod);
     let unbound_from = pod.node.take_if(|_| unbind);
     let Survey { fits, rejected, summary, .. } = Survey::new(&cluster, &pod);
-    let texts = |text: fn(&ebbtide_engine::placement::Objection) -> String| {
+    let texts = |text: fn(&Objection) -> String| {
         rejected
             .iter()
             .map(|(node, objections)| (node.clone(), objections.iter().map(text).collect()))
@@ -75,6 +79,42 @@ pub fn fit(
         not_modelled: pod.shape.rules.unmodelled.iter().cloned().chain(gate).collect(),
         is_bound: pod.node.is_some(),
     })
+}
+
+/// A pod that has preempted others holds its room against pods of no higher priority.
+fn seat_nominees(cluster: &mut Cluster, pod: &Pod) {
+    let outranks = |other: &&Arc<Pod>| {
+        other.uid != pod.uid && other.shape.rules.priority >= pod.shape.rules.priority
+    };
+    for mut nominee in cluster
+        .pods()
+        .filter(|other| other.nominated.is_some())
+        .filter(outranks)
+        .cloned()
+        .collect::<Vec<_>>()
+    {
+        let seated = Arc::make_mut(&mut nominee);
+        seated.node = seated.nominated.take();
+        cluster.put(Object::Pod(nominee));
+    }
+}
+
+/// With the attachments of its volumes, which would otherwise count against it.
+fn take_off_its_node(cluster: &mut Cluster, dump: &Dump, pod: &Pod) {
+    let claims = pod
+        .shape
+        .rules
+        .volumes
+        .iter()
+        .filter_map(|volume| cluster.storage().claim(&pod.claim_key(volume)?));
+    let volumes: Vec<Option<Name>> = claims.map(|claim| claim.volume.clone()).collect();
+    cluster.remove(&ObjectKey::Pod(pod.uid.clone()));
+    for object in dump.objects() {
+        if matches!(&object, Object::Attachment(own) if Some(&own.node) == pod.host() && volumes.contains(&own.volume))
+        {
+            cluster.remove(&object.key());
+        }
+    }
 }
 
 fn find(cluster: &Cluster, name: &str) -> Result<Pod, BadInput> {
@@ -129,6 +169,9 @@ impl fmt::Display for Fit {
         }
         let mut rows: BTreeMap<&Name, String> =
             self.details.iter().map(|(node, why)| (node, why.join("; "))).collect();
+        for (node, copies) in &self.copies.by_node {
+            rows.entry(node).and_modify(|why| *why += &format!("; but room for {copies} like it"));
+        }
         for node in &self.fits {
             let copies = self.copies.by_node.get(node).copied().unwrap_or(0);
             rows.insert(node, format!("fits; room for {copies} like it"));

@@ -80,7 +80,16 @@ impl ManifestKey {
 
     /// Reads `kind/name` or `kind/namespace/name`, with the kind in any case.
     pub fn parse(text: &str) -> Option<Self> {
+        const SHORT_NAMES: [(&str, &str); 6] = [
+            ("pvc", "PersistentVolumeClaim"),
+            ("pv", "PersistentVolume"),
+            ("sc", "StorageClass"),
+            ("ds", "DaemonSet"),
+            ("sts", "StatefulSet"),
+            ("deploy", "Deployment"),
+        ];
         let (kind, rest) = text.split_once('/')?;
+        let kind = SHORT_NAMES.iter().find(|names| names.0 == kind).map_or(kind, |names| names.1);
         let (kind, _, namespaced) =
             KINDS.iter().find(|known| known.0.eq_ignore_ascii_case(kind))?;
         let (namespace, name) = match (rest.split_once('/'), namespaced) {

@@ -90,6 +90,7 @@ pub(crate) fn read_pod(object: Field<'_>) -> Result<PodManifest, BadInput> {
     }
     let unstated = if pod.node.is_some() { PodPhase::Running } else { PodPhase::Pending };
     pod.phase = status.get("phase").or(unstated, |phase| phase.choice(&PHASES))?;
+    pod.nominated = optional_name(status.get("nominatedNodeName"))?.filter(|_| pod.node.is_none());
     manifest.started = metadata::time(status.get("startTime"))?;
     Ok(manifest)
 }

@@ -23,6 +23,7 @@ const KEYS: &[(&str, &[&str])] = &[
             "backoffLimit",
             "completions",
             "containers",
+            "drivers",
             "initContainers",
             "nodeName",
             "nodeSelector",
@@ -48,7 +49,8 @@ const KEYS: &[(&str, &[&str])] = &[
     ("resources", &["requests", "limits"]),
     ("requests", RESOURCES),
     ("limits", RESOURCES),
-    ("allocatable", RESOURCES),
+    ("allocatable", &["cpu", "memory", "pods", "count"]),
+    ("drivers", &["allocatable"]),
     ("affinity", &["nodeAffinity", "podAffinity", "podAntiAffinity"]),
     ("nodeAffinity", STRENGTHS),
     ("podAffinity", STRENGTHS),
@@ -67,7 +69,7 @@ fn check_under(parent: &str, field: Field<'_>) -> Result<(), BadInput> {
     if field.is_list() {
         return field.items()?.try_for_each(|item| check_under(parent, item));
     }
-    if *known == RESOURCES && field.get("gpu").is_present() {
+    if known.contains(&"cpu") && field.get("gpu").is_present() {
         return Err(field
             .get("gpu")
             .error("is not a resource; expected a name such as nvidia.com/gpu"));

@@ -159,3 +159,49 @@ fn decide_warns_when_starvation_cannot_see_the_claims() {
     );
     assert_eq!(folder.run("decide --config groups.yaml -f nodes.yaml -f storage.yaml").stderr, "");
 }
+
+#[test]
+fn a_running_pod_fits_its_own_full_node_and_its_volume_is_nobody_elses() {
+    let bound = "
+- {kind: PersistentVolumeClaim, metadata: {name: old}, spec: {volumeName: v}}
+- {kind: PersistentVolume, metadata: {name: v},
+   spec: {storageClassName: gp3, accessModes: [ReadWriteOnce], csi: {driver: ebs.csi.aws.com, volumeHandle: h}}}
+- {kind: VolumeAttachment, metadata: {name: va}, spec: {nodeName: a, attacher: ebs.csi.aws.com, source: {persistentVolumeName: v}}}
+- {kind: StorageClass, metadata: {name: gp3}, provisioner: kubernetes.io/no-provisioner, volumeBindingMode: WaitForFirstConsumer}";
+    let fits = |pod| {
+        folder()
+            .pipe(&format!("fit {pod} -f nodes.yaml -f storage.yaml -f - -o json"), bound)
+            .json()["fits"]
+            .clone()
+    };
+    assert_eq!((fits("old"), fits("new")), (json!(["a"]), json!([])));
+}
+
+#[test]
+fn a_nominated_pod_holds_its_room_against_equal_or_lower_priority() {
+    let fits = |priority: i32| {
+        let nominee = format!(
+            "{{kind: Pod, metadata: {{name: n}}, status: {{nominatedNodeName: b}},
+              spec: {{priority: {priority}, containers: [{{resources: {{requests: {{cpu: 8}}}}}}]}}}}"
+        );
+        folder().pipe("fit new -f nodes.yaml -f storage.yaml -f - -o json", &nominee).json()["fits"]
+            .clone()
+    };
+    assert_eq!((fits(0), fits(-1)), (json!([]), json!(["b"])));
+}
+
+#[test]
+fn copies_share_a_claim_that_nodes_can_share() {
+    let folder = folder();
+    folder.write(
+        "storage.yaml",
+        STORAGE
+            .replace("ReadWriteOnce", "ReadWriteMany")
+            .replace("count: 1", "count: 2")
+            .as_bytes(),
+    );
+    assert_eq!(
+        folder.run("fit new -f nodes.yaml -f storage.yaml -o json").json()["copies"]["by_node"],
+        json!({"a": 8, "b": 8})
+    );
+}

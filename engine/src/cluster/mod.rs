@@ -22,7 +22,8 @@ pub(crate) use volume_counts::HoldersByNode;
 
 use crate::lookup::Lookup;
 use crate::model::{
-    Interner, Labels, Name, Namespace, Object, ObjectKey, Pod, Rules, Shape, Uid, VolumeId,
+    Interner, Labels, Name, Namespace, NodeTemplate, Object, ObjectKey, Pod, Rules, Shape, Uid,
+    VolumeId,
 };
 
 /// Objects may arrive in any order: a pod can be bound to a node that has not been seen.
@@ -138,6 +139,13 @@ impl Cluster {
 
     pub(crate) fn node_mut(&mut self, name: &str) -> Option<&mut NodeView> {
         self.nodes.id(name).map(|id| self.nodes.view_mut(id))
+    }
+
+    /// Gives a node that is only tried what its template's node would have.
+    pub(crate) fn furnish(&mut self, name: &str, template: &NodeTemplate) {
+        if let Some(id) = self.nodes.id(name) {
+            self.nodes.view_mut(id).furnish(&self.storage, template);
+        }
     }
 
     /// The length of a table indexed by [`NodeId::index`].

@@ -5,8 +5,8 @@ use core::hash::{Hash, Hasher};
 
 use smallvec::SmallVec;
 
-use super::NodeId;
 use super::links::count_in;
+use super::{Cluster, NodeId, Storage};
 use crate::lookup::hash_of;
 use crate::model::{
     CLOSED_TAINT, CsiNode, Drivers, HOSTNAME_LABEL, HostPort, Labelled, Labels, Name, Node,
@@ -31,6 +31,7 @@ pub struct NodeView {
     drivers: SmallVec<[DriverSlots; 1]>,
     pub(crate) has_limits: bool,
     pub(crate) has_faults: bool,
+    has_imagined_pods: bool,
     /// Apart, to keep small what every placement and every pod event reads.
     details: Box<Details>,
 }
@@ -68,9 +69,9 @@ impl Labelled for NodeView {
 
 #[derive(Clone, Debug, Default)]
 struct Details {
-    daemon_requests: Resources,
     ports: Vec<HostPort>,
-    daemon_ports: Vec<HostPort>,
+    /// The daemons of a node that is only imagined. They are in no index of the cluster.
+    imagined: Vec<Arc<Pod>>,
     /// Inline volumes, and whether each is read-only.
     disks: Vec<(VolumeSource, bool)>,
     csi_node: Option<Arc<CsiNode>>,
@@ -92,10 +93,10 @@ pub struct DriverSlots {
 
 impl NodeView {
     /// A node made from `template`, holding only its daemons.
-    pub fn fresh(template: &NodeTemplate) -> Self {
+    pub fn fresh(cluster: &Cluster, template: &NodeTemplate) -> Self {
         // No real node can have this name, so no pod is pinned to it.
         let mut view = Self::of(template.node("(new node)".into()));
-        view.furnish(template);
+        view.furnish(cluster.storage(), template);
         view
     }
 
@@ -139,12 +140,8 @@ impl NodeView {
     }
 
     /// Adds what a template's node will have before any other pod comes.
-    pub(crate) fn furnish(&mut self, template: &NodeTemplate) {
-        self.requested += &template.daemon_requests;
-        self.details.daemon_requests += &template.daemon_requests;
-        self.pods += template.daemon_pods;
-        self.daemon_pods += template.daemon_pods;
-        template.daemon_ports.iter().for_each(|port| self.count_port(port, true, 1));
+    pub(super) fn furnish(&mut self, storage: &Storage, template: &NodeTemplate) {
+        template.daemons.iter().for_each(|daemon| self.reserve_for_daemon(storage, daemon.clone()));
         self.assume_drivers(template.drivers.clone());
     }
 
@@ -159,8 +156,23 @@ impl NodeView {
     }
 
     /// Sets room aside on a node that is only imagined.
-    pub fn reserve_for_daemon(&mut self, pod: &Pod) {
-        self.count(pod, 1);
+    pub fn reserve_for_daemon(&mut self, storage: &Storage, pod: Arc<Pod>) {
+        self.count_use(&pod, 1);
+        for driver in pod
+            .shape
+            .rules
+            .volumes
+            .iter()
+            .filter_map(|volume| storage.driver_for_copy(&pod, volume))
+        {
+            self.count_volume(&driver, 1);
+        }
+        self.details.imagined.push(pod);
+        self.has_imagined_pods = true;
+    }
+
+    pub(crate) fn imagined_pods(&self) -> &[Arc<Pod>] {
+        if self.has_imagined_pods { &self.details.imagined } else { &[] }
     }
 
     pub fn node(&self) -> &Arc<Node> {
@@ -227,7 +239,8 @@ impl NodeView {
     }
 
     /// What another node like this one would look like.
-    pub fn template(&self) -> NodeTemplate {
+    pub fn template(&self, cluster: &Cluster) -> NodeTemplate {
+        let residents = self.residents.iter().filter_map(|uid| cluster.pod(uid));
         let installed = self.drivers.iter().filter(|slots| slots.installed);
         NodeTemplate {
             labels: self.kind.labels.clone(),
@@ -241,34 +254,32 @@ impl NodeView {
             allocatable: self.node.allocatable.clone(),
             max_pods: self.node.max_pods,
             drivers: installed.map(|slots| (slots.driver.clone(), slots.limit)).collect(),
-            daemon_requests: self.details.daemon_requests.clone(),
-            daemon_pods: self.daemon_pods,
-            daemon_ports: self.details.daemon_ports.clone(),
+            daemons: residents
+                .filter(|pod| pod.is_daemon())
+                .take(self.daemon_pods as usize)
+                .cloned()
+                .collect(),
         }
     }
 
     /// Counts a resident in (`sign` 1) or out (-1).
     pub(super) fn count(&mut self, pod: &Pod, sign: i32) {
-        let (shape, is_daemon) = (&*pod.shape, pod.is_daemon());
         count_in(&mut self.residents, &pod.uid, sign);
+        self.count_use(pod, sign);
+    }
+
+    fn count_use(&mut self, pod: &Pod, sign: i32) {
+        let shape = &*pod.shape;
         self.requested.add_times(&shape.requests, sign);
         self.pods = self.pods.saturating_add_signed(sign);
-        if is_daemon {
-            self.details.daemon_requests.add_times(&shape.requests, sign);
+        if pod.is_daemon() {
             self.daemon_pods = self.daemon_pods.saturating_add_signed(sign);
         }
-        shape.rules.ports.iter().for_each(|port| self.count_port(port, is_daemon, sign));
+        shape.rules.ports.iter().for_each(|port| count_in(&mut self.details.ports, port, sign));
         for volume in &shape.rules.volumes {
             if let Volume::Inline { source, read_only, .. } = volume {
                 count_in(&mut self.details.disks, &(source.clone(), *read_only), sign);
             }
-        }
-    }
-
-    fn count_port(&mut self, port: &HostPort, of_daemon: bool, sign: i32) {
-        count_in(&mut self.details.ports, port, sign);
-        if of_daemon {
-            count_in(&mut self.details.daemon_ports, port, sign);
         }
     }
 

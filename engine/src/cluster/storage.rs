@@ -89,7 +89,11 @@ impl Storage {
         });
         let free = self.free.get(wanted.class_name()).take_while(move |_| own.is_none());
         let free = free.filter_map(|(_, name)| self.volume(name)).filter(suits).filter(|volume| {
-            wanted.selector.matches(&volume.labels)
+            // A hand-written volume may lack the `claimRef` that would say so.
+            let mut naming =
+                self.claims_of_volume.get(&volume.name).filter_map(|key| self.claim(key));
+            !naming.any(|claim| claim.bound)
+                && wanted.selector.matches(&volume.labels)
                 && wanted.access_modes.iter().all(|mode| volume.spec.access_modes.contains(mode))
         });
         own.into_iter().chain(free)
@@ -152,6 +156,15 @@ impl Storage {
         };
         (!UNCOUNTED_PLUGINS.contains(&&**provisioner))
             .then(|| Counted { id, plugin: Plugin::named(provisioner) })
+    }
+
+    /// The driver of which a copy of the pod would take a slot for this volume.
+    pub(super) fn driver_for_copy(&self, pod: &Pod, volume: &Volume) -> Option<Name> {
+        let Volume::Ephemeral { spec, .. } = volume else {
+            return Some(self.counted(pod, volume).ok()??.id.driver);
+        };
+        let class = spec.class.as_ref().map_or(self.default_class(), |name| self.class(name))?;
+        Some(csi_driver_of(&class.provisioner))
     }
 
     pub(super) fn attached(&self, attachment: &Attachment) -> Option<VolumeId> {

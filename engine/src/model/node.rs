@@ -1,8 +1,9 @@
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Drivers, HostPort, Labels, Name, Resources, Taint, Uid};
+use super::{Drivers, Labels, Name, Pod, Resources, Taint, Uid};
 use crate::WallTime;
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -54,10 +55,8 @@ pub struct NodeTemplate {
     pub allocatable: Resources,
     pub max_pods: u32,
     pub drivers: Drivers,
-    /// What daemon pods will take.
-    pub daemon_requests: Resources,
-    pub daemon_pods: u32,
-    pub daemon_ports: Vec<HostPort>,
+    /// Pods like those that it will get before any other.
+    pub daemons: Vec<Arc<Pod>>,
 }
 
 impl NodeTemplate {

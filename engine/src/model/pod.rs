@@ -17,6 +17,8 @@ pub struct Pod {
     pub shape: Shared<Shape>,
     /// The node that it is bound to.
     pub node: Option<Name>,
+    /// The node on which it has preempted others, and holds room until it is bound.
+    pub nominated: Option<Name>,
     pub phase: PodPhase,
     pub terminating: bool,
 }

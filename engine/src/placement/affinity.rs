@@ -84,9 +84,14 @@ impl<'a> Affinity<'a> {
         Self { wanted_terms: &rules.affinity, wanted, is_first, avoided, avoided_by }
     }
 
-    pub(super) fn judge<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
+    /// `beside_peer` says that the node's own imagined daemons satisfy the pod's affinity.
+    pub(super) fn judge<'v>(
+        &'v self,
+        view: &'v NodeView,
+        beside_peer: bool,
+    ) -> Result<(), Rejection<'v>> {
         for key in self.wanted_terms.iter().map(|term| &term.topology_key) {
-            let may_start_here = self.is_first && view.domain(key).is_some();
+            let may_start_here = (self.is_first || beside_peer) && view.domain(key).is_some();
             if !may_start_here && !self.wanted.holding(view).any(|found| found == key) {
                 return Err(Rejection::NoPeer(key));
             }
@@ -96,4 +101,31 @@ impl<'a> Affinity<'a> {
         }
         self.avoided_by.holding(view).min().map_or(Ok(()), |key| Err(Rejection::AvoidedByPeer(key)))
     }
+}
+
+/// Holds the pod against the daemons of an imagined node, and tells whether one of them is a peer
+/// that it wants.
+pub(super) fn judge_imagined_pods<'v>(
+    cluster: &Cluster,
+    pod: &'v Pod,
+    view: &'v NodeView,
+) -> Result<bool, Rejection<'v>> {
+    let (rules, mut has_peer) = (&*pod.shape.rules, false);
+    for daemon in view.imagined_pods() {
+        let applies = |term: &&PodTerm| view.domain(&term.topology_key).is_some();
+        let is_about_daemon = |term: &&PodTerm| {
+            own_term_matches(cluster, term, &pod.namespace, &daemon.namespace, &daemon.labels)
+        };
+        if let Some(term) = rules.anti_affinity.iter().filter(applies).find(is_about_daemon) {
+            return Err(Rejection::AvoidsPeer(&term.topology_key));
+        }
+        let mut theirs = daemon.shape.rules.anti_affinity.iter().filter(applies);
+        if let Some(term) = theirs
+            .find(|term| matches(cluster, term, &daemon.namespace, &pod.namespace, &pod.labels))
+        {
+            return Err(Rejection::AvoidedByPeer(&term.topology_key));
+        }
+        has_peer |= rules.affinity.iter().all(|term| is_about_daemon(&term));
+    }
+    Ok(has_peer)
 }

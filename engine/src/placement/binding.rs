@@ -54,7 +54,7 @@ pub(super) struct BindingFaults<'a> {
 type Matches<'a> = SmallVec<[Option<&'a Arc<PersistentVolume>>; 4]>;
 
 impl<'a> Binder<'a> {
-    pub(super) fn new(storage: &'a Storage, claims: &[&'a Arc<Claim>]) -> Result<Self, String> {
+    pub(super) fn new(storage: &'a Storage, claims: &[&'a Arc<Claim>]) -> Result<Self, Objection> {
         let mut binder = Self { bound: Vec::new(), unbound: Vec::new() };
         for &claim in claims {
             let class = storage.class(claim.spec.class_name()).filter(|class| class.waits_for_pod);
@@ -77,7 +77,7 @@ impl<'a> Binder<'a> {
                         (candidates.collect(), room_on(storage, class, claim));
                     binder.unbound.push(Unbound { claim, class, candidates, room_on });
                 }
-                _ => return Err("pod has unbound immediate PersistentVolumeClaims".into()),
+                _ => return Err(unbound_immediate(storage, claim)),
             }
         }
         binder.unbound.sort_by_key(|unbound| {
@@ -151,6 +151,19 @@ impl<'a> Binder<'a> {
             })
             .collect()
     }
+}
+
+fn unbound_immediate(storage: &Storage, claim: &Claim) -> Objection {
+    let cause = match (&claim.volume, claim.spec.class_name()) {
+        (Some(volume), _) => format!("its binding to volume {volume} is not complete"),
+        (None, "") => "it has no class".into(),
+        (None, class) if storage.class(class).is_none() => {
+            format!("its class {class} does not exist")
+        }
+        (None, class) => format!("its class {class} binds before scheduling"),
+    };
+    let detail = format!("claim {} is unbound, and {cause}", claim.key);
+    Objection { reason: "pod has unbound immediate PersistentVolumeClaims".into(), detail }
 }
 
 fn room_on<'a>(

@@ -1,11 +1,11 @@
 //! The four volume filters: what they check of the pod's claims first, and then of each node.
 
 use alloc::format;
-use alloc::string::{String, ToString};
+use alloc::string::ToString;
 use alloc::vec::Vec;
 
 use super::binding::Binder;
-use super::rejection::Rejection;
+use super::rejection::{Objection, Rejection};
 use super::volume_limits::NewVolumes;
 use super::zones::Zones;
 use crate::cluster::check_owner;
@@ -25,7 +25,7 @@ pub(super) struct Claims<'a> {
 
 impl<'a> Claims<'a> {
     /// The error is the first that the scheduler's PreFilters would give.
-    pub(super) fn new(cluster: &'a Cluster, pod: &'a Pod) -> Result<Self, String> {
+    pub(super) fn new(cluster: &'a Cluster, pod: &'a Pod) -> Result<Self, Objection> {
         let storage = cluster.storage();
         let keyed = pod
             .shape
@@ -54,10 +54,11 @@ impl<'a> Claims<'a> {
                 return Err(format!(
                     "{} bound to non-existent persistentvolume \"{volume}\"",
                     subject()
-                ));
+                )
+                .into());
             }
             if claim.deleting {
-                return Err(format!("{} is being deleted", subject()));
+                return Err(format!("{} is being deleted", subject()).into());
             }
             check_owner(pod, volume, claim).map_err(|fault| fault.to_string())?;
             all.push(claim);

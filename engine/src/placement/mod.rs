@@ -10,6 +10,7 @@ mod domains;
 mod probe;
 mod rejection;
 mod retry;
+mod signature;
 mod spread;
 mod survey;
 mod trial;
@@ -17,8 +18,9 @@ mod volume_limits;
 mod zones;
 
 pub use binding::Binding;
-pub use probe::{Probe, Signature};
+pub use probe::Probe;
 pub use rejection::{Filter, Objection};
 pub use retry::{Change, Filters, Retry};
+pub use signature::{OwnClaims, Signature};
 pub use survey::{Copies, Survey};
 pub use trial::{Immovable, Mark, Trial};

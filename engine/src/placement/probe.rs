@@ -6,19 +6,19 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::Binding;
-use super::affinity::Affinity;
+use super::affinity::{Affinity, judge_imagined_pods};
 use super::claims::Claims;
 use super::rejection::{Filter, Objection, Rejection};
 use super::spread::Skews;
-use crate::cluster::Identity;
-use crate::model::{CPU, MEMORY, Name, NodeTerm, Operator, Pod, Shape, Shared, Uid, Volume};
+use crate::model::{CPU, MEMORY, Name, NodeTerm, Operator, Pod};
 use crate::{Cluster, NodeView};
 
 /// A pod's standing in a cluster at one moment. The pod itself should not be a resident.
 pub struct Probe<'a> {
+    cluster: &'a Cluster,
     pod: &'a Pod,
     /// The scheduler's reason, if the pod can go nowhere.
-    refusal: Option<String>,
+    refusal: Option<Objection>,
     /// The only nodes that its affinity can match, if it names them.
     named_nodes: Option<BTreeSet<&'a Name>>,
     /// Each is absent for a pod that the filter skips, as most do.
@@ -49,10 +49,17 @@ impl<'a> Probe<'a> {
     pub fn ignoring_other_pods(cluster: &'a Cluster, pod: &'a Pod) -> Self {
         let rules = &pod.shape.rules;
         let named_nodes = rules.nodes.required.as_deref().and_then(named_nodes);
-        let mut probe =
-            Self { pod, refusal: None, named_nodes, claims: None, skews: None, affinity: None };
+        let mut probe = Self {
+            cluster,
+            pod,
+            refusal: None,
+            named_nodes,
+            claims: None,
+            skews: None,
+            affinity: None,
+        };
         if probe.named_nodes.as_ref().is_some_and(BTreeSet::is_empty) {
-            probe.refusal = Some("pod affinity terms conflict".into());
+            probe.refusal = Some(String::from("pod affinity terms conflict").into());
         } else if !rules.volumes.is_empty() {
             match Claims::new(cluster, pod) {
                 Ok(claims) => probe.claims = Some(Box::new(claims)),
@@ -126,7 +133,8 @@ impl<'a> Probe<'a> {
             Some(skews) => skews.judge(view)?,
             None => super::spread::require_labels(&rules.spread, view)?,
         }
-        self.affinity.as_ref().map_or(Ok(()), |affinity| affinity.judge(view))
+        let beside_peer = judge_imagined_pods(self.cluster, self.pod, view)?;
+        self.affinity.as_ref().map_or(Ok(()), |affinity| affinity.judge(view, beside_peer))
     }
 }
 
@@ -154,49 +162,4 @@ fn named_nodes(terms: &[NodeTerm]) -> Option<BTreeSet<&Name>> {
         named.get_or_insert_with(BTreeSet::new).extend(in_all);
     }
     named
-}
-
-/// Pods with equal signatures get the same verdict on every node, until the cluster changes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Signature {
-    shape: Shared<Shape>,
-    identity: Identity,
-    node: Option<Name>,
-    alone: Option<Uid>,
-}
-
-impl Signature {
-    /// `pod` is in `cluster`.
-    pub fn of(cluster: &Cluster, pod: &Pod) -> Self {
-        Self {
-            shape: pod.shape.clone(),
-            identity: cluster.peers().identity(pod),
-            node: pod.node.clone(),
-            alone: Self::is_unique(cluster, pod).then(|| pod.uid.clone()),
-        }
-    }
-
-    /// Whether the pod differs from others of its shape by the claim of an ephemeral volume. Such
-    /// claims are alike only while they are as their template made them.
-    pub fn is_unique(cluster: &Cluster, pod: &Pod) -> bool {
-        let storage = cluster.storage();
-        let is_untouched = |volume: &Volume| {
-            let Some(mut made) = pod.ephemeral_claim(volume) else { return true };
-            storage.claim(&made.key).is_some_and(|claim| {
-                made.uid = claim.uid.clone();
-                // The API server fills in the default class.
-                if made.spec.class.is_none()
-                    && storage.default_class().map(|c| &c.name) == claim.spec.class.as_ref()
-                {
-                    made.spec = made.spec.with(|spec| spec.class = claim.spec.class.clone());
-                }
-                made == **claim
-                    && storage
-                        .candidates(claim)
-                        .next()
-                        .is_none_or(|volume| volume.reserved_for.is_none())
-            })
-        };
-        !pod.shape.rules.volumes.iter().all(is_untouched)
-    }
 }

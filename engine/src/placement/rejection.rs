@@ -45,7 +45,7 @@ pub struct Objection {
 /// Borrows all that it mentions, so that judging a node allocates nothing.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Rejection<'a> {
-    Everywhere(&'a str),
+    Everywhere(&'a Objection),
     /// The scheduler gives up on the whole attempt.
     Error(Filter, &'a str),
     NotNamed,
@@ -113,11 +113,11 @@ impl Rejection<'_> {
             Some(value) => format!("{key}={value}"),
             None => format!("no label {key}"),
         };
-        let whole = |reason: String| vec![Objection { detail: reason.clone(), reason }];
+        let whole = |reason: String| vec![reason.into()];
         let (words, detail) = match self {
             Self::NoRoom => return lack_of_room(pod, view),
             Self::Binding(faults) => return faults.objections(),
-            Self::Everywhere(reason) => return whole(reason.into()),
+            Self::Everywhere(objection) => return vec![objection.clone()],
             Self::Error(filter, cause) => {
                 return whole(format!("running \"{filter:?}\" filter plugin: {cause}"));
             }
@@ -183,6 +183,13 @@ impl Rejection<'_> {
             ),
         };
         vec![Objection::of_nodes(words, detail)]
+    }
+}
+
+/// A reason that needs no detail.
+impl From<String> for Objection {
+    fn from(reason: String) -> Self {
+        Self { detail: reason.clone(), reason }
     }
 }
 

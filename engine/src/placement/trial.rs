@@ -71,7 +71,7 @@ impl<'a> Trial<'a> {
     pub fn add_node(&mut self, template: &NodeTemplate) -> Name {
         let name = Name::from(format!("(new node {})", self.undo.len()));
         self.put(Object::Node(Arc::new(template.node(name.clone()))));
-        self.cluster.node_mut(&name).into_iter().for_each(|view| view.furnish(template));
+        self.cluster.furnish(&name, template);
         name
     }
 
@@ -85,6 +85,12 @@ impl<'a> Trial<'a> {
         drop(probe);
         for binding in bindings {
             let claim = Claim::clone(&binding.claim);
+            // Once it is provisioned, such a claim holds later pods to no node.
+            if binding.volume.is_none()
+                && claim.spec.access_modes.iter().any(|mode| mode.spans_nodes())
+            {
+                continue;
+            }
             self.put(match binding.volume {
                 Some(volume) => Object::Volume(Arc::new(PersistentVolume {
                     reserved_for: Some((claim.key, Some(claim.uid))),

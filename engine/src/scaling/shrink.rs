@@ -51,6 +51,9 @@ impl Scan<'_> {
                 threshold_percent: thresholds.scale_up_percent,
             });
         }
+        if let Some(reason) = self.slots_needed(name) {
+            return Some(reason);
+        }
         // Pods that request nothing show in no load, but would buy the node back.
         let residents = self.view(name).residents().filter_map(|uid| self.engine.cluster.pod(uid));
         let own = residents.filter(|pod| self.config.has_pod(pod) && !pod.is_daemon());

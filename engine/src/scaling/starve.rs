@@ -21,11 +21,13 @@ impl Scan<'_> {
         self.expect_drivers(&templates.first()?.drivers);
         let (cluster, index) = (&self.engine.cluster, self.index());
         let open: Vec<&NodeView> = names(&index.open).map(|name| self.view(name)).collect();
-        let fresh: Vec<NodeView> = templates.iter().map(NodeView::fresh).collect();
+        let fresh: Vec<NodeView> =
+            templates.iter().map(|template| NodeView::fresh(cluster, template)).collect();
         let mut judged = BTreeSet::new();
         let mut hopeless = None;
         for pod in index.pending.iter().filter_map(|uid| cluster.pod(uid)) {
-            if !judged.insert(Signature::of(cluster, pod)) {
+            // A nominated pod only waits for its victims to end.
+            if pod.nominated.is_some() || !judged.insert(Signature::of(cluster, pod)) {
                 continue;
             }
             let probe = Probe::new(cluster, pod);
@@ -42,6 +44,35 @@ impl Scan<'_> {
         }
         self.hold(hopeless?);
         None
+    }
+
+    /// Whether closing the node would leave too few slots for the group's volumes, so that its pods
+    /// would starve and buy it back. The percentages cannot see that.
+    pub(super) fn slots_needed(&self, name: &Name) -> Option<Reason> {
+        let index = self.index();
+        let in_use = self
+            .view(name)
+            .drivers()
+            .iter()
+            .filter(|slots| slots.used > 0 && slots.limit.is_some());
+        in_use.take_while(|_| self.config.thresholds().scale_on_starve).find_map(|own| {
+            let slots = |node: &Name| self.view(node).driver(&own.driver);
+            let used = names(&index.open)
+                .chain(names(&index.closed))
+                .filter_map(slots)
+                .map(|slots| slots.used)
+                .sum();
+            let limits =
+                names(&index.open).filter(|other| *other != name).map(|other| slots(other)?.limit);
+            let left =
+                limits.fold(0u32, |sum, limit| sum.saturating_add(limit.unwrap_or(u32::MAX)));
+            (used > left).then(|| Reason::VolumeSlotsNeeded {
+                node: name.clone(),
+                driver: own.driver.clone(),
+                used,
+                left,
+            })
+        })
     }
 
     /// The scheduler sees no limit on a node whose driver has not registered; plans must.
@@ -70,7 +101,8 @@ impl Scan<'_> {
             let views = names(&self.index().all).map(|name| self.view(name));
             let newest: BTreeMap<_, _> =
                 views.map(|view| (view.node().labels.get(ZONE_LABEL), view)).collect();
-            templates = newest.into_values().map(NodeView::template).collect();
+            templates =
+                newest.into_values().map(|view| view.template(&self.engine.cluster)).collect();
         }
         let Some(seen) = &self.memory().template else { return templates };
         for template in &mut templates {
@@ -79,9 +111,7 @@ impl Scan<'_> {
             }
             // A cloud knows nothing of daemons; a node that was seen does.
             if described {
-                template.daemon_requests = seen.daemon_requests.clone();
-                template.daemon_pods = seen.daemon_pods;
-                template.daemon_ports = seen.daemon_ports.clone();
+                template.daemons = seen.daemons.clone();
             }
         }
         templates

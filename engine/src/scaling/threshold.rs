@@ -161,7 +161,9 @@ impl Scan<'_> {
             .rev()
             .map(|name| self.view(name))
             .find(|view| view.node().allocatable.cpu > 0 && view.node().allocatable.memory > 0);
-        let Some(mut template) = newest.map(|view| view.template()) else { return };
+        let Some(mut template) = newest.map(|view| view.template(&self.engine.cluster)) else {
+            return;
+        };
         // The newest node's drivers may not have registered yet.
         let remembered = &mut self.memory_mut().template;
         if let Some(earlier) = remembered.take().filter(|_| template.drivers.is_empty()) {

@@ -62,10 +62,9 @@ fn get(cluster: &Cluster, name: &str) -> Pod {
 }
 
 fn template(volume_limit: u32) -> NodeTemplate {
-    let mut template =
-        cluster(&[&zoned("t", "x"), &csi_node("t", volume_limit)]).node("t").unwrap().template();
-    (template.daemon_requests.cpu, template.daemon_pods) = (1000, 1);
-    template
+    let mut cluster = cluster(&[&zoned("t", "x"), &csi_node("t", volume_limit)]);
+    cluster.put(Object::Pod(daemon("agent", "cpu: 1", "t").into()));
+    cluster.node("t").unwrap().template(&cluster)
 }
 
 #[test]
@@ -109,7 +108,8 @@ fn a_template_carries_its_volume_limit_and_daemons() {
         &web("big", &container("cpu: 4")),
     ]);
     let check = |name, limit| {
-        Probe::new(&cluster, &get(&cluster, name)).check(&NodeView::fresh(&template(limit)))
+        Probe::new(&cluster, &get(&cluster, name))
+            .check(&NodeView::fresh(&cluster, &template(limit)))
     };
     assert_eq!(check("two", 2), Ok(()));
     assert_eq!(check("two", 1), Err(Filter::NodeVolumeLimits));

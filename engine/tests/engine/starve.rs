@@ -114,3 +114,58 @@ fn a_daemons_host_port_is_taken_on_a_new_node_too() {
     assert_eq!(scan(""), ["scale 1..2"]);
     assert_eq!(scan("ownerReferences: [{kind: DaemonSet}]"), NOTHING);
 }
+
+const DAEMON: &str = "labels: {app: agent}, ownerReferences: [{kind: DaemonSet}]";
+
+#[test]
+fn a_daemons_volumes_take_slots_on_a_new_node_too() {
+    let mut story = story(1);
+    story.see(&csi_node("n1", 3));
+    story.see(&claim("cache"));
+    story.see_pod(pod_with("agent", DAEMON, &format!("nodeName: n1, {}", uses(&["cache"]))));
+    story.see_pod_using("waiting", "", &["c", "d", "e"]);
+    assert_eq!(story.scan(), NOTHING);
+}
+
+#[test]
+fn affinity_counts_the_daemons_that_a_new_node_will_have() {
+    let scan = |kind: &str| {
+        let mut host = node("n1", "1h");
+        host.labels.set("kubernetes.io/hostname", "n1");
+        let term =
+            "[{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: agent}}}]";
+        let affinity = format!(
+            "affinity: {{{kind}: {{requiredDuringSchedulingIgnoredDuringExecution: {term}}}}}"
+        );
+        let waiting = pod_with(
+            "waiting",
+            "",
+            &format!("nodeSelector: {{pool: ci}}, {affinity}, {}", container("cpu: 6")),
+        );
+        let pods =
+            [pod_with("agent", DAEMON, "nodeName: n1"), pod("resident", "cpu: 6", "n1"), waiting];
+        Story::new("scale_on_starve: true, scale_up_threshold_percent: 200", [host])
+            .pods(pods)
+            .scan()
+    };
+    assert_eq!(scan("podAffinity"), ["scale 1..2"]);
+    assert_eq!(scan("podAntiAffinity"), NOTHING);
+}
+
+#[test]
+fn a_node_whose_slots_are_needed_is_not_closed() {
+    let mut story = story(2);
+    story.tell(Event::Config(config("scale_on_starve: true").into()));
+    story.see(&csi_node("n2", 2));
+    story.see_pod_using("other", "n2", &["c"]);
+    assert_eq!(story.scan(), NOTHING);
+    assert_eq!(story.reasons(), ["volume_slots_needed"]);
+}
+
+#[test]
+fn a_nominated_pod_is_not_starved() {
+    let mut nominee = pod("nominee", "cpu: 6", "");
+    nominee.nominated = Some("n1".into());
+    let story = Story::with_nodes("scale_on_starve: true, scale_up_threshold_percent: 200", 1);
+    assert_eq!(story.pods([pod("victim", "cpu: 6", "n1"), nominee]).scan(), NOTHING);
+}

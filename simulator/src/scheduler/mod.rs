@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ebbtide_engine::model::{Pod, Uid};
-use ebbtide_engine::placement::{Change, Filter, Probe, Retry, Signature};
+use ebbtide_engine::placement::{Change, Filter, OwnClaims, Probe, Retry};
 use ebbtide_engine::{Cluster, NodeId};
 
 use crate::scenario::SchedulerSettings;
@@ -116,7 +116,7 @@ impl Scheduler {
             labels: pod.labels.clone(),
             is_workload: !pod.is_daemon(),
             only_on: only_on.map(NodeId::index),
-            alone: Signature::is_unique(cluster, &pod).then(|| pod.uid.clone()),
+            own_claims: OwnClaims::of(cluster, &pod),
         };
         let reach = || {
             only_on

@@ -10,8 +10,8 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ebbtide_engine::NodeId;
-use ebbtide_engine::model::{Labels, Name, Pod, Rules, Shape, Shared, Uid};
-use ebbtide_engine::placement::Filters;
+use ebbtide_engine::model::{Labels, Name, Pod, Rules, Shape, Shared};
+use ebbtide_engine::placement::{Filters, OwnClaims};
 use foldhash::HashMap;
 use slab::Slab;
 
@@ -36,8 +36,7 @@ pub(super) struct ClassKey {
     pub labels: Shared<Labels>,
     pub is_workload: bool,
     pub only_on: Option<usize>,
-    /// Set for a pod whose own claims set it apart.
-    pub alone: Option<Uid>,
+    pub own_claims: OwnClaims,
 }
 
 #[derive(Clone, Copy)]

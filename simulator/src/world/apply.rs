@@ -148,6 +148,7 @@ impl World<'_> {
             return;
         }
         let mut manifest = manifest.clone();
+        manifest.pod.nominated = None;
         let host = manifest.pod.node.as_ref().map(|name| self.cluster.node_id(name));
         if host == Some(None) {
             return self.notes.add("Pods on nodes that the scenario does not have were left out.");

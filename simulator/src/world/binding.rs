@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ebbtide_engine::model::{Object, Uid};
-use ebbtide_engine::{NodeId, Span};
+use ebbtide_engine::model::{Object, Pod, Uid};
+use ebbtide_engine::{Event, NodeId, Span};
 
 use super::World;
 use super::agenda::Happening;
@@ -68,6 +68,10 @@ impl World<'_> {
         victims.retain(|victim| self.pods.contains_key(victim));
         if !victims.is_empty() {
             self.nominees.insert(uid.clone(), victims);
+            if let Some(mut pod) = self.pods.get(uid).map(|state| Pod::clone(&state.pod)) {
+                pod.nominated = pod.node.take();
+                self.tell(Event::Seen(Object::Pod(pod.into())));
+            }
             return;
         }
         match self.scenario.settings.scheduler.lag {

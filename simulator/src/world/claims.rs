@@ -6,11 +6,12 @@ use std::sync::Arc;
 use ebbtide_engine::NodeId;
 use ebbtide_engine::model::{
     Claim, Labels, Name, Object, ObjectKey, Operator, PersistentVolume, Pod, Requirement, Selector,
-    VolumeId, VolumeSource, ZONE_LABEL, csi_driver_of,
+    Uid, VolumeId, VolumeSource, ZONE_LABEL, csi_driver_of,
 };
 use ebbtide_engine::placement::Probe;
 
 use super::World;
+use super::pods::Stage;
 
 #[derive(Default)]
 pub(super) struct Claims {
@@ -68,8 +69,23 @@ impl World<'_> {
 
     /// New volumes or classes may serve claims that had to wait.
     pub(super) fn serve_waiting_claims(&mut self) {
+        let mut owners = BTreeSet::new();
         for key in std::mem::take(&mut self.claims.unserved) {
-            self.serve_claim(key);
+            self.serve_claim(key.clone());
+            let claim = self.cluster.storage().claim(&key).filter(|claim| claim.bound);
+            owners.extend(claim.and_then(|claim| claim.owner.clone()));
+        }
+        owners.iter().for_each(|owner| self.queue_again(owner));
+    }
+
+    /// A pod whose own claim has been bound no longer shares its line's verdict.
+    fn queue_again(&mut self, uid: &Uid) {
+        if let Some(state) = self.pods.get_mut(uid).filter(|state| !state.pod.is_daemon())
+            && let Stage::Queued(ticket) = state.stage
+        {
+            self.scheduler.withdraw(ticket);
+            state.stage =
+                Stage::Queued(self.scheduler.enqueue(&self.cluster, state.pod.clone(), None));
         }
     }
 

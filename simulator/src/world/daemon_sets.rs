@@ -97,10 +97,10 @@ impl World<'_> {
     /// An empty node, holding the pods that the DaemonSets would put on it.
     pub(super) fn with_daemons(&self, meter: usize, mut view: NodeView) -> NodeView {
         for set in self.sets.daemon_sets.iter().map(|&set| &self.sets.all[set]) {
-            if set.wants_pod_on(&view, meter)
-                && Probe::ignoring_other_pods(&self.cluster, &set.template.pod).fits(&view)
-            {
-                view.reserve_for_daemon(&set.template.pod);
+            let probe = Probe::ignoring_other_pods(&self.cluster, &set.template.pod);
+            // A template has no claims yet, which is no reason to leave its pod out.
+            if set.wants_pod_on(&view, meter) && (probe.is_refused() || probe.fits(&view)) {
+                view.reserve_for_daemon(self.cluster.storage(), set.template.pod.clone().into());
             }
         }
         view

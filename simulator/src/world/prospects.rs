@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ebbtide_engine::NodeView;
 use ebbtide_engine::model::{Name, Pod, Shape, Shared};
-use ebbtide_engine::placement::{Probe, Signature};
+use ebbtide_engine::placement::{OwnClaims, Probe};
 use foldhash::HashMap;
 
 use super::World;
@@ -28,8 +28,8 @@ type Verdict = (usize, Prospect);
 pub(super) struct Prospects {
     /// By meter: what it could launch, and its nodes, emptied. Worked out when first needed.
     vacancies: Option<Vec<Vec<NodeView>>>,
-    /// By shape and namespace.
-    verdicts: HashMap<(Shared<Shape>, Name), Verdict>,
+    /// By shape, namespace and claims.
+    verdicts: HashMap<(Shared<Shape>, Name, OwnClaims), Verdict>,
     /// The workloads for which a note gives an example.
     explained: BTreeSet<Name>,
 }
@@ -37,8 +37,8 @@ pub(super) struct Prospects {
 impl World<'_> {
     /// Sets a job's prospect from its pod's. The job must not be counted as waiting meanwhile.
     pub(super) fn judge(&mut self, job: &mut Job, pod: &Pod) {
-        let key = (pod.shape.clone(), pod.namespace.clone());
-        let is_typical = pod.node.is_none() && !Signature::is_unique(&self.cluster, pod);
+        let key = (pod.shape.clone(), pod.namespace.clone(), OwnClaims::of(&self.cluster, pod));
+        let is_typical = pod.node.is_none() && !key.2.are_unique();
         let (meter, prospect) = match self.prospects.verdicts.get(&key).filter(|_| is_typical) {
             Some(verdict) => *verdict,
             None if pod.node.is_some() => (job.meter, Prospect::Fits),
@@ -83,7 +83,7 @@ impl World<'_> {
                 let example = vacancies[verdict.0].first().or(vacancies.iter().flatten().next());
                 let details = example.map(|view| probe.objections(view).into_iter().map(|objection| objection.detail));
                 let why = details.map_or("there are none, and none can be bought".into(), |d| d.collect::<Vec<_>>().join("; "));
-                self.notes.add(format!("Job {}, for one, fitted no machine even when empty: {why}.", pod.name));
+                self.notes.add(format!("Job {}, for one, fitted no empty machine when it came: {why}.", pod.name));
             }
             _ => {}
         }
@@ -95,7 +95,11 @@ impl World<'_> {
         let mut vacancies = vec![Vec::new(); self.meters.len()];
         for (meter, pool) in self.cloud.iter().enumerate() {
             if pool.spec.max_size > 0 && (pool.booting > 0 || self.buyer(meter).is_some()) {
-                let fresh = pool.spec.templates.iter().map(NodeView::fresh);
+                let fresh = pool
+                    .spec
+                    .templates
+                    .iter()
+                    .map(|template| NodeView::fresh(&self.cluster, template));
                 vacancies[meter].extend(fresh.map(|view| self.with_daemons(meter, view)));
             }
         }

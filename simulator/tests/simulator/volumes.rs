@@ -95,7 +95,7 @@ fn a_missing_class_makes_jobs_wait_until_it_is_applied() {
     let named = SCRATCH.replace("accessModes", "storageClassName: gp3, accessModes");
     let never = run(&[&pool, &named], "0,10,1").report;
     assert!(
-        never.total.jobs.unschedulable == 1 && never.notes[0].contains("unbound immediate"),
+        never.total.jobs.unschedulable == 1 && never.notes[0].contains("class gp3 does not exist"),
         "{never}"
     );
     assert_eq!(
