@@ -1,5 +1,6 @@
 //! `cargo bench`. `docs/performance.md` has the figures.
 
+mod journal;
 mod placement;
 mod simulate;
 
@@ -7,5 +8,10 @@ mod simulate;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-criterion::criterion_group!(benches, simulate::pools, placement::one_pod_against_all_nodes);
+criterion::criterion_group!(
+    benches,
+    simulate::pools,
+    placement::one_pod_against_all_nodes,
+    journal::write_and_replay
+);
 criterion::criterion_main!(benches);

@@ -6,6 +6,7 @@ use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
 use ebbtide_simulator::{Scenario, simulate};
 
 const JOBS: u64 = 100_000;
+const FEW_SIZES: &str = "{choice: [1Gi, 4Gi, 8Gi]}";
 
 /// A pool under thresholds that starts at `nodes`, and whose jobs would fill `load` of it.
 fn pool(nodes: u32, load: f64, scoring: &str, memory: &str) -> Scenario {
@@ -39,12 +40,15 @@ workloads:
     Scenario::parse(Path::new("bench"), &text, &[], &mut Vec::new()).expect("the scenario is valid")
 }
 
+pub(crate) fn steady(nodes: u32) -> Scenario {
+    pool(nodes, 0.6, "least_allocated", FEW_SIZES)
+}
+
 pub(crate) fn pools(criterion: &mut Criterion) {
-    const FEW_SIZES: &str = "{choice: [1Gi, 4Gi, 8Gi]}";
     let cases = [
-        ("steady", 100, pool(100, 0.6, "least_allocated", FEW_SIZES)),
-        ("steady", 1000, pool(1000, 0.6, "least_allocated", FEW_SIZES)),
-        ("steady", 5000, pool(5000, 0.6, "least_allocated", FEW_SIZES)),
+        ("steady", 100, steady(100)),
+        ("steady", 1000, steady(1000)),
+        ("steady", 5000, steady(5000)),
         ("most_allocated", 1000, pool(1000, 0.6, "most_allocated", FEW_SIZES)),
         ("overloaded", 1000, pool(1000, 1.5, "least_allocated", FEW_SIZES)),
         (

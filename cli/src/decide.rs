@@ -2,10 +2,10 @@ use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use ebbtide_engine::WallTime;
-use ebbtide_input::{BadInput, MAX_SETTINGS_BYTES, parse_rfc3339, read_text};
-use ebbtide_manifests::{parse_config, read_config};
+use ebbtide_input::{BadInput, parse_rfc3339};
 
 use crate::Verdict;
+use crate::config::load_config;
 use crate::dump::DumpArguments;
 use crate::output::Output;
 
@@ -30,8 +30,7 @@ fn parse_now(text: &str) -> Result<i64, &'static str> {
 
 pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, BadInput> {
     let name = arguments.config.display().to_string();
-    let document = parse_config(&name, &read_text(&arguments.config, MAX_SETTINGS_BYTES)?)?;
-    let config = read_config(document.root(), &mut output.warnings)?;
+    let config = load_config(&arguments.config, &mut output.warnings)?;
     for group in config.groups.iter().filter(|group| group.limits.is_none()) {
         let cause =
             "takes its limits from the cloud, which a dump does not show; deciding with none";

@@ -1,9 +1,12 @@
 //! The `ebbtide` command: flags and printing. The work is done by the library crates.
 
+mod config;
 mod decide;
 mod dump;
 mod fit;
+mod history;
 mod output;
+mod run_files;
 mod simulate;
 
 use std::process::ExitCode;
@@ -18,7 +21,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A controller and simulator for the life of Kubernetes nodes.
 ///
-/// Exit status: 0 fine, 1 an expectation failed, 2 bad input or usage.
+/// Exit status: 0 fine, 1 an expectation or verification failed, 2 bad input or usage.
 #[derive(Parser)]
 #[command(version, propagate_version = true)]
 struct Arguments {
@@ -37,6 +40,12 @@ enum Command {
     Decide(decide::Arguments),
     /// Show where a pod fits, why not elsewhere, and how many copies of it would fit
     Fit(fit::Arguments),
+    /// Verify or export a journal or a recording, or try another config on it
+    Replay(history::ReplayArguments),
+    /// Tell the story of a node, pod or group, with the numbers behind each decision
+    Explain(history::ExplainArguments),
+    /// Show the node groups at a glance
+    Status(history::Source),
 }
 
 /// How a command ended, if its input was good.
@@ -52,6 +61,9 @@ fn main() -> ExitCode {
         Command::Simulate(arguments) => simulate::run(arguments, &mut output),
         Command::Decide(arguments) => decide::run(arguments, &mut output),
         Command::Fit(arguments) => fit::run(arguments, &mut output),
+        Command::Replay(arguments) => history::replay(arguments, &mut output),
+        Command::Explain(arguments) => history::explain(arguments, &mut output),
+        Command::Status(source) => history::status(&source, &mut output),
     };
     output.print_warnings();
     match result {

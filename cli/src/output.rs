@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 
 use ebbtide_input::BadInput;
 use serde::Serialize;
@@ -38,12 +39,22 @@ impl Output {
                 serde_json::to_string_pretty(result).map_err(|error| failed(&error))? + "\n"
             }
         };
-        match io::stdout().write_all(text.as_bytes()) {
-            // The reader, such as `head`, has all that it wants.
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(failed(&error)),
-            _ => Ok(()),
-        }
+        written_to_stdout(io::stdout().write_all(text.as_bytes()))
     }
+}
+
+pub(crate) fn written_to_stdout(result: io::Result<()>) -> Result<(), BadInput> {
+    match result {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(unwritable(Path::new("standard output"), &error))
+        }
+        // Or the reader, such as `head`, has all that it wants.
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn unwritable(path: &Path, error: &io::Error) -> BadInput {
+    BadInput::new(path.display(), format_args!("cannot be written: {error}"))
 }
 
 pub(crate) fn complain(level: &str, message: &dyn Display) {

@@ -1,14 +1,14 @@
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use ebbtide_engine::{Decision, Engine, Event, Now};
 use ebbtide_input::BadInput;
 use ebbtide_simulator::{ActionLine, Observer, Override, Progress, Scenario, simulate};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::Verdict;
 use crate::output::{Format, Output, complain};
+use crate::run_files::{RunFileArguments, RunFiles};
 
 /// A run that is shorter than this shows no progress bar.
 const QUIET_START: Duration = Duration::from_millis(500);
@@ -23,9 +23,8 @@ pub(crate) struct Arguments {
     /// Use this seed in place of the scenario's
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// Write every action, with its reason, as JSON Lines
-    #[arg(long, value_name = "FILE")]
-    transcript: Option<PathBuf>,
+    #[command(flatten)]
+    files: RunFileArguments,
     /// Override a value of the scenario, or of its config under `config.`; repeats
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -39,13 +38,12 @@ pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, 
         scenario = scenario.with_seed(seed);
     }
     output.print_warnings();
-    let transcript =
-        arguments.transcript.map(|path| Transcript::create(path, &scenario)).transpose()?;
-    let mut watcher = Watcher { transcript, began: Instant::now(), bar: None };
+    let files = RunFiles::create(arguments.files, &scenario)?;
+    let mut watcher = Watcher { files, began: Instant::now(), bar: None };
     let report = simulate(&scenario, &mut watcher);
     watcher.bar.iter().for_each(ProgressBar::finish_and_clear);
     output.print(&report)?;
-    watcher.transcript.map(Transcript::finish).transpose()?;
+    watcher.files.finish()?;
     if output.format == Format::Json {
         report
             .expectations
@@ -57,18 +55,26 @@ pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, 
 }
 
 struct Watcher {
-    transcript: Option<Transcript>,
+    files: RunFiles,
     began: Instant,
     bar: Option<ProgressBar>,
 }
 
 impl Observer for Watcher {
     fn wants_actions(&self) -> bool {
-        self.transcript.is_some()
+        self.files.wants_actions()
     }
 
     fn action(&mut self, line: ActionLine) {
-        self.transcript.iter_mut().for_each(|transcript| transcript.write(&line));
+        self.files.action(&line);
+    }
+
+    fn wants_events(&self) -> bool {
+        self.files.wants_events()
+    }
+
+    fn event(&mut self, now: Now, event: &Event, decisions: &[Decision], engine: &Engine) {
+        self.files.event(now, event, decisions, engine);
     }
 
     fn progress(&mut self, progress: Progress) {
@@ -84,45 +90,4 @@ impl Observer for Watcher {
         bar.set_position(progress.simulated.millis().unsigned_abs());
         bar.set_message(format!("{} simulated", progress.simulated));
     }
-}
-
-struct Transcript {
-    path: PathBuf,
-    /// The first failure takes the file's place, and is reported at the end.
-    file: io::Result<BufWriter<File>>,
-}
-
-impl Transcript {
-    fn create(path: PathBuf, scenario: &Scenario) -> Result<Self, BadInput> {
-        if let Ok(target) = path.canonicalize()
-            && scenario
-                .inputs()
-                .any(|input| input.canonicalize().is_ok_and(|input| input == target))
-        {
-            return Err(BadInput::new(
-                path.display(),
-                "is an input of this scenario; write the transcript elsewhere",
-            ));
-        }
-        let file = File::create(&path).map_err(|error| unwritable(&path, &error))?;
-        Ok(Self { path, file: Ok(BufWriter::new(file)) })
-    }
-
-    fn write(&mut self, line: &ActionLine) {
-        if let Ok(file) = &mut self.file
-            && let Err(error) = serde_json::to_writer(&mut *file, line)
-                .map_err(io::Error::from)
-                .and_then(|()| writeln!(file))
-        {
-            self.file = Err(error);
-        }
-    }
-
-    fn finish(self) -> Result<(), BadInput> {
-        self.file.and_then(|mut file| file.flush()).map_err(|error| unwritable(&self.path, &error))
-    }
-}
-
-fn unwritable(path: &Path, error: &io::Error) -> BadInput {
-    BadInput::new(path.display(), format_args!("cannot be written: {error}"))
 }

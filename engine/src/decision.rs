@@ -50,6 +50,14 @@ impl Action {
         self.into()
     }
 
+    pub fn nodes_added(&self) -> Option<i64> {
+        if let Self::Scale { from, to, .. } = self {
+            Some(i64::from(*to) - i64::from(*from))
+        } else {
+            None
+        }
+    }
+
     pub fn node(&self) -> Option<&Name> {
         match self {
             Self::Taint(node, _) | Self::Untaint(node, _) | Self::RemoveNode { node, .. } => {

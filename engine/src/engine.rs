@@ -21,24 +21,25 @@ pub struct Engine {
     pub(crate) groups: Groups,
 }
 
-/// All that cannot be worked out again from the objects.
+/// All that cannot be worked out again from the objects. Journals store it by field name, so a
+/// field that is added here, or below here, needs `#[serde(default)]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Memory {
-    pub config: Arc<Config>,
-    pub view_complete: bool,
-    pub last_scan: Option<Instant>,
-    pub next_scan: Option<Instant>,
-    pub records: BTreeMap<Name, NodeRecord>,
-    pub groups: BTreeMap<Name, GroupMemory>,
-    pub clouds: BTreeMap<Name, CloudAccount>,
-    pub requests: Requests,
+pub struct Memory {
+    pub(crate) config: Arc<Config>,
+    pub(crate) view_complete: bool,
+    pub(crate) last_scan: Option<Instant>,
+    pub(crate) next_scan: Option<Instant>,
+    pub(crate) records: BTreeMap<Name, NodeRecord>,
+    pub(crate) groups: BTreeMap<Name, GroupMemory>,
+    pub(crate) clouds: BTreeMap<Name, CloudAccount>,
+    pub(crate) requests: Requests,
 }
 
 /// An engine at rest: the objects seen and its memory, never its indexes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
-    objects: Vec<Object>,
-    memory: Memory,
+    pub objects: Vec<Object>,
+    pub memory: Memory,
 }
 
 impl Engine {
@@ -85,6 +86,14 @@ impl Engine {
         }
         engine.groups = Groups::build(&engine.memory, &engine.cluster);
         engine
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.memory.config
     }
 
     /// Each group as the engine sees it, in the config's order.

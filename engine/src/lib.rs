@@ -30,7 +30,7 @@ mod time;
 pub use cluster::{Cluster, DriverSlots, NodeId, NodeView, Storage};
 pub use config::{Config, GroupConfig, HealthCheck, Limits, Policy, Thresholds};
 pub use decision::{Action, ActionId, Decision, NodeRef};
-pub use engine::{Checkpoint, Engine};
+pub use engine::{Checkpoint, Engine, Memory};
 pub use event::{Event, Outcome};
 pub use reason::{Reason, Usage};
 pub use scaling::GroupStatus;

@@ -94,18 +94,7 @@ fn assumed_cloud_groups(config: &Config, dump: &Dump) -> Vec<CloudGroup> {
 impl fmt::Display for FirstDecisions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, group) in self.groups.iter().enumerate() {
-            let gap = if index == 0 { "" } else { "\n" };
-            let dry = if group.dry_mode { " (dry mode)" } else { "" };
-            write!(f, "{gap}{}{dry}: {} untainted", group.name, group.untainted)?;
-            let others = [
-                (group.tainted, "tainted"),
-                (group.forced, "forced"),
-                (group.cordoned, "cordoned"),
-            ];
-            for (count, class) in others.into_iter().filter(|(count, _)| *count > 0) {
-                write!(f, ", {count} {class}")?;
-            }
-            writeln!(f, "; pods: {}, {} pending", group.pods, group.pending_pods)?;
+            writeln!(f, "{}{group}", if index == 0 { "" } else { "\n" })?;
             let lines = self.actions.iter().chain(&self.dry_run).chain(&self.holds);
             for line in lines.filter(|line| line.group.as_ref() == Some(&group.name)) {
                 writeln!(f, "  {line}")?;

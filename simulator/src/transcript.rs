@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ebbtide_engine::model::Name;
-use ebbtide_engine::{Action, Decision, Span};
+use ebbtide_engine::{Decision, Span};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -47,10 +47,7 @@ impl ActionLine {
             would: decision.is_dry_run().then(|| action.code()),
             group: decision.group.clone(),
             node: action.node().cloned(),
-            by: match action {
-                Action::Scale { from, to, .. } => Some(i64::from(*to) - i64::from(*from)),
-                _ => None,
-            },
+            by: action.nodes_added(),
             reason: reason.code(),
             why: reason.to_string(),
             numbers,

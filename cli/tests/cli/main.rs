@@ -3,5 +3,6 @@
 
 mod decide;
 mod fit;
+mod history;
 mod kit;
 mod simulate;

@@ -5,7 +5,7 @@ use core::fmt;
 use core::hash::{Hash, Hasher};
 use core::ops::Deref;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Text that is cheap to clone. It orders by its characters.
 #[derive(Clone, Default, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -73,8 +73,20 @@ impl fmt::Debug for Name {
 }
 
 /// An object's identity. Its name can be reused; this cannot.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Uid(Form);
+
+impl Serialize for Uid {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Uid {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(|text| text.as_str().into())
+    }
+}
 
 impl Hash for Uid {
     #[inline]
@@ -86,7 +98,7 @@ impl Hash for Uid {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Form {
     /// What an API server issues. As numbers it needs no allocation and compares quickly.
     Uuid(u64, u64),
@@ -97,6 +109,18 @@ impl Uid {
     /// The UUID with this number, for objects that no API server made.
     pub const fn numbered(number: u64) -> Self {
         Self(Form::Uuid(0, number))
+    }
+
+    pub const fn from_uuid(uuid: u128) -> Self {
+        Self(Form::Uuid((uuid >> 64) as u64, uuid as u64))
+    }
+
+    /// Its number if it is a UUID, and else its text.
+    pub fn as_uuid(&self) -> Result<u128, &str> {
+        match &self.0 {
+            Form::Uuid(high, low) => Ok(u128::from(*high) << 64 | u128::from(*low)),
+            Form::Text(text) => Err(text),
+        }
     }
 }
 
@@ -116,7 +140,7 @@ impl From<&str> for Uid {
             _ => None,
         });
         match uuid {
-            Some(uuid) if text.len() == 36 => Self(Form::Uuid((uuid >> 64) as u64, uuid as u64)),
+            Some(uuid) if text.len() == 36 => Self::from_uuid(uuid),
             _ => Self(Form::Text(text.into())),
         }
     }

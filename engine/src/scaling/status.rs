@@ -1,4 +1,5 @@
 use alloc::vec::Vec;
+use core::fmt;
 
 use serde::Serialize;
 
@@ -47,4 +48,22 @@ pub(crate) fn statuses(engine: &Engine) -> Vec<GroupStatus> {
         }
     });
     statuses.collect()
+}
+
+/// Such as `ci: 4 untainted, 1 tainted; pods: 9, 2 pending`.
+impl fmt::Display for GroupStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let dry = if self.dry_mode { " (dry mode)" } else { "" };
+        write!(f, "{}{dry}: {} untainted", self.name, self.untainted)?;
+        let others = [
+            (self.tainted, "tainted"),
+            (self.forced, "forced"),
+            (self.cordoned, "cordoned"),
+            (self.on_order, "on order"),
+        ];
+        for (count, class) in others.into_iter().filter(|(count, _)| *count > 0) {
+            write!(f, ", {count} {class}")?;
+        }
+        write!(f, "; pods: {}, {} pending", self.pods, self.pending_pods)
+    }
 }

@@ -102,6 +102,11 @@ impl Scenario {
         Self { seed, ..self }
     }
 
+    /// The wall time at which it begins.
+    pub fn start(&self) -> WallTime {
+        self.start
+    }
+
     /// The scenario's file and those that it names.
     pub fn inputs(&self) -> impl Iterator<Item = &Path> {
         self.inputs.iter().map(AsRef::as_ref)

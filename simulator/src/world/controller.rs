@@ -79,7 +79,12 @@ impl World<'_> {
 
     fn ask_engine(&mut self, event: Event) -> Vec<Decision> {
         self.controller.events += 1;
-        self.controller.engine.handle(self.clock(), event)
+        let (now, copy) = (self.clock(), self.observer.wants_events().then(|| event.clone()));
+        let decisions = self.controller.engine.handle(now, event);
+        if let Some(event) = copy {
+            self.observer.event(now, &event, &decisions, &self.controller.engine);
+        }
+        decisions
     }
 
     fn take_decision(&mut self, decision: Decision) {

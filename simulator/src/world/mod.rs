@@ -27,7 +27,7 @@ use std::collections::BTreeMap;
 use std::iter::Peekable;
 
 use ebbtide_engine::model::{Name, Uid};
-use ebbtide_engine::{Cluster, Instant, Now, Span};
+use ebbtide_engine::{Cluster, Decision, Engine, Event, Instant, Now, Span};
 use foldhash::HashMap;
 
 use crate::report::{Meter, Notes};
@@ -45,6 +45,14 @@ pub trait Observer {
 
     /// An action of the engine, or a reason for holding back that is new.
     fn action(&mut self, _line: ActionLine) {}
+
+    /// Whether [`Self::event`] is wanted.
+    fn wants_events(&self) -> bool {
+        false
+    }
+
+    /// An event that `engine` has just handled, with all that it decided.
+    fn event(&mut self, _now: Now, _event: &Event, _decisions: &[Decision], _engine: &Engine) {}
 
     fn progress(&mut self, _progress: Progress) {}
 }

@@ -1,0 +1,102 @@
+//! What a reader gets back.
+
+use std::fmt;
+
+use ebbtide_engine::{Checkpoint, Decision, Event, Now};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Entry {
+    Checkpoint { now: Now, cause: Cause, engine_version: String, state: Box<Checkpoint> },
+    Event { now: Now, event: Event, decisions: Vec<Recorded> },
+}
+
+impl Entry {
+    pub fn now(&self) -> Now {
+        let (Self::Checkpoint { now, .. } | Self::Event { now, .. }) = self;
+        *now
+    }
+}
+
+/// Why a checkpoint was written. It is stored as it is, so variants are only ever appended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cause {
+    /// A process began with this state.
+    Start,
+    /// The state that the events before it lead to.
+    Routine,
+    /// Events could not be written, and this is the state after them.
+    Gap { lost_events: u64 },
+}
+
+/// A decision as it was made. It is text, so that it reads the same whatever later engines decide.
+/// It is stored as it is, so its fields never change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Recorded {
+    pub id: Option<u64>,
+    pub action: String,
+    pub dry_run: bool,
+    pub group: Option<String>,
+    pub node: Option<String>,
+    pub by: Option<i64>,
+    /// The whole action, as JSON.
+    pub request: String,
+    pub reason: String,
+    /// The reason's figures, as JSON.
+    pub numbers: String,
+    pub why: String,
+}
+
+impl From<&Decision> for Recorded {
+    fn from(decision: &Decision) -> Self {
+        let reason = serde_json::to_value(&decision.reason).unwrap_or_default();
+        let numbers = reason.as_object().and_then(|variant| variant.values().next());
+        Self {
+            id: decision.id.map(|id| id.0),
+            action: decision.action.code().to_owned(),
+            dry_run: decision.is_dry_run(),
+            group: decision.group.as_deref().map(str::to_owned),
+            node: decision.action.node().map(ToString::to_string),
+            by: decision.action.nodes_added(),
+            request: serde_json::to_string(&decision.action).unwrap_or_default(),
+            reason: decision.reason.code().to_owned(),
+            numbers: numbers.map_or_else(|| "null".to_owned(), ToString::to_string),
+            why: decision.reason.to_string(),
+        }
+    }
+}
+
+impl Recorded {
+    pub fn is_timer(&self) -> bool {
+        self.action == "set_timer"
+    }
+
+    pub fn is_hold(&self) -> bool {
+        self.action == "hold"
+    }
+
+    /// Equal in all but wording, which a later version may improve.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        (self.id, &self.group, &self.request, &self.reason, &self.numbers)
+            == (other.id, &other.group, &other.request, &other.reason, &other.numbers)
+    }
+}
+
+/// Such as `taint web-1: cpu requests are ...`.
+impl fmt::Display for Recorded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let would = if self.dry_run { "would " } else { "" };
+        let target = self.node.clone().or(self.by.map(|by| format!("{by:+}")));
+        write!(
+            f,
+            "{would}{}{}: {}",
+            self.action,
+            target.map_or(String::new(), |t| format!(" {t}")),
+            self.why
+        )
+    }
+}

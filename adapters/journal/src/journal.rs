@@ -1,0 +1,284 @@
+//! Writing a journal: durable batches, checkpoints, a size limit, and gaps.
+
+use std::collections::VecDeque;
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use ebbtide_engine::{Decision, Engine, Event, Instant, Now, Span};
+use ebbtide_input::BadInput;
+
+use crate::codec::Encoder;
+use crate::frame::{Header, encode_frame};
+use crate::head::{self, Head};
+use crate::history::{SEGMENT_EXTENSION, failed, segment_paths};
+use crate::{Cause, ENGINE_VERSION, Entry, History, Recorded};
+
+/// Trimming then keeps at least seven eighths of the limit.
+const SEGMENTS_WITHIN_LIMIT: u64 = 8;
+/// Explaining a moment replays one segment, so none may grow long.
+const MAX_SEGMENT_BYTES: u64 = 32 << 20;
+/// Ending a gap takes a whole checkpoint, which is too much to try at every batch.
+const GAP_RETRY: Span = Span::from_secs(10);
+
+/// The one writer of a journal's folder.
+pub struct Journal {
+    folder: PathBuf,
+    size_limit: u64,
+    /// Locked for as long as this lives.
+    head_file: File,
+    next_frame: u64,
+    /// The oldest first; the last is being written.
+    segments: VecDeque<SegmentFile>,
+    /// `None` before the first commit, and in a gap.
+    open: Option<OpenSegment>,
+    /// Recorded since the last commit that succeeded.
+    unwritten_events: u64,
+    last_try: Option<Instant>,
+}
+
+struct SegmentFile {
+    path: PathBuf,
+    first_frame: u64,
+    bytes: u64,
+}
+
+struct OpenSegment {
+    file: File,
+    encoder: Encoder,
+    checkpoint_bytes: u64,
+}
+
+/// Where an earlier writer left off.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Resumed {
+    pub engine: Engine,
+    /// The monotonic clock must go on from here.
+    pub last: Now,
+}
+
+fn in_a_gap() -> io::Error {
+    io::Error::other("the journal is in a gap, after an earlier failure")
+}
+
+impl Journal {
+    /// Opens or creates a journal of about `size_limit` bytes at most. A torn tail is cut off, with
+    /// a warning. Call [`Self::commit`] before the first event, to write the starting checkpoint.
+    pub fn open(
+        folder: &Path,
+        size_limit: u64,
+        warnings: &mut Vec<BadInput>,
+    ) -> Result<(Self, Option<Resumed>), BadInput> {
+        let unusable = |error| failed(folder, "used as a journal", &error);
+        fs::create_dir_all(folder).map_err(unusable)?;
+        let mut options = OpenOptions::new();
+        let head_file = options
+            .write(true)
+            .create(true)
+            .open(folder.join(head::FILE_NAME))
+            .map_err(unusable)?;
+        head_file.try_lock().map_err(|error| match error {
+            TryLockError::Error(error) => unusable(error),
+            TryLockError::WouldBlock => {
+                BadInput::new(folder.display(), "is a journal that another process is writing; stop that one, or use another folder")
+            }
+        })?;
+        let mut journal = Self {
+            folder: folder.to_owned(),
+            size_limit,
+            head_file,
+            next_frame: 0,
+            segments: VecDeque::new(),
+            open: None,
+            unwritten_events: 0,
+            last_try: None,
+        };
+        let is_new =
+            segment_paths(folder).map_err(unusable)?.is_empty() && Head::read(folder).is_none();
+        let resumed = if is_new { None } else { journal.resume(warnings)? };
+        Ok((journal, resumed))
+    }
+
+    fn resume(&mut self, warnings: &mut Vec<BadInput>) -> Result<Option<Resumed>, BadInput> {
+        let history = History::open(&self.folder, warnings)?;
+        let mut resumed = Resumed { engine: Engine::default(), last: Now::default() };
+        let extent = history.read_segment(history.segment_count() - 1, warnings, &mut |entry| {
+            resumed.last = entry.now();
+            match entry {
+                Entry::Checkpoint { state, .. } => resumed.engine = Engine::restore(*state),
+                Entry::Event { now, event, .. } => drop(resumed.engine.handle(now, event)),
+            }
+            ControlFlow::Continue(())
+        })?;
+        for segment in history.segments {
+            let bytes = fs::metadata(&segment.path)
+                .map_err(|error| failed(&segment.path, "read", &error))?
+                .len();
+            self.segments.push_back(SegmentFile {
+                path: segment.path,
+                first_frame: segment.header.first_frame,
+                bytes,
+            });
+        }
+        let (Some(extent), Some(last)) = (extent, self.segments.back_mut()) else {
+            return Ok(None);
+        };
+        // Its last frames may never have been synced, and the next segment will vouch for them.
+        let cut = OpenOptions::new()
+            .write(true)
+            .open(&last.path)
+            .and_then(|file| file.set_len(extent.bytes).and(file.sync_all()));
+        cut.map_err(|error| failed(&last.path, "written", &error))?;
+        (last.bytes, self.next_frame) = (extent.bytes, extent.next_frame);
+        Ok(Some(resumed))
+    }
+
+    /// Adds an event and what the engine made of it to the batch.
+    pub fn record(&mut self, now: Now, event: &Event, decisions: &[Decision]) {
+        self.unwritten_events += 1;
+        if let Some(open) = &mut self.open {
+            open.encoder.event(now, event, decisions.iter().map(Recorded::from).collect());
+        }
+    }
+
+    /// Makes the batch durable. `engine` has handled every recorded event, and no other.
+    ///
+    /// After an error, such as a full disk, carry on: events are lost until a commit succeeds
+    /// again, and that one marks the gap.
+    pub fn commit(&mut self, now: Now, engine: &Engine) -> io::Result<()> {
+        let Some(mut open) = self.open.take() else {
+            let cause = match self.last_try {
+                None if self.unwritten_events == 0 => Cause::Start,
+                Some(tried) if now.instant - tried < GAP_RETRY => return Err(in_a_gap()),
+                _ => Cause::Gap { lost_events: self.unwritten_events },
+            };
+            self.last_try = Some(now.instant);
+            return self.begin_segment(now, cause, engine);
+        };
+        self.last_try = Some(now.instant);
+        let bytes = self.append(&mut open)?;
+        let full_at = (self.size_limit / SEGMENTS_WITHIN_LIMIT)
+            .min(MAX_SEGMENT_BYTES)
+            .max(3 * open.checkpoint_bytes);
+        // If no new segment can be made, nothing is lost yet: the old one goes on.
+        self.open = Some(open);
+        if bytes >= full_at { self.begin_segment(now, Cause::Routine, engine) } else { self.trim() }
+    }
+
+    /// Makes the last batch durable, and gives up the folder.
+    pub fn close(mut self) -> io::Result<()> {
+        let mut open = self.open.take().ok_or_else(in_a_gap)?;
+        self.append(&mut open)?;
+        self.trim()
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.bytes).sum()
+    }
+
+    /// Returns the segment's size.
+    fn append(&mut self, open: &mut OpenSegment) -> io::Result<u64> {
+        let Some(segment) = self.segments.back_mut().filter(|_| !open.encoder.bytes.is_empty())
+        else {
+            return Ok(0);
+        };
+        let frame = encode_frame(self.next_frame, &open.encoder.bytes)?;
+        if let Err(error) = open.file.write_all(&frame).and_then(|()| open.file.sync_data()) {
+            // Readers cope with leftovers, so this too may fail.
+            let _ = open.file.set_len(segment.bytes);
+            return Err(error);
+        }
+        open.encoder.bytes.clear();
+        segment.bytes += frame.len() as u64;
+        (self.next_frame, self.unwritten_events) = (self.next_frame + 1, 0);
+        Ok(segment.bytes)
+    }
+
+    /// The segment gets its name only once its checkpoint is durable.
+    fn begin_segment(&mut self, now: Now, cause: Cause, engine: &Engine) -> io::Result<()> {
+        let mut encoder = Encoder::default();
+        encoder.checkpoint(now, cause, ENGINE_VERSION, &engine.checkpoint());
+        let first_frame = self.next_frame;
+        let mut start = Header { first_frame, start: now.wall }.encode();
+        start.extend(encode_frame(first_frame, &std::mem::take(&mut encoder.bytes))?);
+
+        let draft = self.folder.join("next.draft");
+        let path = self.folder.join(format!("{first_frame:020}.{SEGMENT_EXTENSION}"));
+        let written = File::create(&draft).and_then(|mut file| {
+            file.write_all(&start)?;
+            file.sync_data()?;
+            fs::rename(&draft, &path).map(|()| file)
+        });
+        let file = written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        let bytes = start.len() as u64;
+        self.segments.push_back(SegmentFile { path, first_frame, bytes });
+        self.open = Some(OpenSegment { file, encoder, checkpoint_bytes: bytes });
+        (self.next_frame, self.unwritten_events) = (first_frame + 1, 0);
+        File::open(&self.folder)?.sync_all()?;
+        self.trim()
+    }
+
+    /// Drops the oldest segments past the size limit, and brings the head up to date.
+    fn trim(&mut self) -> io::Result<()> {
+        let mut dropped = Vec::new();
+        while self.segments.len() > 1 && self.size_bytes() > self.size_limit {
+            dropped.extend(self.segments.pop_front());
+        }
+        let first_frame = self.segments.front().map_or(0, |segment| segment.first_frame);
+        Head { first_frame, next_frame: self.next_frame }.write(&mut self.head_file)?;
+        if !dropped.is_empty() {
+            self.head_file.sync_data()?;
+        }
+        dropped.into_iter().try_for_each(|segment| fs::remove_file(segment.path))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ebbtide_engine::WallTime;
+
+    use super::*;
+
+    #[test]
+    fn events_that_could_not_be_written_are_marked_as_a_gap() {
+        let (folder, engine) = (tempfile::tempdir().unwrap(), Engine::default());
+        let at = |seconds| Now {
+            instant: Instant::ZERO + Span::from_secs(seconds),
+            wall: WallTime::ZERO,
+        };
+        let (mut journal, _) = Journal::open(folder.path(), 1 << 20, &mut Vec::new()).unwrap();
+        journal.commit(at(0), &engine).unwrap();
+        let mut outcomes = Vec::new();
+        for seconds in [1, 2, 3, 20, 21] {
+            if seconds == 2 {
+                // A handle that refuses writes, as a full disk does.
+                journal.open.as_mut().unwrap().file =
+                    File::open(&journal.segments[0].path).unwrap();
+            }
+            journal.record(at(seconds), &Event::Timer, &[]);
+            outcomes.push(journal.commit(at(seconds), &engine).is_ok());
+        }
+        assert_eq!(outcomes, [true, false, false, true, true]);
+
+        let (mut warnings, mut read) = (Vec::new(), Vec::new());
+        let history = History::open(folder.path(), &mut warnings).unwrap();
+        let result = history.read(0..history.segment_count(), &mut warnings, |entry| {
+            let cause =
+                if let Entry::Checkpoint { cause, .. } = entry { Some(cause) } else { None };
+            read.push((entry.now().instant.millis() / 1000, cause));
+            ControlFlow::Continue(())
+        });
+        assert_eq!((result, warnings), (Ok(()), Vec::new()));
+        assert_eq!(
+            read,
+            [
+                (0, Some(Cause::Start)),
+                (1, None),
+                (20, Some(Cause::Gap { lost_events: 3 })),
+                (21, None)
+            ]
+        );
+    }
+}

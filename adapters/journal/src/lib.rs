@@ -1,0 +1,28 @@
+//! What an engine heard and decided, on disk. `docs/journal.md` describes the format.
+//!
+//! A *journal* is a folder of segment files, each of which begins with a checkpoint. A *recording*
+//! is one such file that is closed by an end mark.
+//!
+//! Invariants:
+//! - What was committed is either read back whole, or the reader says where it is damaged.
+//! - Readers take no lock and change no segment, so they can run beside the writer.
+//! - Every released format version stays readable: `tests/golden/` holds a file of each.
+
+mod codec;
+mod entry;
+mod frame;
+mod head;
+mod history;
+mod index;
+mod journal;
+mod recording;
+mod wire;
+
+pub use entry::{Cause, Entry, Recorded};
+pub use history::History;
+pub use index::Subject;
+pub use journal::{Journal, Resumed};
+pub use recording::Recording;
+
+/// Written into every segment and checkpoint, to tell a changed decision from a fault.
+pub const ENGINE_VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,0 +1,48 @@
+use ebbtide_engine::model::Object;
+use ebbtide_engine::{Engine, Event};
+use ebbtide_journal::Entry;
+
+use crate::kit::*;
+
+#[test]
+fn version_1_opens_whole() {
+    let (recording, journal) =
+        (read_whole(&golden("v1.recording")), read_whole(&golden("v1.journal")));
+    assert_eq!(recording, journal);
+    assert_eq!(recording.len(), 109);
+
+    let decisions = recording.iter().flat_map(|entry| {
+        if let Entry::Event { decisions, .. } = entry { &decisions[..] } else { &[] }
+    });
+    let requests: Vec<String> =
+        decisions.filter(|decision| decision.id.is_some()).map(ToString::to_string).collect();
+    assert_eq!(
+        requests[0],
+        "scale +2: cpu requests are 8 of 4 (200.0%), over 70%: 2 more wanted beside 1 node"
+    );
+    assert_eq!(requests.len(), 7);
+
+    let job = events_of(recording).into_iter().find_map(|(_, event)| match event {
+        Event::Seen(Object::Pod(pod)) if pod.name == "build-4" && pod.node.is_some() => Some(pod),
+        _ => None,
+    });
+    let (job, rules) = job.map(|job| (job.clone(), job.shape.rules.clone())).unwrap();
+    assert_eq!(
+        (job.shape.requests.get("nvidia.com/gpu"), job.labels.get("app")),
+        (1, Some(&"build".into()))
+    );
+    assert_eq!(
+        (rules.priority, rules.volumes.len(), rules.spread[0].max_skew, rules.anti_affinity.len()),
+        (5, 1, 3, 1)
+    );
+}
+
+#[test]
+fn a_version_1_checkpoint_restores_the_engines_memory() {
+    let Entry::Checkpoint { state, .. } = read_whole(&golden("v1-midway.recording")).remove(0)
+    else {
+        panic!("no checkpoint")
+    };
+    let group = Engine::restore(*state).groups().remove(0);
+    assert_eq!((group.untainted, group.on_order, group.pods, group.pending_pods), (1, 2, 4, 2));
+}

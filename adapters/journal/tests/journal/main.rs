@@ -1,0 +1,6 @@
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod damage;
+mod golden;
+mod kit;
+mod writing;

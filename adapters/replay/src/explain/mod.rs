@@ -1,0 +1,225 @@
+//! The story of one node, pod or group, and where it stands at some time.
+
+mod group;
+mod node;
+mod pod;
+
+use std::fmt;
+use std::ops::ControlFlow;
+
+use ebbtide_engine::{Engine, Event, Outcome, WallTime};
+use ebbtide_input::{BadInput, quoted};
+use ebbtide_journal::{Entry, History, Recorded, Subject};
+use serde::Serialize;
+
+use crate::player::{Player, gap_in, nothing_in_range};
+use crate::status::{LastDecisions, segments_up_to};
+use crate::time::rfc3339;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Topic {
+    Node(String),
+    /// `namespace/name`.
+    Pod(String),
+    Group(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// Such as `node ci-1`.
+    pub subject: String,
+    pub time: String,
+    /// Where it stands then, and why.
+    pub summary: Vec<String>,
+    pub history: Vec<Moment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Moment {
+    pub time: String,
+    pub what: String,
+    /// For a decision: its reason's code, and its figures.
+    pub reason: Option<String>,
+    pub numbers: serde_json::Value,
+    /// For a hold that was repeated: the time of the last.
+    pub until: Option<String>,
+}
+
+/// Follows one subject through a history.
+trait Narrator {
+    /// The engine has taken in the entry. `event` is absent after a checkpoint.
+    fn step(&mut self, scene: &Scene<'_>, event: Option<&Event>, story: &mut Story);
+
+    /// `None` if the subject never came up.
+    fn summary(&self, scene: &Scene<'_>) -> Option<Vec<String>>;
+}
+
+struct Scene<'a> {
+    time: WallTime,
+    engine: &'a Engine,
+    decisions: &'a [Recorded],
+    last: &'a LastDecisions,
+}
+
+#[derive(Default)]
+struct Story {
+    moments: Vec<Moment>,
+    /// Each hold of the last scan, with the moment that began it.
+    standing_holds: Vec<((Option<String>, String), usize)>,
+    /// The requests told of, until their outcomes.
+    requests: Vec<(u64, String)>,
+}
+
+impl Story {
+    fn tell(&mut self, time: WallTime, what: String) {
+        self.moments.push(Moment {
+            time: rfc3339(time),
+            what,
+            reason: None,
+            numbers: serde_json::Value::Null,
+            until: None,
+        });
+    }
+
+    /// The decisions of one event. A group's hold that repeats the last scan's only lengthens it.
+    fn tell_decisions<'a>(
+        &mut self,
+        time: WallTime,
+        decisions: impl Iterator<Item = &'a Recorded>,
+        with_group: bool,
+    ) {
+        let mut earlier = None;
+        for decision in decisions {
+            let earlier = earlier.get_or_insert_with(|| std::mem::take(&mut self.standing_holds));
+            if decision.is_hold() && decision.node.is_none() {
+                let hold = (decision.group.clone(), decision.reason.clone());
+                let began =
+                    earlier.iter().find(|(other, _)| *other == hold).map(|(_, began)| *began);
+                self.standing_holds.push((hold, began.unwrap_or(self.moments.len())));
+                if let Some(began) = began {
+                    self.moments[began].until = Some(rfc3339(time));
+                    continue;
+                }
+            }
+            let group = decision
+                .group
+                .as_ref()
+                .filter(|_| with_group)
+                .map_or(String::new(), |group| format!("group {group}: "));
+            let numbers = serde_json::from_str(&decision.numbers).unwrap_or_default();
+            let what = format!("{group}{decision}");
+            self.moments.push(Moment {
+                time: rfc3339(time),
+                what,
+                reason: Some(decision.reason.clone()),
+                numbers,
+                until: None,
+            });
+            let target = decision.node.as_ref().map_or(String::new(), |node| format!(" {node}"));
+            self.requests
+                .extend(decision.id.map(|id| (id, format!("{}{target}", decision.action))));
+        }
+    }
+
+    fn tell_outcome(&mut self, time: WallTime, event: &Event) {
+        if let Event::Outcome(id, outcome) = event
+            && let Some(position) = self.requests.iter().position(|(request, _)| *request == id.0)
+            && let ((_, request), Outcome::Failed(cause)) =
+                (self.requests.swap_remove(position), outcome)
+        {
+            self.tell(time, format!("{request} failed: {cause}"));
+        }
+    }
+}
+
+/// As of `time`, or of the history's end.
+pub fn explain(
+    history: &History,
+    topic: &Topic,
+    time: Option<WallTime>,
+    warnings: &mut Vec<BadInput>,
+) -> Result<Explanation, BadInput> {
+    let (kind, name, mut narrator, subject): (_, _, Box<dyn Narrator>, _) = match topic {
+        Topic::Node(name) => {
+            ("node", name, Box::new(node::NodeStory::of(name)), Some(Subject::Node(name.clone())))
+        }
+        Topic::Pod(name) => {
+            ("pod", name, Box::new(pod::PodStory::of(name)), Some(Subject::Pod(name.clone())))
+        }
+        Topic::Group(name) => ("group", name, Box::new(group::GroupStory::of(name)), None),
+    };
+    let recent = segments_up_to(history, time);
+    let about = subject.map(|subject| history.segments_about(&subject)).unwrap_or_default();
+    let (mut player, mut last, mut story, mut gaps) =
+        (Player::default(), LastDecisions::default(), Story::default(), Vec::new());
+    let mut was_read = false;
+    for segment in 0..=*recent.end() {
+        // While a pod waits, the story is in its groups' decisions, which do not name it.
+        let is_wanted = recent.contains(&segment)
+            || about.contains(&segment)
+            || (was_read && pod::is_waiting(&player.engine, topic));
+        player.is_in_step &= std::mem::replace(&mut was_read, is_wanted);
+        history.read(is_wanted.then_some(segment), warnings, |entry| {
+            let now = entry.now().wall;
+            if time.is_some_and(|time| now > time) {
+                return ControlFlow::Break(());
+            }
+            gaps.extend(gap_in(&entry));
+            let (event, decisions) = match &entry {
+                Entry::Event { event, decisions, .. } => (Some(event.clone()), decisions.clone()),
+                _ => (None, Vec::new()),
+            };
+            player.play(entry);
+            last.note(&decisions);
+            event.iter().for_each(|event| story.tell_outcome(now, event));
+            narrator.step(
+                &Scene { time: now, engine: &player.engine, decisions: &decisions, last: &last },
+                event.as_ref(),
+                &mut story,
+            );
+            ControlFlow::Continue(())
+        })?;
+    }
+    warnings.extend(gaps);
+    let end = player.now.ok_or_else(|| nothing_in_range(history))?.wall;
+    // Nothing is known of the time after the history's end.
+    let time = time.filter(|_| *recent.end() + 1 < history.segment_count()).unwrap_or(end);
+    let summary = narrator
+        .summary(&Scene { time, engine: &player.engine, decisions: &[], last: &last })
+        .ok_or_else(|| {
+            let span = format!("{} to {}", rfc3339(history.start()), rfc3339(time));
+            BadInput::new(
+                format!("{kind} {}", quoted(name)),
+                format_args!("does not come up in the history from {span}"),
+            )
+        })?;
+    Ok(Explanation {
+        subject: format!("{kind} {name}"),
+        time: rfc3339(time),
+        summary,
+        history: story.moments,
+    })
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MAX_MOMENTS: usize = 40;
+        writeln!(f, "{}, as of {}:", self.subject, self.time)?;
+        self.summary.iter().try_for_each(|line| writeln!(f, "  {line}"))?;
+        writeln!(f)?;
+        let skipped = self.history.len().saturating_sub(MAX_MOMENTS);
+        if skipped > 0 {
+            writeln!(f, "({skipped} earlier moments are in -o json)")?;
+        }
+        for Moment { time, what, until, .. } in &self.history[skipped..] {
+            let until = until
+                .as_ref()
+                .map_or(String::new(), |until| format!(" (and at each scan until {until})"));
+            writeln!(f, "{time:<24}  {what}{until}")?;
+        }
+        Ok(())
+    }
+}

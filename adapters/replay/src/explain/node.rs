@@ -1,0 +1,127 @@
+use std::sync::Arc;
+
+use ebbtide_engine::model::{CLOSED_TAINT, FORCED_TAINT, Node, Object, ObjectKey};
+use ebbtide_engine::{Event, NodeView, WallTime};
+use ebbtide_journal::Recorded;
+
+use super::{Narrator, Scene, Story};
+
+pub(super) struct NodeStory {
+    name: String,
+    node: Option<Arc<Node>>,
+    has_come_up: bool,
+    /// About the node as it last existed.
+    last_decision: Option<(WallTime, Recorded)>,
+}
+
+impl NodeStory {
+    pub(super) fn of(name: &str) -> Self {
+        Self { name: name.to_owned(), node: None, has_come_up: false, last_decision: None }
+    }
+
+    /// What holds a node that is there.
+    fn why_kept(&self, scene: &Scene<'_>, view: &NodeView) -> Vec<String> {
+        let node = view.node();
+        let Some(group) = scene.engine.config().groups.iter().find(|group| group.has_node(node))
+        else {
+            return vec!["It is in no node group, so it is left alone.".to_owned()];
+        };
+        let state = match (node.cordoned, node.taint(FORCED_TAINT).or(node.taint(CLOSED_TAINT))) {
+            _ if group.dry_mode => "left alone, since the group is in dry mode",
+            (true, _) => "cordoned, so it is left alone",
+            (_, Some(_)) => "tainted, to be removed",
+            (_, None) => {
+                "untainted: it stays until the group shrinks, which takes the oldest first"
+            }
+        };
+        let mut lines =
+            vec![format!("It is in group {}, and {state}.", group.name), holders(scene, view)];
+        let own = self.last_decision.as_ref().filter(|(_, decision)| decision.action != "untaint");
+        lines.extend(own.map(|(time, decision)| format!("{} ago: {decision}", scene.time - *time)));
+        lines.extend(
+            scene
+                .last
+                .lines(&group.name)
+                .into_iter()
+                .map(|line| format!("The group's last scan: {line}")),
+        );
+        lines
+    }
+}
+
+fn holders(scene: &Scene<'_>, view: &NodeView) -> String {
+    const MAX_NAMED: usize = 5;
+    let residents = view.residents().filter_map(|uid| scene.engine.cluster().pod(uid));
+    let mut names: Vec<String> =
+        residents.filter(|pod| !pod.is_daemon()).map(|pod| pod.full_name().to_string()).collect();
+    names.sort();
+    match names.len() {
+        0 => "It holds no pods but daemons.".to_owned(),
+        1..=MAX_NAMED => format!("It holds {}.", names.join(", ")),
+        count => {
+            format!("It holds {} and {} more.", names[..MAX_NAMED].join(", "), count - MAX_NAMED)
+        }
+    }
+}
+
+fn changes(old: &Node, new: &Node) -> Vec<String> {
+    let taints = |these: &Node, those: &Node, verb: &str| -> Vec<String> {
+        let only = these.taints.iter().filter(|taint| !those.taints.contains(taint));
+        only.map(|taint| format!("{verb} taint {}:{:?}", taint.key, taint.effect)).collect()
+    };
+    let others = [
+        (old.ready != new.ready, if new.ready { "became Ready" } else { "stopped being Ready" }),
+        (
+            old.cordoned != new.cordoned,
+            if new.cordoned { "was cordoned" } else { "was uncordoned" },
+        ),
+        (old.labels != new.labels, "its labels changed"),
+        (old.annotations != new.annotations, "its annotations changed"),
+        (old.allocatable != new.allocatable, "its resources changed"),
+    ];
+    let others =
+        others.into_iter().filter(|(changed, _)| *changed).map(|(_, what)| what.to_owned());
+    [taints(old, new, "lost"), taints(new, old, "got"), others.collect()].concat()
+}
+
+impl Narrator for NodeStory {
+    fn step(&mut self, scene: &Scene<'_>, event: Option<&Event>, story: &mut Story) {
+        if matches!(
+            event,
+            None | Some(Event::Seen(Object::Node(_)) | Event::Gone(ObjectKey::Node(_)))
+        ) {
+            let node = scene.engine.cluster().node(&self.name).map(|view| view.node().clone());
+            let told = match (&self.node, &node) {
+                (Some(old), Some(new)) if old.uid == new.uid => changes(old, new),
+                (_, Some(_)) => {
+                    self.last_decision = None;
+                    vec![if event.is_some() { "first seen" } else { "there already" }.to_owned()]
+                }
+                (Some(_), None) => vec!["gone".to_owned()],
+                (None, None) => Vec::new(),
+            };
+            told.into_iter().for_each(|what| story.tell(scene.time, what));
+            (self.has_come_up, self.node) = (self.has_come_up || node.is_some(), node);
+        }
+        let own =
+            || scene.decisions.iter().filter(|decision| decision.node.as_ref() == Some(&self.name));
+        story.tell_decisions(scene.time, own(), false);
+        self.last_decision = own()
+            .next_back()
+            .map(|decision| (scene.time, decision.clone()))
+            .or(self.last_decision.take());
+    }
+
+    fn summary(&self, scene: &Scene<'_>) -> Option<Vec<String>> {
+        let removal = self
+            .last_decision
+            .as_ref()
+            .map(|(_, decision)| decision)
+            .filter(|decision| decision.action == "remove_node" && !decision.dry_run);
+        self.has_come_up.then(|| match (scene.engine.cluster().node(&self.name), removal) {
+            (Some(view), _) => self.why_kept(scene, view),
+            (None, Some(removal)) => vec![format!("It was removed: {}.", removal.why)],
+            (None, None) => vec!["It is gone, and not by a decision in this history.".to_owned()],
+        })
+    }
+}

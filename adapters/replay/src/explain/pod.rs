@@ -1,0 +1,198 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ebbtide_engine::model::{Object, ObjectKey, Pod, PodPhase};
+use ebbtide_engine::placement::Survey;
+use ebbtide_engine::{Engine, Event, Span, WallTime};
+
+use super::{Narrator, Scene, Story, Topic};
+
+/// Follows a name, and sums up the last pod that had it.
+#[derive(Default)]
+pub(super) struct PodStory {
+    name: String,
+    pod: Option<Arc<Pod>>,
+    life: Option<Life>,
+}
+
+#[derive(Default)]
+struct Life {
+    /// Absent if it had a node when it was first seen.
+    wait: Option<Wait>,
+    bound: Option<(WallTime, String)>,
+    started: Option<WallTime>,
+    gone: Option<WallTime>,
+}
+
+struct Wait {
+    since: WallTime,
+    /// Each stretch goes to what its groups last decided.
+    by_cause: BTreeMap<String, Span>,
+    cause: (String, WallTime),
+    /// The scheduler's verdict, as last told.
+    verdict: String,
+}
+
+impl Wait {
+    fn turn_to(&mut self, cause: String, time: WallTime) {
+        let (ended, since) = std::mem::replace(&mut self.cause, (cause, time));
+        let total = self.by_cause.entry(ended).or_default();
+        *total = *total + (time - since);
+    }
+}
+
+fn has_name(pod: &Pod, name: &str) -> bool {
+    name.split_once('/') == Some((&pod.namespace, &pod.name))
+}
+
+fn find<'a>(engine: &'a Engine, name: &str) -> Option<&'a Arc<Pod>> {
+    engine.cluster().pods().find(|pod| has_name(pod, name))
+}
+
+pub(super) fn is_waiting(engine: &Engine, topic: &Topic) -> bool {
+    matches!(topic, Topic::Pod(name) if find(engine, name).is_some_and(|pod| pod.wants_node()))
+}
+
+impl PodStory {
+    pub(super) fn of(name: &str) -> Self {
+        Self { name: name.to_owned(), ..Self::default() }
+    }
+
+    fn see(&mut self, new: Option<Arc<Pod>>, time: WallTime, story: &mut Story) {
+        let old = std::mem::replace(&mut self.pod, new.clone());
+        let (same, other) = if old.as_ref().map(|pod| &pod.uid) == new.as_ref().map(|pod| &pod.uid)
+        {
+            (old, None)
+        } else {
+            (None, old)
+        };
+        if let Some(life) = self.life.as_mut().filter(|_| other.is_some()) {
+            life.gone = Some(time);
+            story.tell(time, "gone".to_owned());
+        }
+        let Some(pod) = new else { return };
+        if same.is_none() {
+            let since = pod.created.map_or(time, |created| created.min(time));
+            let by_cause = BTreeMap::from([("before it was seen".to_owned(), time - since)]);
+            let cause = ("before the next scan".to_owned(), time);
+            let wait =
+                pod.node.is_none().then(|| Wait { since, by_cause, cause, verdict: String::new() });
+            self.life = Some(Life { wait, ..Life::default() });
+            story.tell(time, "first seen".to_owned());
+        }
+        let Some(life) = &mut self.life else { return };
+        if let (None, Some(node)) = (&life.bound, &pod.node) {
+            life.bound = Some((time, node.to_string()));
+            story.tell(time, format!("bound to {node}"));
+        }
+        if same.as_ref().map_or(PodPhase::Pending, |old| old.phase) != pod.phase {
+            life.started = life.started.or((pod.phase == PodPhase::Running).then_some(time));
+            story.tell(time, format!("{:?}", pod.phase));
+        }
+        if pod.terminating && !same.is_some_and(|old| old.terminating) {
+            story.tell(time, "terminating".to_owned());
+        }
+    }
+}
+
+impl Narrator for PodStory {
+    fn step(&mut self, scene: &Scene<'_>, event: Option<&Event>, story: &mut Story) {
+        match event {
+            None => self.see(find(scene.engine, &self.name).cloned(), scene.time, story),
+            Some(Event::Seen(Object::Pod(pod))) if has_name(pod, &self.name) => {
+                self.see(Some(pod.clone()), scene.time, story)
+            }
+            Some(Event::Gone(ObjectKey::Pod(uid)))
+                if self.pod.as_ref().is_some_and(|pod| pod.uid == *uid) =>
+            {
+                self.see(None, scene.time, story)
+            }
+            _ => {}
+        }
+        let (Some(pod), Some(life), false) =
+            (&self.pod, &mut self.life, scene.decisions.is_empty())
+        else {
+            return;
+        };
+        if let Some(node) = &pod.node {
+            let acts = scene.decisions.iter().filter(|decision| !decision.is_hold());
+            return story.tell_decisions(
+                scene.time,
+                acts.filter(|decision| decision.node.as_deref() == Some(node)),
+                true,
+            );
+        }
+        let Some(wait) = &mut life.wait else { return };
+        let verdict = Survey::new(scene.engine.cluster(), pod).summary;
+        if verdict != std::mem::replace(&mut wait.verdict, verdict.clone()) {
+            story.tell(scene.time, verdict);
+        }
+        let groups: Vec<&str> = scene
+            .engine
+            .config()
+            .groups
+            .iter()
+            .filter(|group| group.has_pod(pod))
+            .map(|group| &*group.name)
+            .collect();
+        let of_groups = || {
+            let own = scene.decisions.iter().filter(|decision| {
+                decision.group.as_deref().is_some_and(|group| groups.contains(&group))
+            });
+            own.filter(|decision| !(decision.is_hold() && decision.node.is_some()))
+        };
+        story.tell_decisions(scene.time, of_groups(), true);
+        // A purchase that the maximum cut short is still a purchase.
+        let cause =
+            match of_groups().find(|decision| !decision.is_hold()).or(of_groups().next_back()) {
+                Some(decision) if decision.is_hold() => {
+                    format!("while the group held: {}", decision.reason)
+                }
+                Some(decision) => format!("after the group's {}", decision.action),
+                None if groups.is_empty() => "as the demand of no group".to_owned(),
+                None => return,
+            };
+        wait.turn_to(cause, scene.time);
+    }
+
+    fn summary(&self, scene: &Scene<'_>) -> Option<Vec<String>> {
+        let life = self.life.as_ref()?;
+        let mut lines = Vec::new();
+        if let Some(wait) = &life.wait {
+            let end = life.bound.as_ref().map(|bound| bound.0).or(life.gone).unwrap_or(scene.time);
+            let tense =
+                if life.bound.is_none() && life.gone.is_none() { "has waited" } else { "waited" };
+            let mut causes = wait.by_cause.clone();
+            let last = causes.entry(wait.cause.0.clone()).or_default();
+            *last = *last + (end - wait.cause.1);
+            let mut causes: Vec<_> =
+                causes.into_iter().filter(|(_, span)| *span > Span::ZERO).collect();
+            causes.sort_by_key(|(_, span)| std::cmp::Reverse(*span));
+            lines.push(format!(
+                "It {tense} {} for a node{}",
+                end - wait.since,
+                if causes.is_empty() { "." } else { ":" }
+            ));
+            lines.extend(
+                causes
+                    .into_iter()
+                    .map(|(cause, span)| format!("  {:>7}  {cause}", span.to_string())),
+            );
+        }
+        match (&life.bound, &self.pod) {
+            (Some((bound, node)), _) => lines.push(
+                match life.started.filter(|started| life.wait.is_some() && started > bound) {
+                    Some(started) => format!(
+                        "It was bound to {node}, and took {} more to start.",
+                        started - *bound
+                    ),
+                    None => format!("It was bound to {node}."),
+                },
+            ),
+            (None, Some(pod)) => lines.push(Survey::new(scene.engine.cluster(), pod).summary),
+            (None, None) => {}
+        }
+        lines.extend(life.gone.map(|_| "It is gone.".to_owned()));
+        Some(lines)
+    }
+}

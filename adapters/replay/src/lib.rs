@@ -1,0 +1,20 @@
+//! Questions put to a journal or a recording: would the engine decide the same again, what would
+//! another config have done, and why did this happen.
+//!
+//! Nothing here carries an action out, or changes a segment.
+
+mod explain;
+mod export;
+mod player;
+mod status;
+mod time;
+mod verify;
+mod what_if;
+
+pub use explain::{Explanation, Moment, Topic, explain};
+pub use export::{write_json_lines, write_recording};
+pub use player::Range;
+pub use status::{Status, status};
+pub use time::parse_time;
+pub use verify::{Difference, Verification, verify};
+pub use what_if::{WhatIf, what_if};

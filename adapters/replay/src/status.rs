@@ -1,0 +1,105 @@
+//! The groups at a glance.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::ControlFlow;
+
+use ebbtide_engine::{GroupStatus, WallTime};
+use ebbtide_input::BadInput;
+use ebbtide_journal::{Entry, History, Recorded};
+use serde::Serialize;
+
+use crate::player::{Player, nothing_in_range};
+use crate::time::rfc3339;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// Of the last event.
+    pub time: String,
+    pub groups: Vec<GroupStatus>,
+    /// By group, what its last scan decided about it as a whole.
+    pub last_scan: BTreeMap<String, Vec<String>>,
+}
+
+/// Each group's decisions at the last event that had any.
+#[derive(Default)]
+pub(crate) struct LastDecisions(pub BTreeMap<String, Vec<Recorded>>);
+
+impl LastDecisions {
+    pub(crate) fn note(&mut self, decisions: &[Recorded]) {
+        let mut new = BTreeMap::<String, Vec<Recorded>>::new();
+        for decision in
+            decisions.iter().filter(|decision| !(decision.is_hold() && decision.node.is_some()))
+        {
+            decision
+                .group
+                .iter()
+                .for_each(|group| new.entry(group.clone()).or_default().push(decision.clone()));
+        }
+        self.0.extend(new);
+    }
+
+    pub(crate) fn lines(&self, group: &str) -> Vec<String> {
+        const MAX_LINES: usize = 5;
+        let all = self.0.get(group).map_or(&[][..], Vec::as_slice);
+        let more =
+            all.len().checked_sub(MAX_LINES + 1).map(|more| format!("and {} more", more + 1));
+        all.iter().take(MAX_LINES).map(ToString::to_string).chain(more).collect()
+    }
+}
+
+/// The segment that has `time`, and the one before, in case the last scan is there.
+pub(crate) fn segments_up_to(
+    history: &History,
+    time: Option<WallTime>,
+) -> std::ops::RangeInclusive<usize> {
+    let last = time.map_or(history.segment_count() - 1, |time| {
+        history.segment_at(time + ebbtide_engine::Span::from_millis(1))
+    });
+    last.saturating_sub(1)..=last
+}
+
+/// As of `time`, or of the history's end.
+pub fn status(
+    history: &History,
+    time: Option<WallTime>,
+    warnings: &mut Vec<BadInput>,
+) -> Result<Status, BadInput> {
+    let (mut player, mut last) = (Player::default(), LastDecisions::default());
+    history.read(segments_up_to(history, time), warnings, |entry| {
+        if time.is_some_and(|time| entry.now().wall > time) {
+            return ControlFlow::Break(());
+        }
+        if let Entry::Event { decisions, .. } = &entry {
+            last.note(decisions);
+        }
+        player.play(entry);
+        ControlFlow::Continue(())
+    })?;
+    let (now, groups) =
+        (player.now.ok_or_else(|| nothing_in_range(history))?, player.engine.groups());
+    let last_scan =
+        groups.iter().map(|group| (group.name.to_string(), last.lines(&group.name))).collect();
+    Ok(Status { time: rfc3339(now.wall), groups, last_scan })
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "As of {}{}",
+            self.time,
+            if self.groups.is_empty() { ", there are no node groups." } else { ":" }
+        )?;
+        for group in &self.groups {
+            writeln!(f, "\n{group}\n  {}", group.usage)?;
+            self.last_scan
+                .get(&*group.name)
+                .into_iter()
+                .flatten()
+                .try_for_each(|line| writeln!(f, "  {line}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! Recomputes every decision.
+
+use std::fmt;
+use std::ops::ControlFlow;
+
+use ebbtide_engine::Now;
+use ebbtide_input::BadInput;
+use ebbtide_journal::{ENGINE_VERSION, Entry, History, Recorded};
+use serde::Serialize;
+
+use crate::player::{Player, Range, gap_in, nothing_in_range};
+use crate::time::rfc3339;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Verification {
+    pub events: u64,
+    /// Events on which the engine decides otherwise. One difference often causes more, until the
+    /// next checkpoint.
+    pub diverged: u64,
+    pub gaps: u64,
+    pub first_difference: Option<Difference>,
+}
+
+/// The decisions on one event, as they were and as they are now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Difference {
+    pub time: String,
+    pub recorded: Vec<String>,
+    pub replayed: Vec<String>,
+    pub recorded_by: String,
+    pub replayed_by: &'static str,
+}
+
+impl Difference {
+    pub(crate) fn new(
+        now: Now,
+        recorded: &[Recorded],
+        replayed: &[Recorded],
+        recorded_by: &str,
+    ) -> Self {
+        let line = |decision: &Recorded| match &decision.group {
+            Some(group) => format!("{group}: {decision}"),
+            None => decision.request.clone(),
+        };
+        // What both decided is left out, unless only the order differs.
+        let only = |these: &[Recorded], those: &[Recorded]| -> Vec<String> {
+            these
+                .iter()
+                .filter(|one| !those.iter().any(|other| one.agrees_with(other)))
+                .map(line)
+                .collect()
+        };
+        let mut lines = (only(recorded, replayed), only(replayed, recorded));
+        if lines == Default::default() {
+            lines = (only(recorded, &[]), only(replayed, &[]));
+        }
+        let (time, recorded_by) = (rfc3339(now.wall), recorded_by.to_owned());
+        Self {
+            time,
+            recorded: lines.0,
+            replayed: lines.1,
+            recorded_by,
+            replayed_by: ENGINE_VERSION,
+        }
+    }
+
+    pub(crate) fn write(&self, f: &mut fmt::Formatter<'_>, other: &str) -> fmt::Result {
+        for (title, lines) in [("recorded", &self.recorded), (other, &self.replayed)] {
+            writeln!(f, "  {title}:{}", if lines.is_empty() { " nothing" } else { "" })?;
+            lines.iter().try_for_each(|line| writeln!(f, "    {line}"))?;
+        }
+        Ok(())
+    }
+}
+
+pub fn verify(
+    history: &History,
+    range: Range,
+    warnings: &mut Vec<BadInput>,
+) -> Result<Verification, BadInput> {
+    let (mut result, mut saw_any) = (Verification::default(), false);
+    Player::default().run(history, range, warnings, |player, mut entry| {
+        saw_any = true;
+        result.gaps += u64::from(gap_in(&entry).is_some());
+        let now = entry.now();
+        let recorded = if let Entry::Event { decisions, .. } = &mut entry {
+            Some(std::mem::take(decisions))
+        } else {
+            None
+        };
+        let replayed: Vec<Recorded> = player.play(entry).iter().map(Recorded::from).collect();
+        if let Some(recorded) = recorded {
+            result.events += 1;
+            if recorded.len() != replayed.len()
+                || !recorded.iter().zip(&replayed).all(|(a, b)| a.agrees_with(b))
+            {
+                (result.diverged, player.is_in_step) = (result.diverged + 1, false);
+                result.first_difference.get_or_insert_with(|| {
+                    Difference::new(now, &recorded, &replayed, &player.recorded_by)
+                });
+            }
+        }
+        ControlFlow::Continue(())
+    })?;
+    if saw_any { Ok(result) } else { Err(nothing_in_range(history)) }
+}
+
+impl fmt::Display for Verification {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let gaps = if self.gaps > 0 { format!(" Gaps: {}.", self.gaps) } else { String::new() };
+        let Some(first) = &self.first_difference else {
+            return writeln!(
+                f,
+                "Replayed {} events; every decision is the same.{gaps}",
+                self.events
+            );
+        };
+        writeln!(
+            f,
+            "Replayed {} events; {} diverged.{gaps} The first, at {}:",
+            self.events, self.diverged, first.time
+        )?;
+        first.write(f, "replayed")?;
+        match &first.recorded_by {
+            same if same == first.replayed_by => {
+                writeln!(f, "Version {same} made both, so this is a fault.")
+            }
+            other => writeln!(
+                f,
+                "Version {other} recorded it and {} replayed it, so the engine may have changed.",
+                first.replayed_by
+            ),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Where another config would first have acted otherwise. Past that point the recorded events are
+//! those of a world in which it did not, so the replay stops there.
+
+use std::fmt;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use ebbtide_engine::{Config, Event, Now};
+use ebbtide_input::BadInput;
+use ebbtide_journal::{Entry, History, Recorded};
+use serde::Serialize;
+
+use crate::Difference;
+use crate::player::{Player, Range, nothing_in_range};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct WhatIf {
+    /// Up to and with the first difference.
+    pub events: u64,
+    /// 0 or 1.
+    pub diverged: u64,
+    pub first_difference: Option<Difference>,
+}
+
+pub fn what_if(
+    history: &History,
+    config: &Config,
+    range: Range,
+    warnings: &mut Vec<BadInput>,
+) -> Result<WhatIf, BadInput> {
+    let (mut result, mut saw_any, mut interval_differs) = (WhatIf::default(), false, false);
+    // Scans can happen only where the history has them.
+    let mut in_place_of = |recorded: &Config| {
+        interval_differs |=
+            !recorded.groups.is_empty() && recorded.scan_interval != config.scan_interval;
+        let mut config = config.clone();
+        config.scan_interval = recorded.scan_interval;
+        Event::Config(Arc::new(config))
+    };
+    Player::default().run(history, range, warnings, |player, entry| {
+        let mut swap_config = |player: &mut Player, now: Now| {
+            let swapped = in_place_of(player.engine.config());
+            player.engine.handle(now, swapped);
+        };
+        let (now, is_first) = (entry.now(), !std::mem::replace(&mut saw_any, true));
+        let Entry::Event { event, decisions: recorded, .. } = entry else {
+            player.play(entry);
+            swap_config(player, now);
+            return ControlFlow::Continue(());
+        };
+        if is_first {
+            swap_config(player, now);
+        }
+        let event =
+            if let Event::Config(recorded) = &event { in_place_of(recorded) } else { event };
+        let replayed: Vec<Recorded> =
+            player.engine.handle(now, event).iter().map(Recorded::from).collect();
+        result.events += 1;
+        if acts(&recorded).eq(acts(&replayed)) {
+            return ControlFlow::Continue(());
+        }
+        let [recorded, replayed] = [recorded, replayed]
+            .map(|all| Vec::from_iter(all.into_iter().filter(|d| !d.is_timer())));
+        result.first_difference =
+            Some(Difference::new(now, &recorded, &replayed, &player.recorded_by));
+        result.diverged = 1;
+        ControlFlow::Break(())
+    })?;
+    if interval_differs {
+        warnings.push(BadInput::new(
+            "scan_interval",
+            "cannot be changed in a replay; the recorded one is used",
+        ));
+    }
+    if saw_any { Ok(result) } else { Err(nothing_in_range(history)) }
+}
+
+/// Reasons quote the settings, so they differ even where the actions do not.
+fn acts(decisions: &[Recorded]) -> impl Iterator<Item = (bool, &str)> {
+    let acting = decisions.iter().filter(|decision| !decision.is_hold() && !decision.is_timer());
+    acting.map(|decision| (decision.dry_run, decision.request.as_str()))
+}
+
+impl fmt::Display for WhatIf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(first) = &self.first_difference else {
+            return writeln!(
+                f,
+                "Over {} events, this config would have taken the same actions.",
+                self.events
+            );
+        };
+        writeln!(f, "This config would first have acted otherwise at {}:", first.time)?;
+        first.write(f, "with this config")
+    }
+}

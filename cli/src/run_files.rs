@@ -1,0 +1,154 @@
+//! The files that `simulate` writes as it goes.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use ebbtide_engine::{Decision, Engine, Event, Instant, Now};
+use ebbtide_input::BadInput;
+use ebbtide_journal::{Journal, Recording};
+use ebbtide_simulator::{ActionLine, Scenario};
+
+use crate::output::unwritable;
+
+/// A simulated run can be made again, so its journal is synced seldom.
+const EVENTS_PER_COMMIT: u64 = 10_000;
+
+#[derive(clap::Args)]
+pub(crate) struct RunFileArguments {
+    /// Write every action, with its reason, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    transcript: Option<PathBuf>,
+    /// Write every event and decision as a recording, for `replay` and `explain`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Write them as a new journal, in which a long run is quicker to explain
+    #[arg(long, value_name = "DIR")]
+    journal: Option<PathBuf>,
+}
+
+pub(crate) struct RunFiles {
+    transcript: Option<Sink<BufWriter<File>>>,
+    recording: Option<Sink<Recording<File>>>,
+    journal: Option<Sink<Journal>>,
+    events: u64,
+}
+
+/// The first failure takes the writer's place, and is reported when the run is over.
+struct Sink<W> {
+    path: PathBuf,
+    writer: io::Result<W>,
+}
+
+impl<W> Sink<W> {
+    fn create(
+        path: PathBuf,
+        scenario: &Scenario,
+        wrap: impl FnOnce(File) -> io::Result<W>,
+    ) -> Result<Self, BadInput> {
+        if let Ok(target) = path.canonicalize()
+            && scenario
+                .inputs()
+                .any(|input| input.canonicalize().is_ok_and(|input| input == target))
+        {
+            return Err(BadInput::new(
+                path.display(),
+                "is an input of this scenario; write to another file",
+            ));
+        }
+        let writer =
+            File::create(&path).and_then(wrap).map_err(|error| unwritable(&path, &error))?;
+        Ok(Self { path, writer: Ok(writer) })
+    }
+
+    fn write(sink: &mut Option<Self>, write: impl FnOnce(&mut W) -> io::Result<()>) {
+        if let Some(sink) = sink
+            && let Ok(Err(error)) = sink.writer.as_mut().map(write)
+        {
+            sink.writer = Err(error);
+        }
+    }
+
+    fn finish(
+        sink: Option<Self>,
+        finish: impl FnOnce(W) -> io::Result<()>,
+    ) -> Result<(), BadInput> {
+        sink.map_or(Ok(()), |sink| {
+            sink.writer.and_then(finish).map_err(|error| unwritable(&sink.path, &error))
+        })
+    }
+}
+
+fn new_journal(folder: &Path, start: Now) -> Result<Journal, BadInput> {
+    if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(BadInput::new(
+            folder.display(),
+            "holds a journal already, or other files; name a new folder",
+        ));
+    }
+    let (mut journal, _) = Journal::open(folder, u64::MAX, &mut Vec::new())?;
+    journal.commit(start, &Engine::default()).map_err(|error| unwritable(folder, &error))?;
+    Ok(journal)
+}
+
+impl RunFiles {
+    pub(crate) fn create(
+        arguments: RunFileArguments,
+        scenario: &Scenario,
+    ) -> Result<Self, BadInput> {
+        let start = Now { instant: Instant::ZERO, wall: scenario.start() };
+        let journal = |path: PathBuf| {
+            new_journal(&path, start).map(|journal| Sink { path, writer: Ok(journal) })
+        };
+        let transcript = |path| Sink::create(path, scenario, |file| Ok(BufWriter::new(file)));
+        let recording = |path| {
+            Sink::create(path, scenario, |file| Recording::begin(file, start, &Engine::default()))
+        };
+        Ok(Self {
+            journal: arguments.journal.map(journal).transpose()?,
+            transcript: arguments.transcript.map(transcript).transpose()?,
+            recording: arguments.record.map(recording).transpose()?,
+            events: 0,
+        })
+    }
+
+    pub(crate) fn wants_actions(&self) -> bool {
+        self.transcript.is_some()
+    }
+
+    pub(crate) fn action(&mut self, line: &ActionLine) {
+        Sink::write(&mut self.transcript, |file| {
+            serde_json::to_writer(&mut *file, line)?;
+            writeln!(file)
+        });
+    }
+
+    pub(crate) fn wants_events(&self) -> bool {
+        self.recording.is_some() || self.journal.is_some()
+    }
+
+    pub(crate) fn event(
+        &mut self,
+        now: Now,
+        event: &Event,
+        decisions: &[Decision],
+        engine: &Engine,
+    ) {
+        self.events += 1;
+        Sink::write(&mut self.recording, |recording| recording.record(now, event, decisions));
+        Sink::write(&mut self.journal, |journal| {
+            journal.record(now, event, decisions);
+            if self.events.is_multiple_of(EVENTS_PER_COMMIT) {
+                journal.commit(now, engine)
+            } else {
+                Ok(())
+            }
+        });
+    }
+
+    pub(crate) fn finish(self) -> Result<(), BadInput> {
+        let transcript = Sink::finish(self.transcript, |mut file| file.flush());
+        let recording = Sink::finish(self.recording, |recording| recording.finish().map(drop));
+        transcript.and(recording).and(Sink::finish(self.journal, Journal::close))
+    }
+}
