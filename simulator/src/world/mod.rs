@@ -14,6 +14,8 @@ mod cloud;
 mod controller;
 mod daemon_sets;
 mod ending;
+#[cfg(test)]
+mod invariants;
 mod jobs;
 mod kubelet;
 mod nodes;
@@ -161,10 +163,14 @@ impl<'a> World<'a> {
         }
     }
 
-    fn run(mut self) -> Report {
-        const INSTANTS_PER_PROGRESS: u64 = 4096;
+    fn begin(&mut self) {
         self.apply(&self.scenario.cluster, true);
         self.start_controller();
+    }
+
+    fn run(mut self) -> Report {
+        const INSTANTS_PER_PROGRESS: u64 = 4096;
+        self.begin();
         let end = Instant::ZERO + self.scenario.duration.unwrap_or(HORIZON);
         for instants in 1u64.. {
             self.finish_instant();
