@@ -43,19 +43,17 @@ struct Sink<W> {
 impl<W> Sink<W> {
     fn create(
         path: PathBuf,
-        scenario: &Scenario,
+        taken: &mut Vec<PathBuf>,
         wrap: impl FnOnce(File) -> io::Result<W>,
     ) -> Result<Self, BadInput> {
-        if let Ok(target) = path.canonicalize()
-            && scenario
-                .inputs()
-                .any(|input| input.canonicalize().is_ok_and(|input| input == target))
-        {
-            return Err(BadInput::new(
-                path.display(),
-                "is an input of this scenario; write to another file",
-            ));
+        let real = |path: &Path| path.canonicalize().ok();
+        let mut places = real(&path).into_iter().chain(path.parent().and_then(real));
+        if places.any(|place| taken.iter().any(|other| real(other).as_ref() == Some(&place))) {
+            let cause =
+                "is an input of this scenario, or another output; write to a file of its own";
+            return Err(BadInput::new(path.display(), cause));
         }
+        taken.push(path.clone());
         let writer =
             File::create(&path).and_then(wrap).map_err(|error| unwritable(&path, &error))?;
         Ok(Self { path, writer: Ok(writer) })
@@ -100,14 +98,19 @@ impl RunFiles {
         let journal = |path: PathBuf| {
             new_journal(&path, start).map(|journal| Sink { path, writer: Ok(journal) })
         };
-        let transcript = |path| Sink::create(path, scenario, |file| Ok(BufWriter::new(file)));
-        let recording = |path| {
-            Sink::create(path, scenario, |file| Recording::begin(file, start, &Engine::default()))
-        };
+        let mut taken =
+            scenario.inputs().map(Path::to_owned).chain(arguments.journal.clone()).collect();
+        let begin = |file| Recording::begin(file, start, &Engine::default());
         Ok(Self {
             journal: arguments.journal.map(journal).transpose()?,
-            transcript: arguments.transcript.map(transcript).transpose()?,
-            recording: arguments.record.map(recording).transpose()?,
+            transcript: arguments
+                .transcript
+                .map(|path| Sink::create(path, &mut taken, |file| Ok(BufWriter::new(file))))
+                .transpose()?,
+            recording: arguments
+                .record
+                .map(|path| Sink::create(path, &mut taken, begin))
+                .transpose()?,
             events: 0,
         })
     }

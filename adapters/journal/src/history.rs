@@ -22,6 +22,7 @@ pub struct History {
     pub(crate) folder: Option<PathBuf>,
     /// For a journal: the frames before this are known to have been committed.
     committed: Option<u64>,
+    has_lost_its_start: bool,
 }
 
 #[derive(Debug)]
@@ -65,6 +66,7 @@ impl History {
                 segments: vec![segment(path.to_owned())?],
                 folder: None,
                 committed: None,
+                has_lost_its_start: false,
             });
         }
         // The writer adds a segment before the head counts it, and stops counting one before it
@@ -79,25 +81,28 @@ impl History {
                 "has no segments; expected a journal's folder or a recording",
             ));
         };
-        match Head::read(path) {
-            Some(head) if head.first_frame < first.header.first_frame => {
-                let cause = format_args!(
-                    "is damaged: the segment that begins with frame {} is missing",
-                    head.first_frame
-                );
-                return Err(BadInput::new(path.display(), cause));
-            }
+        let head = Head::read(path);
+        let has_lost_its_start =
+            head.is_some_and(|head| head.first_frame < first.header.first_frame);
+        match head {
+            Some(_) if has_lost_its_start => warnings
+                .push(BadInput::new(path.display(), "is damaged: its oldest segments are missing")),
             Some(_) => {}
             None => warnings.push(BadInput::new(
                 path.join(head::FILE_NAME).display(),
                 "is missing or damaged, so a loss at either end of the journal cannot be ruled out",
             )),
         }
-        Ok(Self { segments, folder: Some(path.to_owned()), committed })
+        Ok(Self { segments, folder: Some(path.to_owned()), committed, has_lost_its_start })
     }
 
     pub fn start(&self) -> WallTime {
         self.segments[0].header.start
+    }
+
+    /// Whether segments that should come before the first are missing.
+    pub fn has_lost_its_start(&self) -> bool {
+        self.has_lost_its_start
     }
 
     /// At least 1. Each begins with a checkpoint, so it can be read without those before it.
@@ -168,6 +173,12 @@ impl History {
                         bytes: extent.bytes + bytes,
                         next_frame: extent.next_frame.wrapping_add(1),
                     };
+                }
+                Frame::EndOfFile if is_owed && self.folder.is_some() => {
+                    let next = format!("{:020}.{SEGMENT_EXTENSION}", extent.next_frame);
+                    return Err(damaged(&format_args!(
+                        "either it is cut short here, or {next} is missing"
+                    )));
                 }
                 Frame::EndOfFile if is_owed => {
                     return Err(damaged(&"it ends here, but more was written"));

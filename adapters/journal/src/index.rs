@@ -4,7 +4,7 @@
 //! index belongs to readers, is opened only if its files have the checksum that they were left
 //! with, and is otherwise built again. Where it cannot be had at all, every segment is read.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::error::Error;
 use std::fs::{self, File};
 use std::ops::ControlFlow;
@@ -29,20 +29,32 @@ pub enum Subject {
 }
 
 impl Subject {
-    fn key(&self, segment: &[u8]) -> Vec<u8> {
-        let (kind, name) = match self {
-            Self::Node(name) => (b'n', name),
-            Self::Pod(name) => (b'p', name),
-        };
-        [segment, &[kind], name.as_bytes()].concat()
+    fn hash(&self) -> u32 {
+        match self {
+            Self::Node(name) => hash(b'n', name),
+            Self::Pod(name) => hash(b'p', name),
+        }
     }
+}
+
+/// The index holds these in place of names. A collision only makes a segment be read for nothing.
+fn hash(kind: u8, name: &str) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(kind.into());
+    hasher.update(name.as_bytes());
+    hasher.finalize()
+}
+
+/// A segment can speak of a million pods, and sled is slow with that many keys. So its hashes are
+/// filed in lists, by their first byte.
+fn list_key(segment: &[u8], hash: u32) -> Vec<u8> {
+    [segment, &hash.to_be_bytes()[..1]].concat()
 }
 
 impl History {
     /// The segments in which something may have happened to `subject`. The first is always among
     /// them, for what came before it, and so is the last, which may still be growing.
     pub fn segments_about(&self, subject: &Subject) -> Vec<usize> {
-        let folder = self.folder.as_deref().filter(|_| self.segments.len() > 1);
+        let folder = self.folder.as_deref().filter(|_| self.segments.len() > 2);
         let looked_up = folder.and_then(|folder| {
             std::panic::catch_unwind(|| self.look_up(folder, subject).ok()).ok()?
         });
@@ -67,18 +79,23 @@ impl History {
         for key in index.range(..ids[0].as_slice()).keys() {
             index.remove(key?)?;
         }
-        let mut found = Vec::new();
+        let (mut found, wanted) = (Vec::new(), subject.hash());
         for (position, id) in ids.iter().enumerate() {
             if !index.contains_key(id)? {
                 let mut batch = sled::Batch::default();
-                self.subjects_in(position)?
-                    .iter()
-                    .for_each(|subject| batch.insert(subject.key(id), &[]));
+                for list in self.hashes_in(position)?.chunk_by(|a, b| a >> 24 == b >> 24) {
+                    batch.insert(
+                        list_key(id, list[0]),
+                        Vec::from_iter(list.iter().flat_map(|hash| hash.to_be_bytes())),
+                    );
+                }
                 batch.insert(id.as_slice(), &[]);
                 index.apply_batch(batch)?;
             }
+            let list = index.get(list_key(id, wanted))?.unwrap_or_default();
             found.extend(
-                (position == 0 || index.contains_key(subject.key(id))?).then_some(position),
+                (position == 0 || list.as_chunks().0.contains(&wanted.to_be_bytes()))
+                    .then_some(position),
             );
         }
         index.flush()?;
@@ -99,17 +116,16 @@ impl History {
         .concat()
     }
 
-    fn subjects_in(&self, position: usize) -> Result<BTreeSet<Subject>, Box<dyn Error>> {
-        let (mut subjects, mut pod_names) = (BTreeSet::new(), HashMap::new());
+    /// Sorted.
+    fn hashes_in(&self, position: usize) -> Result<Vec<u32>, Box<dyn Error>> {
+        let (mut subjects, mut pods) = (Vec::new(), HashMap::new());
         let mut subject_of = |object: Result<&Object, &ObjectKey>| match object {
-            Ok(Object::Pod(pod)) => Some(Subject::Pod(
-                pod_names.entry(pod.uid.clone()).or_insert_with(|| pod.full_name()).to_string(),
-            )),
-            Ok(Object::Node(node)) => Some(Subject::Node(node.name.to_string())),
-            Err(ObjectKey::Pod(uid)) => {
-                pod_names.remove(uid).map(|name| Subject::Pod(name.to_string()))
+            Ok(Object::Pod(pod)) => {
+                Some(*pods.entry(pod.uid.clone()).or_insert_with(|| hash(b'p', &pod.full_name())))
             }
-            Err(ObjectKey::Node(name)) => Some(Subject::Node(name.to_string())),
+            Ok(Object::Node(node)) => Some(hash(b'n', &node.name)),
+            Err(ObjectKey::Pod(uid)) => pods.remove(uid),
+            Err(ObjectKey::Node(name)) => Some(hash(b'n', name)),
             _ => None,
         };
         self.read([position], &mut Vec::new(), |entry| {
@@ -127,7 +143,7 @@ impl History {
                         decisions
                             .into_iter()
                             .filter_map(|decision| decision.node)
-                            .map(Subject::Node),
+                            .map(|node| hash(b'n', &node)),
                     );
                     subjects.extend(match &event {
                         Event::Seen(object) => subject_of(Ok(object)),
@@ -138,6 +154,8 @@ impl History {
             }
             ControlFlow::Continue(())
         })?;
+        subjects.sort_unstable();
+        subjects.dedup();
         Ok(subjects)
     }
 }

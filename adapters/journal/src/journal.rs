@@ -18,7 +18,7 @@ use crate::{Cause, ENGINE_VERSION, Entry, History, Recorded};
 /// Trimming then keeps at least seven eighths of the limit.
 const SEGMENTS_WITHIN_LIMIT: u64 = 8;
 /// Explaining a moment replays one segment, so none may grow long.
-const MAX_SEGMENT_BYTES: u64 = 32 << 20;
+const MAX_SEGMENT_BYTES: u64 = 8 << 20;
 /// Ending a gap takes a whole checkpoint, which is too much to try at every batch.
 const GAP_RETRY: Span = Span::from_secs(10);
 

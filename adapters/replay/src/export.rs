@@ -77,7 +77,7 @@ pub fn write_json_lines(
                     let numbers: Value = serde_json::from_str(&decision.numbers)?;
                     let mut fields = json!({
                         "action": action, "would": would, "id": decision.id, "group": decision.group, "node": decision.node,
-                        "by": decision.by, "reason": decision.reason, "why": decision.why, "numbers": numbers,
+                        "by": decision.by, "reason": decision.reason, "why": decision.why, "numbers": numbers, "request": serde_json::from_str::<Value>(&decision.request)?,
                     });
                     fields.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
                     line("action", Body::Action(fields))

@@ -52,6 +52,19 @@ impl Player {
         warnings: &mut Vec<BadInput>,
         mut visit: impl FnMut(&mut Self, Entry) -> ControlFlow<()>,
     ) -> Result<(), BadInput> {
+        let start = rfc3339(history.start());
+        match (range.from, range.to) {
+            (None, _) if history.has_lost_its_start() => {
+                return Err(BadInput::new(
+                    "the journal",
+                    format_args!("is not whole; --from {start} reads what is left"),
+                ));
+            }
+            (Some(from), Some(to)) if from > to => {
+                return Err(BadInput::new("--from", "is later than --to"));
+            }
+            _ => {}
+        }
         let first = range.from.map_or(0, |from| history.segment_at(from));
         let (mut has_begun, mut gaps) = (false, Vec::new());
         history.read(first..history.segment_count(), warnings, |entry| {

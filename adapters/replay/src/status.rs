@@ -98,7 +98,7 @@ impl fmt::Display for Status {
                 .get(&*group.name)
                 .into_iter()
                 .flatten()
-                .try_for_each(|line| writeln!(f, "  {line}"))?;
+                .try_for_each(|line| writeln!(f, "  last scan: {line}"))?;
         }
         Ok(())
     }

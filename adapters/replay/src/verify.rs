@@ -56,6 +56,12 @@ impl Difference {
         if lines == Default::default() {
             lines = (only(recorded, &[]), only(replayed, &[]));
         }
+        // The difference may be in a part of the request that its sentence leaves out.
+        if lines.0 == lines.1 {
+            let requests =
+                |all: &[Recorded]| all.iter().map(|decision| decision.request.clone()).collect();
+            lines = (requests(recorded), requests(replayed));
+        }
         let (time, recorded_by) = (rfc3339(now.wall), recorded_by.to_owned());
         Self {
             time,

@@ -111,8 +111,7 @@ fn one_command_says_why_a_pod_waited() {
     let text = recorded().run("explain pod job-5 --journal r").stdout;
     let expected = "  It waited 14m for a node:
         12m  while the group held: at_maximum
-         1m  after the group's scale
-         1m  while the group held: cooling_down
+         2m  while machines were on order or booting
   It was bound to ci-nodes-2, and took 5s more to start.
 ";
     assert!(
@@ -130,7 +129,7 @@ fn one_command_says_why_a_node_is_still_there_or_went() {
     assert!(summary("5m").contains("untainted"), "{}", summary("5m"));
     assert!(
         summary("30m").contains("It holds default/job-2.")
-            && summary("30m").contains("of the hard 2h"),
+            && summary("30m").contains("the hard one ends in 1h4"),
         "{}",
         summary("30m")
     );
@@ -159,10 +158,30 @@ fn damage_and_misuse_exit_2() {
     let folder = recorded();
     folder.run("simulate s.yaml --journal j").assert_refused("holds a journal already");
     folder.run("simulate s.yaml --record s.yaml").assert_refused("is an input of this scenario");
+    folder.run("simulate s.yaml --record x --transcript ./x").assert_refused("or another output");
+    folder.run("simulate s.yaml --journal k --record k/head").assert_refused("or another output");
+    folder.run("replay r --from 2m --to 1m").assert_refused("is later than --to");
     folder.run("replay s.yaml").assert_refused("is not a journal segment or recording");
     folder.run("replay r --from noon").assert_refused("a duration from the start");
     let mut bytes = std::fs::read(folder.path("r")).unwrap();
     bytes[200] ^= 1;
     folder.write("r", &bytes);
     folder.run("replay r --verify").assert_refused("r: byte 64: is damaged");
+}
+
+#[test]
+fn a_wait_that_no_purchase_could_end_says_so() {
+    for (change, cause) in [
+        ("machines.ci-nodes.allocatable.cpu=3", "fitting no node of its group"),
+        ("config.node_groups.ci.dry_mode=true", "while its group was in dry mode"),
+        (
+            r#"workloads.job.template.spec.schedulingGates=[{"name":"g"}]"#,
+            "held by a scheduling gate",
+        ),
+    ] {
+        let folder = recorded();
+        assert_eq!(folder.run(&format!("simulate s.yaml --record r --set {change}")).status, 0);
+        let summary = folder.run("explain pod job-5 --journal r -o json").json()["summary"].clone();
+        assert!(summary[1].as_str().unwrap().contains(cause), "{summary}");
+    }
 }

@@ -20,7 +20,7 @@ impl Narrator for GroupStory {
             let config = scene.engine.config().groups.iter().find(|group| group.name == *self.name);
             let change = match (&self.config, config) {
                 (None, Some(_)) if event.is_none() && !self.has_begun => {
-                    Some("what is shown begins here; --at shows earlier times")
+                    Some("what is shown begins here")
                 }
                 (None, Some(_)) => Some("added to the config"),
                 (Some(_), None) => Some("taken out of the config"),

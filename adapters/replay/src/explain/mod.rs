@@ -155,7 +155,7 @@ pub fn explain(
     let about = subject.map(|subject| history.segments_about(&subject)).unwrap_or_default();
     let (mut player, mut last, mut story, mut gaps) =
         (Player::default(), LastDecisions::default(), Story::default(), Vec::new());
-    let mut was_read = false;
+    let (mut was_read, mut goes_on) = (false, *recent.end() + 1 < history.segment_count());
     for segment in 0..=*recent.end() {
         // While a pod waits, the story is in its groups' decisions, which do not name it.
         let is_wanted = recent.contains(&segment)
@@ -165,6 +165,7 @@ pub fn explain(
         history.read(is_wanted.then_some(segment), warnings, |entry| {
             let now = entry.now().wall;
             if time.is_some_and(|time| now > time) {
+                goes_on = true;
                 return ControlFlow::Break(());
             }
             gaps.extend(gap_in(&entry));
@@ -186,7 +187,7 @@ pub fn explain(
     warnings.extend(gaps);
     let end = player.now.ok_or_else(|| nothing_in_range(history))?.wall;
     // Nothing is known of the time after the history's end.
-    let time = time.filter(|_| *recent.end() + 1 < history.segment_count()).unwrap_or(end);
+    let time = time.filter(|_| goes_on).unwrap_or(end);
     let summary = narrator
         .summary(&Scene { time, engine: &player.engine, decisions: &[], last: &last })
         .ok_or_else(|| {

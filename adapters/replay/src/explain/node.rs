@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use ebbtide_engine::model::{CLOSED_TAINT, FORCED_TAINT, Node, Object, ObjectKey};
-use ebbtide_engine::{Event, NodeView, WallTime};
+use ebbtide_engine::{Event, GroupConfig, NodeView, Outcome, Policy, Span, WallTime};
 use ebbtide_journal::Recorded;
 
 use super::{Narrator, Scene, Story};
@@ -36,6 +36,7 @@ impl NodeStory {
         };
         let mut lines =
             vec![format!("It is in group {}, and {state}.", group.name), holders(scene, view)];
+        lines.extend(deadline(scene, node, group).filter(|_| !group.dry_mode && !node.cordoned));
         let own = self.last_decision.as_ref().filter(|(_, decision)| decision.action != "untaint");
         lines.extend(own.map(|(time, decision)| format!("{} ago: {decision}", scene.time - *time)));
         lines.extend(
@@ -47,6 +48,22 @@ impl NodeStory {
         );
         lines
     }
+}
+
+fn deadline(scene: &Scene<'_>, node: &Node, group: &GroupConfig) -> Option<String> {
+    let (Policy::Threshold(thresholds), None) = (&group.policy, node.taint(FORCED_TAINT)) else {
+        return None;
+    };
+    let closed_for = scene.time
+        - (WallTime::ZERO + Span::from_secs(node.taint(CLOSED_TAINT)?.value.parse().ok()?));
+    let hard = match thresholds.hard_grace - closed_for {
+        left if left > Span::ZERO => format!("ends in {left}"),
+        _ => "is over".to_owned(),
+    };
+    Some(format!(
+        "It has been tainted for {closed_for}. The soft grace period is {}; the hard one {hard}.",
+        thresholds.soft_grace
+    ))
 }
 
 fn holders(scene: &Scene<'_>, view: &NodeView) -> String {
@@ -102,6 +119,9 @@ impl Narrator for NodeStory {
             };
             told.into_iter().for_each(|what| story.tell(scene.time, what));
             (self.has_come_up, self.node) = (self.has_come_up || node.is_some(), node);
+        }
+        if let Some(Event::Outcome(id, Outcome::Failed(_))) = event {
+            self.last_decision.take_if(|(_, decision)| decision.id == Some(id.0));
         }
         let own =
             || scene.decisions.iter().filter(|decision| decision.node.as_ref() == Some(&self.name));

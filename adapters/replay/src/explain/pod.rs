@@ -2,8 +2,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_engine::model::{Object, ObjectKey, Pod, PodPhase};
-use ebbtide_engine::placement::Survey;
-use ebbtide_engine::{Engine, Event, Span, WallTime};
+use ebbtide_engine::placement::{Probe, Survey};
+use ebbtide_engine::{Engine, Event, GroupConfig, GroupStatus, Span, WallTime};
 
 use super::{Narrator, Scene, Story, Topic};
 
@@ -41,6 +41,34 @@ impl Wait {
     }
 }
 
+const NEXT_SCAN: &str = "before the next scan";
+
+/// What holds a pod whatever its groups do.
+fn own_cause(pod: &Pod) -> Option<&'static str> {
+    let gate = pod.shape.rules.gated.then_some("held by a scheduling gate");
+    gate.or(pod.nominated.as_ref().map(|_| "while the pods that it preempted ended"))
+}
+
+/// What holds a pod, by the state in which a scan left its groups. `None` if only their reasons tell.
+fn cause_in(engine: &Engine, pod: &Pod, groups: &[&GroupConfig]) -> Option<&'static str> {
+    let probe = Probe::ignoring_other_pods(engine.cluster(), pod);
+    let nodes = engine.cluster().nodes().map(|(_, view)| view);
+    let mut nodes =
+        nodes.filter(|view| groups.iter().any(|group| group.has_node(view.node()))).peekable();
+    let is_buying = |status: &GroupStatus| {
+        status.on_order > 0 && groups.iter().any(|group| group.name == status.name)
+    };
+    if groups.is_empty() {
+        Some("as the demand of no group")
+    } else if nodes.peek().is_some() && !nodes.any(|view| probe.fits(&view.emptied())) {
+        Some("fitting no node of its group, even an empty one")
+    } else if groups.iter().all(|group| group.dry_mode) {
+        Some("while its group was in dry mode")
+    } else {
+        engine.groups().iter().any(is_buying).then_some("while machines were on order or booting")
+    }
+}
+
 fn has_name(pod: &Pod, name: &str) -> bool {
     name.split_once('/') == Some((&pod.namespace, &pod.name))
 }
@@ -74,13 +102,20 @@ impl PodStory {
         if same.is_none() {
             let since = pod.created.map_or(time, |created| created.min(time));
             let by_cause = BTreeMap::from([("before it was seen".to_owned(), time - since)]);
-            let cause = ("before the next scan".to_owned(), time);
+            let cause = (NEXT_SCAN.to_owned(), time);
             let wait =
                 pod.node.is_none().then(|| Wait { since, by_cause, cause, verdict: String::new() });
             self.life = Some(Life { wait, ..Life::default() });
             story.tell(time, "first seen".to_owned());
         }
         let Some(life) = &mut self.life else { return };
+        if let Some(wait) = life.wait.as_mut().filter(|_| pod.node.is_none()) {
+            let was_held = same.as_deref().and_then(own_cause).map(|_| NEXT_SCAN);
+            own_cause(&pod)
+                .or(was_held)
+                .into_iter()
+                .for_each(|cause| wait.turn_to(cause.to_owned(), time));
+        }
         if let (None, Some(node)) = (&life.bound, &pod.node) {
             life.bound = Some((time, node.to_string()));
             story.tell(time, format!("bound to {node}"));
@@ -122,37 +157,33 @@ impl Narrator for PodStory {
                 true,
             );
         }
-        let Some(wait) = &mut life.wait else { return };
+        let Some(wait) = life.wait.as_mut().filter(|_| own_cause(pod).is_none()) else { return };
         let verdict = Survey::new(scene.engine.cluster(), pod).summary;
         if verdict != std::mem::replace(&mut wait.verdict, verdict.clone()) {
             story.tell(scene.time, verdict);
         }
-        let groups: Vec<&str> = scene
-            .engine
-            .config()
-            .groups
-            .iter()
-            .filter(|group| group.has_pod(pod))
-            .map(|group| &*group.name)
-            .collect();
+        let groups: Vec<_> =
+            scene.engine.config().groups.iter().filter(|group| group.has_pod(pod)).collect();
         let of_groups = || {
             let own = scene.decisions.iter().filter(|decision| {
-                decision.group.as_deref().is_some_and(|group| groups.contains(&group))
+                groups.iter().any(|group| decision.group.as_deref() == Some(&group.name))
             });
             own.filter(|decision| !(decision.is_hold() && decision.node.is_some()))
         };
         story.tell_decisions(scene.time, of_groups(), true);
-        // A purchase that the maximum cut short is still a purchase.
-        let cause =
-            match of_groups().find(|decision| !decision.is_hold()).or(of_groups().next_back()) {
-                Some(decision) if decision.is_hold() => {
-                    format!("while the group held: {}", decision.reason)
-                }
-                Some(decision) => format!("after the group's {}", decision.action),
-                None if groups.is_empty() => "as the demand of no group".to_owned(),
-                None => return,
-            };
-        wait.turn_to(cause, scene.time);
+        let acted = of_groups()
+            .find(|decision| !decision.is_hold())
+            .map(|decision| format!("after the group's {}", decision.action));
+        let held = || {
+            of_groups()
+                .next_back()
+                .map(|decision| format!("while the group held: {}", decision.reason))
+        };
+        if let Some(cause) =
+            cause_in(scene.engine, pod, &groups).map(str::to_owned).or(acted).or_else(held)
+        {
+            wait.turn_to(cause, scene.time);
+        }
     }
 
     fn summary(&self, scene: &Scene<'_>) -> Option<Vec<String>> {
