@@ -79,6 +79,11 @@ impl Recorded {
         self.action == "hold"
     }
 
+    /// Whether it says why one node is kept, and nothing of its group.
+    pub fn is_node_hold(&self) -> bool {
+        self.is_hold() && self.node.is_some()
+    }
+
     /// Equal in all but wording, which a later version may improve.
     pub fn agrees_with(&self, other: &Self) -> bool {
         (self.id, &self.group, &self.request, &self.reason, &self.numbers)

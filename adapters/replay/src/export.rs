@@ -8,7 +8,7 @@ use ebbtide_input::BadInput;
 use ebbtide_journal::{Entry, History, Recording};
 use serde_json::{Value, json};
 
-use crate::player::{Player, Range, nothing_in_range};
+use crate::player::{Player, Range};
 use crate::time::rfc3339;
 
 /// Runs `write` on each entry in the range. The inner error is that of the output.
@@ -18,15 +18,12 @@ fn export(
     warnings: &mut Vec<BadInput>,
     mut write: impl FnMut(&mut Player, Entry) -> io::Result<()>,
 ) -> Result<io::Result<()>, BadInput> {
-    let mut written = None;
+    let mut written = Ok(());
     Player::default().run(history, range, warnings, |player, entry| {
-        if written.insert(write(player, entry)).is_ok() {
-            ControlFlow::Continue(())
-        } else {
-            ControlFlow::Break(())
-        }
+        written = write(player, entry);
+        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;
-    written.ok_or_else(|| nothing_in_range(history))
+    Ok(written)
 }
 
 /// The recording begins with a checkpoint of its own, so it needs nothing before it.

@@ -44,7 +44,7 @@ impl Player {
     }
 
     /// Plays what comes before `range`, and hands each entry within it to `visit`, to play.
-    /// Gaps within the range become warnings.
+    /// Gaps within the range become warnings, and a range with no entry is an error.
     pub(crate) fn run(
         &mut self,
         history: &History,
@@ -69,10 +69,10 @@ impl Player {
         let (mut has_begun, mut gaps) = (false, Vec::new());
         history.read(first..history.segment_count(), warnings, |entry| {
             let time = entry.now().wall;
-            has_begun |= range.from.is_none_or(|from| time >= from);
             if range.to.is_some_and(|to| time > to) {
                 return ControlFlow::Break(());
             }
+            has_begun |= range.from.is_none_or(|from| time >= from);
             if !has_begun {
                 self.play(entry);
                 return ControlFlow::Continue(());
@@ -81,7 +81,7 @@ impl Player {
             visit(self, entry)
         })?;
         warnings.extend(gaps);
-        Ok(())
+        if has_begun { Ok(()) } else { Err(nothing_in_range(history)) }
     }
 }
 

@@ -29,9 +29,7 @@ pub(crate) struct LastDecisions(pub BTreeMap<String, Vec<Recorded>>);
 impl LastDecisions {
     pub(crate) fn note(&mut self, decisions: &[Recorded]) {
         let mut new = BTreeMap::<String, Vec<Recorded>>::new();
-        for decision in
-            decisions.iter().filter(|decision| !(decision.is_hold() && decision.node.is_some()))
-        {
+        for decision in decisions.iter().filter(|decision| !decision.is_node_hold()) {
             decision
                 .group
                 .iter()

@@ -8,7 +8,7 @@ use ebbtide_input::BadInput;
 use ebbtide_journal::{ENGINE_VERSION, Entry, History, Recorded};
 use serde::Serialize;
 
-use crate::player::{Player, Range, gap_in, nothing_in_range};
+use crate::player::{Player, Range, gap_in};
 use crate::time::rfc3339;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -86,9 +86,8 @@ pub fn verify(
     range: Range,
     warnings: &mut Vec<BadInput>,
 ) -> Result<Verification, BadInput> {
-    let (mut result, mut saw_any) = (Verification::default(), false);
+    let mut result = Verification::default();
     Player::default().run(history, range, warnings, |player, mut entry| {
-        saw_any = true;
         result.gaps += u64::from(gap_in(&entry).is_some());
         let now = entry.now();
         let recorded = if let Entry::Event { decisions, .. } = &mut entry {
@@ -110,7 +109,7 @@ pub fn verify(
         }
         ControlFlow::Continue(())
     })?;
-    if saw_any { Ok(result) } else { Err(nothing_in_range(history)) }
+    Ok(result)
 }
 
 impl fmt::Display for Verification {

@@ -11,7 +11,7 @@ use ebbtide_journal::{Entry, History, Recorded};
 use serde::Serialize;
 
 use crate::Difference;
-use crate::player::{Player, Range, nothing_in_range};
+use crate::player::{Player, Range};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -29,7 +29,7 @@ pub fn what_if(
     range: Range,
     warnings: &mut Vec<BadInput>,
 ) -> Result<WhatIf, BadInput> {
-    let (mut result, mut saw_any, mut interval_differs) = (WhatIf::default(), false, false);
+    let (mut result, mut interval_differs) = (WhatIf::default(), false);
     // Scans can happen only where the history has them.
     let mut in_place_of = |recorded: &Config| {
         interval_differs |=
@@ -43,13 +43,14 @@ pub fn what_if(
             let swapped = in_place_of(player.engine.config());
             player.engine.handle(now, swapped);
         };
-        let (now, is_first) = (entry.now(), !std::mem::replace(&mut saw_any, true));
+        let now = entry.now();
         let Entry::Event { event, decisions: recorded, .. } = entry else {
             player.play(entry);
             swap_config(player, now);
             return ControlFlow::Continue(());
         };
-        if is_first {
+        // The range may begin between checkpoints.
+        if result.events == 0 {
             swap_config(player, now);
         }
         let event =
@@ -73,7 +74,7 @@ pub fn what_if(
             "cannot be changed in a replay; the recorded one is used",
         ));
     }
-    if saw_any { Ok(result) } else { Err(nothing_in_range(history)) }
+    Ok(result)
 }
 
 /// Reasons quote the settings, so they differ even where the actions do not.

@@ -243,22 +243,13 @@ impl NodeView {
         let residents = self.residents.iter().filter_map(|uid| cluster.pod(uid));
         let installed = self.drivers.iter().filter(|slots| slots.installed);
         NodeTemplate {
-            labels: self.kind.labels.clone(),
-            taints: self
-                .node
-                .taints
-                .iter()
-                .filter(|taint| !taint.is_transient())
-                .cloned()
-                .collect(),
-            allocatable: self.node.allocatable.clone(),
-            max_pods: self.node.max_pods,
             drivers: installed.map(|slots| (slots.driver.clone(), slots.limit)).collect(),
             daemons: residents
                 .filter(|pod| pod.is_daemon())
                 .take(self.daemon_pods as usize)
                 .cloned()
                 .collect(),
+            ..self.node.template()
         }
     }
 

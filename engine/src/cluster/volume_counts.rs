@@ -180,7 +180,12 @@ impl Cluster {
                 .collect();
         }
         let (node, stays) = (self.nodes.hold(name), new.is_some());
-        let residents = self.nodes.view_mut(node).residents().cloned().collect();
+        // Of a CSINode, only the migrated plugins bear on what residents' volumes count as.
+        let view = self.nodes.view_mut(node);
+        let [before, after] = [view.csi_node(), new.as_ref()]
+            .map(|csi| csi.map_or(&[][..], |csi| &csi.migrated_plugins));
+        let residents =
+            if before == after { BTreeSet::new() } else { view.residents().cloned().collect() };
         let old = self
             .recounting(&residents, &[], |cluster| cluster.nodes.view_mut(node).set_csi_node(new));
         for _ in 0..usize::from(old.is_some()) + usize::from(!stays) {

@@ -40,6 +40,19 @@ impl Node {
         self.taints.iter().find(|taint| taint.key == key)
     }
 
+    /// What another node like it would be, as far as the Node alone tells.
+    pub fn template(&self) -> NodeTemplate {
+        let mut labels = self.labels.clone();
+        labels.remove(HOSTNAME_LABEL);
+        NodeTemplate {
+            labels,
+            taints: self.taints.iter().filter(|taint| !taint.is_transient()).cloned().collect(),
+            allocatable: self.allocatable.clone(),
+            max_pods: self.max_pods,
+            ..NodeTemplate::default()
+        }
+    }
+
     /// As in Escalator, any value but the empty one protects, even `false`.
     pub(crate) fn is_protected(&self) -> bool {
         self.annotations.get(NO_DELETE_ANNOTATION).is_some_and(|value| !value.is_empty())

@@ -114,9 +114,15 @@ impl NodeTerm {
 }
 
 impl Shared<Shape> {
+    /// A copy with changed rules.
+    #[must_use]
+    pub fn with_rules(&self, change: impl FnOnce(&mut Rules)) -> Self {
+        self.with(|shape| shape.rules = shape.rules.with(change))
+    }
+
     /// A copy with changed node rules.
     #[must_use]
     pub fn with_node_rules(&self, change: impl FnOnce(&mut NodeRules)) -> Self {
-        self.with(|shape| shape.rules = shape.rules.with(|r| r.nodes = r.nodes.with(change)))
+        self.with_rules(|rules| rules.nodes = rules.nodes.with(change))
     }
 }

@@ -38,13 +38,6 @@ pub enum AccessMode {
     ReadWriteOncePod,
 }
 
-impl AccessMode {
-    /// Whether several nodes can use the volume at once.
-    pub fn spans_nodes(self) -> bool {
-        matches!(self, Self::ReadOnlyMany | Self::ReadWriteMany)
-    }
-}
-
 /// What a claim asks for, or a volume offers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -61,6 +54,13 @@ pub struct ClaimSpec {
 }
 
 impl ClaimSpec {
+    /// Whether several nodes can use the volume at once.
+    pub fn spans_nodes(&self) -> bool {
+        self.access_modes
+            .iter()
+            .any(|mode| matches!(mode, AccessMode::ReadOnlyMany | AccessMode::ReadWriteMany))
+    }
+
     pub fn class_name(&self) -> &str {
         self.class.as_deref().unwrap_or("")
     }

@@ -117,8 +117,7 @@ fn replica(trial: &mut Trial<'_>, pod: &Pod, number: u32) -> Pod {
             _ => return volume.clone(),
         };
         let is_shared = matches!(volume, Volume::Claim(_))
-            && (spec.access_modes.iter().any(|mode| mode.spans_nodes())
-                || storage.class(spec.class_name()).is_none());
+            && (spec.spans_nodes() || storage.class(spec.class_name()).is_none());
         if is_shared {
             volume.clone()
         } else {
@@ -130,8 +129,7 @@ fn replica(trial: &mut Trial<'_>, pod: &Pod, number: u32) -> Pod {
         add_claim(trial, claim);
     }
     if volumes != pod.shape.rules.volumes {
-        copy.shape =
-            pod.shape.with(|shape| shape.rules = shape.rules.with(|rules| rules.volumes = volumes));
+        copy.shape = pod.shape.with_rules(|rules| rules.volumes = volumes);
     }
     copy
 }

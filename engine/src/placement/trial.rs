@@ -86,9 +86,7 @@ impl<'a> Trial<'a> {
         for binding in bindings {
             let claim = Claim::clone(&binding.claim);
             // Once it is provisioned, such a claim holds later pods to no node.
-            if binding.volume.is_none()
-                && claim.spec.access_modes.iter().any(|mode| mode.spans_nodes())
-            {
+            if binding.volume.is_none() && claim.spec.spans_nodes() {
                 continue;
             }
             self.put(match binding.volume {

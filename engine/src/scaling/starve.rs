@@ -49,13 +49,16 @@ impl Scan<'_> {
     /// Whether closing the node would leave too few slots for the group's volumes, so that its pods
     /// would starve and buy it back. The percentages cannot see that.
     pub(super) fn slots_needed(&self, name: &Name) -> Option<Reason> {
+        if !self.config.thresholds().scale_on_starve {
+            return None;
+        }
         let index = self.index();
-        let in_use = self
+        let mut in_use = self
             .view(name)
             .drivers()
             .iter()
             .filter(|slots| slots.used > 0 && slots.limit.is_some());
-        in_use.take_while(|_| self.config.thresholds().scale_on_starve).find_map(|own| {
+        in_use.find_map(|own| {
             let slots = |node: &Name| self.view(node).driver(&own.driver);
             let used = names(&index.open)
                 .chain(names(&index.closed))

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_engine::model::{
-    Drivers, HOSTNAME_LABEL, Name, Node, NodeTemplate, Object, ZONE_LABEL, zone_label_of,
-};
+use ebbtide_engine::model::{Drivers, Name, Node, NodeTemplate, Object, ZONE_LABEL, zone_label_of};
 use ebbtide_engine::{Config, GroupConfig, Span};
 use ebbtide_input::{BadInput, Field, did_you_mean, quoted};
 use ebbtide_manifests::{Dump, Manifest, read_allocatable, read_labels, read_taint};
@@ -148,11 +146,7 @@ fn read_template(field: Field<'_>, example: Option<&Node>) -> Result<NodeTemplat
     template.labels.set("kubernetes.io/os", "linux");
     template.labels.set("kubernetes.io/arch", "amd64");
     if let Some(node) = example {
-        template.labels = node.labels.clone();
-        template.labels.remove(HOSTNAME_LABEL);
-        template.taints =
-            node.taints.iter().filter(|taint| !taint.is_transient()).cloned().collect();
-        (template.allocatable, template.max_pods) = (node.allocatable.clone(), node.max_pods);
+        template = node.template();
     }
     let allocatable = field.get("allocatable").distinct()?;
     if allocatable.is_present() {

@@ -49,11 +49,9 @@ impl World<'_> {
         };
         if let Some((value, never)) = found {
             let change = || {
-                let rules = pod
-                    .shape
-                    .rules
-                    .with(|r| (r.priority, r.never_preempts) = (value, r.never_preempts || never));
-                pod.shape.with(|shape| shape.rules = rules)
+                pod.shape.with_rules(|rules| {
+                    (rules.priority, rules.never_preempts) = (value, rules.never_preempts || never)
+                })
             };
             pod.shape =
                 shapes.entry((pod.shape.clone(), value, never)).or_insert_with(change).clone();

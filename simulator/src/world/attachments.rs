@@ -163,8 +163,8 @@ impl World<'_> {
             .get(&(node.clone(), state.driver.clone()))
             .copied()
             .unwrap_or(0);
-        let modes = self.cluster.storage().volume(volume).map(|volume| &volume.spec.access_modes);
-        let is_shared = modes.is_some_and(|modes| modes.iter().any(|mode| mode.spans_nodes()));
+        let is_shared =
+            self.cluster.storage().volume(volume).is_some_and(|volume| volume.spec.spans_nodes());
         !self.nodes[node].awaits_driver
             && view
                 .driver(&state.driver)

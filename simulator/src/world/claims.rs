@@ -158,7 +158,7 @@ impl World<'_> {
             driver: csi_driver_of(&class.provisioner),
             handle: volume.name.clone(),
         });
-        let zone = zone.filter(|_| !claim.spec.access_modes.iter().any(|mode| mode.spans_nodes()));
+        let zone = zone.filter(|_| !claim.spec.spans_nodes());
         let in_zone = |zone| Requirement {
             key: ZONE_LABEL.into(),
             operator: Operator::In,

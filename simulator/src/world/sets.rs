@@ -218,8 +218,7 @@ impl World<'_> {
             (claim.key, claim.uid, claim.spec) =
                 (Claim::key_of(&pod.namespace, &name), self.new_uid(), spec);
             self.create_claim(claim);
-            let rules = pod.shape.rules.with(|rules| rules.volumes.push(Volume::Claim(name)));
-            pod.shape = pod.shape.with(|shape| shape.rules = rules);
+            pod.shape = pod.shape.with_rules(|rules| rules.volumes.push(Volume::Claim(name)));
         }
         self.sets.seat_member(&seat, &pod.uid);
         self.create_pod(pod, template.runtime.clone(), only_on, None, Keeper::Set(seat));

@@ -31,11 +31,7 @@ impl Narrator for GroupStory {
         }
         let own =
             scene.decisions.iter().filter(|decision| decision.group.as_ref() == Some(&self.name));
-        story.tell_decisions(
-            scene.time,
-            own.filter(|decision| !(decision.is_hold() && decision.node.is_some())),
-            false,
-        );
+        story.tell_decisions(scene.time, own.filter(|decision| !decision.is_node_hold()), false);
     }
 
     fn summary(&self, scene: &Scene<'_>) -> Option<Vec<String>> {

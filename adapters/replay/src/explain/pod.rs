@@ -168,7 +168,7 @@ impl Narrator for PodStory {
             let own = scene.decisions.iter().filter(|decision| {
                 groups.iter().any(|group| decision.group.as_deref() == Some(&group.name))
             });
-            own.filter(|decision| !(decision.is_hold() && decision.node.is_some()))
+            own.filter(|decision| !decision.is_node_hold())
         };
         story.tell_decisions(scene.time, of_groups(), true);
         let acted = of_groups()
