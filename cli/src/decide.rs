@@ -5,9 +5,9 @@ use ebbtide_engine::WallTime;
 use ebbtide_input::{BadInput, parse_rfc3339};
 
 use crate::Verdict;
-use crate::config::load_config;
 use crate::dump::DumpArguments;
 use crate::output::Output;
+use ebbtide_manifests::Settings;
 
 #[derive(clap::Args)]
 #[command(
@@ -30,7 +30,7 @@ fn parse_now(text: &str) -> Result<i64, &'static str> {
 
 pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, BadInput> {
     let name = arguments.config.display().to_string();
-    let config = load_config(&arguments.config, &mut output.warnings)?;
+    let config = Settings::load(&arguments.config, &mut output.warnings)?.config;
     for group in config.groups.iter().filter(|group| group.limits.is_none()) {
         let cause =
             "takes its limits from the cloud, which a dump does not show; deciding with none";

@@ -5,12 +5,12 @@ use std::io::{self, BufWriter};
 use std::path::PathBuf;
 
 use ebbtide_engine::WallTime;
-use ebbtide_input::{BadInput, quoted};
+use ebbtide_input::BadInput;
 use ebbtide_journal::History;
-use ebbtide_replay::{Range, Topic, parse_time, write_json_lines, write_recording};
+use ebbtide_manifests::Settings;
+use ebbtide_replay::{Range, Topic, read_time, write_json_lines, write_recording};
 
 use crate::Verdict;
-use crate::config::load_config;
 use crate::output::{Output, unwritable, written_to_stdout};
 
 #[derive(clap::Args)]
@@ -75,22 +75,12 @@ enum Kind {
     Group,
 }
 
-fn time(flag: &str, text: Option<&str>, history: &History) -> Result<Option<WallTime>, BadInput> {
-    let expected =
-        "expected a time such as 2026-03-02T09:00:00Z, or a duration from the start such as 9h";
-    let read = |text| {
-        parse_time(text, history.start())
-            .ok_or_else(|| BadInput::new(format!("{flag} {}", quoted(text)), expected))
-    };
-    text.map(read).transpose()
-}
-
 pub(crate) fn replay(arguments: ReplayArguments, output: &mut Output) -> Result<Verdict, BadInput> {
     let warnings = &mut output.warnings;
     let history = History::open(&arguments.history, warnings)?;
     let range = Range {
-        from: time("--from", arguments.from.as_deref(), &history)?,
-        to: time("--to", arguments.to.as_deref(), &history)?,
+        from: read_time("--from", arguments.from.as_deref(), &history)?,
+        to: read_time("--to", arguments.to.as_deref(), &history)?,
     };
     match arguments.mode {
         Mode { jsonl: true, .. } => written_to_stdout(write_json_lines(
@@ -106,7 +96,7 @@ pub(crate) fn replay(arguments: ReplayArguments, output: &mut Output) -> Result<
             written.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
         }
         Mode { config: Some(path), .. } => {
-            let config = load_config(&path, warnings)?;
+            let config = Settings::load(&path, warnings)?.config;
             let what_if = ebbtide_replay::what_if(&history, &config, range, warnings)?;
             output.print(&what_if)?;
         }
@@ -124,7 +114,7 @@ pub(crate) fn replay(arguments: ReplayArguments, output: &mut Output) -> Result<
 impl Source {
     fn open(&self, output: &mut Output) -> Result<(History, Option<WallTime>), BadInput> {
         let history = History::open(&self.journal, &mut output.warnings)?;
-        let at = time("--at", self.at.as_deref(), &history)?;
+        let at = read_time("--at", self.at.as_deref(), &history)?;
         Ok((history, at))
     }
 }

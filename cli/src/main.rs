@@ -1,6 +1,5 @@
 //! The `ebbtide` command: flags and printing. The work is done by the library crates.
 
-mod config;
 mod decide;
 mod dump;
 mod fit;

@@ -13,11 +13,22 @@ pub struct Config {
     pub scan_interval: Span,
     /// Scanned in this order. Names are unique.
     pub groups: Vec<GroupConfig>,
+    /// No node is removed, or closed in order to be removed.
+    #[serde(default)]
+    pub pause_removals: bool,
+    /// Nothing is requested, and each scan starts from what another autoscaler has really done.
+    #[serde(default)]
+    pub dry_run: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { scan_interval: Span::from_secs(60), groups: Vec::new() }
+        Self {
+            scan_interval: Span::from_secs(60),
+            groups: Vec::new(),
+            pause_removals: false,
+            dry_run: false,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Name, Node, Taint, Uid};
+use crate::model::{CLOSED_TAINT, FORCED_TAINT, Name, Node, Pod, Taint, Uid};
 use crate::{Instant, Reason};
 
 /// Names a request, so that its outcome can be matched and a retry recognised.
@@ -20,9 +20,27 @@ pub struct Decision {
 }
 
 impl Decision {
-    /// Whether this is what a group in dry mode would have done.
+    /// Whether this is what would have been done, but for dry mode or a dry run.
     pub fn is_dry_run(&self) -> bool {
-        self.id.is_none() && !matches!(self.action, Action::Hold(_) | Action::SetTimer(_))
+        self.id.is_none()
+            && !matches!(self.action, Action::Hold(_) | Action::Note(_) | Action::SetTimer(_))
+    }
+
+    /// Why a removal must not go ahead after all, given the node and its pods as they are now.
+    /// Watches lag, and a removal cannot be undone.
+    pub fn objection_to_removal(&self, node: &Node, pods: &[Pod]) -> Option<&'static str> {
+        let may_end_pods = matches!(self.reason, Reason::HardDeadline { .. });
+        if node.taint(CLOSED_TAINT).or(node.taint(FORCED_TAINT)).is_none() {
+            Some("the node is no longer tainted")
+        } else if node.cordoned {
+            Some("the node has been cordoned")
+        } else if node.is_protected() {
+            Some("the node has been protected")
+        } else if !may_end_pods && pods.iter().any(|pod| !pod.is_finished() && !pod.is_daemon()) {
+            Some("the node is no longer empty")
+        } else {
+            None
+        }
     }
 }
 
@@ -35,6 +53,7 @@ pub enum Action {
     /// Remove the taints with this key.
     Untaint(NodeRef, Name),
     /// Change a cloud group's desired size, only if it is `from`: a retry buys nothing twice.
+    /// Lowering it cancels machines that were never launched, and must end no other.
     Scale { cloud_group: Name, from: u32, to: u32 },
     /// Terminate the machine, lowering the desired size, then delete the Node.
     RemoveNode { node: NodeRef, cloud_group: Name },
@@ -42,6 +61,8 @@ pub enum Action {
     SetTimer(Instant),
     /// Nothing is done about the group, or about this node of it.
     Hold(Option<Name>),
+    /// Something worth knowing about the group, or about this node of it.
+    Note(Option<Name>),
 }
 
 impl Action {
@@ -63,7 +84,7 @@ impl Action {
             Self::Taint(node, _) | Self::Untaint(node, _) | Self::RemoveNode { node, .. } => {
                 Some(&node.name)
             }
-            Self::Hold(node) => node.as_ref(),
+            Self::Hold(node) | Self::Note(node) => node.as_ref(),
             Self::Scale { .. } | Self::SetTimer(_) => None,
         }
     }

@@ -11,7 +11,7 @@ use crate::record::NodeRecord;
 use crate::requests::Requests;
 use crate::scaling::{self, CloudAccount, GroupMemory, Groups};
 use crate::{Action, ActionId, Cluster, Config, Decision, Event, GroupStatus, Instant, Now};
-use crate::{Outcome, Reason, Span};
+use crate::{GroupFigures, Outcome, Reason, Span};
 
 #[derive(Clone, Debug, Default)]
 pub struct Engine {
@@ -46,6 +46,9 @@ impl Engine {
     /// Takes in one event. `now.instant` must never go back.
     pub fn handle(&mut self, now: Now, event: Event) -> Vec<Decision> {
         let mut decisions = Vec::new();
+        if self.memory.config.dry_run {
+            scaling::compare(self, &event, now, &mut decisions);
+        }
         match event {
             Event::Seen(object) => self.see(object, now),
             Event::Gone(key) => self.forget(&key),
@@ -65,6 +68,30 @@ impl Engine {
             Event::Outcome(id, outcome) => self.settle(id, &outcome, now, &mut decisions),
         }
         decisions
+    }
+
+    /// False if the event repeats what the engine knows, and so need not be sent.
+    pub fn is_news(&self, event: &Event) -> bool {
+        match event {
+            Event::Seen(object) => self.cluster.get(&object.key()).as_ref() != Some(object),
+            Event::Gone(key) => self.cluster.get(key).is_some(),
+            Event::CloudGroup(group) => self.memory.clouds.get(&group.name).is_none_or(|account| {
+                account.reported != *group || account.desired != group.desired
+            }),
+            Event::Config(config) => self.memory.config != *config,
+            Event::ViewStale => self.memory.view_complete,
+            Event::ViewComplete | Event::Timer | Event::Outcome(..) => true,
+        }
+    }
+
+    /// When [`Event::Timer`] is due, for a host that takes over a restored engine.
+    pub fn timer(&self) -> Option<Instant> {
+        self.memory.next_scan
+    }
+
+    /// The requests that still wait for an outcome, the oldest first.
+    pub fn unanswered(&self, now: Instant) -> impl Iterator<Item = &Decision> {
+        self.memory.requests.unanswered(now)
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
@@ -99,6 +126,11 @@ impl Engine {
     /// Each group as the engine sees it, in the config's order.
     pub fn groups(&self) -> Vec<GroupStatus> {
         scaling::statuses(self)
+    }
+
+    /// In the config's order.
+    pub fn figures(&self, now: Instant) -> Vec<GroupFigures> {
+        scaling::figures(self, now)
     }
 
     fn see(&mut self, object: Object, now: Now) {

@@ -33,5 +33,5 @@ pub use decision::{Action, ActionId, Decision, NodeRef};
 pub use engine::{Checkpoint, Engine, Memory};
 pub use event::{Event, Outcome};
 pub use reason::{Reason, Usage};
-pub use scaling::GroupStatus;
+pub use scaling::{Comparison, GroupFigures, GroupStatus, Largest};
 pub use time::{Instant, Now, Span, WallTime};

@@ -32,6 +32,9 @@ pub enum Reason {
     HardDeadline { closed_ms: Span, deadline_ms: Span, pods: u32 },
     ForcedAndEmpty,
 
+    // To cancel a purchase.
+    UnfilledAndUnneeded { unfilled: u32, cause: Name },
+
     // To leave a group alone.
     ViewIncomplete,
     CloudGroupUnknown { cloud_group: Name },
@@ -50,6 +53,8 @@ pub enum Reason {
     LastNodeNeeded { pods: u32 },
     GroupUnhealthy { unhealthy: u32, sampled: u32, limit_percent: u32 },
     FitsNoNewNode { pod: Name, cause: Name },
+    LaunchFailing { desired: u32, launched: u32, cause: Name },
+    RemovalsPaused,
 
     // To keep a closed node.
     Protected,
@@ -57,9 +62,19 @@ pub enum Reason {
     Busy { pods: u32, closed_ms: Span, deadline_ms: Span },
     ForcedButBusy { pods: u32 },
     AtCloudMinimum { desired: u32, min: u32 },
+
+    // To compare a dry run with another autoscaler.
+    Agreed { deed: Name },
+    OtherActed { deed: Name, instead: Name },
+    OtherDidNotAct { deed: Name, waited_ms: Span },
 }
 
 impl Reason {
+    /// Whether a dry run and the autoscaler beside it did different things.
+    pub fn is_disagreement(&self) -> bool {
+        matches!(self, Self::OtherActed { .. } | Self::OtherDidNotAct { .. })
+    }
+
     /// The name in transcripts, such as `above_threshold`.
     pub fn code(&self) -> &'static str {
         self.into()
@@ -110,6 +125,13 @@ impl fmt::Display for Reason {
                 pods(count)
             ),
             Self::ForcedAndEmpty => write!(f, "empty, and tainted for forced removal"),
+            Self::UnfilledAndUnneeded { unfilled, cause } => {
+                write!(
+                    f,
+                    "{} could not be launched, and no pod needs more: {cause}",
+                    nodes(unfilled)
+                )
+            }
             Self::ViewIncomplete => write!(f, "the view of the cluster is not complete"),
             Self::CloudGroupUnknown { cloud_group } => {
                 write!(f, "nothing is known yet of cloud group {cloud_group}")
@@ -158,6 +180,10 @@ impl fmt::Display for Reason {
             Self::FitsNoNewNode { pod, cause } => {
                 write!(f, "pod {pod} fits no untainted node, and would not fit a new one: {cause}")
             }
+            Self::LaunchFailing { desired, launched, cause } => {
+                write!(f, "the cloud has launched {launched} of {desired} machines: {cause}")
+            }
+            Self::RemovalsPaused => write!(f, "removals are paused by pause_removals"),
             Self::Protected => write!(f, "it has the annotation atlassian.com/no-delete"),
             Self::InGrace { closed_ms, grace_ms } => {
                 write!(f, "empty, but tainted for only {closed_ms} of the soft {grace_ms}")
@@ -172,6 +198,13 @@ impl fmt::Display for Reason {
             }
             Self::AtCloudMinimum { desired, min } => {
                 write!(f, "the cloud group's size is {desired}, and its minimum is {min}")
+            }
+            Self::Agreed { deed } => write!(f, "both autoscalers chose to {deed}"),
+            Self::OtherActed { deed, instead } => {
+                write!(f, "the other autoscaler chose to {deed}; Ebbtide would {instead}")
+            }
+            Self::OtherDidNotAct { deed, waited_ms } => {
+                write!(f, "Ebbtide would {deed}; for {waited_ms} the other autoscaler has not")
             }
         }
     }

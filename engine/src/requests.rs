@@ -42,6 +42,11 @@ impl Requests {
         Some(request.decision.clone())
     }
 
+    pub(crate) fn unanswered(&self, now: Instant) -> impl Iterator<Item = &Decision> {
+        let waiting = self.open.values().filter(move |r| !r.answered && now - r.sent < TIME_OUT);
+        waiting.map(|request| &request.decision)
+    }
+
     pub(crate) fn take_timed_out(&mut self, now: Instant) -> Vec<Request> {
         let mut timed_out = Vec::new();
         while let Some(oldest) = self.open.first_entry()

@@ -79,6 +79,16 @@ impl Recorded {
         self.action == "hold"
     }
 
+    /// Whether it changes something, or would have but for dry mode.
+    pub fn is_act(&self) -> bool {
+        self.id.is_some() || self.dry_run
+    }
+
+    /// Whether it tells what a scan made of its group as a whole.
+    pub fn is_verdict(&self) -> bool {
+        self.is_act() || (self.is_hold() && self.node.is_none())
+    }
+
     /// Whether it says why one node is kept, and nothing of its group.
     pub fn is_node_hold(&self) -> bool {
         self.is_hold() && self.node.is_some()

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use ebbtide_engine::{Decision, Engine, Event, Instant, Now, Span};
+use ebbtide_engine::{Checkpoint, Decision, Engine, Event, Instant, Now, Span};
 use ebbtide_input::BadInput;
 
 use crate::codec::Encoder;
@@ -148,14 +148,31 @@ impl Journal {
     /// After an error, such as a full disk, carry on: events are lost until a commit succeeds
     /// again, and that one marks the gap.
     pub fn commit(&mut self, now: Now, engine: &Engine) -> io::Result<()> {
+        self.commit_with(now, || Some(engine.checkpoint()))
+    }
+
+    /// Begins a gap, for events that the caller had to drop.
+    pub fn lose(&mut self, events: u64) {
+        self.open = None;
+        self.unwritten_events += events;
+    }
+
+    /// [`Self::commit`], for a writer that is not beside its engine. If `state` is called and has
+    /// nothing to give, it will be asked again at the next commit.
+    pub fn commit_with(
+        &mut self,
+        now: Now,
+        state: impl FnOnce() -> Option<Checkpoint>,
+    ) -> io::Result<()> {
         let Some(mut open) = self.open.take() else {
             let cause = match self.last_try {
                 None if self.unwritten_events == 0 => Cause::Start,
                 Some(tried) if now.instant - tried < GAP_RETRY => return Err(in_a_gap()),
                 _ => Cause::Gap { lost_events: self.unwritten_events },
             };
+            let state = state().ok_or_else(in_a_gap)?;
             self.last_try = Some(now.instant);
-            return self.begin_segment(now, cause, engine);
+            return self.begin_segment(now, cause, &state);
         };
         self.last_try = Some(now.instant);
         let bytes = self.append(&mut open)?;
@@ -164,7 +181,10 @@ impl Journal {
             .max(3 * open.checkpoint_bytes);
         // If no new segment can be made, nothing is lost yet: the old one goes on.
         self.open = Some(open);
-        if bytes >= full_at { self.begin_segment(now, Cause::Routine, engine) } else { self.trim() }
+        match (bytes >= full_at).then(state).flatten() {
+            Some(state) => self.begin_segment(now, Cause::Routine, &state),
+            None => self.trim(),
+        }
     }
 
     /// Makes the last batch durable, and gives up the folder.
@@ -197,9 +217,9 @@ impl Journal {
     }
 
     /// The segment gets its name only once its checkpoint is durable.
-    fn begin_segment(&mut self, now: Now, cause: Cause, engine: &Engine) -> io::Result<()> {
+    fn begin_segment(&mut self, now: Now, cause: Cause, state: &Checkpoint) -> io::Result<()> {
         let mut encoder = Encoder::default();
-        encoder.checkpoint(now, cause, ENGINE_VERSION, &engine.checkpoint());
+        encoder.checkpoint(now, cause, ENGINE_VERSION, state);
         let first_frame = self.next_frame;
         let mut start = Header { first_frame, start: now.wall }.encode();
         start.extend(encode_frame(first_frame, &std::mem::take(&mut encoder.bytes))?);

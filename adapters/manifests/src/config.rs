@@ -5,8 +5,9 @@ use ebbtide_engine::{Config, GroupConfig, HealthCheck, Limits, Policy, Span, Thr
 use ebbtide_input::{BadInput, Document, Field, Value, parse_document};
 
 use crate::node::EFFECTS;
+use crate::settings::read_aws;
 
-const KEYS: &[&str] = &["node_groups", "scan_interval"];
+const KEYS: &[&str] = &["node_groups", "scan_interval", "pause_removals"];
 const GROUP_KEYS: &[&str] = &[
     "name",
     "label_key",
@@ -35,14 +36,6 @@ const GROUP_KEYS: &[&str] = &[
     "extra_resources",
     "node_join_timeout",
     "aws",
-];
-const AWS_KEYS: &[&str] = &[
-    "fleet_instance_ready_timeout",
-    "launch_template_id",
-    "launch_template_version",
-    "lifecycle",
-    "instance_type_overrides",
-    "resource_tagging",
 ];
 
 const MAX_COUNT: u32 = i32::MAX as u32;
@@ -74,6 +67,7 @@ pub fn read_config(root: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<Conf
     config.scan_interval = root.get("scan_interval").or(config.scan_interval, |field| {
         longer_than(field, Span::from_millis(999), "at least 1s")
     })?;
+    config.pause_removals = root.get("pause_removals").or(false, Field::flag)?;
     let groups = root.get("node_groups");
     if !groups.is_present() {
         return Err(groups.expected("a list of node groups"));
@@ -107,7 +101,7 @@ fn read_group(field: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<GroupCon
     group.join_timeout = field.get("node_join_timeout").or(DEFAULT_JOIN_TIMEOUT, period)?;
     field.get("policy").optional(|policy| policy.choice(&[("threshold", ())]))?;
     group.policy = Policy::Threshold(read_thresholds(field)?);
-    check_aws(field.get("aws"), warnings)?;
+    read_aws(field.get("aws"), warnings)?;
     Ok(group)
 }
 
@@ -180,20 +174,8 @@ fn read_health_check(group: Field<'_>) -> Result<Option<HealthCheck>, BadInput> 
     Ok(Some(check))
 }
 
-/// No decision depends on these keys.
-fn check_aws(aws: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<(), BadInput> {
-    warnings.extend(aws.stray_keys(AWS_KEYS)?);
-    if_set(aws.get("fleet_instance_ready_timeout"), period)?;
-    if_set(aws.get("lifecycle"), |f| f.choice(&[("on-demand", ()), ("spot", ())]))?;
-    aws.get("launch_template_id").optional(Field::text)?;
-    aws.get("launch_template_version").optional(Field::text)?;
-    aws.get("instance_type_overrides").each(Field::name)?;
-    aws.get("resource_tagging").optional(Field::flag)?;
-    Ok(())
-}
-
 /// Escalator takes an empty string as not set, and templated files rely on that.
-fn if_set<'a, T>(
+pub(crate) fn if_set<'a, T>(
     field: Field<'a>,
     read: impl FnOnce(Field<'a>) -> Result<T, BadInput>,
 ) -> Result<Option<T>, BadInput> {
@@ -204,7 +186,7 @@ fn count(field: Field<'_>) -> Result<u32, BadInput> {
     field.integer(0..=MAX_COUNT)
 }
 
-fn period(field: Field<'_>) -> Result<Span, BadInput> {
+pub(crate) fn period(field: Field<'_>) -> Result<Span, BadInput> {
     longer_than(field, Span::ZERO, "longer than 0")
 }
 

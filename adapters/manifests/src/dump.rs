@@ -9,7 +9,7 @@ use ebbtide_input::{BadInput, Document, Field, Value, parse_objects, parse_rfc33
 
 use crate::metadata::{self, read_namespace};
 use crate::node::read_node;
-use crate::pod::{PodManifest, PriorityClass, read_pod, read_priority_class};
+use crate::pod::{PodManifest, PriorityClass, read_pod, read_pod_alone, read_priority_class};
 use crate::storage;
 use crate::workload::{Workload, read_workload};
 
@@ -214,32 +214,12 @@ fn read_item(object: Field<'_>) -> Result<Entry, BadInput> {
     let manifest = match known.map(|known| known.0) {
         None => Manifest::Other,
         Some(proper) if proper != kind => return Err(object.get("kind").expected(proper)),
-        Some("Node") => Manifest::Object(Object::Node(Arc::new(read_node(object)?))),
         Some("Pod") => Manifest::Pod(read_pod(object)?),
         Some("PriorityClass") => Manifest::PriorityClass(read_priority_class(object)?),
-        Some("Namespace") => Manifest::Object(Object::Namespace(read_namespace(meta)?.into())),
-        Some("PersistentVolumeClaim") => {
-            Manifest::Object(Object::Claim(storage::read_claim(object)?.into()))
-        }
-        Some("PersistentVolume") => {
-            Manifest::Object(Object::Volume(storage::read_volume(object)?.into()))
-        }
-        Some("StorageClass") => {
-            Manifest::Object(Object::Class(storage::read_class(object)?.into()))
-        }
-        Some("CSINode") => {
-            Manifest::Object(Object::CsiNode(storage::read_csi_node(object)?.into()))
-        }
-        Some("CSIDriver") => {
-            Manifest::Object(Object::CsiDriver(storage::read_driver(object)?.into()))
-        }
-        Some("VolumeAttachment") => {
-            Manifest::Object(Object::Attachment(storage::read_attachment(object)?.into()))
-        }
-        Some("CSIStorageCapacity") => {
-            Manifest::Object(Object::Capacity(storage::read_capacity(object)?.into()))
-        }
-        Some(workload) => Manifest::Workload(Box::new(read_workload(workload, object)?)),
+        Some(kind) => match read_object(kind, object)? {
+            Some(object) => Manifest::Object(object),
+            None => Manifest::Workload(Box::new(read_workload(kind, object)?)),
+        },
     };
     let key = ManifestKey {
         kind: match (known, group) {
@@ -254,6 +234,23 @@ fn read_item(object: Field<'_>) -> Result<Entry, BadInput> {
         name: metadata::text_or_empty(meta.get("name"))?.into(),
     };
     Ok((key, manifest, latest_time(object)))
+}
+
+/// `None` for a kind that the engine does not take.
+pub(crate) fn read_object(kind: &str, object: Field<'_>) -> Result<Option<Object>, BadInput> {
+    Ok(Some(match kind {
+        "Node" => Object::Node(read_node(object)?.into()),
+        "Pod" => Object::Pod(read_pod_alone(object)?.into()),
+        "Namespace" => Object::Namespace(read_namespace(object.get("metadata"))?.into()),
+        "PersistentVolumeClaim" => Object::Claim(storage::read_claim(object)?.into()),
+        "PersistentVolume" => Object::Volume(storage::read_volume(object)?.into()),
+        "StorageClass" => Object::Class(storage::read_class(object)?.into()),
+        "CSINode" => Object::CsiNode(storage::read_csi_node(object)?.into()),
+        "CSIDriver" => Object::CsiDriver(storage::read_driver(object)?.into()),
+        "VolumeAttachment" => Object::Attachment(storage::read_attachment(object)?.into()),
+        "CSIStorageCapacity" => Object::Capacity(storage::read_capacity(object)?.into()),
+        _ => return Ok(None),
+    }))
 }
 
 fn latest_time(object: Field<'_>) -> Option<WallTime> {

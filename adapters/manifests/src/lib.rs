@@ -11,8 +11,10 @@ mod peers;
 mod pod;
 mod requests;
 mod rules;
+mod settings;
 mod slips;
 mod storage;
+mod stored;
 mod workload;
 
 pub use config::{parse_config, read_config};
@@ -21,4 +23,6 @@ pub use metadata::read_labels;
 pub use node::{read_allocatable, read_taint};
 pub use pod::{PodManifest, PriorityClass, Runtime, read_pod_template};
 pub use rules::read_toleration;
+pub use settings::{AwsSettings, Settings};
+pub use stored::{Stored, read_stored};
 pub use workload::{Allowance, Controls, Rollout, Workload};

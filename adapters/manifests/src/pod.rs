@@ -73,11 +73,27 @@ impl Default for Runtime {
 }
 
 pub(crate) fn read_pod(object: Field<'_>) -> Result<PodManifest, BadInput> {
+    Ok(PodManifest {
+        pod: read_pod_alone(object)?,
+        runtime: read_runtime(object)?,
+        started: metadata::time(object.get("status").get("startTime"))?,
+    })
+}
+
+pub(crate) fn read_pod_alone(object: Field<'_>) -> Result<Pod, BadInput> {
+    let mut pod = read_pod_outline(object)?;
+    read_needs(&mut pod, object, !metadata::is_stored(object.get("metadata")))?;
+    Ok(pod)
+}
+
+/// Which pod it is, and where and how it stands.
+pub(crate) fn read_pod_outline(object: Field<'_>) -> Result<Pod, BadInput> {
     let (meta, status) = (object.get("metadata").map()?, object.get("status").map()?);
-    let mut manifest = read_body(object, Some(status), !metadata::is_stored(meta))?;
-    let pod = &mut manifest.pod;
+    let mut pod = Pod::default();
+    pod.namespace = metadata::namespace(meta)?;
     pod.name = meta.get("name").name()?.into();
     pod.uid = metadata::uid(meta, &pod.full_name())?;
+    pod.node = optional_name(object.get("spec").map()?.get("nodeName"))?;
     pod.created = metadata::time(meta.get("creationTimestamp"))?;
     pod.terminating = meta.get("deletionTimestamp").is_present();
     pod.owner = metadata::owner(meta)?;
@@ -91,40 +107,38 @@ pub(crate) fn read_pod(object: Field<'_>) -> Result<PodManifest, BadInput> {
     let unstated = if pod.node.is_some() { PodPhase::Running } else { PodPhase::Pending };
     pod.phase = status.get("phase").or(unstated, |phase| phase.choice(&PHASES))?;
     pod.nominated = optional_name(status.get("nominatedNodeName"))?.filter(|_| pod.node.is_none());
-    manifest.started = metadata::time(status.get("startTime"))?;
-    Ok(manifest)
+    Ok(pod)
 }
 
 /// A pod template: `metadata` and `spec`, with the API server's defaults applied.
 pub fn read_pod_template(template: Field<'_>) -> Result<PodManifest, BadInput> {
     crate::slips::check(template)?;
-    let mut manifest = read_body(template.map()?, None, true)?;
+    let mut pod = Pod::default();
+    pod.namespace = metadata::namespace(template.map()?.get("metadata").map()?)?;
+    read_needs(&mut pod, template, true)?;
     // Each of its pods can only go to the node that it names.
-    if let Some(node) = manifest.pod.node.take() {
+    if let Some(node) = optional_name(template.get("spec").get("nodeName"))? {
         let named =
             Requirement { key: "metadata.name".into(), operator: Operator::In, values: vec![node] };
         let term = NodeTerm { labels: Selector::default(), name: Selector(vec![named]) };
-        manifest.pod.shape =
-            manifest.pod.shape.with_node_rules(|rules| rules.required = Some(vec![term]));
+        pod.shape = pod.shape.with_node_rules(|rules| rules.required = Some(vec![term]));
     }
-    Ok(manifest)
+    Ok(PodManifest { pod, runtime: read_runtime(template)?, started: None })
 }
 
-fn read_body(
-    object: Field<'_>,
-    status: Option<Field<'_>>,
-    apply_defaults: bool,
-) -> Result<PodManifest, BadInput> {
+fn read_needs(pod: &mut Pod, object: Field<'_>, apply_defaults: bool) -> Result<(), BadInput> {
     let (meta, spec) = (object.get("metadata").map()?, object.get("spec").map()?);
-    let mut pod = Pod::default();
-    pod.namespace = metadata::namespace(meta)?;
     pod.labels = read_labels(meta.get("labels"))?.into();
-    pod.node = optional_name(spec.get("nodeName"))?;
     let mut shape = Shape::default();
-    shape.requests = read_requests(spec, status.filter(|_| pod.node.is_some()), apply_defaults)?;
+    let status = pod.node.is_some().then(|| object.get("status"));
+    shape.requests = read_requests(spec, status, apply_defaults)?;
     shape.rules = read_rules(spec, &pod.labels, !apply_defaults)?.into();
     pod.shape = shape.into();
+    Ok(())
+}
 
+fn read_runtime(object: Field<'_>) -> Result<Arc<Runtime>, BadInput> {
+    let (meta, spec) = (object.get("metadata"), object.get("spec"));
     let mut runtime = Runtime::default();
     for container in spec.get("containers").items()?.chain(spec.get("initContainers").items()?) {
         runtime.images.extend(optional_name(container.get("image"))?);
@@ -137,7 +151,7 @@ fn read_body(
     runtime.has_priority = spec.get("priority").is_present();
     runtime.unscored_preferences = unscored_preferences(spec)?;
     runtime.duration = read_duration_annotation(meta)?;
-    Ok(PodManifest { pod, runtime: Arc::new(runtime), started: None })
+    Ok(Arc::new(runtime))
 }
 
 pub(crate) fn read_duration_annotation(meta: Field<'_>) -> Result<Option<Span>, BadInput> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::ControlFlow;
 
-use ebbtide_engine::{GroupStatus, WallTime};
+use ebbtide_engine::{Engine, GroupStatus, WallTime};
 use ebbtide_input::BadInput;
 use ebbtide_journal::{Entry, History, Recorded};
 use serde::Serialize;
@@ -23,13 +23,13 @@ pub struct Status {
 }
 
 /// Each group's decisions at the last event that had any.
-#[derive(Default)]
-pub(crate) struct LastDecisions(pub BTreeMap<String, Vec<Recorded>>);
+#[derive(Debug, Default)]
+pub struct LastDecisions(pub(crate) BTreeMap<String, Vec<Recorded>>);
 
 impl LastDecisions {
-    pub(crate) fn note(&mut self, decisions: &[Recorded]) {
+    pub fn note(&mut self, decisions: &[Recorded]) {
         let mut new = BTreeMap::<String, Vec<Recorded>>::new();
-        for decision in decisions.iter().filter(|decision| !decision.is_node_hold()) {
+        for decision in decisions.iter().filter(|decision| decision.is_verdict()) {
             decision
                 .group
                 .iter()
@@ -75,11 +75,17 @@ pub fn status(
         player.play(entry);
         ControlFlow::Continue(())
     })?;
-    let (now, groups) =
-        (player.now.ok_or_else(|| nothing_in_range(history))?, player.engine.groups());
-    let last_scan =
-        groups.iter().map(|group| (group.name.to_string(), last.lines(&group.name))).collect();
-    Ok(Status { time: rfc3339(now.wall), groups, last_scan })
+    let now = player.now.ok_or_else(|| nothing_in_range(history))?;
+    Ok(Status::of(&player.engine, &last, now.wall))
+}
+
+impl Status {
+    pub fn of(engine: &Engine, last: &LastDecisions, time: WallTime) -> Self {
+        let groups = engine.groups();
+        let last_scan =
+            groups.iter().map(|group| (group.name.to_string(), last.lines(&group.name))).collect();
+        Self { time: rfc3339(time), groups, last_scan }
+    }
 }
 
 impl fmt::Display for Status {

@@ -35,7 +35,7 @@ pub fn what_if(
         interval_differs |=
             !recorded.groups.is_empty() && recorded.scan_interval != config.scan_interval;
         let mut config = config.clone();
-        config.scan_interval = recorded.scan_interval;
+        (config.scan_interval, config.dry_run) = (recorded.scan_interval, recorded.dry_run);
         Event::Config(Arc::new(config))
     };
     Player::default().run(history, range, warnings, |player, entry| {
@@ -79,7 +79,7 @@ pub fn what_if(
 
 /// Reasons quote the settings, so they differ even where the actions do not.
 fn acts(decisions: &[Recorded]) -> impl Iterator<Item = (bool, &str)> {
-    let acting = decisions.iter().filter(|decision| !decision.is_hold() && !decision.is_timer());
+    let acting = decisions.iter().filter(|decision| decision.is_act());
     acting.map(|decision| (decision.dry_run, decision.request.as_str()))
 }
 

@@ -92,6 +92,26 @@ impl Cluster {
         }
     }
 
+    pub fn get(&self, key: &ObjectKey) -> Option<Object> {
+        let storage = &self.storage;
+        Some(match key {
+            ObjectKey::Node(name) => Object::Node(self.node(name)?.node().clone()),
+            ObjectKey::Pod(uid) => Object::Pod(self.pod(uid)?.clone()),
+            ObjectKey::Claim(key) => Object::Claim(storage.claims.get(key)?.clone()),
+            ObjectKey::Volume(name) => Object::Volume(storage.volumes.get(name)?.clone()),
+            ObjectKey::Class(name) => Object::Class(storage.classes.get(name)?.clone()),
+            ObjectKey::CsiNode(name) => {
+                Object::CsiNode(self.nodes.held_view(name)?.csi_node()?.clone())
+            }
+            ObjectKey::Attachment(name) => {
+                Object::Attachment(storage.attachments.get(name)?.clone())
+            }
+            ObjectKey::CsiDriver(name) => Object::CsiDriver(storage.drivers.get(name)?.clone()),
+            ObjectKey::Capacity(key) => Object::Capacity(storage.capacities.get(key)?.clone()),
+            ObjectKey::Namespace(name) => Object::Namespace(self.namespaces.get(name)?.clone()),
+        })
+    }
+
     pub fn objects(&self) -> impl Iterator<Item = Object> {
         let nodes = self.nodes().map(|(_, view)| Object::Node(view.node().clone()));
         let csi_nodes = self.nodes.all_views().filter_map(NodeView::csi_node);

@@ -65,6 +65,10 @@ impl Nodes {
         self.ids.get(name).copied()
     }
 
+    pub(super) fn held_view(&self, name: &str) -> Option<&NodeView> {
+        self.held_id(name).map(|id| &self.slots[id.index()].view)
+    }
+
     /// Keeps a place for `name`, whether or not the node has been seen, until [`Self::release`].
     pub(super) fn hold(&mut self, name: &Name) -> NodeId {
         if let Some(id) = self.held_id(name) {

@@ -99,6 +99,9 @@ pub struct CloudGroup {
     pub desired: u32,
     /// Machines that exist and are not being terminated, whether or not they have joined.
     pub launched: u32,
+    /// Why the last launch failed, in the cloud's words, while machines are missing.
+    #[serde(default)]
+    pub launch_failure: Option<Name>,
     /// What the group launches, one for each zone. Empty if the cloud does not say.
     pub templates: Vec<NodeTemplate>,
 }

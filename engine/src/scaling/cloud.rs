@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::CloudGroup;
+use crate::model::{CloudGroup, Name};
 use crate::{Instant, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,16 +33,21 @@ impl CloudAccount {
         self.reported = group;
     }
 
-    pub(super) fn begin_purchase(&mut self, count: u32) {
-        self.desired += count;
+    /// `change` is that of the desired size.
+    pub(super) fn begin_write(&mut self, change: i64) {
+        self.desired = u32::try_from(i64::from(self.desired) + change).unwrap_or(0);
         self.unanswered_writes += 1;
-        self.unfilled_purchases += 1;
-        self.unjoined = None;
+        if change > 0 {
+            self.unfilled_purchases += 1;
+            self.unjoined = None;
+        }
     }
 
-    pub(super) fn begin_removal(&mut self) {
-        self.desired = self.desired.saturating_sub(1);
-        self.unanswered_writes += 1;
+    /// Why the cloud cannot launch what it was asked for, if its report is up to date.
+    pub(super) fn launch_failure(&self) -> Option<&Name> {
+        let is_current = self.unanswered_writes == 0 && self.desired == self.reported.desired;
+        let is_short = self.reported.launched < self.desired;
+        self.reported.launch_failure.as_ref().filter(|_| is_current && is_short)
     }
 
     /// `refused` is the change of size that did not happen after all.

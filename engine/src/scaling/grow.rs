@@ -14,7 +14,24 @@ impl Scan<'_> {
         if short > on_order {
             self.buy_within_limits(short - on_order, reason);
         } else if short > 0 {
-            self.hold(Reason::OnOrder { on_order, wanted: short });
+            let (desired, launched) = (self.cloud().desired, self.cloud().reported.launched);
+            self.hold(match self.cloud().launch_failure().cloned() {
+                Some(cause) => Reason::LaunchFailing { desired, launched, cause },
+                None => Reason::OnOrder { on_order, wanted: short },
+            });
+        }
+    }
+
+    /// Takes back what the cloud cannot launch, lest it arrive hours after the need. Call it only
+    /// when the group wants no more nodes.
+    pub(super) fn cancel_unfilled(&mut self) {
+        let (cloud, groups) = (self.cloud(), &self.engine.memory.config.groups);
+        let Some(cause) = cloud.launch_failure().cloned() else { return };
+        // Another group may be waiting for these machines.
+        let sharers = groups.iter().filter(|group| group.cloud_group == self.config.cloud_group);
+        let to = cloud.reported.launched.max(cloud.reported.min);
+        if to < cloud.desired && sharers.count() == 1 && !self.removals_paused() {
+            self.resize(to, Reason::UnfilledAndUnneeded { unfilled: cloud.desired - to, cause });
         }
     }
 

@@ -4,11 +4,13 @@
 //! `index` and `cloud` keep the numbers that it reads.
 
 mod cloud;
+mod figures;
 mod grow;
 mod health;
 mod index;
 mod load;
 mod scan;
+mod shadow;
 mod shrink;
 mod starve;
 mod status;
@@ -19,8 +21,12 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use cloud::CloudAccount;
+pub(crate) use figures::figures;
+pub use figures::{GroupFigures, Largest};
 pub(crate) use index::Groups;
-use scan::Scan;
+use scan::{Mode, Scan};
+pub use shadow::Comparison;
+pub(crate) use shadow::compare;
 pub use status::GroupStatus;
 pub(crate) use status::statuses;
 
@@ -33,6 +39,14 @@ pub(crate) struct GroupMemory {
     last_purchase: Option<Instant>,
     /// From the newest node seen. It outlives the node, to size growth from zero.
     template: Option<NodeTemplate>,
+    /// See [`GroupFigures::delta`].
+    #[serde(default)]
+    delta: i64,
+    /// Whether the last scan found the group unhealthy.
+    #[serde(default)]
+    sick: bool,
+    #[serde(default)]
+    shadow: shadow::Shadow,
 }
 
 /// Scans every group, in the config's order.
@@ -40,7 +54,12 @@ pub(crate) fn scan(engine: &mut Engine, now: Now, decisions: &mut Vec<Decision>)
     let config = engine.memory.config.clone();
     for (position, group) in config.groups.iter().enumerate() {
         match Scan::begin(engine, position, group, now, decisions) {
-            Ok(mut scan) => scan.run(),
+            Ok(mut scan) => {
+                scan.run();
+                if scan.mode == Mode::Shadow {
+                    scan.report_unmet_wishes();
+                }
+            }
             Err(reason) => decisions.push(scan::decision(group, Action::Hold(None), reason)),
         }
     }

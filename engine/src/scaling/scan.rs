@@ -7,15 +7,31 @@ use super::index::{ByAge, GroupIndex, size};
 use super::{CloudAccount, GroupMemory};
 use crate::model::{CLOSED_TAINT, Name, Taint};
 use crate::record::{Change, Mark, NodeRecord};
-use crate::{Action, Decision, Engine, GroupConfig, Limits, NodeView, Now, Reason};
+use crate::{Action, ActionId, Decision, Engine, GroupConfig, Limits, NodeView, Now, Reason};
 
 pub(super) struct Scan<'a> {
     pub engine: &'a mut Engine,
     pub config: &'a GroupConfig,
     pub limits: Limits,
     pub now: Now,
+    pub mode: Mode,
     position: usize,
     decisions: &'a mut Vec<Decision>,
+    /// How many of `decisions` were there before this scan.
+    earlier: usize,
+    /// What a shadow scan assumes, until it ends.
+    assumed: Vec<Name>,
+    desired_at_start: u32,
+}
+
+/// What becomes of a scan's decisions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    Act,
+    /// Escalator's dry mode: they take effect in memory, and stay there.
+    Pretend,
+    /// A dry run: they take effect only for the rest of the scan.
+    Shadow,
 }
 
 pub(super) fn decision(group: &GroupConfig, action: Action, reason: Reason) -> Decision {
@@ -53,9 +69,44 @@ impl<'a> Scan<'a> {
         };
         let joined = engine.groups.joined(&config.cloud_group);
         cloud.give_up_on_late_machines(joined, config.join_timeout, now.instant);
-        let limits = limits(config, cloud);
+        let (limits, desired_at_start) = (limits(config, cloud), cloud.desired);
         engine.memory.groups.entry(config.name.clone()).or_default();
-        Ok(Self { engine, config, limits, now, position, decisions })
+        let mode = match (config.dry_mode, engine.memory.config.dry_run) {
+            (true, _) => Mode::Pretend,
+            (false, true) => Mode::Shadow,
+            (false, false) => Mode::Act,
+        };
+        let (earlier, assumed) = (decisions.len(), Vec::new());
+        Ok(Self {
+            engine,
+            config,
+            limits,
+            now,
+            mode,
+            position,
+            decisions,
+            earlier,
+            assumed,
+            desired_at_start,
+        })
+    }
+
+    pub(super) fn run(&mut self) {
+        self.apply_thresholds();
+        if self.mode == Mode::Shadow {
+            self.cloud_mut().desired = self.desired_at_start;
+            for name in core::mem::take(&mut self.assumed) {
+                self.engine.change_record(&name, |record| record.expected = None);
+            }
+        }
+    }
+
+    pub(super) fn decided(&self) -> &[Decision] {
+        &self.decisions[self.earlier..]
+    }
+
+    pub(super) fn removals_paused(&self) -> bool {
+        self.engine.memory.config.pause_removals
     }
 
     pub(super) fn index(&self) -> &GroupIndex {
@@ -106,6 +157,10 @@ impl<'a> Scan<'a> {
         self.decisions.push(decision(self.config, Action::Hold(None), reason));
     }
 
+    pub(super) fn note(&mut self, node: Option<Name>, reason: Reason) {
+        self.decisions.push(decision(self.config, Action::Note(node), reason));
+    }
+
     /// Says why a node is kept, unless that was said last time.
     pub(super) fn hold_node(&mut self, name: &Name, reason: Reason) {
         if let Some(record) = self.engine.memory.records.get_mut(name)
@@ -134,8 +189,13 @@ impl<'a> Scan<'a> {
         if desired <= min {
             return self.hold_node(name, Reason::AtCloudMinimum { desired, min });
         }
-        if !self.config.dry_mode {
-            self.cloud_mut().begin_removal();
+        if self.removals_paused() {
+            return self.hold_node(name, Reason::RemovalsPaused);
+        }
+        match self.mode {
+            Mode::Act => self.cloud_mut().begin_write(-1),
+            Mode::Shadow => self.cloud_mut().desired -= 1,
+            Mode::Pretend => {}
         }
         let node = self.view(name).node().as_ref().into();
         let action = Action::RemoveNode { node, cloud_group: self.config.cloud_group.clone() };
@@ -143,25 +203,42 @@ impl<'a> Scan<'a> {
     }
 
     pub(super) fn buy(&mut self, count: u32, reason: Reason) {
+        self.resize(self.cloud().desired + count, reason);
+        if self.mode != Mode::Shadow {
+            self.start_cool_down(count);
+        }
+    }
+
+    pub(super) fn start_cool_down(&mut self, bought: u32) {
+        let now = self.now.instant;
+        let memory = self.memory_mut();
+        (memory.last_purchase, memory.delta) = (Some(now), bought.into());
+    }
+
+    pub(super) fn resize(&mut self, to: u32, reason: Reason) {
         let (cloud_group, from) = (self.config.cloud_group.clone(), self.cloud().desired);
-        let action = Action::Scale { cloud_group, from, to: from + count };
-        let mut decision = decision(self.config, action, reason);
-        if !self.config.dry_mode {
-            self.cloud_mut().begin_purchase(count);
+        let mut decision = decision(self.config, Action::Scale { cloud_group, from, to }, reason);
+        if self.mode == Mode::Act {
+            self.cloud_mut().begin_write(i64::from(to) - i64::from(from));
             self.engine.memory.requests.issue(&mut decision, self.now.instant);
         }
-        self.memory_mut().last_purchase = Some(self.now.instant);
         self.decisions.push(decision);
     }
 
     fn change(&mut self, name: &Name, change: Change, action: Action, reason: Reason) {
         let mut decision = decision(self.config, action, reason);
-        if self.config.dry_mode {
-            self.engine.change_record(name, |record| record.pretended = Some(change));
-        } else {
-            let id = self.engine.memory.requests.issue(&mut decision, self.now.instant);
-            self.engine.change_record(name, |record| record.expected = Some((id, change)));
-        }
+        let id = match self.mode {
+            Mode::Act => Some(self.engine.memory.requests.issue(&mut decision, self.now.instant)),
+            Mode::Shadow => {
+                self.assumed.push(name.clone());
+                Some(ActionId::default())
+            }
+            Mode::Pretend => None,
+        };
+        self.engine.change_record(name, |record| match id {
+            Some(id) => record.expected = Some((id, change)),
+            None => record.pretended = Some(change),
+        });
         self.decisions.push(decision);
     }
 }

@@ -13,6 +13,9 @@ impl Scan<'_> {
         if count == 0 {
             return;
         }
+        if self.removals_paused() {
+            return self.hold(Reason::RemovalsPaused);
+        }
         let above_cloud_minimum = self.cloud().desired.saturating_sub(self.cloud().reported.min);
         let candidates = names(&self.index().open).filter(|name| self.may_change(name));
         let candidates: Vec<Name> = candidates.take(count as usize).cloned().collect();

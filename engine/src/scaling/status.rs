@@ -7,7 +7,7 @@ use super::index::size;
 use super::load::Load;
 use super::scan::{limits, on_order};
 use crate::model::Name;
-use crate::{Engine, Limits, Usage};
+use crate::{Comparison, Engine, Limits, Usage};
 
 /// A group at a glance. Field names are part of the JSON output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -26,6 +26,8 @@ pub struct GroupStatus {
     pub pending_pods: u32,
     /// Of the busiest resource.
     pub usage: Usage,
+    /// In a dry run, how it compares with the autoscaler beside it.
+    pub comparison: Option<Comparison>,
 }
 
 pub(crate) fn statuses(engine: &Engine) -> Vec<GroupStatus> {
@@ -45,6 +47,9 @@ pub(crate) fn statuses(engine: &Engine) -> Vec<GroupStatus> {
             pods: index.pods,
             pending_pods: size(&index.pending),
             usage: load.usage(),
+            comparison: (engine.memory.config.dry_run && !config.dry_mode).then(|| {
+                engine.memory.groups.get(&config.name).map(|g| g.shadow.tally).unwrap_or_default()
+            }),
         }
     });
     statuses.collect()
@@ -64,6 +69,9 @@ impl fmt::Display for GroupStatus {
         for (count, class) in others.into_iter().filter(|(count, _)| *count > 0) {
             write!(f, ", {count} {class}")?;
         }
-        write!(f, "; pods: {}, {} pending", self.pods, self.pending_pods)
+        write!(f, "; pods: {}, {} pending", self.pods, self.pending_pods)?;
+        self.comparison.map_or(Ok(()), |Comparison { agreed, disagreed }| {
+            write!(f, "; dry run: {agreed} agreed, {disagreed} disagreed")
+        })
     }
 }

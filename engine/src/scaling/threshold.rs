@@ -15,20 +15,35 @@ pub(super) enum Wish {
 }
 
 impl Scan<'_> {
-    pub(super) fn run(&mut self) {
+    pub(super) fn apply_thresholds(&mut self) {
         self.remember_newest_node();
         self.close_unhealthy_nodes();
         let (open, min, max) = (self.open(), self.limits.min, self.limits.max);
         if open < min {
             return self.grow_to_minimum();
         }
+        if self.cool_down().is_none() {
+            self.memory_mut().delta = 0;
+        }
         if let Some(reason) = self.reason_to_skip() {
+            if reason == Reason::NoNodesOrPods {
+                self.cancel_unfilled();
+            }
             return self.hold(reason);
         }
         let excess = open.saturating_sub(max);
-        let wish = self.wish();
+        let (wish, sickness) = (self.wish(), self.group_sickness());
+        self.memory_mut().sick = sickness.is_some();
+        self.memory_mut().delta = match wish {
+            Wish::Grow(count, _) => count.into(),
+            Wish::Shrink(count, _) => -i64::from(count),
+            Wish::Stay(_) => 0,
+        };
+        if !matches!(wish, Wish::Grow(..)) {
+            self.cancel_unfilled();
+        }
         self.remove_forced_nodes();
-        if let Some(reason) = self.group_sickness() {
+        if let Some(reason) = sickness {
             self.reap(true);
             return self.hold(reason);
         }

@@ -4,6 +4,7 @@
 mod counts;
 mod defects;
 mod memory;
+mod operating;
 mod placement;
 mod requests;
 mod starve;

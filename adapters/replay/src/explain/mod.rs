@@ -25,6 +25,19 @@ pub enum Topic {
     Group(String),
 }
 
+impl Topic {
+    /// `kind` is `node`, `pod` or `group`. A pod with no namespace is in `default`.
+    pub fn new(kind: &str, name: &str) -> Result<Self, BadInput> {
+        match kind {
+            "node" => Ok(Self::Node(name.to_owned())),
+            "pod" if name.contains('/') => Ok(Self::Pod(name.to_owned())),
+            "pod" => Ok(Self::Pod(format!("default/{name}"))),
+            "group" => Ok(Self::Group(name.to_owned())),
+            _ => Err(BadInput::new(quoted(kind), "expected node, pod or group")),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Explanation {

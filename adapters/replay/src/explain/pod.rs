@@ -150,7 +150,7 @@ impl Narrator for PodStory {
             return;
         };
         if let Some(node) = &pod.node {
-            let acts = scene.decisions.iter().filter(|decision| !decision.is_hold());
+            let acts = scene.decisions.iter().filter(|decision| decision.is_act());
             return story.tell_decisions(
                 scene.time,
                 acts.filter(|decision| decision.node.as_deref() == Some(node)),
@@ -168,11 +168,11 @@ impl Narrator for PodStory {
             let own = scene.decisions.iter().filter(|decision| {
                 groups.iter().any(|group| decision.group.as_deref() == Some(&group.name))
             });
-            own.filter(|decision| !decision.is_node_hold())
+            own.filter(|decision| decision.is_verdict())
         };
         story.tell_decisions(scene.time, of_groups(), true);
         let acted = of_groups()
-            .find(|decision| !decision.is_hold())
+            .find(|decision| decision.is_act())
             .map(|decision| format!("after the group's {}", decision.action));
         let held = || {
             of_groups()
