@@ -1,0 +1,67 @@
+//! What Ebbtide needs of a cloud: groups of machines that it can grow, and shrink by name.
+//!
+//! A [`Cloud`] makes single attempts. [`resize`] and [`remove`] turn those into writes that are
+//! safe to repeat, in the same way for every cloud.
+
+mod writes;
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use ebbtide_engine::WallTime;
+use ebbtide_engine::model::{CloudGroup, Name};
+use ebbtide_manifests::Settings;
+use ebbtide_remote::Fault;
+
+pub use writes::{describe_one, remove, resize};
+
+/// A group as it was just read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Group {
+    pub report: CloudGroup,
+    /// The provider ids of the machines that `report.launched` counts.
+    pub machines: BTreeSet<Name>,
+    /// What is wrong with how the group is set up, and what to do about it.
+    pub warnings: Vec<String>,
+    /// Whether [`Cloud::tend`] has work to do that should not wait for the next poll.
+    pub is_unsettled: bool,
+}
+
+#[async_trait]
+pub trait Cloud: Send + Sync {
+    /// As given to `--cloud-provider`.
+    fn name(&self) -> &'static str;
+
+    /// Where groups are looked for, and how to look elsewhere.
+    fn whereabouts(&self) -> String;
+
+    fn configure(&self, _settings: &Settings) {}
+
+    /// Leaves out the groups that do not exist.
+    async fn describe(&self, names: &[Name]) -> Result<Vec<Group>, Fault>;
+
+    /// Raises the desired size. Every attempt at one purchase has the same `token`.
+    async fn grow(&self, group: &Group, to: u32, token: u128) -> Result<(), Fault>;
+
+    /// Lowers the desired size, without ending any of `group.machines`.
+    async fn cancel(&self, group: &Group, to: u32) -> Result<(), Fault>;
+
+    /// Ends one of `group.machines`, and lowers the desired size by one.
+    async fn terminate(&self, group: &Group, provider_id: &str) -> Result<(), Fault>;
+
+    /// Whether a machine that is not among `group.machines` has ended or is ending. If not, it
+    /// belongs to something else.
+    async fn has_ended(&self, group: &Group, provider_id: &str) -> Result<bool, Fault>;
+
+    /// Finishes what earlier writes began, also those of another process. Only the leader calls
+    /// it. `joined` has the provider ids of the cluster's Nodes.
+    async fn tend(&self, _group: &Group, _joined: &BTreeSet<Name>) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// `None` if the cloud does not say.
+    async fn launch_time(&self, _provider_id: &str) -> Result<Option<WallTime>, Fault> {
+        Ok(None)
+    }
+}

@@ -1,0 +1,145 @@
+//! One API server, spoken to in JSON.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_engine::WallTime;
+use ebbtide_input::BadInput;
+use ebbtide_remote::{Effect, Fault, Gate, Permit, causes};
+use http::{Method, Request, header};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::Value;
+use tokio::time::timeout;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const WRITES_PER_SECOND: u32 = 50;
+
+pub(crate) const GRANT_IT: &str = "grant it to this account, as the chart in deploy/ does";
+
+#[derive(Clone)]
+pub struct Api {
+    pub(crate) client: kube::Client,
+    pub(crate) gate: Arc<Gate>,
+    url: Arc<str>,
+}
+
+impl Api {
+    /// Without a `kubeconfig`, it uses the pod's ServiceAccount. Nothing is sent yet.
+    pub async fn new(kubeconfig: Option<&Path>, permit: Permit) -> Result<Self, BadInput> {
+        let place = kubeconfig.map_or("the cluster".to_owned(), |path| path.display().to_string());
+        let unusable = |cause: String| BadInput::new(&place, cause);
+        let mut config = match kubeconfig {
+            Some(path) => read_kubeconfig(path).await.map_err(unusable)?,
+            None => kube::Config::incluster().map_err(|error| {
+                unusable(format!(
+                    "this is no pod with a ServiceAccount ({error}); pass --kubeconfig FILE"
+                ))
+            })?,
+        };
+        // Its own retries would repeat writes unseen, and after the Lease has gone.
+        config.default_retry = false;
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        let url = config.cluster_url.to_string().trim_end_matches('/').into();
+        let client = kube::Client::try_from(config).map_err(|error| unusable(causes(&error)))?;
+        Ok(Self { client, url, gate: Arc::new(Gate::new(permit, WRITES_PER_SECOND)) })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub(crate) async fn get_text(&self, path: &str) -> Result<String, Fault> {
+        self.send(Method::GET, path, None).await.map_err(Fault::of_a_read)
+    }
+
+    /// `None` if there is no such object.
+    pub(crate) async fn get(&self, path: &str) -> Result<Option<Value>, Fault> {
+        match self.get_text(path).await {
+            Err(fault) if fault.status == Some(404) => Ok(None),
+            reply => parse(&reply?).map(Some),
+        }
+    }
+
+    /// `PATCH` takes a JSON merge patch.
+    pub(crate) async fn write(
+        &self,
+        method: Method,
+        path: &str,
+        body: &Value,
+    ) -> Result<(), Fault> {
+        self.gate.pass().await?;
+        self.send(method, path, Some(body)).await.map(drop)
+    }
+
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<String, Fault> {
+        let reply = timeout(TIMEOUT, self.client.request_text(request(method, path, body)?)).await;
+        reply.map_err(|_| self.silence())?.map_err(|error| self.fault(error))
+    }
+
+    pub(crate) fn silence(&self) -> Fault {
+        Fault::new(Effect::Unknown, format_args!("{} did not answer in time", self.url))
+    }
+
+    pub(crate) fn fault(&self, error: kube::Error) -> Fault {
+        let kube::Error::Api(status) = error else {
+            return Fault::new(Effect::Unknown, format_args!("{}: {}", self.url, causes(&error)));
+        };
+        let fault = Fault::from_status(status.code, &status.message);
+        match status.code {
+            401 => fault.with_advice("the cluster does not accept these credentials; renew them"),
+            403 if status.message.contains(" cannot ") => fault.with_advice(GRANT_IT),
+            _ => fault,
+        }
+    }
+}
+
+async fn read_kubeconfig(path: &Path) -> Result<kube::Config, String> {
+    // A parser's message quotes the file, which holds credentials.
+    let unusable = |error: kube::config::KubeconfigError| {
+        format!("is no usable kubeconfig: {}", error.to_string().lines().next().unwrap_or_default())
+    };
+    let file = Kubeconfig::read_from(path).map_err(unusable)?;
+    kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+        .await
+        .map_err(unusable)
+}
+
+pub(crate) fn request(
+    method: Method,
+    path: &str,
+    body: Option<&Value>,
+) -> Result<Request<Vec<u8>>, Fault> {
+    let format =
+        if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+    let request = Request::builder()
+        .method(method)
+        .uri(path)
+        .header(header::USER_AGENT, concat!("ebbtide/", env!("CARGO_PKG_VERSION")))
+        .header(header::CONTENT_TYPE, format);
+    request
+        .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
+        .map_err(Fault::refused)
+}
+
+pub(crate) fn parse<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T, Fault> {
+    serde_json::from_str(text).map_err(|error| {
+        Fault::new(Effect::Deferred, format_args!("the reply is not an API server's: {error}"))
+    })
+}
+
+/// For one segment of a path, or one value in a query.
+pub(crate) fn escaped(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+/// With the six decimals that a Lease insists on.
+pub(crate) fn stamp(time: WallTime) -> String {
+    format!("{:.6}", jiff::Timestamp::from_millisecond(time.millis()).unwrap_or_default())
+}

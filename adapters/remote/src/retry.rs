@@ -1,0 +1,78 @@
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use crate::{Effect, Fault};
+
+/// Reads lag behind a write that did go through.
+const TIME_TO_SHOW: Duration = Duration::from_secs(2);
+
+/// Pauses that double, with jitter so that callers who failed together part.
+#[derive(Clone, Debug)]
+pub struct Backoff {
+    next: Duration,
+    longest: Duration,
+}
+
+impl Backoff {
+    pub fn up_to(longest: Duration) -> Self {
+        Self { next: Duration::from_millis(400), longest }
+    }
+
+    pub async fn pause(&mut self) {
+        let percent = 50 + RandomState::new().hash_one(()) % 51;
+        tokio::time::sleep(self.next * percent as u32 / 100).await;
+        self.next = (self.next * 2).min(self.longest);
+    }
+}
+
+/// Tries up to six times, over some ten seconds. An attempt that writes must first look whether an
+/// earlier one went through. If one may have, the fault's effect is [`Effect::Unknown`].
+pub async fn retry<T, F>(mut attempt: impl FnMut() -> F) -> Result<T, Fault>
+where
+    F: Future<Output = Result<T, Fault>>,
+{
+    let (mut backoff, mut in_doubt) = (Backoff::up_to(Duration::from_secs(8)), false);
+    let mut tries_left = 6;
+    loop {
+        let mut fault = match attempt().await {
+            Ok(value) => return Ok(value),
+            Err(fault) => fault,
+        };
+        in_doubt |= fault.effect == Effect::Unknown;
+        tries_left -= 1;
+        if fault.effect == Effect::Refused || tries_left == 0 {
+            if in_doubt {
+                fault.effect = Effect::Unknown;
+            }
+            return Err(fault);
+        }
+        tracing::debug!("will try again: {fault}");
+        backoff.pause().await;
+        if fault.effect == Effect::Unknown {
+            tokio::time::sleep(TIME_TO_SHOW).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn outcome(effects: &[Effect]) -> (Result<(), Effect>, usize) {
+        let mut tries = 0;
+        let result = retry(|| {
+            tries += 1;
+            std::future::ready(effects.get(tries - 1).map_or(Ok(()), |&e| Err(Fault::new(e, ""))))
+        });
+        (result.await.map_err(|fault| fault.effect), tries)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_ends_the_tries_but_not_an_earlier_doubt() {
+        use Effect::{Deferred, Refused, Unknown};
+        assert_eq!(outcome(&[Deferred, Unknown]).await, (Ok(()), 3));
+        assert_eq!(outcome(&[Deferred, Refused]).await, (Err(Refused), 2));
+        assert_eq!(outcome(&[Unknown, Refused]).await, (Err(Unknown), 2));
+        assert_eq!(outcome(&[Deferred; 9]).await, (Err(Deferred), 6));
+    }
+}
