@@ -1,5 +1,6 @@
 //! `replay`, `explain` and `status`: the commands that read a journal or a recording.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter};
 use std::path::PathBuf;
@@ -7,11 +8,13 @@ use std::path::PathBuf;
 use ebbtide_engine::WallTime;
 use ebbtide_input::BadInput;
 use ebbtide_journal::History;
+use ebbtide_live::ask_controller;
 use ebbtide_manifests::Settings;
 use ebbtide_replay::{Range, Topic, read_time, write_json_lines, write_recording};
+use serde::Serialize;
 
 use crate::Verdict;
-use crate::output::{Output, unwritable, written_to_stdout};
+use crate::output::{Output, complain, unwritable, written_to_stdout};
 
 #[derive(clap::Args)]
 #[command(
@@ -51,8 +54,11 @@ struct Mode {
 #[derive(clap::Args)]
 pub(crate) struct Source {
     /// A journal's folder, or a recording
-    #[arg(long, value_name = "JOURNAL_OR_RECORDING")]
-    journal: PathBuf,
+    #[arg(long, value_name = "JOURNAL_OR_RECORDING", required_unless_present = "controller")]
+    journal: Option<PathBuf>,
+    /// Ask the controller that serves HTTP here instead
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "journal")]
+    controller: Option<String>,
     /// RFC 3339, or a duration from the start of the history [default: its end]
     #[arg(long, value_name = "TIME")]
     at: Option<String>,
@@ -61,18 +67,12 @@ pub(crate) struct Source {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ebbtide explain pod ci/build-4711 --journal day.recording")]
 pub(crate) struct ExplainArguments {
-    kind: Kind,
+    #[arg(value_parser = ["node", "pod", "group"])]
+    kind: String,
     /// For a pod, NAMESPACE/NAME
     name: String,
     #[command(flatten)]
     source: Source,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Kind {
-    Node,
-    Pod,
-    Group,
 }
 
 pub(crate) fn replay(arguments: ReplayArguments, output: &mut Output) -> Result<Verdict, BadInput> {
@@ -112,10 +112,24 @@ pub(crate) fn replay(arguments: ReplayArguments, output: &mut Output) -> Result<
 }
 
 impl Source {
-    fn open(&self, output: &mut Output) -> Result<(History, Option<WallTime>), BadInput> {
-        let history = History::open(&self.journal, &mut output.warnings)?;
-        let at = read_time("--at", self.at.as_deref(), &history)?;
-        Ok((history, at))
+    /// Prints what `read` finds in the history, or what the controller answers at `route`.
+    fn answer<T: Display + Serialize>(
+        &self,
+        (route, query): (&str, &[(&str, &str)]),
+        read: impl FnOnce(&History, Option<WallTime>, &mut Vec<BadInput>) -> Result<T, BadInput>,
+        output: &mut Output,
+    ) -> Result<Verdict, BadInput> {
+        if let Some(path) = &self.journal {
+            let history = History::open(path, &mut output.warnings)?;
+            let at = read_time("--at", self.at.as_deref(), &history)?;
+            let result = read(&history, at, &mut output.warnings)?;
+            return output.print(&result).map(|()| Verdict::Fine);
+        }
+        let at = self.at.as_deref().map(|at| ("at", at));
+        let query = Vec::from_iter(query.iter().copied().chain(at));
+        let answer = ask_controller(self.controller.as_deref().unwrap_or_default(), route, &query)?;
+        answer.warnings.iter().for_each(|warning| complain("warning", warning));
+        output.print_either(&answer.text, &answer.result).map(|()| Verdict::Fine)
     }
 }
 
@@ -123,19 +137,15 @@ pub(crate) fn explain(
     arguments: ExplainArguments,
     output: &mut Output,
 ) -> Result<Verdict, BadInput> {
-    let (history, at) = arguments.source.open(output)?;
-    let topic = match (arguments.kind, arguments.name) {
-        (Kind::Node, name) => Topic::Node(name),
-        (Kind::Pod, name) if name.contains('/') => Topic::Pod(name),
-        (Kind::Pod, name) => Topic::Pod(format!("default/{name}")),
-        (Kind::Group, name) => Topic::Group(name),
-    };
-    let explanation = ebbtide_replay::explain(&history, &topic, at, &mut output.warnings)?;
-    output.print(&explanation).map(|()| Verdict::Fine)
+    let ExplainArguments { kind, name, source } = arguments;
+    let topic = Topic::new(&kind, &name)?;
+    source.answer(
+        ("explain", &[("kind", &kind), ("name", &name)]),
+        |history, at, warnings| ebbtide_replay::explain(history, &topic, at, warnings),
+        output,
+    )
 }
 
 pub(crate) fn status(source: &Source, output: &mut Output) -> Result<Verdict, BadInput> {
-    let (history, at) = source.open(output)?;
-    let status = ebbtide_replay::status(&history, at, &mut output.warnings)?;
-    output.print(&status).map(|()| Verdict::Fine)
+    source.answer(("status", &[]), ebbtide_replay::status, output)
 }

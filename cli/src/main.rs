@@ -5,6 +5,7 @@ mod dump;
 mod fit;
 mod history;
 mod output;
+mod run;
 mod run_files;
 mod simulate;
 
@@ -33,6 +34,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the controller in a cluster
+    Run(run::Arguments),
     /// Run a scenario in virtual time, and report its cost and how long jobs waited
     Simulate(simulate::Arguments),
     /// Show what the engine would do now about a `kubectl get` dump, and why
@@ -54,9 +57,11 @@ enum Verdict {
 }
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments =
+        Arguments::parse_from(run::with_implied_subcommand(std::env::args_os().collect()));
     let mut output = Output::new(arguments.output);
     let result = match arguments.command {
+        Command::Run(arguments) => run::run(arguments),
         Command::Simulate(arguments) => simulate::run(arguments, &mut output),
         Command::Decide(arguments) => decide::run(arguments, &mut output),
         Command::Fit(arguments) => fit::run(arguments, &mut output),

@@ -31,12 +31,20 @@ impl Output {
     }
 
     pub(crate) fn print(&mut self, result: &(impl Display + Serialize)) -> Result<(), BadInput> {
+        self.print_either(result, result)
+    }
+
+    pub(crate) fn print_either(
+        &mut self,
+        text: &impl Display,
+        json: &impl Serialize,
+    ) -> Result<(), BadInput> {
         self.print_warnings();
         let failed = |cause: &dyn Display| BadInput::new("standard output", cause);
         let text = match self.format {
-            Format::Text => printable(&result.to_string()),
+            Format::Text => printable(&text.to_string()),
             Format::Json => {
-                serde_json::to_string_pretty(result).map_err(|error| failed(&error))? + "\n"
+                serde_json::to_string_pretty(json).map_err(|error| failed(&error))? + "\n"
             }
         };
         written_to_stdout(io::stdout().write_all(text.as_bytes()))

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::{CLOSED_TAINT, FORCED_TAINT, Name, Node, Pod, Taint, Uid};
-use crate::{Instant, Reason};
+use crate::{Config, Instant, Reason};
 
 /// Names a request, so that its outcome can be matched and a retry recognised.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,11 +26,18 @@ impl Decision {
             && !matches!(self.action, Action::Hold(_) | Action::Note(_) | Action::SetTimer(_))
     }
 
-    /// Why a removal must not go ahead after all, given the node and its pods as they are now.
+    /// Why a removal must not go ahead after all, given the config, the node and its pods as they now are.
     /// Watches lag, and a removal cannot be undone.
-    pub fn objection_to_removal(&self, node: &Node, pods: &[Pod]) -> Option<&'static str> {
+    pub fn objection_to_removal(
+        &self,
+        config: &Config,
+        node: &Node,
+        pods: &[Pod],
+    ) -> Option<&'static str> {
         let may_end_pods = matches!(self.reason, Reason::HardDeadline { .. });
-        if node.taint(CLOSED_TAINT).or(node.taint(FORCED_TAINT)).is_none() {
+        if config.pause_removals {
+            Some("removals have been paused")
+        } else if node.taint(CLOSED_TAINT).or(node.taint(FORCED_TAINT)).is_none() {
             Some("the node is no longer tainted")
         } else if node.cordoned {
             Some("the node has been cordoned")

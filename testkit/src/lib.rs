@@ -1,1 +1,23 @@
+//! Real parts and mocks for tests, all on 127.0.0.1.
+//!
+//! Every program starts through [`Process`], in an environment that is empty but for fake
+//! credentials, so it can find no real cluster, cloud or metadata server. It ends when its
+//! `Process` is dropped. Anything missing or unexpected here panics: no test skips.
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+pub mod aws;
+mod chart;
+mod control_plane;
+mod kube;
+mod kubelets;
+mod net;
+mod process;
+mod relay;
+
+pub use chart::Chart;
+pub use control_plane::ControlPlane;
+pub use kube::{Kube, job, pod};
+pub use kubelets::{Kubelets, Machine};
+pub use net::{eventually, free_port, http_get, pause};
+pub use process::{Finished, Process, sealed};
+pub use relay::Relay;

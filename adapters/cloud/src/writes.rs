@@ -1,9 +1,7 @@
 //! Writes that read the group again before every attempt, and so never act twice.
 
-use std::hash::{BuildHasher, RandomState};
-
 use ebbtide_engine::model::Name;
-use ebbtide_remote::{Fault, retry};
+use ebbtide_remote::{Fault, random, retry};
 
 use crate::{Cloud, Group};
 
@@ -14,8 +12,7 @@ pub async fn describe_one(cloud: &dyn Cloud, name: &Name) -> Result<Group, Fault
 
 /// Changes the desired size, if it is still `from`.
 pub async fn resize(cloud: &dyn Cloud, name: &Name, from: u32, to: u32) -> Result<(), Fault> {
-    let random = || u128::from(RandomState::new().hash_one(()));
-    let token = random() << 64 | random();
+    let token = u128::from(random()) << 64 | u128::from(random());
     retry(|| async {
         let group = describe_one(cloud, name).await?;
         let report = &group.report;

@@ -94,6 +94,13 @@ impl Recorded {
         self.is_hold() && self.node.is_some()
     }
 
+    /// Such as `would taint web-1`, or `scale +3`.
+    pub fn deed(&self) -> String {
+        let would = if self.dry_run { "would " } else { "" };
+        let target = self.node.clone().or(self.by.map(|by| format!("{by:+}")));
+        format!("{would}{}{}", self.action, target.map_or(String::new(), |t| format!(" {t}")))
+    }
+
     /// Equal in all but wording, which a later version may improve.
     pub fn agrees_with(&self, other: &Self) -> bool {
         (self.id, &self.group, &self.request, &self.reason, &self.numbers)
@@ -104,14 +111,6 @@ impl Recorded {
 /// Such as `taint web-1: cpu requests are ...`.
 impl fmt::Display for Recorded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let would = if self.dry_run { "would " } else { "" };
-        let target = self.node.clone().or(self.by.map(|by| format!("{by:+}")));
-        write!(
-            f,
-            "{would}{}{}: {}",
-            self.action,
-            target.map_or(String::new(), |t| format!(" {t}")),
-            self.why
-        )
+        write!(f, "{}: {}", self.deed(), self.why)
     }
 }

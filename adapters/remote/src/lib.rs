@@ -5,6 +5,7 @@ mod http;
 mod permit;
 mod retry;
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -27,6 +28,11 @@ pub fn span(duration: Duration) -> Span {
 /// Zero for a negative span.
 pub fn duration(span: Span) -> Duration {
     Duration::from_millis(u64::try_from(span.millis()).unwrap_or(0))
+}
+
+/// Different at every call and in every process, but not for secrets.
+pub fn random() -> u64 {
+    RandomState::new().hash_one(())
 }
 
 /// For data that a panic cannot leave half changed.

@@ -1,7 +1,6 @@
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use crate::{Effect, Fault};
+use crate::{Effect, Fault, random};
 
 /// Reads lag behind a write that did go through.
 const TIME_TO_SHOW: Duration = Duration::from_secs(2);
@@ -19,7 +18,7 @@ impl Backoff {
     }
 
     pub async fn pause(&mut self) {
-        let percent = 50 + RandomState::new().hash_one(()) % 51;
+        let percent = 50 + random() % 51;
         tokio::time::sleep(self.next * percent as u32 / 100).await;
         self.next = (self.next * 2).min(self.longest);
     }

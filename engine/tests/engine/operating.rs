@@ -103,7 +103,8 @@ fn a_removal_is_checked_against_the_node_as_it_is_now() {
     let busy = [pod("late", "cpu: 1", "n1")];
     let mut story = Story::new("", [tainted("2m"), node("n2", "1h")]).demand("5");
     assert_eq!(story.scan(), ["remove_node n1"]);
-    let objection = |node, pods| story.decisions[0].objection_to_removal(&node, pods);
+    let objection =
+        |node, pods| story.decisions[0].objection_to_removal(story.engine.config(), &node, pods);
     let daemons = [daemon("agent", "cpu: 1", "n1")];
     assert_eq!(objection(tainted("2m"), &daemons), None);
     assert_eq!(objection(tainted("2m"), &busy), Some("the node is no longer empty"));

@@ -1,0 +1,167 @@
+//! The loop that owns the engine.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_engine::model::Name;
+use ebbtide_engine::{Action, Decision, Engine, Event, Outcome};
+use ebbtide_manifests::Settings;
+use ebbtide_remote::{Effect, Fault};
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::Instant;
+
+use crate::actions::{Actions, Origin, cloud_group_of};
+use crate::announce::Announcer;
+use crate::clock::{Clock, sleep_until};
+use crate::inbox::Input;
+use crate::metrics::Metrics;
+use crate::recorder::Recorder;
+use crate::view::View;
+
+/// Timers and released requests get their turn after this many inputs.
+const INPUTS_AT_ONCE: usize = 256;
+/// How long actions under way may take, once the process is asked to stop.
+const TIME_TO_FINISH: Duration = Duration::from_secs(5);
+
+pub(crate) struct Host {
+    pub engine: Engine,
+    pub clock: Clock,
+    pub view: View,
+    pub announcer: Announcer,
+    pub recorder: Recorder,
+    pub actions: Actions,
+    pub metrics: Arc<Metrics>,
+    pub settings: watch::Receiver<Settings>,
+    pub prompt_poller: Arc<Notify>,
+    /// By cloud group, when the last write ended.
+    pub last_writes: BTreeMap<Name, Instant>,
+    pub has_read_cloud: bool,
+}
+
+impl Host {
+    pub(crate) async fn run(
+        mut self,
+        config: Event,
+        mut inbox: mpsc::Receiver<Input>,
+        stop: impl Future<Output = ()>,
+    ) {
+        self.recorder.flush(self.clock.now(), &self.engine);
+        let mut inherited: Vec<Decision> =
+            self.engine.unanswered(self.clock.now().instant).cloned().collect();
+        self.tell(Event::ViewStale);
+        self.tell(config);
+
+        let mut stop = std::pin::pin!(stop);
+        loop {
+            // A restored timer is overdue, and would be spent on a view that is still arriving.
+            let is_informed = self.view.has_been_complete() && self.has_read_cloud;
+            if is_informed {
+                inherited.drain(..).for_each(|request| self.start(&request, Origin::Journal));
+            }
+            let timer =
+                self.engine.timer().filter(|_| is_informed).map(|due| self.clock.moment_of(due));
+            tokio::select! {
+                biased;
+                () = &mut stop => break,
+                () = sleep_until(timer) => self.tell(Event::Timer),
+                () = self.step(&mut inbox) => {}
+            }
+        }
+
+        let deadline = Instant::now() + TIME_TO_FINISH;
+        while (self.actions.under_way() > 0 || self.recorder.holds_requests())
+            && tokio::time::timeout_at(deadline, self.step(&mut inbox)).await.is_ok()
+        {}
+        let _ = tokio::time::timeout(TIME_TO_FINISH, self.recorder.close()).await;
+    }
+
+    /// It may be cancelled: nothing is awaited after something has been taken in.
+    async fn step(&mut self, inbox: &mut mpsc::Receiver<Input>) {
+        self.recorder.flush(self.clock.now(), &self.engine);
+        let mut inputs = Vec::new();
+        tokio::select! {
+            biased;
+            requests = self.recorder.released() => {
+                requests.iter().for_each(|request| self.start(request, Origin::ThisProcess));
+            }
+            Ok(()) = self.settings.changed() => {
+                let config = self.settings.borrow().config.clone();
+                self.tell(Event::Config(Arc::new(config)));
+                self.prompt_poller.notify_one();
+            }
+            _ = inbox.recv_many(&mut inputs, INPUTS_AT_ONCE) => {
+                inputs.into_iter().for_each(|input| self.take(input));
+            }
+        }
+    }
+
+    fn take(&mut self, input: Input) {
+        match input {
+            Input::Change(change, arrived) => {
+                self.view
+                    .events(change, &self.engine)
+                    .into_iter()
+                    .for_each(|event| self.tell(event));
+                self.metrics.event_lag.observe(arrived.elapsed().as_secs_f64());
+            }
+            Input::CloudGroups(groups, began) => {
+                self.has_read_cloud = true;
+                for group in groups {
+                    if self.last_writes.get(&group.name).is_none_or(|ended| *ended < began) {
+                        self.tell(Event::CloudGroup(Arc::new(group)));
+                    }
+                }
+            }
+            Input::Ended(request, result) => {
+                self.actions.note_end();
+                self.end(&request, result);
+            }
+            Input::Question(question) => question(self),
+        }
+    }
+
+    fn tell(&mut self, event: Event) {
+        if !self.engine.is_news(&event) {
+            return;
+        }
+        if self.view.has_been_complete() {
+            self.announcer.before(&event, &self.engine);
+        }
+        let now = self.clock.now();
+        let decisions = self.engine.handle(now, event.clone());
+        self.metrics.events.inc();
+        if decisions.iter().any(|decision| !matches!(decision.action, Action::SetTimer(_))) {
+            self.announcer.decided(&event, &decisions);
+        }
+        self.recorder.record(now, event, decisions);
+    }
+
+    fn start(&mut self, request: &Decision, origin: Origin) {
+        if let Err(fault) = self.actions.start(request, origin) {
+            self.end(request, Err(fault));
+        }
+    }
+
+    fn end(&mut self, request: &Decision, result: Result<(), Fault>) {
+        if let Some(name) = cloud_group_of(&request.action) {
+            self.last_writes.insert(name.clone(), Instant::now());
+            self.prompt_poller.notify_one();
+        }
+        self.announcer.ended(request, &result);
+        let outcome = match result {
+            Ok(()) => Outcome::Done,
+            Err(fault) if fault.effect == Effect::Unknown => return,
+            Err(fault) => Outcome::Failed(fault.to_string().into()),
+        };
+        request.id.into_iter().for_each(|id| self.tell(Event::Outcome(id, outcome.clone())));
+    }
+
+    /// Of all Nodes; `None` while some may be unseen.
+    pub(crate) fn provider_ids(&self) -> Option<BTreeSet<Name>> {
+        let nodes = self.engine.cluster().nodes();
+        self.view
+            .is_complete()
+            .then(|| nodes.map(|(_, view)| view.node().provider_id.clone()).collect())
+    }
+}

@@ -1,0 +1,54 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ebbtide_cluster::LeaseSettings;
+use ebbtide_engine::Span;
+use ebbtide_input::BadInput;
+
+/// `docs/commands.md` describes each, as a flag of `run`.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ControllerOptions {
+    pub config: PathBuf,
+    pub kubeconfig: Option<PathBuf>,
+    pub journal: Option<PathBuf>,
+    pub journal_bytes: u64,
+    pub provider: Provider,
+    pub aws_role: Option<String>,
+    pub address: String,
+    /// In place of the config's.
+    pub scan_interval: Option<Span>,
+    pub dry_run: bool,
+    pub election: Option<LeaderElection>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Provider {
+    #[default]
+    Aws,
+}
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LeaderElection {
+    pub namespace: String,
+    pub name: String,
+    pub duration: Duration,
+    pub renew_deadline: Duration,
+    pub retry_period: Duration,
+}
+
+impl LeaderElection {
+    pub(crate) fn settings(&self) -> Result<LeaseSettings, BadInput> {
+        let Self { namespace, name, duration, renew_deadline, retry_period } = self.clone();
+        if !(retry_period < renew_deadline && renew_deadline < duration) {
+            let rule = "must be longer than the retry period and shorter than the lease duration, or two leaders could overlap";
+            return Err(BadInput::new("--leader-elect-renew-deadline", rule));
+        }
+        let identity = std::env::var("POD_NAME").ok().filter(|name| !name.is_empty());
+        let identity =
+            identity.unwrap_or_else(|| format!("ebbtide-{:016x}", ebbtide_remote::random()));
+        Ok(LeaseSettings { namespace, name, identity, duration, renew_deadline, retry_period })
+    }
+}

@@ -1,0 +1,172 @@
+//! Writes the journal on another thread, so that a slow disk holds up nothing for long.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_engine::{Decision, Engine, Event, Now};
+use ebbtide_journal::Journal;
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::Instant;
+
+use crate::clock::sleep_until;
+use crate::metrics::Metrics;
+
+/// The longest that a request waits for the disk.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// Events that cause no request are gathered for this long, to share one sync.
+const GATHERING: Duration = Duration::from_millis(200);
+/// Beyond this many unwritten events, memory outranks the record.
+const MAX_BACKLOG: usize = 200_000;
+
+pub(crate) struct Recorder {
+    /// Absent while `writing` has it, and if there is none.
+    journal: Option<Journal>,
+    writing: Option<JoinHandle<(Journal, Receipt)>>,
+    batch: Batch,
+    /// When `batch` should go to the disk.
+    due: Option<Instant>,
+    wants_state: bool,
+    /// Requests, with the end of their patience. The first `held_for_writing` wait for `writing`.
+    held: VecDeque<(Instant, Decision)>,
+    held_for_writing: usize,
+    metrics: Arc<Metrics>,
+}
+
+#[derive(Default)]
+struct Batch {
+    entries: Vec<(Now, Event, Vec<Decision>)>,
+    lost: u64,
+}
+
+struct Receipt {
+    result: io::Result<()>,
+    wants_state: bool,
+}
+
+impl Recorder {
+    /// Call [`Self::flush`] before the first event, for the starting checkpoint.
+    pub(crate) fn new(journal: Option<Journal>, metrics: Arc<Metrics>) -> Self {
+        let (batch, held, due) = (Batch::default(), VecDeque::new(), Some(Instant::now()));
+        Self {
+            journal,
+            writing: None,
+            batch,
+            due,
+            wants_state: true,
+            held,
+            held_for_writing: 0,
+            metrics,
+        }
+    }
+
+    /// The requests among `decisions` come back from [`Self::released`].
+    pub(crate) fn record(&mut self, now: Now, event: Event, decisions: Vec<Decision>) {
+        let (moment, is_recording) =
+            (Instant::now(), self.journal.is_some() || self.writing.is_some());
+        let patience = if is_recording { PATIENCE } else { Duration::ZERO };
+        let requests = decisions.iter().filter(|decision| decision.id.is_some());
+        self.held.extend(requests.map(|request| (moment + patience, request.clone())));
+        if !is_recording {
+            return;
+        }
+        let due = if self.held.len() > self.held_for_writing { moment } else { moment + GATHERING };
+        self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
+        if self.batch.lost > 0 || self.batch.entries.len() >= MAX_BACKLOG {
+            self.batch.lost += 1 + std::mem::take(&mut self.batch.entries).len() as u64;
+            self.metrics.journal_failing.set(1);
+        } else {
+            self.batch.entries.push((now, event, decisions));
+        }
+    }
+
+    pub(crate) fn holds_requests(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// Starts a write, if one is due. `engine` has handled every recorded event.
+    pub(crate) fn flush(&mut self, now: Now, engine: &Engine) {
+        let is_due = self.due.is_some_and(|due| due <= Instant::now());
+        let Some(mut journal) = self.journal.take_if(|_| is_due) else { return };
+        let batch = std::mem::take(&mut self.batch);
+        let state = self.wants_state.then(|| engine.checkpoint());
+        (self.due, self.held_for_writing) = (None, self.held.len());
+        self.writing = Some(spawn_blocking(move || {
+            batch.add_to(&mut journal);
+            let mut wants_state = false;
+            let result = journal.commit_with(now, || {
+                wants_state = state.is_none();
+                state
+            });
+            (journal, Receipt { result, wants_state })
+        }));
+    }
+
+    /// Waits for the requests that may now be carried out. It ends with none when a write is due.
+    pub(crate) async fn released(&mut self) -> Vec<Decision> {
+        let out_of_patience = self.held.front().map(|(end, _)| *end);
+        let due = self.due.filter(|_| self.journal.is_some());
+        let written = async {
+            match &mut self.writing {
+                Some(writing) => writing.await,
+                None => std::future::pending().await,
+            }
+        };
+        let count = tokio::select! {
+            written = written => {
+                self.take_back(written.ok());
+                self.held_for_writing
+            }
+            () = sleep_until(out_of_patience) => {
+                self.held.partition_point(|(end, _)| *end <= Instant::now())
+            }
+            () = sleep_until(due) => 0,
+        };
+        self.held_for_writing = self.held_for_writing.saturating_sub(count);
+        self.held.drain(..count).map(|(_, request)| request).collect()
+    }
+
+    fn take_back(&mut self, written: Option<(Journal, Receipt)>) {
+        self.writing = None;
+        let Some((journal, Receipt { result, wants_state })) = written else {
+            tracing::error!("the journal's writer has crashed; nothing more is recorded");
+            return self.metrics.journal_failing.set(1);
+        };
+        match (&result, self.metrics.journal_failing.get()) {
+            (Err(error), 0) => tracing::error!(
+                "the journal cannot be written, and will have a gap: {error}; scaling goes on; free some space, or lower --journal-size"
+            ),
+            (Ok(()), 1) => tracing::info!("the journal is being written again"),
+            _ => {}
+        }
+        self.metrics.journal_failing.set(result.is_err().into());
+        self.metrics.journal_bytes.set(i64::try_from(journal.size_bytes()).unwrap_or(i64::MAX));
+        (self.journal, self.wants_state) = (Some(journal), wants_state);
+    }
+
+    pub(crate) async fn close(mut self) {
+        if let Some(writing) = self.writing.take() {
+            self.take_back(writing.await.ok());
+        }
+        let Some(mut journal) = self.journal else { return };
+        let closing = spawn_blocking(move || {
+            self.batch.add_to(&mut journal);
+            journal.close()
+        });
+        if let Ok(Err(error)) = closing.await {
+            tracing::error!("the journal's last events were not written: {error}");
+        }
+    }
+}
+
+impl Batch {
+    fn add_to(self, journal: &mut Journal) {
+        if self.lost > 0 {
+            journal.lose(self.lost);
+        }
+        for (now, event, decisions) in &self.entries {
+            journal.record(*now, event, decisions);
+        }
+    }
+}

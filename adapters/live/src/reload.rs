@@ -1,0 +1,80 @@
+//! Follows the config file. It is read again and again, since a mounted ConfigMap changes by a
+//! swap of links that file notifications miss.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_cloud::Cloud;
+use ebbtide_engine::Span;
+use ebbtide_input::{BadInput, MAX_SETTINGS_BYTES, read_text};
+use ebbtide_manifests::Settings;
+use tokio::sync::watch;
+
+use crate::ControllerOptions;
+use crate::metrics::Metrics;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+
+pub(crate) struct ConfigFile {
+    path: PathBuf,
+    scan_interval: Option<Span>,
+    dry_run: bool,
+    /// What was last taken up or turned down.
+    judged: Result<String, BadInput>,
+}
+
+impl ConfigFile {
+    pub(crate) fn open(options: &ControllerOptions) -> Result<(Self, Settings), BadInput> {
+        let (path, scan_interval, dry_run) =
+            (options.config.clone(), options.scan_interval, options.dry_run);
+        let file =
+            Self { judged: read_text(&path, MAX_SETTINGS_BYTES), path, scan_interval, dry_run };
+        file.settings().map(|settings| (file, settings))
+    }
+
+    fn settings(&self) -> Result<Settings, BadInput> {
+        let (text, mut warnings) = (self.judged.as_ref().map_err(BadInput::clone)?, Vec::new());
+        let settings = Settings::parse(&self.path.display().to_string(), text, &mut warnings);
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let mut settings = settings?;
+        settings.config.scan_interval = self.scan_interval.unwrap_or(settings.config.scan_interval);
+        settings.config.dry_run = self.dry_run;
+        Ok(settings)
+    }
+
+    pub(crate) async fn follow(
+        mut self,
+        to: watch::Sender<Settings>,
+        cloud: Arc<dyn Cloud>,
+        metrics: Arc<Metrics>,
+    ) {
+        // A pipe can be read only once.
+        if !self.path.is_file() {
+            return std::future::pending().await;
+        }
+        let mut previous = self.judged.clone();
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            let text = read_text(&self.path, MAX_SETTINGS_BYTES);
+            // Half of a file that is being written may be valid too.
+            let is_settled = text == std::mem::replace(&mut previous, text.clone());
+            if !is_settled || text == self.judged {
+                continue;
+            }
+            self.judged = text;
+            let settings = self.settings();
+            metrics.config_invalid.set(settings.is_err().into());
+            match settings {
+                Ok(settings) => {
+                    tracing::info!("the changed config is in force");
+                    cloud.configure(&settings);
+                    to.send_replace(settings);
+                }
+                Err(error) => {
+                    tracing::error!("the changed config is invalid, so the old one stays: {error}")
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! `run`: the controller's flags, with Escalator's names as aliases.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ebbtide_engine::Span;
+use ebbtide_input::{BadInput, Decimal, parse_duration};
+use ebbtide_live::{
+    ControllerOptions, Ending, LeaderElection, LogFormat, Provider, run_controller, start_logging,
+};
+
+use crate::Verdict;
+
+#[derive(clap::Args)]
+#[command(
+    args_override_self = true,
+    after_help = "Example:\n  ebbtide run --config groups.yaml --kubeconfig ~/.kube/config --journal journal --dry-run"
+)]
+pub(crate) struct Arguments {
+    /// The node groups. A change to the file takes effect within seconds
+    #[arg(long, visible_alias = "nodegroups", value_name = "FILE")]
+    config: PathBuf,
+    /// [default: the pod's ServiceAccount]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Keep the history here, for explain and replay, and resume from it
+    #[arg(long, value_name = "DIR")]
+    journal: Option<PathBuf>,
+    /// Drop the oldest history beyond this size
+    #[arg(long, value_name = "BYTES", default_value = "1Gi", value_parser = size)]
+    journal_size: u64,
+    #[arg(long, value_name = "NAME", value_enum, default_value = "aws")]
+    cloud_provider: Cloud,
+    /// Call AWS in this role
+    #[arg(long, value_name = "ARN")]
+    aws_assume_role_arn: Option<String>,
+    /// Serve metrics, probes, status and explain here
+    #[arg(long, value_name = "HOST:PORT", default_value = ":8080")]
+    address: String,
+    /// In place of the config's scan_interval
+    #[arg(long, visible_alias = "scaninterval", value_name = "DURATION", value_parser = interval)]
+    scan_interval: Option<Span>,
+    /// Write nothing and take no Lease; compare with the autoscaler that runs
+    #[arg(long, visible_alias = "drymode", overrides_with = "no_dry_run")]
+    dry_run: bool,
+    #[arg(long, alias = "no-drymode", hide = true)]
+    no_dry_run: bool,
+    #[command(flatten)]
+    logs: Logs,
+    #[command(flatten, next_help_heading = "Leader election")]
+    lease: Lease,
+}
+
+#[derive(clap::Args)]
+struct Logs {
+    /// 0 to 2 errors, 3 warnings, 4 decisions, 5 detail
+    #[arg(short = 'v', long, visible_alias = "loglevel", value_name = "LEVEL", default_value_t = 4, value_parser = clap::value_parser!(u8).range(0..=5))]
+    log_level: u8,
+    #[arg(
+        long,
+        visible_alias = "logfmt",
+        value_name = "FORMAT",
+        value_enum,
+        default_value = "text"
+    )]
+    log_format: Lines,
+}
+
+#[derive(clap::Args)]
+struct Lease {
+    /// Act only while holding a Lease
+    #[arg(long, overrides_with = "no_leader_elect")]
+    leader_elect: bool,
+    #[arg(long, hide = true)]
+    no_leader_elect: bool,
+    /// A standby takes a Lease that has not been renewed for this long
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = period)]
+    leader_elect_lease_duration: Duration,
+    /// The leader stops when it has not renewed for this long
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
+    leader_elect_renew_deadline: Duration,
+    /// The pause between tries
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = period)]
+    leader_elect_retry_period: Duration,
+    /// The Lease's namespace
+    #[arg(long, value_name = "NAME", default_value = "kube-system")]
+    leader_elect_config_namespace: String,
+    /// The Lease's name. Escalator's is the default, so that the two never act at once
+    #[arg(long, value_name = "NAME", default_value = "escalator-leader-elect")]
+    leader_elect_config_name: String,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Cloud {
+    Aws,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Lines {
+    #[value(alias = "ascii")]
+    Text,
+    Json,
+}
+
+const A_DAY_MS: i64 = 86_400_000;
+
+fn period(text: &str) -> Result<Duration, &'static str> {
+    let millis = parse_duration(text).filter(|millis| (1..=A_DAY_MS).contains(millis));
+    millis
+        .map(|millis| Duration::from_millis(millis.unsigned_abs()))
+        .ok_or("expected a duration such as 15s, of a day at most")
+}
+
+fn interval(text: &str) -> Result<Span, &'static str> {
+    let millis = parse_duration(text).filter(|&millis| millis >= 1000);
+    millis.map(Span::from_millis).ok_or("expected a duration such as 60s, of at least 1s")
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let bytes = Decimal::parse_quantity(text).and_then(|quantity| quantity.ceil_times(1));
+    let bytes = bytes.and_then(|bytes| u64::try_from(bytes).ok());
+    bytes.filter(|&bytes| bytes >= 1 << 20).ok_or("expected a size such as 500Mi, of at least 1Mi")
+}
+
+/// Escalator has no subcommands, so its command line is taken to mean `run`.
+pub(crate) fn with_implied_subcommand(mut words: Vec<OsString>) -> Vec<OsString> {
+    let starts =
+        |word: &OsString, prefix: &str| word.as_encoded_bytes().starts_with(prefix.as_bytes());
+    let names_groups = words.iter().any(|word| starts(word, "--nodegroups"));
+    if names_groups
+        && words.get(1).is_some_and(|word| starts(word, "-"))
+        && !words.contains(&"run".into())
+    {
+        words.insert(1, "run".into());
+    }
+    words
+}
+
+pub(crate) fn run(arguments: Arguments) -> Result<Verdict, BadInput> {
+    let format = match arguments.logs.log_format {
+        Lines::Text => LogFormat::Text,
+        Lines::Json => LogFormat::Json,
+    };
+    start_logging(arguments.logs.log_level, format);
+    Ok(match run_controller(&arguments.options())? {
+        Ending::Stopped => Verdict::Fine,
+        _ => Verdict::Failed,
+    })
+}
+
+impl Arguments {
+    fn options(self) -> ControllerOptions {
+        let (mut options, lease) = (ControllerOptions::default(), self.lease);
+        options.config = self.config;
+        options.kubeconfig = self.kubeconfig;
+        (options.journal, options.journal_bytes) = (self.journal, self.journal_size);
+        options.provider = match self.cloud_provider {
+            Cloud::Aws => Provider::Aws,
+        };
+        // Templated manifests pass an empty one.
+        options.aws_role = self.aws_assume_role_arn.filter(|role| !role.is_empty());
+        options.address = self.address;
+        options.scan_interval = self.scan_interval;
+        options.dry_run = self.dry_run;
+        options.election = lease.leader_elect.then(|| {
+            let mut election = LeaderElection::default();
+            election.namespace = lease.leader_elect_config_namespace;
+            election.name = lease.leader_elect_config_name;
+            election.duration = lease.leader_elect_lease_duration;
+            election.renew_deadline = lease.leader_elect_renew_deadline;
+            election.retry_period = lease.leader_elect_retry_period;
+            election
+        });
+        options
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    fn options(line: &str) -> ControllerOptions {
+        let words = with_implied_subcommand(line.split(' ').map(OsString::from).collect());
+        match crate::Arguments::try_parse_from(words).unwrap().command {
+            crate::Command::Run(arguments) => arguments.options(),
+            _ => panic!("not run"),
+        }
+    }
+
+    #[test]
+    fn escalators_command_line_means_run_with_escalators_defaults() {
+        let read = options("./main --nodegroups g.yaml --leader-elect -v 5 --logfmt ascii");
+        assert_eq!(
+            (read.config.to_str(), &*read.address, read.dry_run),
+            (Some("g.yaml"), ":8080", false)
+        );
+        let lease = read.election.unwrap();
+        assert_eq!((&*lease.namespace, &*lease.name), ("kube-system", "escalator-leader-elect"));
+        let periods = [lease.duration, lease.renew_deadline, lease.retry_period];
+        assert_eq!(periods.map(|period| period.as_secs()), [15, 10, 2]);
+    }
+
+    #[test]
+    fn the_last_of_a_switch_and_its_opposite_wins() {
+        let read = options(
+            "./main --nodegroups=g --scaninterval=30s --no-drymode --drymode --leader-elect --no-leader-elect",
+        );
+        assert_eq!((read.scan_interval, read.dry_run), (Some(Span::from_secs(30)), true));
+        assert!(read.election.is_none());
+        assert!(!options("ebbtide run --config g --dry-run --no-drymode").dry_run);
+    }
+}

@@ -1,0 +1,10 @@
+//! The binary against a real control plane, with moto or the mock as its cloud.
+//! `scripts/live-tests` runs these.
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod crashes;
+mod faults;
+mod messages;
+mod operating;
+mod scaling;
+mod stage;

@@ -1,0 +1,232 @@
+//! One cluster with the chart installed, and a cloud group `ci` of nodes with 4 cores.
+
+use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
+
+use ebbtide_testkit::aws::Aws;
+use ebbtide_testkit::{
+    Chart, ControlPlane, Finished, Kube, Kubelets, Process, eventually, free_port, http_get, pod,
+    sealed,
+};
+use serde_json::Value;
+use tokio::process::Command;
+
+pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_ebbtide");
+pub(crate) const PODS: &str = "/api/v1/namespaces/default/pods";
+pub(crate) const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+pub(crate) const IAM_POLICY: &str = include_str!("../../../deploy/iam-policy.json");
+pub(crate) const TERMINATE: &str = "TerminateInstanceInAutoScalingGroup";
+
+/// A pod of 3 cores calls for exactly one node.
+pub(crate) const CONFIG: &str = "
+scan_interval: 1s
+node_groups:
+  - name: ci
+    label_key: pool
+    label_value: ci
+    cloud_provider_group_name: ci
+    min_nodes: 1
+    max_nodes: 20
+    taint_lower_capacity_threshold_percent: 20
+    taint_upper_capacity_threshold_percent: 50
+    scale_up_threshold_percent: 75
+    slow_node_removal_rate: 1
+    fast_node_removal_rate: 2
+    soft_delete_grace_period: 2s
+    hard_delete_grace_period: 1h
+    scale_up_cool_down_period: 1s
+";
+
+pub(crate) struct Stage {
+    pub plane: ControlPlane,
+    pub kube: Kube,
+    pub aws: Aws,
+    pub kubelets: Kubelets,
+    pub chart: Chart,
+    /// Of the chart's ServiceAccount.
+    pub kubeconfig: PathBuf,
+}
+
+pub(crate) struct Controller {
+    process: Process,
+    pub address: String,
+}
+
+impl Stage {
+    pub(crate) async fn mocked(nodes: u32) -> Self {
+        Self::new(Aws::mock(), nodes, &[]).await
+    }
+
+    pub(crate) async fn new(
+        aws: impl Future<Output = Aws>,
+        nodes: u32,
+        chart_values: &[&str],
+    ) -> Self {
+        let (plane, aws) = tokio::join!(ControlPlane::start(), aws);
+        let (chart, ()) =
+            tokio::join!(Chart::install(&plane, chart_values), aws.add_group("ci", [0, nodes, 30]));
+        let (kube, cloud) = (plane.admin.clone(), aws.clone());
+        let kubelets = Kubelets::start(kube.clone(), move || {
+            let cloud = cloud.clone();
+            async move { cloud.machines().await }
+        });
+        let kubeconfig = plane.kubeconfig(Chart::NAME, Chart::NAME, plane.url()).await;
+        let stage = Self { plane, kube, aws, kubelets, chart, kubeconfig };
+        stage.configure(CONFIG);
+        stage.settles_at(nodes as usize).await;
+        stage
+    }
+
+    pub(crate) fn configure(&self, config: &str) {
+        std::fs::write(self.plane.path("config.yaml"), config).unwrap();
+    }
+
+    /// From now on, new controllers reach the API server through `url`.
+    pub(crate) async fn route_through(&mut self, url: &str) {
+        self.kubeconfig = self.plane.kubeconfig(Chart::NAME, Chart::NAME, url).await;
+    }
+
+    /// The chart's own command line, with local paths. `replica` also names its journal.
+    pub(crate) fn command(&self, replica: &str) -> Command {
+        self.command_through(sealed(BINARY), replica)
+    }
+
+    pub(crate) fn command_through(&self, mut command: Command, replica: &str) -> Command {
+        command.current_dir(self.plane.path("")).args(self.chart.arguments());
+        command.args([
+            "--config=config.yaml",
+            "--address=127.0.0.1:0",
+            "--log-format=text",
+            "--journal",
+            replica,
+        ]);
+        command.arg("--kubeconfig").arg(&self.kubeconfig);
+        command.env("AWS_ENDPOINT_URL", &self.aws.url).env("POD_NAME", replica);
+        command
+    }
+
+    /// Returns once it leads and has a whole view.
+    pub(crate) async fn controller(&self, replica: &str) -> Controller {
+        Controller::ready(&mut self.command(replica)).await
+    }
+
+    /// Another command of the binary. `arguments` are split at spaces.
+    pub(crate) async fn ebbtide(&self, arguments: &str) -> Finished {
+        Process::run(sealed(BINARY).current_dir(self.plane.path("")).args(arguments.split(' ')))
+            .await
+    }
+
+    /// Each calls for one node.
+    pub(crate) async fn add_pods(&self, prefix: &str, count: usize) {
+        for number in 0..count {
+            let mut pod = pod(&format!("{prefix}-{number}"), "3");
+            pod["metadata"]["labels"] = serde_json::json!({"batch": prefix});
+            self.kube.create(PODS, &pod).await;
+        }
+    }
+
+    pub(crate) async fn delete_pods(&self, prefix: &str) {
+        self.kube.delete(&format!("{PODS}?labelSelector=batch%3D{prefix}")).await;
+    }
+
+    pub(crate) async fn runs_pods(&self, count: usize) {
+        let running = format!("{PODS}?fieldSelector=status.phase%3DRunning");
+        eventually(&format!("{count} pods run"), async || {
+            self.kube.list(&running).await.len() == count
+        })
+        .await;
+    }
+
+    pub(crate) async fn nodes(&self) -> Vec<Value> {
+        self.kube.list("/api/v1/nodes").await
+    }
+
+    /// Until there are this many machines, and as many Nodes.
+    pub(crate) async fn settles_at(&self, size: usize) {
+        eventually(&format!("the group has {size} nodes"), async || {
+            self.aws.machines().await.len() == size && self.nodes().await.len() == size
+        })
+        .await;
+    }
+
+    /// The machines that the mock has ever launched.
+    pub(crate) fn launched(&self) -> usize {
+        self.aws.with_mock(|mock| mock.instances.len())
+    }
+
+    /// No pod was killed, and the journal replays to the same decisions. Returns the verification.
+    pub(crate) async fn assert_sound(&self, replica: &str) -> Value {
+        ebbtide_testkit::pause(500).await;
+        assert_eq!(self.kubelets.killed(), [""; 0]);
+        let replay = self.ebbtide(&format!("replay {replica} --verify -o json")).await.succeeded();
+        let replay: Value = serde_json::from_str(&replay).unwrap();
+        assert!(replay["diverged"] == 0 && replay["events"].as_u64() > Some(5), "{replay}");
+        replay
+    }
+}
+
+impl Controller {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let address = format!("127.0.0.1:{}", free_port());
+        Self { process: Process::start(command.args(["--address", &address])), address }
+    }
+
+    pub(crate) async fn ready(command: &mut Command) -> Self {
+        let controller = Self::start(command);
+        controller.answers("readyz", 200, "ok").await;
+        controller
+    }
+
+    pub(crate) async fn get(&self, route: &str) -> (u16, String) {
+        http_get(&format!("http://{}/{route}", self.address)).await
+    }
+
+    pub(crate) async fn answers(&self, route: &str, status: u16, words: &str) {
+        eventually(&format!("/{route} gives {status} and {words:?}"), async || {
+            let reply = self.get(route).await;
+            reply.0 == status && reply.1.contains(words)
+        })
+        .await;
+    }
+
+    /// `series` is a name, with its labels as they are printed.
+    pub(crate) async fn metric(&self, series: &str) -> f64 {
+        let text = self.get("metrics").await.1;
+        let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("no {series} in\n{text}")).parse().unwrap()
+    }
+
+    pub(crate) async fn shows(&self, series: &str, value: u64) {
+        self.answers("metrics", 200, &format!("\n{series} {value}\n")).await;
+    }
+
+    pub(crate) async fn scans(&self, count: u32) {
+        let goal = self.metric("escalator_run_count").await + f64::from(count);
+        eventually("it has scanned", async || self.metric("escalator_run_count").await >= goal)
+            .await;
+    }
+}
+
+impl Deref for Controller {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl DerefMut for Controller {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.process
+    }
+}
+
+/// As Escalator would have, `seconds_ago`.
+pub(crate) async fn taint(stage: &Stage, node: &str, seconds_ago: u64) {
+    let stamp = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() - seconds_ago;
+    let taint = serde_json::json!({"key": "atlassian.com/escalator", "value": stamp.to_string(), "effect": "NoSchedule"});
+    stage
+        .kube
+        .patch(&format!("/api/v1/nodes/{node}"), &serde_json::json!({"spec": {"taints": [taint]}}))
+        .await;
+}

@@ -1,0 +1,25 @@
+{{- define "ebbtide.name" -}}
+{{- ternary .Release.Name (printf "%s-ebbtide" .Release.Name) (contains "ebbtide" .Release.Name) | trunc 45 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* For objects outside the release's namespace, where two releases must not collide. */}}
+{{- define "ebbtide.globalName" -}}
+{{ .Release.Namespace }}:{{ include "ebbtide.name" . }}
+{{- end -}}
+
+{{- define "ebbtide.labels" -}}
+app.kubernetes.io/name: ebbtide
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/component: controller
+{{- end -}}
+
+{{- define "ebbtide.image" -}}
+{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+{{- end -}}
+
+{{- define "ebbtide.subjects" -}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "ebbtide.name" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end -}}

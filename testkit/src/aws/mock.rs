@@ -1,0 +1,303 @@
+//! Auto Scaling and EC2 as AWS's API reference describes them, with the parts that moto lacks:
+//! size limits, launch failures, short pages, client tokens, and scale-in that picks its victims.
+
+use std::collections::BTreeMap;
+
+use axum::http::StatusCode;
+
+use super::{Call, Reply, ZONE};
+
+const GROUPS_IN_A_PAGE: usize = 2;
+const EC2_ACTIONS: [&str; 4] =
+    ["CreateFleet", "DescribeInstances", "TerminateInstances", "DeleteTags"];
+
+#[derive(Default)]
+pub struct Mock {
+    pub groups: BTreeMap<String, MockGroup>,
+    /// In the order of their launch. None is ever taken out.
+    pub instances: Vec<MockInstance>,
+    /// While it is set, every launch fails with this message.
+    pub shortage: Option<&'static str>,
+    /// While it is set, the instances of new fleets stay `pending`.
+    pub fleets_hang: bool,
+    fleets_by_token: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Default)]
+pub struct MockGroup {
+    pub min: u32,
+    pub desired: u32,
+    pub max: u32,
+    pub spans_two_zones: bool,
+    pub rebalancing_suspended: bool,
+    pub tags: Vec<String>,
+    /// The time and message of the last launch, if it failed.
+    pub failure: Option<(jiff::Timestamp, &'static str)>,
+}
+
+pub struct MockInstance {
+    pub id: String,
+    pub group: Option<String>,
+    /// As EC2 names it.
+    pub state: &'static str,
+    pub protected: bool,
+    pub tag: Option<(String, String)>,
+    pub launched: jiff::Timestamp,
+}
+
+type Refusal = (&'static str, &'static str);
+const NO_SUCH_GROUP: Refusal = ("ValidationError", "AutoScalingGroup name not found");
+
+pub(super) fn failure(call: &Call, status: u16, code: &str, message: &str) -> Reply {
+    let error = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
+    let body = match EC2_ACTIONS.contains(&call.action()) {
+        true => format!("<Response><Errors>{error}</Errors><RequestID>1</RequestID></Response>"),
+        false => format!("<ErrorResponse>{error}<RequestId>1</RequestId></ErrorResponse>"),
+    };
+    (StatusCode::from_u16(status).unwrap(), body)
+}
+
+fn each<T>(element: &str, all: impl IntoIterator<Item = T>, body: impl Fn(T) -> String) -> String {
+    all.into_iter().map(|one| format!("<{element}>{}</{element}>", body(one))).collect()
+}
+
+impl MockInstance {
+    fn serves(&self, group: &str) -> bool {
+        self.group.as_deref() == Some(group) && self.state == "running"
+    }
+}
+
+impl Mock {
+    pub fn group(&mut self, name: &str) -> &mut MockGroup {
+        self.groups.get_mut(name).unwrap()
+    }
+
+    pub(super) fn members(&self) -> Vec<(String, String)> {
+        let running = self.instances.iter().filter(|instance| instance.state == "running");
+        running
+            .filter_map(|instance| Some((instance.group.clone()?, instance.id.clone())))
+            .collect()
+    }
+
+    /// Brings each group to its desired size. Scale-in ends the oldest that is not protected.
+    pub(super) fn launch(&mut self) {
+        for name in Vec::from_iter(self.groups.keys().cloned()) {
+            let size = self.instances.iter().filter(|instance| instance.serves(&name)).count();
+            let desired = self.groups[&name].desired as usize;
+            let exposed = self.instances.iter_mut().filter(|i| i.serves(&name) && !i.protected);
+            exposed
+                .take(size.saturating_sub(desired))
+                .for_each(|victim| victim.state = "shutting-down");
+            for _ in size..desired {
+                let failure = self.shortage.map(|message| (jiff::Timestamp::now(), message));
+                self.group(&name).failure = failure;
+                if failure.is_none() {
+                    self.add_instance(Some(name.clone()), "running", None);
+                }
+            }
+        }
+    }
+
+    fn add_instance(
+        &mut self,
+        group: Option<String>,
+        state: &'static str,
+        tag: Option<(String, String)>,
+    ) -> String {
+        let (id, launched) = (format!("i-{:04}", self.instances.len() + 1), jiff::Timestamp::now());
+        self.instances.push(MockInstance {
+            id: id.clone(),
+            group,
+            state,
+            protected: false,
+            tag,
+            launched,
+        });
+        id
+    }
+
+    fn named<'a>(&'a mut self, ids: &'a [&str]) -> impl Iterator<Item = &'a mut MockInstance> {
+        self.instances.iter_mut().filter(|instance| ids.contains(&&*instance.id))
+    }
+
+    pub(super) fn answer(&mut self, call: &Call) -> Reply {
+        let action = call.action();
+        let result = match action {
+            "DescribeAutoScalingGroups" => Ok(self.describe_groups(call)),
+            "DescribeInstances" => Ok(self.describe_instances(call)),
+            "DescribeScalingActivities" => self.describe_activities(call),
+            "CreateFleet" => Ok(self.create_fleet(call)),
+            _ => self.change(call).map(|()| String::new()),
+        };
+        self.launch();
+        let body = match result {
+            Ok(body) if EC2_ACTIONS.contains(&action) => body,
+            Ok(body) => format!("<{action}Result>{body}</{action}Result><ResponseMetadata/>"),
+            Err((code, message)) => return failure(call, 400, code, message),
+        };
+        (StatusCode::OK, format!("<{action}Response>{body}</{action}Response>"))
+    }
+
+    fn resize(&mut self, name: &str, to: impl FnOnce(i64) -> i64) -> Result<(), Refusal> {
+        let group = self.groups.get_mut(name).ok_or(NO_SUCH_GROUP)?;
+        let size = u32::try_from(to(group.desired.into()))
+            .ok()
+            .filter(|size| (group.min..=group.max).contains(size));
+        group.desired = size.ok_or((
+            "ValidationError",
+            "the desired capacity would be outside the group's limits",
+        ))?;
+        Ok(())
+    }
+
+    fn change(&mut self, call: &Call) -> Result<(), Refusal> {
+        let (name, ids) = (call.get("AutoScalingGroupName"), call.list("InstanceIds.member"));
+        match call.action() {
+            "SetDesiredCapacity" => {
+                self.resize(name, |_| call.get("DesiredCapacity").parse().unwrap())?
+            }
+            // At worst, a repeat lowers the size again.
+            "TerminateInstanceInAutoScalingGroup" => {
+                let id = [call.get("InstanceId")];
+                let group = self.named(&id).next().and_then(|instance| instance.group.clone());
+                let group = group.ok_or(("ValidationError", "Instance Id not found"))?;
+                let lowers = call.get("ShouldDecrementDesiredCapacity") == "true";
+                self.resize(&group, |desired| desired - i64::from(lowers))?;
+                self.named(&id).for_each(|instance| instance.state = "shutting-down");
+            }
+            "SetInstanceProtection" if ids.len() <= 50 => {
+                self.named(&ids)
+                    .for_each(|i| i.protected = call.get("ProtectedFromScaleIn") == "true");
+            }
+            "AttachInstances" if ids.len() <= 20 => {
+                if self
+                    .named(&ids)
+                    .any(|instance| instance.state != "running" || instance.group.is_some())
+                {
+                    return Err((
+                        "ValidationError",
+                        "an instance is not running, or is in a group",
+                    ));
+                }
+                self.resize(name, |desired| desired + ids.len() as i64)?;
+                self.named(&ids).for_each(|instance| instance.group = Some(name.to_owned()));
+            }
+            "CreateOrUpdateTags" => {
+                let group = self
+                    .groups
+                    .get_mut(call.get("Tags.member.1.ResourceId"))
+                    .ok_or(NO_SUCH_GROUP)?;
+                group.tags.push(call.get("Tags.member.1.Key").to_owned());
+            }
+            "TerminateInstances" => {
+                self.named(&call.list("InstanceId")).for_each(|i| i.state = "terminated")
+            }
+            "DeleteTags" => {
+                self.named(&call.list("ResourceId")).for_each(|instance| instance.tag = None)
+            }
+            _ => return Err(("InvalidAction", "unknown, or with too many instances")),
+        }
+        Ok(())
+    }
+
+    fn describe_groups(&self, call: &Call) -> String {
+        let (names, skipped) =
+            (call.list("AutoScalingGroupNames.member"), call.get("NextToken").parse().unwrap_or(0));
+        let found = Vec::from_iter(
+            self.groups.iter().filter(|(name, _)| names.contains(&name.as_str())).skip(skipped),
+        );
+        let groups = each("member", found.iter().take(GROUPS_IN_A_PAGE), |(name, group)| {
+            let MockGroup { min, desired, max, .. } = group;
+            let members = self
+                .instances
+                .iter()
+                .filter(|i| i.group.as_ref() == Some(name) && i.state != "terminated");
+            let instances = each(
+                "member",
+                members,
+                |MockInstance { id, state, protected, .. }| {
+                    let state = if *state == "running" { "InService" } else { "Terminating:Wait" };
+                    format!(
+                    "<InstanceId>{id}</InstanceId><AvailabilityZone>{ZONE}</AvailabilityZone>
+                     <LifecycleState>{state}</LifecycleState><ProtectedFromScaleIn>{protected}</ProtectedFromScaleIn>"
+                )
+                },
+            );
+            let zones = each(
+                "member",
+                [ZONE].into_iter().chain(group.spans_two_zones.then_some("us-east-1b")),
+                str::to_owned,
+            );
+            let suspended =
+                each("member", group.rebalancing_suspended.then_some("AZRebalance"), |p| {
+                    format!("<ProcessName>{p}</ProcessName>")
+                });
+            let tags = each("member", &group.tags, |key| format!("<Key>{key}</Key>"));
+            format!(
+                "<AutoScalingGroupName>{name}</AutoScalingGroupName><MinSize>{min}</MinSize><MaxSize>{max}</MaxSize>
+                 <DesiredCapacity>{desired}</DesiredCapacity><Instances>{instances}</Instances><Tags>{tags}</Tags>
+                 <AvailabilityZones>{zones}</AvailabilityZones><SuspendedProcesses>{suspended}</SuspendedProcesses>
+                 <VPCZoneIdentifier>subnet-a,subnet-b</VPCZoneIdentifier>"
+            )
+        });
+        let next = (found.len() > GROUPS_IN_A_PAGE).then_some(skipped + GROUPS_IN_A_PAGE);
+        format!(
+            "<AutoScalingGroups>{groups}</AutoScalingGroups>{}",
+            each("NextToken", next, |n| n.to_string())
+        )
+    }
+
+    fn describe_activities(&self, call: &Call) -> Result<String, Refusal> {
+        let group = self.groups.get(call.get("AutoScalingGroupName")).ok_or(NO_SUCH_GROUP)?;
+        let activities = each("member", group.failure, |(time, message)| {
+            format!(
+                "<Description>Launching a new EC2 instance.  Status Reason: {message}</Description>
+                 <StartTime>{time}</StartTime><StatusCode>Failed</StatusCode><StatusMessage>{message}</StatusMessage>"
+            )
+        });
+        Ok(format!("<Activities>{activities}</Activities>"))
+    }
+
+    fn describe_instances(&self, call: &Call) -> String {
+        let (filter, value) = (call.get("Filter.1.Name"), call.get("Filter.1.Value.1"));
+        let passes = |instance: &&MockInstance| match filter.strip_prefix("tag:") {
+            Some(key) => instance.tag.as_ref().is_some_and(|tag| tag.0 == key && tag.1 == value),
+            None => filter == "instance-id" && instance.id == value,
+        };
+        let reservations = each(
+            "item",
+            self.instances.iter().filter(passes),
+            |MockInstance { id, state, launched, .. }| {
+                format!(
+                "<instancesSet><item><instanceId>{id}</instanceId><instanceState><name>{state}</name></instanceState>
+                 <launchTime>{launched}</launchTime><placement><availabilityZone>{ZONE}</availabilityZone></placement></item></instancesSet>"
+            )
+            },
+        );
+        format!("<reservationSet>{reservations}</reservationSet>")
+    }
+
+    fn create_fleet(&mut self, call: &Call) -> String {
+        if let Some(message) = self.shortage {
+            return format!(
+                "<errorSet><item><errorCode>InsufficientInstanceCapacity</errorCode><errorMessage>{message}</errorMessage></item></errorSet><fleetInstanceSet/>"
+            );
+        }
+        let token = call.get("ClientToken");
+        if !self.fleets_by_token.contains_key(token) {
+            let [key, value] = ["Key", "Value"]
+                .map(|part| call.get(&format!("TagSpecification.1.Tag.1.{part}")).to_owned());
+            let state = if self.fleets_hang { "pending" } else { "running" };
+            let count: u32 =
+                call.get("TargetCapacitySpecification.TotalTargetCapacity").parse().unwrap();
+            let ids = (0..count)
+                .map(|_| self.add_instance(None, state, Some((key.clone(), value.clone()))))
+                .collect();
+            self.fleets_by_token.insert(token.to_owned(), ids);
+        }
+        let ids = each("item", &self.fleets_by_token[token], String::clone);
+        format!(
+            "<errorSet/><fleetInstanceSet><item><instanceIds>{ids}</instanceIds></item></fleetInstanceSet>"
+        )
+    }
+}

@@ -1,0 +1,178 @@
+//! AWS on loopback: moto, or a mock for what moto ignores. Both stand behind one front, which
+//! records calls and makes them fail on request.
+
+mod mock;
+mod moto;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use ebbtide_remote::lock;
+
+pub use mock::{Mock, MockGroup, MockInstance};
+pub use moto::Moto;
+
+use crate::net::serve;
+use crate::{Machine, pause};
+
+pub const REGION: &str = "us-east-1";
+pub const ZONE: &str = "us-east-1a";
+
+/// A call's parameters.
+#[derive(Clone, Debug, Default)]
+pub struct Call(BTreeMap<String, String>);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Trouble {
+    /// The call has no effect, and gets this status and error code.
+    Refuse(u16, &'static str),
+    /// The call takes effect, but gets a gateway's time-out.
+    LoseReply,
+}
+
+#[derive(Clone)]
+pub struct Aws {
+    pub url: String,
+    front: Arc<Front>,
+}
+
+struct Front {
+    backend: Backend,
+    calls: Mutex<Vec<Call>>,
+    troubles: Mutex<Vec<(String, Trouble)>>,
+    /// Milliseconds that a write takes before its effect, and again after.
+    slowness: Mutex<u64>,
+}
+
+enum Backend {
+    Mock(Mutex<Mock>),
+    Moto(Box<Moto>),
+}
+
+type Reply = (StatusCode, String);
+
+impl Call {
+    /// Empty if it is absent.
+    pub fn get(&self, key: &str) -> &str {
+        self.0.get(key).map_or("", String::as_str)
+    }
+
+    pub fn action(&self) -> &str {
+        self.get("Action")
+    }
+
+    /// The values of `KEY.1`, `KEY.2` and so on.
+    pub fn list(&self, key: &str) -> Vec<&str> {
+        (1..)
+            .map(|n| self.get(&format!("{key}.{n}")))
+            .take_while(|value| !value.is_empty())
+            .collect()
+    }
+
+    fn is_write(&self) -> bool {
+        !self.action().starts_with("Describe") && self.action() != "AssumeRole"
+    }
+}
+
+impl Aws {
+    pub async fn mock() -> Self {
+        Self::behind_a_front(Backend::Mock(Mutex::default())).await
+    }
+
+    pub async fn moto() -> Self {
+        Self::behind_a_front(Backend::Moto(Box::new(Moto::start().await))).await
+    }
+
+    async fn behind_a_front(backend: Backend) -> Self {
+        let (calls, troubles, slowness) = Default::default();
+        let front = Arc::new(Front { backend, calls, troubles, slowness });
+        Self { url: serve(Router::new().fallback(answer).with_state(front.clone())).await, front }
+    }
+
+    /// Reads or changes the mock, as nobody's call.
+    pub fn with_mock<T>(&self, change: impl FnOnce(&mut Mock) -> T) -> T {
+        let Backend::Mock(mock) = &self.front.backend else { panic!("this is moto") };
+        let mut mock = lock(mock);
+        let result = change(&mut mock);
+        mock.launch();
+        result
+    }
+
+    pub fn as_moto(&self) -> &Moto {
+        let Backend::Moto(moto) = &self.front.backend else { panic!("this is the mock") };
+        moto
+    }
+
+    pub async fn add_group(&self, name: &str, [min, desired, max]: [u32; 3]) {
+        match &self.front.backend {
+            Backend::Moto(moto) => moto.add_group(name, [min, desired, max]).await,
+            Backend::Mock(_) => {
+                let group = MockGroup { min, desired, max, ..MockGroup::default() };
+                self.with_mock(|mock| mock.groups.insert(name.to_owned(), group));
+            }
+        }
+    }
+
+    /// The running instances of all groups.
+    pub async fn machines(&self) -> Vec<Machine> {
+        let instances = match &self.front.backend {
+            Backend::Moto(moto) => moto.members().await,
+            Backend::Mock(mock) => lock(mock).members(),
+        };
+        let machine =
+            |(group, name)| Machine { provider_id: format!("aws:///{ZONE}/{name}"), name, group };
+        instances.into_iter().map(machine).collect()
+    }
+
+    /// The next `times` calls of `action` meet it, after any that were arranged before.
+    pub fn arrange(&self, action: &str, times: usize, trouble: Trouble) {
+        lock(&self.front.troubles).extend(vec![(action.to_owned(), trouble); times]);
+    }
+
+    pub fn slow_writes_by(&self, millis: u64) {
+        *lock(&self.front.slowness) = millis / 2;
+    }
+
+    /// Those that arrived, whatever became of them.
+    pub fn calls(&self, action: &str) -> Vec<Call> {
+        lock(&self.front.calls).iter().filter(|call| call.action() == action).cloned().collect()
+    }
+
+    /// The actions of all calls that would change something.
+    pub fn writes(&self) -> Vec<String> {
+        let calls = lock(&self.front.calls);
+        calls.iter().filter(|call| call.is_write()).map(|call| call.action().to_owned()).collect()
+    }
+}
+
+async fn answer(State(front): State<Arc<Front>>, headers: HeaderMap, body: Bytes) -> Reply {
+    let call = Call(form_urlencoded::parse(&body).into_owned().collect());
+    lock(&front.calls).push(call.clone());
+    let trouble =
+        lock(&front.troubles).extract_if(.., |(action, _)| action == call.action()).next();
+    if let Some((_, Trouble::Refuse(status, code))) = trouble {
+        return mock::failure(&call, status, code, "as the test arranged");
+    }
+    let slowness = if call.is_write() { *lock(&front.slowness) } else { 0 };
+    // As at AWS, a call that has arrived takes effect even if its caller dies.
+    let work = tokio::spawn(async move {
+        pause(slowness).await;
+        match &front.backend {
+            Backend::Mock(mock) => lock(mock).answer(&call),
+            Backend::Moto(moto) => moto.forward(headers, body).await,
+        }
+    });
+    let reply = work.await.unwrap();
+    pause(slowness).await;
+    if trouble.is_some() { (StatusCode::GATEWAY_TIMEOUT, String::new()) } else { reply }
+}
+
+/// The texts of all elements with this name, where none is within another.
+fn elements<'a>(xml: &'a str, name: &str) -> Vec<&'a str> {
+    let (open, close) = (format!("<{name}>"), format!("</{name}>"));
+    xml.split(&open).skip(1).map(|rest| rest.split_once(&close).unwrap().0).collect()
+}

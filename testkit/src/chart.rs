@@ -1,0 +1,48 @@
+//! The project's Helm chart, installed for real. Its pods never run: tests start the binary.
+
+use serde_json::{Value, json};
+
+use crate::process::tool;
+use crate::{ControlPlane, Process};
+
+const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/chart");
+
+pub struct Chart {
+    /// The controller's pod.
+    pub pod: Value,
+}
+
+impl Chart {
+    /// The release's name, its namespace and its ServiceAccount's name.
+    pub const NAME: &str = "ebbtide";
+
+    /// `values` are as for `helm --set`.
+    pub async fn install(plane: &ControlPlane, values: &[&str]) -> Self {
+        let mut helm = tool("kubernetes/bin/helm");
+        helm.args([
+            "template",
+            Self::NAME,
+            SOURCE,
+            "--namespace",
+            Self::NAME,
+            "--kube-version",
+            "1.34.3",
+        ]);
+        helm.args(values.iter().flat_map(|value| ["--set", value]));
+        std::fs::write(plane.path("chart.yaml"), Process::run(&mut helm).await.succeeded())
+            .unwrap();
+
+        // The API server then warns of any pod that the strictest standard would refuse.
+        let labels = json!({"pod-security.kubernetes.io/warn": "restricted"});
+        let namespace = json!({"metadata": {"name": Self::NAME, "labels": labels}});
+        plane.admin.create("/api/v1/namespaces", &namespace).await;
+        plane.kubectl(&["create", "--warnings-as-errors", "-f", "chart.yaml"]).await.succeeded();
+        let path = format!("/apis/apps/v1/namespaces/{0}/statefulsets/{0}", Self::NAME);
+        Self { pod: plane.admin.get(&path).await["spec"]["template"]["spec"].clone() }
+    }
+
+    /// The controller's arguments.
+    pub fn arguments(&self) -> Vec<String> {
+        serde_json::from_value(self.pod["containers"][0]["args"].clone()).unwrap()
+    }
+}

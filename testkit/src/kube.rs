@@ -1,0 +1,88 @@
+//! The tests' own client for the API server, which shares no code with the product's.
+
+use reqwest::{Certificate, Client, Method};
+use serde_json::{Value, json};
+
+pub(crate) const DURATION_ANNOTATION: &str = "ebbtide.io/duration";
+
+#[derive(Clone)]
+pub struct Kube {
+    pub(crate) url: String,
+    pub(crate) client: Client,
+    token: String,
+}
+
+impl Kube {
+    pub(crate) fn new(url: &str, authority: &[u8], token: &str) -> Self {
+        // This installs the TLS provider, and checks the address.
+        drop(crate::net::client(url));
+        let trusted = Certificate::from_pem_bundle(authority).unwrap();
+        let client = Client::builder().no_proxy().tls_certs_only(trusted).build().unwrap();
+        Self { url: url.to_owned(), client, token: token.to_owned() }
+    }
+
+    /// The error has the status, or 0, and the reply.
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Value, (u16, String)> {
+        let format = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let request =
+            self.client.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token);
+        let request = request
+            .header("content-type", format)
+            .body(body.map(Value::to_string).unwrap_or_default());
+        let reply = request.send().await.map_err(|error| (0, error.to_string()))?;
+        let status = reply.status();
+        let text = reply.text().await.map_err(|error| (0, error.to_string()))?;
+        match status.is_success() {
+            true => Ok(serde_json::from_str(&text).unwrap_or(Value::String(text))),
+            false => Err((status.as_u16(), text)),
+        }
+    }
+
+    pub async fn get(&self, path: &str) -> Value {
+        self.call(Method::GET, path, None).await.unwrap()
+    }
+
+    pub async fn list(&self, path: &str) -> Vec<Value> {
+        self.get(path).await["items"].as_array().unwrap().clone()
+    }
+
+    pub async fn create(&self, path: &str, object: &Value) -> Value {
+        self.call(Method::POST, path, Some(object)).await.unwrap()
+    }
+
+    pub async fn patch(&self, path: &str, patch: &Value) {
+        self.call(Method::PATCH, path, Some(patch)).await.unwrap();
+    }
+
+    /// At once, and for a collection too.
+    pub async fn delete(&self, path: &str) {
+        self.call(Method::DELETE, path, Some(&json!({"gracePeriodSeconds": 0}))).await.unwrap();
+    }
+}
+
+/// A pod for the nodes labelled `pool: ci`, which runs until it is deleted.
+pub fn pod(name: &str, cpu: &str) -> Value {
+    json!({
+        "metadata": {"name": name},
+        "spec": {
+            "nodeSelector": {"pool": "ci"},
+            "restartPolicy": "Never",
+            "containers": [{"name": "work", "image": "work", "resources": {"requests": {"cpu": cpu}}}],
+        },
+    })
+}
+
+/// `pods` of [`pod`] at once, each of which succeeds after `duration`.
+pub fn job(name: &str, pods: u32, cpu: &str, duration: &str) -> Value {
+    let template = json!({"metadata": {"annotations": {DURATION_ANNOTATION: duration}}, "spec": pod("", cpu)["spec"]});
+    json!({"metadata": {"name": name}, "spec": {"parallelism": pods, "completions": pods, "template": template}})
+}

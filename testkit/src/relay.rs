@@ -1,0 +1,108 @@
+//! Stands between a controller and the API server, to see its requests and to spoil its watches.
+
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::State;
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use ebbtide_remote::lock;
+use tokio::sync::watch;
+
+use crate::Kube;
+use crate::net::serve;
+
+#[derive(Clone)]
+pub struct Relay {
+    pub url: String,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    server: Kube,
+    state: Mutex<Conduct>,
+    /// A change ends the watches of pods.
+    expiry: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct Conduct {
+    requests: Vec<String>,
+    hides_pod_changes: bool,
+    rewinds_next_pod_watch: bool,
+    is_cut: bool,
+}
+
+impl Relay {
+    pub async fn start(server: &Kube) -> Self {
+        let shared = Arc::new(Shared {
+            server: server.clone(),
+            state: Mutex::default(),
+            expiry: watch::Sender::new(()),
+        });
+        Self {
+            url: serve(Router::new().fallback(forward).with_state(shared.clone())).await,
+            shared,
+        }
+    }
+
+    /// Each as `METHOD /path?query`.
+    pub fn requests(&self) -> Vec<String> {
+        lock(&self.shared.state).requests.clone()
+    }
+
+    /// Watches of pods stay open, but carry nothing. Lists still tell the truth.
+    pub fn hide_pod_changes(&self) {
+        lock(&self.shared.state).hides_pod_changes = true;
+    }
+
+    /// Ends the watch of pods, and has the next one ask for a version that the server has forgotten.
+    pub fn expire_pod_watch(&self) {
+        let mut state = lock(&self.shared.state);
+        (state.hides_pod_changes, state.rewinds_next_pod_watch) = (false, true);
+        self.shared.expiry.send_replace(());
+    }
+
+    /// From now on, no request is answered.
+    pub fn cut(&self) {
+        lock(&self.shared.state).is_cut = true;
+    }
+}
+
+async fn forward(State(shared): State<Arc<Shared>>, mut request: Parts, body: Bytes) -> Response {
+    let mut target = request.uri.to_string();
+    let is_pod_watch = target.starts_with("/api/v1/pods?") && target.contains("watch=true");
+    let is_cut = {
+        let mut state = lock(&shared.state);
+        state.requests.push(format!("{} {target}", request.method));
+        if is_pod_watch && std::mem::take(&mut state.rewinds_next_pod_watch) {
+            target = target.replace("resourceVersion=", "resourceVersion=1&was=");
+        }
+        state.is_cut
+    };
+    if is_cut {
+        return std::future::pending().await;
+    }
+    request.headers.remove(header::HOST);
+    let (server, expiry) = (&shared.server, shared.expiry.subscribe());
+    let onward = server.client.request(request.method, format!("{}{target}", server.url));
+    let Ok(reply) = onward.headers(request.headers).body(body).send().await else {
+        return StatusCode::BAD_GATEWAY.into_response();
+    };
+    let status = reply.status();
+    let chunks =
+        futures_util::stream::unfold((reply, expiry, shared), move |mut flow| async move {
+            loop {
+                let chunk = tokio::select! {
+                    chunk = flow.0.chunk() => chunk.transpose()?,
+                    _ = flow.1.changed(), if is_pod_watch => return None,
+                };
+                if !(is_pod_watch && lock(&flow.2.state).hides_pod_changes) {
+                    return Some((chunk, flow));
+                }
+            }
+        });
+    (status, Body::from_stream(chunks)).into_response()
+}
