@@ -5,7 +5,7 @@ use ebbtide_cluster::LeaseSettings;
 use ebbtide_engine::Span;
 use ebbtide_input::BadInput;
 
-/// `docs/commands.md` describes each, as a flag of `run`.
+/// `docs/running.md` describes each, as a flag of `run`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ControllerOptions {

@@ -43,6 +43,9 @@ async fn a_lagging_watch_ends_no_pod_and_its_expiry_finds_what_was_missed() {
         pod["spec"]["schedulerName"] = json!("none");
         stage.kube.create(PODS, &pod).await;
     }
+    // So that the server has versions that it cannot replay.
+    stage.plane.kill_api_server().await;
+    stage.plane.restart_api_server().await;
     let controller = stage.controller("journal").await;
     assert_eq!(controller.metric(GROUP_PODS).await, 600.0);
 
