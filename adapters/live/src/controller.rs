@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_aws::{Account, Aws};
 use ebbtide_cloud::Cloud;
 use ebbtide_cluster::{Api, Election, Kind, Need, check_access};
 use ebbtide_engine::Event;
 use ebbtide_input::BadInput;
 use ebbtide_journal::{Journal, Resumed};
 use ebbtide_manifests::Settings;
-use ebbtide_remote::{Fault, Permit, retry};
+use ebbtide_remote::Permit;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc, watch};
 
@@ -22,11 +21,12 @@ use crate::host::Host;
 use crate::http::{Site, Stage, listen};
 use crate::inbox::{Inbox, Input};
 use crate::metrics::Metrics;
-use crate::poller::{Poller, read_groups};
+use crate::poller::Poller;
+use crate::providers::connect_cloud;
 use crate::recorder::Recorder;
 use crate::reload::ConfigFile;
 use crate::view::View;
-use crate::{ControllerOptions, LeaderElection, Provider};
+use crate::{ControllerOptions, LeaderElection};
 
 const TIME_TO_GIVE_UP_LEASE: Duration = Duration::from_secs(5);
 
@@ -98,26 +98,6 @@ fn open_journal(
     opened.map(Some)
 }
 
-async fn connect_cloud(
-    options: &ControllerOptions,
-    settings: &Settings,
-    permit: Permit,
-) -> Result<Arc<dyn Cloud>, BadInput> {
-    let failed = |fault: Fault| BadInput::new("the cloud", fault);
-    let cloud: Arc<dyn Cloud> = match options.provider {
-        Provider::Aws => {
-            let account = Account::from_environment(options.aws_role.as_deref()).await;
-            Arc::new(account.and_then(|account| Aws::new(account, permit)).map_err(failed)?)
-        }
-    };
-    cloud.configure(settings);
-    let (_, unknown) = retry(|| read_groups(&*cloud, settings)).await.map_err(failed)?;
-    unknown
-        .into_iter()
-        .next()
-        .map_or(Ok(cloud), |error| Err(error.within(options.config.display())))
-}
-
 impl Controller {
     async fn prepare(options: &ControllerOptions) -> Result<Self, BadInput> {
         let (file, settings) = ConfigFile::open(options)?;
@@ -134,7 +114,7 @@ impl Controller {
         let needs = [Need::to_watch(&Kind::ALL), Need::to_scale(), leading].concat();
         // Even the question is a POST, and a dry run sends none.
         check_access(&api, &Kind::ALL, if options.dry_run { &[] } else { &needs }).await?;
-        let cloud = connect_cloud(options, &settings, permit.clone()).await?;
+        let cloud = connect_cloud(options, &settings, &api, permit.clone()).await?;
 
         let (changes, settings) = watch::channel(settings);
         tokio::spawn(file.follow(changes, cloud.clone(), metrics.clone()));

@@ -5,6 +5,8 @@ use ebbtide_cluster::LeaseSettings;
 use ebbtide_engine::Span;
 use ebbtide_input::BadInput;
 
+use crate::Provider;
+
 /// `docs/running.md` describes each, as a flag of `run`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -20,13 +22,6 @@ pub struct ControllerOptions {
     pub scan_interval: Option<Span>,
     pub dry_run: bool,
     pub election: Option<LeaderElection>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Provider {
-    #[default]
-    Aws,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -5,6 +5,7 @@
 mod labels;
 mod name;
 mod node;
+mod notice;
 mod peers;
 mod pod;
 mod resources;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use labels::{Labelled, Labels, Operator, Requirement, Selector};
 pub use name::{Name, Uid};
 pub use node::{CloudGroup, HOSTNAME_LABEL, Node, NodeTemplate, ZONE_LABEL};
+pub use notice::{Due, Notice, NoticeKind};
 pub use peers::{HostPort, Namespace, PodTerm, Spread};
 pub use pod::{Owner, OwnerKind, Pod, PodPhase};
 pub use resources::{Amount, CPU, MEMORY, Quantity, Resources};

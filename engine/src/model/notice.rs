@@ -1,0 +1,56 @@
+//! Word from a cloud that it will take a machine away.
+
+use serde::{Deserialize, Serialize};
+
+use super::Name;
+use crate::{Span, WallTime};
+
+/// As a metadata server tells it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Notice {
+    /// The same at every poll, and unique within its source.
+    pub id: Name,
+    pub kind: NoticeKind,
+    pub due: Due,
+    /// The cloud waits to be told that the node is drained.
+    pub awaits_approval: bool,
+    /// The cloud goes on listing it after the reboot that it announced.
+    pub lingers: bool,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum NoticeKind {
+    /// A spot machine is reclaimed. Its group counts it until then.
+    #[default]
+    Preemption,
+    /// The machine is stopped, rebooted or moved, and may come back.
+    Maintenance,
+    /// Its group has let it go already.
+    Termination,
+    /// Advice that a preemption has become likely.
+    Rebalance,
+    /// A pause of seconds.
+    Freeze,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Due {
+    #[default]
+    Unknown,
+    At(WallTime),
+    /// This long after it is first heard of.
+    Within(Span),
+}
+
+impl NoticeKind {
+    pub fn code(self) -> &'static str {
+        self.into()
+    }
+}
