@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use crate::Span;
-use crate::model::{Name, Node, Operator, OwnerKind, Pod, TaintEffect};
+use crate::model::{NOTICE_TAINT, Name, Node, Operator, OwnerKind, Pod, Taint, TaintEffect};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -19,6 +19,13 @@ pub struct Config {
     /// Nothing is requested, and each scan starts from what another autoscaler has really done.
     #[serde(default)]
     pub dry_run: bool,
+    #[serde(default)]
+    pub removal: RemovalConfig,
+    #[serde(default)]
+    pub notices: NoticeConfig,
+    /// Makes this engine a node's agent.
+    #[serde(default)]
+    pub agent: Option<AgentConfig>,
 }
 
 impl Default for Config {
@@ -28,7 +35,102 @@ impl Default for Config {
             groups: Vec::new(),
             pause_removals: false,
             dry_run: false,
+            removal: RemovalConfig::default(),
+            notices: NoticeConfig::default(),
+            agent: None,
         }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct RemovalConfig {
+    /// Over all groups. `None` is no limit.
+    pub max_parallel: Option<u32>,
+    pub max_parallel_drains: Option<u32>,
+    pub max_grace: Span,
+    pub eviction_timeout: Span,
+    pub detach_timeout: Span,
+    pub hard_drain_timeout: Span,
+    pub retry_after: Span,
+    pub eviction_lifetime: Span,
+}
+
+impl Default for RemovalConfig {
+    fn default() -> Self {
+        let minutes = |count: i64| Span::from_secs(60 * count);
+        Self {
+            max_parallel: None,
+            max_parallel_drains: None,
+            max_grace: minutes(10),
+            eviction_timeout: minutes(2),
+            detach_timeout: minutes(2),
+            hard_drain_timeout: minutes(5),
+            retry_after: minutes(3),
+            eviction_lifetime: minutes(2),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct NoticeConfig {
+    pub enabled: bool,
+    /// Without it, the controller takes a doomed node for any other.
+    pub early_replacement: bool,
+    /// What a forced drain keeps back for system pods and daemons.
+    pub system_grace: Span,
+    pub lead_time: Span,
+    pub advice_lifetime: Span,
+    pub drain_on_advice: bool,
+    pub drain_on_freeze: bool,
+}
+
+impl Default for NoticeConfig {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            early_replacement: true,
+            system_grace: Span::from_secs(30),
+            lead_time: Span::from_secs(3600),
+            advice_lifetime: Span::from_secs(30 * 60),
+            drain_on_advice: false,
+            drain_on_freeze: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct AgentConfig {
+    pub node: Name,
+    /// All that it will hear from.
+    pub sources: Vec<Name>,
+    pub mark: NodeMark,
+    /// Pods that it leaves alone, as `namespace/name`.
+    pub spared: Vec<Name>,
+    pub reboots: bool,
+}
+
+/// How an agent shows the rest of the cluster that its node is doomed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum NodeMark {
+    Taint(Taint),
+    /// The key of an annotation that is `true` or `false`.
+    Annotation(Name),
+}
+
+impl Default for NodeMark {
+    fn default() -> Self {
+        Self::Taint(Taint {
+            key: NOTICE_TAINT.into(),
+            value: Name::default(),
+            effect: TaintEffect::NoSchedule,
+        })
     }
 }
 
@@ -50,6 +152,9 @@ pub struct GroupConfig {
     /// How long a launched machine counts as on order.
     pub join_timeout: Span,
     pub policy: Policy,
+    /// A node that has been closed for this long is drained, if none of its pods objects.
+    #[serde(default)]
+    pub drain_after: Option<Span>,
 }
 
 impl GroupConfig {

@@ -1,6 +1,9 @@
+use alloc::vec::Vec;
+
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CLOSED_TAINT, FORCED_TAINT, Name, Node, Pod, Taint, Uid};
+use crate::model::{Announcement, CLOSED_TAINT, FORCED_TAINT, Name, Node, Pod, Taint, Uid};
+use crate::removal::is_drained_as_daemon;
 use crate::{Config, Instant, Reason};
 
 /// Names a request, so that its outcome can be matched and a retry recognised.
@@ -34,16 +37,23 @@ impl Decision {
         node: &Node,
         pods: &[Pod],
     ) -> Option<&'static str> {
-        let may_end_pods = matches!(self.reason, Reason::HardDeadline { .. });
+        let holds_the_node = |pod: &Pod| match self.reason {
+            Reason::DrainTimedOut { .. } | Reason::Doomed { pods: 1.., .. } => false,
+            Reason::Drained => !(pod.is_finished() || pod.terminating || is_drained_as_daemon(pod)),
+            _ => !(pod.is_finished() || pod.is_daemon()),
+        };
+        let is_doomed = matches!(self.reason, Reason::Doomed { .. });
         if config.pause_removals {
             Some("removals have been paused")
-        } else if node.taint(CLOSED_TAINT).or(node.taint(FORCED_TAINT)).is_none() {
+        } else if is_doomed && node.dooming_notice().is_none() {
+            Some("the notice is withdrawn")
+        } else if !is_doomed && node.taint(CLOSED_TAINT).or(node.taint(FORCED_TAINT)).is_none() {
             Some("the node is no longer tainted")
         } else if node.cordoned {
             Some("the node has been cordoned")
-        } else if node.is_protected() {
+        } else if node.protection().is_some() {
             Some("the node has been protected")
-        } else if !may_end_pods && pods.iter().any(|pod| !pod.is_finished() && !pod.is_daemon()) {
+        } else if pods.iter().any(holds_the_node) {
             Some("the node is no longer empty")
         } else {
             None
@@ -61,15 +71,41 @@ pub enum Action {
     Untaint(NodeRef, Name),
     /// Change a cloud group's desired size, only if it is `from`: a retry buys nothing twice.
     /// Lowering it cancels machines that were never launched, and must end no other.
-    Scale { cloud_group: Name, from: u32, to: u32 },
+    Scale {
+        cloud_group: Name,
+        from: u32,
+        to: u32,
+    },
     /// Terminate the machine, lowering the desired size, then delete the Node.
-    RemoveNode { node: NodeRef, cloud_group: Name },
+    RemoveNode {
+        node: NodeRef,
+        cloud_group: Name,
+    },
     /// Send [`Event::Timer`](crate::Event::Timer) then, in place of any earlier timer.
     SetTimer(Instant),
     /// Nothing is done about the group, or about this node of it.
     Hold(Option<Name>),
     /// Something worth knowing about the group, or about this node of it.
     Note(Option<Name>),
+    /// A drain begins. Set its taint, if it has one of its own.
+    Drain(NodeRef, Option<Taint>),
+    /// Through the Eviction API. A pod that is gone, or whose name is another's, is done.
+    Evict(Departure),
+    /// Past any disruption budget.
+    DeletePod(Departure),
+    /// Write the notices on the Node, and give an annotation the value `flag`.
+    Announce {
+        node: NodeRef,
+        notices: Vec<Announcement>,
+        flag: Option<(Name, bool)>,
+    },
+    /// Tell the cloud that it may go ahead.
+    Approve {
+        node: Name,
+        source: Name,
+        id: Name,
+    },
+    Reboot(Name),
 }
 
 impl Action {
@@ -86,11 +122,34 @@ impl Action {
         }
     }
 
+    /// The cloud group that it writes to.
+    pub fn cloud_group(&self) -> Option<&Name> {
+        if let Self::Scale { cloud_group, .. } | Self::RemoveNode { cloud_group, .. } = self {
+            Some(cloud_group)
+        } else {
+            None
+        }
+    }
+
+    pub fn departure(&self) -> Option<&Departure> {
+        if let Self::Evict(departure) | Self::DeletePod(departure) = self {
+            Some(departure)
+        } else {
+            None
+        }
+    }
+
     pub fn node(&self) -> Option<&Name> {
         match self {
-            Self::Taint(node, _) | Self::Untaint(node, _) | Self::RemoveNode { node, .. } => {
-                Some(&node.name)
-            }
+            Self::Taint(node, _)
+            | Self::Untaint(node, _)
+            | Self::Drain(node, _)
+            | Self::RemoveNode { node, .. }
+            | Self::Announce { node, .. } => Some(&node.name),
+            Self::Evict(Departure { node, .. })
+            | Self::DeletePod(Departure { node, .. })
+            | Self::Approve { node, .. }
+            | Self::Reboot(node) => Some(node),
             Self::Hold(node) | Self::Note(node) => node.as_ref(),
             Self::Scale { .. } | Self::SetTimer(_) => None,
         }
@@ -113,5 +172,34 @@ impl From<&Node> for NodeRef {
             uid: node.uid.clone(),
             provider_id: node.provider_id.clone(),
         }
+    }
+}
+
+/// A pod that is to leave its node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Departure {
+    pub namespace: Name,
+    pub name: Name,
+    pub uid: Uid,
+    pub node: Name,
+    /// Never 0.
+    pub grace_seconds: u32,
+}
+
+impl Departure {
+    pub(crate) fn new(pod: &Pod, node: Name, grace_seconds: u32) -> Self {
+        Self {
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+            uid: pod.uid.clone(),
+            node,
+            grace_seconds,
+        }
+    }
+
+    /// `namespace/name`.
+    pub fn pod(&self) -> Name {
+        alloc::format!("{}/{}", self.namespace, self.name).into()
     }
 }

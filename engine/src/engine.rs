@@ -7,11 +7,13 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Drivers, Name, Node, Object, ObjectKey};
-use crate::record::NodeRecord;
+use crate::record::{NodeRecord, Phase};
+use crate::removal::{self, Tracker};
 use crate::requests::Requests;
-use crate::scaling::{self, CloudAccount, GroupMemory, Groups};
+use crate::scaling::{self, CloudAccount, GroupMemory, Groups, Tidings};
+use crate::termination::{self, AgentMemory};
 use crate::{Action, ActionId, Cluster, Config, Decision, Event, GroupStatus, Instant, Now};
-use crate::{GroupFigures, Outcome, Reason, Span};
+use crate::{GroupFigures, Outcome, Reason, Removals, Span, Verdict};
 
 #[derive(Clone, Debug, Default)]
 pub struct Engine {
@@ -33,6 +35,13 @@ pub struct Memory {
     pub(crate) groups: BTreeMap<Name, GroupMemory>,
     pub(crate) clouds: BTreeMap<Name, CloudAccount>,
     pub(crate) requests: Requests,
+    #[serde(default)]
+    pub(crate) tracker: Tracker,
+    #[serde(default)]
+    pub(crate) agent: AgentMemory,
+    /// When a drain or a notice next needs a look.
+    #[serde(default)]
+    pub(crate) next_step: Option<Instant>,
 }
 
 /// An engine at rest: the objects seen and its memory, never its indexes.
@@ -45,29 +54,47 @@ pub struct Checkpoint {
 impl Engine {
     /// Takes in one event. `now.instant` must never go back.
     pub fn handle(&mut self, now: Now, event: Event) -> Vec<Decision> {
-        let mut decisions = Vec::new();
+        let (mut all, timer, is_timer) = (Vec::new(), self.timer(), matches!(event, Event::Timer));
+        let decisions = &mut all;
         if self.memory.config.dry_run {
-            scaling::compare(self, &event, now, &mut decisions);
+            scaling::compare(self, &event, now, decisions);
         }
         match event {
-            Event::Seen(object) => self.see(object, now),
-            Event::Gone(key) => self.forget(&key),
+            Event::Seen(object) => self.see(object, now, decisions),
+            Event::Gone(key) => self.forget(&key, now, decisions),
             Event::CloudGroup(group) => {
                 self.memory.clouds.entry(group.name.clone()).or_default().report(group);
             }
             Event::ViewStale => self.memory.view_complete = false,
             Event::ViewComplete => {
                 self.memory.view_complete = true;
-                self.plan_scan(now.instant, &mut decisions);
+                self.plan_scan(now.instant);
+                self.attend_to_all_leaving(Tidings::Known, now, decisions);
             }
             Event::Config(config) => {
-                self.configure(config);
-                self.plan_scan(now.instant, &mut decisions);
+                self.configure(config, now);
+                self.plan_scan(now.instant);
+                self.attend_to_all_leaving(Tidings::None, now, decisions);
             }
-            Event::Timer => self.wake(now, &mut decisions),
-            Event::Outcome(id, outcome) => self.settle(id, &outcome, now, &mut decisions),
+            Event::Timer => self.wake(now, decisions),
+            Event::Outcome(id, outcome) => self.settle(id, &outcome, now, decisions),
+            Event::Notices { source, notices } => self.memory.agent.hear(&source, notices, now),
         }
-        decisions
+        if self.memory.config.agent.is_some() {
+            termination::attend(self, now, decisions);
+            self.plan_next_step(now.instant);
+        }
+        if let Some(at) = self.timer().filter(|&at| is_timer || Some(at) != timer) {
+            let reason =
+                if Some(at) == self.memory.next_scan { Reason::NextScan } else { Reason::NextStep };
+            decisions.push(Decision {
+                id: None,
+                group: None,
+                action: Action::SetTimer(at),
+                reason,
+            });
+        }
+        all
     }
 
     /// False if the event repeats what the engine knows, and so need not be sent.
@@ -79,6 +106,7 @@ impl Engine {
                 account.reported != *group || account.desired != group.desired
             }),
             Event::Config(config) => self.memory.config != *config,
+            Event::Notices { source, notices } => self.memory.agent.is_news(source, notices),
             Event::ViewStale => self.memory.view_complete,
             Event::ViewComplete | Event::Timer | Event::Outcome(..) => true,
         }
@@ -86,7 +114,21 @@ impl Engine {
 
     /// When [`Event::Timer`] is due, for a host that takes over a restored engine.
     pub fn timer(&self) -> Option<Instant> {
-        self.memory.next_scan
+        self.memory.next_scan.into_iter().chain(self.memory.next_step).min()
+    }
+
+    /// Whether [`Event::Timer`] would scan the groups now, and not only move a drain on.
+    pub fn is_scan_due(&self, now: Instant) -> bool {
+        self.memory.next_scan.is_some_and(|due| due <= now)
+    }
+
+    /// What is leaving, and what became of what has left.
+    pub fn removals(&self, now: Instant) -> Removals {
+        self.memory.tracker.snapshot(
+            &self.cluster,
+            self.memory.config.removal.eviction_lifetime,
+            now,
+        )
     }
 
     /// The requests that still wait for an outcome, the oldest first.
@@ -133,12 +175,13 @@ impl Engine {
         scaling::figures(self, now)
     }
 
-    fn see(&mut self, object: Object, now: Now) {
+    fn see(&mut self, object: Object, now: Now, decisions: &mut Vec<Decision>) {
         match object {
-            Object::Node(node) => self.see_node(node, now),
+            Object::Node(node) => self.see_node(node, now, decisions),
             Object::Pod(pod) => {
                 let old = self.cluster.put_pod(pod.clone());
                 self.groups.replace_pod(old.as_deref(), Some(&pod));
+                self.follow_pod(old.as_deref(), Some(&pod), now, decisions);
             }
             Object::CsiNode(csi_node) => {
                 let name = csi_node.name.clone();
@@ -149,16 +192,44 @@ impl Engine {
         }
     }
 
-    fn see_node(&mut self, node: Arc<Node>, now: Now) {
+    fn see_node(&mut self, node: Arc<Node>, now: Now, decisions: &mut Vec<Decision>) {
         let name = node.name.clone();
+        if self.memory.records.get(&name).is_some_and(|record| record.uid != node.uid) {
+            self.lose_node(&name, now, decisions);
+        }
+        let before = self.cluster.node(&name).zip(self.memory.records.get(&name));
+        let was_open =
+            before.is_some_and(|(view, record)| record.phase(view.node(), false) == Phase::Open);
+        let (was_doomed, is_new) = (self.groups.doomed.contains(&name), before.is_none());
         self.change_node(&name, |engine| {
-            match engine.memory.records.get_mut(&name) {
-                Some(record) if record.uid == node.uid => record.observe(&node, now),
-                _ => drop(engine.memory.records.insert(name.clone(), NodeRecord::new(&node, now))),
-            }
+            let record = engine
+                .memory
+                .records
+                .entry(name.clone())
+                .or_insert_with(|| NodeRecord::new(&node, now));
+            record.observe(&node, now);
+            record.heed_notices(&node, &engine.memory.config.notices, now);
             engine.cluster.put(Object::Node(node));
         });
         self.remember_drivers(&name, &Drivers::new());
+        let tidings = match was_doomed {
+            false if was_open => Tidings::Fresh,
+            false if is_new => Tidings::Known,
+            _ => Tidings::None,
+        };
+        self.attend_to(&name, tidings, now, decisions);
+        if was_doomed {
+            self.attend_to_drains(now, decisions);
+        }
+    }
+
+    fn lose_node(&mut self, name: &Name, now: Now, decisions: &mut Vec<Decision>) {
+        if let Some(record) = self.memory.records.get(name) {
+            let verdict =
+                if record.is_being_removed() { Verdict::Removed } else { Verdict::Vanished };
+            scaling::end_removal(self, &record.uid.clone(), (verdict, None), now, decisions);
+        }
+        self.change_node(name, |engine| drop(engine.memory.records.remove(name)));
     }
 
     /// Keeps the drivers that the node's CSINode lists, and of `expected` those not yet known.
@@ -175,17 +246,23 @@ impl Engine {
         view.assume_drivers(record.drivers.clone());
     }
 
-    fn forget(&mut self, key: &ObjectKey) {
+    fn forget(&mut self, key: &ObjectKey, now: Now, decisions: &mut Vec<Decision>) {
         match key {
-            ObjectKey::Node(name) => self.change_node(name, |engine| {
-                engine.memory.records.remove(name);
-                engine.cluster.remove(key);
-            }),
+            ObjectKey::Node(name) => {
+                self.lose_node(name, now, decisions);
+                self.cluster.remove(key);
+                self.attend_to_drains(now, decisions);
+            }
             ObjectKey::Pod(uid) => {
                 let old = self.cluster.remove_pod(uid);
                 self.groups.replace_pod(old.as_deref(), None);
+                self.follow_pod(old.as_deref(), None, now, decisions);
             }
-            other => drop(self.cluster.remove(other)),
+            other => {
+                if let Some(Object::Attachment(attachment)) = self.cluster.remove(other) {
+                    self.attend_to(&attachment.node, Tidings::None, now, decisions);
+                }
+            }
         }
     }
 
@@ -210,7 +287,7 @@ impl Engine {
         });
     }
 
-    fn configure(&mut self, config: Arc<Config>) {
+    fn configure(&mut self, config: Arc<Config>, now: Now) {
         let memory = &mut self.memory;
         let same_group = |name: &Name| {
             let [old, new] = [&memory.config, &config].map(|config| {
@@ -222,6 +299,7 @@ impl Engine {
         memory.groups.retain(|name, _| same_group(name));
         for (name, record) in &mut memory.records {
             let node = self.cluster.node(name).map(|view| view.node());
+            node.into_iter().for_each(|node| record.heed_notices(node, &config.notices, now));
             if !config.groups.iter().any(|g| g.dry_mode && node.is_some_and(|n| g.has_node(n))) {
                 record.pretended = None;
             }
@@ -231,52 +309,55 @@ impl Engine {
     }
 
     /// Sets the first scan for now, or brings the next one within a shortened interval.
-    fn plan_scan(&mut self, now: Instant, decisions: &mut Vec<Decision>) {
+    fn plan_scan(&mut self, now: Instant) {
         if self.memory.config.groups.is_empty() {
             return;
         }
-        match self.memory.next_scan {
-            None if self.memory.view_complete => self.set_timer(now, decisions),
-            Some(next) if next > now + self.scan_interval() => {
-                self.set_timer(now + self.scan_interval(), decisions);
-            }
-            _ => {}
-        }
+        self.memory.next_scan = match self.memory.next_scan {
+            None => self.memory.view_complete.then_some(now),
+            Some(next) => Some(next.min(now + self.scan_interval())),
+        };
     }
 
     fn wake(&mut self, now: Now, decisions: &mut Vec<Decision>) {
-        let Some(due) = self.memory.next_scan else { return };
-        if now.instant < due {
-            return self.set_timer(due, decisions);
-        }
         for request in self.memory.requests.take_timed_out(now.instant) {
+            let was_expected = self.stop_expecting(&request.decision);
             if !request.answered {
                 scaling::write_ended(self, &request.decision, false);
             }
-            self.stop_expecting(&request.decision);
+            if let (Action::RemoveNode { node, .. }, true) =
+                (&request.decision.action, was_expected)
+            {
+                let ending = (Verdict::FailedToDelete, Some("the cloud did not answer".into()));
+                scaling::end_removal(self, &node.uid, ending, now, decisions);
+            }
         }
-        self.memory.last_scan = Some(now.instant);
-        scaling::scan(self, now, decisions);
-        // Keep the beat, unless a whole interval was missed.
-        let next = Some(due + self.scan_interval()).filter(|&next| next > now.instant);
-        self.set_timer(next.unwrap_or(now.instant + self.scan_interval()), decisions);
+        self.memory
+            .tracker
+            .forget_the_old(self.memory.config.removal.eviction_lifetime, now.instant);
+        if let Some(due) = self.memory.next_scan.filter(|&due| due <= now.instant) {
+            self.memory.last_scan = Some(now.instant);
+            scaling::scan(self, now, decisions);
+            // Keep the beat, unless a whole interval was missed.
+            let next = Some(due + self.scan_interval()).filter(|&next| next > now.instant);
+            self.memory.next_scan = next.or(Some(now.instant + self.scan_interval()));
+        }
+        self.attend_to_all_leaving(Tidings::None, now, decisions);
     }
 
     fn scan_interval(&self) -> Span {
         self.memory.config.scan_interval.max(Span::from_millis(1))
     }
 
-    fn set_timer(&mut self, at: Instant, decisions: &mut Vec<Decision>) {
-        self.memory.next_scan = Some(at);
-        let action = Action::SetTimer(at);
-        decisions.push(Decision { id: None, group: None, action, reason: Reason::NextScan });
-    }
-
     fn settle(&mut self, id: ActionId, outcome: &Outcome, now: Now, decisions: &mut Vec<Decision>) {
         let Some(decision) = self.memory.requests.answer(id) else { return };
-        let failed = matches!(outcome, Outcome::Failed(_));
-        scaling::write_ended(self, &decision, failed);
-        if failed && self.stop_expecting(&decision) {
+        let failure = match outcome {
+            Outcome::Done => None,
+            Outcome::Failed(cause) | Outcome::Deferred(cause) => Some(cause.clone()),
+        };
+        scaling::write_ended(self, &decision, failure.is_some());
+        self.memory.agent.answered(&decision.action, outcome);
+        if failure.is_some() && self.stop_expecting(&decision) {
             if let Some(record) =
                 decision.action.node().and_then(|n| self.memory.records.get_mut(n))
             {
@@ -284,6 +365,17 @@ impl Engine {
             }
             scaling::try_another_node(self, &decision, now, decisions);
         }
+        let (node, verdict) = match (&decision.action, &failure) {
+            (Action::RemoveNode { node, .. }, None) => (node, Verdict::Removed),
+            (Action::RemoveNode { node, .. }, Some(_)) => (node, Verdict::FailedToDelete),
+            (Action::Drain(node, Some(_)), Some(_)) => (node, Verdict::FailedToMark),
+            (Action::Evict(pod) | Action::DeletePod(pod), _) => {
+                removal::answered(self, pod, outcome, now.instant);
+                return self.attend_to(&pod.node, Tidings::None, now, decisions);
+            }
+            _ => return,
+        };
+        scaling::end_removal(self, &node.uid, (verdict, failure), now, decisions);
     }
 
     /// Whether the decision's node was still waiting to show its effect.

@@ -1,8 +1,9 @@
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CloudGroup, Name, Object, ObjectKey};
+use crate::model::{CloudGroup, Name, Notice, Object, ObjectKey};
 use crate::{ActionId, Config};
 
 /// Something that the engine is told.
@@ -22,6 +23,11 @@ pub enum Event {
     /// The time of the last [`Action::SetTimer`](crate::Action::SetTimer) has come.
     Timer,
     Outcome(ActionId, Outcome),
+    /// All the notices that one source has now. When that is not known, send nothing.
+    Notices {
+        source: Name,
+        notices: Vec<Notice>,
+    },
 }
 
 /// What became of an action. When that is not known, send nothing: the request will time out.
@@ -31,4 +37,6 @@ pub enum Outcome {
     Done,
     /// It had no effect, for the cause given.
     Failed(Name),
+    /// For an eviction or a deletion: it may go through later.
+    Deferred(Name),
 }

@@ -23,15 +23,21 @@ pub mod model;
 pub mod placement;
 mod reason;
 mod record;
+mod removal;
 mod requests;
 mod scaling;
+mod termination;
 mod time;
 
 pub use cluster::{Cluster, DriverSlots, NodeId, NodeView, Storage};
-pub use config::{Config, GroupConfig, HealthCheck, Limits, Policy, Thresholds};
-pub use decision::{Action, ActionId, Decision, NodeRef};
+pub use config::{
+    AgentConfig, Config, GroupConfig, HealthCheck, Limits, NodeMark, NoticeConfig, Policy,
+    RemovalConfig, Thresholds,
+};
+pub use decision::{Action, ActionId, Decision, Departure, NodeRef};
 pub use engine::{Checkpoint, Engine, Memory};
 pub use event::{Event, Outcome};
 pub use reason::{Reason, Usage};
+pub use removal::{PodResult, RecentEviction, RemovalResult, Removals, Underway, Verdict};
 pub use scaling::{Comparison, GroupFigures, GroupStatus, Largest};
 pub use time::{Instant, Now, Span, WallTime};

@@ -4,8 +4,8 @@ use core::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Span;
-use crate::model::{Amount, Name, Quantity};
+use crate::model::{Amount, Name, NoticeKind, Quantity, Urgency};
+use crate::{Span, Verdict};
 
 /// Field names are part of the JSON output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -13,6 +13,7 @@ use crate::model::{Amount, Name, Quantity};
 #[non_exhaustive]
 pub enum Reason {
     NextScan,
+    NextStep,
 
     // To grow.
     BelowMinimum { open: u32, min: u32 },
@@ -20,6 +21,7 @@ pub enum Reason {
     FromZero { pods: u32, wanted: u32 },
     Starved { pod: Name },
     NodeTooOld { node: Name, age_ms: Span, max_age_ms: Span },
+    ReplacesDoomed { node: Name, usage: Usage },
 
     // To close a node.
     BelowThreshold { usage: Usage, threshold_percent: u32, rate: u32 },
@@ -29,8 +31,23 @@ pub enum Reason {
 
     // To remove a node.
     EmptyAfterGrace { closed_ms: Span, grace_ms: Span },
-    HardDeadline { closed_ms: Span, deadline_ms: Span, pods: u32 },
     ForcedAndEmpty,
+    Drained,
+    DrainTimedOut { pods: u32 },
+    Doomed { kind: NoticeKind, pods: u32 },
+
+    // About a drain.
+    HardDeadline { closed_ms: Span, deadline_ms: Span, pods: u32 },
+    StillBusy { closed_ms: Span, after_ms: Span, pods: u32 },
+    EvictionRefused { cause: Name, left_ms: Span },
+    DrainResumed,
+    DrainEnded { verdict: Verdict, cause: Option<Name> },
+    StrayDrain,
+    NewPods { pods: u32 },
+
+    // For all that an agent does.
+    Notice { kind: NoticeKind, urgency: Urgency, source: Name, left_ms: Option<Span> },
+    NoNotice,
 
     // To cancel a purchase.
     UnfilledAndUnneeded { unfilled: u32, cause: Name },
@@ -62,6 +79,14 @@ pub enum Reason {
     Busy { pods: u32, closed_ms: Span, deadline_ms: Span },
     ForcedButBusy { pods: u32 },
     AtCloudMinimum { desired: u32, min: u32 },
+    Blocked { pod: Name, cause: Name },
+    NoRoomElsewhere { pod: Name },
+    TooManyRemovals { underway: u32, limit: u32 },
+    TooManyDrains { underway: u32, limit: u32 },
+    NoticesFirst { nodes: u32 },
+    BackingOff { remaining_ms: Span, cause: Name },
+    DeletionDelayed { annotation: Name },
+    ReplacementNotNeeded { usage: Usage },
 
     // To compare a dry run with another autoscaler.
     Agreed { deed: Name },
@@ -87,6 +112,7 @@ impl fmt::Display for Reason {
         let pods = |count: &u32| Count(*count, "pod");
         match self {
             Self::NextScan => write!(f, "the next scan is due then"),
+            Self::NextStep => write!(f, "a drain or a notice needs a look then"),
             Self::BelowMinimum { open, min } => {
                 write!(f, "{} untainted, under the minimum of {min}", nodes(open))
             }
@@ -121,7 +147,7 @@ impl fmt::Display for Reason {
             }
             Self::HardDeadline { closed_ms, deadline_ms, pods: count } => write!(
                 f,
-                "tainted for {closed_ms}; the hard grace period of {deadline_ms} ends {}",
+                "tainted for {closed_ms}; the hard grace period of {deadline_ms} is over for {}",
                 pods(count)
             ),
             Self::ForcedAndEmpty => write!(f, "empty, and tainted for forced removal"),
@@ -162,9 +188,17 @@ impl fmt::Display for Reason {
                 "{} in a row launched nothing; the cloud has {launched} of {desired} machines",
                 Count(*purchases, "purchase")
             ),
-            Self::WouldReachThreshold { node, usage, threshold_percent } => {
-                write!(f, "without node {node}, {usage}, which is not under {threshold_percent}%")
-            }
+            Self::WouldReachThreshold { node, usage, threshold_percent } => match usage.capacity {
+                0 => write!(
+                    f,
+                    "without node {node} there would be no {} for its pods",
+                    usage.resource
+                ),
+                _ => write!(
+                    f,
+                    "without node {node}, {usage}, which is not under {threshold_percent}%"
+                ),
+            },
             Self::VolumeSlotsNeeded { node, driver, used, left } => write!(
                 f,
                 "without node {node} there would be {left} slots for {used} {driver} volumes"
@@ -184,7 +218,7 @@ impl fmt::Display for Reason {
                 write!(f, "the cloud has launched {launched} of {desired} machines: {cause}")
             }
             Self::RemovalsPaused => write!(f, "removals are paused by pause_removals"),
-            Self::Protected => write!(f, "it has the annotation atlassian.com/no-delete"),
+            Self::Protected => write!(f, "an annotation forbids its removal"),
             Self::InGrace { closed_ms, grace_ms } => {
                 write!(f, "empty, but tainted for only {closed_ms} of the soft {grace_ms}")
             }
@@ -197,7 +231,71 @@ impl fmt::Display for Reason {
                 write!(f, "tainted for forced removal, but it holds {}", pods(count))
             }
             Self::AtCloudMinimum { desired, min } => {
-                write!(f, "the cloud group's size is {desired}, and its minimum is {min}")
+                write!(
+                    f,
+                    "the cloud group cannot go under {min}, and has {desired} once earlier removals are done"
+                )
+            }
+            Self::ReplacesDoomed { node, usage } => {
+                write!(f, "node {node} is doomed, and without it {usage}")
+            }
+            Self::ReplacementNotNeeded { usage } => {
+                write!(f, "it is doomed, but needs no replacement: without it {usage}")
+            }
+            Self::Drained => write!(f, "it is drained"),
+            Self::DrainTimedOut { pods: count } => {
+                write!(f, "its drain's time is up, with {} left", pods(count))
+            }
+            Self::Doomed { kind, pods: 0 } => {
+                write!(f, "empty, and under a {} notice", kind.code())
+            }
+            Self::Doomed { kind, pods: count } => {
+                write!(f, "its {} is due, with {} left", kind.code(), pods(count))
+            }
+            Self::StillBusy { closed_ms, after_ms, pods: count } => {
+                write!(
+                    f,
+                    "it still holds {} after {closed_ms} tainted; drain_after is {after_ms}",
+                    pods(count)
+                )
+            }
+            Self::EvictionRefused { cause, left_ms } => {
+                write!(f, "only {left_ms} is left, and it was not evicted: {cause}")
+            }
+            Self::DrainResumed => write!(f, "a drain that an earlier process began goes on"),
+            Self::DrainEnded { verdict, cause } => {
+                write!(f, "its drain ended as {}", verdict.code())?;
+                cause.as_ref().map_or(Ok(()), |cause| write!(f, ": {cause}"))
+            }
+            Self::StrayDrain => write!(f, "it has a drain's taint, but no drain is called for"),
+            Self::NewPods { pods: count } => write!(f, "{} came during the drain", pods(count)),
+            Self::Notice { kind, urgency, source, left_ms } => {
+                write!(f, "a {} notice from {source} is {}", kind.code(), urgency.code())?;
+                left_ms.map_or(Ok(()), |left| write!(f, ", with {left} left"))
+            }
+            Self::NoNotice => write!(f, "no notice stands"),
+            Self::Blocked { pod, cause } => write!(f, "pod {pod} blocks the drain: {cause}"),
+            Self::NoRoomElsewhere { pod } => {
+                write!(f, "it is not drained, since pod {pod} would fit no other node")
+            }
+            Self::TooManyRemovals { underway, limit } => {
+                write!(f, "{} under way, and max_parallel is {limit}", Count(*underway, "removal"))
+            }
+            Self::TooManyDrains { underway, limit } => {
+                write!(
+                    f,
+                    "{} under way, and max_parallel_drains is {limit}",
+                    Count(*underway, "drain")
+                )
+            }
+            Self::NoticesFirst { nodes: count } => {
+                write!(f, "its drain waits for the drain of {} under notice", nodes(count))
+            }
+            Self::BackingOff { remaining_ms, cause } => {
+                write!(f, "the next try is in {remaining_ms}; the last one failed: {cause}")
+            }
+            Self::DeletionDelayed { annotation } => {
+                write!(f, "the annotation {annotation} asks for time")
             }
             Self::Agreed { deed } => write!(f, "both autoscalers chose to {deed}"),
             Self::OtherActed { deed, instead } => {

@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CLOSED_TAINT, Drivers, FORCED_TAINT, Name, Node, Uid};
-use crate::{ActionId, Instant, Now, Span, WallTime};
+use crate::model::{
+    CLOSED_TAINT, DRAINING_TAINT, Drivers, FORCED_TAINT, Name, Node, NoticeKind, Uid, Urgency,
+};
+use crate::{ActionId, Instant, NoticeConfig, Now, Span, WallTime};
 
 /// Where a node stands for scaling. Escalator calls the first two untainted and tainted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +14,9 @@ pub(crate) enum Phase {
     Closed,
     Forced,
     Cordoned,
+    Draining,
+    /// Under a notice, so no room for anything.
+    Doomed,
     Removing,
 }
 
@@ -35,6 +40,34 @@ pub(crate) struct NodeRecord {
     pub last_failure: Option<Instant>,
     /// The code of the last hold reported, so that each is reported once.
     pub last_hold: Option<Name>,
+    /// Whether the tracker has a drain for it.
+    #[serde(default)]
+    pub is_draining: bool,
+    #[serde(default)]
+    pub doom: Option<Doom>,
+    #[serde(default)]
+    pub setback: Option<Setback>,
+    /// When an annotation first delayed its removal.
+    #[serde(default)]
+    pub delayed_since: Option<Instant>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Doom {
+    pub kind: NoticeKind,
+    pub urgency: Urgency,
+    pub deadline: Option<Instant>,
+    /// `deadline` as the Node has it.
+    stamp: Option<WallTime>,
+    pub drained: bool,
+}
+
+/// Removals or drains that have failed in a row.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Setback {
+    pub count: u32,
+    pub until: Instant,
+    pub cause: Name,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +82,14 @@ pub(crate) enum Change {
     Close(Mark),
     Reopen,
     Remove,
+    Undrain,
+}
+
+impl Mark {
+    pub(crate) fn read(value: &Name, now: Now) -> Self {
+        let stamp = value.parse().ok().map(|secs| WallTime::ZERO + Span::from_secs(secs));
+        Self { value: value.clone(), since: stamp.map(|stamp| now.instant_of(stamp)) }
+    }
 }
 
 impl NodeRecord {
@@ -67,6 +108,10 @@ impl NodeRecord {
             drivers: Drivers::new(),
             last_failure: None,
             last_hold: None,
+            is_draining: false,
+            doom: None,
+            setback: None,
+            delayed_since: None,
         };
         record.observe(node, now);
         record
@@ -77,11 +122,12 @@ impl NodeRecord {
         let value = node.taint(CLOSED_TAINT).map(|taint| &taint.value);
         if value != self.mark.as_ref().map(|mark| &mark.value) {
             self.mark = value.map(|value| self.read_mark(value, now));
-            self.last_hold = None;
+            (self.last_hold, self.delayed_since) = (None, None);
         }
         let arrived = match &self.expected {
             Some((_, Change::Close(_))) => self.mark.as_ref().is_some_and(|m| m.since.is_some()),
             Some((_, Change::Reopen)) => self.mark.is_none(),
+            Some((_, Change::Undrain)) => node.taint(DRAINING_TAINT).is_none(),
             Some((_, Change::Remove)) | None => false,
         };
         if arrived {
@@ -89,14 +135,30 @@ impl NodeRecord {
         }
     }
 
+    pub(crate) fn heed_notices(&mut self, node: &Node, config: &NoticeConfig, now: Now) {
+        let notice = node.dooming_notice().filter(|_| config.enabled && config.early_replacement);
+        let earlier = self.doom.take();
+        self.doom = notice.map(|notice| Doom {
+            kind: notice.kind,
+            urgency: notice.urgency,
+            deadline: match earlier {
+                Some(earlier) if earlier.stamp == notice.deadline => earlier.deadline,
+                _ => notice.deadline.map(|deadline| now.instant_at(deadline)),
+            },
+            stamp: notice.deadline,
+            drained: notice.drained,
+        });
+    }
+
     fn read_mark(&self, value: &Name, now: Now) -> Mark {
         match &self.expected {
             Some((_, Change::Close(own))) if own.value == *value => own.clone(),
-            _ => {
-                let stamp = value.parse().ok().map(|secs| WallTime::ZERO + Span::from_secs(secs));
-                Mark { value: value.clone(), since: stamp.map(|stamp| now.instant_of(stamp)) }
-            }
+            _ => Mark::read(value, now),
         }
+    }
+
+    pub(crate) fn is_being_removed(&self) -> bool {
+        matches!(self.expected, Some((_, Change::Remove)))
     }
 
     /// In dry mode, real taints and cordons are disregarded.
@@ -107,11 +169,15 @@ impl NodeRecord {
         };
         match change {
             Some(Change::Remove) => Phase::Removing,
+            _ if !dry_mode && (self.is_draining || node.taint(DRAINING_TAINT).is_some()) => {
+                Phase::Draining
+            }
+            _ if !dry_mode && self.doom.is_some() => Phase::Doomed,
             _ if !dry_mode && node.cordoned => Phase::Cordoned,
             _ if !dry_mode && node.taint(FORCED_TAINT).is_some() => Phase::Forced,
             Some(Change::Close(_)) => Phase::Closed,
-            None if self.mark.is_some() => Phase::Closed,
-            Some(Change::Reopen) | None => Phase::Open,
+            None | Some(Change::Undrain) if self.mark.is_some() => Phase::Closed,
+            Some(Change::Reopen | Change::Undrain) | None => Phase::Open,
         }
     }
 

@@ -85,6 +85,11 @@ pub struct Now {
 }
 
 impl Now {
+    /// [`Self::instant_of`], for a time that may be still to come.
+    pub(crate) fn instant_at(self, time: WallTime) -> Instant {
+        self.instant + (time - self.wall)
+    }
+
     /// Moves a stamp onto the monotonic clock, once, so that later jumps cannot shorten a wait.
     /// A stamp in the future counts as now.
     pub(crate) fn instant_of(self, stamp: WallTime) -> Instant {

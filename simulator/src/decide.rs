@@ -58,13 +58,14 @@ pub fn decide(
         }
         engine.handle(now, Event::Seen(object));
     }
-    engine.handle(now, Event::ViewComplete);
+    let mut decisions = engine.handle(now, Event::ViewComplete);
     let mut first =
         FirstDecisions { groups: engine.groups(), unclaimed_pods, ..FirstDecisions::default() };
-    for decision in engine.handle(now, Event::Timer) {
+    decisions.extend(engine.handle(now, Event::Timer));
+    for decision in decisions {
         let list = match decision.action {
             Action::SetTimer(_) => continue,
-            Action::Hold(_) => &mut first.holds,
+            Action::Hold(_) | Action::Note(_) => &mut first.holds,
             _ if decision.is_dry_run() => &mut first.dry_run,
             _ => &mut first.actions,
         };

@@ -17,7 +17,9 @@ mod world;
 
 pub use decide::{FirstDecisions, decide};
 pub use fit::{Fit, fit};
-pub use report::{Expectation, HeldUp, JobCounts, Measures, Report, Utilisation, Waits};
+pub use report::{
+    Disruptions, Expectation, HeldUp, JobCounts, Measures, Report, Utilisation, Waits,
+};
 pub use scenario::{Override, Scenario};
 pub use transcript::ActionLine;
 pub use world::{Observer, Progress, simulate};

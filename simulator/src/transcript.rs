@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ebbtide_engine::model::Name;
-use ebbtide_engine::{Decision, Span};
+use ebbtide_engine::{Decision, Departure, Span};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -22,6 +22,11 @@ pub struct ActionLine {
     pub group: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<Name>,
+    /// `namespace/name`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace_seconds: Option<u32>,
     /// Nodes added.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<i64>,
@@ -47,6 +52,8 @@ impl ActionLine {
             would: decision.is_dry_run().then(|| action.code()),
             group: decision.group.clone(),
             node: action.node().cloned(),
+            pod: action.departure().map(Departure::pod),
+            grace_seconds: action.departure().map(|departure| departure.grace_seconds),
             by: action.nodes_added(),
             reason: reason.code(),
             why: reason.to_string(),
@@ -62,8 +69,11 @@ impl fmt::Display for ActionLine {
             Some(action) => write!(f, "would {action}")?,
             None => f.write_str(self.action)?,
         }
-        if let Some(node) = &self.node {
-            write!(f, " {node}")?;
+        if let Some(target) = self.pod.as_ref().or(self.node.as_ref()) {
+            write!(f, " {target}")?;
+        }
+        if let Some(seconds) = self.grace_seconds {
+            write!(f, " within {seconds}s")?;
         }
         if let Some(by) = self.by {
             write!(f, " {by:+}")?;

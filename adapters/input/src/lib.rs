@@ -17,5 +17,5 @@ pub use error::{BadInput, did_you_mean, quoted};
 pub use field::{Document, Field};
 pub use number::Decimal;
 pub use text::{MAX_DATA_BYTES, MAX_SETTINGS_BYTES, read_text, read_text_from};
-pub use time::{parse_duration, parse_go_duration, parse_rfc3339};
+pub use time::{format_rfc3339, parse_duration, parse_go_duration, parse_rfc3339};
 pub use value::Value;

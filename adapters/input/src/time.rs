@@ -56,6 +56,12 @@ pub fn parse_rfc3339(text: &str) -> Option<i64> {
     text.parse::<jiff::Timestamp>().ok().map(jiff::Timestamp::as_millisecond)
 }
 
+/// The inverse of [`parse_rfc3339`], in UTC.
+pub fn format_rfc3339(millis: i64) -> String {
+    jiff::Timestamp::from_millisecond(millis)
+        .map_or_else(|_| format!("{millis} ms"), |time| time.to_string())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

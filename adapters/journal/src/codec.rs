@@ -161,14 +161,20 @@ impl Encoder {
             phase: PHASES.iter().position(|phase| *phase == pod.phase)? as u8,
             terminating: pod.terminating,
         };
-        let expanded = expand(&compact, &self.blank, &pod.shape, &pod.labels)?;
-        (expanded == **pod).then_some(wire::Object::Pod(compact))
+        let [started, grace_ends] =
+            [pod.started, pod.grace_ends].map(|time| time.map(WallTime::millis));
+        let status = wire::PodStatus { started, grace_ends, ready: pod.ready };
+        let expanded = expand((&compact, &status), &self.blank, &pod.shape, &pod.labels)?;
+        (expanded == **pod).then(|| match status == wire::PodStatus::default() {
+            true => wire::Object::Pod(compact),
+            false => wire::Object::PodWithStatus(compact, status),
+        })
     }
 }
 
 /// `like` gives the fields that the record lacks, and names that can be shared.
 fn expand(
-    record: &wire::Pod<'_>,
+    (record, status): (&wire::Pod<'_>, &wire::PodStatus),
     like: &Pod,
     shape: &Shared<Shape>,
     labels: &Shared<Labels>,
@@ -183,6 +189,9 @@ fn expand(
     pod.node = record.node.map(|node| name(node, like.node.as_ref()));
     pod.nominated = record.nominated.map(Name::from);
     pod.created = record.created.map(WallTime::from_millis);
+    [pod.started, pod.grace_ends] =
+        [status.started, status.grace_ends].map(|time| time.map(WallTime::from_millis));
+    pod.ready = status.ready;
     pod.owner = match record.owner {
         Some((kind, owner)) => Some(Owner {
             kind: *OWNER_KINDS.get(usize::from(kind))?,
@@ -259,13 +268,15 @@ impl Decoder {
     }
 
     fn object(&mut self, object: &wire::Object<'_>) -> Result<Object, Fault> {
-        let record = match object {
+        let (record, status) = match object {
             wire::Object::Json(text) => return Ok(serde_json::from_str(text)?),
-            wire::Object::Pod(record) => record,
+            wire::Object::Pod(record) => (record, &wire::PodStatus::default()),
+            wire::Object::PodWithStatus(record, status) => (record, status),
         };
         let tables =
             self.shapes.get(record.shape as usize).zip(self.labels.get(record.labels as usize));
-        let pod = tables.and_then(|(shape, labels)| expand(record, &self.last_pod, shape, labels));
+        let pod = tables
+            .and_then(|(shape, labels)| expand((record, status), &self.last_pod, shape, labels));
         self.last_pod = Arc::new(pod.ok_or("a pod refers to something that was not defined")?);
         Ok(Object::Pod(self.last_pod.clone()))
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ebbtide_engine::{Checkpoint, Decision, Event, Now};
+use ebbtide_engine::{Action, Checkpoint, Decision, Departure, Event, Now};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,7 +86,8 @@ impl Recorded {
 
     /// Whether it tells what a scan made of its group as a whole.
     pub fn is_verdict(&self) -> bool {
-        self.is_act() || (self.is_hold() && self.node.is_none())
+        (self.is_act() && !matches!(&*self.action, "evict" | "delete_pod"))
+            || (self.is_hold() && self.node.is_none())
     }
 
     /// Whether it says why one node is kept, and nothing of its group.
@@ -94,10 +95,18 @@ impl Recorded {
         self.is_hold() && self.node.is_some()
     }
 
+    /// The pod that it evicts or deletes.
+    pub fn departure(&self) -> Option<Departure> {
+        let is_about_a_pod = matches!(&*self.action, "evict" | "delete_pod");
+        is_about_a_pod
+            .then(|| serde_json::from_str::<Action>(&self.request).ok()?.departure().cloned())?
+    }
+
     /// Such as `would taint web-1`, or `scale +3`.
     pub fn deed(&self) -> String {
         let would = if self.dry_run { "would " } else { "" };
-        let target = self.node.clone().or(self.by.map(|by| format!("{by:+}")));
+        let pod = self.departure().map(|departure| departure.pod().to_string());
+        let target = pod.or(self.node.clone()).or(self.by.map(|by| format!("{by:+}")));
         format!("{would}{}{}", self.action, target.map_or(String::new(), |t| format!(" {t}")))
     }
 

@@ -49,6 +49,7 @@ pub(crate) enum Event<'a> {
 pub(crate) enum Object<'a> {
     Json(&'a str),
     Pod(Pod<'a>),
+    PodWithStatus(Pod<'a>, PodStatus),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -73,4 +74,11 @@ pub(crate) struct Pod<'a> {
     /// A position in `codec::PHASES`.
     pub phase: u8,
     pub terminating: bool,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PodStatus {
+    pub started: Option<i64>,
+    pub grace_ends: Option<i64>,
+    pub ready: bool,
 }

@@ -4,10 +4,11 @@ use ebbtide_engine::model::Name;
 use ebbtide_engine::{Config, GroupConfig, HealthCheck, Limits, Policy, Span, Thresholds};
 use ebbtide_input::{BadInput, Document, Field, Value, parse_document};
 
+use crate::leaving::{read_notice_config, read_removal};
 use crate::node::EFFECTS;
 use crate::settings::read_aws;
 
-const KEYS: &[&str] = &["node_groups", "scan_interval", "pause_removals"];
+const KEYS: &[&str] = &["node_groups", "scan_interval", "pause_removals", "removal", "notices"];
 const GROUP_KEYS: &[&str] = &[
     "name",
     "label_key",
@@ -35,6 +36,7 @@ const GROUP_KEYS: &[&str] = &[
     "scale_up_failure_threshold",
     "extra_resources",
     "node_join_timeout",
+    "drain_after",
     "aws",
 ];
 
@@ -68,6 +70,8 @@ pub fn read_config(root: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<Conf
         longer_than(field, Span::from_millis(999), "at least 1s")
     })?;
     config.pause_removals = root.get("pause_removals").or(false, Field::flag)?;
+    config.removal = read_removal(root.get("removal"), warnings)?;
+    config.notices = read_notice_config(root.get("notices"), warnings)?;
     let groups = root.get("node_groups");
     if !groups.is_present() {
         return Err(groups.expected("a list of node groups"));
@@ -99,6 +103,7 @@ fn read_group(field: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<GroupCon
     let failures = field.get("scale_up_failure_threshold").or(0, count)?;
     group.max_unfilled_purchases = (failures > 0).then_some(failures);
     group.join_timeout = field.get("node_join_timeout").or(DEFAULT_JOIN_TIMEOUT, period)?;
+    group.drain_after = field.get("drain_after").optional(period)?;
     field.get("policy").optional(|policy| policy.choice(&[("threshold", ())]))?;
     group.policy = Policy::Threshold(read_thresholds(field)?);
     read_aws(field.get("aws"), warnings)?;
@@ -190,7 +195,7 @@ pub(crate) fn period(field: Field<'_>) -> Result<Span, BadInput> {
     longer_than(field, Span::ZERO, "longer than 0")
 }
 
-fn longer_than(field: Field<'_>, floor: Span, expected: &str) -> Result<Span, BadInput> {
+pub(crate) fn longer_than(field: Field<'_>, floor: Span, expected: &str) -> Result<Span, BadInput> {
     let span = Span::from_millis(field.go_duration()?);
     if span > floor {
         Ok(span)

@@ -7,6 +7,7 @@ use ebbtide_engine::WallTime;
 use ebbtide_engine::model::{Name, Object, ObjectKey};
 use ebbtide_input::{BadInput, Document, Field, Value, parse_objects, parse_rfc3339};
 
+use crate::disruption::{BudgetManifest, read_budget};
 use crate::metadata::{self, read_namespace};
 use crate::node::read_node;
 use crate::pod::{PodManifest, PriorityClass, read_pod, read_pod_alone, read_priority_class};
@@ -31,6 +32,7 @@ const KINDS: &[(&str, &str, bool)] = &[
     ("CSIDriver", "storage.k8s.io", false),
     ("VolumeAttachment", "storage.k8s.io", false),
     ("CSIStorageCapacity", "storage.k8s.io", true),
+    ("PodDisruptionBudget", "policy", true),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +41,7 @@ pub enum Manifest {
     Pod(PodManifest),
     Workload(Box<Workload>),
     PriorityClass(PriorityClass),
+    Budget(BudgetManifest),
     /// Any other object that the engine takes.
     Object(Object),
     /// A kind that is not read.
@@ -73,6 +76,7 @@ impl ManifestKey {
             "CSINode" => ObjectKey::CsiNode(name),
             "CSIDriver" => ObjectKey::CsiDriver(name),
             "VolumeAttachment" => ObjectKey::Attachment(name),
+            "PodDisruptionBudget" => ObjectKey::Budget(namespaced),
             "CSIStorageCapacity" => ObjectKey::Capacity(namespaced),
             _ => return None,
         })
@@ -80,7 +84,8 @@ impl ManifestKey {
 
     /// Reads `kind/name` or `kind/namespace/name`, with the kind in any case.
     pub fn parse(text: &str) -> Option<Self> {
-        const SHORT_NAMES: [(&str, &str); 6] = [
+        const SHORT_NAMES: [(&str, &str); 7] = [
+            ("pdb", "PodDisruptionBudget"),
             ("pvc", "PersistentVolumeClaim"),
             ("pv", "PersistentVolume"),
             ("sc", "StorageClass"),
@@ -155,6 +160,7 @@ impl Dump {
     pub fn objects(&self) -> impl Iterator<Item = Object> {
         self.manifests.iter().filter_map(|(_, manifest)| match manifest {
             Manifest::Pod(manifest) => Some(Object::Pod(Arc::new(manifest.pod.clone()))),
+            Manifest::Budget(manifest) => Some(Object::Budget(Arc::new(manifest.budget.clone()))),
             Manifest::Object(object) => Some(object.clone()),
             Manifest::Workload(_) | Manifest::PriorityClass(_) | Manifest::Other => None,
         })
@@ -164,7 +170,7 @@ impl Dump {
     pub fn other_kinds(&self) -> BTreeMap<&Name, usize> {
         let mut counts = BTreeMap::new();
         for (key, manifest) in self.manifests() {
-            if !matches!(manifest, Manifest::Pod(_) | Manifest::Object(_)) {
+            if !matches!(manifest, Manifest::Pod(_) | Manifest::Budget(_) | Manifest::Object(_)) {
                 *counts.entry(&key.kind).or_default() += 1;
             }
         }
@@ -215,6 +221,7 @@ fn read_item(object: Field<'_>) -> Result<Entry, BadInput> {
         None => Manifest::Other,
         Some(proper) if proper != kind => return Err(object.get("kind").expected(proper)),
         Some("Pod") => Manifest::Pod(read_pod(object)?),
+        Some("PodDisruptionBudget") => Manifest::Budget(read_budget(object)?),
         Some("PriorityClass") => Manifest::PriorityClass(read_priority_class(object)?),
         Some(kind) => match read_object(kind, object)? {
             Some(object) => Manifest::Object(object),
@@ -241,6 +248,7 @@ pub(crate) fn read_object(kind: &str, object: Field<'_>) -> Result<Option<Object
     Ok(Some(match kind {
         "Node" => Object::Node(read_node(object)?.into()),
         "Pod" => Object::Pod(read_pod_alone(object)?.into()),
+        "PodDisruptionBudget" => Object::Budget(read_budget(object)?.budget.into()),
         "Namespace" => Object::Namespace(read_namespace(object.get("metadata"))?.into()),
         "PersistentVolumeClaim" => Object::Claim(storage::read_claim(object)?.into()),
         "PersistentVolume" => Object::Volume(storage::read_volume(object)?.into()),

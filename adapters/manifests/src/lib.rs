@@ -4,9 +4,12 @@
 //! reads, such as environment values and arguments, are dropped here.
 
 mod config;
+mod disruption;
 mod dump;
+mod leaving;
 mod metadata;
 mod node;
+mod notices;
 mod peers;
 mod pod;
 mod requests;
@@ -18,9 +21,11 @@ mod stored;
 mod workload;
 
 pub use config::{parse_config, read_config};
+pub use disruption::BudgetManifest;
 pub use dump::{Dump, Manifest, ManifestKey};
 pub use metadata::read_labels;
 pub use node::{read_allocatable, read_taint};
+pub use notices::{NOTICES_ANNOTATION, read_notice_kind, write_notices};
 pub use pod::{PodManifest, PriorityClass, Runtime, read_pod_template};
 pub use rules::read_toleration;
 pub use settings::{AwsSettings, Settings};

@@ -2,6 +2,7 @@ use ebbtide_engine::model::{CPU, Node, Resources, Taint, TaintEffect};
 use ebbtide_input::{BadInput, Field};
 
 use crate::metadata::{self, read_labels, text_or_empty};
+use crate::notices::read_notices;
 
 pub(crate) const EFFECTS: [(&str, TaintEffect); 3] = [
     ("NoSchedule", TaintEffect::NoSchedule),
@@ -25,6 +26,9 @@ pub(crate) fn read_node(object: Field<'_>) -> Result<Node, BadInput> {
             node.annotations.set(key, text_or_empty(value)?);
         }
     }
+    node.notices = read_notices(meta.get("annotations"));
+    node.boot_id = text_or_empty(status.get("nodeInfo").get("bootID"))?.into();
+    node.has_attachments = status.get("volumesAttached").items()?.next().is_some();
     node.provider_id = text_or_empty(spec.get("providerID"))?.into();
     node.taints = spec.get("taints").each(read_taint)?;
     node.cordoned = spec.get("unschedulable").or(false, Field::flag)?;

@@ -1,10 +1,11 @@
 use std::sync::Arc;
 
+use ebbtide_engine::Span;
 use ebbtide_engine::model::{Name, Owner, OwnerKind, Pod, PodPhase, Shape};
 use ebbtide_engine::model::{NodeTerm, Operator, Requirement, Selector};
-use ebbtide_engine::{Span, WallTime};
 use ebbtide_input::{BadInput, Field};
 
+use crate::disruption::read_eviction_terms;
 use crate::metadata::{self, optional_name, read_labels};
 use crate::requests::read_requests;
 use crate::rules::{never_preempts, read_rules, unscored_preferences};
@@ -26,15 +27,13 @@ const PHASES: [(&str, PodPhase); 5] = [
 pub struct PodManifest {
     pub pod: Pod,
     pub runtime: Arc<Runtime>,
-    pub started: Option<WallTime>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Runtime {
     /// Of its containers, then of its init containers.
     pub images: Vec<Name>,
-    pub grace_period: Span,
     /// From the annotation `ebbtide.io/duration`.
     pub duration: Option<Span>,
     pub priority_class: Option<Name>,
@@ -59,25 +58,8 @@ pub(crate) fn read_priority_class(object: Field<'_>) -> Result<PriorityClass, Ba
     })
 }
 
-impl Default for Runtime {
-    fn default() -> Self {
-        Self {
-            images: Vec::new(),
-            grace_period: Span::from_secs(30),
-            duration: None,
-            priority_class: None,
-            has_priority: false,
-            unscored_preferences: Vec::new(),
-        }
-    }
-}
-
 pub(crate) fn read_pod(object: Field<'_>) -> Result<PodManifest, BadInput> {
-    Ok(PodManifest {
-        pod: read_pod_alone(object)?,
-        runtime: read_runtime(object)?,
-        started: metadata::time(object.get("status").get("startTime"))?,
-    })
+    Ok(PodManifest { pod: read_pod_alone(object)?, runtime: read_runtime(object)? })
 }
 
 pub(crate) fn read_pod_alone(object: Field<'_>) -> Result<Pod, BadInput> {
@@ -96,6 +78,8 @@ pub(crate) fn read_pod_outline(object: Field<'_>) -> Result<Pod, BadInput> {
     pod.node = optional_name(object.get("spec").map()?.get("nodeName"))?;
     pod.created = metadata::time(meta.get("creationTimestamp"))?;
     pod.terminating = meta.get("deletionTimestamp").is_present();
+    pod.grace_ends = metadata::time(meta.get("deletionTimestamp")).unwrap_or_default();
+    pod.started = metadata::time(status.get("startTime"))?;
     pod.owner = metadata::owner(meta)?;
     let annotations = meta.get("annotations");
     let is_static = annotations.get("kubernetes.io/config.source").is("file")
@@ -106,6 +90,8 @@ pub(crate) fn read_pod_outline(object: Field<'_>) -> Result<Pod, BadInput> {
     }
     let unstated = if pod.node.is_some() { PodPhase::Running } else { PodPhase::Pending };
     pod.phase = status.get("phase").or(unstated, |phase| phase.choice(&PHASES))?;
+    let is_taken_as_ready = pod.phase == PodPhase::Running && !metadata::is_stored(meta);
+    pod.ready = metadata::condition(status, "Ready")?.map_or(is_taken_as_ready, metadata::is_true);
     pod.nominated = optional_name(status.get("nominatedNodeName"))?.filter(|_| pod.node.is_none());
     Ok(pod)
 }
@@ -123,7 +109,7 @@ pub fn read_pod_template(template: Field<'_>) -> Result<PodManifest, BadInput> {
         let term = NodeTerm { labels: Selector::default(), name: Selector(vec![named]) };
         pod.shape = pod.shape.with_node_rules(|rules| rules.required = Some(vec![term]));
     }
-    Ok(PodManifest { pod, runtime: read_runtime(template)?, started: None })
+    Ok(PodManifest { pod, runtime: read_runtime(template)? })
 }
 
 fn read_needs(pod: &mut Pod, object: Field<'_>, apply_defaults: bool) -> Result<(), BadInput> {
@@ -132,7 +118,9 @@ fn read_needs(pod: &mut Pod, object: Field<'_>, apply_defaults: bool) -> Result<
     let mut shape = Shape::default();
     let status = pod.node.is_some().then(|| object.get("status"));
     shape.requests = read_requests(spec, status, apply_defaults)?;
-    shape.rules = read_rules(spec, &pod.labels, !apply_defaults)?.into();
+    let mut rules = read_rules(spec, &pod.labels, !apply_defaults)?;
+    rules.eviction = read_eviction_terms(meta, spec)?;
+    shape.rules = rules.into();
     pod.shape = shape.into();
     Ok(())
 }
@@ -143,10 +131,6 @@ fn read_runtime(object: Field<'_>) -> Result<Arc<Runtime>, BadInput> {
     for container in spec.get("containers").items()?.chain(spec.get("initContainers").items()?) {
         runtime.images.extend(optional_name(container.get("image"))?);
     }
-    runtime.grace_period =
-        spec.get("terminationGracePeriodSeconds").or(runtime.grace_period, |f| {
-            Ok(Span::from_secs(f.integer(i64::MIN..=i64::MAX)?.max(0)))
-        })?;
     runtime.priority_class = optional_name(spec.get("priorityClassName"))?;
     runtime.has_priority = spec.get("priority").is_present();
     runtime.unscored_preferences = unscored_preferences(spec)?;

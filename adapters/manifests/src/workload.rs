@@ -181,7 +181,7 @@ fn read_rollout(
     }))
 }
 
-fn read_allowance(field: Field<'_>) -> Result<Allowance, BadInput> {
+pub(crate) fn read_allowance(field: Field<'_>) -> Result<Allowance, BadInput> {
     field.parse("a count or a percentage, such as 2 or 25%", |text| match text.strip_suffix('%') {
         Some(percent) => percent.parse().ok().map(Allowance::Percent),
         None => text.parse().ok().map(Allowance::Count),

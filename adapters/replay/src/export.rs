@@ -71,9 +71,11 @@ pub fn write_json_lines(
                 line("event", Body::Event { event })?;
                 decisions.iter().try_for_each(|decision| {
                     let (action, would) = if decision.dry_run { ("dry_run", Some(&decision.action)) } else { (&*decision.action, None) };
+                    let departure = decision.departure();
                     let numbers: Value = serde_json::from_str(&decision.numbers)?;
                     let mut fields = json!({
                         "action": action, "would": would, "id": decision.id, "group": decision.group, "node": decision.node,
+                        "pod": departure.as_ref().map(|departure| departure.pod()), "grace_seconds": departure.as_ref().map(|departure| departure.grace_seconds),
                         "by": decision.by, "reason": decision.reason, "why": decision.why, "numbers": numbers, "request": serde_json::from_str::<Value>(&decision.request)?,
                     });
                     fields.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));

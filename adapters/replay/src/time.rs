@@ -19,6 +19,5 @@ pub fn read_time(
 }
 
 pub(crate) fn rfc3339(time: WallTime) -> String {
-    jiff::Timestamp::from_millisecond(time.millis())
-        .map_or_else(|_| format!("{} ms", time.millis()), |time| time.to_string())
+    ebbtide_input::format_rfc3339(time.millis())
 }

@@ -11,6 +11,7 @@ mod jobs;
 mod layout;
 mod mapping;
 mod number;
+mod reclaims;
 mod rows;
 mod selector;
 mod sniff;
@@ -24,6 +25,7 @@ use std::path::Path;
 use ebbtide_input::{BadInput, MAX_DATA_BYTES, read_text};
 
 pub use mapping::Mapping;
+pub use reclaims::{Reclaim, read_reclaims};
 
 /// The jobs of one file.
 #[derive(Clone, Debug, PartialEq, Eq)]

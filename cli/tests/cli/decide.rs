@@ -30,8 +30,12 @@ fn every_recorded_scan_gets_escalators_decisions() {
         let output = folder
             .run(&format!("decide --config config.json -f dump.json --now {now} -o json"))
             .json();
+        // Where Escalator removes a node at its hard deadline, Ebbtide drains it first.
         let of_kind = |kind: &'static str| {
-            output["actions"].as_array().unwrap().iter().filter(move |a| a["action"] == kind)
+            let is_of_kind = move |a: &&Value| {
+                a["action"] == kind || (kind == "remove_node" && a["reason"] == "hard_deadline")
+            };
+            output["actions"].as_array().unwrap().iter().filter(is_of_kind)
         };
         let nodes = |kind| {
             let mut nodes: Vec<&str> =

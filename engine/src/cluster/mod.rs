@@ -22,8 +22,8 @@ pub(crate) use volume_counts::HoldersByNode;
 
 use crate::lookup::Lookup;
 use crate::model::{
-    Interner, Labels, Name, Namespace, NodeTemplate, Object, ObjectKey, Pod, Rules, Shape, Uid,
-    VolumeId,
+    Budget, Interner, Labels, Name, Namespace, NodeTemplate, Object, ObjectKey, Pod, Rules, Shape,
+    Uid, VolumeId,
 };
 
 /// Objects may arrive in any order: a pod can be bound to a node that has not been seen.
@@ -32,6 +32,8 @@ pub struct Cluster {
     nodes: Nodes,
     pods: Lookup<Uid, StoredPod>,
     namespaces: BTreeMap<Name, Arc<Namespace>>,
+    /// By `namespace/name`.
+    budgets: BTreeMap<Name, Arc<Budget>>,
     storage: Storage,
     volume_holders: Lookup<VolumeId, HoldersByNode>,
     peers: Peers,
@@ -70,6 +72,7 @@ impl Cluster {
             Object::Capacity(new) => {
                 self.storage.capacities.insert(new.key.clone(), new).map(Object::Capacity)
             }
+            Object::Budget(new) => self.budgets.insert(new.key(), new).map(Object::Budget),
             Object::Namespace(new) => {
                 self.namespaces.insert(new.name.clone(), new).map(Object::Namespace)
             }
@@ -88,6 +91,7 @@ impl Cluster {
             ObjectKey::Attachment(name) => self.set_attachment(name, None).map(Object::Attachment),
             ObjectKey::CsiDriver(name) => self.storage.drivers.remove(name).map(Object::CsiDriver),
             ObjectKey::Capacity(key) => self.storage.capacities.remove(key).map(Object::Capacity),
+            ObjectKey::Budget(key) => self.budgets.remove(key).map(Object::Budget),
             ObjectKey::Namespace(name) => self.namespaces.remove(name).map(Object::Namespace),
         }
     }
@@ -108,6 +112,7 @@ impl Cluster {
             }
             ObjectKey::CsiDriver(name) => Object::CsiDriver(storage.drivers.get(name)?.clone()),
             ObjectKey::Capacity(key) => Object::Capacity(storage.capacities.get(key)?.clone()),
+            ObjectKey::Budget(key) => Object::Budget(self.budgets.get(key)?.clone()),
             ObjectKey::Namespace(name) => Object::Namespace(self.namespaces.get(name)?.clone()),
         })
     }
@@ -118,6 +123,7 @@ impl Cluster {
         nodes
             .chain(csi_nodes.cloned().map(Object::CsiNode))
             .chain(self.namespaces.values().cloned().map(Object::Namespace))
+            .chain(self.budgets.values().cloned().map(Object::Budget))
             .chain(self.storage.classes.values().cloned().map(Object::Class))
             .chain(self.storage.drivers.values().cloned().map(Object::CsiDriver))
             .chain(self.storage.capacities.values().cloned().map(Object::Capacity))
@@ -129,6 +135,34 @@ impl Cluster {
 
     pub fn storage(&self) -> &Storage {
         &self.storage
+    }
+
+    /// The disruption budgets that cover the pod.
+    pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Budget> {
+        let first =
+            (!self.budgets.is_empty()).then(|| Name::from(alloc::format!("{}/", pod.namespace)));
+        let from_first = first.into_iter().flat_map(|first| self.budgets.range(first..));
+        let of_namespace =
+            from_first.map(|(_, budget)| &**budget).take_while(|b| b.namespace == pod.namespace);
+        of_namespace.filter(|budget| budget.covers(pod))
+    }
+
+    /// The PersistentVolumes that are attached to the node, though none of its pods uses them.
+    pub(crate) fn volumes_left_on(&self, view: &NodeView) -> BTreeSet<Name> {
+        let attached = self.storage.attachments.values().filter(|a| a.node == view.node().name);
+        let mut volumes: BTreeSet<Name> = attached.filter_map(|a| a.volume.clone()).collect();
+        for pod in view.residents().filter_map(|uid| self.pod(uid)) {
+            let claims = pod
+                .shape
+                .rules
+                .volumes
+                .iter()
+                .filter_map(|v| self.storage.claim(&pod.claim_key(v)?));
+            claims
+                .filter_map(|claim| claim.volume.as_ref())
+                .for_each(|volume| _ = volumes.remove(volume));
+        }
+        volumes
     }
 
     /// A namespace that has not been seen has the one label that every namespace has.

@@ -47,6 +47,12 @@ impl Storage {
         self.volumes.get(name)
     }
 
+    pub(crate) fn is_attached(&self, volume: &Name, node: &Name) -> bool {
+        let mut attachments =
+            self.attachments_of_volume.get(volume).filter_map(|name| self.attachments.get(name));
+        attachments.any(|attachment| attachment.node == *node)
+    }
+
     pub fn class(&self, name: &str) -> Option<&Arc<StorageClass>> {
         self.classes.get(name)
     }

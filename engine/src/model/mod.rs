@@ -2,6 +2,7 @@
 //!
 //! Structs here will grow, so build them from `default()` and set their fields.
 
+mod disruption;
 mod labels;
 mod name;
 mod node;
@@ -19,10 +20,11 @@ use alloc::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use disruption::{Budget, EvictionTerms, SafeToEvict};
 pub use labels::{Labelled, Labels, Operator, Requirement, Selector};
 pub use name::{Name, Uid};
 pub use node::{CloudGroup, HOSTNAME_LABEL, Node, NodeTemplate, ZONE_LABEL};
-pub use notice::{Due, Notice, NoticeKind};
+pub use notice::{Announcement, Due, Notice, NoticeKind, Urgency};
 pub use peers::{HostPort, Namespace, PodTerm, Spread};
 pub use pod::{Owner, OwnerKind, Pod, PodPhase};
 pub use resources::{Amount, CPU, MEMORY, Quantity, Resources};
@@ -33,7 +35,9 @@ pub use storage::{
     AccessMode, Attachment, Claim, ClaimSpec, CsiDriver, CsiNode, Drivers, PersistentVolume,
     StorageCapacity, StorageClass, Volume,
 };
-pub use taint::{CLOSED_TAINT, FORCED_TAINT, Taint, TaintEffect, Toleration};
+pub use taint::{
+    CLOSED_TAINT, DRAINING_TAINT, FORCED_TAINT, NOTICE_TAINT, Taint, TaintEffect, Toleration,
+};
 pub(crate) use volume_source::{
     BETA_REGION_LABEL, BETA_ZONE_LABEL, PORTWORX, Plugin, REGION_LABEL, UNCOUNTED_PLUGINS,
 };
@@ -53,6 +57,7 @@ pub enum Object {
     CsiDriver(Arc<CsiDriver>),
     Capacity(Arc<StorageCapacity>),
     Namespace(Arc<Namespace>),
+    Budget(Arc<Budget>),
 }
 
 /// What names an [`Object`] once it is gone.
@@ -69,6 +74,7 @@ pub enum ObjectKey {
     CsiDriver(Name),
     Capacity(Name),
     Namespace(Name),
+    Budget(Name),
 }
 
 impl Object {
@@ -83,6 +89,7 @@ impl Object {
             Self::Attachment(object) => ObjectKey::Attachment(object.name.clone()),
             Self::CsiDriver(object) => ObjectKey::CsiDriver(object.name.clone()),
             Self::Capacity(object) => ObjectKey::Capacity(object.key.clone()),
+            Self::Budget(object) => ObjectKey::Budget(object.key()),
             Self::Namespace(object) => ObjectKey::Namespace(object.name.clone()),
         }
     }

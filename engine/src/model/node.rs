@@ -3,13 +3,17 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Drivers, Labels, Name, Pod, Resources, Taint, Uid};
+use super::{Announcement, Drivers, Labels, Name, NoticeKind, Pod, Resources, Taint, Uid, Urgency};
 use crate::WallTime;
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 const NO_DELETE_ANNOTATION: &str = "atlassian.com/no-delete";
+/// With the value `true`, these keep a node out of scale-down altogether.
+const EXEMPTING_ANNOTATIONS: [&str; 2] =
+    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+const DELAY_ANNOTATIONS: &str = "delay-deletion.cluster-autoscaler.kubernetes.io/";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -28,12 +32,22 @@ pub struct Node {
     pub ready: bool,
     /// When `ready` last changed.
     pub ready_changed: Option<WallTime>,
+    /// What its agent has heard.
+    #[serde(default)]
+    pub notices: Vec<Announcement>,
+    #[serde(default)]
+    pub boot_id: Name,
+    /// Whether its status lists an attached volume.
+    #[serde(default)]
+    pub has_attachments: bool,
 }
 
 impl Node {
     /// Whether any decision depends on this annotation. Adapters leave the others out.
     pub fn reads_annotation(key: &str) -> bool {
         key == NO_DELETE_ANNOTATION
+            || EXEMPTING_ANNOTATIONS.contains(&key)
+            || key.starts_with(DELAY_ANNOTATIONS)
     }
 
     pub fn taint(&self, key: &str) -> Option<&Taint> {
@@ -53,9 +67,36 @@ impl Node {
         }
     }
 
-    /// As in Escalator, any value but the empty one protects, even `false`.
-    pub(crate) fn is_protected(&self) -> bool {
-        self.annotations.get(NO_DELETE_ANNOTATION).is_some_and(|value| !value.is_empty())
+    /// The notice that most calls for its replacement, if any does.
+    pub fn dooming_notice(&self) -> Option<&Announcement> {
+        let dooming = self.notices.iter().filter(|notice| notice.urgency >= Urgency::Advisory);
+        dooming.max_by_key(|notice| {
+            (
+                notice.kind == NoticeKind::Termination,
+                notice.urgency,
+                core::cmp::Reverse(notice.deadline),
+            )
+        })
+    }
+
+    /// The annotation that forbids its removal. As in Escalator, any value of `no-delete` but the
+    /// empty one does, even `false`.
+    pub fn protection(&self) -> Option<&'static str> {
+        let no_delete =
+            self.annotations.get(NO_DELETE_ANNOTATION).filter(|value| !value.is_empty());
+        no_delete.map(|_| NO_DELETE_ANNOTATION).or_else(|| self.exemption())
+    }
+
+    /// The annotation that forbids even closing it.
+    pub(crate) fn exemption(&self) -> Option<&'static str> {
+        EXEMPTING_ANNOTATIONS
+            .into_iter()
+            .find(|key| self.annotations.get(key).is_some_and(|value| value == "true"))
+    }
+
+    /// An annotation by which another controller asks for time before the machine ends.
+    pub(crate) fn deletion_delay(&self) -> Option<&Name> {
+        self.annotations.iter().map(|(key, _)| key).find(|key| key.starts_with(DELAY_ANNOTATIONS))
     }
 }
 

@@ -54,3 +54,53 @@ impl NoticeKind {
         self.into()
     }
 }
+
+/// A notice as the node's agent has written it on the Node: for the controller, and for itself
+/// after a restart.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Announcement {
+    pub source: Name,
+    pub id: Name,
+    pub kind: NoticeKind,
+    pub urgency: Urgency,
+    pub since: WallTime,
+    pub deadline: Option<WallTime>,
+    /// The machine's, when the notice was last found imminent.
+    pub boot_id: Name,
+    pub drained: bool,
+    /// Set before the reboot, so that it happens once.
+    pub rebooted: bool,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum Urgency {
+    /// The cloud still lists it, but it has happened or run out.
+    Over,
+    #[default]
+    Distant,
+    /// The node is closed and replaced, but no budget or protection is overridden.
+    Advisory,
+    Imminent,
+}
+
+impl Urgency {
+    pub fn code(self) -> &'static str {
+        self.into()
+    }
+}

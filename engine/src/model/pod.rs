@@ -21,6 +21,13 @@ pub struct Pod {
     pub nominated: Option<Name>,
     pub phase: PodPhase,
     pub terminating: bool,
+    /// When its grace period ends, if it is terminating.
+    #[serde(default)]
+    pub grace_ends: Option<WallTime>,
+    #[serde(default)]
+    pub started: Option<WallTime>,
+    #[serde(default)]
+    pub ready: bool,
 }
 
 impl Pod {

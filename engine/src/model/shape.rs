@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use super::{HostPort, PodTerm, Spread, Volume};
+use super::{EvictionTerms, HostPort, PodTerm, Spread, Volume};
 use super::{Labelled, Labels, Name, Resources, Selector, Shared, Taint, TaintEffect, Toleration};
 use crate::NodeView;
 
@@ -37,6 +37,8 @@ pub struct Rules {
     /// Constraints that placement does not check, by their Kubernetes names. With any, a node that
     /// passes may still not fit.
     pub unmodelled: Vec<Name>,
+    #[serde(default)]
+    pub eviction: EvictionTerms,
 }
 
 impl Rules {

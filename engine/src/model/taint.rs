@@ -8,6 +8,10 @@ use crate::Span;
 pub const CLOSED_TAINT: &str = "atlassian.com/escalator";
 /// Set by others, to have a node removed as soon as it is empty.
 pub const FORCED_TAINT: &str = "atlassian.com/escalator-force";
+/// Marks a node that the controller is draining. Its value is the Unix second when that began.
+pub const DRAINING_TAINT: &str = "ebbtide.io/draining";
+/// What an agent sets under a notice, unless it is given another.
+pub const NOTICE_TAINT: &str = "ebbtide.io/impending-termination";
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
@@ -29,7 +33,11 @@ pub struct Taint {
 impl Taint {
     /// Whether this taint tells of one node's state, so that a fresh node would not keep it.
     pub fn is_transient(&self) -> bool {
-        const PREFIXES: [&str; 4] = [
+        const PREFIXES: [&str; 8] = [
+            DRAINING_TAINT,
+            NOTICE_TAINT,
+            "cloud.google.com/impending-node-termination",
+            "aws-node-termination-handler/",
             "node.kubernetes.io/",
             "node.cloudprovider.kubernetes.io/",
             "ToBeDeletedByClusterAutoscaler",

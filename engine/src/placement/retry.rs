@@ -69,6 +69,7 @@ impl<'a> Change<'a> {
             Some(Object::Namespace(_)) => {
                 everywhere_if(rejected_by.any(&[Filter::InterPodAffinity]))
             }
+            Some(Object::Budget(_)) => Retry::Nowhere,
             _ if !has_volumes || !rejected_by.any(ABOUT_STORAGE) => Retry::Nowhere,
             Some(Object::CsiNode(_)) => csi_node_changed(both!(self, Object::CsiNode)),
             Some(Object::Attachment(_)) => match both!(self, Object::Attachment) {

@@ -12,7 +12,7 @@ pub(crate) struct CloudAccount {
     pub reported: Arc<CloudGroup>,
     /// The desired size, with our writes applied.
     pub desired: u32,
-    unanswered_writes: u32,
+    pub unanswered_writes: u32,
     /// Purchases since the cloud last launched a machine.
     pub unfilled_purchases: u32,
     /// How many launched machines have no Node, and since when that number has stood.

@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use super::room::demand;
 use super::scan::names;
 use crate::model::{Amount, Name, Resources};
 use crate::{Engine, Instant};
@@ -57,7 +58,7 @@ pub(crate) fn figures(engine: &Engine, now: Instant) -> Vec<GroupFigures> {
         let last_purchase = memory.and_then(|memory| memory.last_purchase);
         GroupFigures {
             name: config.name.clone(),
-            demand: index.counted_demand(),
+            demand: demand(engine, config, index),
             capacity: index.capacity.clone(),
             largest_pending: Largest::of(pending.map(|pod| pod.shape.requests.clone())),
             largest_available: Largest::of(room.into_iter()),

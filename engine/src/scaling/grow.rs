@@ -2,7 +2,6 @@
 
 use alloc::vec::Vec;
 
-use super::index::size;
 use super::scan::{Scan, names};
 use crate::Reason;
 use crate::model::Name;
@@ -35,9 +34,9 @@ impl Scan<'_> {
         }
     }
 
-    /// Makes up for a node that could not be reopened. Nodes on order were counted by the scan
-    /// that chose it, so they do not cover this one too.
-    pub(super) fn replace_reopening(&mut self, reason: &Reason) {
+    /// Makes up for one node that could not be reopened, or is doomed. The caller has counted the
+    /// nodes on order, so they do not cover this one too.
+    pub(super) fn add_one(&mut self, reason: &Reason) {
         if self.reopen_newest(1, reason) == 0 {
             self.buy_within_limits(1, reason);
         }
@@ -62,6 +61,23 @@ impl Scan<'_> {
         chosen.len() as u32
     }
 
+    /// The size and the maximum of the group or of its cloud group, whichever leaves less room.
+    fn tighter_bound(&self) -> (u32, u32) {
+        let cloud = self.cloud();
+        let own_size = (self.index().machines() + cloud.lost).saturating_add(self.on_order());
+        let room = |&(size, max): &(u32, u32)| max.saturating_sub(size);
+        core::cmp::min_by_key(
+            (own_size, self.limits.max),
+            (cloud.desired, cloud.reported.max),
+            room,
+        )
+    }
+
+    pub(super) fn room_to_buy(&self) -> u32 {
+        let (size, max) = self.tighter_bound();
+        max.saturating_sub(size)
+    }
+
     fn buy_within_limits(&mut self, wanted: u32, reason: &Reason) {
         let cloud = self.cloud();
         if self.config.max_unfilled_purchases.is_some_and(|max| cloud.unfilled_purchases >= max) {
@@ -71,11 +87,8 @@ impl Scan<'_> {
                 launched: cloud.reported.launched,
             });
         }
-        let own_size = (size(&self.index().all) + cloud.lost).saturating_add(self.on_order());
-        let bounds = [(own_size, self.limits.max), (cloud.desired, cloud.reported.max)];
-        let room = |(size, max): (u32, u32)| max.saturating_sub(size);
-        let (size, max) = core::cmp::min_by_key(bounds[0], bounds[1], |&bound| room(bound));
-        let count = wanted.min(room((size, max)));
+        let (size, max) = self.tighter_bound();
+        let count = wanted.min(self.room_to_buy());
         if count > 0 {
             self.buy(count, reason.clone());
         }

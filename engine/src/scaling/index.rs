@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use crate::engine::Memory;
-use crate::model::{Name, Node, Pod, Resources, Uid};
+use crate::model::{Name, Node, NoticeKind, Pod, Resources, Uid};
 use crate::record::{NodeRecord, Phase};
 use crate::{Cluster, Config, GroupConfig, WallTime};
 
@@ -17,18 +17,24 @@ pub(crate) struct Groups {
     config: Arc<Config>,
     /// In the order of `config.groups`.
     pub(super) indexes: Vec<GroupIndex>,
+    /// Of any group or none.
+    pub doomed: BTreeSet<Name>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct GroupIndex {
-    /// Every node that is not being removed. The next four sets divide it.
+    /// Every node that is not being removed. The next six sets divide it.
     pub all: ByAge,
     pub open: ByAge,
     pub closed: ByAge,
     pub forced: ByAge,
     pub cordoned: ByAge,
+    pub draining: ByAge,
+    pub doomed: ByAge,
     pub removing: ByAge,
     pub unready: ByAge,
+    /// Nodes whose cloud group no longer counts them.
+    released: ByAge,
     /// Of the open nodes.
     pub capacity: Resources,
     pub demand: Resources,
@@ -42,7 +48,7 @@ pub(super) struct GroupIndex {
 impl Groups {
     pub(crate) fn build(memory: &Memory, cluster: &Cluster) -> Self {
         let indexes = memory.config.groups.iter().map(|_| GroupIndex::default()).collect();
-        let mut groups = Self { config: memory.config.clone(), indexes };
+        let mut groups = Self { config: memory.config.clone(), indexes, doomed: BTreeSet::new() };
         for (name, record) in &memory.records {
             if let Some(view) = cluster.node(name) {
                 groups.count_node(view.node(), record, 1);
@@ -56,6 +62,9 @@ impl Groups {
 
     /// Counts a node in (`sign` 1) or out (-1).
     pub(crate) fn count_node(&mut self, node: &Node, record: &NodeRecord, sign: i32) {
+        if record.doom.is_some() {
+            count_in(&mut self.doomed, &node.name, sign);
+        }
         for (config, index) in self.config.groups.iter().zip(&mut self.indexes) {
             if config.has_node(node) {
                 index.count_node(node, record, record.phase(node, config.dry_mode), sign);
@@ -84,7 +93,7 @@ impl Groups {
     /// The nodes of every group that buys from `cloud_group`.
     pub(super) fn joined(&self, cloud_group: &Name) -> u32 {
         let groups = self.config.groups.iter().zip(&self.indexes);
-        groups.filter(|(g, _)| g.cloud_group == *cloud_group).map(|(_, i)| size(&i.all)).sum()
+        groups.filter(|(g, _)| g.cloud_group == *cloud_group).map(|(_, i)| i.machines()).sum()
     }
 }
 
@@ -114,10 +123,15 @@ impl GroupIndex {
             Phase::Closed => &mut self.closed,
             Phase::Forced => &mut self.forced,
             Phase::Cordoned => &mut self.cordoned,
+            Phase::Draining => &mut self.draining,
+            Phase::Doomed => &mut self.doomed,
             Phase::Removing => return count_in(&mut self.removing, &key, sign),
         };
         count_in(class, &key, sign);
         count_in(&mut self.all, &key, sign);
+        if record.doom.as_ref().is_some_and(|doom| doom.kind == NoticeKind::Termination) {
+            count_in(&mut self.released, &key, sign);
+        }
         if phase == Phase::Open {
             self.capacity.add_times(&node.allocatable, sign);
         }
@@ -143,12 +157,32 @@ impl GroupIndex {
         }
     }
 
-    /// The demand that thresholds are held against.
+    /// The nodes that fill a place in the cloud group's size.
+    pub(super) fn machines(&self) -> u32 {
+        size(&self.all) - size(&self.released)
+    }
+
+    /// Whether [`Self::counted_demand`] includes this pod.
+    pub(super) fn counts(&self, config: &GroupConfig, pod: &Pod) -> bool {
+        let is_excluded = |node: &Name| self.shut_nodes().any(|name| name == node);
+        config.has_pod(pod)
+            && !(config.thresholds().exclude_tainted_node_pods
+                && pod.node.as_ref().is_some_and(is_excluded))
+    }
+
+    /// Pods on draining and doomed nodes need a new place, so they are never excluded.
+    fn shut_nodes(&self) -> impl Iterator<Item = &Name> {
+        [&self.closed, &self.forced, &self.cordoned, &self.removing]
+            .into_iter()
+            .flatten()
+            .map(|(_, name)| name)
+    }
+
+    /// Of the pods that are there.
     pub(super) fn counted_demand(&self) -> Resources {
         let mut demand = self.demand.clone();
         if !self.demand_by_node.is_empty() {
-            let not_open = [&self.closed, &self.forced, &self.cordoned, &self.removing];
-            for (_, name) in not_open.into_iter().flatten() {
+            for name in self.shut_nodes() {
                 if let Some(on_node) = self.demand_by_node.get(name) {
                     demand -= on_node;
                 }

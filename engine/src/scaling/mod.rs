@@ -4,11 +4,14 @@
 //! `index` and `cloud` keep the numbers that it reads.
 
 mod cloud;
+mod drains;
 mod figures;
 mod grow;
 mod health;
 mod index;
 mod load;
+mod replace;
+mod room;
 mod scan;
 mod shadow;
 mod shrink;
@@ -21,16 +24,18 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use cloud::CloudAccount;
+pub(crate) use drains::{advance_drain, end_removal};
 pub(crate) use figures::figures;
 pub use figures::{GroupFigures, Largest};
 pub(crate) use index::Groups;
+pub(crate) use replace::{Tidings, serve_doomed};
 use scan::{Mode, Scan};
 pub use shadow::Comparison;
 pub(crate) use shadow::compare;
 pub use status::GroupStatus;
 pub(crate) use status::statuses;
 
-use crate::model::NodeTemplate;
+use crate::model::{CLOSED_TAINT, NodeTemplate};
 use crate::{Action, Decision, Engine, Instant, Now, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +83,7 @@ pub(crate) fn write_ended(engine: &mut Engine, decision: &Decision, failed: bool
     // Only a purchase that went through starts a cool-down.
     if failed
         && change > 0
+        && !matches!(decision.reason, Reason::ReplacesDoomed { .. })
         && let Some(memory) = decision.group.as_ref().and_then(|g| engine.memory.groups.get_mut(g))
     {
         memory.last_purchase = None;
@@ -102,7 +108,7 @@ pub(crate) fn try_another_node(
         (Action::Taint(..), Reason::BelowThreshold { .. } | Reason::AboveMaximum { .. }) => {
             scan.close_oldest(1, &failed.reason);
         }
-        (Action::Untaint(..), reason) => scan.replace_reopening(reason),
+        (Action::Untaint(_, key), reason) if key == CLOSED_TAINT => scan.add_one(reason),
         _ => {}
     }
 }

@@ -7,7 +7,13 @@ use super::index::{ByAge, GroupIndex, size};
 use super::{CloudAccount, GroupMemory};
 use crate::model::{CLOSED_TAINT, Name, Taint};
 use crate::record::{Change, Mark, NodeRecord};
-use crate::{Action, ActionId, Decision, Engine, GroupConfig, Limits, NodeView, Now, Reason};
+use crate::removal::Removal;
+use crate::{
+    Action, ActionId, Decision, Engine, GroupConfig, Instant, Limits, NodeRef, NodeView, Now,
+    Reason, Span,
+};
+
+const LONGEST_DELETION_DELAY: Span = Span::from_secs(2 * 60);
 
 pub(super) struct Scan<'a> {
     pub engine: &'a mut Engine,
@@ -40,6 +46,11 @@ pub(super) fn decision(group: &GroupConfig, action: Action, reason: Reason) -> D
 
 pub(super) fn names(nodes: &ByAge) -> impl DoubleEndedIterator<Item = &Name> {
     nodes.iter().map(|(_, name)| name)
+}
+
+/// A taint's value.
+pub(super) fn stamp(now: Now) -> Name {
+    now.wall.millis().div_euclid(1000).to_string().into()
 }
 
 /// The config's limits, or the cloud's if it sets none.
@@ -92,7 +103,16 @@ impl<'a> Scan<'a> {
     }
 
     pub(super) fn run(&mut self) {
-        self.apply_thresholds();
+        self.within_mode(|scan| {
+            scan.resume_or_undo_drains();
+            scan.give_back_doomed_nodes();
+            scan.apply_thresholds();
+        });
+    }
+
+    /// Does `work`, and then takes back what a dry run only assumed.
+    pub(super) fn within_mode(&mut self, work: impl FnOnce(&mut Self)) {
+        work(self);
         if self.mode == Mode::Shadow {
             self.cloud_mut().desired = self.desired_at_start;
             for name in core::mem::take(&mut self.assumed) {
@@ -153,6 +173,10 @@ impl<'a> Scan<'a> {
             && record.last_failure.is_none_or(|failed| Some(failed) < self.engine.memory.last_scan)
     }
 
+    pub(super) fn push(&mut self, decision: Decision) {
+        self.decisions.push(decision);
+    }
+
     pub(super) fn hold(&mut self, reason: Reason) {
         self.decisions.push(decision(self.config, Action::Hold(None), reason));
     }
@@ -172,7 +196,7 @@ impl<'a> Scan<'a> {
     }
 
     pub(super) fn close(&mut self, name: &Name, reason: Reason) {
-        let value = Name::from(self.now.wall.millis().div_euclid(1000).to_string());
+        let value = stamp(self.now);
         let mark = Mark { value: value.clone(), since: Some(self.now.instant) };
         let taint = Taint { key: CLOSED_TAINT.into(), value, effect: self.config.taint_effect };
         let action = Action::Taint(self.view(name).node().as_ref().into(), taint);
@@ -184,27 +208,72 @@ impl<'a> Scan<'a> {
         self.change(name, Change::Reopen, action, reason);
     }
 
-    pub(super) fn remove(&mut self, name: &Name, reason: Reason) {
+    pub(super) fn objection_to_any_removal(&self) -> Option<Reason> {
         let (desired, min) = (self.cloud().desired, self.cloud().reported.min);
-        if desired <= min {
-            return self.hold_node(name, Reason::AtCloudMinimum { desired, min });
+        let at_minimum = (desired <= min).then_some(Reason::AtCloudMinimum { desired, min });
+        at_minimum.or(self.removals_paused().then_some(Reason::RemovalsPaused))
+    }
+
+    pub(super) fn back_off(&self, name: &Name) -> Option<Reason> {
+        let setback = self
+            .record(name)
+            .setback
+            .as_ref()
+            .filter(|setback| setback.until > self.now.instant)?;
+        Some(Reason::BackingOff {
+            remaining_ms: setback.until - self.now.instant,
+            cause: setback.cause.clone(),
+        })
+    }
+
+    /// Until when an annotation holds the node's removal back.
+    pub(super) fn deletion_delay(&mut self, name: &Name) -> Option<Instant> {
+        let annotation = self.view(name).node().deletion_delay()?.clone();
+        let since =
+            self.engine.memory.records.get_mut(name)?.delayed_since.get_or_insert(self.now.instant);
+        let end = Some(*since + LONGEST_DELETION_DELAY).filter(|&end| end > self.now.instant)?;
+        self.hold_node(name, Reason::DeletionDelayed { annotation });
+        Some(end)
+    }
+
+    pub(super) fn remove(&mut self, name: &Name, reason: Reason) {
+        match self
+            .back_off(name)
+            .or_else(|| self.objection_to_any_removal())
+            .or_else(|| self.spent_budget(false))
+        {
+            Some(objection) => self.hold_node(name, objection),
+            None if self.deletion_delay(name).is_some() => {}
+            None => self.request_removal(name, reason),
         }
-        if self.removals_paused() {
-            return self.hold_node(name, Reason::RemovalsPaused);
-        }
+    }
+
+    pub(super) fn request_removal(&mut self, name: &Name, reason: Reason) {
+        let node = NodeRef::from(&**self.view(name).node());
         match self.mode {
-            Mode::Act => self.cloud_mut().begin_write(-1),
+            Mode::Act => {
+                self.cloud_mut().begin_write(-1);
+                let (group, since) = (Some(self.config.name.clone()), self.now.wall);
+                self.engine.memory.tracker.begin(Removal {
+                    node: node.clone(),
+                    group,
+                    since,
+                    drain: None,
+                });
+            }
             Mode::Shadow => self.cloud_mut().desired -= 1,
             Mode::Pretend => {}
         }
-        let node = self.view(name).node().as_ref().into();
         let action = Action::RemoveNode { node, cloud_group: self.config.cloud_group.clone() };
         self.change(name, Change::Remove, action, reason);
     }
 
     pub(super) fn buy(&mut self, count: u32, reason: Reason) {
+        // A replacement adds no capacity, and frequent notices would freeze the group.
+        let cools_down =
+            self.mode != Mode::Shadow && !matches!(reason, Reason::ReplacesDoomed { .. });
         self.resize(self.cloud().desired + count, reason);
-        if self.mode != Mode::Shadow {
+        if cools_down {
             self.start_cool_down(count);
         }
     }
@@ -225,7 +294,7 @@ impl<'a> Scan<'a> {
         self.decisions.push(decision);
     }
 
-    fn change(&mut self, name: &Name, change: Change, action: Action, reason: Reason) {
+    pub(super) fn change(&mut self, name: &Name, change: Change, action: Action, reason: Reason) {
         let mut decision = decision(self.config, action, reason);
         let id = match self.mode {
             Mode::Act => Some(self.engine.memory.requests.issue(&mut decision, self.now.instant)),

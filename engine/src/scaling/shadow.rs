@@ -31,6 +31,8 @@ struct Wish {
     deed: Deed,
     since: Instant,
     reported: bool,
+    #[serde(default)]
+    why: Name,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,7 +48,9 @@ impl Deed {
         Some(match &decision.action {
             Action::Taint(node, _) => Self::Taint(node.name.clone()),
             Action::Untaint(node, _) => Self::Untaint(node.name.clone()),
-            Action::RemoveNode { node, .. } => Self::Remove(node.name.clone()),
+            Action::RemoveNode { node, .. } | Action::Drain(node, _) => {
+                Self::Remove(node.name.clone())
+            }
             Action::Scale { from, to, .. } if to > from => Self::Buy(to - from),
             _ => return None,
         })
@@ -95,7 +99,10 @@ pub(crate) fn compare(engine: &mut Engine, event: &Event, now: Now, notes: &mut 
         }
         let reason = match wish {
             _ if agreed => Reason::Agreed { deed: deed.words() },
-            Some(wish) => Reason::OtherActed { deed: deed.words(), instead: wish.deed.words() },
+            Some(wish) => Reason::OtherActed {
+                deed: deed.words(),
+                instead: alloc::format!("{}, as {}", wish.deed.words(), wish.why).into(),
+            },
             None => Reason::OtherActed { deed: deed.words(), instead: summary(&own, &deed) },
         };
         notes.push(decision(group, Action::Note(deed.node()), reason));
@@ -132,7 +139,9 @@ fn deed_shown_by(event: &Event, engine: &Engine, group: &GroupConfig) -> Option<
 fn summary(own: &[Decision], deed: &Deed) -> Name {
     let node = deed.node();
     let about_node = own.iter().find(|d| node.is_some() && d.action.node() == node.as_ref());
-    let about_group = || own.iter().find(|d| !matches!(d.action, Action::Hold(Some(_))));
+    let about_group = || {
+        own.iter().rfind(|d| !matches!(d.action, Action::Hold(Some(_)) | Action::RemoveNode { .. }))
+    };
     let Some(decision) = about_node.or_else(about_group) else { return "do nothing".into() };
     let what = Deed::of(decision).map_or("hold".into(), |deed| deed.words());
     alloc::format!("{what}, as {}", decision.reason).into()
@@ -141,13 +150,15 @@ fn summary(own: &[Decision], deed: &Deed) -> Name {
 impl Scan<'_> {
     /// Replaces the wishes by those of this scan. One that is repeated keeps its age.
     fn update_wishes(&mut self) {
-        let deeds: Vec<Deed> = self.decided().iter().filter_map(Deed::of).collect();
+        let wished =
+            |d: &Decision| Some((Deed::of(d)?, Name::from(alloc::format!("{}", d.reason))));
+        let deeds: Vec<(Deed, Name)> = self.decided().iter().filter_map(wished).collect();
         let now = self.now.instant;
         let earlier = core::mem::take(&mut self.memory_mut().shadow.wishes);
-        let wish = |deed: Deed| {
+        let wish = |(deed, why): (Deed, Name)| {
             let old = earlier.iter().find(|wish| wish.deed.is_like(&deed));
             let (since, reported) = old.map_or((now, false), |old| (old.since, old.reported));
-            Wish { deed, since, reported }
+            Wish { deed, since, reported, why }
         };
         self.memory_mut().shadow.wishes = deeds.into_iter().map(wish).collect();
     }

@@ -17,9 +17,10 @@ impl Scan<'_> {
             return self.hold(Reason::RemovalsPaused);
         }
         let above_cloud_minimum = self.cloud().desired.saturating_sub(self.cloud().reported.min);
-        let candidates = names(&self.index().open).filter(|name| self.may_change(name));
+        let candidates = names(&self.index().open)
+            .filter(|name| self.may_change(name) && self.view(name).node().exemption().is_none());
         let candidates: Vec<Name> = candidates.take(count as usize).cloned().collect();
-        let mut demand = self.index().counted_demand();
+        let mut demand = self.demand();
         for (closed, name) in (0..).zip(&candidates) {
             if let Some(excluded) = self.index().demand_by_node.get(name) {
                 demand -= excluded;
@@ -70,7 +71,7 @@ impl Scan<'_> {
             let view = self.view(name);
             match view.workload_pods() {
                 _ if !self.may_change(name) => {}
-                _ if view.node().is_protected() => self.hold_node(name, Reason::Protected),
+                _ if view.node().protection().is_some() => self.hold_node(name, Reason::Protected),
                 0 => self.remove(name, Reason::ForcedAndEmpty),
                 pods => self.hold_node(name, Reason::ForcedButBusy { pods }),
             }
@@ -79,7 +80,9 @@ impl Scan<'_> {
 
     /// Removes the closed nodes whose time has come.
     pub(super) fn reap(&mut self, only_unhealthy: bool) {
-        let closed: Vec<Name> = names(&self.index().closed).cloned().collect();
+        let mut closed: Vec<Name> = names(&self.index().closed).cloned().collect();
+        // One that cannot be removed must not use up the others' room above the cloud's minimum.
+        closed.sort_by_key(|name| self.record(name).setback.is_some());
         for name in &closed {
             if !only_unhealthy || self.unhealthy_for(name).is_some() {
                 self.reap_node(name);
@@ -96,15 +99,15 @@ impl Scan<'_> {
         let (grace_ms, deadline_ms) = (thresholds.soft_grace, thresholds.hard_grace);
         let (view, closed_ms) = (self.view(name), self.now.instant - since);
         match view.workload_pods() {
-            _ if view.node().is_protected() => self.hold_node(name, Reason::Protected),
+            _ if view.node().protection().is_some() => self.hold_node(name, Reason::Protected),
             0 if closed_ms >= grace_ms => {
                 self.remove(name, Reason::EmptyAfterGrace { closed_ms, grace_ms });
             }
             0 => self.hold_node(name, Reason::InGrace { closed_ms, grace_ms }),
-            pods if closed_ms >= deadline_ms => {
-                self.remove(name, Reason::HardDeadline { closed_ms, deadline_ms, pods });
-            }
-            pods => self.hold_node(name, Reason::Busy { pods, closed_ms, deadline_ms }),
+            pods => match self.cause_to_drain(closed_ms, pods) {
+                Some(reason) => self.drain(name, reason),
+                None => self.hold_node(name, Reason::Busy { pods, closed_ms, deadline_ms }),
+            },
         }
     }
 }

@@ -101,7 +101,10 @@ impl Scan<'_> {
         let mut templates = self.cloud().reported.templates.clone();
         let described = !templates.is_empty();
         if !described {
-            let views = names(&self.index().all).map(|name| self.view(name));
+            // An agent may have tainted a node with any key.
+            let views = names(&self.index().all)
+                .map(|name| self.view(name))
+                .filter(|view| view.node().notices.is_empty());
             let newest: BTreeMap<_, _> =
                 views.map(|view| (view.node().labels.get(ZONE_LABEL), view)).collect();
             templates =

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::index::size;
 use super::load::Load;
+use super::room::demand;
 use super::scan::{limits, on_order};
 use crate::model::Name;
 use crate::{Comparison, Engine, Limits, Usage};
@@ -21,7 +22,11 @@ pub struct GroupStatus {
     pub tainted: u32,
     pub forced: u32,
     pub cordoned: u32,
+    pub draining: u32,
+    pub doomed: u32,
     pub on_order: u32,
+    /// Whether a write to its cloud group is still unanswered, so that `on_order` is assumed.
+    pub awaits_cloud: bool,
     pub pods: u32,
     pub pending_pods: u32,
     /// Of the busiest resource.
@@ -34,7 +39,8 @@ pub(crate) fn statuses(engine: &Engine) -> Vec<GroupStatus> {
     let groups = engine.memory.config.groups.iter().zip(&engine.groups.indexes);
     let statuses = groups.map(|(config, index)| {
         let cloud = engine.memory.clouds.get(&config.cloud_group);
-        let load = Load::highest(config.thresholds(), &index.counted_demand(), &index.capacity);
+        let load =
+            Load::highest(config.thresholds(), &demand(engine, config, index), &index.capacity);
         GroupStatus {
             name: config.name.clone(),
             dry_mode: config.dry_mode,
@@ -43,6 +49,9 @@ pub(crate) fn statuses(engine: &Engine) -> Vec<GroupStatus> {
             tainted: size(&index.closed),
             forced: size(&index.forced),
             cordoned: size(&index.cordoned),
+            draining: size(&index.draining),
+            doomed: size(&index.doomed),
+            awaits_cloud: cloud.is_some_and(|cloud| cloud.unanswered_writes > 0),
             on_order: cloud.map_or(0, |cloud| on_order(engine, config, cloud)),
             pods: index.pods,
             pending_pods: size(&index.pending),
@@ -64,7 +73,9 @@ impl fmt::Display for GroupStatus {
             (self.tainted, "tainted"),
             (self.forced, "forced"),
             (self.cordoned, "cordoned"),
-            (self.on_order, "on order"),
+            (self.draining, "draining"),
+            (self.doomed, "doomed"),
+            (self.on_order, if self.awaits_cloud { "on order, unconfirmed" } else { "on order" }),
         ];
         for (count, class) in others.into_iter().filter(|(count, _)| *count > 0) {
             write!(f, ", {count} {class}")?;

@@ -116,8 +116,7 @@ impl Scan<'_> {
         if open == 0 {
             return self.wish_from_zero();
         }
-        let load =
-            Load::highest(thresholds, &self.index().counted_demand(), &self.index().capacity);
+        let load = Load::highest(thresholds, &self.demand(), &self.index().capacity);
         let usage = load.usage();
         let bands = [
             (thresholds.lower_percent, thresholds.fast_rate),
@@ -148,7 +147,7 @@ impl Scan<'_> {
 
     fn wish_from_zero(&self) -> Wish {
         let (thresholds, index) = (self.config.thresholds(), self.index());
-        let demand = index.counted_demand();
+        let demand = self.demand();
         let wanted = match &self.memory().template {
             Some(node) => Load::highest(thresholds, &demand, &node.allocatable)
                 .nodes_for(thresholds.scale_up_percent, 1),
@@ -175,6 +174,7 @@ impl Scan<'_> {
         let newest = names(&self.index().all)
             .rev()
             .map(|name| self.view(name))
+            .filter(|view| view.node().notices.is_empty())
             .find(|view| view.node().allocatable.cpu > 0 && view.node().allocatable.memory > 0);
         let Some(mut template) = newest.map(|view| view.template(&self.engine.cluster)) else {
             return;

@@ -144,7 +144,9 @@ fn the_others_purchase_is_compared_and_starts_the_cool_down() {
     let mut story = beside_another(Story::with_nodes("", 2).demand("28"));
     assert_eq!(
         other_resizes(&mut story, 5),
-        ["the other autoscaler chose to buy 3; Ebbtide would buy 2"]
+        [
+            "the other autoscaler chose to buy 3; Ebbtide would buy 2, as cpu requests are 28 of 20 (140.0%), over 70%: 2 more wanted beside 2 nodes"
+        ]
     );
     story.scan_after("1m");
     assert_eq!(story.reasons(), ["cooling_down"]);

@@ -100,7 +100,7 @@ fn a_clock_jump_shortens_no_wait() {
     story.now.wall = story.now.wall + span("1d");
     story.see_node(closed(node("a", "1h"), "1m"));
     assert_eq!(story.scan_after("8m"), NOTHING);
-    assert_eq!(story.scan_after("1m"), ["remove_node a"]);
+    assert_eq!(story.scan_after("1m"), ["drain a"]);
 }
 
 #[test]

@@ -178,7 +178,7 @@ fn why_a_node_is_kept_is_said_once() {
     assert_eq!(story.reasons(), ["busy", "within_thresholds"]);
     story.scan_after("1m");
     assert_eq!(story.reasons(), ["within_thresholds"]);
-    assert_eq!(story.scan_after("8m"), ["remove_node a"]);
+    assert_eq!(story.scan_after("8m"), ["drain a"]);
     assert_eq!(story.reasons()[0], "hard_deadline");
 }
 

@@ -3,7 +3,7 @@
 use ebbtide_engine::model::{Amount, Pod, Resources};
 use ebbtide_engine::{Instant, Span};
 
-use super::JobCounts;
+use super::{Disruptions, JobCounts};
 use crate::scenario::GPU;
 
 /// Why a job has not started yet.
@@ -66,6 +66,9 @@ pub(crate) struct Meter {
     pub bought: u64,
     pub removed: u64,
     pub preempted: u64,
+    pub disruptions: Disruptions,
+    pub replacements: Vec<Span>,
+    pub restarts: Vec<Span>,
     pub(super) peak_machines: u32,
     pub(super) machine_time: Level,
     pub(super) capacity: [Level; 3],
@@ -74,6 +77,8 @@ pub(crate) struct Meter {
     /// Millicores × milliseconds, of completed runs and of those cut short.
     pub(super) cpu_done: Amount,
     pub(super) cpu_lost: Amount,
+    /// The part of that which drains and lost machines caused.
+    pub(super) cpu_disrupted: Amount,
     /// Jobs × milliseconds, by [`Cause`].
     pub(super) held_up: [Amount; 9],
 }
@@ -100,6 +105,11 @@ impl Meter {
     pub(crate) fn kill(&mut self, requests: &Resources, ran_for: Span) {
         self.jobs.killed += 1;
         self.cpu_lost += requests.cpu * Amount::from(ran_for.millis());
+    }
+
+    pub(crate) fn disrupt(&mut self, requests: &Resources, ran_for: Span) {
+        self.disruptions.jobs_killed += 1;
+        self.cpu_disrupted += requests.cpu * Amount::from(ran_for.millis());
     }
 
     pub(crate) fn charge(&mut self, cause: Cause, jobs: i64, span: Span) {

@@ -59,6 +59,26 @@ pub struct Measures {
     pub nodes_removed: u64,
     pub pods_preempted: u64,
     pub utilisation: Utilisation,
+    pub disruptions: Disruptions,
+}
+
+/// What drains, notices and lost machines did. Daemon pods are left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Disruptions {
+    pub notices: u64,
+    /// Ended by the cloud, and not by the controller.
+    pub nodes_lost: u64,
+    pub pods_evicted: u64,
+    pub pods_with_full_grace: u64,
+    /// Given less than their grace period, or ended with their machine.
+    pub pods_cut_short: u64,
+    pub jobs_killed: u64,
+    pub lost_cpu_hours: f64,
+    /// From a notice or a loss to a node in its place.
+    pub replacement_seconds: Waits,
+    /// From a job's being cut short to its next start.
+    pub restart_seconds: Waits,
 }
 
 /// `submitted` = `completed` + `failed` + `unschedulable` + `unfinished`.
@@ -179,12 +199,13 @@ impl Measures {
             unfinished: 0,
         };
         jobs.unfinished = jobs.submitted - jobs.completed - jobs.failed - jobs.unschedulable;
+        let spread = |of: fn(&Meter) -> &Vec<Span>| {
+            Waits::of(meters.iter().flat_map(|(meter, _)| of(meter)).copied().collect())
+        };
         let open_waits = meters.iter().map(|(meter, _)| meter.longest_open_wait);
         Self {
             jobs,
-            wait_seconds: Waits::of(
-                meters.iter().flat_map(|(meter, _)| &meter.waits).copied().collect(),
-            ),
+            wait_seconds: spread(|meter| &meter.waits),
             longest_open_wait_seconds: seconds(open_waits.max().unwrap_or_default()),
             held_up_seconds: HeldUp {
                 booting: held_up(Cause::Booting),
@@ -206,6 +227,19 @@ impl Measures {
             nodes_removed: count(|meter| meter.removed),
             pods_preempted: count(|meter| meter.preempted),
             utilisation: Utilisation { cpu, memory, gpu },
+            disruptions: Disruptions {
+                notices: count(|meter| meter.disruptions.notices),
+                nodes_lost: count(|meter| meter.disruptions.nodes_lost),
+                pods_evicted: count(|meter| meter.disruptions.pods_evicted),
+                pods_with_full_grace: count(|meter| meter.disruptions.pods_with_full_grace),
+                pods_cut_short: count(|meter| meter.disruptions.pods_cut_short),
+                jobs_killed: count(|meter| meter.disruptions.jobs_killed),
+                lost_cpu_hours: rounded(
+                    sum(&|meter| meter.cpu_disrupted) / 1000.0 / MILLIS_PER_HOUR,
+                ),
+                replacement_seconds: spread(|meter| &meter.replacements),
+                restart_seconds: spread(|meter| &meter.restarts),
+            },
         }
     }
 }

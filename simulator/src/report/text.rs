@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use ebbtide_engine::Span;
 
-use super::{HeldUp, JobCounts, Measures, Report};
+use super::{Disruptions, HeldUp, JobCounts, Measures, Report, Waits};
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -72,6 +72,42 @@ fn write_summary(f: &mut Formatter<'_>, total: &Measures) -> fmt::Result {
     }
     for (index, (share, cause)) in causes(&total.held_up_seconds).into_iter().enumerate() {
         writeln!(f, "{:<9}{:>5} {cause}", if index == 0 { "Held up" } else { "" }, percent(share))?;
+    }
+    write_disruptions(f, &total.disruptions)
+}
+
+fn write_disruptions(f: &mut Formatter<'_>, all: &Disruptions) -> fmt::Result {
+    if all.notices + all.nodes_lost > 0 {
+        write!(
+            f,
+            "Cloud     notices: {}; nodes lost: {}",
+            whole(all.notices),
+            whole(all.nodes_lost)
+        )?;
+        let Waits { mean, max, .. } = all.replacement_seconds;
+        writeln!(
+            f,
+            "{}",
+            if max > 0.0 {
+                format!("; replaced in {} on average, {} at most", time(mean), time(max))
+            } else {
+                String::new()
+            }
+        )?;
+    }
+    if all.pods_with_full_grace + all.pods_cut_short > 0 {
+        let [full, short] = [all.pods_with_full_grace, all.pods_cut_short].map(whole);
+        write!(f, "Ended     pods with their full grace period: {full}; without: {short}")?;
+        let restart = all.restart_seconds;
+        writeln!(
+            f,
+            "{}",
+            if restart.max > 0.0 {
+                format!("; jobs ran again after {} on average", time(restart.mean))
+            } else {
+                String::new()
+            }
+        )?;
     }
     Ok(())
 }

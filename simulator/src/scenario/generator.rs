@@ -160,7 +160,7 @@ impl Cycle {
     }
 }
 
-fn read_rate(field: Field<'_>) -> Result<f64, BadInput> {
+pub(super) fn read_rate(field: Field<'_>) -> Result<f64, BadInput> {
     field.parse("jobs for a length of time, such as 120/h, 2/s or 5/10m", |text| {
         let (jobs, per) = text.split_once('/')?;
         let jobs: f64 = jobs.trim().parse().ok().filter(|jobs| (0.0..=1e12).contains(jobs))?;

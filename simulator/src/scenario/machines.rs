@@ -7,6 +7,8 @@ use ebbtide_engine::{Config, GroupConfig, Span};
 use ebbtide_input::{BadInput, Field, did_you_mean, quoted};
 use ebbtide_manifests::{Dump, Manifest, read_allocatable, read_labels, read_taint};
 
+use super::files::Files;
+use super::hazards::{self, Hazard};
 use super::{delay, span_millis};
 use crate::chance::Distribution;
 
@@ -22,6 +24,7 @@ const KEYS: &[&str] = &[
     "zones",
     "volume_limits",
     "driver_delay",
+    "disruptions",
 ];
 
 /// Twenty times what Kubernetes supports. It keeps a slip from exhausting memory.
@@ -47,6 +50,7 @@ pub(crate) struct MachineGroup {
     pub max_size: u32,
     pub boot_time: Distribution,
     pub price_per_hour: f64,
+    pub hazards: Vec<Hazard>,
 }
 
 impl MachineGroup {
@@ -59,7 +63,7 @@ pub(super) fn read(
     field: Field<'_>,
     configs: &[&Config],
     cluster: &Dump,
-    warnings: &mut Vec<BadInput>,
+    files: &mut Files<'_>,
 ) -> Result<Vec<MachineGroup>, BadInput> {
     let node_groups = || configs.iter().flat_map(|config| &config.groups);
     let mut entries: Vec<(&str, Field<'_>)> = field.distinct()?.entries()?.collect();
@@ -76,7 +80,7 @@ pub(super) fn read(
             });
             return Err(field.error(format_args!("{missing}; {hint}")));
         }
-        warnings.push(field.error(format_args!(
+        files.warnings.push(field.error(format_args!(
             "{missing}; new nodes copy its newest, boot at once and cost nothing"
         )));
         entries.push((&group.cloud_group, field.get(&group.cloud_group)));
@@ -85,6 +89,7 @@ pub(super) fn read(
     for (name, entry) in entries {
         let buyers: Vec<&GroupConfig> = node_groups().filter(|g| g.cloud_group == name).collect();
         let mut group = read_group(name, entry.only(KEYS)?, &buyers, cluster)?;
+        group.hazards = hazards::read(entry.get("disruptions"), files)?;
         while group.title == UNGROUPED || groups.iter().any(|other| other.title == group.title) {
             group.title = format!("{} ({name})", group.title).into();
         }
@@ -135,6 +140,7 @@ fn read_group(
         boot_time: field
             .get("boot_time")
             .or(Distribution::fixed(0), |f| Distribution::read(f, span_millis))?,
+        hazards: Vec::new(),
         price_per_hour: field.get("price_per_hour").or(0.0, |price| price.number(0.0..=1e9))?,
     })
 }

@@ -2,6 +2,7 @@
 
 mod files;
 mod generator;
+mod hazards;
 mod machines;
 mod overrides;
 mod settings;
@@ -16,6 +17,7 @@ use ebbtide_input::{BadInput, Document, Field, MAX_SETTINGS_BYTES, parse_documen
 use ebbtide_manifests::Dump;
 
 use files::Files;
+pub(crate) use hazards::{Fate, Timing};
 pub(crate) use machines::{MachineGroup, UNGROUPED};
 pub use overrides::Override;
 pub(crate) use settings::{SchedulerSettings, Scoring, Settings, Ties};
@@ -130,7 +132,7 @@ impl Scenario {
 
         let later_configs = timeline.iter().filter_map(|(_, change)| change.config());
         let configs: Vec<&Config> = config.as_deref().into_iter().chain(later_configs).collect();
-        let machines = machines::read(root.get("machines"), &configs, &cluster, files.warnings)?;
+        let machines = machines::read(root.get("machines"), &configs, &cluster, &mut files)?;
         let sources = workloads::read(root.get("workloads"), stated_start, duration, &mut files)?;
         let applied = timeline.iter().filter_map(|(_, change)| change.applied());
         settings::check_images(

@@ -1,19 +1,23 @@
 use std::sync::Arc;
 
+use ebbtide_engine::model::Name;
 use ebbtide_engine::{Config, Span};
 use ebbtide_input::{BadInput, Field};
 use ebbtide_manifests::{Dump, ManifestKey};
 
 use super::files::{Files, one_or_many};
-use super::span;
+use super::{Fate, span};
 
-const VERBS: [&str; 3] = ["apply", "delete", "config"];
+const VERBS: [&str; 6] = ["apply", "delete", "config", "notice", "withdraw", "outage"];
 
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
     Apply(Dump),
     Delete(Vec<ManifestKey>),
     Config(Arc<Config>),
+    Notice(Name, Fate),
+    Withdraw(Name),
+    Outage { zone: Name, length: Span },
 }
 
 impl Change {
@@ -42,6 +46,20 @@ pub(super) fn read(
             ["apply"] => Some(Change::Apply(files.objects(entry.get("apply"))?)),
             ["delete"] => Some(Change::Delete(read_deletions(entry.get("delete"), files)?)),
             ["config"] => files.config(entry.get("config"), &[])?.map(Change::Config),
+            ["notice"] => {
+                let notice = entry.get("notice").only(&["node", "kind", "within", "downtime"])?;
+                Some(Change::Notice(notice.get("node").name()?.into(), Fate::read(notice)?))
+            }
+            ["withdraw"] => Some(Change::Withdraw(
+                entry.get("withdraw").only(&["node"])?.get("node").name()?.into(),
+            )),
+            ["outage"] => {
+                let outage = entry.get("outage").only(&["zone", "for"])?;
+                Some(Change::Outage {
+                    zone: outage.get("zone").name()?.into(),
+                    length: span(outage.get("for"))?,
+                })
+            }
             _ => None,
         };
         let wanted =

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use ebbtide_engine::model::{
-    CLOSED_TAINT, Claim, Node, Object, ObjectKey, OwnerKind, Pod, PodPhase, Uid, ZONE_LABEL,
+    CLOSED_TAINT, Claim, DRAINING_TAINT, NOTICE_TAINT, Node, Object, ObjectKey, OwnerKind, Pod,
+    PodPhase, Uid, ZONE_LABEL,
 };
 use ebbtide_engine::{Instant, Span};
 use ebbtide_manifests::{Controls, Dump, Manifest, ManifestKey, PodManifest, Workload};
@@ -24,6 +25,20 @@ impl World<'_> {
             Change::Apply(dump) => self.apply(dump, false),
             Change::Delete(keys) => keys.iter().for_each(|key| self.delete(key)),
             Change::Config(config) => self.configure(config),
+            Change::Notice(node, fate) => {
+                self.hazards.scripted_until =
+                    self.hazards.scripted_until.max(self.now + fate.within);
+                let found = self.strike(node, *fate);
+                self.note_unless(found, format_args!("gives notice to node {node}"));
+            }
+            Change::Withdraw(node) => {
+                let found = self.spare(node);
+                self.note_unless(found, format_args!("withdraws the notice of node {node}"));
+            }
+            Change::Outage { zone, length } => {
+                let found = self.begin_outage(zone, *length);
+                self.note_unless(found, format_args!("takes down zone {zone}"));
+            }
         }
         for group in 0..self.cloud.len() {
             self.report_cloud_group(group);
@@ -38,6 +53,7 @@ impl World<'_> {
             match manifest {
                 Manifest::Object(Object::Node(node)) => self.apply_node(node),
                 Manifest::Workload(workload) => self.apply_workload(key, workload, dump),
+                Manifest::Budget(budget) => self.apply_budget(budget),
                 Manifest::PriorityClass(class) => _ = self.priorities.set(&key.name, Some(*class)),
                 Manifest::Pod(_) | Manifest::Object(Object::Claim(_) | Object::CsiNode(_)) => {}
                 Manifest::Object(Object::Attachment(attachment)) => {
@@ -82,8 +98,8 @@ impl World<'_> {
                 .iter()
                 .for_each(|(key, value)| node.labels.set(key.clone(), value.clone()));
             node.annotations = applied.annotations.clone();
-            node.taints
-                .retain(|taint| taint.key == CLOSED_TAINT && applied.taint(CLOSED_TAINT).is_none());
+            let is_ours = |key: &str| [CLOSED_TAINT, DRAINING_TAINT, NOTICE_TAINT].contains(&key);
+            node.taints.retain(|taint| is_ours(&taint.key) && applied.taint(&taint.key).is_none());
             node.taints.extend(applied.taints.iter().cloned());
             (node.cordoned, node.ready) = (applied.cordoned, applied.ready);
             if applied.allocatable.cpu > 0 {
@@ -148,13 +164,14 @@ impl World<'_> {
             return;
         }
         let mut manifest = manifest.clone();
-        manifest.pod.nominated = None;
+        (manifest.pod.nominated, manifest.pod.grace_ends) = (None, None);
         let host = manifest.pod.node.as_ref().map(|name| self.cluster.node_id(name));
         if host == Some(None) {
             return self.notes.add("Pods on nodes that the scenario does not have were left out.");
         }
         if !at_start || self.pods.contains_key(&manifest.pod.uid) {
-            (manifest.pod.uid, manifest.pod.phase) = (self.new_uid(), PodPhase::Pending);
+            (manifest.pod.uid, manifest.pod.phase, manifest.pod.ready) =
+                (self.new_uid(), PodPhase::Pending, false);
         }
         let (uid, leaving) =
             (manifest.pod.uid.clone(), std::mem::take(&mut manifest.pod.terminating));
@@ -195,7 +212,7 @@ impl World<'_> {
         duration: Span,
         seat: Option<Seat>,
     ) -> super::jobs::Job {
-        let done = manifest.started.map_or(Span::ZERO, |started| self.clock().wall - started);
+        let done = manifest.pod.started.map_or(Span::ZERO, |started| self.clock().wall - started);
         let left = (duration - done.max(Span::ZERO)).max(Span::ZERO);
         let pod = &manifest.pod;
         let mut job =
@@ -281,10 +298,13 @@ impl World<'_> {
                 None => self.sets.delete(key),
             },
         };
+        self.note_unless(found, format_args!("deletes {key}"));
+    }
+
+    fn note_unless(&mut self, found: bool, deed: std::fmt::Arguments<'_>) {
         if !found {
             let at = self.now - Instant::ZERO;
-            self.notes
-                .add(format!("At {at} the timeline deletes {key}, which did not exist then."));
+            self.notes.add(format!("At {at} the timeline {deed}, which did not exist then."));
         }
     }
 

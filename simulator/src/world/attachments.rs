@@ -52,6 +52,11 @@ impl Attachments {
             .map(|(link, state)| (&link.1, state))
     }
 
+    pub(super) fn holds_any(&self, node: &Name) -> bool {
+        let from_first = self.slots_taken.range((node.clone(), Name::default())..);
+        from_first.take_while(|((own, _), _)| own == node).any(|(_, taken)| *taken > 0)
+    }
+
     pub(super) fn are_ready(&self, links: &[Link]) -> bool {
         links
             .iter()

@@ -1,10 +1,11 @@
 //! Cloud groups: each keeps as many machines as its desired size, and bills from launch to
 //! termination.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use ebbtide_engine::model::{CloudGroup, Name};
-use ebbtide_engine::{Event, NodeRef, Span};
+use ebbtide_engine::model::{CLOSED_TAINT, CloudGroup, Name};
+use ebbtide_engine::{Event, Instant, NodeRef, Span};
 
 use super::World;
 use super::agenda::Happening;
@@ -20,6 +21,8 @@ pub(super) struct CloudPool<'a> {
     pub closed: u32,
     /// Machines in each of its zones.
     pub by_zone: Vec<u32>,
+    /// Machines that were struck and not yet replaced: when, and until when a launch counts.
+    unreplaced: VecDeque<(Instant, Instant)>,
     names_issued: u64,
     boot_times: Stream,
 }
@@ -33,6 +36,7 @@ impl<'a> CloudPool<'a> {
             booting: 0,
             closed: 0,
             by_zone: vec![0; spec.templates.len()],
+            unreplaced: VecDeque::new(),
             names_issued: 0,
             boot_times,
         }
@@ -45,8 +49,9 @@ impl World<'_> {
         for group in 0..self.cloud.len() {
             let spec = self.cloud[group].spec;
             for _ in 0..spec.initial {
-                let (zone, name) = self.launch(group);
-                self.join(group, zone, name);
+                self.launch(group)
+                    .into_iter()
+                    .for_each(|(zone, name)| self.join(group, zone, name, None));
             }
             self.cloud[group].desired = self.meters[group].machines.max(spec.min_size);
             self.launch_missing(group);
@@ -64,7 +69,10 @@ impl World<'_> {
         if pool.desired != from {
             return Err("the desired size has changed");
         }
-        if to < from || to > pool.spec.max_size {
+        if to < self.meters[group].machines {
+            return Err("its machines have been launched");
+        }
+        if !(pool.spec.min_size..=pool.spec.max_size).contains(&to) {
             return Err("the size is outside the group's limits");
         }
         pool.desired = to;
@@ -96,24 +104,53 @@ impl World<'_> {
     }
 
     pub(super) fn launch_missing(&mut self, group: usize) {
-        while self.meters[group].machines < self.cloud[group].desired {
-            let (zone, name) = self.launch(group);
+        while self.meters[group].machines < self.cloud[group].desired
+            && let Some((zone, name)) = self.launch(group)
+        {
+            let replaces = self.take_unreplaced(group);
             self.meters[group].bought += 1;
             let pool = &mut self.cloud[group];
             let boot_time = Span::from_millis(pool.spec.boot_time.draw(&mut pool.boot_times));
-            self.after(boot_time.min(HORIZON), Happening::MachineJoins { group, zone, name });
+            self.after(
+                boot_time.min(HORIZON),
+                Happening::MachineJoins { group, zone, name, replaces },
+            );
         }
     }
 
-    /// In the zone that has the fewest machines.
-    fn launch(&mut self, group: usize) -> (usize, Name) {
+    /// A launch or a reopening counts as the node's replacement until the controller can know of its `end`.
+    pub(super) fn await_replacement(&mut self, name: &Name, end: Instant) {
+        let (settings, now) = (&self.scenario.settings, self.now);
+        let is_open =
+            self.cluster.node(name).is_some_and(|view| view.node().taint(CLOSED_TAINT).is_none());
+        if let Some(pool) = self.cloud.get_mut(self.nodes[name].meter).filter(|_| is_open) {
+            pool.unreplaced.push_back((now, end + settings.watch_lag + settings.action_lag));
+        }
+    }
+
+    fn take_unreplaced(&mut self, group: usize) -> Option<Instant> {
+        let unreplaced = &mut self.cloud.get_mut(group)?.unreplaced;
+        unreplaced.retain(|(_, until)| *until >= self.now);
+        unreplaced.pop_front().map(|(since, _)| since)
+    }
+
+    pub(super) fn count_reopening(&mut self, name: &Name) {
+        let group = self.nodes[name].meter;
+        let since = self.take_unreplaced(group);
+        self.meters[group].replacements.extend(since.map(|since| self.now - since));
+    }
+
+    /// In the zone that has the fewest machines; `None` if every zone is down.
+    fn launch(&mut self, group: usize) -> Option<(usize, Name)> {
+        let zones =
+            (0..self.cloud[group].by_zone.len()).filter(|&zone| !self.is_zone_down(group, zone));
+        let zone = zones.min_by_key(|&zone| self.cloud[group].by_zone[zone])?;
         let pool = &mut self.cloud[group];
-        let zone = (0..pool.by_zone.len()).min_by_key(|&zone| pool.by_zone[zone]).unwrap_or(0);
         pool.by_zone[zone] += 1;
         pool.booting += 1;
         let machine = Machine::of(&pool.spec.templates[zone].allocatable);
         self.count_machine(group, machine, 1);
-        (zone, self.unused_name(group))
+        Some((zone, self.unused_name(group)))
     }
 
     fn unused_name(&mut self, group: usize) -> Name {
@@ -127,13 +164,27 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn join(&mut self, group: usize, zone: usize, name: Name) {
+    pub(super) fn join(
+        &mut self,
+        group: usize,
+        zone: usize,
+        name: Name,
+        replaces: Option<Instant>,
+    ) {
         // The timeline may have taken the name meanwhile.
         let name = if self.nodes.contains_key(&name) { self.unused_name(group) } else { name };
         self.cloud[group].booting -= 1;
-        self.waiting.last_join = self.now;
         let spec = self.cloud[group].spec;
         let template = &spec.templates[zone];
+        if self.is_zone_down(group, zone) {
+            self.cloud[group].by_zone[zone] -= 1;
+            self.cloud[group].unreplaced.extend(replaces.map(|since| (since, self.now)));
+            self.count_machine(group, Machine::of(&template.allocatable), -1);
+            self.launch_missing(group);
+            return self.report_cloud_group(group);
+        }
+        self.waiting.last_join = self.now;
+        self.meters[group].replacements.extend(replaces.map(|since| self.now - since));
         let mut node = template.node(name.clone());
         (node.uid, node.created) = (self.new_uid(), Some(self.clock().wall));
         self.add_node(node, group, Some(zone), Machine::of(&template.allocatable));
@@ -150,6 +201,8 @@ impl World<'_> {
         report.name = pool.spec.name.clone();
         (report.min, report.max) = (pool.spec.min_size, pool.spec.max_size);
         (report.desired, report.launched) = (pool.desired, self.meters[group].machines);
+        report.launch_failure =
+            (report.launched < report.desired).then(|| "its zones are down".into());
         report.templates = pool.spec.templates.clone();
         self.tell_now(Event::CloudGroup(Arc::new(report)));
     }

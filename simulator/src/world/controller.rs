@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ebbtide_engine::model::{Name, Taint};
-use ebbtide_engine::{Action, Config, Decision, Engine, Event, Instant, NodeRef, Outcome, Span};
+use ebbtide_engine::model::Name;
+use ebbtide_engine::{Action, Config, Decision, Engine, Event, Instant, Span};
 
 use super::World;
 use super::agenda::Happening;
@@ -47,6 +47,7 @@ impl World<'_> {
 
     /// Sends an event down the watch.
     pub(super) fn tell(&mut self, event: Event) {
+        self.tell_agents(&event);
         match self.scenario.settings.watch_lag {
             lag if lag > Span::ZERO && self.controller.watching => {
                 self.after(lag, Happening::ControllerHears(Box::new(event)));
@@ -62,6 +63,9 @@ impl World<'_> {
     }
 
     pub(super) fn wake_controller(&mut self) {
+        if !self.controller.engine.is_scan_due(self.now) {
+            return self.tell_now(Event::Timer);
+        }
         let earlier_holds = std::mem::take(&mut self.controller.standing_holds);
         for decision in self.ask_engine(Event::Timer) {
             if let (Action::Hold(None), Some(group)) = (&decision.action, &decision.group) {
@@ -92,9 +96,7 @@ impl World<'_> {
             self.controller.timer = Some(at);
             return;
         }
-        if self.observer.wants_actions() {
-            self.observer.action(ActionLine::new(self.now - Instant::ZERO, &decision));
-        }
+        self.transcribe(&decision);
         if decision.id.is_some() {
             self.note_purchase(&decision);
             self.after(
@@ -104,48 +106,21 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn carry_out(&mut self, decision: &Decision) {
-        let (result, cloud_group) = match &decision.action {
-            Action::Taint(node, taint) => {
-                let result = self.edit_taints(node, &taint.key, Some(taint.clone()));
-                (result, None)
-            }
-            Action::Untaint(node, key) => (self.edit_taints(node, key, None), None),
-            Action::Scale { cloud_group, from, to } => {
-                (self.scale(cloud_group, *from, *to), Some(cloud_group))
-            }
-            Action::RemoveNode { node, cloud_group } => (
-                self.check_node(node).and_then(|()| self.terminate(cloud_group, node)),
-                Some(cloud_group),
-            ),
-            _ => (Err("the simulator has no such action"), None),
-        };
+    pub(super) fn transcribe(&mut self, decision: &Decision) {
+        if self.observer.wants_actions() {
+            self.observer.action(ActionLine::new(self.now - Instant::ZERO, decision));
+        }
+    }
+
+    pub(super) fn controller_acts(&mut self, decision: &Decision) {
+        let outcome = self.carry_out(decision);
         if let Some(id) = decision.id {
-            let outcome =
-                result.map_or_else(|cause| Outcome::Failed(cause.into()), |()| Outcome::Done);
             self.tell_now(Event::Outcome(id, outcome));
         }
-        if let Some(group) = cloud_group.and_then(|name| self.cloud_position(name)) {
+        if let Some(group) =
+            decision.action.cloud_group().and_then(|name| self.cloud_position(name))
+        {
             self.report_cloud_group(group);
         }
-    }
-
-    fn check_node(&self, node: &NodeRef) -> Result<(), &'static str> {
-        let exists = self.cluster.node(&node.name).is_some_and(|view| view.node().uid == node.uid);
-        if exists { Ok(()) } else { Err("the node is gone") }
-    }
-
-    fn edit_taints(
-        &mut self,
-        node: &NodeRef,
-        key: &Name,
-        new: Option<Taint>,
-    ) -> Result<(), &'static str> {
-        self.check_node(node)?;
-        self.update_node(&node.name, |node| {
-            node.taints.retain(|taint| taint.key != *key);
-            node.taints.extend(new);
-        });
-        Ok(())
     }
 }

@@ -19,6 +19,7 @@ impl World<'_> {
         waiting.alive == waiting.queued
             && self.arrivals.peek().is_none()
             && self.timeline.peek().is_none()
+            && self.now >= self.hazards.scripted_until
             && (waiting.alive == waiting.hopeless || self.is_stalled())
     }
 

@@ -29,12 +29,15 @@ pub(super) struct Job {
     pub retries: u32,
     /// Its place in a Job manifest with several completions, which share their retries.
     pub seat: Option<Seat>,
+    /// When a drain or a lost machine last cut it short, until it runs again.
+    pub disrupted: Option<Instant>,
     submitted: Instant,
     failures: u32,
 }
 
 impl Job {
     pub(super) fn start(&mut self, meter: usize, meters: &mut [Meter], now: Instant) {
+        meters[self.meter].restarts.extend(self.disrupted.take().map(|since| now - since));
         if !std::mem::replace(&mut self.has_started, true) {
             self.move_to(meter, meters);
             meters[meter].waits.push(now - self.submitted);
@@ -84,6 +87,7 @@ impl World<'_> {
             has_started: false,
             retries: self.scenario.settings.retries,
             seat: None,
+            disrupted: None,
             submitted: self.now,
             failures: 0,
         }

@@ -81,7 +81,11 @@ impl World<'_> {
             self.waiting.last_progress = self.now;
             self.agenda.add(self.now + job.duration, Happening::PodFinishes(uid.clone()));
         }
-        self.update_pod(uid, |pod| pod.phase = PodPhase::Running);
+        let now = self.clock().wall;
+        self.update_pod(uid, |pod| {
+            (pod.phase, pod.ready, pod.started) =
+                (PodPhase::Running, true, pod.started.or(Some(now)))
+        });
     }
 
     pub(super) fn finish_pod(&mut self, uid: &Uid) {

@@ -1,19 +1,24 @@
 //! The simulated cluster and cloud, and the loop that moves them through time.
 //!
 //! [`World`] is one struct with a file for each actor. Within one instant the order is: what is on
-//! the agenda, the timeline, the workload controllers, new jobs, the scheduler, and last the
-//! engine's timer, so that a scan sees all that happened at its own time.
+//! the agenda, the timeline, the workload controllers, new jobs, the scheduler, the
+//! controller's timer, so that a scan sees all that happened at its own time, and last the machines
+//! whose time is up.
 
+mod actions;
 mod admission;
 mod agenda;
+mod agents;
 mod apply;
 mod attachments;
 mod binding;
+mod budgets;
 mod claims;
 mod cloud;
 mod controller;
 mod daemon_sets;
 mod ending;
+mod hazards;
 #[cfg(test)]
 mod invariants;
 mod jobs;
@@ -110,6 +115,9 @@ struct World<'a> {
     cloud: Vec<cloud::CloudPool<'a>>,
     sets: sets::Sets,
     controller: controller::Controller,
+    agents: agents::Agents,
+    budgets: budgets::Budgets,
+    hazards: hazards::Hazards,
     waiting: waiting::Waiting,
     prospects: prospects::Prospects,
 
@@ -155,6 +163,9 @@ impl<'a> World<'a> {
                 .collect(),
             sets: sets::Sets::default(),
             controller: controller::Controller::default(),
+            agents: Default::default(),
+            budgets: Default::default(),
+            hazards: Default::default(),
             waiting: waiting::Waiting::new(groups),
             prospects: Default::default(),
             meters: vec![Meter::default(); groups],
@@ -166,6 +177,7 @@ impl<'a> World<'a> {
     fn begin(&mut self) {
         self.apply(&self.scenario.cluster, true);
         self.start_controller();
+        self.start_hazards();
     }
 
     fn run(mut self) -> Report {
@@ -193,7 +205,11 @@ impl<'a> World<'a> {
         let scripted =
             [self.arrivals.peek().map(|job| job.at), self.timeline.peek().map(|(at, _)| *at)];
         let scripted = scripted.into_iter().flatten().map(|at| Instant::ZERO + at);
-        scripted.chain(self.agenda.next_time()).chain(self.controller.timer).min()
+        scripted
+            .chain(self.agenda.next_time())
+            .chain(self.controller.timer)
+            .chain(self.hazards.ends.next_time())
+            .min()
     }
 
     fn advance_to(&mut self, next: Instant) {
@@ -215,8 +231,12 @@ impl<'a> World<'a> {
                 self.submit(arrival);
             } else if self.scheduler.has_work() {
                 self.schedule();
+            } else if self.budgets.has_work() {
+                self.reconcile_budgets();
             } else if self.controller.timer.take_if(|at| *at <= now).is_some() {
                 self.wake_controller();
+            } else if let Some(end) = self.hazards.ends.take_due(now) {
+                self.happen(end);
             } else {
                 return;
             }
@@ -231,12 +251,23 @@ impl<'a> World<'a> {
             Happening::PodExits(uid) => self.remove_pod(&uid),
             Happening::TolerationEnds(uid) => self.enforce_taints(&uid),
             Happening::JobRetries(job) => self.retry(*job),
-            Happening::MachineJoins { group, zone, name } => self.join(group, zone, name),
+            Happening::MachineJoins { group, zone, name, replaces } => {
+                self.join(group, zone, name, replaces)
+            }
+            Happening::BurstComes { group, hazard, round } => self.burst(group, hazard, round),
+            Happening::HazardStrikes { node, hazard, round } => {
+                self.meet_hazard(*node, hazard, round)
+            }
+            Happening::MachineEnds(name) => self.end_machine(&name),
+            Happening::MachineReturns(name) => self.return_machine(&name),
+            Happening::ZoneReturns => self.end_outages(),
+            Happening::AgentHears(node, event) => self.agent_hears(&node, *event),
+            Happening::AgentActs(node, decision) => self.agent_acts(&node, &decision),
             Happening::DriverRegisters(csi_node) => self.register_drivers(csi_node),
             Happening::VolumeAttaches(link) => self.finish_attaching(link),
             Happening::VolumeDetaches(link) => self.finish_detaching(link),
             Happening::ControllerHears(event) => self.tell_now(*event),
-            Happening::ActionLands(decision) => self.carry_out(&decision),
+            Happening::ActionLands(decision) => self.controller_acts(&decision),
         }
     }
 

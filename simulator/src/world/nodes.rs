@@ -11,6 +11,7 @@ use ebbtide_engine::{Instant, Span};
 use super::World;
 use super::agenda::Happening;
 use crate::report::Machine;
+use crate::scenario::Fate;
 
 pub(super) struct NodeState {
     /// The position of its meter, which is also that of its cloud group if it has one.
@@ -23,6 +24,8 @@ pub(super) struct NodeState {
     pub images: BTreeMap<Name, Instant>,
     /// By the key of each `NoExecute` taint.
     pub no_execute_since: BTreeMap<Name, Instant>,
+    /// When the cloud will take it, and how.
+    pub ends: Option<(Instant, Fate)>,
 }
 
 impl World<'_> {
@@ -37,8 +40,17 @@ impl World<'_> {
         let (images, no_execute_since) = Default::default();
         self.nodes.insert(
             node.name.clone(),
-            NodeState { meter, zone, machine, awaits_driver: false, images, no_execute_since },
+            NodeState {
+                meter,
+                zone,
+                machine,
+                awaits_driver: false,
+                images,
+                no_execute_since,
+                ends: None,
+            },
         );
+        self.expose(&node.name, &node.uid, meter);
         self.store_node(node);
     }
 
@@ -101,14 +113,18 @@ impl World<'_> {
         let node = node.node().clone();
         self.count_closed(&node, -1);
         self.scheduler.node_gone(id);
-        for uid in self.residents(name).into_iter().chain(self.sets.daemon_pods_on(name)) {
-            self.remove_pod(&uid);
-        }
+        self.kill_residents(name);
         self.erase(ObjectKey::Node(name.clone()));
         self.erase(ObjectKey::CsiNode(name.clone()));
         if let Some(state) = self.nodes.remove(name) {
             self.count_machine(state.meter, state.machine, -1);
             state.zone.into_iter().for_each(|zone| self.cloud[state.meter].by_zone[zone] -= 1);
+        }
+    }
+
+    pub(super) fn kill_residents(&mut self, name: &Name) {
+        for uid in self.residents(name).into_iter().chain(self.sets.daemon_pods_on(name)) {
+            self.kill_pod(&uid);
         }
     }
 

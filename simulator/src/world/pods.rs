@@ -24,7 +24,17 @@ pub(super) struct PodState {
     pub volumes: Vec<Link>,
     /// Taken from it when its run ends.
     pub job: Option<Job>,
+    pub upheaval: Upheaval,
     pub keeper: Keeper,
+}
+
+/// How a pod came to be ended by a drain or with its machine.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Upheaval {
+    None,
+    /// With all of its grace period, unless its machine ends first.
+    Dismissed,
+    CutShort,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,6 +72,7 @@ impl World<'_> {
         let mut pod = template.clone();
         (pod.uid, pod.name, pod.created) = (self.new_uid(), name, Some(self.clock().wall));
         (pod.node, pod.phase, pod.terminating) = (None, PodPhase::Pending, false);
+        (pod.ready, pod.started, pod.grace_ends) = (false, None, None);
         pod
     }
 
@@ -120,25 +131,55 @@ impl World<'_> {
             is_metered: false,
             volumes: Vec::new(),
             job,
+            upheaval: Upheaval::None,
             keeper,
         })
     }
 
     /// Deletes a pod gracefully: it keeps its room until it exits.
     pub(super) fn delete_pod(&mut self, uid: &Uid) {
-        let Some(state) = self.pods.get(uid) else { return };
-        let stop_time =
-            self.scenario.settings.slowest(&state.runtime.images, |image| image.stop_time);
-        let stop_time = stop_time.min(state.runtime.grace_period);
-        match state.stage {
-            Stage::Stopping => {}
-            Stage::Running { .. } if stop_time > Span::ZERO => {
-                self.end_run(uid, false);
-                self.update_pod(uid, |pod| pod.terminating = true);
-                self.after(stop_time, Happening::PodExits(uid.clone()));
+        self.delete_pod_within(uid, None);
+    }
+
+    /// A drain gives a `grace` period of its own.
+    pub(super) fn delete_pod_within(&mut self, uid: &Uid, grace: Option<Span>) {
+        let now = self.clock().wall;
+        let Some(state) = self.pods.get_mut(uid).filter(|state| state.stage != Stage::Stopping)
+        else {
+            return;
+        };
+        let own = state.pod.shape.rules.eviction.grace;
+        let stop_time = match state.stage {
+            Stage::Running { .. } => {
+                self.scenario.settings.slowest(&state.runtime.images, |image| image.stop_time)
             }
-            _ => self.remove_pod(uid),
+            _ => Span::ZERO,
+        };
+        if let Some((grace, (_, meter))) =
+            grace.zip(state.host).filter(|_| state.is_running_workload())
+        {
+            state.upheaval = if grace >= own { Upheaval::Dismissed } else { Upheaval::CutShort };
+            self.meters[meter].disruptions.pods_evicted += 1;
         }
+        let (is_drained, grace) = (grace.is_some(), grace.unwrap_or(own));
+        if !is_drained && stop_time.min(grace) == Span::ZERO {
+            return self.remove_pod(uid);
+        }
+        self.end_run(uid, false);
+        self.update_pod(uid, |pod| (pod.terminating, pod.grace_ends) = (true, Some(now + grace)));
+        self.after(stop_time.min(grace), Happening::PodExits(uid.clone()));
+    }
+
+    /// The pod's machine has stopped.
+    pub(super) fn kill_pod(&mut self, uid: &Uid) {
+        if let Some(state) = self
+            .pods
+            .get_mut(uid)
+            .filter(|s| s.is_running_workload() || s.upheaval != Upheaval::None)
+        {
+            state.upheaval = Upheaval::CutShort;
+        }
+        self.remove_pod(uid);
     }
 
     pub(super) fn update_pod(&mut self, uid: &Uid, change: impl FnOnce(&mut Pod)) {
@@ -161,7 +202,12 @@ impl World<'_> {
         if let Keeper::Set(seat) = &state.keeper {
             self.sets.member_is_leaving(seat, uid);
         }
-        if let Some(job) = job {
+        if let Some(mut job) = job {
+            if let (Stage::Running { since, .. }, true) = (stage, state.upheaval != Upheaval::None)
+            {
+                self.meters[job.meter].disrupt(&job.shape.requests, self.now - since);
+                job.disrupted = Some(self.now);
+            }
             self.waiting.count(&job, stage, -1);
             self.job_run_ended(job, stage, succeeded);
         }
@@ -175,6 +221,9 @@ impl World<'_> {
         if let Some((id, meter)) = state.host {
             self.scheduler.pod_left(&self.cluster, id, &state.pod);
             self.meters[meter].count_pod(&state.pod, -i32::from(state.is_metered), self.now);
+            let counts = &mut self.meters[meter].disruptions;
+            counts.pods_with_full_grace += u64::from(state.upheaval == Upheaval::Dismissed);
+            counts.pods_cut_short += u64::from(state.upheaval == Upheaval::CutShort);
         }
         self.release_nominees(uid);
         self.release_volumes(uid, state.volumes);
@@ -191,6 +240,10 @@ impl World<'_> {
 }
 
 impl PodState {
+    fn is_running_workload(&self) -> bool {
+        matches!(self.stage, Stage::Running { .. }) && !self.pod.is_daemon()
+    }
+
     /// Its kubelet runs it from a file, so the API server cannot end it.
     pub(super) fn is_static(&self) -> bool {
         self.pod.is_owned_by(OwnerKind::Node)

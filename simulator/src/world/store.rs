@@ -8,6 +8,9 @@ use super::World;
 
 impl World<'_> {
     pub(super) fn store(&mut self, object: Object) {
+        if let Object::Pod(pod) = &object {
+            self.budgets.follow_pod(pod, true);
+        }
         self.store_untold(object.clone());
         self.tell(Event::Seen(object));
     }
@@ -23,6 +26,11 @@ impl World<'_> {
 
     pub(super) fn erase(&mut self, key: ObjectKey) -> Option<Object> {
         let old = self.cluster.remove(&key)?;
+        match &old {
+            Object::Pod(pod) => self.budgets.follow_pod(pod, false),
+            Object::Budget(budget) => self.budgets.forget(&budget.key()),
+            _ => {}
+        }
         if self.scheduler.has_parked_pods() {
             self.scheduler.notice(&self.cluster, Change { old: Some(&old), new: None });
         }

@@ -1,6 +1,6 @@
 //! Jobs that are not running, and what holds them up.
 
-use ebbtide_engine::{Action, Decision, GroupConfig, Instant, Span};
+use ebbtide_engine::{Action, Decision, GroupConfig, Instant, Reason, Span};
 
 use super::World;
 use super::jobs::Job;
@@ -92,7 +92,9 @@ impl World<'_> {
     }
 
     pub(super) fn note_purchase(&mut self, decision: &Decision) {
-        if let Action::Scale { cloud_group, .. } = &decision.action
+        if let Action::Scale { cloud_group, from, to } = &decision.action
+            && to > from
+            && !matches!(decision.reason, Reason::ReplacesDoomed { .. })
             && let Some(meter) = self.cloud_position(cloud_group)
             && let Some(group) = self.buyer(meter)
         {

@@ -46,9 +46,9 @@ pub(crate) fn run(parts: &[&str], jobs: &str) -> Run {
 }
 
 impl Run {
-    /// Such as `60 taint m-1` and `0 scale 2`, without holds.
+    /// Such as `60 taint m-1` and `0 scale 2`, without holds and notes.
     pub(crate) fn actions(&self) -> Vec<String> {
-        let actions = self.transcript.iter().filter(|line| line.action != "hold");
+        let actions = self.transcript.iter().filter(|line| !matches!(line.action, "hold" | "note"));
         let target = |line: &ActionLine| {
             line.node.as_ref().map_or(line.by.unwrap_or(0).to_string(), |n| n.to_string())
         };

@@ -88,7 +88,10 @@ fn taints_repel_unless_tolerated() {
 fn a_lagging_scheduler_binds_to_a_node_that_was_just_tainted() {
     let settings = config("min_nodes: 1, slow_node_removal_rate: 0");
     let run = run(&[&settings, &machines("initial: 2"), TRACE, "scheduler: {lag: 2s}"], "0,700,1");
-    assert_eq!(run.actions(), ["0 taint m-1", "600 remove_node m-1"]);
+    assert_eq!(
+        run.actions(),
+        ["0 taint m-1", "600 drain m-1", "605 evict m-1", "605 remove_node m-1"]
+    );
     assert_eq!((run.longest_wait(), run.report.total.jobs.killed), (2.0, 1));
 }
 

@@ -1,0 +1,313 @@
+//! When the controller drains a closed node, and what follows from how the drain goes.
+
+use alloc::string::ToString;
+use alloc::vec::Vec;
+
+use super::scan::{Mode, Scan, decision, names, stamp};
+use crate::model::{CLOSED_TAINT, DRAINING_TAINT, Name, Node, Taint, TaintEffect, Uid};
+use crate::record::{Change, Mark, Setback};
+use crate::removal::{self, Drain, Judge, Manner, Progress, Removal, Verdict};
+use crate::{Action, Decision, Engine, Instant, Now, Reason, Span};
+
+/// What a drain that was cut off by a restart still gets, however late it is by then.
+const LEAST_TIME_TO_RESUME: Span = Span::from_secs(60);
+/// Each failure in a row doubles a node's back-off, this often at most.
+const MAX_DOUBLINGS: u32 = 4;
+
+impl Scan<'_> {
+    /// Why the closed node, which holds `pods`, should be drained now.
+    pub(super) fn cause_to_drain(&self, closed_ms: Span, pods: u32) -> Option<Reason> {
+        let deadline_ms = self.config.thresholds().hard_grace;
+        match self.config.drain_after {
+            _ if closed_ms >= deadline_ms => {
+                Some(Reason::HardDeadline { closed_ms, deadline_ms, pods })
+            }
+            Some(after_ms) if closed_ms >= after_ms => {
+                Some(Reason::StillBusy { closed_ms, after_ms, pods })
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn drain(&mut self, name: &Name, reason: Reason) {
+        let is_forced = matches!(reason, Reason::HardDeadline { .. });
+        if self.mode == Mode::Pretend && is_forced {
+            return self.remove(name, reason);
+        }
+        let objection = self.objection_to_any_drain(name).or_else(|| self.spent_budget(true));
+        if let Some(objection) =
+            objection.or_else(|| (!is_forced).then(|| self.objection_to_choosing(name))?)
+        {
+            return self.hold_node(name, objection);
+        }
+        let node = self.view(name).node().clone();
+        let taint = Taint {
+            key: DRAINING_TAINT.into(),
+            value: stamp(self.now),
+            effect: TaintEffect::NoSchedule,
+        };
+        let action = Action::Drain(node.as_ref().into(), Some(taint));
+        if self.mode != Mode::Act {
+            return self.change(name, Change::Remove, action, reason);
+        }
+        let mut request = decision(self.config, action, reason.clone());
+        self.engine.memory.requests.issue(&mut request, self.now.instant);
+        self.push(request);
+        self.track_drain(&node, self.new_drain(reason, self.now.instant));
+    }
+
+    fn new_drain(&self, reason: Reason, began: Instant) -> Drain {
+        let (now, timeout) =
+            (self.now.instant, self.engine.memory.config.removal.hard_drain_timeout);
+        let manner = match reason {
+            Reason::HardDeadline { .. } => {
+                Manner::Forced((began + timeout).max(now + timeout.min(LEAST_TIME_TO_RESUME)))
+            }
+            _ => Manner::Voluntary,
+        };
+        Drain::new(reason, manner, Some(DRAINING_TAINT.into()), now)
+    }
+
+    fn track_drain(&mut self, node: &Node, drain: Drain) {
+        let (group, since) = (Some(self.config.name.clone()), self.now.wall);
+        self.engine.memory.tracker.begin(Removal {
+            node: node.into(),
+            group,
+            since,
+            drain: Some(drain),
+        });
+        self.engine.change_record(&node.name, |record| {
+            (record.is_draining, record.last_hold) = (true, None)
+        });
+    }
+
+    fn objection_to_any_drain(&self, name: &Name) -> Option<Reason> {
+        let own = self
+            .engine
+            .memory
+            .tracker
+            .draining()
+            .filter(|r| r.group.as_ref() == Some(&self.config.name));
+        let unpaid =
+            own.filter(|removal| self.record(&removal.node.name).expected.is_none()).count() as u32;
+        let (desired, min) =
+            (self.cloud().desired.saturating_sub(unpaid), self.cloud().reported.min);
+        if self.removals_paused() {
+            Some(Reason::RemovalsPaused)
+        } else {
+            self.back_off(name)
+                .or((desired <= min).then_some(Reason::AtCloudMinimum { desired, min }))
+        }
+    }
+
+    /// Whether one more removal, or one more drain, would be too many at once.
+    pub(super) fn spent_budget(&self, is_drain: bool) -> Option<Reason> {
+        let (tracker, config) = (&self.engine.memory.tracker, &self.engine.memory.config.removal);
+        let drains = config.max_parallel_drains.filter(|_| is_drain);
+        if let Some(limit) = config.max_parallel.filter(|&limit| tracker.count() >= limit) {
+            return Some(Reason::TooManyRemovals { underway: tracker.count(), limit });
+        }
+        let (limit, underway) = (drains?, tracker.draining().count() as u32);
+        (underway >= limit).then_some(Reason::TooManyDrains { underway, limit })
+    }
+
+    fn objection_to_choosing(&mut self, name: &Name) -> Option<Reason> {
+        let nodes = self.engine.notices_being_served(self.now.instant);
+        if nodes > 0 {
+            return Some(Reason::NoticesFirst { nodes });
+        }
+        let judge = Judge {
+            cluster: &self.engine.cluster,
+            doomed: &self.engine.groups.doomed,
+            now: self.now,
+        };
+        judge
+            .first_blocker(self.view(name))
+            .or_else(|| self.pod_without_room(name).map(|pod| Reason::NoRoomElsewhere { pod }))
+    }
+
+    /// A node with our drain's taint but no drain was left by a crash or by a failed untaint.
+    pub(super) fn resume_or_undo_drains(&mut self) {
+        let is_stray = |name: &&Name| !self.record(name).is_draining && self.may_change(name);
+        let strays: Vec<Name> = names(&self.index().draining).filter(is_stray).cloned().collect();
+        for name in strays.iter().filter(|_| self.mode == Mode::Act).collect::<Vec<_>>() {
+            let (node, record) = (self.view(name).node().clone(), self.record(name));
+            let closed_ms = record
+                .mark
+                .as_ref()
+                .and_then(|mark| mark.since)
+                .map(|since| self.now.instant - since);
+            let cause = closed_ms.and_then(|closed_ms| {
+                self.cause_to_drain(closed_ms, self.view(name).workload_pods())
+            });
+            let may_resume = cause_to_abandon(&node, self.engine).is_none()
+                && self.objection_to_any_drain(name).is_none();
+            let Some(reason) = cause.filter(|_| may_resume) else {
+                let action = Action::Untaint(node.as_ref().into(), DRAINING_TAINT.into());
+                self.change(name, Change::Undrain, action, Reason::StrayDrain);
+                continue;
+            };
+            let began = node
+                .taint(DRAINING_TAINT)
+                .and_then(|taint| Mark::read(&taint.value, self.now).since);
+            let mut drain = self.new_drain(reason, began.unwrap_or(self.now.instant));
+            drain.await_volumes(self.engine.cluster.volumes_left_on(self.view(name)).into_iter());
+            self.note(Some(name.clone()), Reason::DrainResumed);
+            self.track_drain(&node, drain);
+        }
+    }
+
+    /// A voluntary drain that runs into the hard deadline takes on its terms.
+    fn enforce_hard_deadline(&mut self, node: &Node) {
+        let closed_ms = self
+            .record(&node.name)
+            .mark
+            .as_ref()
+            .and_then(|mark| mark.since)
+            .map(|since| self.now.instant - since);
+        let cause = closed_ms.and_then(|closed_ms| {
+            self.cause_to_drain(closed_ms, self.view(&node.name).workload_pods())
+        });
+        let deadline = self.now.instant + self.engine.memory.config.removal.hard_drain_timeout;
+        if let Some(reason @ Reason::HardDeadline { .. }) = cause
+            && let Some(drain) =
+                self.drain_mut(&node.uid).filter(|drain| drain.deadline().is_none())
+        {
+            drain.force(reason, deadline);
+        }
+    }
+
+    fn drain_mut(&mut self, node: &Uid) -> Option<&mut Drain> {
+        self.engine.memory.tracker.get_mut(node)?.drain.as_mut()
+    }
+
+    /// The error says why the drained node cannot go after all.
+    fn remove_drained(&mut self, node: &Node) -> Result<(), Reason> {
+        let judge = Judge {
+            cluster: &self.engine.cluster,
+            doomed: &self.engine.groups.doomed,
+            now: self.now,
+        };
+        let pods = judge.workloads_left(self.view(&node.name));
+        let deadline = self.drain_mut(&node.uid).and_then(|drain| drain.deadline());
+        let delay = self
+            .deletion_delay(&node.name)
+            .map(|end| deadline.map_or(end, |deadline| end.min(deadline)));
+        if let Some(end) = delay.filter(|&end| end > self.now.instant) {
+            self.drain_mut(&node.uid).into_iter().for_each(|drain| drain.wake = Some(end));
+            return Ok(());
+        }
+        let reason = match (pods, deadline) {
+            (0, _) => Reason::Drained,
+            (pods, Some(_)) => Reason::DrainTimedOut { pods },
+            (pods, None) => return Err(Reason::NewPods { pods }),
+        };
+        self.objection_to_any_removal().map_or(Ok(()), Err)?;
+        self.request_removal(&node.name, reason);
+        Ok(())
+    }
+}
+
+/// What somebody has done that calls a drain off.
+fn cause_to_abandon(node: &Node, engine: &Engine) -> Option<&'static str> {
+    let drain = engine.memory.tracker.get(&node.uid).and_then(|removal| removal.drain.as_ref());
+    if engine.memory.config.pause_removals {
+        Some("removals have been paused")
+    } else if node.cordoned {
+        Some("the node has been cordoned")
+    } else if node.protection().is_some() {
+        Some("the node has been protected")
+    } else {
+        let lost_its_taint =
+            drain.is_some_and(Drain::has_seen_its_taint) && node.taint(DRAINING_TAINT).is_none();
+        (lost_its_taint || node.taint(CLOSED_TAINT).is_none())
+            .then_some("the node has been untainted")
+    }
+}
+
+pub(crate) fn advance_drain(
+    engine: &mut Engine,
+    uid: &Uid,
+    now: Now,
+    decisions: &mut Vec<Decision>,
+) {
+    let Some(removal) = engine.memory.tracker.get_mut(uid) else { return };
+    let Some(drain) = &mut removal.drain else { return };
+    drain.wake = None;
+    let (group, name, config) =
+        (removal.group.clone(), removal.node.name.clone(), engine.memory.config.clone());
+    let Some(node) = engine.cluster.node(&name).map(|view| view.node().clone()) else { return };
+    let is_being_removed =
+        engine.memory.records.get(&name).is_some_and(|record| record.expected.is_some());
+    if is_being_removed || !engine.memory.view_complete {
+        return;
+    }
+    let is_its_group = |g: &crate::GroupConfig| {
+        Some(&g.name) == group.as_ref() && g.has_node(&node) && !g.dry_mode
+    };
+    let position = config.groups.iter().position(is_its_group).filter(|_| !config.dry_run);
+    let (Some(position), None) = (position, cause_to_abandon(&node, engine)) else {
+        let cause = cause_to_abandon(&node, engine).unwrap_or("the node is no longer in its group");
+        return end_removal(engine, uid, (Verdict::Abandoned, Some(cause.into())), now, decisions);
+    };
+    if let Ok(mut scan) = Scan::begin(engine, position, &config.groups[position], now, decisions) {
+        scan.enforce_hard_deadline(&node);
+    }
+    let (verdict, cause) = match removal::step(engine, uid, now, decisions) {
+        None | Some(Progress::Underway) => return,
+        Some(Progress::Failed(verdict, cause)) => (verdict, cause),
+        Some(Progress::Finished) => {
+            let scan = Scan::begin(engine, position, &config.groups[position], now, decisions);
+            let Err(reason) = scan.and_then(|mut scan| scan.remove_drained(&node)) else { return };
+            (Verdict::Abandoned, reason.to_string().into())
+        }
+    };
+    end_removal(engine, uid, (verdict, Some(cause)), now, decisions);
+}
+
+/// Records how a removal ended. If the node stays, it is not tried again at once, and a drain is
+/// undone.
+pub(crate) fn end_removal(
+    engine: &mut Engine,
+    uid: &Uid,
+    (verdict, cause): (Verdict, Option<Name>),
+    now: Now,
+    decisions: &mut Vec<Decision>,
+) {
+    let removal = engine.memory.tracker.end(uid, (verdict, cause.clone()), &engine.cluster, now);
+    let Some(Removal { node, group, drain, .. }) = removal else { return };
+    let (config, stays) =
+        (engine.memory.config.clone(), !matches!(verdict, Verdict::Removed | Verdict::Vanished));
+    engine.change_record(&node.name, |record| {
+        record.is_draining = false;
+        if stays {
+            let count = record.setback.as_ref().map_or(0, |setback| setback.count);
+            // An empty node gets a second try at the next scan, since that disturbs nobody.
+            let doublings = count.checked_sub(u32::from(drain.is_none()));
+            let factor = doublings.map_or(0, |doublings| 1 << doublings.min(MAX_DOUBLINGS));
+            let until = now.instant
+                + Span::from_millis(config.removal.retry_after.millis().saturating_mul(factor));
+            record.setback = Some(Setback {
+                count: count.saturating_add(1),
+                until,
+                cause: cause.clone().unwrap_or_default(),
+            });
+        }
+    });
+    if drain.is_none() {
+        return;
+    }
+    let (action, reason) =
+        (Action::Note(Some(node.name.clone())), Reason::DrainEnded { verdict, cause });
+    let mut decision = Decision { id: None, group, action, reason };
+    let is_tainted = engine
+        .cluster
+        .node(&node.name)
+        .is_some_and(|view| view.node().taint(DRAINING_TAINT).is_some());
+    if stays && is_tainted && !config.dry_run {
+        decision.action = Action::Untaint(node.clone(), DRAINING_TAINT.into());
+        let id = engine.memory.requests.issue(&mut decision, now.instant);
+        engine.change_record(&node.name, |record| record.expected = Some((id, Change::Undrain)));
+    }
+    decisions.push(decision);
+}

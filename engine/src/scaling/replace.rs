@@ -1,0 +1,130 @@
+//! Nodes that the cloud is about to take: replace them now, and give them back once they are empty.
+//!
+//! A cloud group makes up for a lost machine by itself, but only afterwards. Ending the doomed one
+//! ourselves lowers the desired size again, so that it is not replaced twice.
+
+use alloc::vec::Vec;
+
+use super::index::size;
+use super::load::Load;
+use super::scan::{Scan, names};
+use crate::model::{CLOSED_TAINT, Name, NoticeKind, Urgency};
+use crate::{Decision, Engine, Now, Reason};
+
+/// How a doomed node came to be looked at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tidings {
+    /// It was capacity until this very event, so nobody has replaced it.
+    Fresh,
+    /// It may have been replaced already, by this process or another.
+    Known,
+    /// Only its pods or the time have changed.
+    None,
+}
+
+/// Acts on a doomed node at once, in each group that has it.
+pub(crate) fn serve_doomed(
+    engine: &mut Engine,
+    name: &Name,
+    tidings: Tidings,
+    now: Now,
+    decisions: &mut Vec<Decision>,
+) {
+    let config = engine.memory.config.clone();
+    let Some(node) = engine.cluster.node(name).map(|view| view.node().clone()) else { return };
+    for (position, group) in
+        config.groups.iter().enumerate().filter(|(_, g)| g.has_node(&node) && !g.dry_mode)
+    {
+        let Ok(mut scan) = Scan::begin(engine, position, group, now, decisions) else { continue };
+        scan.within_mode(|scan| {
+            if tidings != Tidings::None {
+                scan.replace(name, tidings);
+            }
+            scan.give_back(name);
+        });
+    }
+}
+
+impl Scan<'_> {
+    pub(super) fn give_back_doomed_nodes(&mut self) {
+        for name in Vec::from_iter(names(&self.index().doomed).cloned()) {
+            self.give_back(&name);
+        }
+    }
+
+    fn give_back(&mut self, name: &Name) {
+        let (record, view) = (self.record(name), self.view(name));
+        let Some(doom) =
+            record.doom.as_ref().filter(|_| self.may_change(name) && !record.is_draining)
+        else {
+            return;
+        };
+        let (kind, pods, node) = (doom.kind, view.workload_pods(), view.node());
+        let is_due = match (kind, doom.urgency) {
+            (NoticeKind::Preemption, _) => {
+                (doom.drained && pods == 0)
+                    || doom.deadline.is_some_and(|deadline| self.now.instant >= deadline)
+            }
+            // Its group has let it go, and its agent needs the Node to the end.
+            (NoticeKind::Termination, _) => false,
+            (NoticeKind::Rebalance, _) => pods == 0 && self.spent_budget(false).is_none(),
+            // It will come back, and is kept unless it was on its way out anyway.
+            (_, Urgency::Imminent) => {
+                pods == 0 && doom.drained && node.taint(CLOSED_TAINT).is_some()
+            }
+            _ => {
+                pods == 0
+                    && node.taint(CLOSED_TAINT).is_some()
+                    && self.spent_budget(false).is_none()
+            }
+        };
+        if is_due && !node.cordoned && node.protection().is_none() {
+            match self.objection_to_any_removal() {
+                Some(objection) => self.hold_node(name, objection),
+                None => {
+                    let was_full = self.room_to_buy() == 0;
+                    self.request_removal(name, Reason::Doomed { kind, pods });
+                    if was_full {
+                        self.replace(name, Tidings::Known);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Makes up for one node, whatever the cool-down, unless the group would only shrink again.
+    fn replace(&mut self, name: &Name, tidings: Tidings) {
+        let (thresholds, serving) =
+            (self.config.thresholds(), self.open().saturating_add(self.on_order()));
+        let mut capacity = self.index().capacity.clone();
+        capacity.add_times(
+            &self.view(name).node().allocatable,
+            i32::try_from(self.on_order()).unwrap_or(i32::MAX),
+        );
+        let demand = self.demand();
+        let load = Load::highest_of_kinds(
+            thresholds,
+            &demand,
+            &capacity,
+            &self.view(name).node().allocatable,
+        );
+        let (usage, pods) =
+            (load.usage(), self.view(name).workload_pods() + size(&self.index().pending));
+        let is_needed = serving < self.limits.min
+            || (serving == 0 && pods > 0)
+            || match tidings {
+                Tidings::Fresh => {
+                    !load.is_below(thresholds.upper_percent)
+                        || self.pod_without_room(name).is_some()
+                }
+                _ => load.is_above(thresholds.scale_up_percent),
+            };
+        match self.group_sickness() {
+            Some(reason) if is_needed => self.hold(reason),
+            None if is_needed => {
+                self.add_one(&Reason::ReplacesDoomed { node: name.clone(), usage })
+            }
+            _ => self.hold_node(name, Reason::ReplacementNotNeeded { usage }),
+        }
+    }
+}
