@@ -7,6 +7,15 @@ use crate::{Fault, causes};
 
 /// A client for the host of `url`. It follows no redirect, so credentials go nowhere else.
 pub fn http_client(url: &Url, timeout: Duration) -> Result<Client, Fault> {
+    build(url, timeout, is_on_this_machine(url))
+}
+
+/// Like [`http_client`], but it ignores every proxy, whatever the host.
+pub fn direct_http_client(url: &Url, timeout: Duration) -> Result<Client, Fault> {
+    build(url, timeout, true)
+}
+
+fn build(url: &Url, timeout: Duration, is_direct: bool) -> Result<Client, Fault> {
     #[expect(deprecated, reason = "kube uses ring, and a second provider is a long C build")]
     // It fails only when another client has done so already.
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -15,7 +24,7 @@ pub fn http_client(url: &Url, timeout: Duration) -> Result<Client, Fault> {
         .redirect(redirect::Policy::none())
         .connect_timeout(timeout.min(Duration::from_secs(5)))
         .timeout(timeout);
-    if is_on_this_machine(url) {
+    if is_direct {
         builder = builder.no_proxy();
     }
     if url.scheme() == "http" {
