@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use aws_config::BehaviorVersion;
 use aws_config::sts::AssumeRoleProvider;
+use aws_config::{BehaviorVersion, ConfigLoader, Region};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
@@ -24,9 +24,21 @@ pub struct Account {
 impl Account {
     /// As the AWS command line would find it. With a `role`, that is assumed.
     pub async fn from_environment(role: Option<&str>) -> Result<Self, Fault> {
+        Self::load(aws_config::defaults(BehaviorVersion::latest()), role).await
+    }
+
+    /// As [`Self::from_environment`], in `region` unless a variable names another.
+    pub async fn with_default_region(region: &str) -> Result<Self, Fault> {
+        let named = |variable| std::env::var(variable).ok().filter(|region| !region.is_empty());
+        let chosen = named("AWS_REGION").or_else(|| named("AWS_DEFAULT_REGION"));
+        let region = Region::new(chosen.unwrap_or_else(|| region.to_owned()));
+        Self::load(aws_config::defaults(BehaviorVersion::latest()).region(region), None).await
+    }
+
+    async fn load(loader: ConfigLoader, role: Option<&str>) -> Result<Self, Fault> {
         let tls = Provider::Rustls(CryptoMode::Ring);
         let client = aws_smithy_http_client::Builder::new().tls_provider(tls).build_https();
-        let sdk = aws_config::defaults(BehaviorVersion::latest()).http_client(client).load().await;
+        let sdk = loader.http_client(client).load().await;
         let (Some(region), Some(own)) = (sdk.region(), sdk.credentials_provider()) else {
             return Err(Fault::refused("no AWS region is set; set AWS_REGION"));
         };

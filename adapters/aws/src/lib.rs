@@ -8,7 +8,9 @@ mod auto_scaling;
 mod ec2;
 mod fleet;
 mod groups;
+mod lifecycle;
 mod query;
 
 pub use account::Account;
 pub use groups::Aws;
+pub use lifecycle::LifecycleHooks;

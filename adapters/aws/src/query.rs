@@ -172,7 +172,8 @@ fn read_failure(action: &str, status: u16, body: &str) -> Fault {
     }
     match &*code {
         "AccessDenied" | "UnauthorizedOperation" => {
-            fault.with_advice(format_args!("allow {action}, as deploy/iam-policy.json does"))
+            let whose = if crate::lifecycle::makes(action) { "-agent" } else { "" };
+            fault.with_advice(format_args!("allow {action}, as deploy/iam-policy{whose}.json does"))
         }
         "InvalidClientTokenId" | "AuthFailure" | "SignatureDoesNotMatch" | "ExpiredToken" => {
             fault.with_advice("check the AWS credentials, and this machine's clock")

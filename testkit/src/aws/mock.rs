@@ -20,6 +20,10 @@ pub struct Mock {
     pub shortage: Option<&'static str>,
     /// While it is set, the instances of new fleets stay `pending`.
     pub fleets_hang: bool,
+    /// While it is set, instances that are shutting down have not reached their hooks.
+    pub load_balancers_drain: bool,
+    /// The instance and the hook of each lifecycle action that was completed.
+    pub completed_hooks: Vec<(String, String)>,
     fleets_by_token: BTreeMap<String, Vec<String>>,
 }
 
@@ -31,6 +35,9 @@ pub struct MockGroup {
     pub spans_two_zones: bool,
     pub rebalancing_suspended: bool,
     pub tags: Vec<String>,
+    pub launching_hooks: Vec<&'static str>,
+    /// Each holds an instance that is `shutting-down`.
+    pub terminating_hooks: Vec<&'static str>,
     /// The time and message of the last launch, if it failed.
     pub failure: Option<(jiff::Timestamp, &'static str)>,
 }
@@ -126,6 +133,9 @@ impl Mock {
             "DescribeAutoScalingGroups" => Ok(self.describe_groups(call)),
             "DescribeInstances" => Ok(self.describe_instances(call)),
             "DescribeScalingActivities" => self.describe_activities(call),
+            "DescribeAutoScalingInstances" => Ok(self.describe_members(call)),
+            "DescribeLifecycleHooks" => self.describe_hooks(call),
+            "CompleteLifecycleAction" => self.complete_hook(call).map(|()| String::new()),
             "CreateFleet" => Ok(self.create_fleet(call)),
             _ => self.change(call).map(|()| String::new()),
         };
@@ -256,6 +266,65 @@ impl Mock {
             )
         });
         Ok(format!("<Activities>{activities}</Activities>"))
+    }
+
+    fn lifecycle_state(&self, instance: &MockInstance) -> &'static str {
+        match instance.state {
+            "running" => "InService",
+            _ if self.load_balancers_drain => "Terminating",
+            _ => "Terminating:Wait",
+        }
+    }
+
+    fn describe_members(&self, call: &Call) -> String {
+        let ids = call.list("InstanceIds.member");
+        let named =
+            self.instances.iter().filter(|i| ids.contains(&&*i.id) && i.state != "terminated");
+        let members = named.filter_map(|instance| Some((instance, instance.group.as_ref()?)));
+        let members = each("member", members, |(instance, group)| {
+            let (id, state) = (&instance.id, self.lifecycle_state(instance));
+            format!(
+                "<InstanceId>{id}</InstanceId><AutoScalingGroupName>{group}</AutoScalingGroupName>
+                 <LifecycleState>{state}</LifecycleState>"
+            )
+        });
+        format!("<AutoScalingInstances>{members}</AutoScalingInstances>")
+    }
+
+    fn describe_hooks(&self, call: &Call) -> Result<String, Refusal> {
+        let group = self.groups.get(call.get("AutoScalingGroupName")).ok_or(NO_SUCH_GROUP)?;
+        let launching = group.launching_hooks.iter().map(|name| (name, "LAUNCHING"));
+        let terminating = group.terminating_hooks.iter().map(|name| (name, "TERMINATING"));
+        let hooks = each("member", launching.chain(terminating), |(name, transition)| {
+            format!(
+                "<LifecycleHookName>{name}</LifecycleHookName>
+                 <LifecycleTransition>autoscaling:EC2_INSTANCE_{transition}</LifecycleTransition>"
+            )
+        });
+        Ok(format!("<LifecycleHooks>{hooks}</LifecycleHooks>"))
+    }
+
+    fn complete_hook(&mut self, call: &Call) -> Result<(), Refusal> {
+        let [name, id, hook] =
+            ["AutoScalingGroupName", "InstanceId", "LifecycleHookName"].map(|key| call.get(key));
+        let group = self.groups.get(name).ok_or(NO_SUCH_GROUP)?;
+        if !matches!(call.get("LifecycleActionResult"), "CONTINUE" | "ABANDON") {
+            return Err(("ValidationError", "the result must be CONTINUE or ABANDON"));
+        }
+        let waits = |instance: &MockInstance| {
+            instance.id == id
+                && instance.group.as_deref() == Some(name)
+                && self.lifecycle_state(instance) == "Terminating:Wait"
+        };
+        let action = (id.to_owned(), hook.to_owned());
+        if !self.instances.iter().any(waits)
+            || !group.terminating_hooks.contains(&hook)
+            || self.completed_hooks.contains(&action)
+        {
+            return Err(("ValidationError", "No active Lifecycle Action found with instance ID"));
+        }
+        self.completed_hooks.push(action);
+        Ok(())
     }
 
     fn describe_instances(&self, call: &Call) -> String {
