@@ -10,6 +10,7 @@ mod chart;
 mod control_plane;
 mod kube;
 mod kubelets;
+pub mod metadata;
 mod net;
 mod process;
 mod relay;

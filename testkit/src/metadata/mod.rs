@@ -1,0 +1,21 @@
+//! The metadata servers of three clouds on loopback, as their documents describe them.
+//!
+//! Each stands behind a [`Front`], whose methods it has too. Deadlines are given in seconds from
+//! now, and returned in Unix milliseconds.
+
+mod azure;
+mod front;
+mod gce;
+mod imds;
+
+use jiff::Timestamp;
+
+pub use azure::Azure;
+pub use front::{Front, Trouble};
+pub use gce::Gce;
+pub use imds::Imds;
+
+/// In whole seconds, as the clouds give it.
+fn from_now(seconds: i64) -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second() + seconds).unwrap()
+}
