@@ -13,7 +13,7 @@ use ebbtide_engine::model::{CloudGroup, Name};
 use ebbtide_manifests::Settings;
 use ebbtide_remote::Fault;
 
-pub use writes::{describe_one, remove, resize};
+pub use writes::{describe_one, new_token, remove, resize};
 
 /// A group as it was just read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,6 +26,17 @@ pub struct Group {
     pub warnings: Vec<String>,
     /// Whether [`Cloud::tend`] has work to do that should not wait for the next poll.
     pub is_unsettled: bool,
+    /// Why it cannot be scaled at all, and what to do about it. See [`Group::freeze`].
+    pub unusable: Option<String>,
+}
+
+impl Group {
+    /// Holds it at its size. That stops a start, but later on the other groups carry on.
+    pub fn freeze(&mut self, cause: String) {
+        (self.report.min, self.report.max) = (self.report.desired, self.report.desired);
+        self.warnings.push(format!("it is not scaled: {cause}"));
+        self.unusable = Some(cause);
+    }
 }
 
 #[async_trait]

@@ -10,11 +10,24 @@ pub async fn describe_one(cloud: &dyn Cloud, name: &Name) -> Result<Group, Fault
     groups.pop().ok_or_else(|| Fault::refused(format_args!("there is no cloud group {name}")))
 }
 
+/// For a cloud to tell a repeat from a new request.
+pub fn new_token() -> u128 {
+    u128::from(random()) << 64 | u128::from(random())
+}
+
+async fn describe_usable(cloud: &dyn Cloud, name: &Name) -> Result<Group, Fault> {
+    let group = describe_one(cloud, name).await?;
+    match &group.unusable {
+        Some(cause) => Err(Fault::refused(cause)),
+        None => Ok(group),
+    }
+}
+
 /// Changes the desired size, if it is still `from`.
 pub async fn resize(cloud: &dyn Cloud, name: &Name, from: u32, to: u32) -> Result<(), Fault> {
-    let token = u128::from(random()) << 64 | u128::from(random());
+    let token = new_token();
     retry(|| async {
-        let group = describe_one(cloud, name).await?;
+        let group = describe_usable(cloud, name).await?;
         let report = &group.report;
         if report.desired == to {
             Ok(())
@@ -50,7 +63,7 @@ where
         return Err(Fault::refused("the Node has no spec.providerID to name its machine"));
     }
     retry(|| async {
-        let group = describe_one(cloud, name).await?;
+        let group = describe_usable(cloud, name).await?;
         if !group.machines.contains(provider_id) {
             return match cloud.has_ended(&group, provider_id).await.map_err(Fault::of_a_read)? {
                 true => Ok(()),
