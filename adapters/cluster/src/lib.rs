@@ -10,6 +10,7 @@ mod events;
 mod kinds;
 mod lease;
 mod nodes;
+mod objects;
 mod watch;
 
 pub use access::{Need, check_access};
