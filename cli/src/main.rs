@@ -5,6 +5,7 @@ mod dump;
 mod fit;
 mod history;
 mod output;
+mod providers;
 mod run;
 mod run_files;
 mod simulate;

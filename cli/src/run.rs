@@ -50,6 +50,8 @@ pub(crate) struct Arguments {
     logs: Logs,
     #[command(flatten, next_help_heading = "Leader election")]
     lease: Lease,
+    #[command(flatten, next_help_heading = "GCE and Cluster API")]
+    providers: Box<crate::providers::Arguments>,
 }
 
 #[derive(clap::Args)]
@@ -94,6 +96,8 @@ struct Lease {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Cloud {
     Aws,
+    Gce,
+    Clusterapi,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -157,7 +161,10 @@ impl Arguments {
         (options.journal, options.journal_bytes) = (self.journal, self.journal_size);
         options.provider = match self.cloud_provider {
             Cloud::Aws => Provider::Aws,
+            Cloud::Gce => Provider::Gce,
+            Cloud::Clusterapi => Provider::ClusterApi,
         };
+        options.providers = self.providers.options();
         // Templated manifests pass an empty one.
         options.aws_role = self.aws_assume_role_arn.filter(|role| !role.is_empty());
         options.address = self.address;

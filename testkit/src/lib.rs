@@ -7,7 +7,10 @@
 
 pub mod aws;
 mod chart;
+pub mod clusterapi;
+pub mod contract;
 mod control_plane;
+pub mod gce;
 mod kube;
 mod kubelets;
 mod net;

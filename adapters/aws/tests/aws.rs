@@ -7,8 +7,10 @@ use ebbtide_aws::{Account, Aws};
 use ebbtide_cloud::{Cloud, Group, describe_one, remove, resize};
 use ebbtide_engine::model::Name;
 use ebbtide_manifests::Settings;
-use ebbtide_remote::{Effect, Fault, Permit};
+use ebbtide_remote::{Fault, Permit};
+use ebbtide_testkit::Machine;
 use ebbtide_testkit::aws::{self, REGION, Trouble, ZONE};
+use ebbtide_testkit::contract::{Change, Subject, assert_refused};
 
 const FLEETS: &str = "launch_template_id: lt-1, launch_template_version: 7, lifecycle: spot, resource_tagging: true,
                       instance_type_overrides: [m5.large, m6i.large], fleet_instance_ready_timeout: 1s";
@@ -74,10 +76,45 @@ impl Setup {
     }
 }
 
-#[track_caller]
-fn assert_refused(result: Result<(), Fault>, words: &str) {
-    let fault = result.unwrap_err();
-    assert!(fault.effect == Effect::Refused && fault.to_string().contains(words), "{fault:?}");
+impl Subject for Setup {
+    const LIMITS: Option<(u32, u32)> = Some((1, 60));
+
+    fn cloud(&self) -> &dyn Cloud {
+        &self.cloud
+    }
+
+    fn permit(&self) -> &Permit {
+        &self.permit
+    }
+
+    fn name_of(&self, group: &str) -> Name {
+        group.into()
+    }
+
+    async fn add_other_group(&self) {
+        self.mock.add_group("other", [0, 1, 1]).await;
+    }
+
+    async fn machines(&self) -> Vec<Machine> {
+        self.mock.machines().await
+    }
+
+    async fn set_shortage(&self, message: Option<&'static str>) {
+        self.mock.with_mock(|mock| mock.shortage = message);
+    }
+
+    fn lose_reply_to(&self, change: Change) {
+        let action = if change == Change::Purchase { "SetDesiredCapacity" } else { TERMINATE };
+        self.mock.arrange(action, 1, Trouble::LoseReply);
+    }
+
+    fn writes(&self) -> usize {
+        self.mock.writes().len()
+    }
+}
+
+mod contract {
+    ebbtide_testkit::contract_tests!(apart, super::Setup::new(""));
 }
 
 #[tokio::test]
@@ -92,14 +129,9 @@ async fn groups_are_read_across_pages_and_unknown_ones_left_out() {
 }
 
 #[tokio::test]
-async fn a_purchase_checks_the_size_and_the_maximum_first() {
+async fn a_purchase_ignores_the_groups_cool_down() {
     let setup = Setup::new("").await;
-    assert_refused(setup.resize(3, 5).await, "now 2, not 3");
-    assert_refused(setup.resize(2, 61).await, "limits are now 1 to 60");
-    for _ in 0..2 {
-        setup.resize(2, 5).await.unwrap();
-    }
-    assert_eq!((setup.sizes().await, setup.mock.writes().len()), ((5, 5), 1));
+    setup.resize(2, 5).await.unwrap();
     assert_eq!(setup.mock.calls("SetDesiredCapacity")[0].get("HonorCooldown"), "false");
 }
 
@@ -114,38 +146,18 @@ async fn a_busy_aws_is_tried_again() {
 }
 
 #[tokio::test]
-async fn a_termination_whose_reply_was_lost_is_not_sent_again() {
+async fn an_instance_that_aws_has_forgotten_has_ended() {
     let setup = Setup::new("").await;
-    setup.resize(2, 4).await.unwrap();
-    setup.mock.arrange(TERMINATE, 1, Trouble::LoseReply);
-    setup.remove(&id(2)).await.unwrap();
-    assert_eq!((setup.sizes().await, setup.mock.calls(TERMINATE).len()), ((3, 3), 1));
-    assert_eq!(setup.states(), ["running", "shutting-down", "running", "running"]);
-}
-
-#[tokio::test]
-async fn only_a_member_above_the_minimum_is_removed() {
-    let setup = Setup::new("").await;
-    setup.mock.add_group("other", [0, 1, 1]).await;
-    assert_refused(setup.remove(&id(3)).await, "is not in cloud group ci");
-    assert_refused(setup.remove("").await, "no spec.providerID");
     assert_refused(setup.remove("gce://project/zone/name").await, "names no EC2 instance");
-    let objection = || async { Err(Fault::refused("it is busy")) };
-    assert_refused(remove(&setup.cloud, &"ci".into(), &id(1), objection).await, "it is busy");
-    setup.remove(&id(1)).await.unwrap();
-    assert_refused(setup.remove(&id(2)).await, "at its minimum");
-    // One that AWS has forgotten has ended too.
     setup.remove(&id(99)).await.unwrap();
-    assert_eq!(setup.mock.writes(), [TERMINATE]);
+    assert_eq!(setup.mock.writes(), [""; 0]);
 }
 
 #[tokio::test]
-async fn nothing_is_written_without_the_permit() {
+async fn the_group_is_not_tagged_without_the_permit() {
     let setup = Setup::new("resource_tagging: true").await;
     setup.permit.withdraw();
-    for result in [setup.resize(2, 3).await, setup.remove(&id(1)).await, setup.tend(&[]).await] {
-        assert_refused(result, "not the leader");
-    }
+    assert_refused(setup.tend(&[]).await, "not the leader");
     assert_eq!(setup.mock.writes(), [""; 0]);
 }
 
@@ -157,7 +169,7 @@ async fn a_missing_permission_is_named() {
 }
 
 #[tokio::test]
-async fn a_launch_failure_is_reported_and_its_cancellation_spares_every_machine() {
+async fn a_cancellation_protects_more_machines_than_one_call_can_name() {
     let setup = Setup::new("").await;
     setup.resize(2, 55).await.unwrap();
     setup.mock.with_mock(|mock| mock.shortage = Some("no m5.large capacity"));
@@ -169,7 +181,6 @@ async fn a_launch_failure_is_reported_and_its_cancellation_spares_every_machine(
     setup.mock.with_mock(|mock| mock.shortage = None);
     setup.cloud.cancel(&group, 55).await.unwrap();
     assert_eq!(setup.states(), [vec!["running"; 55], vec!["shutting-down"; 3]].concat());
-    assert_refused(setup.resize(55, 54).await, "has now launched 55");
 }
 
 #[tokio::test]

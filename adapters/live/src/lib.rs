@@ -30,4 +30,4 @@ pub use client::{Answer, ask_controller};
 pub use controller::{Ending, run_controller};
 pub use logs::{LogFormat, start_logging};
 pub use options::{ControllerOptions, LeaderElection};
-pub use providers::Provider;
+pub use providers::{Provider, ProviderOptions};

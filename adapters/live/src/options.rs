@@ -17,6 +17,7 @@ pub struct ControllerOptions {
     pub journal_bytes: u64,
     pub provider: Provider,
     pub aws_role: Option<String>,
+    pub providers: crate::ProviderOptions,
     pub address: String,
     /// In place of the config's.
     pub scan_interval: Option<Span>,

@@ -1,10 +1,14 @@
 //! The clouds that the controller can buy from.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ebbtide_aws::{Account, Aws};
 use ebbtide_cloud::Cloud;
-use ebbtide_input::BadInput;
+use ebbtide_cluster::Api;
+use ebbtide_clusterapi::ClusterApi;
+use ebbtide_gce::{Credentials, Gce};
+use ebbtide_input::{BadInput, quoted};
 use ebbtide_manifests::Settings;
 use ebbtide_remote::{Fault, Permit, retry};
 
@@ -16,13 +20,25 @@ use crate::poller::read_groups;
 pub enum Provider {
     #[default]
     Aws,
+    Gce,
+    ClusterApi,
 }
 
-/// Fails unless every cloud group of `settings` is there.
+/// `docs/gce.md` and `docs/clusterapi.md` describe each, as a flag of `run`.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ProviderOptions {
+    pub gce_project_and_zone: Option<(String, String)>,
+    pub gce_token_file: Option<PathBuf>,
+    pub gce_endpoint: Option<String>,
+    pub clusterapi_kubeconfig: Option<PathBuf>,
+}
+
+/// Fails unless every cloud group of `settings` is there, and can be scaled.
 pub(crate) async fn connect_cloud(
     options: &ControllerOptions,
     settings: &Settings,
-    _api: &ebbtide_cluster::Api,
+    api: &Api,
     permit: Permit,
 ) -> Result<Arc<dyn Cloud>, BadInput> {
     let failed = |fault: Fault| BadInput::new("the cloud", fault);
@@ -31,11 +47,32 @@ pub(crate) async fn connect_cloud(
             let account = Account::from_environment(options.aws_role.as_deref()).await;
             Arc::new(account.and_then(|account| Aws::new(account, permit)).map_err(failed)?)
         }
+        Provider::Gce => Arc::new(gce(&options.providers, permit).map_err(failed)?),
+        Provider::ClusterApi => {
+            Arc::new(ClusterApi::new(match &options.providers.clusterapi_kubeconfig {
+                Some(path) => Api::new(Some(path), permit).await?,
+                None => api.clone(),
+            }))
+        }
     };
     cloud.configure(settings);
-    let (_, unknown) = retry(|| read_groups(&*cloud, settings)).await.map_err(failed)?;
-    unknown
-        .into_iter()
-        .next()
-        .map_or(Ok(cloud), |error| Err(error.within(options.config.display())))
+    let (groups, unknown) = retry(|| read_groups(&*cloud, settings)).await.map_err(failed)?;
+    let unusable = groups.into_iter().filter_map(|group| {
+        let place = format!("cloud group {}", quoted(&group.report.name));
+        Some(BadInput::new(place, group.unusable?))
+    });
+    let complaint = unknown.into_iter().chain(unusable).next();
+    complaint.map_or(Ok(cloud), |error| Err(error.within(options.config.display())))
+}
+
+fn gce(options: &ProviderOptions, permit: Permit) -> Result<Gce, Fault> {
+    let credentials = match &options.gce_token_file {
+        Some(path) => Credentials::from_file(path),
+        None => Credentials::from_environment()?,
+    };
+    let gce = Gce::new(options.gce_endpoint.as_deref(), credentials, permit)?;
+    match &options.gce_project_and_zone {
+        Some((project, zone)) => gce.with_bare_names_in(project, zone),
+        None => Ok(gce),
+    }
 }

@@ -2,6 +2,8 @@
 //! `scripts/live-tests` runs these.
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod clouds;
+mod clusterapi;
 mod crashes;
 mod faults;
 mod messages;

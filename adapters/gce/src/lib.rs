@@ -1,0 +1,13 @@
+//! GCE managed instance groups as a [`Cloud`](ebbtide_cloud::Cloud). `docs/gce.md` lists the calls.
+//!
+//! A group shrinks only by the deletion of named instances, so GCE never picks a victim. Nothing
+//! here retries by itself.
+
+mod compute;
+mod credentials;
+mod groups;
+mod names;
+mod resources;
+
+pub use credentials::Credentials;
+pub use groups::Gce;

@@ -1,0 +1,287 @@
+//! The Cluster API adapter on the real API server, with the chart's permissions and no controller.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+
+use ebbtide_cloud::{Cloud, describe_one};
+use ebbtide_cluster::Api;
+use ebbtide_clusterapi::ClusterApi;
+use ebbtide_engine::model::Name;
+use ebbtide_remote::{Effect, Permit, wall_time};
+use ebbtide_testkit::aws::Trouble;
+use ebbtide_testkit::clusterapi::{Fleet, Front, MARK, MAX_SIZE, MIN_SIZE, install};
+use ebbtide_testkit::contract::{
+    Change, Subject, assert_group, assert_refused, remove, report, resize, running,
+};
+use ebbtide_testkit::{Chart, ControlPlane, Kube, Machine, contract_tests};
+use serde_json::{Value, json};
+
+const DEPLOYMENT: &str = "MachineDeployment";
+
+struct Management {
+    plane: ControlPlane,
+    version: &'static str,
+    namespaces: Cell<u32>,
+}
+
+/// A group `ci` of two Machines with limits of 1 to 60, in a namespace of its own.
+struct Setup {
+    kube: Kube,
+    fleet: Fleet,
+    front: Front,
+    kind: &'static str,
+    api: Api,
+    cloud: ClusterApi,
+    permit: Permit,
+}
+
+impl Management {
+    async fn start(version: &'static str) -> Self {
+        let plane = ControlPlane::start().await;
+        tokio::join!(
+            install(&plane.admin, version),
+            Chart::install(&plane, &["cloudProvider=clusterapi"])
+        );
+        Self { plane, version, namespaces: Cell::new(0) }
+    }
+
+    async fn setup(&self, kind: &'static str) -> Setup {
+        let (kube, permit) = (self.plane.admin.clone(), Permit::default());
+        self.namespaces.update(|count| count + 1);
+        let fleet = Fleet::start(&kube, self.version, &format!("n{}", self.namespaces.get())).await;
+        fleet.add_group(kind, "ci", [1, 2, 60]).await;
+        let front = Front::start(&kube).await;
+        let kubeconfig = self.plane.kubeconfig(Chart::NAME, Chart::NAME, &front.url).await;
+        let api = Api::new(Some(&kubeconfig), permit.clone()).await.unwrap();
+        permit.grant();
+        Setup { kube, fleet, front, kind, cloud: ClusterApi::new(api.clone()), api, permit }
+    }
+}
+
+impl Setup {
+    /// As a process that remembers nothing.
+    fn restart(&mut self) {
+        self.cloud = ClusterApi::new(self.api.clone());
+    }
+
+    async fn change_group(&self, patch: Value) {
+        self.kube.patch(&self.fleet.path(self.kind, "ci"), &patch).await;
+        self.fleet.settle().await;
+    }
+
+    async fn mark(&self, provider_id: &str, value: &str) {
+        let patch = json!({"metadata": {"annotations": {MARK: value}}});
+        self.kube.patch(&self.fleet.path("Machine", machine_name(provider_id)), &patch).await;
+    }
+
+    /// As a controller would have, `seconds_ago`, that then crashed.
+    async fn leave_mark(&self, provider_id: &str, seconds_ago: i64) {
+        self.mark(provider_id, &format!("ebbtide:{}", wall_time().millis() - seconds_ago * 1000))
+            .await;
+    }
+
+    async fn grown_to_four(&self) -> Vec<String> {
+        resize(self, 2, 4).await.unwrap();
+        running(self, "ci").await
+    }
+}
+
+fn machine_name(provider_id: &str) -> &str {
+    provider_id.rsplit('/').next().unwrap()
+}
+
+impl Subject for Setup {
+    const LIMITS: Option<(u32, u32)> = Some((1, 60));
+
+    fn cloud(&self) -> &dyn Cloud {
+        &self.cloud
+    }
+
+    fn permit(&self) -> &Permit {
+        &self.permit
+    }
+
+    fn name_of(&self, group: &str) -> Name {
+        format!("{}/{}/{group}", self.kind, self.fleet.namespace()).into()
+    }
+
+    async fn add_other_group(&self) {
+        self.fleet.add_group(self.kind, "other", [0, 1, 1]).await;
+    }
+
+    async fn machines(&self) -> Vec<Machine> {
+        self.fleet.settle().await;
+        self.fleet.machines().await
+    }
+
+    async fn set_shortage(&self, message: Option<&'static str>) {
+        self.fleet.conduct(|conduct| conduct.shortage = message).await;
+    }
+
+    fn lose_reply_to(&self, _change: Change) {
+        self.front.arrange(Trouble::LoseReply);
+    }
+
+    fn writes(&self) -> usize {
+        self.front.writes().len()
+    }
+}
+
+#[tokio::test]
+async fn a_machine_deployment_keeps_the_contract() {
+    let management = Management::start("v1beta2").await;
+    contract_tests!(in_turn, management.setup(DEPLOYMENT));
+}
+
+#[tokio::test]
+async fn a_machine_set_and_a_machine_pool_keep_the_contract_in_the_older_version() {
+    let management = Management::start("v1beta1").await;
+    for kind in ["MachineSet", "MachinePool"] {
+        contract_tests!(in_turn, management.setup(kind));
+    }
+}
+
+#[tokio::test]
+async fn no_machine_is_deleted_mid_rollout() {
+    let management = Management::start("v1beta2").await;
+    let setup = management.setup(DEPLOYMENT).await;
+    let old = running(&setup, "ci").await;
+    setup.change_group(json!({"spec": {"template": {"spec": {"version": "v2"}}}})).await;
+    let all = running(&setup, "ci").await;
+    // The surge must not pass for a size that was lowered for this mark.
+    setup.leave_mark(&old[0], 0).await;
+    assert_refused(remove(&setup, &old[0]).await, "a rollout is under way");
+    assert_eq!((all.len(), setup.writes()), (3, 0));
+    assert_group(&setup, 2, &all).await;
+
+    resize(&setup, 2, 3).await.unwrap();
+    setup.fleet.conduct(|conduct| conduct.finishes_rollouts = true).await;
+    let mut new = running(&setup, "ci").await;
+    remove(&setup, &new.remove(1)).await.unwrap();
+    assert_group(&setup, 2, &new).await;
+}
+
+#[tokio::test]
+async fn a_removal_that_is_cut_short_lowers_the_size_once() {
+    let management = Management::start("v1beta2").await;
+
+    // A crash between the two writes, and before it one whose node has become busy again.
+    let setup = management.setup(DEPLOYMENT).await;
+    let mut machines = setup.grown_to_four().await;
+    setup.leave_mark(&machines[0], 0).await;
+    setup.leave_mark(&machines[2], 0).await;
+    assert_group(&setup, 4, &machines).await;
+    remove(&setup, &machines.remove(2)).await.unwrap();
+    assert_group(&setup, 3, &machines).await;
+    assert_eq!(setup.fleet.marked().await, [""; 0]);
+
+    // A lost reply and then a crash, while Cluster API is too slow to have deleted anything.
+    let mut setup = management.setup(DEPLOYMENT).await;
+    let mut machines = setup.grown_to_four().await;
+    let victim = machines.remove(2);
+    setup
+        .fleet
+        .conduct(|conduct| (conduct.is_halted, conduct.holds_deletions) = (true, true))
+        .await;
+    setup.front.arrange(Trouble::LoseReply);
+    remove(&setup, &victim).await.unwrap();
+    setup.restart();
+    remove(&setup, &victim).await.unwrap();
+    let group = report(&setup).await;
+    let next =
+        [setup.cloud.grow(&group, 4, 0).await, setup.cloud.terminate(&group, &machines[0]).await];
+    assert_eq!(next.map(|outcome| outcome.unwrap_err().effect), [Effect::Deferred; 2]);
+    assert_eq!(setup.front.writes(), ["scale", machine_name(&victim), "scale"]);
+
+    // A Machine that is slow to go has ended, and holds up no other removal.
+    setup.fleet.conduct(|conduct| conduct.is_halted = false).await;
+    assert_group(&setup, 3, &machines).await;
+    remove(&setup, &victim).await.unwrap();
+    remove(&setup, &machines.remove(1)).await.unwrap();
+    assert_group(&setup, 2, &machines).await;
+}
+
+#[tokio::test]
+async fn a_mark_is_taken_back_unless_it_is_in_use_or_someone_elses() {
+    let management = Management::start("v1beta2").await;
+    let setup = management.setup(DEPLOYMENT).await;
+    let machines = setup.grown_to_four().await;
+    setup.front.arrange(Trouble::Refuse(403, "Forbidden"));
+    assert_refused(remove(&setup, &machines[1]).await, "as the test arranged");
+    assert_eq!(setup.fleet.marked().await, [""; 0]);
+
+    setup.front.arrange_a_rival();
+    let fault = setup.cloud.terminate(&report(&setup).await, &machines[1]).await.unwrap_err();
+    assert_eq!((fault.status, running(&setup, "ci").await.len()), (Some(409), 5));
+    assert_eq!(setup.fleet.marked().await, [""; 0]);
+
+    setup.mark(&machines[0], "yes").await;
+    setup.leave_mark(&machines[1], 0).await;
+    setup.leave_mark(&machines[2], 600).await;
+    setup.cloud.tend(&report(&setup).await, &BTreeSet::new()).await.unwrap();
+    assert_eq!(
+        setup.fleet.marked().await,
+        [machine_name(&machines[0]), machine_name(&machines[1])]
+    );
+    assert_refused(remove(&setup, &machines[3]).await, "from someone else");
+}
+
+#[tokio::test]
+async fn a_group_that_cannot_be_scaled_safely_says_why() {
+    let management = Management::start("v1beta1").await;
+    let setup = management.setup(DEPLOYMENT).await;
+    let machines = running(&setup, "ci").await;
+    let limits = |min: Value, max: Value| json!({"metadata": {"annotations": {MIN_SIZE: min, MAX_SIZE: max}}});
+    for (patch, words) in [
+        (limits(json!("1"), Value::Null), "max-size is missing"),
+        (limits(json!("-1"), json!("3")), "min-size is \"-1\"; expected a number"),
+        (limits(json!("4"), json!("3")), "expected at most the max-size"),
+    ] {
+        setup.change_group(patch).await;
+        assert_refused(resize(&setup, 2, 3).await, words);
+    }
+    let set = format!("MachineSet/{}/ci-v1", setup.fleet.namespace()).into();
+    assert!(
+        describe_one(&setup.cloud, &set)
+            .await
+            .unwrap()
+            .unusable
+            .unwrap()
+            .contains("name n1/ci instead")
+    );
+    assert_refused(remove(&setup, "fake://elsewhere").await, "expected at most the max-size");
+
+    setup.change_group(limits(json!("0"), json!("3"))).await;
+    assert_refused(remove(&setup, "fake://elsewhere").await, "is not in cloud group");
+    setup.change_group(json!({"spec": {"paused": true}})).await;
+    assert_refused(remove(&setup, &machines[0]).await, "it is paused");
+    assert_eq!(setup.writes(), 0);
+
+    setup.change_group(json!({"spec": {"paused": false}})).await;
+    for machine in &machines {
+        remove(&setup, machine).await.unwrap();
+    }
+    assert_group(&setup, 0, &[]).await;
+    assert_eq!(setup.kube.get(&setup.fleet.path(DEPLOYMENT, "ci")).await["spec"]["replicas"], 0);
+
+    let pool = management.setup("MachinePool").await;
+    pool.change_group(json!({"spec": {"providerIDList": ["fake://a", "fake://b"]}})).await;
+    pool.kube.delete(&pool.fleet.path("Machine", "")).await;
+    pool.fleet.settle().await;
+    let group = report(&pool).await;
+    assert!(
+        group.report.launched == 2 && group.warnings[0].contains("has no Machines"),
+        "{group:?}"
+    );
+    assert_refused(remove(&pool, "fake://a").await, "has no Machines");
+    resize(&pool, 2, 3).await.unwrap();
+    assert_refused(resize(&pool, 3, 2).await, "has no Machines");
+}
+
+#[tokio::test]
+async fn machines_are_read_across_pages() {
+    let management = Management::start("v1beta2").await;
+    let setup = management.setup("MachineSet").await;
+    setup.change_group(json!({"spec": {"replicas": 260}})).await;
+    assert_eq!(report(&setup).await.report.launched, 260);
+}

@@ -1,0 +1,19 @@
+//! Cluster API on the real API server: CRDs of our own writing, a stand-in for its controllers, and
+//! a front that makes writes fail on request.
+
+mod controllers;
+mod crds;
+mod front;
+
+pub use controllers::{Conduct, Fleet};
+pub use crds::install;
+pub use front::Front;
+
+pub const MARK: &str = "cluster.x-k8s.io/delete-machine";
+pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
+pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
+const API_GROUP: &str = "cluster.x-k8s.io";
+
+fn plural(kind: &str) -> String {
+    format!("{}s", kind.to_lowercase())
+}

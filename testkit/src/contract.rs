@@ -1,0 +1,265 @@
+//! What every [`Cloud`] must do. [`contract_tests!`](crate::contract_tests) runs each clause on a
+//! fresh [`Subject`], and judges by the stand-in's machines, not by the adapter's report alone.
+
+use std::collections::BTreeSet;
+
+use ebbtide_cloud::{Cloud, Group, describe_one};
+use ebbtide_engine::model::Name;
+use ebbtide_remote::{Effect, Fault, Permit};
+
+use crate::Machine;
+
+const SHORTAGE: &str = "no machines are left";
+
+/// `apart` makes a test of each clause. `in_turn` runs them all, within one test.
+#[macro_export]
+macro_rules! contract_tests {
+    ($mode:ident, $start:expr) => {
+        $crate::contract_tests! { @$mode $start;
+            an_unknown_group_is_left_out
+            a_purchase_launches_machines_and_its_repeat_buys_nothing
+            a_purchase_whose_reply_was_lost_buys_once
+            a_purchase_from_a_stale_size_or_above_the_maximum_is_refused
+            a_removal_ends_that_machine_only_and_its_repeat_nothing
+            a_removal_whose_reply_was_lost_lowers_the_size_once
+            a_stranger_is_not_removed
+            the_last_check_can_stop_a_removal
+            the_minimum_holds
+            a_launch_failure_is_reported_and_cancelling_it_ends_no_machine
+            cancelling_unfilled_capacity_does_not_race_late_launches
+            removing_unregistered_machines_does_not_shrink_healthy_capacity
+            nothing_is_written_without_the_permit
+        }
+    };
+    (@apart $start:expr; $($clause:ident)*) => {
+        $(#[tokio::test]
+        async fn $clause() {
+            $crate::contract::$clause(&$start.await).await;
+        })*
+    };
+    (@in_turn $start:expr; $($clause:ident)*) => {
+        $(eprintln!("clause: {}", stringify!($clause));
+        Box::pin(async { $crate::contract::$clause(&$start.await).await }).await;)*
+    };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Purchase,
+    Removal,
+}
+
+/// An adapter with its permit granted, before a cloud that has a group `ci` of two machines.
+#[expect(async_fn_in_trait, reason = "tests run on one thread")]
+pub trait Subject {
+    /// `None` if the cloud's groups have none. The minimum is below 2.
+    const LIMITS: Option<(u32, u32)>;
+
+    fn cloud(&self) -> &dyn Cloud;
+
+    fn permit(&self) -> &Permit;
+
+    /// As `cloud_provider_group_name` would have it.
+    fn name_of(&self, group: &str) -> Name;
+
+    /// One named `other`, with one machine.
+    async fn add_other_group(&self);
+
+    /// Those that run, in any group, once the cloud has acted on all that it was asked.
+    async fn machines(&self) -> Vec<Machine>;
+
+    /// While there is one, every launch fails with its message.
+    async fn set_shortage(&self, message: Option<&'static str>);
+
+    /// The next write that changes the size in this way takes effect, but gets a time-out.
+    fn lose_reply_to(&self, change: Change);
+
+    /// How many have arrived.
+    fn writes(&self) -> usize;
+}
+
+#[track_caller]
+pub fn assert_refused(result: Result<(), Fault>, words: &str) {
+    let fault = result.unwrap_err();
+    assert!(fault.effect == Effect::Refused && fault.to_string().contains(words), "{fault:?}");
+}
+
+/// The group `ci`, as the adapter reports it.
+pub async fn report(subject: &impl Subject) -> Group {
+    describe_one(subject.cloud(), &subject.name_of("ci")).await.unwrap()
+}
+
+pub async fn resize(subject: &impl Subject, from: u32, to: u32) -> Result<(), Fault> {
+    ebbtide_cloud::resize(subject.cloud(), &subject.name_of("ci"), from, to).await
+}
+
+pub async fn remove(subject: &impl Subject, provider_id: &str) -> Result<(), Fault> {
+    ebbtide_cloud::remove(subject.cloud(), &subject.name_of("ci"), provider_id, || async { Ok(()) })
+        .await
+}
+
+/// The provider ids of the machines that run in `group`, in order.
+pub async fn running(subject: &impl Subject, group: &str) -> Vec<String> {
+    let machines = subject.machines().await.into_iter().filter(|machine| machine.group == group);
+    Vec::from_iter(BTreeSet::from_iter(machines.map(|machine| machine.provider_id)))
+}
+
+/// `ci` wants `desired` machines and runs exactly these, and the adapter says so.
+pub async fn assert_group(subject: &impl Subject, desired: u32, machines: &[String]) {
+    assert_eq!(running(subject, "ci").await, machines);
+    let group = report(subject).await;
+    assert_eq!(Vec::from_iter(group.machines.iter().map(Name::to_string)), machines);
+    assert_eq!((group.report.desired, group.report.launched as usize), (desired, machines.len()));
+}
+
+async fn grown_to(subject: &impl Subject, size: u32) -> Vec<String> {
+    let before = running(subject, "ci").await;
+    resize(subject, 2, size).await.unwrap();
+    let after = running(subject, "ci").await;
+    assert!(
+        after.len() == size as usize && before.iter().all(|id| after.contains(id)),
+        "{after:?}"
+    );
+    assert_group(subject, size, &after).await;
+    after
+}
+
+/// Asks for three more machines, which fail to launch. Returns the two that run.
+pub async fn short_of_three(subject: &impl Subject) -> Vec<String> {
+    let machines = running(subject, "ci").await;
+    subject.set_shortage(Some(SHORTAGE)).await;
+    resize(subject, 2, 5).await.unwrap();
+    assert_group(subject, 5, &machines).await;
+    machines
+}
+
+pub async fn an_unknown_group_is_left_out(subject: &impl Subject) {
+    let names = [subject.name_of("absent"), subject.name_of("ci"), "../no name?".into()];
+    let groups = subject.cloud().describe(&names).await.unwrap();
+    assert_eq!(Vec::from_iter(groups.iter().map(|group| &group.report.name)), [&names[1]]);
+    assert_eq!((&groups[0].warnings, &groups[0].report.launch_failure), (&Vec::new(), &None));
+    let purchase = ebbtide_cloud::resize(subject.cloud(), &names[0], 0, 1).await;
+    assert_refused(purchase, "there is no cloud group");
+}
+
+pub async fn a_purchase_launches_machines_and_its_repeat_buys_nothing(subject: &impl Subject) {
+    let machines = grown_to(subject, 5).await;
+    resize(subject, 2, 5).await.unwrap();
+    assert_group(subject, 5, &machines).await;
+    assert_eq!(subject.writes(), 1);
+}
+
+pub async fn a_purchase_whose_reply_was_lost_buys_once(subject: &impl Subject) {
+    subject.lose_reply_to(Change::Purchase);
+    grown_to(subject, 4).await;
+    assert_eq!(subject.writes(), 1);
+}
+
+pub async fn a_purchase_from_a_stale_size_or_above_the_maximum_is_refused<S: Subject>(subject: &S) {
+    assert_refused(resize(subject, 3, 5).await, "now 2, not 3");
+    let (min, max) = S::LIMITS.unwrap_or((0, report(subject).await.report.max));
+    assert_refused(resize(subject, 2, max + 1).await, &format!("limits are now {min} to {max}"));
+    assert_eq!(subject.writes(), 0);
+}
+
+pub async fn a_removal_ends_that_machine_only_and_its_repeat_nothing(subject: &impl Subject) {
+    let mut machines = grown_to(subject, 4).await;
+    // Neither the oldest nor the newest, which a cloud might pick by itself.
+    let victim = machines.remove(1);
+    remove(subject, &victim).await.unwrap();
+    let writes = subject.writes();
+    for _ in 0..2 {
+        remove(subject, &victim).await.unwrap();
+        assert_group(subject, 3, &machines).await;
+    }
+    assert_eq!(subject.writes(), writes);
+}
+
+pub async fn a_removal_whose_reply_was_lost_lowers_the_size_once(subject: &impl Subject) {
+    let mut machines = grown_to(subject, 4).await;
+    subject.lose_reply_to(Change::Removal);
+    remove(subject, &machines.remove(2)).await.unwrap();
+    assert_group(subject, 3, &machines).await;
+}
+
+pub async fn a_stranger_is_not_removed(subject: &impl Subject) {
+    subject.add_other_group().await;
+    let stranger = running(subject, "other").await.remove(0);
+    assert_refused(remove(subject, &stranger).await, "is not in cloud group");
+    assert_refused(remove(subject, "").await, "no spec.providerID");
+    assert_eq!(subject.writes(), 0);
+}
+
+pub async fn the_last_check_can_stop_a_removal(subject: &impl Subject) {
+    let (name, machines) = (subject.name_of("ci"), running(subject, "ci").await);
+    let objection = || async { Err(Fault::refused("it is busy")) };
+    let removal = ebbtide_cloud::remove(subject.cloud(), &name, &machines[0], objection).await;
+    assert_refused(removal, "it is busy");
+    assert_eq!(subject.writes(), 0);
+}
+
+/// Without limits, the group goes down to no machines.
+pub async fn the_minimum_holds<S: Subject>(subject: &S) {
+    let (min, machines) = (S::LIMITS.map_or(0, |limits| limits.0), running(subject, "ci").await);
+    let (kept, spare) = machines.split_at(min as usize);
+    for machine in spare {
+        remove(subject, machine).await.unwrap();
+    }
+    for machine in kept {
+        assert_refused(remove(subject, machine).await, "at its minimum");
+    }
+    assert_group(subject, min, kept).await;
+}
+
+pub async fn a_launch_failure_is_reported_and_cancelling_it_ends_no_machine(
+    subject: &impl Subject,
+) {
+    let machines = short_of_three(subject).await;
+    let failure = report(subject).await.report.launch_failure.unwrap();
+    assert!(failure.contains(SHORTAGE), "{failure}");
+    resize(subject, 5, 2).await.unwrap();
+    subject.set_shortage(None).await;
+    assert_group(subject, 2, &machines).await;
+    assert_eq!(report(subject).await.report.launch_failure, None);
+}
+
+pub async fn cancelling_unfilled_capacity_does_not_race_late_launches(subject: &impl Subject) {
+    let busy = short_of_three(subject).await;
+    let last_look = report(subject).await;
+    subject.set_shortage(None).await;
+    assert_eq!(running(subject, "ci").await.len(), 5);
+
+    // An adapter may notice the newcomers and stop, or go on and end only them.
+    let size = if subject.cloud().cancel(&last_look, 2).await.is_ok() { 2 } else { 5 };
+    let left = running(subject, "ci").await;
+    assert!(left.len() == size && busy.iter().all(|id| left.contains(id)), "{left:?}");
+}
+
+pub async fn removing_unregistered_machines_does_not_shrink_healthy_capacity(
+    subject: &impl Subject,
+) {
+    let healthy = running(subject, "ci").await;
+    let unregistered =
+        grown_to(subject, 3).await.into_iter().find(|id| !healthy.contains(id)).unwrap();
+    // It was launched, so it goes by name or not at all.
+    assert_refused(resize(subject, 3, 2).await, "has now launched 3");
+    subject.set_shortage(Some(SHORTAGE)).await;
+    resize(subject, 3, 5).await.unwrap();
+    for _ in 0..2 {
+        remove(subject, &unregistered).await.unwrap();
+        assert_group(subject, 4, &healthy).await;
+    }
+    assert_refused(resize(subject, 4, 1).await, "has now launched 2");
+    resize(subject, 4, 2).await.unwrap();
+    assert_group(subject, 2, &healthy).await;
+}
+
+pub async fn nothing_is_written_without_the_permit(subject: &impl Subject) {
+    let machines = short_of_three(subject).await;
+    let writes = subject.writes();
+    subject.permit().withdraw();
+    assert_refused(resize(subject, 5, 6).await, "not the leader");
+    assert_refused(resize(subject, 5, 2).await, "not the leader");
+    assert_refused(remove(subject, &machines[0]).await, "not the leader");
+    assert_eq!(subject.writes(), writes);
+}

@@ -1,0 +1,147 @@
+//! GCE on loopback: a mock of the Compute API and of the metadata server's token, behind a front
+//! that records calls and makes them fail on request.
+
+mod mock;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use ebbtide_remote::lock;
+use serde_json::{Value, json};
+
+pub use crate::aws::Trouble;
+pub use mock::{Mock, MockGroup, MockInstance};
+
+use crate::Machine;
+use crate::net::serve;
+
+pub const PROJECT: &str = "acme";
+pub const REGION: &str = "us-central1";
+pub const ZONE: &str = "us-central1-a";
+/// The one that is accepted at first.
+pub const TOKEN: &str = "fake-gce-token";
+const TOKEN_PATH: &str = "/computeMetadata/v1/instance/service-accounts/default/token";
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// The last segment of a POST's path; else `get`, or `token` at the metadata server.
+    pub action: String,
+    pub query: BTreeMap<String, String>,
+    pub body: Value,
+}
+
+#[derive(Clone)]
+pub struct Gce {
+    pub url: String,
+    front: Arc<Mutex<Front>>,
+}
+
+#[derive(Default)]
+struct Front {
+    mock: Mock,
+    token: String,
+    calls: Vec<Call>,
+    troubles: Vec<(String, Trouble)>,
+}
+
+type Reply = (StatusCode, String);
+
+impl Gce {
+    pub async fn mock() -> Self {
+        let front = Arc::new(Mutex::new(Front { token: TOKEN.into(), ..Front::default() }));
+        Self { url: serve(Router::new().fallback(answer).with_state(front.clone())).await, front }
+    }
+
+    /// For `GCE_METADATA_HOST`.
+    pub fn host(&self) -> &str {
+        self.url.trim_start_matches("http://")
+    }
+
+    /// Reads or changes the mock, as nobody's call.
+    pub fn with_mock<T>(&self, change: impl FnOnce(&mut Mock) -> T) -> T {
+        let mock = &mut lock(&self.front).mock;
+        let result = change(mock);
+        mock.launch();
+        result
+    }
+
+    pub fn add_group(&self, name: &str, size: u32, is_regional: bool) {
+        let group = MockGroup { size, is_regional, ..MockGroup::default() };
+        self.with_mock(|mock| mock.groups.insert(name.to_owned(), group));
+    }
+
+    /// The running instances of all groups.
+    pub fn machines(&self) -> Vec<Machine> {
+        let machine = |MockInstance { name, zone, group, .. }: &MockInstance| Machine {
+            name: name.clone(),
+            provider_id: format!("gce://{PROJECT}/{zone}/{name}"),
+            group: group.clone(),
+        };
+        self.with_mock(|mock| mock.instances.iter().filter(|i| i.runs()).map(machine).collect())
+    }
+
+    /// From now on, only this one is accepted, and the metadata server hands it out.
+    pub fn rotate_token(&self, token: &str) {
+        lock(&self.front).token = token.to_owned();
+    }
+
+    /// The next call of `action` meets it, after any that were arranged before.
+    pub fn arrange(&self, action: &str, trouble: Trouble) {
+        lock(&self.front).troubles.push((action.to_owned(), trouble));
+    }
+
+    /// Those that arrived, whatever became of them.
+    pub fn calls(&self, action: &str) -> Vec<Call> {
+        lock(&self.front).calls.iter().filter(|call| call.action == action).cloned().collect()
+    }
+
+    pub fn writes(&self) -> usize {
+        self.calls("resize").len() + self.calls("deleteInstances").len()
+    }
+}
+
+fn refusal(status: u16, reason: &str, message: &str) -> Reply {
+    let errors = [json!({"domain": "global", "reason": reason, "message": message})];
+    let body = json!({"error": {"code": status, "message": message, "errors": errors}});
+    (StatusCode::from_u16(status).unwrap(), body.to_string())
+}
+
+async fn answer(State(front): State<Arc<Mutex<Front>>>, request: Parts, body: Bytes) -> Reply {
+    let (mut front, path) = (lock(&front), request.uri.path());
+    let header = |name| request.headers.get(name).map_or("", |value| value.to_str().unwrap());
+    let action = match request.method.as_str() {
+        "POST" => path.rsplit('/').next().unwrap(),
+        _ if path == TOKEN_PATH => "token",
+        _ => "get",
+    };
+    let call = Call {
+        action: action.to_owned(),
+        query: form_urlencoded::parse(request.uri.query().unwrap_or("").as_bytes())
+            .into_owned()
+            .collect(),
+        body: serde_json::from_slice(&body).unwrap_or_default(),
+    };
+    front.calls.push(call.clone());
+    let trouble = front.troubles.extract_if(.., |(arranged, _)| arranged == action).next();
+    if let Some((_, Trouble::Refuse(status, reason))) = trouble {
+        return refusal(status, reason, "as the test arranged");
+    }
+    if action == "token" && header("metadata-flavor") == "Google" {
+        let grant =
+            json!({"access_token": front.token, "expires_in": 3599, "token_type": "Bearer"});
+        return (StatusCode::OK, grant.to_string());
+    }
+    if header("authorization") != format!("Bearer {}", front.token) {
+        return refusal(401, "authError", "Invalid Credentials");
+    }
+    if request.method == "POST" && header("content-length").is_empty() {
+        return (StatusCode::LENGTH_REQUIRED, String::new());
+    }
+    let reply = front.mock.answer(path, &call);
+    if trouble.is_some() { (StatusCode::GATEWAY_TIMEOUT, String::new()) } else { reply }
+}
