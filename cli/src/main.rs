@@ -1,10 +1,12 @@
 //! The `ebbtide` command: flags and printing. The work is done by the library crates.
 
+mod agent;
 mod decide;
 mod dump;
 mod fit;
 mod history;
 mod output;
+mod process;
 mod providers;
 mod run;
 mod run_files;
@@ -37,6 +39,8 @@ struct Arguments {
 enum Command {
     /// Run the controller in a cluster
     Run(run::Arguments),
+    /// Run on a node, and drain it when its cloud gives notice
+    Agent(agent::Arguments),
     /// Run a scenario in virtual time, and report its cost and how long jobs waited
     Simulate(simulate::Arguments),
     /// Show what the engine would do now about a `kubectl get` dump, and why
@@ -63,6 +67,7 @@ fn main() -> ExitCode {
     let mut output = Output::new(arguments.output);
     let result = match arguments.command {
         Command::Run(arguments) => run::run(arguments),
+        Command::Agent(arguments) => agent::run(arguments),
         Command::Simulate(arguments) => simulate::run(arguments, &mut output),
         Command::Decide(arguments) => decide::run(arguments, &mut output),
         Command::Fit(arguments) => fit::run(arguments, &mut output),

@@ -5,12 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ebbtide_engine::Span;
-use ebbtide_input::{BadInput, Decimal, parse_duration};
-use ebbtide_live::{
-    ControllerOptions, Ending, LeaderElection, LogFormat, Provider, run_controller, start_logging,
-};
+use ebbtide_input::{BadInput, parse_duration};
+use ebbtide_live::{ControllerOptions, Ending, LeaderElection, Provider, run_controller};
 
-use crate::Verdict;
+use crate::{Verdict, process};
 
 #[derive(clap::Args)]
 #[command(
@@ -21,23 +19,11 @@ pub(crate) struct Arguments {
     /// The node groups. A change to the file takes effect within seconds
     #[arg(long, visible_alias = "nodegroups", value_name = "FILE")]
     config: PathBuf,
-    /// [default: the pod's ServiceAccount]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// Keep the history here, for explain and replay, and resume from it
-    #[arg(long, value_name = "DIR")]
-    journal: Option<PathBuf>,
-    /// Drop the oldest history beyond this size
-    #[arg(long, value_name = "BYTES", default_value = "1Gi", value_parser = size)]
-    journal_size: u64,
     #[arg(long, value_name = "NAME", value_enum, default_value = "aws")]
     cloud_provider: Cloud,
     /// Call AWS in this role
     #[arg(long, value_name = "ARN")]
     aws_assume_role_arn: Option<String>,
-    /// Serve metrics, probes, status and explain here
-    #[arg(long, value_name = "HOST:PORT", default_value = ":8080")]
-    address: String,
     /// In place of the config's scan_interval
     #[arg(long, visible_alias = "scaninterval", value_name = "DURATION", value_parser = interval)]
     scan_interval: Option<Span>,
@@ -47,26 +33,11 @@ pub(crate) struct Arguments {
     #[arg(long, alias = "no-drymode", hide = true)]
     no_dry_run: bool,
     #[command(flatten)]
-    logs: Logs,
+    process: process::Arguments,
     #[command(flatten, next_help_heading = "Leader election")]
     lease: Lease,
     #[command(flatten, next_help_heading = "GCE and Cluster API")]
     providers: Box<crate::providers::Arguments>,
-}
-
-#[derive(clap::Args)]
-struct Logs {
-    /// 0 to 2 errors, 3 warnings, 4 decisions, 5 detail
-    #[arg(short = 'v', long, visible_alias = "loglevel", value_name = "LEVEL", default_value_t = 4, value_parser = clap::value_parser!(u8).range(0..=5))]
-    log_level: u8,
-    #[arg(
-        long,
-        visible_alias = "logfmt",
-        value_name = "FORMAT",
-        value_enum,
-        default_value = "text"
-    )]
-    log_format: Lines,
 }
 
 #[derive(clap::Args)]
@@ -100,13 +71,6 @@ enum Cloud {
     Clusterapi,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Lines {
-    #[value(alias = "ascii")]
-    Text,
-    Json,
-}
-
 const A_DAY_MS: i64 = 86_400_000;
 
 fn period(text: &str) -> Result<Duration, &'static str> {
@@ -119,12 +83,6 @@ fn period(text: &str) -> Result<Duration, &'static str> {
 fn interval(text: &str) -> Result<Span, &'static str> {
     let millis = parse_duration(text).filter(|&millis| millis >= 1000);
     millis.map(Span::from_millis).ok_or("expected a duration such as 60s, of at least 1s")
-}
-
-fn size(text: &str) -> Result<u64, &'static str> {
-    let bytes = Decimal::parse_quantity(text).and_then(|quantity| quantity.ceil_times(1));
-    let bytes = bytes.and_then(|bytes| u64::try_from(bytes).ok());
-    bytes.filter(|&bytes| bytes >= 1 << 20).ok_or("expected a size such as 500Mi, of at least 1Mi")
 }
 
 /// Escalator has no subcommands, so its command line is taken to mean `run`.
@@ -142,11 +100,7 @@ pub(crate) fn with_implied_subcommand(mut words: Vec<OsString>) -> Vec<OsString>
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<Verdict, BadInput> {
-    let format = match arguments.logs.log_format {
-        Lines::Text => LogFormat::Text,
-        Lines::Json => LogFormat::Json,
-    };
-    start_logging(arguments.logs.log_level, format);
+    arguments.process.start_logging();
     Ok(match run_controller(&arguments.options())? {
         Ending::Stopped => Verdict::Fine,
         _ => Verdict::Failed,
@@ -157,8 +111,6 @@ impl Arguments {
     fn options(self) -> ControllerOptions {
         let (mut options, lease) = (ControllerOptions::default(), self.lease);
         options.config = self.config;
-        options.kubeconfig = self.kubeconfig;
-        (options.journal, options.journal_bytes) = (self.journal, self.journal_size);
         options.provider = match self.cloud_provider {
             Cloud::Aws => Provider::Aws,
             Cloud::Gce => Provider::Gce,
@@ -167,7 +119,7 @@ impl Arguments {
         options.providers = self.providers.options();
         // Templated manifests pass an empty one.
         options.aws_role = self.aws_assume_role_arn.filter(|role| !role.is_empty());
-        options.address = self.address;
+        options.process = self.process.options(":8080", 1 << 30);
         options.scan_interval = self.scan_interval;
         options.dry_run = self.dry_run;
         options.election = lease.leader_elect.then(|| {
@@ -201,7 +153,7 @@ mod tests {
     fn escalators_command_line_means_run_with_escalators_defaults() {
         let read = options("./main --nodegroups g.yaml --leader-elect -v 5 --logfmt ascii");
         assert_eq!(
-            (read.config.to_str(), &*read.address, read.dry_run),
+            (read.config.to_str(), &*read.process.address, read.dry_run),
             (Some("g.yaml"), ":8080", false)
         );
         let lease = read.election.unwrap();

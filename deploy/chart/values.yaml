@@ -5,6 +5,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# Off, the chart installs only the agent.
+controller: {enabled: true}
+
 # The config file (docs/config.md). A change reaches the controller without a restart.
 config:
   node_groups: []
@@ -16,7 +19,11 @@ existingConfigMap:
 # Write nothing, with read-only permissions and one replica.
 dryRun: false
 
+# aws, gce or clusterapi.
 cloudProvider: aws
+clusterApi:
+  # Where the Machines are. With none, the controller may scale those of every namespace.
+  namespaces: []
 aws:
   region: ""
   assumeRoleArn: ""
@@ -31,6 +38,7 @@ journal:
   # Without a claim, the history ends with the pod. Scaling is safe either way.
   persistent: true
   storageClassName: ""
+  # A StatefulSet cannot change these two: delete it with --cascade=orphan before the upgrade.
   volumeSize: 2Gi
   sizeLimit: 1Gi
 
@@ -50,3 +58,29 @@ resources:
 # Keep the controller off the nodes that it removes.
 nodeSelector: {}
 tolerations: []
+
+# The node agent, which serves termination notices (docs/notices.md).
+agent:
+  enabled: false
+  # aws, gce or azure. The default is the controller's.
+  cloudProvider: ""
+  # The admission policy allows only the mark that is named here, so do not set it in extraArgs.
+  taint: ebbtide.io/impending-termination::NoSchedule
+  annotation: ""
+  # Such as `nsenter --target 1 --mount systemctl reboot`. It makes the pod privileged.
+  rebootCommand: ""
+  # Without it, the metadata server may be out of reach (docs/notice-sources.md).
+  hostNetwork: true
+  port: 9732
+  # On the host's network, the port is open only on loopback unless this is set.
+  exposePort: false
+  extraArgs: []
+  extraEnv: []
+  serviceAccount:
+    annotations: {}
+  podAnnotations: {}
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 128Mi}
+  nodeSelector: {kubernetes.io/os: linux}

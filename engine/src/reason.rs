@@ -95,6 +95,17 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// Whether the decision races a deadline that is not ours, and so must wait for nothing.
+    pub fn serves_a_notice(&self) -> bool {
+        matches!(
+            self,
+            Self::Notice { .. }
+                | Self::EvictionRefused { .. }
+                | Self::ReplacesDoomed { .. }
+                | Self::Doomed { .. }
+        )
+    }
+
     /// Whether a dry run and the autoscaler beside it did different things.
     pub fn is_disagreement(&self) -> bool {
         matches!(self, Self::OtherActed { .. } | Self::OtherDidNotAct { .. })

@@ -1,9 +1,11 @@
 //! The project's Helm chart, installed for real. Its pods never run: tests start the binary.
 
+use std::path::PathBuf;
+
 use serde_json::{Value, json};
 
 use crate::process::tool;
-use crate::{ControlPlane, Process};
+use crate::{ControlPlane, Process, eventually};
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/chart");
 
@@ -28,17 +30,36 @@ impl Chart {
             "--kube-version",
             "1.34.3",
         ]);
+        helm.args(["--set", "config.node_groups[0].name=unread"]);
         helm.args(values.iter().flat_map(|value| ["--set", value]));
         std::fs::write(plane.path("chart.yaml"), Process::run(&mut helm).await.succeeded())
             .unwrap();
 
-        // The API server then warns of any pod that the strictest standard would refuse.
-        let labels = json!({"pod-security.kubernetes.io/warn": "restricted"});
+        // The API server then warns of any pod that the strictest standard would refuse. The agent
+        // needs the host's network.
+        let standard =
+            if values.contains(&"agent.enabled=true") { "privileged" } else { "restricted" };
+        let labels = json!({"pod-security.kubernetes.io/warn": standard});
         let namespace = json!({"metadata": {"name": Self::NAME, "labels": labels}});
         plane.admin.create("/api/v1/namespaces", &namespace).await;
         plane.kubectl(&["create", "--warnings-as-errors", "-f", "chart.yaml"]).await.succeeded();
         let path = format!("/apis/apps/v1/namespaces/{0}/statefulsets/{0}", Self::NAME);
         Self { pod: plane.admin.get(&path).await["spec"]["template"]["spec"].clone() }
+    }
+
+    /// The arguments of the agent on this node, and a kubeconfig with its pod's own token.
+    pub async fn agent(plane: &ControlPlane, node: &str) -> (Vec<String>, PathBuf) {
+        let path =
+            format!("/api/v1/namespaces/{}/pods?fieldSelector=spec.nodeName%3D{node}", Self::NAME);
+        eventually("the node has its agent's pod", async || {
+            !plane.admin.list(&path).await.is_empty()
+        })
+        .await;
+        let pod = plane.admin.list(&path).await.remove(0);
+        let arguments: Vec<String> =
+            serde_json::from_value(pod["spec"]["containers"][0]["args"].clone()).unwrap();
+        let arguments = arguments.iter().map(|word| word.replace("$(NODE_NAME)", node)).collect();
+        (arguments, plane.kubeconfig_of_pod(&pod).await)
     }
 
     /// The controller's arguments.

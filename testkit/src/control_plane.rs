@@ -1,9 +1,9 @@
 //! etcd, the API server, the scheduler and the controller manager, with no kubelets.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::process::tool;
@@ -87,6 +87,27 @@ impl ControlPlane {
         let reply = self.admin.create(&path, &json!({"spec": {}})).await;
         let name = format!("{account}-{}", url.rsplit(':').next().unwrap());
         self.place.kubeconfig(&name, url, reply["status"]["token"].as_str().unwrap())
+    }
+
+    /// With a token such as the pod's kubelet would mount, which names the pod's node.
+    pub async fn kubeconfig_of_pod(&self, pod: &Value) -> PathBuf {
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        let (meta, account) = (&pod["metadata"], text(&pod["spec"]["serviceAccountName"]));
+        let path = format!(
+            "/api/v1/namespaces/{}/serviceaccounts/{account}/token",
+            text(&meta["namespace"])
+        );
+        let bound =
+            json!({"apiVersion": "v1", "kind": "Pod", "name": meta["name"], "uid": meta["uid"]});
+        let reply = self.admin.create(&path, &json!({"spec": {"boundObjectRef": bound}})).await;
+        self.place.kubeconfig(&text(&meta["name"]), self.url(), &text(&reply["status"]["token"]))
+    }
+
+    /// A client with the token of a kubeconfig that was made here.
+    pub fn client_of(&self, kubeconfig: &Path) -> Kube {
+        let config: Value = serde_json::from_slice(&std::fs::read(kubeconfig).unwrap()).unwrap();
+        let authority = std::fs::read(self.path("certs/apiserver.crt")).unwrap();
+        Kube::new(self.url(), &authority, config["users"][0]["user"]["token"].as_str().unwrap())
     }
 
     pub fn url(&self) -> &str {

@@ -63,6 +63,23 @@ impl Kube {
         self.call(Method::PATCH, path, Some(patch)).await.unwrap();
     }
 
+    /// The objects that change from now on, as they change.
+    pub async fn watch(&self, path: &str) -> impl AsyncFnMut() -> Value + use<> {
+        let version =
+            self.get(&format!("{path}?limit=1")).await["metadata"]["resourceVersion"].clone();
+        let url =
+            format!("{}{path}?watch=true&resourceVersion={}", self.url, version.as_str().unwrap());
+        let (mut reply, mut unread) =
+            (self.client.get(url).bearer_auth(&self.token).send().await.unwrap(), Vec::new());
+        async move || loop {
+            if let Some(end) = unread.iter().position(|&byte| byte == b'\n') {
+                let line = Vec::from_iter(unread.drain(..=end));
+                return serde_json::from_slice::<Value>(&line).unwrap()["object"].take();
+            }
+            unread.extend(reply.chunk().await.unwrap().unwrap());
+        }
+    }
+
     /// At once, and for a collection too.
     pub async fn delete(&self, path: &str) {
         self.call(Method::DELETE, path, Some(&json!({"gracePeriodSeconds": 0}))).await.unwrap();

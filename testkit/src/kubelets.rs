@@ -12,6 +12,9 @@ use tokio::time::{Duration, Instant};
 use crate::kube::DURATION_ANNOTATION;
 use crate::{Kube, pause};
 
+/// How long a pod takes to stop, within its grace period.
+pub const STOP_TIME_ANNOTATION: &str = "test.ebbtide.io/stop-time";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
     /// Also its Node's name.
@@ -28,10 +31,13 @@ pub struct Kubelets(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     is_booting_held: bool,
+    is_resting: bool,
     registered: Vec<String>,
     /// By pod UID.
     started: BTreeMap<String, Instant>,
     killed: BTreeMap<String, String>,
+    /// The pods that were asked to stop, in that order: UID, name, grace period, and when.
+    stopping: Vec<(String, String, u64, Instant)>,
 }
 
 type Outcome = Result<(), (u16, String)>;
@@ -46,7 +52,9 @@ impl Kubelets {
         tokio::spawn(async move {
             loop {
                 // The API server may be down, or an object may have changed: the next round tries again.
-                let _ = own.round(&kube, machines()).await;
+                if !lock(&own.0).is_resting {
+                    let _ = own.round(&kube, machines()).await;
+                }
                 pause(200).await;
             }
         });
@@ -58,9 +66,19 @@ impl Kubelets {
         lock(&self.0).is_booting_held = is_held;
     }
 
+    /// While they rest, they send nothing.
+    pub fn rest(&self, is_resting: bool) {
+        lock(&self.0).is_resting = is_resting;
+    }
+
     /// The pods whose machine ended under them.
     pub fn killed(&self) -> Vec<String> {
         lock(&self.0).killed.values().cloned().collect()
+    }
+
+    /// The pods that were asked to stop, in that order, each with its grace period in seconds.
+    pub fn stopped(&self) -> Vec<(String, u64)> {
+        lock(&self.0).stopping.iter().map(|(_, name, grace, _)| (name.clone(), *grace)).collect()
     }
 
     async fn round(&self, kube: &Kube, machines: impl Future<Output = Vec<Machine>>) -> Outcome {
@@ -88,6 +106,14 @@ impl Kubelets {
         Ok(())
     }
 
+    fn stopping_since(&self, uid: &str, name: String, grace: u64) -> Instant {
+        let stopping = &mut lock(&self.0).stopping;
+        if stopping.iter().all(|(known, ..)| known != uid) {
+            stopping.push((uid.to_owned(), name, grace, Instant::now()));
+        }
+        stopping.iter().find(|(known, ..)| known == uid).unwrap().3
+    }
+
     async fn tend(&self, kube: &Kube, pod: &Value, has_machine: bool) -> Outcome {
         let text = |key| pod["metadata"][key].as_str().unwrap_or_default().to_owned();
         let (uid, phase) = (text("uid"), pod["status"]["phase"].as_str().unwrap_or_default());
@@ -100,14 +126,18 @@ impl Kubelets {
             return Ok(());
         }
         if pod["metadata"]["deletionTimestamp"].is_string() {
+            let grace = pod["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0);
+            let stop_time = annotated(pod, STOP_TIME_ANNOTATION)
+                .unwrap_or_default()
+                .min(Duration::from_secs(grace));
+            if self.stopping_since(&uid, text("name"), grace).elapsed() < stop_time {
+                return Ok(());
+            }
             let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
             return kube.call(Method::DELETE, &path, Some(&options)).await.map(drop);
         }
         let age = lock(&self.0).started.entry(uid).or_insert_with(Instant::now).elapsed();
-        let duration =
-            pod["metadata"]["annotations"][DURATION_ANNOTATION].as_str().and_then(parse_duration);
-        let is_over =
-            duration.is_some_and(|millis| age >= Duration::from_millis(millis.unsigned_abs()));
+        let is_over = annotated(pod, DURATION_ANNOTATION).is_some_and(|duration| age >= duration);
         let (phase, ready) = match phase {
             "Pending" => ("Running", "True"),
             "Running" if is_over => ("Succeeded", "False"),
@@ -119,9 +149,14 @@ impl Kubelets {
     }
 }
 
+fn annotated(pod: &Value, key: &str) -> Option<Duration> {
+    let millis = parse_duration(pod["metadata"]["annotations"][key].as_str()?)?;
+    Some(Duration::from_millis(millis.unsigned_abs()))
+}
+
 fn node(machine: &Machine) -> Value {
-    let resources = json!({"cpu": "4", "memory": "16Gi", "pods": "110"});
-    let labels = json!({"pool": machine.group, "kubernetes.io/hostname": machine.name});
+    let resources = json!({"cpu": "4", "memory": "16Gi", "pods": "120"});
+    let labels = json!({"pool": machine.group, "kubernetes.io/hostname": machine.name, "kubernetes.io/os": "linux"});
     json!({
         "metadata": {"name": machine.name, "labels": labels},
         "spec": {"providerID": machine.provider_id},

@@ -1,10 +1,13 @@
 //! Loopback addresses, and waiting.
 
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use axum::Router;
+use axum::{Json, Router};
+use ebbtide_remote::lock;
 use reqwest::{Client, Url};
+use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
@@ -52,5 +55,27 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     while !holds().await {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         pause(100).await;
+    }
+}
+
+/// Keeps the JSON that is posted to it, and never answers.
+pub struct Webhook {
+    pub url: String,
+    posts: Arc<Mutex<Vec<Value>>>,
+}
+
+impl Webhook {
+    pub async fn start() -> Self {
+        let posts = Arc::<Mutex<Vec<Value>>>::default();
+        let sink = posts.clone();
+        let keep = async move |Json(body): Json<Value>| {
+            lock(&sink).push(body);
+            std::future::pending::<()>().await;
+        };
+        Self { url: serve(Router::new().fallback(keep)).await, posts }
+    }
+
+    pub fn posts(&self) -> Vec<Value> {
+        lock(&self.posts).clone()
     }
 }

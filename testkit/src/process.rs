@@ -26,6 +26,7 @@ pub fn sealed(program: impl AsRef<OsStr>) -> Command {
         ("AWS_ACCESS_KEY_ID", "fake"),
         ("AWS_SECRET_ACCESS_KEY", "fake"),
         ("GCE_METADATA_HOST", "127.0.0.1:1"),
+        ("AZURE_METADATA_ENDPOINT", NOWHERE),
         ("HOME", "/nonexistent"),
     ]);
     command

@@ -6,7 +6,6 @@ use http::Method;
 use serde_json::{Value, json};
 
 use crate::api::{GRANT_IT, parse};
-use crate::events::DEFAULT_NAMESPACE;
 use crate::{Api, Kind, LeaseSettings};
 
 /// One permission.
@@ -29,10 +28,18 @@ impl Need {
     }
 
     pub fn to_scale() -> Vec<Self> {
-        let on_nodes = ["get", "patch", "delete"].map(|verb| Self::new(verb, "", "nodes"));
-        let events =
-            Self { namespace: DEFAULT_NAMESPACE.into(), ..Self::new("create", "", "events") };
-        on_nodes.into_iter().chain([events]).collect()
+        Self::to_drain().into_iter().chain([Self::new("delete", "", "nodes")]).collect()
+    }
+
+    pub fn to_drain() -> Vec<Self> {
+        let needs = [
+            ("get", "nodes"),
+            ("patch", "nodes"),
+            ("create", "pods/eviction"),
+            ("delete", "pods"),
+            ("create", "events"),
+        ];
+        needs.map(|(verb, resource)| Self::new(verb, "", resource)).into()
     }
 
     pub fn to_lead(lease: &LeaseSettings) -> Vec<Self> {
@@ -54,8 +61,10 @@ impl Need {
 
     async fn is_met(&self, api: &Api) -> Result<bool, Fault> {
         let Self { verb, group, resource, namespace, name } = self;
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let review = json!({"spec": {"resourceAttributes": {
-            "verb": verb, "group": group, "resource": resource, "namespace": namespace, "name": name,
+            "verb": verb, "group": group, "resource": resource, "subresource": subresource,
+            "namespace": namespace, "name": name,
         }}});
         let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
         let reply: Value = parse(&api.send(Method::POST, path, Some(&review)).await?)?;

@@ -42,8 +42,21 @@ impl Api {
         config.default_retry = false;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         let url = config.cluster_url.to_string().trim_end_matches('/').into();
-        let client = kube::Client::try_from(config).map_err(|error| unusable(causes(&error)))?;
+        let plugin = config.auth_info.exec.as_ref().and_then(|exec| exec.command.clone());
+        let client = kube::Client::try_from(config).map_err(|error| match (&error, plugin) {
+            (kube::Error::Auth(_), Some(plugin)) => unusable(format!(
+                "{}; check that {plugin:?} is on PATH, and works by itself",
+                causes(&error)
+            )),
+            _ => unusable(causes(&error)),
+        })?;
         Ok(Self { client, url, gate: Arc::new(Gate::new(permit, WRITES_PER_SECOND)) })
+    }
+
+    /// The same connection, with a limit of its own on writes.
+    #[must_use]
+    pub fn at_rate(&self, permit: Permit, writes_per_second: u32) -> Self {
+        Self { gate: Arc::new(Gate::new(permit, writes_per_second)), ..self.clone() }
     }
 
     pub fn url(&self) -> &str {
@@ -103,7 +116,11 @@ impl Api {
 async fn read_kubeconfig(path: &Path) -> Result<kube::Config, String> {
     // A parser's message quotes the file, which holds credentials.
     let unusable = |error: kube::config::KubeconfigError| {
-        format!("is no usable kubeconfig: {}", error.to_string().lines().next().unwrap_or_default())
+        let error = error.to_string();
+        let first_line = error.lines().next().unwrap_or_default();
+        format!(
+            "is no usable kubeconfig: {first_line}; check it with `kubectl --kubeconfig FILE config view --minify`"
+        )
     };
     let file = Kubeconfig::read_from(path).map_err(unusable)?;
     kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())

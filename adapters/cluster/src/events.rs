@@ -1,7 +1,7 @@
 //! Kubernetes Events, for `kubectl describe` and `kubectl get events`.
 
-use ebbtide_engine::NodeRef;
 use ebbtide_engine::model::Name;
+use ebbtide_engine::{Departure, NodeRef};
 use ebbtide_remote::{Fault, wall_time};
 use http::Method;
 use serde_json::json;
@@ -10,11 +10,12 @@ use crate::Api;
 use crate::api::{escaped, stamp};
 
 /// Where the Events of objects that have no namespace must go.
-pub(crate) const DEFAULT_NAMESPACE: &str = "default";
+const DEFAULT_NAMESPACE: &str = "default";
 
 #[derive(Clone, Debug)]
 pub struct Report {
     pub regarding: Regarding,
+    pub component: &'static str,
     pub is_warning: bool,
     /// In UpperCamelCase.
     pub reason: &'static str,
@@ -23,6 +24,7 @@ pub struct Report {
 
 #[derive(Clone, Debug)]
 pub enum Regarding {
+    Pod(Departure),
     Node(NodeRef),
     /// It is no object of the cluster, but `kubectl get events` lists it all the same.
     NodeGroup(Name),
@@ -38,6 +40,9 @@ impl Api {
             Regarding::Node(node) => {
                 json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid.to_string()})
             }
+            Regarding::Pod(pod) => json!({
+                "apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid.to_string(),
+            }),
             Regarding::NodeGroup(name) => json!({"kind": "NodeGroup", "name": name}),
             Regarding::Lease { namespace, name } => json!({
                 "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "namespace": namespace, "name": name,
@@ -51,7 +56,7 @@ impl Api {
             "type": if report.is_warning { "Warning" } else { "Normal" },
             "reason": report.reason,
             "message": report.message,
-            "source": {"component": "ebbtide"},
+            "source": {"component": report.component},
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,

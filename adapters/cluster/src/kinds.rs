@@ -21,8 +21,9 @@ impl Kind {
     const DRIVER: Self = Self::new("CSIDriver", STORAGE, "csidrivers");
     const ATTACHMENT: Self = Self::new("VolumeAttachment", STORAGE, "volumeattachments");
     const CAPACITY: Self = Self::new("CSIStorageCapacity", STORAGE, "csistoragecapacities");
+    const BUDGET: Self = Self::new("PodDisruptionBudget", "policy", "poddisruptionbudgets");
 
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::NODE,
         Self::POD,
         Self::NAMESPACE,
@@ -33,6 +34,7 @@ impl Kind {
         Self::DRIVER,
         Self::ATTACHMENT,
         Self::CAPACITY,
+        Self::BUDGET,
     ];
 
     const fn new(name: &'static str, group: &'static str, plural: &'static str) -> Self {
@@ -51,6 +53,7 @@ impl Kind {
             ObjectKey::CsiDriver(_) => Self::DRIVER,
             ObjectKey::Attachment(_) => Self::ATTACHMENT,
             ObjectKey::Capacity(_) => Self::CAPACITY,
+            ObjectKey::Budget(_) => Self::BUDGET,
             _ => return None,
         })
     }

@@ -31,6 +31,8 @@ pub struct Election {
     /// A rival's record, and since when it has stood.
     observed: Option<(Value, Instant)>,
     leads_until: Instant,
+    /// The Lease's `acquireTime` since this process won it. It tells a twin with the same identity.
+    acquired: Option<String>,
 }
 
 enum Standing {
@@ -40,11 +42,11 @@ enum Standing {
 
 impl Election {
     pub fn new(api: Api, settings: LeaseSettings, permit: Permit) -> Self {
-        Self { api, settings, permit, observed: None, leads_until: Instant::now() }
+        Self { api, settings, permit, observed: None, leads_until: Instant::now(), acquired: None }
     }
 
-    /// Returns once this process leads.
-    pub async fn win(&mut self) -> Report {
+    /// Returns once this process leads. Until then it tells `on_news` why not.
+    pub async fn win(&mut self, on_news: impl Fn(&str)) -> Report {
         let mut last_news = String::new();
         loop {
             let news = match timeout(self.settings.renew_deadline, self.claim()).await {
@@ -55,6 +57,7 @@ impl Election {
             };
             if news != last_news {
                 tracing::info!("standing by: {news}");
+                on_news(&news);
                 last_news = news;
             }
             sleep(self.settings.retry_period).await;
@@ -62,6 +65,7 @@ impl Election {
         let LeaseSettings { namespace, name, identity, .. } = self.settings.clone();
         Report {
             regarding: Regarding::Lease { namespace, name },
+            component: "ebbtide",
             is_warning: false,
             reason: "LeaderElection",
             message: format!("{identity} became leader"),
@@ -96,7 +100,7 @@ impl Election {
     pub async fn give_up(&mut self) -> Result<(), Fault> {
         self.permit.withdraw();
         let Some(mut lease) = self.api.get(&self.path()).await? else { return Ok(()) };
-        if holder(&lease) == self.settings.identity {
+        if self.is_own(&lease) {
             lease["spec"]["holderIdentity"] = json!("");
             lease["spec"]["leaseDurationSeconds"] = json!(1);
             self.api.send(Method::PUT, &self.path(), Some(&lease)).await?;
@@ -133,20 +137,27 @@ impl Election {
         let mut lease = old.unwrap_or_else(|| json!({"metadata": {"name": self.settings.name}}));
         if holder(&lease) != self.settings.identity {
             lease["spec"]["holderIdentity"] = json!(self.settings.identity);
-            lease["spec"]["acquireTime"] = json!(now);
             lease["spec"]["leaseTransitions"] = json!(transitions);
         }
+        let acquired = self.acquired.clone().unwrap_or_else(|| now.clone());
+        lease["spec"]["acquireTime"] = json!(acquired);
         lease["spec"]["renewTime"] = json!(now);
         lease["spec"]["leaseDurationSeconds"] =
             json!(self.settings.duration.as_millis().div_ceil(1000) as u64);
         self.api.send(method, &path, Some(&lease)).await?;
-        self.leads_until = began + self.settings.renew_deadline;
+        (self.leads_until, self.acquired) = (began + self.settings.renew_deadline, Some(acquired));
         self.permit.grant_until(self.leads_until);
         Ok(Standing::Leader)
     }
 
+    /// Before it has won, a process takes its own identity for that of its predecessor in the pod.
+    fn is_own(&self, lease: &Value) -> bool {
+        holder(lease) == self.settings.identity
+            && self.acquired.as_ref().is_none_or(|own| lease["spec"]["acquireTime"] == **own)
+    }
+
     fn is_a_rivals(&mut self, lease: &Value) -> bool {
-        if holder(lease).is_empty() || holder(lease) == self.settings.identity {
+        if holder(lease).is_empty() || self.is_own(lease) {
             return false;
         }
         let record = &lease["spec"];

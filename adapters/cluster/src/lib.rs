@@ -11,6 +11,7 @@ mod kinds;
 mod lease;
 mod nodes;
 mod objects;
+mod pods;
 mod watch;
 
 pub use access::{Need, check_access};

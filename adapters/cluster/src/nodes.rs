@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use ebbtide_engine::NodeRef;
-use ebbtide_engine::model::{Node, Object, Pod, Taint};
-use ebbtide_manifests::{Stored, read_stored};
-use ebbtide_remote::{Effect, Fault, retry};
+use ebbtide_engine::model::{Announcement, Name, Node, Object, Pod, Taint};
+use ebbtide_manifests::{NOTICES_ANNOTATION, Stored, read_stored, write_notices};
+use ebbtide_remote::{Fault, retry};
 use http::Method;
 use serde_json::{Value, json};
 
 use crate::api::{escaped, parse};
 use crate::watch::Pages;
 use crate::{Api, Kind};
+
+const CONFLICTS_IN_A_ROW: u32 = 3;
 
 fn path(node: &NodeRef) -> String {
     format!("/api/v1/nodes/{}", escaped(&node.name))
@@ -55,24 +57,56 @@ impl Api {
         new: Option<&Taint>,
     ) -> Result<(), Fault> {
         retry(|| async {
-            let raw = self.raw_node(node).await?;
-            let old = raw["spec"]["taints"].as_array().map_or(&[][..], Vec::as_slice);
-            let others = old.iter().filter(|taint| taint["key"] != key).cloned();
-            let taints: Vec<Value> = others.chain(new.map(|taint| json!(taint))).collect();
-            if taints == old {
-                return Ok(());
-            }
-            let version = &raw["metadata"]["resourceVersion"];
-            let patch =
-                json!({"metadata": {"resourceVersion": version}, "spec": {"taints": taints}});
-            self.write(Method::PATCH, &path(node), &patch).await.map_err(|mut fault| {
-                if fault.status == Some(409) {
-                    fault.effect = Effect::Deferred;
+            let mut conflicts = 0;
+            loop {
+                match self.try_to_replace_taint(node, key, new).await {
+                    // Others write to Nodes all the time, and a notice cannot wait for a back-off.
+                    Err(fault) if fault.status == Some(409) && conflicts < CONFLICTS_IN_A_ROW => {
+                        conflicts += 1
+                    }
+                    result => return result,
                 }
-                fault
-            })
+            }
         })
         .await
+    }
+
+    async fn try_to_replace_taint(
+        &self,
+        node: &NodeRef,
+        key: &str,
+        new: Option<&Taint>,
+    ) -> Result<(), Fault> {
+        let raw = self.raw_node(node).await?;
+        let old = raw["spec"]["taints"].as_array().map_or(&[][..], Vec::as_slice);
+        let others = old.iter().filter(|taint| taint["key"] != key).cloned();
+        let taints: Vec<Value> = others.chain(new.map(|taint| json!(taint))).collect();
+        if taints == old {
+            return Ok(());
+        }
+        let version = &raw["metadata"]["resourceVersion"];
+        let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"taints": taints}});
+        self.patch_object(&["api", "v1", "nodes", &node.name], &patch).await
+    }
+
+    /// Writes the notices, and gives the annotation `flag` its value. A UID cannot be changed, so
+    /// naming it makes this fail on another node of that name.
+    pub async fn announce(
+        &self,
+        node: &NodeRef,
+        notices: &[Announcement],
+        flag: Option<&(Name, bool)>,
+    ) -> Result<(), Fault> {
+        let mut annotations = json!({NOTICES_ANNOTATION: write_notices(notices)});
+        if let Some((key, value)) = flag {
+            annotations[&**key] = json!(value.to_string());
+        }
+        let patch = json!({"metadata": {"uid": node.uid.to_string(), "annotations": annotations}});
+        self.write(Method::PATCH, &path(node), &patch).await
+    }
+
+    pub async fn has_node(&self, name: &str) -> Result<bool, Fault> {
+        Ok(self.read_object::<Value>(&["api", "v1", "nodes", name]).await?.is_some())
     }
 
     pub async fn delete_node(&self, node: &NodeRef) -> Result<(), Fault> {

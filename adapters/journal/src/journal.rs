@@ -73,6 +73,20 @@ impl Journal {
     ) -> Result<(Self, Option<Resumed>), BadInput> {
         let unusable = |error| failed(folder, "used as a journal", &error);
         fs::create_dir_all(folder).map_err(unusable)?;
+        let mut others = folder
+            .read_dir()
+            .map_err(unusable)?
+            .flatten()
+            .filter(|entry| entry.file_name() != "lost+found");
+        if !folder.join(head::FILE_NAME).exists()
+            && others.next().is_some()
+            && segment_paths(folder).map_err(unusable)?.is_empty()
+        {
+            warnings.push(BadInput::new(
+                folder.display(),
+                "holds other files, and now a journal beside them",
+            ));
+        }
         let mut options = OpenOptions::new();
         let head_file = options
             .write(true)

@@ -1,18 +1,16 @@
-//! Carries requests out, and reports how each ended.
+//! Queues requests, and reports how each ended.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_cloud::{Cloud, describe_one};
-use ebbtide_cluster::Api;
+use ebbtide_engine::Decision;
 use ebbtide_engine::model::Name;
-use ebbtide_engine::{Action, Decision, NodeRef};
-use ebbtide_manifests::Settings;
-use ebbtide_remote::{Effect, Fault, retry};
-use tokio::sync::{Semaphore, mpsc, watch};
+use ebbtide_remote::{Effect, Fault};
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, timeout_at};
 
+use crate::hands::{Hands, Origin};
 use crate::inbox::{Inbox, Input};
 
 /// Shorter than the engine's wait for an outcome, so that nothing lands after it has moved on.
@@ -22,15 +20,13 @@ const PARALLEL_CLUSTER_WRITES: usize = 16;
 const MAX_UNDER_WAY: usize = 10_000;
 
 pub(crate) struct Actions {
-    hands: Arc<Hands>,
+    crew: Arc<Crew>,
     queues: BTreeMap<Name, mpsc::UnboundedSender<Task>>,
     under_way: usize,
 }
 
-struct Hands {
-    api: Api,
-    cloud: Arc<dyn Cloud>,
-    settings: watch::Receiver<Settings>,
+struct Crew {
+    hands: Hands,
     inbox: Inbox,
     cluster_slots: Semaphore,
 }
@@ -41,32 +37,11 @@ struct Task {
     deadline: Instant,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Origin {
-    ThisProcess,
-    /// An earlier process asked for it, and may have carried it out.
-    Journal,
-}
-
-pub(crate) fn cloud_group_of(action: &Action) -> Option<&Name> {
-    match action {
-        Action::Scale { cloud_group, .. } | Action::RemoveNode { cloud_group, .. } => {
-            Some(cloud_group)
-        }
-        _ => None,
-    }
-}
-
 impl Actions {
-    pub(crate) fn new(
-        api: Api,
-        cloud: Arc<dyn Cloud>,
-        settings: watch::Receiver<Settings>,
-        inbox: Inbox,
-    ) -> Self {
-        let cluster_slots = Semaphore::new(PARALLEL_CLUSTER_WRITES);
-        let hands = Arc::new(Hands { api, cloud, settings, inbox, cluster_slots });
-        Self { hands, queues: BTreeMap::new(), under_way: 0 }
+    pub(crate) fn new(hands: Hands, inbox: Inbox) -> Self {
+        let crew =
+            Arc::new(Crew { hands, inbox, cluster_slots: Semaphore::new(PARALLEL_CLUSTER_WRITES) });
+        Self { crew, queues: BTreeMap::new(), under_way: 0 }
     }
 
     pub(crate) fn under_way(&self) -> usize {
@@ -79,18 +54,18 @@ impl Actions {
             return Err(Fault::refused("too many actions are under way"));
         }
         let task = Task { request: request.clone(), origin, deadline: Instant::now() + TIME_LIMIT };
-        let hands = self.hands.clone();
-        match cloud_group_of(&request.action) {
+        let crew = self.crew.clone();
+        match request.action.cloud_group() {
             Some(name) => {
                 let queue =
-                    self.queues.entry(name.clone()).or_insert_with(|| hands.serve_in_order());
+                    self.queues.entry(name.clone()).or_insert_with(|| crew.serve_in_order());
                 queue
                     .send(task)
                     .map_err(|_| Fault::refused("the cloud group's worker has stopped"))?;
             }
             None => drop(tokio::spawn(async move {
-                let _slot = hands.cluster_slots.acquire().await;
-                hands.complete(task).await;
+                let _slot = crew.cluster_slots.acquire().await;
+                crew.complete(task).await;
             })),
         }
         self.under_way += 1;
@@ -102,7 +77,7 @@ impl Actions {
     }
 }
 
-impl Hands {
+impl Crew {
     fn serve_in_order(self: Arc<Self>) -> mpsc::UnboundedSender<Task> {
         let (queue, mut tasks) = mpsc::unbounded_channel();
         tokio::spawn(async move {
@@ -115,50 +90,11 @@ impl Hands {
 
     async fn complete(&self, task: Task) {
         let result = match Instant::now() < task.deadline {
-            true => timeout_at(task.deadline, self.carry_out(&task))
+            true => timeout_at(task.deadline, self.hands.carry_out(&task.request, task.origin))
                 .await
                 .unwrap_or_else(|_| Err(Fault::new(Effect::Unknown, "it took too long"))),
             false => Err(Fault::refused("it waited too long for its turn")),
         };
         self.inbox.send(Input::Ended(Box::new(task.request), result)).await;
-    }
-
-    async fn carry_out(&self, Task { request, origin, .. }: &Task) -> Result<(), Fault> {
-        match &request.action {
-            Action::Taint(node, taint) => {
-                self.api.replace_taint(node, &taint.key, Some(taint)).await
-            }
-            Action::Untaint(node, key) => self.api.replace_taint(node, key, None).await,
-            // Later writes may have brought the size back to `from`. If it was not made, the next
-            // scan decides afresh.
-            Action::Scale { cloud_group, to, .. } if *origin == Origin::Journal => {
-                let group = retry(|| describe_one(&*self.cloud, cloud_group)).await?;
-                let was_made = group.report.desired == *to;
-                was_made.then_some(()).ok_or_else(|| Fault::refused("the controller stopped first"))
-            }
-            Action::Scale { cloud_group, from, to } => {
-                ebbtide_cloud::resize(&*self.cloud, cloud_group, *from, *to).await
-            }
-            Action::RemoveNode { node, cloud_group } => {
-                let last_check = || self.check_removal(request, node);
-                ebbtide_cloud::remove(&*self.cloud, cloud_group, &node.provider_id, last_check)
-                    .await?;
-                // The machine has gone all the same, and the engine will ask again.
-                if let Err(fault) = self.api.delete_node(node).await {
-                    tracing::warn!(
-                        node = &*node.name,
-                        "its machine has ended, but the Node stays: {fault}"
-                    );
-                }
-                Ok(())
-            }
-            other => Err(Fault::refused(format_args!("the controller cannot {}", other.code()))),
-        }
-    }
-
-    async fn check_removal(&self, request: &Decision, node: &NodeRef) -> Result<(), Fault> {
-        let (node, pods) = self.api.inspect(node).await?;
-        let objection = request.objection_to_removal(&self.settings.borrow().config, &node, &pods);
-        objection.map_or(Ok(()), |objection| Err(Fault::refused(objection)))
     }
 }

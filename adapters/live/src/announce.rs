@@ -1,18 +1,20 @@
-//! Tells people what the engine does: in logs, Kubernetes Events and counters.
+//! Tells people what the engine does: in logs, Kubernetes Events, counters and Slack.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ebbtide_cloud::Cloud;
-use ebbtide_cluster::{Api, Regarding, Report};
-use ebbtide_engine::model::{Name, Node, Object};
-use ebbtide_engine::{Action, Decision, Engine, Event};
+use ebbtide_cluster::Report;
+use ebbtide_engine::model::{Name, Node, Object, Urgency};
+use ebbtide_engine::{Action, Decision, Engine, Event, Reason};
 use ebbtide_journal::Recorded;
 use ebbtide_remote::{Effect, Fault};
 use ebbtide_replay::LastDecisions;
 use tokio::sync::mpsc;
 
+use crate::hands::{Hands, Role};
 use crate::metrics::Metrics;
+use crate::reports::report;
+use crate::slack::Slack;
 
 /// Errands are no part of scaling, so any beyond this many are dropped.
 const MAX_ERRANDS: usize = 1000;
@@ -21,6 +23,8 @@ pub(crate) struct Announcer {
     pub last: LastDecisions,
     metrics: Arc<Metrics>,
     errands: mpsc::Sender<Errand>,
+    slack: Option<Slack>,
+    is_agent: bool,
     /// The groups' holds at the last scan, as group and reason.
     standing_holds: BTreeSet<(String, String)>,
 }
@@ -31,10 +35,11 @@ enum Errand {
 }
 
 impl Announcer {
-    pub(crate) fn new(api: Api, cloud: Arc<dyn Cloud>, metrics: Arc<Metrics>) -> Self {
-        let (errands, queue) = mpsc::channel(MAX_ERRANDS);
-        tokio::spawn(run_errands(queue, api, cloud, metrics.clone()));
-        Self { last: LastDecisions::default(), metrics, errands, standing_holds: BTreeSet::new() }
+    pub(crate) fn new(hands: Hands, slack: Option<Slack>, metrics: Arc<Metrics>) -> Self {
+        let ((errands, queue), is_agent) = (mpsc::channel(MAX_ERRANDS), hands.is_agent());
+        tokio::spawn(run_errands(queue, hands, metrics.clone()));
+        let (last, standing_holds) = Default::default();
+        Self { last, metrics, errands, slack, is_agent, standing_holds }
     }
 
     pub(crate) fn post(&self, report: Report) {
@@ -55,18 +60,26 @@ impl Announcer {
         }
     }
 
-    pub(crate) fn decided(&mut self, event: &Event, decisions: &[Decision]) {
-        let is_scan = *event == Event::Timer;
+    pub(crate) fn decided(&mut self, decisions: &[Decision], is_scan: bool) {
         self.metrics.dashboard.count_decisions(decisions, is_scan);
         let recorded: Vec<Recorded> = decisions.iter().map(Recorded::from).collect();
         self.last.note(&recorded);
         let earlier_holds =
             if is_scan { std::mem::take(&mut self.standing_holds) } else { BTreeSet::new() };
-        for (decision, told) in decisions.iter().zip(&recorded) {
-            let Some(group) = told.group.as_deref() else { continue };
+        for (decision, told) in decisions.iter().zip(&recorded).filter(|(_, told)| !told.is_timer())
+        {
+            if let (
+                Action::Note(_),
+                Reason::Notice { urgency: Urgency::Imminent, .. },
+                Some(slack),
+            ) = (&decision.action, &decision.reason, &self.slack)
+            {
+                slack.tell(told.why.clone());
+            }
+            let group = told.group.as_deref();
             let (action, reason, node) = (&*told.action, &*told.reason, told.node.as_deref());
-            self.metrics.decisions.with_label_values(&[group, action, reason]).inc();
-            let hold = (group.to_owned(), reason.to_owned());
+            self.metrics.decisions.with_label_values(&[group.unwrap_or(""), action, reason]).inc();
+            let hold = (group.unwrap_or("").to_owned(), reason.to_owned());
             let is_repeat = decision.action == Action::Hold(None) && {
                 self.standing_holds.insert(hold.clone());
                 earlier_holds.contains(&hold)
@@ -92,45 +105,36 @@ impl Announcer {
         self.metrics.dashboard.count_end(request, result.is_ok());
 
         let told = Recorded::from(request);
-        let (regarding, reasons) = match &request.action {
-            Action::Taint(node, _) => (Regarding::Node(node.clone()), ["Tainted", "TaintFailed"]),
-            Action::Untaint(node, _) => {
-                (Regarding::Node(node.clone()), ["Untainted", "UntaintFailed"])
+        let (group, node) = (told.group.as_deref(), told.node.as_deref());
+        let message = match (result, outcome) {
+            (Ok(()), _) => told.to_string(),
+            (Err(fault), "unknown") => {
+                format!("{} may or may not have happened: {fault}", told.deed())
             }
-            Action::RemoveNode { node, .. } => {
-                (Regarding::Node(node.clone()), ["Removed", "RemovalFailed"])
+            (Err(fault), _) => format!("{} did not happen: {fault}", told.deed()),
+        };
+        match result {
+            Ok(()) if request.action.cloud_group().is_some() => {
+                tracing::info!(group, node, action, outcome, "{} is done", told.deed())
             }
-            _ => (Regarding::NodeGroup(group.clone()), ["Scaled", "ScaleFailed"]),
-        };
-        let Err(fault) = result else {
-            return self.post(Report {
-                regarding,
-                is_warning: false,
-                reason: reasons[0],
-                message: told.to_string(),
-            });
-        };
-        let verdict = if outcome == "unknown" { "may or may not have happened" } else { "failed" };
-        let message = format!("{} {verdict}: {fault}", told.deed());
-        tracing::warn!(group = &*group, node = told.node, action, outcome, "{message}");
-        self.post(Report { regarding, is_warning: true, reason: reasons[1], message });
+            Ok(()) => tracing::debug!(group, node, action, outcome, "{} is done", told.deed()),
+            Err(_) => tracing::warn!(group, node, action, outcome, "{message}"),
+        }
+        report(request, self.is_agent, message, result.is_err())
+            .into_iter()
+            .for_each(|report| self.post(report));
     }
 }
 
-async fn run_errands(
-    mut queue: mpsc::Receiver<Errand>,
-    api: Api,
-    cloud: Arc<dyn Cloud>,
-    metrics: Arc<Metrics>,
-) {
+async fn run_errands(mut queue: mpsc::Receiver<Errand>, hands: Hands, metrics: Arc<Metrics>) {
     while let Some(errand) = queue.recv().await {
-        match errand {
-            Errand::Post(report) => {
-                if let Err(fault) = api.post_event(&report).await {
+        match (errand, &hands.role) {
+            (Errand::Post(report), _) => {
+                if let Err(fault) = hands.api.post_event(&report).await {
                     tracing::warn!("an Event was not posted: {fault}");
                 }
             }
-            Errand::TimeRegistration { node, groups } => {
+            (Errand::TimeRegistration { node, groups }, Role::Controller { cloud, .. }) => {
                 match cloud.launch_time(&node.provider_id).await {
                     Ok(launched) => {
                         if let Some((joined, launched)) = node.created.zip(launched) {
@@ -142,6 +146,7 @@ async fn run_errands(
                     }
                 }
             }
+            (Errand::TimeRegistration { .. }, Role::Agent { .. }) => {}
         }
     }
 }

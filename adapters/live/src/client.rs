@@ -8,7 +8,7 @@ use ebbtide_remote::{Fault, http_client};
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
-use crate::controller::block_on;
+use crate::process::block_on;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -23,7 +23,7 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub(crate) fn new(result: &(impl Display + Serialize), warnings: &[BadInput]) -> Self {
+    pub(crate) fn new(result: &(impl Display + Serialize), warnings: &[impl ToString]) -> Self {
         Self {
             result: serde_json::to_value(result).unwrap_or_default(),
             text: result.to_string(),

@@ -1,31 +1,21 @@
 //! `ebbtide run`: checks what it was given, wins the Lease, and starts the parts.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_cloud::Cloud;
-use ebbtide_cluster::{Api, Election, Kind, Need, check_access};
-use ebbtide_engine::Event;
+use ebbtide_cluster::{Election, Kind, Need, check_access};
 use ebbtide_input::BadInput;
-use ebbtide_journal::{Journal, Resumed};
 use ebbtide_manifests::Settings;
-use ebbtide_remote::Permit;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::watch;
 
-use crate::actions::Actions;
 use crate::announce::Announcer;
-use crate::clock::Clock;
-use crate::host::Host;
-use crate::http::{Site, Stage, listen};
-use crate::inbox::{Inbox, Input};
-use crate::metrics::Metrics;
+use crate::hands::{Hands, Role};
+use crate::http::Stage;
 use crate::poller::Poller;
+use crate::process::{Process, block_on, stop_signal};
 use crate::providers::connect_cloud;
-use crate::recorder::Recorder;
 use crate::reload::ConfigFile;
-use crate::view::View;
 use crate::{ControllerOptions, LeaderElection};
 
 const TIME_TO_GIVE_UP_LEASE: Duration = Duration::from_secs(5);
@@ -40,14 +30,9 @@ pub enum Ending {
 
 /// All that is in place before the Lease is won.
 struct Controller {
-    api: Api,
+    process: Process,
     cloud: Arc<dyn Cloud>,
-    permit: Permit,
     settings: watch::Receiver<Settings>,
-    metrics: Arc<Metrics>,
-    site: Arc<Site>,
-    inbox: (Inbox, mpsc::Receiver<Input>),
-    journal: Option<(Journal, Option<Resumed>)>,
     election: Option<Election>,
 }
 
@@ -63,73 +48,36 @@ pub fn run_controller(options: &ControllerOptions) -> Result<Ending, BadInput> {
     })?
 }
 
-pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> Result<T, BadInput> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| BadInput::new("this process", error))?;
-    let result = runtime.block_on(work);
-    // A write to a hung disk must not keep the process alive.
-    runtime.shutdown_background();
-    Ok(result)
-}
-
-fn stop_signal() -> Result<impl Future<Output = ()>, BadInput> {
-    let listen = |kind| signal(kind).map_err(|error| BadInput::new("this process", error));
-    let (mut terminate, mut interrupt) =
-        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        tracing::info!("stopping");
-    })
-}
-
-fn open_journal(
-    options: &ControllerOptions,
-) -> Result<Option<(Journal, Option<Resumed>)>, BadInput> {
-    let Some(folder) = &options.journal else {
-        tracing::warn!("without --journal, nothing can be explained or replayed later");
-        return Ok(None);
-    };
-    let mut warnings = Vec::new();
-    let opened = Journal::open(folder, options.journal_bytes, &mut warnings);
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    opened.map(Some)
-}
-
 impl Controller {
     async fn prepare(options: &ControllerOptions) -> Result<Self, BadInput> {
         let (file, settings) = ConfigFile::open(options)?;
         let lease = options.election.as_ref().map(LeaderElection::settings).transpose()?;
         let lease = lease.filter(|_| !options.dry_run);
-        let journal = open_journal(options)?;
-        let metrics = Arc::new(Metrics::new().map_err(|error| BadInput::new("metrics", error))?);
-        let (permit, inbox) = (Permit::default(), Inbox::new());
-        let api = Api::new(options.kubeconfig.as_deref(), permit.clone()).await?;
-        let listener = listen(&options.address).await?;
-        let site = Site::serve(listener, inbox.0.clone(), metrics.clone(), options.journal.clone());
+        let process = Process::start(&options.process, false).await?;
+        let Process { api, permit, metrics, .. } = &process;
 
         let leading = lease.as_ref().map(Need::to_lead).unwrap_or_default();
         let needs = [Need::to_watch(&Kind::ALL), Need::to_scale(), leading].concat();
         // Even the question is a POST, and a dry run sends none.
-        check_access(&api, &Kind::ALL, if options.dry_run { &[] } else { &needs }).await?;
-        let cloud = connect_cloud(options, &settings, &api, permit.clone()).await?;
+        check_access(api, &Kind::ALL, if options.dry_run { &[] } else { &needs }).await?;
+        let cloud = connect_cloud(options, &settings, api, permit.clone()).await?;
 
         let (changes, settings) = watch::channel(settings);
         tokio::spawn(file.follow(changes, cloud.clone(), metrics.clone()));
         let election = lease.map(|lease| Election::new(api.clone(), lease, permit.clone()));
-        Ok(Self { api, cloud, permit, settings, metrics, site, inbox, journal, election })
+        Ok(Self { process, cloud, settings, election })
     }
 
     async fn run(mut self, is_dry: bool, mut stop: impl Future<Output = ()> + Unpin) -> Ending {
-        let (mut election, permit) = (self.election.take(), self.permit.clone());
-        let announcer = Announcer::new(self.api.clone(), self.cloud.clone(), self.metrics.clone());
+        let (mut election, Process { api, permit, metrics, site, .. }) =
+            (self.election.take(), &self.process);
+        let role = Role::Controller { cloud: self.cloud.clone(), settings: self.settings.clone() };
+        let hands = Hands { api: api.clone(), role };
+        let announcer = Announcer::new(hands.clone(), None, metrics.clone());
         match &mut election {
             Some(election) => {
-                self.site.enter(Stage::StandingBy);
                 tokio::select! {
-                    report = election.win() => {
+                    report = election.win(|news| site.enter(Stage::StandingBy(news.to_owned()))) => {
                         tracing::info!("{}", report.message);
                         announcer.post(report);
                     }
@@ -141,14 +89,14 @@ impl Controller {
             }
             None => permit.grant(),
         }
-        self.metrics.leader.set((!is_dry).into());
+        metrics.leader.set((!is_dry).into());
         let Some(mut election) = election else {
-            self.host(announcer, stop).await;
+            self.host(hands, announcer, stop).await;
             return Ending::Stopped;
         };
         // The Lease is kept while actions under way finish.
         tokio::select! {
-            () = self.host(announcer, stop) => {}
+            () = self.host(hands, announcer, stop) => {}
             fault = election.keep() => {
                 tracing::error!("{fault}");
                 return Ending::LostLease;
@@ -161,50 +109,18 @@ impl Controller {
         Ending::Stopped
     }
 
-    async fn host(self, announcer: Announcer, stop: impl Future<Output = ()>) {
-        let Self {
-            api,
-            cloud,
-            permit,
-            settings,
-            metrics,
-            site,
-            inbox: (inbox, inputs),
-            journal,
-            ..
-        } = self;
-        for kind in Kind::ALL {
-            tokio::spawn(ebbtide_cluster::watch(api.clone(), kind, String::new(), inbox.0.clone()));
-        }
-        let prompt = Arc::new(Notify::new());
+    async fn host(self, hands: Hands, announcer: Announcer, stop: impl Future<Output = ()>) {
+        let Self { process, cloud, settings, .. } = self;
         let poller = Poller {
-            cloud: cloud.clone(),
+            cloud,
             settings: settings.clone(),
-            permit,
-            inbox: inbox.clone(),
-            metrics: metrics.clone(),
-            prompt: prompt.clone(),
+            permit: process.permit.clone(),
+            inbox: process.inbox.clone(),
+            metrics: process.metrics.clone(),
+            prompt: process.prompt.clone(),
         };
         tokio::spawn(poller.run());
-
-        let (journal, resumed) = journal.unzip();
-        let (engine, last) =
-            resumed.flatten().map(|resumed| (resumed.engine, resumed.last)).unzip();
-        let config = Event::Config(Arc::new(settings.borrow().config.clone()));
-        let host = Host {
-            engine: engine.unwrap_or_default(),
-            clock: Clock::after(last),
-            view: View::of(&Kind::ALL),
-            announcer,
-            recorder: Recorder::new(journal, metrics.clone()),
-            actions: Actions::new(api, cloud, settings.clone(), inbox),
-            metrics,
-            settings,
-            prompt_poller: prompt,
-            last_writes: BTreeMap::new(),
-            has_read_cloud: false,
-        };
-        site.enter(Stage::Running);
-        host.run(config, inputs, stop).await;
+        let watches = Kind::ALL.map(|kind| (kind, String::new())).into();
+        process.host(watches, (hands, announcer), settings, stop).await;
     }
 }

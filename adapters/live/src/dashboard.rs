@@ -20,9 +20,9 @@ type CloudGauge = (&'static str, &'static str, fn(&CloudGroup) -> u32);
 
 #[rustfmt::skip]
 const GROUP_GAUGES: [GroupGauge; 23] = [
-    ("nodes", "Nodes", |s, _| (s.untainted + s.tainted + s.forced + s.cordoned).into()),
+    ("nodes", "Nodes", |s, _| (s.untainted + s.tainted + s.forced + s.cordoned + s.draining + s.doomed).into()),
     ("untainted_nodes", "Untainted nodes", |s, _| s.untainted.into()),
-    ("tainted_nodes", "Tainted nodes", |s, _| s.tainted.into()),
+    ("tainted_nodes", "Tainted nodes", |s, _| (s.tainted + s.draining + s.doomed).into()),
     ("force_tainted_nodes", "Nodes tainted for forced removal", |s, _| s.forced.into()),
     ("cordoned_nodes", "Cordoned nodes", |s, _| s.cordoned.into()),
     ("pods", "Pods that count as demand", |s, _| s.pods.into()),
@@ -105,7 +105,7 @@ impl Dashboard {
                 registry,
                 IntCounterVec::new(delete_errors, &["node_group", "node"]),
             )?,
-            pods_evicted: counter("pods_evicted", "Pods ended by a hard deadline")?,
+            pods_evicted: counter("pods_evicted", "Pods evicted or deleted by a drain")?,
             was_locked: counter("scale_lock_check_was_locked", "Scans during a cool-down")?,
             taints: total("taint_event", "Taints asked for")?,
             untaints: total("untaint_event", "Untaints asked for")?,
@@ -179,9 +179,10 @@ impl Dashboard {
             (Action::RemoveNode { node, .. }, _) if !is_done => {
                 self.delete_errors.with_label_values(&[&**group, &node.name]).inc();
             }
-            (Action::RemoveNode { .. }, Reason::HardDeadline { pods, .. }) => {
-                self.pods_evicted.with_label_values(&[&**group]).inc_by((*pods).into());
+            (Action::Evict(_) | Action::DeletePod(_), _) if is_done => {
+                self.pods_evicted.with_label_values(&[&**group]).inc();
             }
+            (Action::Scale { .. }, Reason::ReplacesDoomed { .. }) => {}
             (Action::Scale { from, to, .. }, _) if is_done && to > from => {
                 lock(&self.locked_since).insert(group.clone(), tokio::time::Instant::now());
             }

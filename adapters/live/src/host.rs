@@ -11,9 +11,10 @@ use ebbtide_remote::{Effect, Fault};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::Instant;
 
-use crate::actions::{Actions, Origin, cloud_group_of};
+use crate::actions::Actions;
 use crate::announce::Announcer;
 use crate::clock::{Clock, sleep_until};
+use crate::hands::Origin;
 use crate::inbox::Input;
 use crate::metrics::Metrics;
 use crate::recorder::Recorder;
@@ -36,7 +37,8 @@ pub(crate) struct Host {
     pub prompt_poller: Arc<Notify>,
     /// By cloud group, when the last write ended.
     pub last_writes: BTreeMap<Name, Instant>,
-    pub has_read_cloud: bool,
+    /// Until the cloud groups have been read once.
+    pub awaits_cloud: bool,
 }
 
 impl Host {
@@ -55,7 +57,7 @@ impl Host {
         let mut stop = std::pin::pin!(stop);
         loop {
             // A restored timer is overdue, and would be spent on a view that is still arriving.
-            let is_informed = self.view.has_been_complete() && self.has_read_cloud;
+            let is_informed = self.view.has_been_complete() && !self.awaits_cloud;
             if is_informed {
                 inherited.drain(..).for_each(|request| self.start(&request, Origin::Journal));
             }
@@ -106,12 +108,15 @@ impl Host {
                 self.metrics.event_lag.observe(arrived.elapsed().as_secs_f64());
             }
             Input::CloudGroups(groups, began) => {
-                self.has_read_cloud = true;
+                self.awaits_cloud = false;
                 for group in groups {
                     if self.last_writes.get(&group.name).is_none_or(|ended| *ended < began) {
                         self.tell(Event::CloudGroup(Arc::new(group)));
                     }
                 }
+            }
+            Input::Notices(source, notices) => {
+                self.tell(Event::Notices { source: source.into(), notices })
             }
             Input::Ended(request, result) => {
                 self.actions.note_end();
@@ -129,10 +134,11 @@ impl Host {
             self.announcer.before(&event, &self.engine);
         }
         let now = self.clock.now();
+        let is_scan = event == Event::Timer && self.engine.is_scan_due(now.instant);
         let decisions = self.engine.handle(now, event.clone());
         self.metrics.events.inc();
         if decisions.iter().any(|decision| !matches!(decision.action, Action::SetTimer(_))) {
-            self.announcer.decided(&event, &decisions);
+            self.announcer.decided(&decisions, is_scan);
         }
         self.recorder.record(now, event, decisions);
     }
@@ -144,13 +150,18 @@ impl Host {
     }
 
     fn end(&mut self, request: &Decision, result: Result<(), Fault>) {
-        if let Some(name) = cloud_group_of(&request.action) {
+        if let Some(name) = request.action.cloud_group() {
             self.last_writes.insert(name.clone(), Instant::now());
             self.prompt_poller.notify_one();
         }
         self.announcer.ended(request, &result);
         let outcome = match result {
             Ok(()) => Outcome::Done,
+            Err(fault)
+                if request.action.departure().is_some() && fault.effect != Effect::Refused =>
+            {
+                Outcome::Deferred(fault.to_string().into())
+            }
             Err(fault) if fault.effect == Effect::Unknown => return,
             Err(fault) => Outcome::Failed(fault.to_string().into()),
         };

@@ -27,10 +27,11 @@ use crate::metrics::Metrics;
 /// A loop that answers nothing for this long is stuck.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Stage {
     Starting,
-    StandingBy,
+    /// With what is known of the leader.
+    StandingBy(String),
     Running,
 }
 
@@ -99,7 +100,7 @@ impl Site {
     }
 
     fn stage(&self) -> Stage {
-        *lock(&self.stage)
+        lock(&self.stage).clone()
     }
 
     async fn ask<T: Send + 'static>(
@@ -114,7 +115,9 @@ impl Site {
     fn require_running(&self) -> Result<(), Refusal> {
         match self.stage() {
             Stage::Starting => Err(unavailable("it is still starting")),
-            Stage::StandingBy => Err(unavailable("it is a standby; ask the holder of the Lease")),
+            Stage::StandingBy(news) => {
+                Err(unavailable(&format!("it is a standby, so ask the leader: {news}")))
+            }
             Stage::Running => Ok(()),
         }
     }
@@ -130,7 +133,7 @@ impl Site {
         + Send
         + 'static,
     ) -> Result<Json<Answer>, Refusal> {
-        self.require_running()?;
+        let alarms = self.ask(|host| host.metrics.alarms(host)).await?;
         let folder = self
             .journal
             .clone()
@@ -141,7 +144,8 @@ impl Site {
             let history = History::open(&folder, &mut warnings)?;
             let result =
                 read(&history, read_time("--at", at.as_deref(), &history)?, &mut warnings)?;
-            Ok(Json(Answer::new(&result, &warnings)))
+            let warnings = alarms.into_iter().chain(warnings.iter().map(BadInput::to_string));
+            Ok(Json(Answer::new(&result, &Vec::from_iter(warnings))))
         });
         answer.await.map_err(|_| unavailable("the journal could not be read"))?.map_err(bad_request)
     }
@@ -164,7 +168,7 @@ async fn health(State(site): State<Arc<Site>>) -> Result<&'static str, Refusal> 
 
 async fn readiness(State(site): State<Arc<Site>>) -> Result<&'static str, Refusal> {
     // Or a rolling update would wait for ever on the old leader's Lease.
-    if site.stage() == Stage::StandingBy {
+    if matches!(site.stage(), Stage::StandingBy(_)) {
         return Ok("standing by\n");
     }
     let is_ready = site.ask(|host| host.view.is_complete()).await?;
@@ -185,12 +189,12 @@ async fn status(
         return site.read_journal(question.at, ebbtide_replay::status).await;
     }
     let status = site.ask(|host| {
+        let status = Status::of(&host.engine, &host.announcer.last, host.clock.now());
         host.view
             .has_been_complete()
-            .then(|| Status::of(&host.engine, &host.announcer.last, host.clock.now().wall))
+            .then(|| Json(Answer::new(&status, &host.metrics.alarms(host))))
     });
-    let status = status.await?.ok_or_else(|| unavailable("it is still listing the cluster"))?;
-    Ok(Json(Answer::new(&status, &[])))
+    status.await?.ok_or_else(|| unavailable("it is still listing the cluster"))
 }
 
 async fn explain(

@@ -2,7 +2,7 @@
 
 use ebbtide_cluster::Change;
 use ebbtide_engine::Decision;
-use ebbtide_engine::model::CloudGroup;
+use ebbtide_engine::model::{CloudGroup, Notice};
 use ebbtide_remote::Fault;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
@@ -16,6 +16,7 @@ pub(crate) enum Input {
     Change(Change, Instant),
     /// With the time that the read began.
     CloudGroups(Vec<CloudGroup>, Instant),
+    Notices(&'static str, Vec<Notice>),
     Ended(Box<Decision>, Result<(), Fault>),
     Question(Box<dyn FnOnce(&Host) + Send>),
 }

@@ -1,19 +1,23 @@
-//! Runs the engine against a cluster and a cloud. `docs/running.md` is the manual.
+//! Runs the engine against a cluster, as the controller (`docs/running.md`) or as a node's agent
+//! (`docs/notices.md`).
 //!
 //! One task, the host, owns the engine. Watches, the cloud's poller and finished actions write to
 //! its bounded inbox, and wait when that is full. Nothing here decides anything.
 //!
 //! Invariants:
 //! - An action starts once its event is on disk, or after a second if the disk is slow or full.
+//!   Those that serve a notice do not wait.
 //! - A cloud group's writes go one at a time, in the engine's order.
 //! - The engine never gets a cloud report that was read before an outcome it has heard.
 
 mod actions;
+mod agent;
 mod announce;
 mod client;
 mod clock;
 mod controller;
 mod dashboard;
+mod hands;
 mod host;
 mod http;
 mod inbox;
@@ -21,13 +25,19 @@ mod logs;
 mod metrics;
 mod options;
 mod poller;
+mod process;
 mod providers;
 mod recorder;
 mod reload;
+mod reports;
+mod slack;
 mod view;
 
+pub use agent::{AgentOptions, run_agent};
 pub use client::{Answer, ask_controller};
 pub use controller::{Ending, run_controller};
+pub use ebbtide_metadata::Platform;
 pub use logs::{LogFormat, start_logging};
 pub use options::{ControllerOptions, LeaderElection};
+pub use process::ProcessOptions;
 pub use providers::{Provider, ProviderOptions};

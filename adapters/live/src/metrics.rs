@@ -2,7 +2,8 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
+    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
 };
 
 use crate::dashboard::Dashboard;
@@ -23,6 +24,10 @@ pub(crate) struct Metrics {
     view_complete: IntGauge,
     removals_paused: IntGauge,
     actions_under_way: IntGauge,
+    pub source_failing: IntGaugeVec,
+    notices: IntGaugeVec,
+    removals_under_way: IntGaugeVec,
+    removal_results: IntCounterVec,
 }
 
 pub(crate) fn registered<T: Collector + Clone + 'static>(
@@ -34,10 +39,18 @@ pub(crate) fn registered<T: Collector + Clone + 'static>(
 }
 
 impl Metrics {
-    pub(crate) fn new() -> prometheus::Result<Self> {
+    pub(crate) fn new(is_agent: bool) -> prometheus::Result<Self> {
         let registry = Registry::new();
+        // An agent's zeros would dilute the controller's series.
+        let of_controller = if is_agent { Registry::new() } else { registry.clone() };
         let options = |name: &str, help: &str| Opts::new(name, help).namespace("ebbtide");
         let gauge = |name, help| registered(&registry, IntGauge::with_opts(options(name, help)));
+        let controller_gauge =
+            |name, help| registered(&of_controller, IntGauge::with_opts(options(name, help)));
+        let gauges = |name, help, labels| {
+            registered(&registry, IntGaugeVec::new(options(name, help), labels))
+        };
+        let results = options("removal_results_total", "Removals and drains that have ended");
         let counters = |name, help, last_label| {
             registered(
                 &registry,
@@ -50,7 +63,22 @@ impl Metrics {
         );
         let lag = HistogramOpts::from(lag).buckets(prometheus::exponential_buckets(0.001, 4.0, 8)?);
         Ok(Self {
-            dashboard: Dashboard::new(&registry)?,
+            dashboard: Dashboard::new(&of_controller)?,
+            source_failing: gauges(
+                "notice_source_failing",
+                "1 while a source's notices are unknown",
+                &["source"][..],
+            )?,
+            notices: gauges("notices", "Notices that are written on Nodes", &["kind", "urgency"])?,
+            removals_under_way: gauges(
+                "removals_under_way",
+                "Removals under way",
+                &["node_group", "kind"],
+            )?,
+            removal_results: registered(
+                &registry,
+                IntCounterVec::new(results, &["node_group", "result"]),
+            )?,
             decisions: counters("decisions_total", "Decisions, holds included", "reason")?,
             actions: counters("actions_total", "Actions that have ended", "outcome")?,
             events: registered(
@@ -63,14 +91,20 @@ impl Metrics {
             event_lag: registered(&registry, Histogram::with_opts(lag))?,
             journal_bytes: gauge("journal_bytes", "The size of the journal's segments")?,
             journal_failing: gauge("journal_failing", "1 while the journal cannot be written")?,
-            config_invalid: gauge(
+            config_invalid: controller_gauge(
                 "config_invalid",
                 "1 while the config file is invalid, and an older one is in force",
             )?,
-            cloud_failing: gauge("cloud_failing", "1 while the cloud groups cannot be read")?,
-            leader: gauge("leader", "1 if this process acts, 0 for a standby or a dry run")?,
+            cloud_failing: controller_gauge(
+                "cloud_failing",
+                "1 while a cloud group cannot be read",
+            )?,
+            leader: controller_gauge(
+                "leader",
+                "1 if this process acts, 0 for a standby or a dry run",
+            )?,
             view_complete: gauge("view_complete", "1 while every watch is up to date")?,
-            removals_paused: gauge("removals_paused", "1 while pause_removals is set")?,
+            removals_paused: controller_gauge("removals_paused", "1 while pause_removals is set")?,
             actions_under_way: gauge("actions_under_way", "Actions that are queued or running")?,
             registry,
         })
@@ -84,7 +118,59 @@ impl Metrics {
         // Half of the first list would show as a collapse of the cluster.
         if host.view.has_been_complete() {
             self.dashboard.show_groups(&host.engine, host.clock.now().instant);
+            self.show_leaving(host);
         }
+    }
+
+    fn show_leaving(&self, host: &Host) {
+        let removals = host.engine.removals(host.clock.now().instant);
+        self.removals_under_way.reset();
+        for removal in &removals.underway {
+            let kind = if removal.stage.is_some() { "drain" } else { "empty" };
+            self.removals_under_way
+                .with_label_values(&[removal.group.as_deref().unwrap_or(""), kind])
+                .inc();
+        }
+        for (group, totals) in &removals.totals {
+            for (verdict, total) in totals {
+                let counter = self.removal_results.with_label_values(&[&**group, verdict.code()]);
+                counter.inc_by(total.saturating_sub(counter.get()));
+            }
+        }
+        self.notices.reset();
+        for notice in host.engine.cluster().nodes().flat_map(|(_, view)| &view.node().notices) {
+            self.notices.with_label_values(&[notice.kind.code(), notice.urgency.code()]).inc();
+        }
+    }
+
+    /// What is wrong now, for whoever asks for a status or an explanation.
+    pub(crate) fn alarms(&self, host: &Host) -> Vec<String> {
+        let sources = host.engine.config().agent.iter().flat_map(|agent| &agent.sources);
+        let unknown =
+            sources.filter(|source| self.source_failing.with_label_values(&[&***source]).get() > 0);
+        let alarms = [
+            (
+                !host.view.is_complete(),
+                "a watch is broken, so nothing is decided and these figures may be old",
+            ),
+            (self.cloud_failing.get() > 0, "a cloud group cannot be read; the log says why"),
+            (
+                self.config_invalid.get() > 0,
+                "the config file is invalid, and an older one is in force; the log says why",
+            ),
+            (
+                self.journal_failing.get() > 0,
+                "the journal cannot be written, so the history ends early",
+            ),
+        ];
+        let ringing =
+            alarms.into_iter().filter(|(rings, _)| *rings).map(|(_, text)| text.to_owned());
+        ringing
+            .chain(
+                unknown
+                    .map(|source| format!("the notices of {source} are unknown; the log says why")),
+            )
+            .collect()
     }
 
     pub(crate) fn text(&self) -> String {

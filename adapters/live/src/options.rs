@@ -5,20 +5,17 @@ use ebbtide_cluster::LeaseSettings;
 use ebbtide_engine::Span;
 use ebbtide_input::BadInput;
 
-use crate::Provider;
+use crate::{ProcessOptions, Provider};
 
 /// `docs/running.md` describes each, as a flag of `run`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ControllerOptions {
     pub config: PathBuf,
-    pub kubeconfig: Option<PathBuf>,
-    pub journal: Option<PathBuf>,
-    pub journal_bytes: u64,
+    pub process: ProcessOptions,
     pub provider: Provider,
     pub aws_role: Option<String>,
     pub providers: crate::ProviderOptions,
-    pub address: String,
     /// In place of the config's.
     pub scan_interval: Option<Span>,
     pub dry_run: bool,
@@ -42,7 +39,11 @@ impl LeaderElection {
             let rule = "must be longer than the retry period and shorter than the lease duration, or two leaders could overlap";
             return Err(BadInput::new("--leader-elect-renew-deadline", rule));
         }
-        let identity = std::env::var("POD_NAME").ok().filter(|name| !name.is_empty());
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        // Pods of two namespaces may have one name.
+        let identity = variable("POD_NAME").map(|pod| {
+            variable("POD_NAMESPACE").map_or(pod.clone(), |space| format!("{space}/{pod}"))
+        });
         let identity =
             identity.unwrap_or_else(|| format!("ebbtide-{:016x}", ebbtide_remote::random()));
         Ok(LeaseSettings { namespace, name, identity, duration, renew_deadline, retry_period })

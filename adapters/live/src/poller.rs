@@ -55,10 +55,10 @@ impl Poller {
             let settings = self.settings.borrow().clone();
             let mut warnings = BTreeSet::new();
             let result = self.poll(&settings, &mut warnings).await;
-            self.metrics.cloud_failing.set(result.is_err().into());
             let is_unsettled = match result {
                 Ok(is_unsettled) => is_unsettled,
                 Err(fault) => {
+                    self.metrics.cloud_failing.set(1);
                     tracing::warn!("the cloud groups cannot be read: {fault}");
                     backoff.pause().await;
                     continue;
@@ -83,6 +83,7 @@ impl Poller {
     ) -> Result<bool, Fault> {
         let began = Instant::now();
         let (groups, complaints) = read_groups(&*self.cloud, settings).await?;
+        self.metrics.cloud_failing.set((!complaints.is_empty()).into());
         warnings.extend(complaints.iter().map(ToString::to_string));
         self.metrics.dashboard.show_cloud(self.cloud.name(), &settings.config, &groups);
         let reports = groups.iter().map(|group| group.report.clone()).collect();

@@ -10,7 +10,7 @@ use ebbtide_clusterapi::ClusterApi;
 use ebbtide_gce::{Credentials, Gce};
 use ebbtide_input::{BadInput, quoted};
 use ebbtide_manifests::Settings;
-use ebbtide_remote::{Fault, Permit, retry};
+use ebbtide_remote::{Effect, Fault, Permit, retry};
 
 use crate::ControllerOptions;
 use crate::poller::read_groups;
@@ -56,7 +56,14 @@ pub(crate) async fn connect_cloud(
         }
     };
     cloud.configure(settings);
-    let (groups, unknown) = retry(|| read_groups(&*cloud, settings)).await.map_err(failed)?;
+    let (groups, unknown) =
+        retry(|| read_groups(&*cloud, settings)).await.map_err(|fault| match fault.status {
+            None if fault.effect != Effect::Refused => failed(
+                fault
+                    .with_advice("check that this address can be reached from here, and any proxy"),
+            ),
+            _ => failed(fault),
+        })?;
     let unusable = groups.into_iter().filter_map(|group| {
         let place = format!("cloud group {}", quoted(&group.report.name));
         Some(BadInput::new(place, group.unusable?))

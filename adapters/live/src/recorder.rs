@@ -68,6 +68,13 @@ impl Recorder {
         let patience = if is_recording { PATIENCE } else { Duration::ZERO };
         let requests = decisions.iter().filter(|decision| decision.id.is_some());
         self.held.extend(requests.map(|request| (moment + patience, request.clone())));
+        // Those before it go too, to keep a cloud group's writes in order.
+        if decisions
+            .iter()
+            .any(|decision| decision.id.is_some() && decision.reason.serves_a_notice())
+        {
+            self.held.iter_mut().for_each(|(end, _)| *end = moment.min(*end));
+        }
         if !is_recording {
             return;
         }

@@ -38,6 +38,9 @@ impl ConfigFile {
         let settings = Settings::parse(&self.path.display().to_string(), text, &mut warnings);
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let mut settings = settings?;
+        if settings.config.groups.is_empty() {
+            tracing::warn!("{} has no node groups, so nothing is scaled", self.path.display());
+        }
         settings.config.scan_interval = self.scan_interval.unwrap_or(settings.config.scan_interval);
         settings.config.dry_run = self.dry_run;
         Ok(settings)

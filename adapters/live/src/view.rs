@@ -13,12 +13,8 @@ pub(crate) struct View {
 }
 
 impl View {
-    pub(crate) fn of(kinds: &[Kind]) -> Self {
-        Self {
-            unlisted: kinds.iter().copied().collect(),
-            has_been_complete: false,
-            broken: BTreeSet::new(),
-        }
+    pub(crate) fn of(kinds: impl Iterator<Item = Kind>) -> Self {
+        Self { unlisted: kinds.collect(), has_been_complete: false, broken: BTreeSet::new() }
     }
 
     pub(crate) fn is_complete(&self) -> bool {

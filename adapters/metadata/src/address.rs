@@ -19,12 +19,6 @@ pub(crate) fn choose(
     }
     let variable = |name: &str| lookup(name).filter(|value| !value.trim().is_empty());
     let is_true = |value: String| value.trim().eq_ignore_ascii_case("true");
-    // As in AWS's SDKs, this outranks the variable for the address.
-    if platform == Platform::Aws && variable("AWS_EC2_METADATA_DISABLED").is_some_and(is_true) {
-        return Err(Fault::refused(
-            "AWS_EC2_METADATA_DISABLED is true, so no notice can be read; unset it, or pass --metadata-url",
-        ));
-    }
     let name = match platform {
         Platform::Aws => "AWS_EC2_METADATA_SERVICE_ENDPOINT",
         Platform::Gce => "GCE_METADATA_HOST",
@@ -32,6 +26,13 @@ pub(crate) fn choose(
     };
     match variable(name) {
         Some(address) => parse(name, &address),
+        None if platform == Platform::Aws
+            && variable("AWS_EC2_METADATA_DISABLED").is_some_and(is_true) =>
+        {
+            Err(Fault::refused(
+                "AWS_EC2_METADATA_DISABLED is true, so no notice can be read; unset it, or pass --metadata-url",
+            ))
+        }
         None if platform == Platform::Aws => parse(name, aws_host(variable)?),
         None => parse(name, LINK_LOCAL),
     }
@@ -96,9 +97,10 @@ mod tests {
     }
 
     #[test]
-    fn only_the_flag_overrides_disabled_metadata() {
+    fn disabled_metadata_is_reached_only_at_an_address_that_was_given() {
         let variables = [("AWS_EC2_METADATA_DISABLED", "True"), (ENDPOINT, "a")];
-        assert!(chosen(Aws, None, &variables).ends_with("pass --metadata-url"));
+        assert!(chosen(Aws, None, &variables[..1]).ends_with("pass --metadata-url"));
+        assert_eq!(chosen(Aws, None, &variables), "http://a/");
         assert_eq!(chosen(Aws, Some("b"), &variables), "http://b/");
         assert_eq!(chosen(Azure, None, &variables), "http://169.254.169.254/");
     }

@@ -21,6 +21,7 @@ use ebbtide_engine::model::Notice;
 use ebbtide_remote::Fault;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Platform {
     Aws,
     Gce,

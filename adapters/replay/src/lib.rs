@@ -5,6 +5,7 @@
 
 mod explain;
 mod export;
+mod leaving;
 mod player;
 mod status;
 mod time;
@@ -13,6 +14,7 @@ mod what_if;
 
 pub use explain::{Explanation, Moment, Topic, explain};
 pub use export::{write_json_lines, write_recording};
+pub use leaving::{Leaving, NoticeLine, RemovalLine, ResultLine};
 pub use player::Range;
 pub use status::{LastDecisions, Status, status};
 pub use time::read_time;

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::ControlFlow;
 
-use ebbtide_engine::{Engine, GroupStatus, WallTime};
+use ebbtide_engine::{Engine, GroupStatus, Now, WallTime};
 use ebbtide_input::BadInput;
 use ebbtide_journal::{Entry, History, Recorded};
 use serde::Serialize;
 
+use crate::Leaving;
 use crate::player::{Player, nothing_in_range};
 use crate::time::rfc3339;
 
@@ -20,6 +21,7 @@ pub struct Status {
     pub groups: Vec<GroupStatus>,
     /// By group, what its last scan decided about it as a whole.
     pub last_scan: BTreeMap<String, Vec<String>>,
+    pub removals: Leaving,
 }
 
 /// Each group's decisions at the last event that had any.
@@ -39,8 +41,17 @@ impl LastDecisions {
     }
 
     pub(crate) fn lines(&self, group: &str) -> Vec<String> {
+        self.lines_where(group, |_| true)
+    }
+
+    pub(crate) fn lines_where(
+        &self,
+        group: &str,
+        is_shown: impl Fn(&&Recorded) -> bool,
+    ) -> Vec<String> {
         const MAX_LINES: usize = 5;
-        let all = self.0.get(group).map_or(&[][..], Vec::as_slice);
+        let all: Vec<&Recorded> =
+            self.0.get(group).into_iter().flatten().filter(is_shown).collect();
         let more =
             all.len().checked_sub(MAX_LINES + 1).map(|more| format!("and {} more", more + 1));
         all.iter().take(MAX_LINES).map(ToString::to_string).chain(more).collect()
@@ -76,15 +87,15 @@ pub fn status(
         ControlFlow::Continue(())
     })?;
     let now = player.now.ok_or_else(|| nothing_in_range(history))?;
-    Ok(Status::of(&player.engine, &last, now.wall))
+    Ok(Status::of(&player.engine, &last, now))
 }
 
 impl Status {
-    pub fn of(engine: &Engine, last: &LastDecisions, time: WallTime) -> Self {
+    pub fn of(engine: &Engine, last: &LastDecisions, now: Now) -> Self {
         let groups = engine.groups();
         let last_scan =
             groups.iter().map(|group| (group.name.to_string(), last.lines(&group.name))).collect();
-        Self { time: rfc3339(time), groups, last_scan }
+        Self { time: rfc3339(now.wall), groups, last_scan, removals: Leaving::of(engine, now) }
     }
 }
 
@@ -104,6 +115,6 @@ impl fmt::Display for Status {
                 .flatten()
                 .try_for_each(|line| writeln!(f, "  last scan: {line}"))?;
         }
-        Ok(())
+        self.removals.fmt(f)
     }
 }

@@ -55,7 +55,7 @@ async fn a_lagging_watch_ends_no_pod_and_its_expiry_finds_what_was_missed() {
     stage.kube.create(PODS, &unseen).await;
     stage.delete_pods("filler").await;
     stage.kube.patch("/api/v1/nodes/i-0001", &json!({"spec": {"taints": [{"key": "atlassian.com/escalator-force", "effect": "NoSchedule"}]}})).await;
-    controller.says("remove_node i-0001 failed: the node is no longer empty").await;
+    controller.says("remove_node i-0001 did not happen: it was called off, since the node is no longer empty").await;
 
     relay.expire_pod_watch();
     controller.says("too old resource version").await;

@@ -5,8 +5,10 @@
 mod clouds;
 mod clusterapi;
 mod crashes;
+mod drains;
 mod faults;
 mod messages;
+mod notices;
 mod operating;
 mod scaling;
 mod stage;

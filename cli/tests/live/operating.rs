@@ -51,7 +51,7 @@ async fn a_dry_run_writes_nothing_and_reports_disagreements() {
         "--address=127.0.0.1:0",
     ]))
     .await;
-    let lacks = "permission is missing to get nodes, patch nodes, delete nodes, create events in default, get leases";
+    let lacks = "permission is missing to get nodes, patch nodes, create pods/eviction, delete pods, create events, delete nodes, get leases";
     assert!(refused.status == Some(2) && refused.stderr.contains(lacks), "{}", refused.stderr);
 }
 

@@ -230,3 +230,32 @@ pub(crate) async fn taint(stage: &Stage, node: &str, seconds_ago: u64) {
         .patch(&format!("/api/v1/nodes/{node}"), &serde_json::json!({"spec": {"taints": [taint]}}))
         .await;
 }
+
+/// A Deployment for the nodes of `ci`, whose pods have the label `app: NAME`.
+pub(crate) async fn deploy(stage: &Stage, name: &str, replicas: u32, cpu: &str, grace: u32) {
+    let (labels, mut spec) = (serde_json::json!({"app": name}), pod("", cpu)["spec"].take());
+    (spec["restartPolicy"], spec["terminationGracePeriodSeconds"]) =
+        ("Always".into(), grace.into());
+    let template = serde_json::json!({"metadata": {"labels": labels}, "spec": spec});
+    let spec = serde_json::json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
+    let deployment = serde_json::json!({"metadata": {"name": name}, "spec": spec});
+    stage.kube.create("/apis/apps/v1/namespaces/default/deployments", &deployment).await;
+}
+
+/// Returns once the budget's controller has counted its pods.
+pub(crate) async fn protect(stage: &Stage, app: &str, min_available: u32) {
+    const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
+    let spec = serde_json::json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});
+    stage.kube.create(BUDGETS, &serde_json::json!({"metadata": {"name": app}, "spec": spec})).await;
+    let is_counted = async || {
+        stage.kube.get(&format!("{BUDGETS}/{app}")).await["status"]["currentHealthy"].as_u64()
+            > Some(0)
+    };
+    eventually("the budget has a status", is_counted).await;
+}
+
+pub(crate) async fn taint_keys(stage: &Stage, node: &str) -> Vec<String> {
+    let node = stage.kube.get(&format!("/api/v1/nodes/{node}")).await;
+    let taints = node["spec"]["taints"].as_array().into_iter().flatten();
+    taints.map(|taint| taint["key"].as_str().unwrap().to_owned()).collect()
+}

@@ -23,3 +23,21 @@ subjects:
     name: {{ include "ebbtide.name" . }}
     namespace: {{ .Release.Namespace | quote }}
 {{- end -}}
+
+{{- define "ebbtide.agentName" -}}
+{{ include "ebbtide.name" . }}-agent
+{{- end -}}
+
+{{- define "ebbtide.agentLabels" -}}
+{{ include "ebbtide.labels" . | replace "component: controller" "component: agent" }}
+{{- end -}}
+
+{{- define "ebbtide.podIdentity" -}}
+- name: POD_NAME
+  valueFrom: {fieldRef: {fieldPath: metadata.name}}
+- name: POD_NAMESPACE
+  valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+{{- with .Values.aws.region }}
+- {name: AWS_REGION, value: {{ . | quote }}}
+{{- end }}
+{{- end -}}

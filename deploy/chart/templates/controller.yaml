@@ -1,3 +1,4 @@
+{{- if .Values.controller.enabled -}}
 {{- $name := include "ebbtide.name" . -}}
 apiVersion: v1
 kind: Service
@@ -74,11 +75,7 @@ spec:
             - {{ . | quote }}
             {{- end }}
           env:
-            - name: POD_NAME
-              valueFrom: {fieldRef: {fieldPath: metadata.name}}
-            {{- with .Values.aws.region }}
-            - {name: AWS_REGION, value: {{ . | quote }}}
-            {{- end }}
+            {{- include "ebbtide.podIdentity" . | nindent 12 }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -126,3 +123,4 @@ spec:
         {{- end }}
         resources: {requests: {storage: {{ .Values.journal.volumeSize }}}}
   {{- end }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if .Values.controller.enabled -}}
 {{- if eq .Values.cloudProvider "clusterapi" }}
 {{- $name := printf "%s:clusterapi" (include "ebbtide.globalName" .) }}
 {{- /* With no namespaces named, one ClusterRole covers them all. */}}
@@ -33,5 +34,6 @@ metadata:
   {{- end }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name | quote }}}
 {{ include "ebbtide.subjects" $ }}
+{{- end }}
 {{- end }}
 {{- end }}

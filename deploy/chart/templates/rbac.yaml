@@ -1,3 +1,4 @@
+{{- if .Values.controller.enabled -}}
 {{- $name := include "ebbtide.globalName" . -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -17,10 +18,20 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, volumeattachments, csistoragecapacities]
     verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
   {{- if not .Values.dryRun }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction, events]
+    verbs: [create]
+  # Only at a hard deadline, for a pod whose budget refuses its eviction.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -30,35 +41,28 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name | quote }}}
 {{ include "ebbtide.subjects" . }}
 {{- if not .Values.dryRun }}
-{{- /* The Events of Nodes live in `default`. */}}
-{{- range $namespace := list "default" .Values.lease.namespace | uniq }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ $name | quote }}
-  namespace: {{ $namespace | quote }}
+  namespace: {{ .Values.lease.namespace | quote }}
 rules:
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
-  {{- if eq $namespace $.Values.lease.namespace }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [{{ $.Values.lease.name | quote }}]
+    resourceNames: [{{ .Values.lease.name | quote }}]
     verbs: [get, update]
   # Kubernetes cannot limit `create` to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: {{ $name | quote }}
-  namespace: {{ $namespace | quote }}
+  namespace: {{ .Values.lease.namespace | quote }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name | quote }}}
-{{ include "ebbtide.subjects" $ }}
+{{ include "ebbtide.subjects" . }}
 {{- end }}
 {{- end }}

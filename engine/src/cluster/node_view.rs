@@ -9,8 +9,9 @@ use super::links::count_in;
 use super::{Cluster, NodeId, Storage};
 use crate::lookup::hash_of;
 use crate::model::{
-    CLOSED_TAINT, CsiNode, Drivers, HOSTNAME_LABEL, HostPort, Labelled, Labels, Name, Node,
-    NodeTemplate, PORTWORX, Plugin, Pod, Resources, Shared, Taint, Uid, Volume, VolumeSource,
+    CLOSED_TAINT, CsiNode, DRAINING_TAINT, Drivers, HOSTNAME_LABEL, HostPort, Labelled, Labels,
+    NOTICE_TAINT, Name, Node, NodeTemplate, PORTWORX, Plugin, Pod, Resources, Shared, Taint, Uid,
+    Volume, VolumeSource,
 };
 
 /// A node with the running totals of its residents: the bound pods that have not finished.
@@ -148,7 +149,11 @@ impl NodeView {
     /// This node as it would be once reopened, with no pods at all.
     pub fn emptied(&self) -> Self {
         let mut node = Node::clone(&self.node);
-        node.taints.retain(|taint| taint.key != CLOSED_TAINT);
+        let will_pass = |key: &str| match key {
+            CLOSED_TAINT | DRAINING_TAINT | NOTICE_TAINT => true,
+            _ => key == "node.kubernetes.io/unreachable" && !self.node.notices.is_empty(),
+        };
+        node.taints.retain(|taint| !will_pass(&taint.key));
         let mut view = Self::of(node);
         view.details.assumed_drivers = self.details.assumed_drivers.clone();
         view.set_csi_node(self.details.csi_node.clone());

@@ -110,10 +110,16 @@ impl Scan<'_> {
         );
         let (usage, pods) =
             (load.usage(), self.view(name).workload_pods() + size(&self.index().pending));
+        // If its group wants another in its place, that one is on order already.
+        let is_released = self
+            .record(name)
+            .doom
+            .as_ref()
+            .is_some_and(|doom| doom.kind == NoticeKind::Termination);
         let is_needed = serving < self.limits.min
             || (serving == 0 && pods > 0)
             || match tidings {
-                Tidings::Fresh => {
+                Tidings::Fresh if !is_released => {
                     !load.is_below(thresholds.upper_percent)
                         || self.pod_without_room(name).is_some()
                 }

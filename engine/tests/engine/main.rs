@@ -1,12 +1,16 @@
 //! Stories told to the engine, each in the fewest events that make its point.
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod agent;
 mod counts;
 mod defects;
+mod doom;
+mod drain;
 mod memory;
 mod operating;
 mod placement;
 mod requests;
+mod stage;
 mod starve;
 mod story;
 mod threshold;

@@ -35,10 +35,11 @@ impl World<'_> {
         let patience =
             cool_down + round + round + drivers + settings.detach_time + settings.attach_time;
         let idle_for = self.now - self.waiting.last_progress;
-        let quiet_for = idle_for.min(self.now - self.waiting.last_join);
+        let last_stir = self.waiting.last_join.max(self.hazards.unsettled_until);
+        let quiet_for = idle_for.min(self.now - last_stir);
         let booting = self.cloud.iter().any(|pool| pool.booting > 0);
         let never_settles =
-            self.waiting.last_join > self.waiting.last_progress + MAX_STALL + patience;
+            last_stir.min(self.now) > self.waiting.last_progress + MAX_STALL + patience;
         never_settles || (!booting && quiet_for >= patience && !stopping())
     }
 

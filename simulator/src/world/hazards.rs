@@ -21,6 +21,8 @@ pub(super) struct Hazards {
     outages: BTreeMap<Name, Instant>,
     /// The last moment that the timeline has set in motion.
     pub scripted_until: Instant,
+    /// The last moment at which a node that is struck, or a zone, may take pods again.
+    pub unsettled_until: Instant,
 }
 
 impl World<'_> {
@@ -131,7 +133,15 @@ impl World<'_> {
         let (Some(state), end) = (self.nodes.get_mut(name), self.now + fate.within) else {
             return false;
         };
-        if fate.kind != Some(NoticeKind::Rebalance) {
+        let is_advice = fate.kind == Some(NoticeKind::Rebalance);
+        let over = end
+            + if is_advice {
+                self.controller.config.notices.advice_lifetime
+            } else {
+                fate.downtime
+            };
+        self.hazards.unsettled_until = self.hazards.unsettled_until.max(over);
+        if !is_advice {
             if state.ends.is_some_and(|(earlier, own)| {
                 earlier <= end && own.kind != Some(NoticeKind::Maintenance)
             }) {
@@ -200,6 +210,7 @@ impl World<'_> {
     /// Whether any node or cloud group is in that zone.
     pub(super) fn begin_outage(&mut self, zone: &Name, length: Span) -> bool {
         self.hazards.outages.insert(zone.clone(), self.now + length);
+        self.hazards.unsettled_until = self.hazards.unsettled_until.max(self.now + length);
         self.after(length, Happening::ZoneReturns);
         let in_zone = self
             .cluster

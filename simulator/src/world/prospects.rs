@@ -94,7 +94,8 @@ impl World<'_> {
     fn vacancies(&self) -> Vec<Vec<NodeView>> {
         let mut vacancies = vec![Vec::new(); self.meters.len()];
         for (meter, pool) in self.cloud.iter().enumerate() {
-            if pool.spec.max_size > 0 && (pool.booting > 0 || self.buyer(meter).is_some()) {
+            let will_launch = pool.booting > 0 || pool.desired > self.meters[meter].machines;
+            if pool.spec.max_size > 0 && (will_launch || self.buyer(meter).is_some()) {
                 let fresh = pool
                     .spec
                     .templates

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod controllers;
+mod disruptions;
 mod generators;
 mod kit;
 mod kubelets;

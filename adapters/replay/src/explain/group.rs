@@ -31,7 +31,11 @@ impl Narrator for GroupStory {
         }
         let own =
             scene.decisions.iter().filter(|decision| decision.group.as_ref() == Some(&self.name));
-        story.tell_decisions(scene.time, own.filter(|decision| !decision.is_node_hold()), false);
+        story.tell_decisions(
+            scene.time,
+            own.filter(|decision| !decision.is_node_hold() && decision.departure().is_none()),
+            false,
+        );
     }
 
     fn summary(&self, scene: &Scene<'_>) -> Option<Vec<String>> {

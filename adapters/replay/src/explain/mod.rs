@@ -7,9 +7,9 @@ mod pod;
 use std::fmt;
 use std::ops::ControlFlow;
 
-use ebbtide_engine::{Engine, Event, Outcome, WallTime};
+use ebbtide_engine::{Engine, Event, Now, Outcome, WallTime};
 use ebbtide_input::{BadInput, quoted};
-use ebbtide_journal::{Entry, History, Recorded, Subject};
+use ebbtide_journal::{Cause, Entry, History, Recorded, Subject};
 use serde::Serialize;
 
 use crate::player::{Player, gap_in, nothing_in_range};
@@ -28,6 +28,8 @@ pub enum Topic {
 impl Topic {
     /// `kind` is `node`, `pod` or `group`. A pod with no namespace is in `default`.
     pub fn new(kind: &str, name: &str) -> Result<Self, BadInput> {
+        // As `kubectl get -o name` prints it.
+        let name = name.strip_prefix("node/").filter(|_| kind == "node").unwrap_or(name);
         match kind {
             "node" => Ok(Self::Node(name.to_owned())),
             "pod" if name.contains('/') => Ok(Self::Pod(name.to_owned())),
@@ -72,6 +74,8 @@ trait Narrator {
 
 struct Scene<'a> {
     time: WallTime,
+    /// Of the last entry.
+    now: Now,
     engine: &'a Engine,
     decisions: &'a [Recorded],
     last: &'a LastDecisions,
@@ -131,19 +135,31 @@ impl Story {
                 numbers,
                 until: None,
             });
-            let target = decision.node.as_ref().map_or(String::new(), |node| format!(" {node}"));
-            self.requests
-                .extend(decision.id.map(|id| (id, format!("{}{target}", decision.action))));
+            self.requests.extend(decision.id.map(|id| (id, decision.deed())));
+        }
+    }
+
+    /// The process was down or stood by, and missed a scan. It matters only to a story that has begun.
+    fn tell_absence(&mut self, from: WallTime, to: WallTime) {
+        self.standing_holds.clear();
+        if !self.moments.is_empty() {
+            self.tell(
+                to,
+                format!(
+                    "this process took up its work again, having heard nothing for {}",
+                    to - from
+                ),
+            );
         }
     }
 
     fn tell_outcome(&mut self, time: WallTime, event: &Event) {
         if let Event::Outcome(id, outcome) = event
             && let Some(position) = self.requests.iter().position(|(request, _)| *request == id.0)
-            && let ((_, request), Outcome::Failed(cause)) =
+            && let ((_, request), Outcome::Failed(cause) | Outcome::Deferred(cause)) =
                 (self.requests.swap_remove(position), outcome)
         {
-            self.tell(time, format!("{request} failed: {cause}"));
+            self.tell(time, format!("{request} did not happen: {cause}"));
         }
     }
 }
@@ -174,14 +190,21 @@ pub fn explain(
         let is_wanted = recent.contains(&segment)
             || about.contains(&segment)
             || (was_read && pod::is_waiting(&player.engine, topic));
-        player.is_in_step &= std::mem::replace(&mut was_read, is_wanted);
+        let is_unbroken = std::mem::replace(&mut was_read, is_wanted);
+        player.is_in_step &= is_unbroken;
         history.read(is_wanted.then_some(segment), warnings, |entry| {
-            let now = entry.now().wall;
+            let (clocks, now) = (entry.now(), entry.now().wall);
             if time.is_some_and(|time| now > time) {
                 goes_on = true;
                 return ControlFlow::Break(());
             }
             gaps.extend(gap_in(&entry));
+            if let (Entry::Checkpoint { cause: Cause::Start, .. }, Some(before), true) =
+                (&entry, player.now, is_unbroken)
+                && now - before.wall > player.engine.config().scan_interval
+            {
+                story.tell_absence(before.wall, now);
+            }
             let (event, decisions) = match &entry {
                 Entry::Event { event, decisions, .. } => (Some(event.clone()), decisions.clone()),
                 _ => (None, Vec::new()),
@@ -190,7 +213,13 @@ pub fn explain(
             last.note(&decisions);
             event.iter().for_each(|event| story.tell_outcome(now, event));
             narrator.step(
-                &Scene { time: now, engine: &player.engine, decisions: &decisions, last: &last },
+                &Scene {
+                    time: now,
+                    now: clocks,
+                    engine: &player.engine,
+                    decisions: &decisions,
+                    last: &last,
+                },
                 event.as_ref(),
                 &mut story,
             );
@@ -198,11 +227,11 @@ pub fn explain(
         })?;
     }
     warnings.extend(gaps);
-    let end = player.now.ok_or_else(|| nothing_in_range(history))?.wall;
+    let end = player.now.ok_or_else(|| nothing_in_range(history))?;
     // Nothing is known of the time after the history's end.
-    let time = time.filter(|_| goes_on).unwrap_or(end);
+    let time = time.filter(|_| goes_on).unwrap_or(end.wall);
     let summary = narrator
-        .summary(&Scene { time, engine: &player.engine, decisions: &[], last: &last })
+        .summary(&Scene { time, now: end, engine: &player.engine, decisions: &[], last: &last })
         .ok_or_else(|| {
             let span = format!("{} to {}", rfc3339(history.start()), rfc3339(time));
             BadInput::new(

@@ -1,10 +1,11 @@
 use std::sync::Arc;
 
-use ebbtide_engine::model::{CLOSED_TAINT, FORCED_TAINT, Node, Object, ObjectKey};
+use ebbtide_engine::model::{CLOSED_TAINT, DRAINING_TAINT, FORCED_TAINT, Node, Object, ObjectKey};
 use ebbtide_engine::{Event, GroupConfig, NodeView, Outcome, Policy, Span, WallTime};
 use ebbtide_journal::Recorded;
 
 use super::{Narrator, Scene, Story};
+use crate::Leaving;
 
 pub(super) struct NodeStory {
     name: String,
@@ -22,13 +23,20 @@ impl NodeStory {
     /// What holds a node that is there.
     fn why_kept(&self, scene: &Scene<'_>, view: &NodeView) -> Vec<String> {
         let node = view.node();
+        let leaving = Leaving::of(scene.engine, scene.now).lines_about(&node.name);
         let Some(group) = scene.engine.config().groups.iter().find(|group| group.has_node(node))
         else {
-            return vec!["It is in no node group, so it is left alone.".to_owned()];
+            let role = match scene.engine.config().agent {
+                Some(_) => "It is this agent's node.",
+                None => "It is in no node group, so it is left alone.",
+            };
+            return [vec![role.to_owned(), holders(scene, view)], leaving].concat();
         };
         let state = match (node.cordoned, node.taint(FORCED_TAINT).or(node.taint(CLOSED_TAINT))) {
             _ if group.dry_mode => "left alone, since the group is in dry mode",
             (true, _) => "cordoned, so it is left alone",
+            _ if node.taint(DRAINING_TAINT).is_some() => "being drained",
+            _ if node.dooming_notice().is_some() => "doomed, so it is no room for pods",
             (_, Some(_)) => "tainted, to be removed",
             (_, None) => {
                 "untainted: it stays until the group shrinks, which takes the oldest first"
@@ -36,13 +44,20 @@ impl NodeStory {
         };
         let mut lines =
             vec![format!("It is in group {}, and {state}.", group.name), holders(scene, view)];
-        lines.extend(deadline(scene, node, group).filter(|_| !group.dry_mode && !node.cordoned));
+        let protection =
+            node.protection().map(|key| format!("Its annotation {key} forbids its removal."));
+        lines.extend(protection.or_else(|| {
+            deadline(scene, node, group).filter(|_| !group.dry_mode && !node.cordoned)
+        }));
+        lines.extend(leaving);
         let own = self.last_decision.as_ref().filter(|(_, decision)| decision.action != "untaint");
         lines.extend(own.map(|(time, decision)| format!("{} ago: {decision}", scene.time - *time)));
         lines.extend(
             scene
                 .last
-                .lines(&group.name)
+                .lines_where(&group.name, |decision| {
+                    decision.node.is_none() || decision.action == "taint"
+                })
                 .into_iter()
                 .map(|line| format!("The group's last scan: {line}")),
         );
@@ -92,6 +107,10 @@ fn changes(old: &Node, new: &Node) -> Vec<String> {
             old.cordoned != new.cordoned,
             if new.cordoned { "was cordoned" } else { "was uncordoned" },
         ),
+        (
+            old.notices != new.notices,
+            if new.notices.is_empty() { "its notices were cleared" } else { "its notices changed" },
+        ),
         (old.labels != new.labels, "its labels changed"),
         (old.annotations != new.annotations, "its annotations changed"),
         (old.allocatable != new.allocatable, "its resources changed"),
@@ -123,11 +142,17 @@ impl Narrator for NodeStory {
         if let Some(Event::Outcome(id, Outcome::Failed(_))) = event {
             self.last_decision.take_if(|(_, decision)| decision.id == Some(id.0));
         }
-        let own =
-            || scene.decisions.iter().filter(|decision| decision.node.as_ref() == Some(&self.name));
+        let replaces_it = |decision: &Recorded| {
+            let numbers =
+                || serde_json::from_str::<serde_json::Value>(&decision.numbers).unwrap_or_default();
+            decision.reason == "replaces_doomed" && numbers()["node"] == *self.name
+        };
+        let own = || {
+            scene.decisions.iter().filter(|d| d.node.as_ref() == Some(&self.name) || replaces_it(d))
+        };
         story.tell_decisions(scene.time, own(), false);
         self.last_decision = own()
-            .next_back()
+            .rfind(|decision| decision.action != "note" && !replaces_it(decision))
             .map(|decision| (scene.time, decision.clone()))
             .or(self.last_decision.take());
     }

@@ -5,6 +5,8 @@ use ebbtide_engine::model::{Object, ObjectKey, Pod, PodPhase};
 use ebbtide_engine::placement::{Probe, Survey};
 use ebbtide_engine::{Engine, Event, GroupConfig, GroupStatus, Span, WallTime};
 
+use ebbtide_journal::Recorded;
+
 use super::{Narrator, Scene, Story, Topic};
 
 /// Follows a name, and sums up the last pod that had it.
@@ -64,8 +66,14 @@ fn cause_in(engine: &Engine, pod: &Pod, groups: &[&GroupConfig]) -> Option<&'sta
         Some("fitting no node of its group, even an empty one")
     } else if groups.iter().all(|group| group.dry_mode) {
         Some("while its group was in dry mode")
+    } else if engine.groups().iter().any(|status| is_buying(status) && !status.awaits_cloud) {
+        Some("while machines were on order or booting")
     } else {
-        engine.groups().iter().any(is_buying).then_some("while machines were on order or booting")
+        engine
+            .groups()
+            .iter()
+            .any(is_buying)
+            .then_some("while the cloud had not confirmed a purchase")
     }
 }
 
@@ -144,13 +152,18 @@ impl Narrator for PodStory {
             }
             _ => {}
         }
-        let (Some(pod), Some(life), false) =
-            (&self.pod, &mut self.life, scene.decisions.is_empty())
-        else {
+        let is_quiet = scene.decisions.is_empty() && !matches!(event, Some(Event::Outcome(..)));
+        let (Some(pod), Some(life), false) = (&self.pod, &mut self.life, is_quiet) else {
             return;
         };
         if let Some(node) = &pod.node {
-            let acts = scene.decisions.iter().filter(|decision| decision.is_act());
+            let is_anothers = |decision: &Recorded| {
+                decision.departure().is_some_and(|other| other.uid != pod.uid)
+            };
+            let acts = scene
+                .decisions
+                .iter()
+                .filter(|decision| decision.is_act() && !is_anothers(decision));
             return story.tell_decisions(
                 scene.time,
                 acts.filter(|decision| decision.node.as_deref() == Some(node)),
@@ -171,9 +184,11 @@ impl Narrator for PodStory {
             own.filter(|decision| decision.is_verdict())
         };
         story.tell_decisions(scene.time, of_groups(), true);
-        let acted = of_groups()
-            .find(|decision| decision.is_act())
-            .map(|decision| format!("after the group's {}", decision.action));
+        let acted =
+            of_groups().find(|decision| decision.is_act()).map(|decision| match decision.dry_run {
+                true => format!("while a dry run only would have done a {}", decision.action),
+                false => format!("after the group's {}", decision.action),
+            });
         let held = || {
             of_groups()
                 .next_back()
@@ -220,7 +235,22 @@ impl Narrator for PodStory {
                     None => format!("It was bound to {node}."),
                 },
             ),
-            (None, Some(pod)) => lines.push(Survey::new(scene.engine.cluster(), pod).summary),
+            (None, Some(pod)) => {
+                lines.push(Survey::new(scene.engine.cluster(), pod).summary);
+                let groups = &scene.engine.config().groups;
+                if !groups.is_empty()
+                    && !groups.iter().any(|group| group.has_pod(pod))
+                    && pod.wants_node()
+                {
+                    let labels = groups
+                        .iter()
+                        .map(|group| format!("{}={}", group.label_key, group.label_value));
+                    lines.push(format!(
+                        "It selects no group's label: {}.",
+                        Vec::from_iter(labels).join(", ")
+                    ));
+                }
+            }
             (None, None) => {}
         }
         lines.extend(life.gone.map(|_| "It is gone.".to_owned()));

@@ -1,0 +1,88 @@
+//! Asking a pod to leave. Each write holds only for the UID that it was meant for.
+
+use ebbtide_engine::Departure;
+use ebbtide_remote::{Effect, Fault};
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::Api;
+use crate::api::escaped;
+
+/// The chart's admission policy checks the evictions that carry it, and insists that an agent's do.
+const CHECKED_LABEL: &str = "ebbtide.io/from-node";
+
+fn path(pod: &Departure) -> String {
+    format!("/api/v1/namespaces/{}/pods/{}", escaped(&pod.namespace), escaped(&pod.name))
+}
+
+fn options(pod: &Departure) -> Value {
+    json!({"gracePeriodSeconds": pod.grace_seconds, "preconditions": {"uid": pod.uid.to_string()}})
+}
+
+/// The fault's effect says whether waiting may help.
+fn judged(result: Result<(), Fault>) -> Result<(), Fault> {
+    let Err(mut fault) = result else { return Ok(()) };
+    let says = |words| fault.to_string().contains(words);
+    fault.effect = match fault.status {
+        Some(404) => return Ok(()),
+        // Its name is another pod's by now. Other conflicts are races over the budget.
+        Some(409) if says("UID") => return Ok(()),
+        Some(500) if says("more than one PodDisruptionBudget") => Effect::Refused,
+        // The budget's controller is behind, or its count is below zero.
+        Some(403) if says("DisruptedPods") || says("pdb disruptions allowed is negative") => {
+            Effect::Deferred
+        }
+        Some(409) => Effect::Deferred,
+        _ if fault.effect == Effect::Unknown => Effect::Deferred,
+        _ => fault.effect,
+    };
+    Err(fault)
+}
+
+impl Api {
+    pub async fn evict(&self, pod: &Departure, is_agent: bool) -> Result<(), Fault> {
+        let labels = is_agent.then(|| json!({CHECKED_LABEL: "true"}));
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": pod.namespace, "name": pod.name, "labels": labels},
+            "deleteOptions": options(pod),
+        });
+        judged(self.write(Method::POST, &format!("{}/eviction", path(pod)), &eviction).await)
+    }
+
+    pub async fn delete_pod(&self, pod: &Departure) -> Result<(), Fault> {
+        judged(self.write(Method::DELETE, &path(pod), &options(pod)).await)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_reply_of_the_eviction_api_has_its_meaning() {
+        use Effect::{Deferred, Refused};
+        for (status, message, meaning) in [
+            (404, "pods \"a\" not found", Ok(())),
+            (409, "the UID in the precondition (1) does not match the UID in record (2)", Ok(())),
+            (409, "the object has been modified", Err(Deferred)),
+            (
+                429,
+                "Cannot evict pod as it would violate the pod's disruption budget.",
+                Err(Deferred),
+            ),
+            (
+                403,
+                "DisruptedPods map too big - too many evictions not confirmed by PDB controller",
+                Err(Deferred),
+            ),
+            (403, "User \"a\" cannot create resource \"pods/eviction\"", Err(Refused)),
+            (500, "This pod has more than one PodDisruptionBudget", Err(Refused)),
+            (500, "etcdserver: request timed out", Err(Deferred)),
+        ] {
+            let judged = judged(Err(Fault::from_status(status, message)));
+            assert_eq!(judged.map_err(|fault| fault.effect), meaning, "{message}");
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! `ebbtide agent`: the engine on one node, listening to that machine's metadata server.
+
+use std::sync::{Arc, Mutex};
+
+use ebbtide_cluster::{Kind, Need, check_access};
+use ebbtide_engine::{AgentConfig, NoticeConfig};
+use ebbtide_input::{BadInput, quoted};
+use ebbtide_manifests::Settings;
+use ebbtide_metadata::{Metadata, Options, Platform, Reading};
+use ebbtide_remote::{lock, retry};
+use tokio::sync::watch;
+
+use crate::announce::Announcer;
+use crate::hands::{Hands, Role};
+use crate::inbox::{Inbox, Input};
+use crate::metrics::Metrics;
+use crate::process::{Process, ProcessOptions, block_on, stop_signal};
+use crate::slack::Slack;
+
+/// A full node's pods must all hear of a notice within a second or two.
+const WRITES_PER_SECOND: u32 = 500;
+
+/// `docs/notices.md` describes each, as a flag of `agent`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AgentOptions {
+    pub process: ProcessOptions,
+    pub platform: Platform,
+    pub metadata: Options,
+    /// Its `node` may be empty on GCE. Its `sources` and `reboots` are filled in.
+    pub agent: AgentConfig,
+    pub notices: NoticeConfig,
+    /// A program and its arguments. Empty for no reboot.
+    pub reboot_command: Vec<String>,
+    pub slack_url: Option<String>,
+}
+
+impl AgentOptions {
+    pub fn new(platform: Platform) -> Self {
+        let (process, metadata, agent, notices, reboot_command, slack_url) = Default::default();
+        Self { process, platform, metadata, agent, notices, reboot_command, slack_url }
+    }
+}
+
+/// Blocks until SIGTERM or SIGINT. An error is one that a restart would not mend.
+pub fn run_agent(options: &AgentOptions) -> Result<(), BadInput> {
+    block_on(async {
+        let mut stop = std::pin::pin!(stop_signal()?);
+        let (process, hands, announcer, settings) = tokio::select! {
+            prepared = prepare(options) => prepared?,
+            () = &mut stop => return Ok(()),
+        };
+        let node =
+            settings.config.agent.as_ref().map(|agent| agent.node.clone()).unwrap_or_default();
+        let watches = vec![
+            (Kind::NODE, format!("metadata.name={node}")),
+            (Kind::POD, format!("spec.nodeName={node}")),
+        ];
+        process.host(watches, (hands, announcer), watch::channel(settings).1, stop).await;
+        Ok(())
+    })?
+}
+
+async fn prepare(
+    options: &AgentOptions,
+) -> Result<(Process, Hands, Announcer, Settings), BadInput> {
+    let of_metadata = |fault| BadInput::new("the metadata server", fault);
+    let metadata =
+        ebbtide_metadata::connect(options.platform, &options.metadata).map_err(of_metadata)?;
+    let mut agent = options.agent.clone();
+    if agent.node.is_empty() {
+        agent.node = retry(|| metadata.node_name()).await.map_err(of_metadata)?.into();
+    }
+    agent.sources = metadata.sources().iter().map(|&source| source.into()).collect();
+    agent.reboots = !options.reboot_command.is_empty();
+    let slack = options
+        .slack_url
+        .as_deref()
+        .map(|url| Slack::new(url, &agent.node, metadata.clone()))
+        .transpose()?;
+
+    let mut process = Process::start(&options.process, true).await?;
+    process.api = process.api.at_rate(process.permit.clone(), WRITES_PER_SECOND);
+    let kinds = [Kind::NODE, Kind::POD];
+    check_access(&process.api, &kinds, &[Need::to_watch(&kinds), Need::to_drain()].concat())
+        .await?;
+    let place = format!("--node {}", quoted(&agent.node));
+    if !process.api.has_node(&agent.node).await.map_err(|fault| BadInput::new(&place, fault))? {
+        return Err(BadInput::new(
+            place,
+            "is no Node of this cluster; give the name that `kubectl get nodes` shows",
+        ));
+    }
+    process.permit.grant();
+
+    for source in metadata.sources() {
+        tokio::spawn(listen_to(
+            source,
+            metadata.clone(),
+            process.inbox.clone(),
+            process.metrics.clone(),
+        ));
+    }
+    let role = Role::Agent { metadata, reboot_command: options.reboot_command.clone() };
+    let hands = Hands { api: process.api.clone(), role };
+    let announcer = Announcer::new(hands.clone(), slack, process.metrics.clone());
+    let mut settings = Settings::default();
+    (settings.config.agent, settings.config.notices) = (Some(agent), options.notices.clone());
+    Ok((process, hands, announcer, settings))
+}
+
+/// A poll that fails tells the engine nothing, so what it last heard stands.
+async fn listen_to(
+    source: &'static str,
+    metadata: Arc<dyn Metadata>,
+    inbox: Inbox,
+    metrics: Arc<Metrics>,
+) {
+    let (latest, mut changes) = watch::channel(Vec::new());
+    let (failing, was_failing) =
+        (metrics.source_failing.with_label_values(&[source]), Mutex::new(false));
+    let report = |Reading { result, .. }| {
+        failing.set(result.is_err().into());
+        match (&result, std::mem::replace(&mut *lock(&was_failing), result.is_err())) {
+            (Err(fault), false) => {
+                tracing::warn!(source, "notices are unknown until this source answers: {fault}")
+            }
+            (Ok(_), true) => tracing::info!(source, "the source answers again"),
+            _ => {}
+        }
+        result.into_iter().for_each(|notices| drop(latest.send_replace(notices)));
+    };
+    let pass_on = async {
+        while changes.changed().await.is_ok() {
+            let notices = changes.borrow_and_update().clone();
+            inbox.send(Input::Notices(source, notices)).await;
+        }
+    };
+    tokio::join!(metadata.follow(source, &report), pass_on);
+}

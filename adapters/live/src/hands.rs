@@ -1,0 +1,127 @@
+//! What each request means in calls to the cluster, the cloud and the machine.
+
+use std::process::Stdio;
+use std::sync::Arc;
+
+use ebbtide_cloud::{Cloud, describe_one};
+use ebbtide_cluster::Api;
+use ebbtide_engine::{Action, Decision, NodeRef};
+use ebbtide_manifests::Settings;
+use ebbtide_metadata::Metadata;
+use ebbtide_remote::{Effect, Fault, retry};
+use tokio::sync::watch;
+
+#[derive(Clone)]
+pub(crate) struct Hands {
+    pub api: Api,
+    pub role: Role,
+}
+
+#[derive(Clone)]
+pub(crate) enum Role {
+    Controller { cloud: Arc<dyn Cloud>, settings: watch::Receiver<Settings> },
+    Agent { metadata: Arc<dyn Metadata>, reboot_command: Vec<String> },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    ThisProcess,
+    /// An earlier process asked for it, and may have carried it out.
+    Journal,
+}
+
+impl Hands {
+    pub(crate) fn is_agent(&self) -> bool {
+        matches!(self.role, Role::Agent { .. })
+    }
+
+    pub(crate) async fn carry_out(&self, request: &Decision, origin: Origin) -> Result<(), Fault> {
+        let (api, is_inherited) = (&self.api, origin == Origin::Journal);
+        match (&request.action, &self.role) {
+            // What called for these may be over. The engine asks again if it is not.
+            (
+                Action::Evict(_)
+                | Action::DeletePod(_)
+                | Action::Approve { .. }
+                | Action::Announce { .. },
+                _,
+            ) if is_inherited => {
+                Err(Fault::new(Effect::Deferred, "an earlier process stopped first"))
+            }
+            // A reboot that works is never answered.
+            (Action::Reboot(_), _) if is_inherited => Ok(()),
+            (Action::Taint(node, taint) | Action::Drain(node, Some(taint)), _) => {
+                api.replace_taint(node, &taint.key, Some(taint)).await
+            }
+            (Action::Drain(_, None), _) => Ok(()),
+            (Action::Untaint(node, key), _) => api.replace_taint(node, key, None).await,
+            (Action::Evict(pod), _) => api.evict(pod, self.is_agent()).await,
+            (Action::DeletePod(pod), _) => api.delete_pod(pod).await,
+            (Action::Announce { node, notices, flag }, _) => {
+                api.announce(node, notices, flag.as_ref()).await
+            }
+            // Later writes may have brought the size back to `from`. If it was not made, the next
+            // scan decides afresh.
+            (Action::Scale { cloud_group, to, .. }, Role::Controller { cloud, .. })
+                if is_inherited =>
+            {
+                let group = retry(|| describe_one(&**cloud, cloud_group)).await?;
+                let was_made = group.report.desired == *to;
+                was_made
+                    .then_some(())
+                    .ok_or_else(|| Fault::refused("an earlier process stopped first"))
+            }
+            (Action::Scale { cloud_group, from, to }, Role::Controller { cloud, .. }) => {
+                ebbtide_cloud::resize(&**cloud, cloud_group, *from, *to).await
+            }
+            (Action::RemoveNode { node, cloud_group }, Role::Controller { cloud, settings }) => {
+                let last_check = || self.check_removal(request, node, settings);
+                ebbtide_cloud::remove(&**cloud, cloud_group, &node.provider_id, last_check).await?;
+                // The machine has gone all the same, and the engine will ask again.
+                if let Err(fault) = api.delete_node(node).await {
+                    tracing::warn!(
+                        node = &*node.name,
+                        "its machine has ended, but the Node stays: {fault}"
+                    );
+                }
+                Ok(())
+            }
+            (Action::Approve { source, id, .. }, Role::Agent { metadata, .. }) => {
+                metadata.approve(source, id).await
+            }
+            (Action::Reboot(_), Role::Agent { reboot_command, .. }) => {
+                run_command(reboot_command).await
+            }
+            (other, _) => Err(Fault::refused(format_args!("this process cannot {}", other.code()))),
+        }
+    }
+
+    async fn check_removal(
+        &self,
+        request: &Decision,
+        node: &NodeRef,
+        settings: &watch::Receiver<Settings>,
+    ) -> Result<(), Fault> {
+        let (node, pods) = self.api.inspect(node).await?;
+        let objection = request.objection_to_removal(&settings.borrow().config, &node, &pods);
+        objection.map_or(Ok(()), |objection| {
+            Err(Fault::refused(format_args!("it was called off, since {objection}")))
+        })
+    }
+}
+
+/// No shell reads it.
+async fn run_command(words: &[String]) -> Result<(), Fault> {
+    let (program, arguments) =
+        words.split_first().ok_or_else(|| Fault::refused("no command is set"))?;
+    let output =
+        tokio::process::Command::new(program).args(arguments).stdin(Stdio::null()).output().await;
+    let output = output
+        .map_err(|error| Fault::refused(format_args!("{program:?} cannot be run: {error}")))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    output
+        .status
+        .success()
+        .then_some(())
+        .ok_or_else(|| Fault::refused(format_args!("{program:?}: {}: {complaint}", output.status)))
+}

@@ -1,0 +1,138 @@
+//! What the controller and the agent both do to start and to stop.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ebbtide_cluster::{Api, Kind};
+use ebbtide_engine::Event;
+use ebbtide_input::BadInput;
+use ebbtide_journal::{Journal, Resumed};
+use ebbtide_manifests::Settings;
+use ebbtide_remote::Permit;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, mpsc, watch};
+
+use crate::actions::Actions;
+use crate::announce::Announcer;
+use crate::clock::Clock;
+use crate::hands::Hands;
+use crate::host::Host;
+use crate::http::{Site, Stage, listen};
+use crate::inbox::{Inbox, Input};
+use crate::metrics::Metrics;
+use crate::recorder::Recorder;
+use crate::view::View;
+
+/// `docs/running.md` describes each, as a flag.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ProcessOptions {
+    pub kubeconfig: Option<PathBuf>,
+    pub journal: Option<PathBuf>,
+    pub journal_bytes: u64,
+    pub address: String,
+}
+
+/// A process that serves HTTP and holds its journal, and whose engine does not run yet.
+pub(crate) struct Process {
+    pub api: Api,
+    pub permit: Permit,
+    pub metrics: Arc<Metrics>,
+    pub site: Arc<Site>,
+    pub inbox: Inbox,
+    /// Rung when a write to the cloud has ended, or the config has changed.
+    pub prompt: Arc<Notify>,
+    inputs: mpsc::Receiver<Input>,
+    journal: Option<(Journal, Option<Resumed>)>,
+}
+
+impl Process {
+    pub(crate) async fn start(options: &ProcessOptions, is_agent: bool) -> Result<Self, BadInput> {
+        let journal = options
+            .journal
+            .as_deref()
+            .map(|folder| open_journal(folder, options.journal_bytes))
+            .transpose()?;
+        if journal.is_none() {
+            tracing::warn!("without --journal, nothing can be explained or replayed later");
+        }
+        let metrics =
+            Arc::new(Metrics::new(is_agent).map_err(|error| BadInput::new("metrics", error))?);
+        let (permit, (inbox, inputs)) = (Permit::default(), Inbox::new());
+        let api = Api::new(options.kubeconfig.as_deref(), permit.clone()).await?;
+        let site = Site::serve(
+            listen(&options.address).await?,
+            inbox.clone(),
+            metrics.clone(),
+            options.journal.clone(),
+        );
+        Ok(Self { api, permit, metrics, site, inbox, prompt: Arc::default(), inputs, journal })
+    }
+
+    /// Runs the engine until `stop`, on the objects of each kind that match its field selector.
+    pub(crate) async fn host(
+        self,
+        watches: Vec<(Kind, String)>,
+        (hands, announcer): (Hands, Announcer),
+        settings: watch::Receiver<Settings>,
+        stop: impl Future<Output = ()>,
+    ) {
+        let view = View::of(watches.iter().map(|(kind, _)| *kind));
+        for (kind, fields) in watches {
+            tokio::spawn(ebbtide_cluster::watch(
+                self.api.clone(),
+                kind,
+                fields,
+                self.inbox.0.clone(),
+            ));
+        }
+        let (journal, resumed) = self.journal.unzip();
+        let (engine, last) =
+            resumed.flatten().map(|resumed| (resumed.engine, resumed.last)).unzip();
+        let config = Event::Config(Arc::new(settings.borrow().config.clone()));
+        let host = Host {
+            engine: engine.unwrap_or_default(),
+            clock: Clock::after(last),
+            view,
+            announcer,
+            recorder: Recorder::new(journal, self.metrics.clone()),
+            awaits_cloud: !hands.is_agent(),
+            actions: Actions::new(hands, self.inbox),
+            metrics: self.metrics,
+            settings,
+            prompt_poller: self.prompt,
+            last_writes: Default::default(),
+        };
+        self.site.enter(Stage::Running);
+        host.run(config, self.inputs, stop).await;
+    }
+}
+
+fn open_journal(folder: &Path, size_limit: u64) -> Result<(Journal, Option<Resumed>), BadInput> {
+    let mut warnings = Vec::new();
+    let opened = Journal::open(folder, size_limit, &mut warnings);
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    opened
+}
+
+pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> Result<T, BadInput> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| BadInput::new("this process", error))?;
+    let result = runtime.block_on(work);
+    // A write to a hung disk must not keep the process alive.
+    runtime.shutdown_background();
+    Ok(result)
+}
+
+pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>, BadInput> {
+    let listen = |kind| signal(kind).map_err(|error| BadInput::new("this process", error));
+    let (mut terminate, mut interrupt) =
+        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+    })
+}

@@ -1,0 +1,46 @@
+//! The Kubernetes Event for an action that has ended. An agent's are those of Google's handler.
+
+use ebbtide_cluster::{Regarding, Report};
+use ebbtide_engine::{Action, Decision, Reason};
+
+pub(crate) fn report(
+    request: &Decision,
+    is_agent: bool,
+    message: String,
+    has_failed: bool,
+) -> Option<Report> {
+    const IMPENDING: (&str, bool) = ("ImpendingNodeTermination", true);
+    const SPARED: (&str, bool) = ("NoImpendingNodeTermination", false);
+    let is_undoing = matches!(request.reason, Reason::DrainEnded { .. });
+    let ((reason, is_warning), if_failed) = match (&request.action, is_agent) {
+        (Action::Taint(..) | Action::Announce { flag: Some((_, true)), .. }, true) => {
+            (IMPENDING, "TaintFailed")
+        }
+        (Action::Untaint(..) | Action::Announce { flag: Some((_, false)), .. }, true) => {
+            (SPARED, "UntaintFailed")
+        }
+        // A refusal is repeated every few seconds, and ends in a deletion or a failed drain.
+        (Action::Evict(_) | Action::DeletePod(_), _) if has_failed => return None,
+        (Action::Evict(_) | Action::DeletePod(_), true) => (("NodeTermination", true), ""),
+        (Action::Evict(_) | Action::DeletePod(_), false) => (("Drained", false), ""),
+        (Action::Taint(..), _) => (("Tainted", false), "TaintFailed"),
+        (Action::Untaint(..), _) if is_undoing => (("DrainFailed", true), "UntaintFailed"),
+        (Action::Untaint(..), _) => (("Untainted", false), "UntaintFailed"),
+        (Action::Drain(_, Some(_)), _) => (("Draining", false), "DrainFailed"),
+        (Action::RemoveNode { .. }, _) => (("Removed", false), "RemovalFailed"),
+        (Action::Scale { .. }, _) => (("Scaled", false), "ScaleFailed"),
+        _ => return None,
+    };
+    let regarding = match &request.action {
+        Action::Taint(node, _)
+        | Action::Untaint(node, _)
+        | Action::Drain(node, _)
+        | Action::RemoveNode { node, .. }
+        | Action::Announce { node, .. } => Regarding::Node(node.clone()),
+        Action::Evict(pod) | Action::DeletePod(pod) => Regarding::Pod(pod.clone()),
+        _ => Regarding::NodeGroup(request.group.clone()?),
+    };
+    let component = if is_agent { "NodeTerminationHandler" } else { "ebbtide" };
+    let reason = if has_failed { if_failed } else { reason };
+    Some(Report { regarding, component, is_warning: is_warning || has_failed, reason, message })
+}

@@ -1,0 +1,82 @@
+//! From a preemption notice to a full node's pods all terminating, on a real control plane and under
+//! the chart's admission policy. `scripts/live-tests --bench` runs it.
+#![expect(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use ebbtide_testkit::metadata::Gce;
+use ebbtide_testkit::{Chart, ControlPlane, Kubelets, Machine, Process, STOP_TIME_ANNOTATION};
+use ebbtide_testkit::{eventually, pause, pod, sealed};
+use serde_json::json;
+
+const PODS: &str = "/api/v1/namespaces/default/pods";
+const ON_THE_NODE: usize = 110;
+
+async fn fill(plane: &ControlPlane, prefix: &str, count: usize, node: Option<&str>) {
+    for number in 0..count {
+        let mut pod = pod(&format!("{prefix}-{number}"), "10m");
+        pod["metadata"]["labels"] = json!({"batch": prefix});
+        pod["metadata"]["annotations"] = json!({STOP_TIME_ANNOTATION: "1h"});
+        (pod["spec"]["nodeName"], pod["spec"]["schedulerName"]) = (json!(node), json!("none"));
+        plane.admin.create(PODS, &pod).await;
+    }
+}
+
+fn peak_resident_megabytes(process: &Process) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let (plane, gce) = tokio::join!(ControlPlane::start(), Gce::start());
+    Chart::install(&plane, &["agent.enabled=true", "agent.cloudProvider=gce"]).await;
+    let machine = Machine { name: "node-1".into(), provider_id: String::new(), group: "ci".into() };
+    let kubelets =
+        Kubelets::start(plane.admin.clone(), move || std::future::ready(vec![machine.clone()]));
+    let (arguments, kubeconfig) = Chart::agent(&plane, "node-1").await;
+    let mut command = sealed(env!("CARGO_BIN_EXE_ebbtide"));
+    command.current_dir(plane.path("")).args(arguments).arg("--kubeconfig").arg(kubeconfig);
+    let agent = Process::start(command.args([
+        "--journal=journal",
+        "--address=127.0.0.1:0",
+        "--metadata-url",
+        &gce.url,
+    ]));
+    agent.says("the view of the cluster is complete").await;
+
+    println!(
+        "other pods in the namespace | seconds until all {ON_THE_NODE} are terminating | agent's peak MB resident"
+    );
+    let mut others = 0;
+    for wanted in [0, 0, 0, 0, 0, 500] {
+        fill(&plane, "other", wanted - others, None).await;
+        others = wanted;
+        kubelets.rest(false);
+        fill(&plane, "own", ON_THE_NODE, Some("node-1")).await;
+        let running = format!("{PODS}?fieldSelector=status.phase%3DRunning");
+        eventually("all run", async || plane.admin.list(&running).await.len() == ON_THE_NODE).await;
+        // Real kubelets do not poll the API server, nor share its cores.
+        kubelets.rest(true);
+        pause(2000).await;
+
+        let (mut next_change, mut terminating) = (plane.admin.watch(PODS).await, BTreeSet::new());
+        let start = Instant::now();
+        gce.preempt();
+        while terminating.len() < ON_THE_NODE {
+            let pod = next_change().await;
+            if pod["metadata"]["deletionTimestamp"].is_string() {
+                terminating.insert(pod["metadata"]["name"].to_string());
+            }
+        }
+        let seconds = start.elapsed().as_secs_f64();
+        plane.admin.delete(&format!("{PODS}?labelSelector=batch%3Down")).await;
+        gce.withdraw_preemption();
+        let is_clear =
+            async || plane.admin.get("/api/v1/nodes/node-1").await["spec"]["taints"].is_null();
+        eventually("the taint is gone", is_clear).await;
+        println!("{others:>27} | {seconds:>37.2} | {:.1}", peak_resident_megabytes(&agent));
+    }
+}
