@@ -151,7 +151,7 @@ impl Metrics {
         let alarms = [
             (
                 !host.view.is_complete(),
-                "a watch is broken, so nothing is decided and these figures may be old",
+                "a watch is broken, so nothing is scaled and these figures may be old",
             ),
             (self.cloud_failing.get() > 0, "a cloud group cannot be read; the log says why"),
             (

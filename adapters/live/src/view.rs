@@ -47,7 +47,7 @@ impl View {
                 match self.broken.insert(kind) {
                     true => tracing::warn!(
                         kind = kind.name,
-                        "decisions wait for a broken watch: {fault}"
+                        "a watch is broken, so the view is stale until a new list: {fault}"
                     ),
                     false => {
                         tracing::debug!(kind = kind.name, "the watch is still broken: {fault}")

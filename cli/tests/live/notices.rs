@@ -122,6 +122,17 @@ async fn is_replaced(stage: &Stage) {
     assert_eq!(stage.launched(), 3);
 }
 
+/// The node is removed and a fourth machine bought, and the cloud is left wanting no fifth.
+async fn is_exchanged(stage: &Stage) {
+    let is_gone = async || stage.nodes().await.iter().all(|node| node["metadata"]["name"] != NODE);
+    eventually("the node is removed", is_gone).await;
+    stage.settles_at(3).await;
+    assert_eq!(
+        stage.aws.with_mock(|mock| (mock.group("ci").desired, mock.instances.len())),
+        (3, 4)
+    );
+}
+
 #[tokio::test]
 async fn on_gce_maintenance_is_drained_replaced_rebooted_and_cleared_and_a_preemption_removes_the_node()
  {
@@ -165,14 +176,8 @@ async fn on_gce_maintenance_is_drained_replaced_rebooted_and_cleared_and_a_preem
 
     stage.kube.delete("/api/v1/namespaces/kube-system/pods/kept").await;
     gce.preempt();
-    stage.settles_at(2).await;
-    assert_eq!(
-        (
-            stage.launched(),
-            std::fs::read_to_string(stage.plane.path("rebooted")).unwrap().lines().count()
-        ),
-        (3, 1)
-    );
+    is_exchanged(&stage).await;
+    assert_eq!(std::fs::read_to_string(stage.plane.path("rebooted")).unwrap(), "once\n");
     for journal in ["agent", "controller"] {
         stage.assert_sound(journal).await;
     }
@@ -209,11 +214,7 @@ async fn on_aws_an_event_is_drained_replaced_and_cancelled_and_a_spot_notice_rem
     is_marked(&stage, false).await;
 
     imds.preempt(120);
-    stage.settles_at(2).await;
-    assert_eq!(
-        stage.aws.with_mock(|mock| (mock.group("ci").desired, mock.instances.len())),
-        (2, 3)
-    );
+    is_exchanged(&stage).await;
     for journal in ["agent", "controller"] {
         stage.assert_sound(journal).await;
     }
@@ -227,12 +228,11 @@ async fn on_aws_a_lifecycle_hook_is_completed_after_the_drain() {
     let mut command = agent_command(&stage, &imds.url).await;
     let _agent = Controller::ready(command.env_remove("AWS_REGION")).await;
 
+    stage.aws.with_mock(|mock| mock.instances[0].state = "shutting-down");
     imds.set_lifecycle("Terminated");
     eventually("the pods are stopping", async || stopped(&stage).len() == 2).await;
     assert_eq!(stage.aws.writes(), [""; 0]);
     is_drained(&stage).await;
-    // The kit's kubelets stop with the instance, so only now does the mock let it go.
-    stage.aws.with_mock(|mock| mock.instances[0].state = "shutting-down");
     eventually("the hook is completed", async || {
         stage.aws.with_mock(|mock| !mock.completed_hooks.is_empty())
     })

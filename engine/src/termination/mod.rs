@@ -137,7 +137,8 @@ impl Agent<'_> {
             held.told.as_ref().is_some_and(|told| told.awaits_approval) || held.is_approved;
         self.config.reboots
             && held.shown.kind == NoticeKind::Maintenance
-            && !held.shown.rebooted
+            // Two sources may tell of the same maintenance.
+&& !self.memory.notices.all().any(|other| other.shown.rebooted && other.shown.urgency == Urgency::Imminent)
             && !is_the_clouds_to_do
     }
 

@@ -80,7 +80,18 @@ impl Mock {
     }
 
     pub(super) fn members(&self) -> Vec<(String, String)> {
-        let running = self.instances.iter().filter(|instance| instance.state == "running");
+        // A lifecycle hook keeps an instance running.
+        let is_held = |instance: &MockInstance| {
+            let has_hook = instance
+                .group
+                .as_ref()
+                .is_some_and(|name| !self.groups[name].terminating_hooks.is_empty());
+            instance.state == "shutting-down" && has_hook && self.completed_hooks.is_empty()
+        };
+        let running = self
+            .instances
+            .iter()
+            .filter(|instance| instance.state == "running" || is_held(instance));
         running
             .filter_map(|instance| Some((instance.group.clone()?, instance.id.clone())))
             .collect()

@@ -46,3 +46,27 @@ fn a_version_1_checkpoint_restores_the_engines_memory() {
     let group = Engine::restore(*state).groups().remove(0);
     assert_eq!((group.untainted, group.on_order, group.pods, group.pending_pods), (1, 2, 4, 2));
 }
+
+#[test]
+fn version_1_holds_drains_budgets_and_notices() {
+    let entries = read_whole(&golden("v1-leaving.recording"));
+    let Entry::Checkpoint { state, now, .. } = entries[0].clone() else { panic!("no checkpoint") };
+    let engine = Engine::restore(*state);
+    let drain = engine.removals(now.instant).underway.remove(0);
+    assert_eq!((&*drain.node, drain.stage), ("m-1", Some("evicting")));
+    assert_eq!(
+        drain.waiting_for[0].error.as_deref(),
+        Some("disruption budget default/web allows no eviction")
+    );
+    let web = engine.cluster().pods().find(|pod| pod.name == "web-1").unwrap();
+    assert!(web.ready && web.started.is_some() && engine.cluster().budgets_of(web).count() == 1);
+    assert_eq!(web.shape.rules.eviction.grace.millis(), 45_000);
+
+    let notices = events_of(entries).into_iter().filter_map(|(_, event)| match event {
+        Event::Seen(Object::Node(node)) => {
+            node.notices.first().map(|notice| (notice.kind.code(), notice.drained))
+        }
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(notices), [("preemption", false), ("preemption", true)]);
+}
