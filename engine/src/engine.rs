@@ -66,6 +66,10 @@ impl Engine {
                 self.memory.clouds.entry(group.name.clone()).or_default().report(group);
             }
             Event::ViewStale => self.memory.view_complete = false,
+            Event::Restarted => {
+                self.memory.view_complete = false;
+                self.memory.agent.await_a_view();
+            }
             Event::ViewComplete => {
                 self.memory.view_complete = true;
                 self.plan_scan(now.instant);
@@ -108,6 +112,7 @@ impl Engine {
             Event::Config(config) => self.memory.config != *config,
             Event::Notices { source, notices } => self.memory.agent.is_news(source, notices),
             Event::ViewStale => self.memory.view_complete,
+            Event::Restarted => self.memory.view_complete || self.memory.agent.has_begun(),
             Event::ViewComplete | Event::Timer | Event::Outcome(..) => true,
         }
     }

@@ -28,6 +28,9 @@ pub enum Event {
         source: Name,
         notices: Vec<Notice>,
     },
+    /// A new process has the engine, whose journal may have ended early. It is like
+    /// [`Event::ViewStale`], but an agent waits too.
+    Restarted,
 }
 
 /// What became of an action. When that is not known, send nothing: the request will time out.

@@ -51,7 +51,7 @@ impl Host {
         self.recorder.flush(self.clock.now(), &self.engine);
         let mut inherited: Vec<Decision> =
             self.engine.unanswered(self.clock.now().instant).cloned().collect();
-        self.tell(Event::ViewStale);
+        self.tell(Event::Restarted);
         self.tell(config);
 
         let mut stop = std::pin::pin!(stop);

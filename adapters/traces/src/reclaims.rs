@@ -31,21 +31,16 @@ pub fn read_reclaims(path: &Path) -> Result<Vec<Reclaim>, BadInput> {
     let fault = |line: usize, cause: String| {
         BadInput::new(format_args!("{}: line {line}", path.display()), cause)
     };
-    let (mut rows, mut header) = (Vec::new(), None);
+    let (mut rows, mut headings) = (Vec::new(), Vec::new());
     for (line, content) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
-        match &cells(content)[..] {
-            [] => {}
-            [only] if only.starts_with("sep=") => {}
-            [time, event, machine] if let Some((at_ms, is_removal)) = read_row(time, event) => {
-                rows.push(Row { at_ms, is_removal, machine: machine.clone(), line });
-            }
-            [time, ..]
-                if !time.contains(|c: char| c.is_ascii_digit())
-                    && (rows.is_empty() || header == Some(content.to_owned())) =>
-            {
-                header = Some(content.to_owned());
-            }
-            _ => return Err(fault(line, format!("is {}; {EXPECTED}", quoted(content)))),
+        let cells = cells(content);
+        let is_heading =
+            || cells.iter().all(|cell| read_time(cell).is_none() && read_event(cell).is_none());
+        match read_row(&cells, line) {
+            Some(row) => rows.push(row),
+            None if cells.is_empty() || headings.contains(&cells) => {}
+            None if rows.is_empty() && is_heading() => headings.push(cells),
+            None => return Err(fault(line, format!("is {}; {EXPECTED}", quoted(content)))),
         }
     }
     rows.sort_by_key(|row| row.at_ms);
@@ -95,9 +90,24 @@ fn cells(line: &str) -> Vec<String> {
     cells
 }
 
-fn read_row(time: &str, event: &str) -> Option<(i64, bool)> {
-    let at_ms = Decimal::parse(time)?.round_times(1).filter(|&millis| millis >= 0)?;
-    let is_removal =
-        ["add", "remove"].iter().position(|word| word.eq_ignore_ascii_case(event))? == 1;
-    Some((at_ms, is_removal))
+fn read_time(cell: &str) -> Option<i64> {
+    Decimal::parse(cell)?.round_times(1).filter(|&millis| millis >= 0)
+}
+
+/// Whether it is a removal.
+fn read_event(cell: &str) -> Option<bool> {
+    Some(["add", "remove"].iter().position(|word| word.eq_ignore_ascii_case(cell))? == 1)
+}
+
+/// The first three cells, in any order if only one of them is a number.
+fn read_row(cells: &[String], line: usize) -> Option<Row> {
+    let mut cells = Vec::from(cells.get(..3)?);
+    let event_at = cells.iter().position(|cell| read_event(cell).is_some())?;
+    let is_removal = read_event(&cells.remove(event_at))?;
+    let (at_ms, machine) = match [read_time(&cells[0]), read_time(&cells[1])] {
+        [Some(_), Some(_)] if event_at != 1 => return None,
+        [Some(time), _] => (time, cells.remove(1)),
+        [None, time] => (time?, cells.remove(0)),
+    };
+    (!machine.is_empty()).then_some(Row { at_ms, is_removal, machine, line })
 }

@@ -79,6 +79,10 @@ impl Node {
         })
     }
 
+    pub(crate) fn has_rebooted_since_its_notice(&self) -> bool {
+        self.dooming_notice().is_some_and(|notice| notice.predates_boot(&self.boot_id))
+    }
+
     /// The annotation that forbids its removal. As in Escalator, any value of `no-delete` but the
     /// empty one does, even `false`.
     pub fn protection(&self) -> Option<&'static str> {

@@ -99,6 +99,12 @@ pub enum Urgency {
     Imminent,
 }
 
+impl Announcement {
+    pub(crate) fn predates_boot(&self, boot_id: &Name) -> bool {
+        !self.boot_id.is_empty() && !boot_id.is_empty() && self.boot_id != *boot_id
+    }
+}
+
 impl Urgency {
     pub fn code(self) -> &'static str {
         self.into()

@@ -123,6 +123,12 @@ impl Drain {
         (self.reason, self.manner, self.timetable) = (reason, Manner::Forced(deadline), None);
     }
 
+    /// Whether its deadline passed while the engine was not running, before any pod was asked.
+    pub(crate) fn has_overslept(&self, now: Instant) -> bool {
+        matches!(self.stage, Stage::Tainting | Stage::Settling)
+            && self.deadline().is_some_and(|end| now > end + SETTLING)
+    }
+
     pub(crate) fn has_seen_its_taint(&self) -> bool {
         self.stage != Stage::Tainting && self.taint.is_some()
     }

@@ -168,12 +168,18 @@ impl Scan<'_> {
         let cause = closed_ms.and_then(|closed_ms| {
             self.cause_to_drain(closed_ms, self.view(&node.name).workload_pods())
         });
-        let deadline = self.now.instant + self.engine.memory.config.removal.hard_drain_timeout;
-        if let Some(reason @ Reason::HardDeadline { .. }) = cause
-            && let Some(drain) =
-                self.drain_mut(&node.uid).filter(|drain| drain.deadline().is_none())
-        {
-            drain.force(reason, deadline);
+        let (now, timeout) =
+            (self.now.instant, self.engine.memory.config.removal.hard_drain_timeout);
+        match (cause, self.drain_mut(&node.uid)) {
+            (Some(reason @ Reason::HardDeadline { .. }), Some(drain))
+                if drain.deadline().is_none() =>
+            {
+                drain.force(reason, now + timeout)
+            }
+            (Some(reason), Some(drain)) if drain.has_overslept(now) => {
+                drain.force(reason, now + timeout.min(LEAST_TIME_TO_RESUME))
+            }
+            _ => {}
         }
     }
 

@@ -9,7 +9,9 @@ use super::index::size;
 use super::load::Load;
 use super::scan::{Scan, names};
 use crate::model::{CLOSED_TAINT, Name, NoticeKind, Urgency};
-use crate::{Decision, Engine, Now, Reason};
+use crate::{Decision, Engine, Now, Reason, Span};
+
+const DYING_TAKES: Span = Span::from_secs(60);
 
 /// How a doomed node came to be looked at.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,8 +64,14 @@ impl Scan<'_> {
         let (kind, pods, node) = (doom.kind, view.workload_pods(), view.node());
         let is_due = match (kind, doom.urgency) {
             (NoticeKind::Preemption, _) => {
-                (doom.drained && pods == 0)
-                    || doom.deadline.is_some_and(|deadline| self.now.instant >= deadline)
+                let late_by = doom
+                    .deadline
+                    .map(|deadline| self.now.instant - deadline)
+                    .filter(|&late| late >= Span::ZERO);
+                // A machine that has outlived its notice may be at work again.
+                let is_dying =
+                    late_by.is_some_and(|late| pods == 0 || late < DYING_TAKES || !node.ready);
+                !node.has_rebooted_since_its_notice() && (is_dying || (doom.drained && pods == 0))
             }
             // Its group has let it go, and its agent needs the Node to the end.
             (NoticeKind::Termination, _) => false,

@@ -23,7 +23,7 @@ const PATIENCE: Span = Span::from_secs(5);
 pub(crate) struct AgentMemory {
     notices: Notices,
     marks: Marks,
-    /// Whether the Node's announcements have been read. From then on, a stale view stops nothing.
+    /// Whether this process has read the Node's announcements. From then on, a stale view stops nothing.
     has_begun: bool,
     /// The notice's deadline that the drain under way was planned for.
     planned_for: Option<Instant>,
@@ -41,6 +41,14 @@ struct Agent<'a> {
 }
 
 impl AgentMemory {
+    pub(crate) fn has_begun(&self) -> bool {
+        self.has_begun
+    }
+
+    pub(crate) fn await_a_view(&mut self) {
+        (self.has_begun, self.wake) = (false, None);
+    }
+
     pub(crate) fn is_news(&self, source: &Name, notices: &[Notice]) -> bool {
         self.notices.is_news(source, notices)
     }

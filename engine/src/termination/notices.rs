@@ -1,13 +1,13 @@
 //! What the agent holds of each notice, and how urgent that is.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Announcement, Due, Name, Notice, NoticeKind, Urgency};
-use crate::{Instant, NoticeConfig, Now, Reason, Span};
+use crate::{Instant, NoticeConfig, Now, Reason, Span, WallTime};
 
 /// A deadline is near when it is within this, which is the longest that any cloud gives for a
 /// notice that it will not take back.
@@ -19,8 +19,9 @@ pub(super) const LAST_MOMENTS: Span = Span::from_secs(30);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Notices {
     held: BTreeMap<Name, Held>,
-    /// The sources that have answered at all.
-    heard: BTreeSet<Name>,
+    /// When each source last had news.
+    #[serde(default)]
+    last_news: BTreeMap<Name, WallTime>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +56,7 @@ impl Notices {
     }
 
     pub(super) fn has_heard(&self, source: &Name) -> bool {
-        self.heard.contains(source)
+        self.last_news.contains_key(source)
     }
 
     pub(super) fn is_news(&self, source: &Name, notices: &[Notice]) -> bool {
@@ -67,7 +68,7 @@ impl Notices {
 
     /// `notices` are all that the source has now.
     pub(super) fn hear(&mut self, source: &Name, notices: Vec<Notice>, now: Now) {
-        self.heard.insert(source.clone());
+        self.last_news.insert(source.clone(), now.wall);
         self.held.retain(|_, held| {
             held.shown.source != *source || notices.iter().any(|n| n.id == held.shown.id)
         });
@@ -87,15 +88,16 @@ impl Notices {
         }
     }
 
-    /// Takes in what an earlier agent wrote on the Node.
+    /// Takes in what an earlier agent wrote on the Node. A journal may end before it did so.
     pub(super) fn recall(&mut self, announcements: &[Announcement], now: Now) {
         for shown in announcements {
             let (key, mut recalled) =
                 (key(&shown.source, &shown.id), Held::new(shown.clone(), now));
             recalled.is_reported = true;
-            match self.held.remove(&key).and_then(|held| held.told) {
-                Some(told) => recalled.update(told, now),
-                None if self.has_heard(&shown.source) => continue,
+            match self.held.get(&key) {
+                Some(held) if held.shown.since <= shown.since => continue,
+                Some(held) => held.told.iter().for_each(|told| recalled.update(told.clone(), now)),
+                None if self.last_news.get(&shown.source) >= Some(&shown.since) => continue,
                 None => {}
             }
             self.held.insert(key, recalled);
@@ -144,10 +146,8 @@ impl Held {
         boot_id: &Name,
         now: Now,
     ) -> Option<Instant> {
-        let has_rebooted = self.shown.urgency == Urgency::Imminent
-            && !self.shown.boot_id.is_empty()
-            && !boot_id.is_empty()
-            && self.shown.boot_id != *boot_id;
+        let has_rebooted =
+            self.shown.urgency == Urgency::Imminent && self.shown.predates_boot(boot_id);
         match &self.told {
             // Only its source knows whether it still stands.
             None if has_rebooted => return None,

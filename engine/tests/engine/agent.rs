@@ -377,3 +377,29 @@ fn a_broken_watch_does_not_stop_a_drain() {
     hear(&mut stage, "spot", [preemption("2m")]);
     assert_eq!(evictions(&mut stage, "1s"), ["0 evict web 20"]);
 }
+
+#[test]
+fn a_journal_that_ends_before_the_notice_does_not_hide_it() {
+    for answers in [true, false] {
+        let mut stage = agent([lasting("web", "a", 600)]);
+        hear(&mut stage, "spot", []);
+        let saved = stage.story.engine.checkpoint();
+        stage.pass("10s");
+        hear(&mut stage, "spot", [preemption("2m")]);
+        stage.pass("50s");
+        let node = stage.node("n");
+
+        stage.story.engine = Engine::restore(saved);
+        stage.tell(Event::Restarted);
+        if answers {
+            hear(&mut stage, "spot", [preemption("2m")]);
+        }
+        stage.tell(Event::Seen(Object::Node(node.clone().into())));
+        stage.tell(Event::ViewComplete);
+        let log = stage.pass("5s");
+        assert_eq!(
+            (stage.node("n").notices, log.iter().any(|line| line.contains("untaint"))),
+            (node.notices, false)
+        );
+    }
+}

@@ -147,3 +147,26 @@ fn a_drain_under_way_evicts_nothing_while_a_notice_is_served() {
     doom(&mut stage, "doomed", NoticeKind::Maintenance);
     assert_eq!(stage.pass("3m"), ["120 evict a 30", "120 remove_node old"]);
 }
+
+#[test]
+fn a_busy_node_that_has_outlived_an_old_notice_is_not_removed() {
+    for (deadline, boot_id, ready, expected) in [
+        ("10s", "same", true, true),
+        ("1h", "same", true, false),
+        ("1h", "same", false, true),
+        ("10s", "later", true, false),
+    ] {
+        let mut doomed = node("n1", "2h");
+        announce(&mut doomed, NoticeKind::Preemption);
+        (doomed.notices[0].deadline, doomed.notices[0].boot_id) =
+            (Some(ago(deadline)), "same".into());
+        (doomed.boot_id, doomed.ready) = (boot_id.into(), ready);
+        let mut stage = busy("", 2, 5);
+        stage.edit("n1", |node| *node = doomed);
+        assert_eq!(
+            stage.pass("5m").contains(&"10 remove_node n1".to_owned()),
+            expected,
+            "{deadline} {boot_id} {ready}"
+        );
+    }
+}

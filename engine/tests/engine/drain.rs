@@ -432,3 +432,13 @@ fn defect_pods_and_nodes_are_told_apart_by_uid() {
     );
     assert_eq!(stage.pass("30s"), NOTHING);
 }
+
+#[test]
+fn a_hard_deadline_that_passed_during_an_outage_still_evicts_first() {
+    let mut stage = stage("min_nodes: 1", [web()]);
+    assert_eq!(stage.pass("1s"), ["0 drain old"]);
+    stage.tell(Event::ViewStale);
+    assert_eq!(stage.pass("1h"), NOTHING);
+    stage.tell(Event::ViewComplete);
+    assert_eq!(stage.pass("1m"), ["3601 evict web 30", "3601 remove_node old"]);
+}

@@ -215,6 +215,8 @@ fn a_recorded_file_takes_the_same_share_at_the_same_times() {
             .unwrap_err()
             .contains("line 2: is \"soon,remove,a\"; expected milliseconds")
     );
+    assert!(load_with("NaN,add,a\n0,add,b\n5,remove,b").unwrap_err().contains("line 1: is"));
+    load_with("Spot log\nnode;time;event;note\na;0;add;x\na;5;Remove;y").unwrap();
     load_with("0,add,a\r\n0,add,b\r\n0,add,c\r\n0,add,d\r\n600000,remove,a\r\n600000,remove,b\r\n1200000,remove,c").unwrap();
     let drains = lines(&run(&[&machines(&entry), "duration: 1h"], ""), "drain");
     assert_eq!(
