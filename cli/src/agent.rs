@@ -189,6 +189,12 @@ impl Arguments {
         // It shares the node's ports, where 8080 is often taken.
         options.process = self.process.options(":9732", 16 << 20);
         options.reboot_command = self.reboot_command.and_then(|words| words.0).unwrap_or_default();
+        if options.platform == Platform::Azure && !options.reboot_command.is_empty() {
+            return Err(BadInput::new(
+                "--reboot-command",
+                "clears no event on Azure, which restarts the VM itself; leave it out",
+            ));
+        }
         options.slack_url = variable("SLACK_WEBHOOK_URL");
 
         let agent = &mut options.agent;
@@ -237,7 +243,10 @@ mod tests {
     use super::*;
 
     fn options(flags: &str) -> Result<AgentOptions, String> {
-        let line = format!("ebbtide agent --cloud-provider gce {flags}");
+        read(&format!("ebbtide agent --cloud-provider gce {flags}"))
+    }
+
+    fn read(line: &str) -> Result<AgentOptions, String> {
         match crate::Arguments::try_parse_from(line.split_whitespace())
             .map_err(|error| error.to_string())?
             .command
@@ -275,6 +284,12 @@ mod tests {
             options("--exclude-pods=dns:a,dns:b").unwrap().agent.spared,
             ["a/dns", "b/dns"].map(Name::from)
         );
+    }
+
+    #[test]
+    fn azure_takes_no_reboot_command() {
+        let line = "ebbtide agent --cloud-provider azure --node n --reboot-command true";
+        assert!(read(line).unwrap_err().contains("clears no event on Azure"));
     }
 
     #[test]

@@ -275,13 +275,16 @@ impl fmt::Display for Reason {
             }
             Self::DrainResumed => write!(f, "a drain that an earlier process began goes on"),
             Self::DrainEnded { verdict, cause } => {
-                write!(f, "its drain ended as {}", verdict.code())?;
+                match verdict {
+                    Verdict::Drained => write!(f, "its drain is complete")?,
+                    _ => write!(f, "its drain ended as {}", verdict.code())?,
+                }
                 cause.as_ref().map_or(Ok(()), |cause| write!(f, ": {cause}"))
             }
             Self::StrayDrain => write!(f, "it has a drain's taint, but no drain is called for"),
             Self::NewPods { pods: count } => write!(f, "{} came during the drain", pods(count)),
             Self::Notice { kind, urgency, source, left_ms } => {
-                write!(f, "a {} notice from {source} is {}", kind.code(), urgency.code())?;
+                write!(f, "a {} notice (source: {source}) is {}", kind.code(), urgency.code())?;
                 left_ms.map_or(Ok(()), |left| write!(f, ", with {left} left"))
             }
             Self::NoNotice => write!(f, "no notice stands"),

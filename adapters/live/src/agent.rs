@@ -61,9 +61,24 @@ pub fn run_agent(options: &AgentOptions) -> Result<(), BadInput> {
     })?
 }
 
+fn is_program(name: &str) -> bool {
+    // With no PATH, the C library looks in these.
+    let path = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+    match name.contains('/') {
+        true => std::path::Path::new(name).is_file(),
+        false => std::env::split_paths(&path).any(|folder| folder.join(name).is_file()),
+    }
+}
+
 async fn prepare(
     options: &AgentOptions,
 ) -> Result<(Process, Hands, Announcer, Settings), BadInput> {
+    if let Some(program) = options.reboot_command.first().filter(|program| !is_program(program)) {
+        return Err(BadInput::new(
+            "--reboot-command",
+            format_args!("there is no program {}", quoted(program)),
+        ));
+    }
     let of_metadata = |fault| BadInput::new("the metadata server", fault);
     let metadata =
         ebbtide_metadata::connect(options.platform, &options.metadata).map_err(of_metadata)?;
@@ -137,4 +152,13 @@ async fn listen_to(
         }
     };
     tokio::join!(metadata.follow(source, &report), pass_on);
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_reboot_command_is_looked_for_without_being_run() {
+        let found = ["/bin/sh", "sh", "/no/such/program", "no-such-program"].map(super::is_program);
+        assert_eq!(found, [true, true, false, false]);
+    }
 }

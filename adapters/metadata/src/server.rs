@@ -98,6 +98,7 @@ impl Reply {
         let advice = match status {
             200 => return Ok(()),
             429 | 500.. => "this usually passes",
+            401 => "the server refused the token",
             _ => "check that the pod has hostNetwork, and that the machine's metadata is enabled",
         };
         Err(Fault::from_status(*status, format_args!("{place}: HTTP {status}; {advice}")))

@@ -101,12 +101,9 @@ impl Status {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "As of {}{}",
-            self.time,
-            if self.groups.is_empty() { ", there are no node groups." } else { ":" }
-        )?;
+        let is_blank = self.groups.is_empty() && self.removals.to_string().is_empty();
+        let lead = if is_blank { ", there is no node group, removal or notice." } else { ":" };
+        writeln!(f, "As of {}{lead}", self.time)?;
         for group in &self.groups {
             writeln!(f, "\n{group}\n  {}", group.usage)?;
             self.last_scan

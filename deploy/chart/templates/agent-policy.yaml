@@ -67,8 +67,12 @@ spec:
       matchExpressions: [{key: ebbtide.io/from-node, operator: Exists}]
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}
+  # It runs once for each pod of the namespace, and costs least if it ends here.
+  matchConditions:
+    - name: an-agent-evicts-this-pod
+      expression: {{ printf "params.metadata.name == request.name && request.userInfo.username == %s" $user | quote }}
   validations:
-    - expression: {{ printf "params.metadata.name != request.name || params.spec.?nodeName.orValue('') == %s" $node | quote }}
+    - expression: {{ printf "params.spec.?nodeName.orValue('') == %s" $node | quote }}
       message: an agent may evict only the pods of its own node
 ---
 apiVersion: admissionregistration.k8s.io/v1

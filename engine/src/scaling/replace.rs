@@ -51,6 +51,25 @@ impl Scan<'_> {
     pub(super) fn give_back_doomed_nodes(&mut self) {
         for name in Vec::from_iter(names(&self.index().doomed).cloned()) {
             self.give_back(&name);
+            self.keep_hard_deadline(&name);
+        }
+    }
+
+    /// A notice that may come to nothing does not put off a closed node's end.
+    fn keep_hard_deadline(&mut self, name: &Name) {
+        let (record, view) = (self.record(name), self.view(name));
+        let is_certain = record.doom.as_ref().is_some_and(|doom| {
+            matches!(doom.kind, NoticeKind::Preemption | NoticeKind::Termination)
+        });
+        let is_kept = view.node().cordoned || view.node().protection().is_some();
+        let since = record.closing_mark(self.config.dry_mode).and_then(|mark| mark.since);
+        let cause = since
+            .and_then(|since| self.cause_to_drain(self.now.instant - since, view.workload_pods()));
+        if let Some(reason @ Reason::HardDeadline { .. }) = cause
+            && !is_certain
+            && !is_kept
+        {
+            self.drain(name, reason);
         }
     }
 

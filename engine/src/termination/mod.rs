@@ -27,6 +27,9 @@ pub(crate) struct AgentMemory {
     has_begun: bool,
     /// The notice's deadline that the drain under way was planned for.
     planned_for: Option<Instant>,
+    /// The notice's deadline for which late pods have had a drain of their own.
+    #[serde(default)]
+    swept_for: Option<Instant>,
     last_approval: Option<Instant>,
     pub wake: Option<Instant>,
 }
@@ -94,6 +97,9 @@ pub(crate) fn attend(engine: &mut Engine, now: Now, decisions: &mut Vec<Decision
         Some(node) => {
             agent.keep_marks(node);
             agent.drain(node);
+            if agent.reopen_for_late_pods(node) {
+                agent.drain(node);
+            }
             agent.conclude(Some(node));
             agent.keep_marks(node);
         }
@@ -145,6 +151,7 @@ impl Agent<'_> {
             held.told.as_ref().is_some_and(|told| told.awaits_approval) || held.is_approved;
         self.config.reboots
             && held.shown.kind == NoticeKind::Maintenance
+            && held.shown.urgency == Urgency::Imminent
             // Two sources may tell of the same maintenance.
 && !self.memory.notices.all().any(|other| other.shown.rebooted && other.shown.urgency == Urgency::Imminent)
             && !is_the_clouds_to_do
@@ -242,6 +249,49 @@ impl Agent<'_> {
         let imminent =
             self.memory.notices.all_mut().filter(|held| held.shown.urgency == Urgency::Imminent);
         imminent.for_each(|held| held.shown.drained = true);
+    }
+
+    /// Pods that came too late for the drain get one more, as late as they can. Their replacements
+    /// may land here too, so a third would gain nothing.
+    fn reopen_for_late_pods(&mut self, node: &Node) -> bool {
+        let (now, cluster) = (self.now.instant, &self.engine.cluster);
+        let first = self
+            .memory
+            .notices
+            .all()
+            .filter(|held| held.shown.drained)
+            .min_by_key(|held| held.deadline);
+        let Some((held, deadline)) = first.and_then(|held| Some((held, held.deadline?))) else {
+            return false;
+        };
+        let residents = cluster.node(&node.name).into_iter().flat_map(|view| view.residents());
+        let late = residents.filter_map(|uid| cluster.pod(uid)).filter(|pod| {
+            !(pod.terminating
+                || removal::is_drained_as_daemon(pod)
+                || self.config.spared.contains(&pod.full_name()))
+        });
+        let Some(grace) = late.map(|pod| pod.shape.rules.eviction.grace).max() else {
+            return false;
+        };
+        let is_in_reserve = self.reboots_for(held) && deadline - now <= REBOOT_RESERVE;
+        if self.memory.swept_for == Some(deadline)
+            || now >= deadline
+            || is_in_reserve
+            || held.shown.rebooted
+            || held.is_approved
+        {
+            return false;
+        }
+        let ends_with_the_drain =
+            self.reboots_for(held) || held.told.as_ref().is_some_and(|told| told.awaits_approval);
+        let due = deadline + (Span::ZERO - grace - PATIENCE);
+        if now < due && !ends_with_the_drain {
+            self.wake_at(Some(due));
+            return false;
+        }
+        self.memory.swept_for = Some(deadline);
+        self.memory.notices.all_mut().for_each(|held| held.shown.drained = false);
+        true
     }
 
     /// What follows a drain. It needs a notice that its source has confirmed and not withdrawn.

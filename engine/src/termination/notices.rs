@@ -139,6 +139,10 @@ impl Held {
         (self.deadline, self.shown.deadline) = (Some(now.instant + left), Some(now.wall + left));
     }
 
+    fn set_urgency(&mut self, urgency: Urgency) {
+        (self.shown.urgency, self.shown.drained, self.is_reported) = (urgency, false, false);
+    }
+
     /// Brings the urgency up to date, and returns when it will next change.
     pub(super) fn weigh(
         &mut self,
@@ -151,7 +155,7 @@ impl Held {
         match &self.told {
             // Only its source knows whether it still stands.
             None if has_rebooted => return None,
-            Some(told) if has_rebooted && told.lingers => self.shown.urgency = Urgency::Over,
+            Some(told) if has_rebooted && told.lingers => self.set_urgency(Urgency::Over),
             // Its id is always the same, so this is a new notice.
             Some(Notice { due: Due::Within(span), .. }) if has_rebooted => {
                 self.shown.drained = false;
@@ -161,7 +165,7 @@ impl Held {
         }
         let (urgency, until) = self.urgency(config, now.instant);
         if urgency != self.shown.urgency {
-            (self.shown.urgency, self.shown.drained, self.is_reported) = (urgency, false, false);
+            self.set_urgency(urgency);
         }
         if urgency == Urgency::Imminent && !boot_id.is_empty() {
             self.shown.boot_id = boot_id.clone();
@@ -200,7 +204,8 @@ impl Held {
 
     pub(super) fn reason(&self, now: Instant) -> Reason {
         let Announcement { kind, urgency, source, .. } = self.shown.clone();
-        let left_ms = self.deadline.map(|deadline| (deadline - now).max(Span::ZERO));
+        let deadline = self.deadline.filter(|_| urgency != Urgency::Over);
+        let left_ms = deadline.map(|deadline| (deadline - now).max(Span::ZERO));
         Reason::Notice { kind, urgency, source, left_ms }
     }
 }

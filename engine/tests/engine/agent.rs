@@ -403,3 +403,39 @@ fn a_journal_that_ends_before_the_notice_does_not_hide_it() {
         );
     }
 }
+
+#[test]
+fn no_notice_brings_a_second_reboot_after_the_machine_is_back() {
+    let dues = [Due::At(START + span("30m")), Due::Within(span("30m")), Due::Unknown];
+    for (due, lingers) in dues.into_iter().flat_map(|due| [(due, true), (due, false)]) {
+        let mut event = notice(NoticeKind::Maintenance, due);
+        event.lingers = lingers;
+        let (mut machine, mut log) = (node("n", "1h"), Vec::new());
+        for boot in ["first", "second", "third"] {
+            machine.boot_id = boot.into();
+            let mut stage = agent_on(machine, [], rebooting);
+            hear(&mut stage, "events", [event.clone()]);
+            log.extend(stage.pass("1m"));
+            machine = stage.node("n");
+        }
+        assert_eq!(log.iter().filter(|line| line.contains("reboot")).count(), 1, "{event:?}");
+    }
+}
+
+#[test]
+fn late_pods_get_one_more_drain_before_a_reboot_or_the_deadline() {
+    let mut stage = agent_on(node("n", "1h"), [lasting("web", "a", 20)], rebooting);
+    hear(&mut stage, "events", [scheduled("30m")]);
+    stage.pass("15s");
+    stage.add(lasting("late", "a", 30));
+    assert_eq!(stage.pass("20s"), ["20 drain n", "20 evict late 30"]);
+    stage.add(lasting("later", "a", 30));
+    assert_eq!(stage.pass("1h"), ["50 reboot n"]);
+
+    let mut stage = agent([]);
+    hear(&mut stage, "spot", [preemption("2m")]);
+    stage.pass("15s");
+    stage.add(lasting("late", "a", 30));
+    assert_eq!(stage.pass("5m"), ["85 drain n", "85 evict late 30"]);
+    assert!(stage.node("n").notices[0].drained);
+}

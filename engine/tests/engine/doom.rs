@@ -170,3 +170,14 @@ fn a_busy_node_that_has_outlived_an_old_notice_is_not_removed() {
         );
     }
 }
+
+#[test]
+fn advice_and_maintenance_do_not_put_off_the_hard_deadline() {
+    for kind in [NoticeKind::Rebalance, NoticeKind::Maintenance] {
+        let nodes = [closed(node("old", "9h"), "59m"), node("new", "1h")];
+        let story = Story::new("hard_delete_grace_period: 1h, min_nodes: 1", nodes);
+        let mut stage = Stage::new(story.pods([replica("a", "old", "", "")]));
+        assert_eq!(doom(&mut stage, "old", kind), NOTHING);
+        assert_eq!(stage.pass("5m"), ["60 drain old", "65 evict a 30", "65 remove_node old"]);
+    }
+}

@@ -143,7 +143,8 @@ impl World<'_> {
         self.hazards.unsettled_until = self.hazards.unsettled_until.max(over);
         if !is_advice {
             if state.ends.is_some_and(|(earlier, own)| {
-                earlier <= end && own.kind != Some(NoticeKind::Maintenance)
+                let comes_back = |fate: Fate| fate.kind == Some(NoticeKind::Maintenance);
+                earlier <= end && (comes_back(fate) || !comes_back(own))
             }) {
                 return true;
             }
@@ -173,9 +174,10 @@ impl World<'_> {
         else {
             return;
         };
-        self.meters[meter].disruptions.nodes_lost +=
-            u64::from(fate.kind != Some(NoticeKind::Maintenance));
-        if fate.kind == Some(NoticeKind::Maintenance) {
+        // A real group takes longer to miss a machine than the controller takes to give it back.
+        let lag = self.scenario.settings.watch_lag + self.scenario.settings.action_lag;
+        let lingers = fate.kind == Some(NoticeKind::Preemption) && lag > Span::ZERO;
+        if lingers || fate.kind == Some(NoticeKind::Maintenance) {
             self.update_node(name, |node| {
                 node.ready = false;
                 node.taints.push(Taint {
@@ -185,8 +187,17 @@ impl World<'_> {
                 });
             });
             self.kill_residents(name);
+            if lingers {
+                let end = self.now + lag;
+                self.nodes
+                    .get_mut(name)
+                    .into_iter()
+                    .for_each(|state| state.ends = Some((end, Fate::LOSS)));
+                return self.hazards.ends.add(end, Happening::MachineEnds(name.clone()));
+            }
             return self.after(fate.downtime, Happening::MachineReturns(name.clone()));
         }
+        self.meters[meter].disruptions.nodes_lost += 1;
         self.destroy_node(name);
         if meter != self.ungrouped() {
             self.launch_missing(meter);

@@ -238,3 +238,36 @@ fn a_disruption_that_makes_no_sense_is_refused() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[test]
+fn a_drain_that_lasts_to_the_deadline_buys_once_however_slow_the_controller() {
+    for lag in ["0s", "100ms", "5s"] {
+        let lags = format!("controller: {{action_lag: {lag}, watch_lag: {lag}}}");
+        let notice = NOTICE.replace("2m", "30s");
+        let parts = [
+            &config("min_nodes: 2"),
+            &machines("initial: 2, boot_time: 90s"),
+            TRACE,
+            &notice,
+            "kubelet: {stop_time: 1m}",
+            &lags,
+        ];
+        let total = run(&parts, "60,3600,6 60,3600,6").report.total;
+        assert_eq!(
+            (total.disruptions.nodes_lost, total.jobs.killed, total.nodes_bought),
+            (0, 1, 1),
+            "{lag}"
+        );
+    }
+}
+
+#[test]
+fn a_machine_under_maintenance_is_not_struck_by_another() {
+    let twice = "timeline: [{at: 10m, notice: {node: m-1, kind: maintenance, within: 2m, downtime: 5m}},
+                            {at: 16m, notice: {node: m-1, kind: maintenance, within: 2m, downtime: 5m}}]";
+    let run = run(&[&config(""), &machines("initial: 2"), TRACE, twice], "0,3600,6 0,3600,6");
+    assert_eq!(
+        (run.report.total.disruptions.notices, run.report.total.disruptions.pods_cut_short),
+        (1, 0)
+    );
+}

@@ -88,7 +88,7 @@ fn holders(scene: &Scene<'_>, view: &NodeView) -> String {
         residents.filter(|pod| !pod.is_daemon()).map(|pod| pod.full_name().to_string()).collect();
     names.sort();
     match names.len() {
-        0 => "It holds no pods but daemons.".to_owned(),
+        0 => "It holds no workload pods.".to_owned(),
         1..=MAX_NAMED => format!("It holds {}.", names.join(", ")),
         count => {
             format!("It holds {} and {} more.", names[..MAX_NAMED].join(", "), count - MAX_NAMED)
