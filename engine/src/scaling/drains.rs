@@ -29,6 +29,16 @@ impl Scan<'_> {
         }
     }
 
+    /// Why a node that is being drained already should be drained on.
+    fn standing_cause(&self, name: &Name) -> Option<Reason> {
+        let since = self.record(name).mark.as_ref()?.since?;
+        self.cause_to_drain(self.now.instant - since, self.view(name).workload_pods())
+    }
+
+    fn judge(&self) -> Judge<'_> {
+        Judge { cluster: &self.engine.cluster, doomed: &self.engine.groups.doomed, now: self.now }
+    }
+
     pub(super) fn drain(&mut self, name: &Name, reason: Reason) {
         let is_forced = matches!(reason, Reason::HardDeadline { .. });
         if self.mode == Mode::Pretend && is_forced {
@@ -116,14 +126,8 @@ impl Scan<'_> {
         if nodes > 0 {
             return Some(Reason::NoticesFirst { nodes });
         }
-        let judge = Judge {
-            cluster: &self.engine.cluster,
-            doomed: &self.engine.groups.doomed,
-            now: self.now,
-        };
-        judge
-            .first_blocker(self.view(name))
-            .or_else(|| self.pod_without_room(name).map(|pod| Reason::NoRoomElsewhere { pod }))
+        let blocker = self.judge().first_blocker(self.view(name));
+        blocker.or_else(|| self.pod_without_room(name).map(|pod| Reason::NoRoomElsewhere { pod }))
     }
 
     /// A node with our drain's taint but no drain was left by a crash or by a failed untaint.
@@ -131,15 +135,7 @@ impl Scan<'_> {
         let is_stray = |name: &&Name| !self.record(name).is_draining && self.may_change(name);
         let strays: Vec<Name> = names(&self.index().draining).filter(is_stray).cloned().collect();
         for name in strays.iter().filter(|_| self.mode == Mode::Act).collect::<Vec<_>>() {
-            let (node, record) = (self.view(name).node().clone(), self.record(name));
-            let closed_ms = record
-                .mark
-                .as_ref()
-                .and_then(|mark| mark.since)
-                .map(|since| self.now.instant - since);
-            let cause = closed_ms.and_then(|closed_ms| {
-                self.cause_to_drain(closed_ms, self.view(name).workload_pods())
-            });
+            let (node, cause) = (self.view(name).node().clone(), self.standing_cause(name));
             let may_resume = cause_to_abandon(&node, self.engine).is_none()
                 && self.objection_to_any_drain(name).is_none();
             let Some(reason) = cause.filter(|_| may_resume) else {
@@ -159,15 +155,7 @@ impl Scan<'_> {
 
     /// A voluntary drain that runs into the hard deadline takes on its terms.
     fn enforce_hard_deadline(&mut self, node: &Node) {
-        let closed_ms = self
-            .record(&node.name)
-            .mark
-            .as_ref()
-            .and_then(|mark| mark.since)
-            .map(|since| self.now.instant - since);
-        let cause = closed_ms.and_then(|closed_ms| {
-            self.cause_to_drain(closed_ms, self.view(&node.name).workload_pods())
-        });
+        let cause = self.standing_cause(&node.name);
         let (now, timeout) =
             (self.now.instant, self.engine.memory.config.removal.hard_drain_timeout);
         match (cause, self.drain_mut(&node.uid)) {
@@ -189,12 +177,7 @@ impl Scan<'_> {
 
     /// The error says why the drained node cannot go after all.
     fn remove_drained(&mut self, node: &Node) -> Result<(), Reason> {
-        let judge = Judge {
-            cluster: &self.engine.cluster,
-            doomed: &self.engine.groups.doomed,
-            now: self.now,
-        };
-        let pods = judge.workloads_left(self.view(&node.name));
+        let pods = self.judge().workloads_left(self.view(&node.name));
         let deadline = self.drain_mut(&node.uid).and_then(|drain| drain.deadline());
         let delay = self
             .deletion_delay(&node.name)

@@ -147,8 +147,7 @@ impl Agent<'_> {
     }
 
     fn reboots_for(&self, held: &Held) -> bool {
-        let is_the_clouds_to_do =
-            held.told.as_ref().is_some_and(|told| told.awaits_approval) || held.is_approved;
+        let is_the_clouds_to_do = held.awaits_approval() || held.is_approved;
         self.config.reboots
             && held.shown.kind == NoticeKind::Maintenance
             && held.shown.urgency == Urgency::Imminent
@@ -282,8 +281,7 @@ impl Agent<'_> {
         {
             return false;
         }
-        let ends_with_the_drain =
-            self.reboots_for(held) || held.told.as_ref().is_some_and(|told| told.awaits_approval);
+        let ends_with_the_drain = self.reboots_for(held) || held.awaits_approval();
         let due = deadline + (Span::ZERO - grace - PATIENCE);
         if now < due && !ends_with_the_drain {
             self.wake_at(Some(due));
@@ -301,7 +299,7 @@ impl Agent<'_> {
             self.memory.notices.all().filter(|held| held.shown.drained && held.told.is_some());
         for mut held in Vec::from_iter(drained.cloned()) {
             let (source, id) = (held.shown.source.clone(), held.shown.id.clone());
-            if held.told.as_ref().is_some_and(|told| told.awaits_approval) && !held.is_approved {
+            if held.awaits_approval() && !held.is_approved {
                 if self.memory.last_approval.is_none_or(|last| now >= last + PATIENCE) {
                     self.memory.last_approval = Some(now);
                     self.request(

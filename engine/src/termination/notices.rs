@@ -139,6 +139,10 @@ impl Held {
         (self.deadline, self.shown.deadline) = (Some(now.instant + left), Some(now.wall + left));
     }
 
+    pub(super) fn awaits_approval(&self) -> bool {
+        self.told.as_ref().is_some_and(|told| told.awaits_approval)
+    }
+
     fn set_urgency(&mut self, urgency: Urgency) {
         (self.shown.urgency, self.shown.drained, self.is_reported) = (urgency, false, false);
     }
