@@ -67,9 +67,9 @@ pub(crate) struct Source {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ebbtide explain pod ci/build-4711 --journal day.recording")]
 pub(crate) struct ExplainArguments {
-    #[arg(value_parser = ["node", "pod", "group"])]
+    #[arg(value_parser = ["node", "pod", "group", "rollout"])]
     kind: String,
-    /// For a pod, NAMESPACE/NAME
+    /// For a pod or a rollout, NAMESPACE/NAME
     name: String,
     #[command(flatten)]
     source: Source,

@@ -8,6 +8,7 @@ mod history;
 mod output;
 mod process;
 mod providers;
+mod rollout;
 mod run;
 mod run_files;
 mod simulate;
@@ -41,6 +42,8 @@ enum Command {
     Run(run::Arguments),
     /// Run on a node, and drain it when its cloud gives notice
     Agent(agent::Arguments),
+    /// Look at, steer or wait for the rollouts of ExtendedDaemonSets
+    Rollout(rollout::Arguments),
     /// Run a scenario in virtual time, and report its cost and how long jobs waited
     Simulate(simulate::Arguments),
     /// Show what the engine would do now about a `kubectl get` dump, and why
@@ -49,7 +52,7 @@ enum Command {
     Fit(fit::Arguments),
     /// Verify or export a journal or a recording, or try another config on it
     Replay(history::ReplayArguments),
-    /// Tell the story of a node, pod or group, with the numbers behind each decision
+    /// Tell the story of a node, pod, group or rollout, with the numbers behind each decision
     Explain(history::ExplainArguments),
     /// Show the node groups at a glance
     Status(history::Source),
@@ -68,6 +71,7 @@ fn main() -> ExitCode {
     let result = match arguments.command {
         Command::Run(arguments) => run::run(arguments),
         Command::Agent(arguments) => agent::run(arguments),
+        Command::Rollout(arguments) => rollout::run(arguments, &mut output),
         Command::Simulate(arguments) => simulate::run(arguments, &mut output),
         Command::Decide(arguments) => decide::run(arguments, &mut output),
         Command::Fit(arguments) => fit::run(arguments, &mut output),

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use ebbtide_input::BadInput;
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -68,6 +69,13 @@ pub(crate) fn unwritable(path: &Path, error: &io::Error) -> BadInput {
 pub(crate) fn complain(level: &str, message: &dyn Display) {
     // There is nowhere left to report a failure to.
     let _ = writeln!(io::stderr(), "{level}: {}", printable(&message.to_string()));
+}
+
+/// It draws nothing unless standard error is a terminal.
+pub(crate) fn progress_bar(template: &str) -> ProgressBar {
+    ProgressBar::new(1).with_style(
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
+    )
 }
 
 /// Names come from users' files, and must not be able to drive the terminal.

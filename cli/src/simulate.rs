@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 use ebbtide_engine::{Decision, Engine, Event, Now};
 use ebbtide_input::BadInput;
 use ebbtide_simulator::{ActionLine, Observer, Override, Progress, Scenario, simulate};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 
 use crate::Verdict;
-use crate::output::{Format, Output, complain};
+use crate::output::{Format, Output, complain, progress_bar};
 use crate::run_files::{RunFileArguments, RunFiles};
 
 /// A run that is shorter than this shows no progress bar.
@@ -81,11 +81,7 @@ impl Observer for Watcher {
         if self.began.elapsed() < QUIET_START {
             return;
         }
-        // indicatif draws nothing unless standard error is a terminal.
-        let bar = self.bar.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}");
-            ProgressBar::new(1).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-        });
+        let bar = self.bar.get_or_insert_with(|| progress_bar("{wide_bar} {percent:>3}% {msg}"));
         bar.set_length(progress.expected.max(progress.simulated).millis().unsigned_abs());
         bar.set_position(progress.simulated.millis().unsigned_abs());
         bar.set_message(format!("{} simulated", progress.simulated));

@@ -11,6 +11,8 @@ controller: {enabled: true}
 # The config file (docs/config.md). A change reaches the controller without a restart.
 config:
   node_groups: []
+  # This also grants what rollouts need (docs/rollouts.md), so set it even with existingConfigMap.
+  rollouts: {enabled: false}
 # Or a ConfigMap that holds it already, such as Escalator's.
 existingConfigMap:
   name: ""
@@ -31,8 +33,9 @@ aws:
 replicas: 2
 lease:
   namespace: kube-system
-  # Escalator's, so that the two never act at once.
-  name: escalator-leader-elect
+  # The default is Escalator's, so that the two never act at once. With no node group it is
+  # ebbtide-rollouts, so that they can.
+  name: ""
 
 journal:
   # Without a claim, the history ends with the pod. Scaling is safe either way.

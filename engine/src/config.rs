@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use crate::Span;
-use crate::model::{NOTICE_TAINT, Name, Node, Operator, OwnerKind, Pod, Taint, TaintEffect};
+use crate::model::{NOTICE_TAINT, Name, Node, Operator, Pod, Taint, TaintEffect};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -23,6 +23,8 @@ pub struct Config {
     pub removal: RemovalConfig,
     #[serde(default)]
     pub notices: NoticeConfig,
+    #[serde(default)]
+    pub rollouts: RolloutConfig,
     /// Makes this engine a node's agent.
     #[serde(default)]
     pub agent: Option<AgentConfig>,
@@ -37,6 +39,7 @@ impl Default for Config {
             dry_run: false,
             removal: RemovalConfig::default(),
             notices: NoticeConfig::default(),
+            rollouts: RolloutConfig::default(),
             agent: None,
         }
     }
@@ -102,6 +105,36 @@ impl Default for NoticeConfig {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct RolloutConfig {
+    pub enabled: bool,
+    /// With none, all.
+    pub namespaces: Vec<Name>,
+    /// For a canary that names no `validationMode`.
+    pub manual_validation: bool,
+    /// Pods get a `nodeName` in place of an affinity.
+    pub pins_by_name: bool,
+}
+
+impl Default for RolloutConfig {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            namespaces: Vec::new(),
+            manual_validation: false,
+            pins_by_name: false,
+        }
+    }
+}
+
+impl RolloutConfig {
+    pub fn covers(&self, namespace: &Name) -> bool {
+        self.namespaces.is_empty() || self.namespaces.contains(namespace)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -155,6 +188,9 @@ pub struct GroupConfig {
     /// A node that has been closed for this long is drained, if none of its pods objects.
     #[serde(default)]
     pub drain_after: Option<Span>,
+    /// How many nodes at a time may be closed for having no room for a daemon.
+    #[serde(default)]
+    pub rotate_full_nodes: u32,
 }
 
 impl GroupConfig {
@@ -165,7 +201,7 @@ impl GroupConfig {
     /// Whether the pod is this group's demand. Where it runs does not matter, and it may be the
     /// demand of other groups too.
     pub fn has_pod(&self, pod: &Pod) -> bool {
-        if pod.is_finished() || pod.is_owned_by(OwnerKind::DaemonSet) {
+        if pod.is_finished() || pod.is_of_a_daemon_set() {
             return false;
         }
         let rules = &pod.shape.rules;

@@ -1,10 +1,12 @@
+use alloc::boxed::Box;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Announcement, CLOSED_TAINT, FORCED_TAINT, Name, Node, Pod, Taint, Uid};
 use crate::removal::is_drained_as_daemon;
-use crate::{Config, Instant, Reason};
+use crate::{Config, Instant, NewPod, Reason, Write};
 
 /// Names a request, so that its outcome can be matched and a retry recognised.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -106,12 +108,29 @@ pub enum Action {
         id: Name,
     },
     Reboot(Name),
+    /// A pod that is there already under this name is done.
+    CreatePod(Box<NewPod>),
+    Write(Box<Write>),
 }
 
 impl Action {
     /// The name in transcripts, such as `remove_node`.
     pub fn code(&self) -> &'static str {
-        self.into()
+        if let Self::Write(write) = self { (&write.edit).into() } else { self.into() }
+    }
+
+    /// Whether it only keeps a rollout's books, and so is no news to a person.
+    pub fn is_upkeep(&self) -> bool {
+        matches!(self, Self::Write(write) if write.edit.is_upkeep())
+    }
+
+    /// The pod that it creates, evicts or deletes, as `namespace/name`.
+    pub fn pod(&self) -> Option<Name> {
+        if let Self::CreatePod(pod) = self {
+            Some(pod.pod())
+        } else {
+            self.departure().map(Departure::pod)
+        }
     }
 
     pub fn nodes_added(&self) -> Option<i64> {
@@ -151,7 +170,8 @@ impl Action {
             | Self::Approve { node, .. }
             | Self::Reboot(node) => Some(node),
             Self::Hold(node) | Self::Note(node) => node.as_ref(),
-            Self::Scale { .. } | Self::SetTimer(_) => None,
+            Self::CreatePod(pod) => Some(&pod.node),
+            Self::Scale { .. } | Self::SetTimer(_) | Self::Write(_) => None,
         }
     }
 }
@@ -185,6 +205,9 @@ pub struct Departure {
     pub node: Name,
     /// Never 0.
     pub grace_seconds: u32,
+    /// The pod stays if the cluster would refuse this one in its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub successor: Option<Arc<NewPod>>,
 }
 
 impl Departure {
@@ -195,6 +218,7 @@ impl Departure {
             uid: pod.uid.clone(),
             node,
             grace_seconds,
+            successor: None,
         }
     }
 

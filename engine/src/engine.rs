@@ -10,6 +10,7 @@ use crate::model::{Drivers, Name, Node, Object, ObjectKey};
 use crate::record::{NodeRecord, Phase};
 use crate::removal::{self, Tracker};
 use crate::requests::Requests;
+use crate::rollout::{Fleets, Rollouts};
 use crate::scaling::{self, CloudAccount, GroupMemory, Groups, Tidings};
 use crate::termination::{self, AgentMemory};
 use crate::{Action, ActionId, Cluster, Config, Decision, Event, GroupStatus, Instant, Now};
@@ -19,8 +20,9 @@ use crate::{GroupFigures, Outcome, Reason, Removals, Span, Verdict};
 pub struct Engine {
     pub(crate) cluster: Cluster,
     pub(crate) memory: Memory,
-    /// Derived from the two above.
+    /// These are derived from the two above.
     pub(crate) groups: Groups,
+    pub(crate) fleets: Fleets,
 }
 
 /// All that cannot be worked out again from the objects. Journals store it by field name, so a
@@ -42,6 +44,8 @@ pub struct Memory {
     /// When a drain or a notice next needs a look.
     #[serde(default)]
     pub(crate) next_step: Option<Instant>,
+    #[serde(default)]
+    pub(crate) rollouts: Rollouts,
 }
 
 /// An engine at rest: the objects seen and its memory, never its indexes.
@@ -69,16 +73,23 @@ impl Engine {
             Event::Restarted => {
                 self.memory.view_complete = false;
                 self.memory.agent.await_a_view();
+                self.forget_rollouts();
             }
             Event::ViewComplete => {
                 self.memory.view_complete = true;
                 self.plan_scan(now.instant);
                 self.attend_to_all_leaving(Tidings::Known, now, decisions);
+                self.review_rollouts(now.instant);
             }
             Event::Config(config) => {
                 self.configure(config, now);
                 self.plan_scan(now.instant);
                 self.attend_to_all_leaving(Tidings::None, now, decisions);
+                self.review_rollouts(now.instant);
+            }
+            Event::DaemonsInView(are_in_view) => {
+                self.memory.rollouts.is_blind = !are_in_view;
+                self.review_rollouts(now.instant);
             }
             Event::Timer => self.wake(now, decisions),
             Event::Outcome(id, outcome) => self.settle(id, &outcome, now, decisions),
@@ -112,14 +123,22 @@ impl Engine {
             Event::Config(config) => self.memory.config != *config,
             Event::Notices { source, notices } => self.memory.agent.is_news(source, notices),
             Event::ViewStale => self.memory.view_complete,
-            Event::Restarted => self.memory.view_complete || self.memory.agent.has_begun(),
+            Event::Restarted => {
+                self.memory.view_complete
+                    || self.memory.agent.has_begun()
+                    || self.memory.rollouts.has_begun()
+            }
+            Event::DaemonsInView(are_in_view) => self.memory.rollouts.is_blind == *are_in_view,
             Event::ViewComplete | Event::Timer | Event::Outcome(..) => true,
         }
     }
 
     /// When [`Event::Timer`] is due, for a host that takes over a restored engine.
     pub fn timer(&self) -> Option<Instant> {
-        self.memory.next_scan.into_iter().chain(self.memory.next_step).min()
+        [self.memory.next_scan, self.memory.next_step, self.memory.rollouts.wake]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Whether [`Event::Timer`] would scan the groups now, and not only move a drain on.
@@ -186,19 +205,22 @@ impl Engine {
             Object::Pod(pod) => {
                 let old = self.cluster.put_pod(pod.clone());
                 self.groups.replace_pod(old.as_deref(), Some(&pod));
+                self.pod_changed(old.as_deref(), Some(&pod), now.instant);
                 self.follow_pod(old.as_deref(), Some(&pod), now, decisions);
             }
-            Object::CsiNode(csi_node) => {
-                let name = csi_node.name.clone();
-                self.cluster.put(Object::CsiNode(csi_node));
-                self.remember_drivers(&name, &Drivers::new());
+            other => {
+                let old = self.cluster.put(other.clone());
+                if let Object::CsiNode(csi_node) = &other {
+                    self.remember_drivers(&csi_node.name, &Drivers::new());
+                }
+                self.object_changed(old.as_ref(), Some(&other), now.instant);
             }
-            other => drop(self.cluster.put(other)),
         }
     }
 
     fn see_node(&mut self, node: Arc<Node>, now: Now, decisions: &mut Vec<Decision>) {
         let name = node.name.clone();
+        let old = self.cluster.node(&name).map(|view| view.node().clone());
         if self.memory.records.get(&name).is_some_and(|record| record.uid != node.uid) {
             self.lose_node(&name, now, decisions);
         }
@@ -214,7 +236,7 @@ impl Engine {
                 .or_insert_with(|| NodeRecord::new(&node, now));
             record.observe(&node, now);
             record.heed_notices(&node, &engine.memory.config.notices, now);
-            engine.cluster.put(Object::Node(node));
+            engine.cluster.put(Object::Node(node.clone()));
         });
         self.remember_drivers(&name, &Drivers::new());
         let tidings = match was_doomed {
@@ -226,6 +248,7 @@ impl Engine {
         if was_doomed {
             self.attend_to_drains(now, decisions);
         }
+        self.node_changed(old.as_deref(), Some(&node), now, decisions);
     }
 
     fn lose_node(&mut self, name: &Name, now: Now, decisions: &mut Vec<Decision>) {
@@ -255,16 +278,21 @@ impl Engine {
         match key {
             ObjectKey::Node(name) => {
                 self.lose_node(name, now, decisions);
-                self.cluster.remove(key);
+                if let Some(Object::Node(old)) = self.cluster.remove(key) {
+                    self.node_changed(Some(&old), None, now, decisions);
+                }
                 self.attend_to_drains(now, decisions);
             }
             ObjectKey::Pod(uid) => {
                 let old = self.cluster.remove_pod(uid);
                 self.groups.replace_pod(old.as_deref(), None);
+                self.pod_changed(old.as_deref(), None, now.instant);
                 self.follow_pod(old.as_deref(), None, now, decisions);
             }
             other => {
-                if let Some(Object::Attachment(attachment)) = self.cluster.remove(other) {
+                let old = self.cluster.remove(other);
+                self.object_changed(old.as_ref(), None, now.instant);
+                if let Some(Object::Attachment(attachment)) = old {
                     self.attend_to(&attachment.node, Tidings::None, now, decisions);
                 }
             }
@@ -284,6 +312,9 @@ impl Engine {
         count(self, -1);
         change(self);
         count(self, 1);
+        if let Some(view) = self.cluster.node(name) {
+            self.fleets.values_mut().for_each(|fleet| fleet.touch(&view.node().name));
+        }
     }
 
     pub(crate) fn change_record(&mut self, name: &str, change: impl FnOnce(&mut NodeRecord)) {
@@ -348,6 +379,7 @@ impl Engine {
             self.memory.next_scan = next.or(Some(now.instant + self.scan_interval()));
         }
         self.attend_to_all_leaving(Tidings::None, now, decisions);
+        self.attend_to_rollouts(now, decisions);
     }
 
     fn scan_interval(&self) -> Span {
@@ -356,6 +388,9 @@ impl Engine {
 
     fn settle(&mut self, id: ActionId, outcome: &Outcome, now: Now, decisions: &mut Vec<Decision>) {
         let Some(decision) = self.memory.requests.answer(id) else { return };
+        if let Reason::Rollout { daemon, .. } = &decision.reason {
+            return self.rollout_answered(daemon, &decision.action, outcome, now.instant);
+        }
         let failure = match outcome {
             Outcome::Done => None,
             Outcome::Failed(cause) | Outcome::Deferred(cause) => Some(cause.clone()),

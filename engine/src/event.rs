@@ -31,6 +31,9 @@ pub enum Event {
     /// A new process has the engine, whose journal may have ended early. It is like
     /// [`Event::ViewStale`], but an agent waits too.
     Restarted,
+    /// Whether daemons, revisions and Settings are all in view, as they are until this says
+    /// otherwise. A cluster may not have these kinds, so only rollouts wait for them.
+    DaemonsInView(bool),
 }
 
 /// What became of an action. When that is not known, send nothing: the request will time out.

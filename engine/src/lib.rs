@@ -25,6 +25,7 @@ mod reason;
 mod record;
 mod removal;
 mod requests;
+mod rollout;
 mod scaling;
 mod termination;
 mod time;
@@ -32,12 +33,13 @@ mod time;
 pub use cluster::{Cluster, DriverSlots, NodeId, NodeView, Storage};
 pub use config::{
     AgentConfig, Config, GroupConfig, HealthCheck, Limits, NodeMark, NoticeConfig, Policy,
-    RemovalConfig, Thresholds,
+    RemovalConfig, RolloutConfig, Thresholds,
 };
 pub use decision::{Action, ActionId, Decision, Departure, NodeRef};
 pub use engine::{Checkpoint, Engine, Memory};
 pub use event::{Event, Outcome};
 pub use reason::{Reason, Usage};
 pub use removal::{PodResult, RecentEviction, RemovalResult, Removals, Underway, Verdict};
+pub use rollout::{Edit, NewPod, Step, Write};
 pub use scaling::{Comparison, GroupFigures, GroupStatus, Largest};
 pub use time::{Instant, Now, Span, WallTime};

@@ -5,7 +5,7 @@ use core::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Amount, Name, NoticeKind, Quantity, Urgency};
-use crate::{Span, Verdict};
+use crate::{Span, Step, Verdict};
 
 /// Field names are part of the JSON output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -28,6 +28,7 @@ pub enum Reason {
     AboveMaximum { open: u32, max: u32 },
     Unhealthy { unready_ms: Span, grace_ms: Span },
     UnreadableStamp { value: Name },
+    NoRoomForDaemon { daemon: Name, limit: u32 },
 
     // To remove a node.
     EmptyAfterGrace { closed_ms: Span, grace_ms: Span },
@@ -92,6 +93,9 @@ pub enum Reason {
     Agreed { deed: Name },
     OtherActed { deed: Name, instead: Name },
     OtherDidNotAct { deed: Name, waited_ms: Span },
+
+    // For all that is done about a daemon, which is named as `namespace/name`.
+    Rollout { daemon: Name, step: Step },
 }
 
 impl Reason {
@@ -106,6 +110,19 @@ impl Reason {
         )
     }
 
+    pub fn is_a_rollouts(&self) -> bool {
+        matches!(self, Self::Rollout { .. })
+    }
+
+    /// The daemon that it is about, as `namespace/name`.
+    pub fn daemon(&self) -> Option<&Name> {
+        if let Self::Rollout { daemon, .. } = self {
+            Some(daemon).filter(|name| !name.is_empty())
+        } else {
+            None
+        }
+    }
+
     /// Whether a dry run and the autoscaler beside it did different things.
     pub fn is_disagreement(&self) -> bool {
         matches!(self, Self::OtherActed { .. } | Self::OtherDidNotAct { .. })
@@ -113,7 +130,7 @@ impl Reason {
 
     /// The name in transcripts, such as `above_threshold`.
     pub fn code(&self) -> &'static str {
-        self.into()
+        if let Self::Rollout { step, .. } = self { step.into() } else { self.into() }
     }
 }
 
@@ -123,7 +140,12 @@ impl fmt::Display for Reason {
         let pods = |count: &u32| Count(*count, "pod");
         match self {
             Self::NextScan => write!(f, "the next scan is due then"),
-            Self::NextStep => write!(f, "a drain or a notice needs a look then"),
+            Self::NextStep => write!(f, "a drain, a notice or a rollout needs a look then"),
+            Self::Rollout { step, .. } => step.fmt(f),
+            Self::NoRoomForDaemon { daemon, limit } => write!(
+                f,
+                "its pods leave no room for daemon {daemon}; rotate_full_nodes is {limit}"
+            ),
             Self::BelowMinimum { open, min } => {
                 write!(f, "{} untainted, under the minimum of {min}", nodes(open))
             }
@@ -322,7 +344,7 @@ impl fmt::Display for Reason {
     }
 }
 
-struct Count(u32, &'static str);
+pub(crate) struct Count(pub u32, pub &'static str);
 
 impl fmt::Display for Count {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -50,6 +50,9 @@ pub(crate) struct NodeRecord {
     /// When an annotation first delayed its removal.
     #[serde(default)]
     pub delayed_since: Option<Instant>,
+    /// It was closed for having no room for a daemon, and is not to be reopened.
+    #[serde(default)]
+    pub is_full: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,6 +115,7 @@ impl NodeRecord {
             doom: None,
             setback: None,
             delayed_since: None,
+            is_full: false,
         };
         record.observe(node, now);
         record
@@ -123,6 +127,7 @@ impl NodeRecord {
         if value != self.mark.as_ref().map(|mark| &mark.value) {
             self.mark = value.map(|value| self.read_mark(value, now));
             (self.last_hold, self.delayed_since) = (None, None);
+            self.is_full &= value.is_some();
         }
         let arrived = match &self.expected {
             Some((_, Change::Close(_))) => self.mark.as_ref().is_some_and(|m| m.since.is_some()),

@@ -9,7 +9,7 @@ use crate::{ActionId, Decision, Instant, Span};
 
 /// After this long the view is believed again, whatever was asked for. It covers a slow cloud
 /// call and a lagging watch.
-const TIME_OUT: Span = Span::from_secs(5 * 60);
+pub(crate) const TIME_OUT: Span = Span::from_secs(5 * 60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Requests {

@@ -1,5 +1,6 @@
 //! The engine's first scan over a dump.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -65,6 +66,7 @@ pub fn decide(
     for decision in decisions {
         let list = match decision.action {
             Action::SetTimer(_) => continue,
+            _ if decision.action.is_upkeep() => continue,
             Action::Hold(_) | Action::Note(_) => &mut first.holds,
             _ if decision.is_dry_run() => &mut first.dry_run,
             _ => &mut first.actions,
@@ -75,7 +77,7 @@ pub fn decide(
 }
 
 fn assumed_cloud_groups(config: &Config, dump: &Dump) -> Vec<CloudGroup> {
-    let mut clouds = std::collections::BTreeMap::<_, CloudGroup>::new();
+    let mut clouds = BTreeMap::<_, CloudGroup>::new();
     let nodes: Vec<_> = dump
         .objects()
         .filter_map(|object| if let Object::Node(node) = object { Some(node) } else { None })
@@ -94,12 +96,19 @@ fn assumed_cloud_groups(config: &Config, dump: &Dump) -> Vec<CloudGroup> {
 
 impl fmt::Display for FirstDecisions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines = || self.actions.iter().chain(&self.dry_run).chain(&self.holds);
         for (index, group) in self.groups.iter().enumerate() {
             writeln!(f, "{}{group}", if index == 0 { "" } else { "\n" })?;
-            let lines = self.actions.iter().chain(&self.dry_run).chain(&self.holds);
-            for line in lines.filter(|line| line.group.as_ref() == Some(&group.name)) {
+            for line in lines().filter(|line| line.group.as_ref() == Some(&group.name)) {
                 writeln!(f, "  {line}")?;
             }
+        }
+        let daemons = BTreeSet::from_iter(lines().filter_map(|line| line.daemon.as_ref()));
+        for daemon in &daemons {
+            writeln!(f, "\ndaemon {daemon}")?;
+            lines()
+                .filter(|line| line.daemon.as_ref() == Some(daemon))
+                .try_for_each(|line| writeln!(f, "  {line}"))?;
         }
         if let [first, ..] = &self.unclaimed_pods[..] {
             writeln!(
@@ -108,6 +117,10 @@ impl fmt::Display for FirstDecisions {
                 self.unclaimed_pods.len()
             )?;
         }
-        if self.groups.is_empty() { writeln!(f, "The config has no node groups.") } else { Ok(()) }
+        if self.groups.is_empty() && daemons.is_empty() {
+            writeln!(f, "The config has no node groups.")
+        } else {
+            Ok(())
+        }
     }
 }

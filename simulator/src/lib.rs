@@ -18,7 +18,8 @@ mod world;
 pub use decide::{FirstDecisions, decide};
 pub use fit::{Fit, fit};
 pub use report::{
-    Disruptions, Expectation, HeldUp, JobCounts, Measures, Report, Utilisation, Waits,
+    Disruptions, Expectation, HeldUp, JobCounts, Measures, Report, RolloutReport, RolloutTotals,
+    RolloutVerdict, Utilisation, Waits,
 };
 pub use scenario::{Override, Scenario};
 pub use transcript::ActionLine;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ebbtide_engine::model::Name;
-use ebbtide_engine::{Decision, Departure, Span};
+use ebbtide_engine::{Action, Decision, Span};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -25,6 +25,12 @@ pub struct ActionLine {
     /// `namespace/name`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<Name>,
+    /// `namespace/name` of the ExtendedDaemonSet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub daemon: Option<Name>,
+    /// Of a created pod's first container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grace_seconds: Option<u32>,
     /// Nodes added.
@@ -52,7 +58,9 @@ impl ActionLine {
             would: decision.is_dry_run().then(|| action.code()),
             group: decision.group.clone(),
             node: action.node().cloned(),
-            pod: action.departure().map(Departure::pod),
+            pod: action.pod(),
+            daemon: reason.daemon().cloned(),
+            image: if let Action::CreatePod(pod) = action { Some(pod.image.clone()) } else { None },
             grace_seconds: action.departure().map(|departure| departure.grace_seconds),
             by: action.nodes_added(),
             reason: reason.code(),
@@ -71,6 +79,9 @@ impl fmt::Display for ActionLine {
         }
         if let Some(target) = self.pod.as_ref().or(self.node.as_ref()) {
             write!(f, " {target}")?;
+        }
+        if let (Some(_), Some(_), Some(node)) = (&self.daemon, &self.pod, &self.node) {
+            write!(f, " on {node}")?;
         }
         if let Some(seconds) = self.grace_seconds {
             write!(f, " within {seconds}s")?;

@@ -3,6 +3,7 @@
 //! A [`Cloud`] makes single attempts. [`resize`] and [`remove`] turn those into writes that are
 //! safe to repeat, in the same way for every cloud.
 
+mod none;
 mod writes;
 
 use std::collections::BTreeSet;
@@ -13,6 +14,7 @@ use ebbtide_engine::model::{CloudGroup, Name};
 use ebbtide_manifests::Settings;
 use ebbtide_remote::Fault;
 
+pub use none::NoCloud;
 pub use writes::{describe_one, new_token, remove, resize};
 
 /// A group as it was just read.

@@ -42,6 +42,31 @@ impl Need {
         needs.map(|(verb, resource)| Self::new(verb, "", resource)).into()
     }
 
+    pub fn to_roll_out() -> Vec<Self> {
+        let core = [
+            ("create", "pods"),
+            ("delete", "pods"),
+            ("patch", "pods"),
+            ("patch", "nodes"),
+            ("create", "events"),
+        ];
+        let custom = [
+            ("patch", "extendeddaemonsets"),
+            ("patch", "extendeddaemonsets/status"),
+            ("create", "extendeddaemonsetreplicasets"),
+            ("delete", "extendeddaemonsetreplicasets"),
+            ("patch", "extendeddaemonsetreplicasets/status"),
+            ("patch", "extendeddaemonsetsettings/status"),
+        ];
+        let custom = custom.map(|(verb, resource)| Self::new(verb, Kind::DAEMON.group, resource));
+        [
+            core.map(|(verb, resource)| Self::new(verb, "", resource)).into(),
+            custom.into(),
+            Self::to_watch(&Kind::OF_ROLLOUTS),
+        ]
+        .concat()
+    }
+
     pub fn to_lead(lease: &LeaseSettings) -> Vec<Self> {
         let need = |(verb, name): (_, &str)| Self {
             namespace: lease.namespace.clone(),

@@ -1,6 +1,6 @@
 //! One API server, spoken to in JSON.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,11 +28,38 @@ pub struct Api {
 impl Api {
     /// Without a `kubeconfig`, it uses the pod's ServiceAccount. Nothing is sent yet.
     pub async fn new(kubeconfig: Option<&Path>, permit: Permit) -> Result<Self, BadInput> {
-        let place = kubeconfig.map_or("the cluster".to_owned(), |path| path.display().to_string());
+        Self::connect(&Vec::from_iter(kubeconfig.map(Path::to_owned)), None, permit).await
+    }
+
+    /// For a person's command: it looks for a kubeconfig where `kubectl` does.
+    pub async fn of_user(
+        kubeconfig: Option<&Path>,
+        context: Option<String>,
+        permit: Permit,
+    ) -> Result<Self, BadInput> {
+        let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+        let at_home = std::env::var_os("HOME").map(|home| Path::new(&home).join(".kube/config"));
+        let files = match (kubeconfig, listed) {
+            (Some(path), _) => vec![path.to_owned()],
+            (None, Some(list)) => {
+                std::env::split_paths(&list).filter(|path| path.exists()).collect()
+            }
+            (None, None) => at_home.into_iter().filter(|path| path.exists()).collect(),
+        };
+        Self::connect(&files, context, permit).await
+    }
+
+    async fn connect(
+        files: &[PathBuf],
+        context: Option<String>,
+        permit: Permit,
+    ) -> Result<Self, BadInput> {
+        let place =
+            files.first().map_or("the cluster".to_owned(), |path| path.display().to_string());
         let unusable = |cause: String| BadInput::new(&place, cause);
-        let mut config = match kubeconfig {
-            Some(path) => read_kubeconfig(path).await.map_err(unusable)?,
-            None => kube::Config::incluster().map_err(|error| {
+        let mut config = match files {
+            [_, ..] => read_kubeconfig(files, context).await.map_err(unusable)?,
+            [] => kube::Config::incluster().map_err(|error| {
                 unusable(format!(
                     "this is no pod with a ServiceAccount ({error}); pass --kubeconfig FILE"
                 ))
@@ -57,6 +84,11 @@ impl Api {
     #[must_use]
     pub fn at_rate(&self, permit: Permit, writes_per_second: u32) -> Self {
         Self { gate: Arc::new(Gate::new(permit, writes_per_second)), ..self.clone() }
+    }
+
+    /// Its context's, or its pod's.
+    pub fn namespace(&self) -> &str {
+        self.client.default_namespace()
     }
 
     pub fn url(&self) -> &str {
@@ -113,7 +145,10 @@ impl Api {
     }
 }
 
-async fn read_kubeconfig(path: &Path) -> Result<kube::Config, String> {
+async fn read_kubeconfig(
+    files: &[PathBuf],
+    context: Option<String>,
+) -> Result<kube::Config, String> {
     // A parser's message quotes the file, which holds credentials.
     let unusable = |error: kube::config::KubeconfigError| {
         let error = error.to_string();
@@ -122,8 +157,11 @@ async fn read_kubeconfig(path: &Path) -> Result<kube::Config, String> {
             "is no usable kubeconfig: {first_line}; check it with `kubectl --kubeconfig FILE config view --minify`"
         )
     };
-    let file = Kubeconfig::read_from(path).map_err(unusable)?;
-    kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+    let merged = files
+        .iter()
+        .try_fold(Kubeconfig::default(), |merged, path| merged.merge(Kubeconfig::read_from(path)?));
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    kube::Config::from_custom_kubeconfig(merged.map_err(unusable)?, &options)
         .await
         .map_err(unusable)
 }

@@ -1,13 +1,13 @@
 //! Kubernetes Events, for `kubectl describe` and `kubectl get events`.
 
-use ebbtide_engine::model::Name;
+use ebbtide_engine::model::{Meta, Name};
 use ebbtide_engine::{Departure, NodeRef};
 use ebbtide_remote::{Fault, wall_time};
 use http::Method;
 use serde_json::json;
 
-use crate::Api;
 use crate::api::{escaped, stamp};
+use crate::{Api, Kind};
 
 /// Where the Events of objects that have no namespace must go.
 const DEFAULT_NAMESPACE: &str = "default";
@@ -18,7 +18,7 @@ pub struct Report {
     pub component: &'static str,
     pub is_warning: bool,
     /// In UpperCamelCase.
-    pub reason: &'static str,
+    pub reason: Name,
     pub message: String,
 }
 
@@ -26,6 +26,8 @@ pub struct Report {
 pub enum Regarding {
     Pod(Departure),
     Node(NodeRef),
+    /// A daemon or a Setting.
+    Object(Kind, Meta),
     /// It is no object of the cluster, but `kubectl get events` lists it all the same.
     NodeGroup(Name),
     Lease {
@@ -42,6 +44,10 @@ impl Api {
             }
             Regarding::Pod(pod) => json!({
                 "apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid.to_string(),
+            }),
+            Regarding::Object(kind, meta) => json!({
+                "apiVersion": kind.api_version(), "kind": kind.name,
+                "namespace": meta.namespace, "name": meta.name, "uid": meta.uid.to_string(),
             }),
             Regarding::NodeGroup(name) => json!({"kind": "NodeGroup", "name": name}),
             Regarding::Lease { namespace, name } => json!({

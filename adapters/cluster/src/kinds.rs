@@ -1,4 +1,9 @@
-use ebbtide_engine::model::ObjectKey;
+use ebbtide_engine::model::{Object, ObjectKey};
+use ebbtide_manifests::{Stored, read_stored};
+use ebbtide_remote::Fault;
+use serde_json::Value;
+
+use crate::api::{escaped, parse};
 
 /// A kind of object that the engine takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -9,6 +14,7 @@ pub struct Kind {
 }
 
 const STORAGE: &str = "storage.k8s.io";
+const DATADOG: &str = "datadoghq.com";
 
 impl Kind {
     pub const NODE: Self = Self::new("Node", "", "nodes");
@@ -23,6 +29,15 @@ impl Kind {
     const CAPACITY: Self = Self::new("CSIStorageCapacity", STORAGE, "csistoragecapacities");
     const BUDGET: Self = Self::new("PodDisruptionBudget", "policy", "poddisruptionbudgets");
 
+    pub const DAEMON: Self = Self::new("ExtendedDaemonSet", DATADOG, "extendeddaemonsets");
+    pub const REVISION: Self =
+        Self::new("ExtendedDaemonSetReplicaSet", DATADOG, "extendeddaemonsetreplicasets");
+    pub const SETTING: Self =
+        Self::new("ExtendedDaemonsetSetting", DATADOG, "extendeddaemonsetsettings");
+
+    /// A cluster need not have these.
+    pub const OF_ROLLOUTS: [Self; 3] = [Self::DAEMON, Self::REVISION, Self::SETTING];
+    /// All others.
     pub const ALL: [Self; 11] = [
         Self::NODE,
         Self::POD,
@@ -54,15 +69,45 @@ impl Kind {
             ObjectKey::Attachment(_) => Self::ATTACHMENT,
             ObjectKey::Capacity(_) => Self::CAPACITY,
             ObjectKey::Budget(_) => Self::BUDGET,
+            ObjectKey::Daemon(_) => Self::DAEMON,
+            ObjectKey::Revision(_) => Self::REVISION,
+            ObjectKey::Setting(_) => Self::SETTING,
             _ => return None,
         })
     }
 
-    /// Of its objects in all namespaces.
-    pub(crate) fn path(self) -> String {
+    pub(crate) fn api_version(self) -> String {
         match self.group {
-            "" => format!("/api/v1/{}", self.plural),
-            group => format!("/apis/{group}/v1/{}", self.plural),
+            "" => "v1".to_owned(),
+            DATADOG => format!("{DATADOG}/v1alpha1"),
+            group => format!("{group}/v1"),
         }
     }
+
+    fn root(self) -> String {
+        format!("/{}/{}", if self.group.is_empty() { "api" } else { "apis" }, self.api_version())
+    }
+
+    /// Of its objects in all namespaces.
+    pub(crate) fn path(self) -> String {
+        format!("{}/{}", self.root(), self.plural)
+    }
+
+    pub(crate) fn path_in(self, namespace: &str) -> String {
+        format!("{}/namespaces/{}/{}", self.root(), escaped(namespace), self.plural)
+    }
+
+    pub(crate) fn path_of(self, namespace: &str, name: &str) -> String {
+        format!("{}/{}", self.path_in(namespace), escaped(name))
+    }
+
+    /// One of its objects, as the API server sent it.
+    pub fn read(self, raw: &Value) -> Result<Object, Fault> {
+        whole(read_stored(self.name, parse(&raw.to_string())?))
+    }
+}
+
+pub(crate) fn whole(stored: Stored) -> Result<Object, Fault> {
+    let cause = stored.fault.map(|fault| fault.to_string()).unwrap_or_default();
+    stored.object.ok_or_else(|| Fault::refused(format_args!("an object cannot be read: {cause}")))
 }

@@ -6,12 +6,14 @@
 
 use std::time::Duration;
 
+use ebbtide_engine::{Span, WallTime};
+use ebbtide_input::parse_rfc3339;
 use ebbtide_remote::{Fault, Permit, wall_time};
 use http::Method;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::api::{escaped, stamp};
+use crate::api::{escaped, parse, stamp};
 use crate::{Api, Regarding, Report};
 
 #[derive(Clone, Debug)]
@@ -38,6 +40,28 @@ pub struct Election {
 enum Standing {
     Leader,
     Behind(String),
+}
+
+impl Api {
+    /// Who has lately renewed a Lease of this name, in any namespace.
+    pub async fn lease_holder(&self, name: &str) -> Result<Option<String>, Fault> {
+        let path = format!(
+            "/apis/coordination.k8s.io/v1/leases?fieldSelector=metadata.name%3D{}",
+            escaped(name)
+        );
+        let leases: Value = parse(&self.get_text(&path).await?)?;
+        let mut specs =
+            leases["items"].as_array().into_iter().flatten().map(|lease| &lease["spec"]);
+        Ok(specs.find_map(|spec| {
+            let renewed = WallTime::from_millis(parse_rfc3339(spec["renewTime"].as_str()?)?);
+            let is_held =
+                wall_time() < renewed + Span::from_secs(spec["leaseDurationSeconds"].as_i64()?);
+            spec["holderIdentity"]
+                .as_str()
+                .filter(|holder| is_held && !holder.is_empty())
+                .map(str::to_owned)
+        }))
+    }
 }
 
 impl Election {
@@ -67,7 +91,7 @@ impl Election {
             regarding: Regarding::Lease { namespace, name },
             component: "ebbtide",
             is_warning: false,
-            reason: "LeaderElection",
+            reason: "LeaderElection".into(),
             message: format!("{identity} became leader"),
         }
     }

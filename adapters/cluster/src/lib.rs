@@ -6,6 +6,7 @@
 
 mod access;
 mod api;
+mod daemons;
 mod events;
 mod kinds;
 mod lease;
@@ -16,6 +17,7 @@ mod watch;
 
 pub use access::{Need, check_access};
 pub use api::Api;
+pub use daemons::Daemons;
 pub use events::{Regarding, Report};
 pub use kinds::Kind;
 pub use lease::{Election, LeaseSettings};

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use ebbtide_engine::NodeRef;
 use ebbtide_engine::model::{Announcement, Name, Node, Object, Pod, Taint};
-use ebbtide_manifests::{NOTICES_ANNOTATION, Stored, read_stored, write_notices};
+use ebbtide_manifests::{NOTICES_ANNOTATION, write_notices};
 use ebbtide_remote::{Fault, retry};
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::api::{escaped, parse};
+use crate::api::escaped;
+use crate::kinds::whole;
 use crate::watch::Pages;
 use crate::{Api, Kind};
 
@@ -17,11 +18,6 @@ const CONFLICTS_IN_A_ROW: u32 = 3;
 
 fn path(node: &NodeRef) -> String {
     format!("/api/v1/nodes/{}", escaped(&node.name))
-}
-
-fn whole(stored: Stored) -> Result<Object, Fault> {
-    let cause = stored.fault.map(|fault| fault.to_string()).unwrap_or_default();
-    stored.object.ok_or_else(|| Fault::refused(format_args!("an object cannot be read: {cause}")))
 }
 
 impl Api {
@@ -42,8 +38,7 @@ impl Api {
                 }
             }
         }
-        let raw = self.raw_node(node).await?.to_string();
-        match whole(read_stored(Kind::NODE.name, parse(&raw)?))? {
+        match Kind::NODE.read(&self.raw_node(node).await?)? {
             Object::Node(node) => Ok((node, pods)),
             _ => Err(Fault::refused("the reply is no Node")),
         }

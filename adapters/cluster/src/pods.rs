@@ -5,14 +5,13 @@ use ebbtide_remote::{Effect, Fault};
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::Api;
-use crate::api::escaped;
+use crate::{Api, Kind};
 
 /// The chart's admission policy checks the evictions that carry it, and insists that an agent's do.
 const CHECKED_LABEL: &str = "ebbtide.io/from-node";
 
 fn path(pod: &Departure) -> String {
-    format!("/api/v1/namespaces/{}/pods/{}", escaped(&pod.namespace), escaped(&pod.name))
+    Kind::POD.path_of(&pod.namespace, &pod.name)
 }
 
 fn options(pod: &Departure) -> Value {

@@ -14,6 +14,11 @@ impl BadInput {
         Self { place: place.to_string(), cause: cause.to_string() }
     }
 
+    /// The message without its place.
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
     /// The same fault, with `outer` (such as the file) put before its place.
     #[must_use]
     pub fn within(self, outer: impl Display) -> Self {

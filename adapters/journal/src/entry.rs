@@ -102,6 +102,13 @@ impl Recorded {
             .then(|| serde_json::from_str::<Action>(&self.request).ok()?.departure().cloned())?
     }
 
+    /// The daemon that it is about, as `namespace/name`.
+    pub fn daemon(&self) -> Option<String> {
+        let numbers: serde_json::Value =
+            self.group.is_none().then(|| serde_json::from_str(&self.numbers).ok())??;
+        numbers["daemon"].as_str().map(str::to_owned)
+    }
+
     /// Such as `would taint web-1`, or `scale +3`.
     pub fn deed(&self) -> String {
         let would = if self.dry_run { "would " } else { "" };

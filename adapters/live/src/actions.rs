@@ -29,6 +29,8 @@ struct Crew {
     hands: Hands,
     inbox: Inbox,
     cluster_slots: Semaphore,
+    /// Apart, so that no drain queues behind a rollout.
+    rollout_slots: Semaphore,
 }
 
 struct Task {
@@ -39,8 +41,12 @@ struct Task {
 
 impl Actions {
     pub(crate) fn new(hands: Hands, inbox: Inbox) -> Self {
-        let crew =
-            Arc::new(Crew { hands, inbox, cluster_slots: Semaphore::new(PARALLEL_CLUSTER_WRITES) });
+        let crew = Arc::new(Crew {
+            hands,
+            inbox,
+            cluster_slots: Semaphore::new(PARALLEL_CLUSTER_WRITES),
+            rollout_slots: Semaphore::new(PARALLEL_CLUSTER_WRITES),
+        });
         Self { crew, queues: BTreeMap::new(), under_way: 0 }
     }
 
@@ -64,7 +70,12 @@ impl Actions {
                     .map_err(|_| Fault::refused("the cloud group's worker has stopped"))?;
             }
             None => drop(tokio::spawn(async move {
-                let _slot = crew.cluster_slots.acquire().await;
+                let slots = if task.request.reason.is_a_rollouts() {
+                    &crew.rollout_slots
+                } else {
+                    &crew.cluster_slots
+                };
+                let _slot = slots.acquire().await;
                 crew.complete(task).await;
             })),
         }

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use crate::hands::{Hands, Role};
 use crate::metrics::Metrics;
-use crate::reports::report;
+use crate::reports::{report, rollout_report};
 use crate::slack::Slack;
 
 /// Errands are no part of scaling, so any beyond this many are dropped.
@@ -30,7 +30,7 @@ pub(crate) struct Announcer {
 }
 
 enum Errand {
-    Post(Report),
+    Post(Box<Report>),
     TimeRegistration { node: Arc<Node>, groups: Vec<Name> },
 }
 
@@ -43,7 +43,7 @@ impl Announcer {
     }
 
     pub(crate) fn post(&self, report: Report) {
-        let _ = self.errands.try_send(Errand::Post(report));
+        let _ = self.errands.try_send(Errand::Post(report.into()));
     }
 
     /// `engine` has not taken the event in yet.
@@ -60,7 +60,7 @@ impl Announcer {
         }
     }
 
-    pub(crate) fn decided(&mut self, decisions: &[Decision], is_scan: bool) {
+    pub(crate) fn decided(&mut self, decisions: &[Decision], is_scan: bool, engine: &Engine) {
         self.metrics.dashboard.count_decisions(decisions, is_scan);
         let recorded: Vec<Recorded> = decisions.iter().map(Recorded::from).collect();
         self.last.note(&recorded);
@@ -76,20 +76,29 @@ impl Announcer {
             {
                 slack.tell(told.why.clone());
             }
-            let group = told.group.as_deref();
+            if !engine.config().dry_run {
+                rollout_report(decision, engine.cluster())
+                    .into_iter()
+                    .for_each(|report| self.post(report));
+            }
+            let (group, daemon) =
+                (told.group.as_deref(), decision.reason.daemon().map(|name| &**name));
             let (action, reason, node) = (&*told.action, &*told.reason, told.node.as_deref());
             self.metrics.decisions.with_label_values(&[group.unwrap_or(""), action, reason]).inc();
             let hold = (group.unwrap_or("").to_owned(), reason.to_owned());
-            let is_repeat = decision.action == Action::Hold(None) && {
+            let is_repeat = decision.action == Action::Hold(None) && daemon.is_none() && {
                 self.standing_holds.insert(hold.clone());
                 earlier_holds.contains(&hold)
             };
             if decision.reason.is_disagreement() {
                 tracing::warn!(group, node, action, reason, "disagreement: {}", told.why);
-            } else if is_repeat {
-                tracing::debug!(group, node, action, reason, "{told}");
+            } else if is_repeat || decision.action.is_upkeep() {
+                tracing::debug!(group, daemon, node, action, reason, "{told}");
+            } else if matches!(&decision.reason, Reason::Rollout { step, .. } if step.is_warning())
+            {
+                tracing::warn!(daemon, node, action, reason, "{told}");
             } else {
-                tracing::info!(group, node, action, reason, "{told}");
+                tracing::info!(group, daemon, node, action, reason, "{told}");
             }
         }
     }
@@ -118,7 +127,14 @@ impl Announcer {
                 tracing::info!(group, node, action, outcome, "{} is done", told.deed())
             }
             Ok(()) => tracing::debug!(group, node, action, outcome, "{} is done", told.deed()),
-            Err(_) => tracing::warn!(group, node, action, outcome, "{message}"),
+            // A status that has lost a race is written again.
+            Err(fault) if request.action.is_upkeep() && fault.effect == Effect::Deferred => {
+                tracing::debug!(action, outcome, "{message}")
+            }
+            Err(_) => {
+                let daemon = request.reason.daemon().map(|name| &**name);
+                tracing::warn!(group, daemon, node, action, outcome, "{message}")
+            }
         }
         report(request, self.is_agent, message, result.is_err())
             .into_iter()

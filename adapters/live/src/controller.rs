@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_cloud::Cloud;
-use ebbtide_cluster::{Election, Kind, Need, check_access};
+use ebbtide_cluster::{Daemons, Election, Kind, Need, check_access};
 use ebbtide_input::BadInput;
 use ebbtide_manifests::Settings;
 use tokio::sync::watch;
@@ -16,9 +16,11 @@ use crate::poller::Poller;
 use crate::process::{Process, block_on, stop_signal};
 use crate::providers::connect_cloud;
 use crate::reload::ConfigFile;
+use crate::rollouts::watch_daemons;
 use crate::{ControllerOptions, LeaderElection};
 
 const TIME_TO_GIVE_UP_LEASE: Duration = Duration::from_secs(5);
+const ROLLOUT_WRITES_PER_SECOND: u32 = 50;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -57,7 +59,10 @@ impl Controller {
         let Process { api, permit, metrics, .. } = &process;
 
         let leading = lease.as_ref().map(Need::to_lead).unwrap_or_default();
-        let needs = [Need::to_watch(&Kind::ALL), Need::to_scale(), leading].concat();
+        let scaling = if settings.rolls_out_alone() { Vec::new() } else { Need::to_scale() };
+        let rolling =
+            if settings.config.rollouts.enabled { Need::to_roll_out() } else { Vec::new() };
+        let needs = [Need::to_watch(&Kind::ALL), scaling, rolling, leading].concat();
         // Even the question is a POST, and a dry run sends none.
         check_access(api, &Kind::ALL, if options.dry_run { &[] } else { &needs }).await?;
         let cloud = connect_cloud(options, &settings, api, permit.clone()).await?;
@@ -71,7 +76,12 @@ impl Controller {
     async fn run(mut self, is_dry: bool, mut stop: impl Future<Output = ()> + Unpin) -> Ending {
         let (mut election, Process { api, permit, metrics, site, .. }) =
             (self.election.take(), &self.process);
-        let role = Role::Controller { cloud: self.cloud.clone(), settings: self.settings.clone() };
+        let daemons = Daemons::new(api.at_rate(permit.clone(), ROLLOUT_WRITES_PER_SECOND));
+        let role = Role::Controller {
+            cloud: self.cloud.clone(),
+            settings: self.settings.clone(),
+            daemons,
+        };
         let hands = Hands { api: api.clone(), role };
         let announcer = Announcer::new(hands.clone(), None, metrics.clone());
         match &mut election {
@@ -120,6 +130,7 @@ impl Controller {
             prompt: process.prompt.clone(),
         };
         tokio::spawn(poller.run());
+        tokio::spawn(watch_daemons(process.api.clone(), settings.clone(), process.inbox.clone()));
         let watches = Kind::ALL.map(|kind| (kind, String::new())).into();
         process.host(watches, (hands, announcer), settings, stop).await;
     }

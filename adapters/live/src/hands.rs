@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use ebbtide_cloud::{Cloud, describe_one};
-use ebbtide_cluster::Api;
+use ebbtide_cluster::{Api, Daemons};
 use ebbtide_engine::{Action, Decision, NodeRef};
 use ebbtide_manifests::Settings;
 use ebbtide_metadata::Metadata;
@@ -19,7 +19,7 @@ pub(crate) struct Hands {
 
 #[derive(Clone)]
 pub(crate) enum Role {
-    Controller { cloud: Arc<dyn Cloud>, settings: watch::Receiver<Settings> },
+    Controller { cloud: Arc<dyn Cloud>, settings: watch::Receiver<Settings>, daemons: Daemons },
     Agent { metadata: Arc<dyn Metadata>, reboot_command: Vec<String> },
 }
 
@@ -37,7 +37,19 @@ impl Hands {
 
     pub(crate) async fn carry_out(&self, request: &Decision, origin: Origin) -> Result<(), Fault> {
         let (api, is_inherited) = (&self.api, origin == Origin::Journal);
+        let is_a_rollouts = request.reason.is_a_rollouts();
         match (&request.action, &self.role) {
+            // The engine has forgotten these, and decides afresh from a new list.
+            _ if is_inherited && is_a_rollouts => {
+                Err(Fault::new(Effect::Deferred, "an earlier process stopped first"))
+            }
+            (Action::CreatePod(pod), Role::Controller { daemons, .. }) => {
+                daemons.create_pod(pod).await
+            }
+            (Action::Write(write), Role::Controller { daemons, .. }) => daemons.write(write).await,
+            (Action::DeletePod(pod), Role::Controller { daemons, .. }) if is_a_rollouts => {
+                daemons.delete_pod(pod).await
+            }
             // What called for these may be over. The engine asks again if it is not.
             (
                 Action::Evict(_)
@@ -74,7 +86,10 @@ impl Hands {
             (Action::Scale { cloud_group, from, to }, Role::Controller { cloud, .. }) => {
                 ebbtide_cloud::resize(&**cloud, cloud_group, *from, *to).await
             }
-            (Action::RemoveNode { node, cloud_group }, Role::Controller { cloud, settings }) => {
+            (
+                Action::RemoveNode { node, cloud_group },
+                Role::Controller { cloud, settings, .. },
+            ) => {
                 let last_check = || self.check_removal(request, node, settings);
                 ebbtide_cloud::remove(&**cloud, cloud_group, &node.provider_id, last_check).await?;
                 // The machine has gone all the same, and the engine will ask again.

@@ -53,6 +53,9 @@ impl Host {
             self.engine.unanswered(self.clock.now().instant).cloned().collect();
         self.tell(Event::Restarted);
         self.tell(config);
+        if self.engine.config().agent.is_none() {
+            self.tell(Event::DaemonsInView(false));
+        }
 
         let mut stop = std::pin::pin!(stop);
         loop {
@@ -138,7 +141,7 @@ impl Host {
         let decisions = self.engine.handle(now, event.clone());
         self.metrics.events.inc();
         if decisions.iter().any(|decision| !matches!(decision.action, Action::SetTimer(_))) {
-            self.announcer.decided(&decisions, is_scan);
+            self.announcer.decided(&decisions, is_scan, &self.engine);
         }
         self.recorder.record(now, event, decisions);
     }
@@ -155,14 +158,17 @@ impl Host {
             self.prompt_poller.notify_one();
         }
         self.announcer.ended(request, &result);
+        let is_a_rollouts = request.reason.is_a_rollouts();
+        let is_a_drains = request.action.departure().is_some() && !is_a_rollouts;
         let outcome = match result {
             Ok(()) => Outcome::Done,
-            Err(fault)
-                if request.action.departure().is_some() && fault.effect != Effect::Refused =>
-            {
+            Err(fault) if is_a_drains && fault.effect != Effect::Refused => {
                 Outcome::Deferred(fault.to_string().into())
             }
             Err(fault) if fault.effect == Effect::Unknown => return,
+            Err(fault) if is_a_rollouts && fault.effect == Effect::Deferred => {
+                Outcome::Deferred(fault.to_string().into())
+            }
             Err(fault) => Outcome::Failed(fault.to_string().into()),
         };
         request.id.into_iter().for_each(|id| self.tell(Event::Outcome(id, outcome.clone())));

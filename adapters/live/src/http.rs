@@ -19,10 +19,10 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use crate::Answer;
 use crate::host::Host;
 use crate::inbox::Inbox;
 use crate::metrics::Metrics;
+use crate::{Answer, daemon_metrics};
 
 /// A loop that answers nothing for this long is stuck.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -85,6 +85,7 @@ impl Site {
             .route("/healthz", get(health))
             .route("/readyz", get(readiness))
             .route("/metrics", get(scrape))
+            .route("/ksmetrics", get(scrape_daemons))
             .route("/status", get(status))
             .route("/explain", get(explain))
             .with_state(site.clone());
@@ -177,8 +178,23 @@ async fn readiness(State(site): State<Arc<Site>>) -> Result<&'static str, Refusa
 
 async fn scrape(State(site): State<Arc<Site>>) -> Response {
     // A standby has only the metrics that need no engine.
-    let _ = site.ask(|host| host.metrics.refresh(host)).await;
-    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], site.metrics.text()).into_response()
+    let is_leader = site.metrics.leader.get() > 0;
+    let of_rollouts = site.ask(move |host| {
+        host.metrics.refresh(host);
+        host.view.has_daemons().then(|| daemon_metrics::of_controller(&host.engine, is_leader))
+    });
+    let of_rollouts = of_rollouts.await.ok().flatten().unwrap_or_default();
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], site.metrics.text() + &of_rollouts)
+        .into_response()
+}
+
+async fn scrape_daemons(State(site): State<Arc<Site>>) -> Response {
+    let is_leader = site.metrics.leader.get() > 0;
+    let page = site.ask(move |host| {
+        daemon_metrics::of_objects(host.view.has_daemons().then_some(&host.engine), is_leader)
+    });
+    let page = page.await.unwrap_or_else(|_| daemon_metrics::of_objects(None, is_leader));
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], page).into_response()
 }
 
 async fn status(

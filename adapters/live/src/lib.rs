@@ -16,6 +16,7 @@ mod announce;
 mod client;
 mod clock;
 mod controller;
+mod daemon_metrics;
 mod dashboard;
 mod hands;
 mod host;
@@ -30,6 +31,7 @@ mod providers;
 mod recorder;
 mod reload;
 mod reports;
+mod rollouts;
 mod slack;
 mod view;
 

@@ -155,6 +155,10 @@ impl Metrics {
             ),
             (self.cloud_failing.get() > 0, "a cloud group cannot be read; the log says why"),
             (
+                host.settings.borrow().opts_into_rollouts && !host.view.has_daemons(),
+                "ExtendedDaemonSets cannot be watched, so none is rolled out; the log says why",
+            ),
+            (
                 self.config_invalid.get() > 0,
                 "the config file is invalid, and an older one is in force; the log says why",
             ),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ebbtide_aws::{Account, Aws};
-use ebbtide_cloud::Cloud;
+use ebbtide_cloud::{Cloud, NoCloud};
 use ebbtide_cluster::Api;
 use ebbtide_clusterapi::ClusterApi;
 use ebbtide_gce::{Credentials, Gce};
@@ -43,6 +43,7 @@ pub(crate) async fn connect_cloud(
 ) -> Result<Arc<dyn Cloud>, BadInput> {
     let failed = |fault: Fault| BadInput::new("the cloud", fault);
     let cloud: Arc<dyn Cloud> = match options.provider {
+        _ if settings.rolls_out_alone() => Arc::new(NoCloud),
         Provider::Aws => {
             let account = Account::from_environment(options.aws_role.as_deref()).await;
             Arc::new(account.and_then(|account| Aws::new(account, permit)).map_err(failed)?)

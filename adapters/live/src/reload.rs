@@ -38,7 +38,8 @@ impl ConfigFile {
         let settings = Settings::parse(&self.path.display().to_string(), text, &mut warnings);
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let mut settings = settings?;
-        if settings.config.groups.is_empty() {
+        settings.config.rollouts.enabled = settings.opts_into_rollouts;
+        if settings.config.groups.is_empty() && !settings.rolls_out_alone() {
             tracing::warn!("{} has no node groups, so nothing is scaled", self.path.display());
         }
         settings.config.scan_interval = self.scan_interval.unwrap_or(settings.config.scan_interval);

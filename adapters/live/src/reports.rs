@@ -1,7 +1,7 @@
-//! The Kubernetes Event for an action that has ended. An agent's are those of Google's handler.
+//! The Kubernetes Event for an action that has ended, or a turn in a rollout. An agent's are those of Google's handler.
 
-use ebbtide_cluster::{Regarding, Report};
-use ebbtide_engine::{Action, Decision, Reason};
+use ebbtide_cluster::{Kind, Regarding, Report};
+use ebbtide_engine::{Action, Cluster, Decision, Reason, Step};
 
 pub(crate) fn report(
     request: &Decision,
@@ -11,6 +11,10 @@ pub(crate) fn report(
 ) -> Option<Report> {
     const IMPENDING: (&str, bool) = ("ImpendingNodeTermination", true);
     const SPARED: (&str, bool) = ("NoImpendingNodeTermination", false);
+    // A daemon's pods come and go by the thousand, and its status tells of them.
+    if request.reason.is_a_rollouts() {
+        return None;
+    }
     let is_undoing = matches!(request.reason, Reason::DrainEnded { .. });
     let ((reason, is_warning), if_failed) = match (&request.action, is_agent) {
         (Action::Taint(..) | Action::Announce { flag: Some((_, true)), .. }, true) => {
@@ -41,6 +45,30 @@ pub(crate) fn report(
         _ => Regarding::NodeGroup(request.group.clone()?),
     };
     let component = if is_agent { "NodeTerminationHandler" } else { "ebbtide" };
-    let reason = if has_failed { if_failed } else { reason };
+    let reason = if has_failed { if_failed } else { reason }.into();
     Some(Report { regarding, component, is_warning: is_warning || has_failed, reason, message })
+}
+
+pub(crate) fn rollout_report(decision: &Decision, cluster: &Cluster) -> Option<Report> {
+    let (Action::Note(node), Reason::Rollout { daemon, step }) =
+        (&decision.action, &decision.reason)
+    else {
+        return None;
+    };
+    let regarding = match (step, node) {
+        (Step::InvalidSetting { setting, .. }, _) => {
+            let (namespace, _) = daemon.split_once('/')?;
+            let found = cluster
+                .settings()
+                .find(|s| s.meta.namespace == namespace && s.meta.name == *setting)?;
+            Regarding::Object(Kind::SETTING, found.meta.clone())
+        }
+        (Step::InvalidOverride { .. }, Some(node)) => {
+            Regarding::Node(cluster.node(node)?.node().as_ref().into())
+        }
+        (_, Some(_)) if !step.is_warning() => return None,
+        _ => Regarding::Object(Kind::DAEMON, cluster.daemon(daemon)?.meta.clone()),
+    };
+    let (reason, message) = (step.title(), step.to_string());
+    Some(Report { regarding, component: "ebbtide", is_warning: step.is_warning(), reason, message })
 }

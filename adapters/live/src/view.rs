@@ -7,6 +7,8 @@ use ebbtide_engine::{Engine, Event};
 
 pub(crate) struct View {
     unlisted: BTreeSet<Kind>,
+    /// Only rollouts wait for these.
+    unlisted_of_rollouts: BTreeSet<Kind>,
     has_been_complete: bool,
     /// The kinds whose break has been logged.
     broken: BTreeSet<Kind>,
@@ -14,11 +16,20 @@ pub(crate) struct View {
 
 impl View {
     pub(crate) fn of(kinds: impl Iterator<Item = Kind>) -> Self {
-        Self { unlisted: kinds.collect(), has_been_complete: false, broken: BTreeSet::new() }
+        Self {
+            unlisted: kinds.collect(),
+            unlisted_of_rollouts: Kind::OF_ROLLOUTS.into(),
+            has_been_complete: false,
+            broken: BTreeSet::new(),
+        }
     }
 
     pub(crate) fn is_complete(&self) -> bool {
         self.unlisted.is_empty()
+    }
+
+    pub(crate) fn has_daemons(&self) -> bool {
+        self.unlisted_of_rollouts.is_empty()
     }
 
     pub(crate) fn has_been_complete(&self) -> bool {
@@ -35,12 +46,32 @@ impl View {
                     known.filter(|key| Kind::of(key) == Some(kind) && !listed.contains(key));
                 let mut events: Vec<Event> = missed.map(Event::Gone).collect();
                 self.broken.remove(&kind);
+                if self.unlisted_of_rollouts.remove(&kind) && self.has_daemons() {
+                    tracing::info!("the view of the daemons is complete");
+                    events.push(Event::DaemonsInView(true));
+                }
                 if self.unlisted.remove(&kind) && self.is_complete() {
                     tracing::info!("the view of the cluster is complete");
                     self.has_been_complete = true;
                     events.push(Event::ViewComplete);
                 }
                 events
+            }
+            Change::Broken(kind, fault) if Kind::OF_ROLLOUTS.contains(&kind) => {
+                self.unlisted_of_rollouts.insert(kind);
+                let cause = match fault.status {
+                    Some(404) => {
+                        "the cluster has no such CRD; `ebbtide rollout crds` prints it".to_owned()
+                    }
+                    _ => fault.to_string(),
+                };
+                if self.broken.insert(kind) {
+                    tracing::warn!(
+                        kind = kind.name,
+                        "rollouts wait, since a watch is broken: {cause}"
+                    );
+                }
+                vec![Event::DaemonsInView(false)]
             }
             Change::Broken(kind, fault) => {
                 self.unlisted.insert(kind);

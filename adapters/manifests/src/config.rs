@@ -6,9 +6,11 @@ use ebbtide_input::{BadInput, Document, Field, Value, parse_document};
 
 use crate::leaving::{read_notice_config, read_removal};
 use crate::node::EFFECTS;
+use crate::rollouts::read_rollout_config;
 use crate::settings::read_aws;
 
-const KEYS: &[&str] = &["node_groups", "scan_interval", "pause_removals", "removal", "notices"];
+const KEYS: &[&str] =
+    &["node_groups", "scan_interval", "pause_removals", "removal", "notices", "rollouts"];
 const GROUP_KEYS: &[&str] = &[
     "name",
     "label_key",
@@ -37,6 +39,7 @@ const GROUP_KEYS: &[&str] = &[
     "extra_resources",
     "node_join_timeout",
     "drain_after",
+    "rotate_full_nodes",
     "aws",
 ];
 
@@ -51,8 +54,9 @@ pub fn parse_config(name: &str, text: &str) -> Result<Document, BadInput> {
     }
     let config_map = Document::new(name, value);
     let data = config_map.root().get("data");
-    let holds_config =
-        |entry: Field<'_>| entry.text().is_ok_and(|text| text.contains("node_groups"));
+    let holds_config = |entry: Field<'_>| {
+        entry.text().is_ok_and(|text| text.contains("node_groups") || text.contains("rollouts:"))
+    };
     match data.entries()?.filter(|(_, entry)| holds_config(*entry)).collect::<Vec<_>>()[..] {
         [(key, entry)] => {
             let name = format!("{name}: {}", key.escape_debug());
@@ -72,8 +76,9 @@ pub fn read_config(root: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<Conf
     config.pause_removals = root.get("pause_removals").or(false, Field::flag)?;
     config.removal = read_removal(root.get("removal"), warnings)?;
     config.notices = read_notice_config(root.get("notices"), warnings)?;
+    config.rollouts = read_rollout_config(root.get("rollouts"), warnings)?;
     let groups = root.get("node_groups");
-    if !groups.is_present() {
+    if !groups.is_present() && !root.get("rollouts").is_present() {
         return Err(groups.expected("a list of node groups"));
     }
     for field in groups.items()? {
@@ -104,6 +109,7 @@ fn read_group(field: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<GroupCon
     group.max_unfilled_purchases = (failures > 0).then_some(failures);
     group.join_timeout = field.get("node_join_timeout").or(DEFAULT_JOIN_TIMEOUT, period)?;
     group.drain_after = field.get("drain_after").optional(period)?;
+    group.rotate_full_nodes = field.get("rotate_full_nodes").or(0, count)?;
     field.get("policy").optional(|policy| policy.choice(&[("threshold", ())]))?;
     group.policy = Policy::Threshold(read_thresholds(field)?);
     read_aws(field.get("aws"), warnings)?;
@@ -202,4 +208,8 @@ pub(crate) fn longer_than(field: Field<'_>, floor: Span, expected: &str) -> Resu
     } else {
         Err(field.expected(format_args!("a duration that is {expected}")))
     }
+}
+
+pub(crate) fn zero_or_more(field: Field<'_>) -> Result<Span, BadInput> {
+    longer_than(field, Span::from_millis(-1), "0 or longer")
 }

@@ -1,12 +1,12 @@
 //! Disruption budgets, and what a pod says about its own eviction.
 
 use ebbtide_engine::Span;
-use ebbtide_engine::model::{Budget, EvictionTerms, SafeToEvict};
+use ebbtide_engine::model::{Allowance, Budget, EvictionTerms, SafeToEvict};
 use ebbtide_input::{BadInput, Field, parse_go_duration};
 
 use crate::metadata;
 use crate::rules::read_selector;
-use crate::workload::{Allowance, read_allowance};
+use crate::workload::read_allowance;
 
 const FOR_EVER: Span = Span::from_millis(i64::MAX);
 

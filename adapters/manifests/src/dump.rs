@@ -6,13 +6,17 @@ use std::sync::Arc;
 use ebbtide_engine::WallTime;
 use ebbtide_engine::model::{Name, Object, ObjectKey};
 use ebbtide_input::{BadInput, Document, Field, Value, parse_objects, parse_rfc3339};
+use ebbtide_schema::Resource;
 
 use crate::disruption::{BudgetManifest, read_budget};
 use crate::metadata::{self, read_namespace};
 use crate::node::read_node;
-use crate::pod::{PodManifest, PriorityClass, read_pod, read_pod_alone, read_priority_class};
-use crate::storage;
+use crate::pod::{
+    PodManifest, PriorityClass, Runtime, read_pod, read_pod_alone, read_priority_class,
+    read_runtime,
+};
 use crate::workload::{Workload, read_workload};
+use crate::{daemons, storage};
 
 /// The kinds that are read, as (kind, API group, namespaced).
 const KINDS: &[(&str, &str, bool)] = &[
@@ -33,6 +37,9 @@ const KINDS: &[(&str, &str, bool)] = &[
     ("VolumeAttachment", "storage.k8s.io", false),
     ("CSIStorageCapacity", "storage.k8s.io", true),
     ("PodDisruptionBudget", "policy", true),
+    ("ExtendedDaemonSet", "datadoghq.com", true),
+    ("ExtendedDaemonSetReplicaSet", "datadoghq.com", true),
+    ("ExtendedDaemonsetSetting", "datadoghq.com", true),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +49,8 @@ pub enum Manifest {
     Workload(Box<Workload>),
     PriorityClass(PriorityClass),
     Budget(BudgetManifest),
+    /// A daemon or one of its revisions, with how its pods run.
+    Versioned(Object, Arc<Runtime>),
     /// Any other object that the engine takes.
     Object(Object),
     /// A kind that is not read.
@@ -78,13 +87,18 @@ impl ManifestKey {
             "VolumeAttachment" => ObjectKey::Attachment(name),
             "PodDisruptionBudget" => ObjectKey::Budget(namespaced),
             "CSIStorageCapacity" => ObjectKey::Capacity(namespaced),
+            "ExtendedDaemonSet" => ObjectKey::Daemon(namespaced),
+            "ExtendedDaemonSetReplicaSet" => ObjectKey::Revision(namespaced),
+            "ExtendedDaemonsetSetting" => ObjectKey::Setting(namespaced),
             _ => return None,
         })
     }
 
     /// Reads `kind/name` or `kind/namespace/name`, with the kind in any case.
     pub fn parse(text: &str) -> Option<Self> {
-        const SHORT_NAMES: [(&str, &str); 7] = [
+        const SHORT_NAMES: [(&str, &str); 9] = [
+            ("eds", "ExtendedDaemonSet"),
+            ("ers", "ExtendedDaemonSetReplicaSet"),
             ("pdb", "PodDisruptionBudget"),
             ("pvc", "PersistentVolumeClaim"),
             ("pv", "PersistentVolume"),
@@ -161,7 +175,7 @@ impl Dump {
         self.manifests.iter().filter_map(|(_, manifest)| match manifest {
             Manifest::Pod(manifest) => Some(Object::Pod(Arc::new(manifest.pod.clone()))),
             Manifest::Budget(manifest) => Some(Object::Budget(Arc::new(manifest.budget.clone()))),
-            Manifest::Object(object) => Some(object.clone()),
+            Manifest::Object(object) | Manifest::Versioned(object, _) => Some(object.clone()),
             Manifest::Workload(_) | Manifest::PriorityClass(_) | Manifest::Other => None,
         })
     }
@@ -170,7 +184,10 @@ impl Dump {
     pub fn other_kinds(&self) -> BTreeMap<&Name, usize> {
         let mut counts = BTreeMap::new();
         for (key, manifest) in self.manifests() {
-            if !matches!(manifest, Manifest::Pod(_) | Manifest::Budget(_) | Manifest::Object(_)) {
+            if matches!(
+                manifest,
+                Manifest::Workload(_) | Manifest::PriorityClass(_) | Manifest::Other
+            ) {
                 *counts.entry(&key.kind).or_default() += 1;
             }
         }
@@ -215,7 +232,10 @@ fn read_item(object: Field<'_>) -> Result<Entry, BadInput> {
     let known = KINDS.iter().find(|known| known.0.eq_ignore_ascii_case(kind) && in_group(known.1));
     let meta = object.get("metadata").map()?;
     if known.is_some() && !metadata::is_stored(meta) {
-        crate::slips::check(object)?;
+        match Resource::ALL.into_iter().find(|resource| resource.kind() == kind) {
+            Some(resource) => resource.check(object)?,
+            None => crate::slips::check(object)?,
+        }
     }
     let manifest = match known.map(|known| known.0) {
         None => Manifest::Other,
@@ -224,6 +244,9 @@ fn read_item(object: Field<'_>) -> Result<Entry, BadInput> {
         Some("PodDisruptionBudget") => Manifest::Budget(read_budget(object)?),
         Some("PriorityClass") => Manifest::PriorityClass(read_priority_class(object)?),
         Some(kind) => match read_object(kind, object)? {
+            Some(read @ (Object::Daemon(_) | Object::Revision(_))) => {
+                Manifest::Versioned(read, read_runtime(object.get("spec").get("template"))?)
+            }
             Some(object) => Manifest::Object(object),
             None => Manifest::Workload(Box::new(read_workload(kind, object)?)),
         },
@@ -257,6 +280,9 @@ pub(crate) fn read_object(kind: &str, object: Field<'_>) -> Result<Option<Object
         "CSIDriver" => Object::CsiDriver(storage::read_driver(object)?.into()),
         "VolumeAttachment" => Object::Attachment(storage::read_attachment(object)?.into()),
         "CSIStorageCapacity" => Object::Capacity(storage::read_capacity(object)?.into()),
+        "ExtendedDaemonSet" => Object::Daemon(daemons::read_daemon(object)?.into()),
+        "ExtendedDaemonSetReplicaSet" => Object::Revision(daemons::read_revision(object)?.into()),
+        "ExtendedDaemonsetSetting" => Object::Setting(daemons::read_setting(object)?.into()),
         _ => return Ok(None),
     }))
 }

@@ -3,7 +3,7 @@
 use ebbtide_engine::{NoticeConfig, RemovalConfig, Span};
 use ebbtide_input::{BadInput, Field};
 
-use crate::config::{longer_than, period};
+use crate::config::{longer_than, period, zero_or_more};
 
 const REMOVAL_KEYS: &[&str] = &[
     "max_parallel",
@@ -24,10 +24,6 @@ const NOTICE_KEYS: &[&str] = &[
     "drain_on_advice",
     "drain_on_freeze",
 ];
-
-fn zero_or_more(field: Field<'_>) -> Result<Span, BadInput> {
-    longer_than(field, Span::from_millis(-1), "0 or longer")
-}
 
 pub(crate) fn read_removal(
     field: Field<'_>,

@@ -4,6 +4,7 @@
 //! reads, such as environment values and arguments, are dropped here.
 
 mod config;
+mod daemons;
 mod disruption;
 mod dump;
 mod leaving;
@@ -13,6 +14,7 @@ mod notices;
 mod peers;
 mod pod;
 mod requests;
+mod rollouts;
 mod rules;
 mod settings;
 mod slips;
@@ -21,8 +23,13 @@ mod stored;
 mod workload;
 
 pub use config::{parse_config, read_config};
+pub use daemons::{
+    Verb, cleared_switches, daemon_status_body, defaults_patch, mirror_body, pod_body,
+    revision_body, revision_status_body, setting_status_body, trial_pod_body,
+};
 pub use disruption::BudgetManifest;
 pub use dump::{Dump, Manifest, ManifestKey};
+pub use ebbtide_engine::model::Allowance;
 pub use metadata::read_labels;
 pub use node::{read_allocatable, read_taint};
 pub use notices::{NOTICES_ANNOTATION, read_notice_kind, write_notices};
@@ -30,4 +37,4 @@ pub use pod::{PodManifest, PriorityClass, Runtime, read_pod_template};
 pub use rules::read_toleration;
 pub use settings::{AwsSettings, Settings};
 pub use stored::{Stored, read_stored};
-pub use workload::{Allowance, Controls, Rollout, Workload};
+pub use workload::{Controls, Rollout, Workload};

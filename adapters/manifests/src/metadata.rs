@@ -45,6 +45,7 @@ pub(crate) fn owner(metadata: Field<'_>) -> Result<Option<Owner>, BadInput> {
     let owners = metadata.get("ownerReferences").each(|reference| {
         let kind = match reference.map()?.get("kind").name()? {
             "DaemonSet" => OwnerKind::DaemonSet,
+            "ExtendedDaemonSetReplicaSet" => OwnerKind::Revision,
             "Job" => OwnerKind::Job,
             "ReplicaSet" | "ReplicationController" | "Deployment" => OwnerKind::ReplicaSet,
             "StatefulSet" => OwnerKind::StatefulSet,

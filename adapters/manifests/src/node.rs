@@ -27,6 +27,7 @@ pub(crate) fn read_node(object: Field<'_>) -> Result<Node, BadInput> {
         }
     }
     node.notices = read_notices(meta.get("annotations"));
+    node.overrides = crate::daemons::read_node_overrides(meta.get("annotations"))?;
     node.boot_id = text_or_empty(status.get("nodeInfo").get("bootID"))?.into();
     node.has_attachments = status.get("volumesAttached").items()?.next().is_some();
     node.provider_id = text_or_empty(spec.get("providerID"))?.into();

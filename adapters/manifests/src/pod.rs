@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use ebbtide_engine::Span;
-use ebbtide_engine::model::{Name, Owner, OwnerKind, Pod, PodPhase, Shape};
-use ebbtide_engine::model::{NodeTerm, Operator, Requirement, Selector};
+use ebbtide_engine::model::{Name, NodeTerm, Owner, OwnerKind, Pod, PodPhase, Shape};
+
 use ebbtide_input::{BadInput, Field};
 
 use crate::disruption::read_eviction_terms;
@@ -65,6 +65,7 @@ pub(crate) fn read_pod(object: Field<'_>) -> Result<PodManifest, BadInput> {
 pub(crate) fn read_pod_alone(object: Field<'_>) -> Result<Pod, BadInput> {
     let mut pod = read_pod_outline(object)?;
     read_needs(&mut pod, object, !metadata::is_stored(object.get("metadata")))?;
+    pod.daemon = crate::daemons::read_daemon_pod(object)?.map(Arc::new);
     Ok(pod)
 }
 
@@ -104,15 +105,17 @@ pub fn read_pod_template(template: Field<'_>) -> Result<PodManifest, BadInput> {
     read_needs(&mut pod, template, true)?;
     // Each of its pods can only go to the node that it names.
     if let Some(node) = optional_name(template.get("spec").get("nodeName"))? {
-        let named =
-            Requirement { key: "metadata.name".into(), operator: Operator::In, values: vec![node] };
-        let term = NodeTerm { labels: Selector::default(), name: Selector(vec![named]) };
+        let term = NodeTerm::naming(node);
         pod.shape = pod.shape.with_node_rules(|rules| rules.required = Some(vec![term]));
     }
     Ok(PodManifest { pod, runtime: read_runtime(template)? })
 }
 
-fn read_needs(pod: &mut Pod, object: Field<'_>, apply_defaults: bool) -> Result<(), BadInput> {
+pub(crate) fn read_needs(
+    pod: &mut Pod,
+    object: Field<'_>,
+    apply_defaults: bool,
+) -> Result<(), BadInput> {
     let (meta, spec) = (object.get("metadata").map()?, object.get("spec").map()?);
     pod.labels = read_labels(meta.get("labels"))?.into();
     let mut shape = Shape::default();
@@ -125,7 +128,7 @@ fn read_needs(pod: &mut Pod, object: Field<'_>, apply_defaults: bool) -> Result<
     Ok(())
 }
 
-fn read_runtime(object: Field<'_>) -> Result<Arc<Runtime>, BadInput> {
+pub(crate) fn read_runtime(object: Field<'_>) -> Result<Arc<Runtime>, BadInput> {
     let (meta, spec) = (object.get("metadata"), object.get("spec"));
     let mut runtime = Runtime::default();
     for container in spec.get("containers").items()?.chain(spec.get("initContainers").items()?) {

@@ -19,16 +19,7 @@ pub(crate) fn read_requests(
     for container in spec.get("containers").items()? {
         running += &with_granted(asked(container)?, container, status, "containerStatuses")?;
     }
-    let (mut sidecars, mut start_up_peak) = (Resources::default(), Resources::default());
-    for container in spec.get("initContainers").items()? {
-        let mut requests = asked(container)?;
-        if is_sidecar(container) {
-            sidecars += &with_granted(requests, container, status, "initContainerStatuses")?;
-        } else {
-            requests += &sidecars;
-            start_up_peak.raise_to(&requests);
-        }
-    }
+    let (sidecars, start_up_peak) = read_init_containers(spec, status, apply_defaults)?;
     running += &sidecars;
     running.raise_to(&start_up_peak);
 
@@ -45,6 +36,36 @@ pub(crate) fn read_requests(
     }
     running += &read_list(spec.get("overhead"))?;
     Ok(rounded_up(&running))
+}
+
+/// What a template requests while it runs, and at the least, leaving out its regular containers.
+pub(crate) fn read_requests_beside_containers(
+    spec: Field<'_>,
+) -> Result<(Resources, Resources), BadInput> {
+    let ((mut running, mut least), overhead) =
+        (read_init_containers(spec, None, true)?, read_list(spec.get("overhead"))?);
+    running += &overhead;
+    least += &overhead;
+    Ok((rounded_up(&running), rounded_up(&least)))
+}
+
+/// What the sidecars ask for, and the most that the pod does before its regular containers start.
+fn read_init_containers(
+    spec: Field<'_>,
+    status: Option<Field<'_>>,
+    apply_defaults: bool,
+) -> Result<(Resources, Resources), BadInput> {
+    let (mut sidecars, mut start_up_peak) = (Resources::default(), Resources::default());
+    for container in spec.get("initContainers").items()? {
+        let mut requests = container_requests(container, apply_defaults)?;
+        if is_sidecar(container) {
+            sidecars += &with_granted(requests, container, status, "initContainerStatuses")?;
+        } else {
+            requests += &sidecars;
+            start_up_peak.raise_to(&requests);
+        }
+    }
+    Ok((sidecars, start_up_peak))
 }
 
 pub(crate) fn is_sidecar(init_container: Field<'_>) -> bool {
@@ -88,7 +109,7 @@ fn with_granted(
     Ok(requests)
 }
 
-fn read_list(field: Field<'_>) -> Result<Resources, BadInput> {
+pub(crate) fn read_list(field: Field<'_>) -> Result<Resources, BadInput> {
     let mut list = Resources::default();
     for (name, amount) in field.entries()? {
         list.set(name, thousandths(amount)?);
@@ -104,7 +125,7 @@ fn thousandths(field: Field<'_>) -> Result<Amount, BadInput> {
     })
 }
 
-fn rounded_up(thousandths: &Resources) -> Resources {
+pub(crate) fn rounded_up(thousandths: &Resources) -> Resources {
     let units = |amount: Amount| (amount + 999) / 1000;
     let mut rounded = Resources::default();
     rounded.cpu = thousandths.cpu;

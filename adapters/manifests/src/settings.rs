@@ -24,6 +24,8 @@ pub struct Settings {
     pub config: Config,
     /// By cloud group. Of node groups that share one, the first has its way.
     pub aws: BTreeMap<Name, AwsSettings>,
+    /// Whether the file turns rollouts on in so many words, as it must for a live cluster.
+    pub opts_into_rollouts: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,6 +41,11 @@ pub struct AwsSettings {
 }
 
 impl Settings {
+    /// Whether it needs no cloud.
+    pub fn rolls_out_alone(&self) -> bool {
+        self.opts_into_rollouts && self.config.groups.is_empty()
+    }
+
     pub fn load(path: &Path, warnings: &mut Vec<BadInput>) -> Result<Self, BadInput> {
         Self::parse(&path.display().to_string(), &read_text(path, MAX_SETTINGS_BYTES)?, warnings)
     }
@@ -52,7 +59,9 @@ impl Settings {
             let settings = read_aws(field.get("aws"), &mut Vec::new())?;
             aws.entry(group.cloud_group.clone()).or_insert(settings);
         }
-        Ok(Self { config, aws })
+        let opts_into_rollouts =
+            document.root().get("rollouts").get("enabled").or(false, Field::flag)?;
+        Ok(Self { config, aws, opts_into_rollouts })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ebbtide_engine::model::{ClaimSpec, Name, Owner, Shared};
+use ebbtide_engine::model::{Allowance, ClaimSpec, Name, Owner, Shared};
 use ebbtide_input::{BadInput, Field};
 
 use crate::metadata;
@@ -53,32 +53,6 @@ pub struct Rollout {
     pub max_unavailable: Allowance,
     /// Every old pod must be gone before a new one is made.
     pub recreate: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Allowance {
-    Count(u32),
-    Percent(u32),
-}
-
-impl Allowance {
-    pub fn rounded_up(self, total: u32) -> u32 {
-        self.of(total, 99)
-    }
-
-    pub fn rounded_down(self, total: u32) -> u32 {
-        self.of(total, 0)
-    }
-
-    fn of(self, total: u32, rounding: u64) -> u32 {
-        match self {
-            Self::Count(count) => count,
-            Self::Percent(percent) => {
-                u32::try_from((u64::from(total) * u64::from(percent) + rounding) / 100)
-                    .unwrap_or(u32::MAX)
-            }
-        }
-    }
 }
 
 pub(crate) fn read_workload(kind: &str, object: Field<'_>) -> Result<Workload, BadInput> {

@@ -41,3 +41,8 @@ subjects:
 - {name: AWS_REGION, value: {{ . | quote }}}
 {{- end }}
 {{- end -}}
+
+{{- define "ebbtide.leaseName" -}}
+{{- $scales := or .Values.config.node_groups .Values.existingConfigMap.name -}}
+{{ .Values.lease.name | default (ternary "ebbtide-rollouts" "escalator-leader-elect" (not $scales)) }}
+{{- end }}

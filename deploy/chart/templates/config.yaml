@@ -1,7 +1,7 @@
 {{- if .Values.controller.enabled -}}
 {{- if not .Values.existingConfigMap.name -}}
-{{- if not .Values.config.node_groups }}
-{{- fail "set config.node_groups or existingConfigMap.name, or controller.enabled=false for the agent alone" }}
+{{- if not (or .Values.config.node_groups .Values.config.rollouts.enabled) }}
+{{- fail "set config.node_groups, config.rollouts.enabled or existingConfigMap.name, or controller.enabled=false for the agent alone" }}
 {{- end -}}
 apiVersion: v1
 kind: ConfigMap

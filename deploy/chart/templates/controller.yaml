@@ -69,7 +69,7 @@ spec:
             {{- else }}
             - --leader-elect
             - --leader-elect-config-namespace={{ .Values.lease.namespace }}
-            - --leader-elect-config-name={{ .Values.lease.name }}
+            - --leader-elect-config-name={{ include "ebbtide.leaseName" . }}
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ . | quote }}

@@ -1,5 +1,6 @@
 {{- if .Values.controller.enabled -}}
 {{- $name := include "ebbtide.globalName" . -}}
+{{- $rollouts := .Values.config.rollouts.enabled -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -21,6 +22,34 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  {{- if $rollouts }}
+  - apiGroups: [datadoghq.com]
+    resources: [extendeddaemonsets, extendeddaemonsetreplicasets, extendeddaemonsetsettings]
+    verbs: [get, list, watch]
+  # To wait while Datadog's controller runs.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [extendeddaemonset-lock]
+    verbs: [list]
+  {{- end }}
+  {{- if and $rollouts (not .Values.dryRun) }}
+  - apiGroups: [datadoghq.com]
+    resources: [extendeddaemonsets, extendeddaemonsets/status, extendeddaemonsetreplicasets/status, extendeddaemonsetsettings/status]
+    verbs: [patch]
+  - apiGroups: [datadoghq.com]
+    resources: [extendeddaemonsetreplicasets]
+    verbs: [create, patch, delete]
+  # Some clusters ask for this before they accept an owner reference.
+  - apiGroups: [datadoghq.com]
+    resources: [extendeddaemonsets/finalizers, extendeddaemonsetreplicasets/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, create, patch]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [get, create, update]
+  {{- end }}
   {{- if not .Values.dryRun }}
   - apiGroups: [""]
     resources: [nodes]
@@ -28,7 +57,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction, events]
     verbs: [create]
-  # Only at a hard deadline, for a pod whose budget refuses its eviction.
+  # For a daemon's pod, and at a hard deadline for a pod whose budget refuses its eviction.
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
@@ -50,7 +79,7 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [{{ .Values.lease.name | quote }}]
+    resourceNames: [{{ include "ebbtide.leaseName" . | quote }}]
     verbs: [get, update]
   # Kubernetes cannot limit `create` to a name.
   - apiGroups: [coordination.k8s.io]

@@ -1,5 +1,6 @@
 //! The view of a cluster: its objects, and totals that are kept up to date as they change.
 
+mod daemons;
 mod links;
 mod node_view;
 mod nodes;
@@ -35,6 +36,7 @@ pub struct Cluster {
     /// By `namespace/name`.
     budgets: BTreeMap<Name, Arc<Budget>>,
     storage: Storage,
+    daemons: daemons::Daemons,
     volume_holders: Lookup<VolumeId, HoldersByNode>,
     peers: Peers,
     shapes: Interner<Shape>,
@@ -73,6 +75,13 @@ impl Cluster {
                 self.storage.capacities.insert(new.key.clone(), new).map(Object::Capacity)
             }
             Object::Budget(new) => self.budgets.insert(new.key(), new).map(Object::Budget),
+            Object::Daemon(new) => self.daemons.all.insert(new.meta.key(), new).map(Object::Daemon),
+            Object::Revision(new) => {
+                self.daemons.revisions.insert(new.meta.key(), new).map(Object::Revision)
+            }
+            Object::Setting(new) => {
+                self.daemons.settings.insert(new.meta.key(), new).map(Object::Setting)
+            }
             Object::Namespace(new) => {
                 self.namespaces.insert(new.name.clone(), new).map(Object::Namespace)
             }
@@ -92,6 +101,9 @@ impl Cluster {
             ObjectKey::CsiDriver(name) => self.storage.drivers.remove(name).map(Object::CsiDriver),
             ObjectKey::Capacity(key) => self.storage.capacities.remove(key).map(Object::Capacity),
             ObjectKey::Budget(key) => self.budgets.remove(key).map(Object::Budget),
+            ObjectKey::Daemon(key) => self.daemons.all.remove(key).map(Object::Daemon),
+            ObjectKey::Revision(key) => self.daemons.revisions.remove(key).map(Object::Revision),
+            ObjectKey::Setting(key) => self.daemons.settings.remove(key).map(Object::Setting),
             ObjectKey::Namespace(name) => self.namespaces.remove(name).map(Object::Namespace),
         }
     }
@@ -113,6 +125,9 @@ impl Cluster {
             ObjectKey::CsiDriver(name) => Object::CsiDriver(storage.drivers.get(name)?.clone()),
             ObjectKey::Capacity(key) => Object::Capacity(storage.capacities.get(key)?.clone()),
             ObjectKey::Budget(key) => Object::Budget(self.budgets.get(key)?.clone()),
+            ObjectKey::Daemon(key) => Object::Daemon(self.daemons.all.get(key)?.clone()),
+            ObjectKey::Revision(key) => Object::Revision(self.daemons.revisions.get(key)?.clone()),
+            ObjectKey::Setting(key) => Object::Setting(self.daemons.settings.get(key)?.clone()),
             ObjectKey::Namespace(name) => Object::Namespace(self.namespaces.get(name)?.clone()),
         })
     }
@@ -130,6 +145,9 @@ impl Cluster {
             .chain(self.storage.volumes.values().cloned().map(Object::Volume))
             .chain(self.storage.claims.values().cloned().map(Object::Claim))
             .chain(self.storage.attachments.values().cloned().map(Object::Attachment))
+            .chain(self.daemons().cloned().map(Object::Daemon))
+            .chain(self.revisions().cloned().map(Object::Revision))
+            .chain(self.settings().cloned().map(Object::Setting))
             .chain(self.pods().cloned().map(Object::Pod))
     }
 

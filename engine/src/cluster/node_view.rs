@@ -151,6 +151,7 @@ impl NodeView {
         let mut node = Node::clone(&self.node);
         let will_pass = |key: &str| match key {
             CLOSED_TAINT | DRAINING_TAINT | NOTICE_TAINT => true,
+            _ if key.starts_with(crate::model::DRIVER_TAINT_PREFIX) => true,
             _ => key == "node.kubernetes.io/unreachable" && !self.node.notices.is_empty(),
         };
         node.taints.retain(|taint| !will_pass(&taint.key));

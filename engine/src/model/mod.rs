@@ -2,6 +2,9 @@
 //!
 //! Structs here will grow, so build them from `default()` and set their fields.
 
+mod daemon;
+mod daemon_pod;
+mod daemon_status;
 mod disruption;
 mod labels;
 mod name;
@@ -20,6 +23,14 @@ use alloc::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use daemon::{
+    Allowance, CanaryRules, Daemon, DaemonSetting, Meta, Revision, Strategy, Switches,
+};
+pub use daemon_pod::{
+    CANARY_LABEL, DAEMON_LABEL, DAEMON_TOLERATIONS, DaemonPod, DaemonTemplate, NodeOverrides,
+    Overrides, REVISION_LABEL, Requirements, SETTING_LABEL,
+};
+pub use daemon_status::{Condition, Conditions, DaemonStatus, PodCounts, RevisionStatus, Stage};
 pub use disruption::{Budget, EvictionTerms, SafeToEvict};
 pub use labels::{Labelled, Labels, Operator, Requirement, Selector};
 pub use name::{Name, Uid};
@@ -29,14 +40,15 @@ pub use peers::{HostPort, Namespace, PodTerm, Spread};
 pub use pod::{Owner, OwnerKind, Pod, PodPhase};
 pub use resources::{Amount, CPU, MEMORY, Quantity, Resources};
 pub use shape::{NodeRules, NodeTerm, Rules, Shape};
-pub(crate) use shared::Interner;
 pub use shared::Shared;
+pub(crate) use shared::{Interner, fingerprint};
 pub use storage::{
     AccessMode, Attachment, Claim, ClaimSpec, CsiDriver, CsiNode, Drivers, PersistentVolume,
     StorageCapacity, StorageClass, Volume,
 };
 pub use taint::{
-    CLOSED_TAINT, DRAINING_TAINT, FORCED_TAINT, NOTICE_TAINT, Taint, TaintEffect, Toleration,
+    CLOSED_TAINT, DRAINING_TAINT, DRIVER_TAINT_PREFIX, FORCED_TAINT, NOTICE_TAINT, Taint,
+    TaintEffect, Toleration,
 };
 pub(crate) use volume_source::{
     BETA_REGION_LABEL, BETA_ZONE_LABEL, PORTWORX, Plugin, REGION_LABEL, UNCOUNTED_PLUGINS,
@@ -58,6 +70,9 @@ pub enum Object {
     Capacity(Arc<StorageCapacity>),
     Namespace(Arc<Namespace>),
     Budget(Arc<Budget>),
+    Daemon(Arc<Daemon>),
+    Revision(Arc<Revision>),
+    Setting(Arc<DaemonSetting>),
 }
 
 /// What names an [`Object`] once it is gone.
@@ -75,6 +90,9 @@ pub enum ObjectKey {
     Capacity(Name),
     Namespace(Name),
     Budget(Name),
+    Daemon(Name),
+    Revision(Name),
+    Setting(Name),
 }
 
 impl Object {
@@ -90,6 +108,9 @@ impl Object {
             Self::CsiDriver(object) => ObjectKey::CsiDriver(object.name.clone()),
             Self::Capacity(object) => ObjectKey::Capacity(object.key.clone()),
             Self::Budget(object) => ObjectKey::Budget(object.key()),
+            Self::Daemon(object) => ObjectKey::Daemon(object.meta.key()),
+            Self::Revision(object) => ObjectKey::Revision(object.meta.key()),
+            Self::Setting(object) => ObjectKey::Setting(object.meta.key()),
             Self::Namespace(object) => ObjectKey::Namespace(object.name.clone()),
         }
     }

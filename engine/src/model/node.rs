@@ -1,9 +1,13 @@
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Announcement, Drivers, Labels, Name, NoticeKind, Pod, Resources, Taint, Uid, Urgency};
+use super::{
+    Announcement, Drivers, Labels, Name, NodeOverrides, NoticeKind, Pod, Resources, Taint, Uid,
+    Urgency,
+};
 use crate::WallTime;
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -40,6 +44,9 @@ pub struct Node {
     /// Whether its status lists an attached volume.
     #[serde(default)]
     pub has_attachments: bool,
+    /// By daemon, as `namespace/name`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub overrides: BTreeMap<Name, NodeOverrides>,
 }
 
 impl Node {

@@ -1,8 +1,9 @@
 use alloc::format;
+use alloc::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Labels, Name, Shape, Shared, Uid, Volume};
+use super::{Claim, DaemonPod, Labels, Name, Shape, Shared, Uid, Volume};
 use crate::WallTime;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +29,8 @@ pub struct Pod {
     pub started: Option<WallTime>,
     #[serde(default)]
     pub ready: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub daemon: Option<Arc<DaemonPod>>,
 }
 
 impl Pod {
@@ -64,9 +67,14 @@ impl Pod {
         self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
     }
 
-    /// A DaemonSet's pod or a static one: there for its node, so no reason to keep that node.
+    /// A daemon set's pod or a static one: there for its node, so no reason to keep that node.
     pub fn is_daemon(&self) -> bool {
-        self.is_owned_by(OwnerKind::DaemonSet) || self.is_owned_by(OwnerKind::Node)
+        self.is_of_a_daemon_set() || self.is_owned_by(OwnerKind::Node)
+    }
+
+    /// Native or extended.
+    pub fn is_of_a_daemon_set(&self) -> bool {
+        self.is_owned_by(OwnerKind::DaemonSet) || self.is_owned_by(OwnerKind::Revision)
     }
 
     pub fn is_finished(&self) -> bool {
@@ -111,4 +119,6 @@ pub enum OwnerKind {
     DaemonSet,
     /// A static pod, which its kubelet runs from a file.
     Node,
+    /// An ExtendedDaemonSetReplicaSet.
+    Revision,
 }

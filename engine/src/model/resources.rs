@@ -45,6 +45,13 @@ impl Resources {
         self.other.iter().map(|(name, amount)| (name, *amount))
     }
 
+    /// Every resource of which there is any.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Amount)> {
+        let own =
+            [(CPU, self.cpu), (MEMORY, self.memory)].into_iter().filter(|(_, amount)| *amount != 0);
+        own.chain(self.others().map(|(name, amount)| (&**name, amount)))
+    }
+
     /// Raises each amount to at least that in `floor`.
     pub fn raise_to(&mut self, floor: &Self) {
         self.cpu = self.cpu.max(floor.cpu);

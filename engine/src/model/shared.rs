@@ -15,7 +15,7 @@ pub struct Shared<T>(Arc<(u64, T)>);
 
 impl<T: Hash> From<T> for Shared<T> {
     fn from(value: T) -> Self {
-        let mut fingerprint = Fingerprint(0xcbf2_9ce4_8422_2325);
+        let mut fingerprint = Fingerprint::EMPTY;
         value.hash(&mut fingerprint);
         Self(Arc::new((fingerprint.finish(), value)))
     }
@@ -103,6 +103,17 @@ impl<'de, T: Deserialize<'de> + Hash> Deserialize<'de> for Shared<T> {
 
 /// FNV-1a. A collision costs only a full comparison.
 struct Fingerprint(u64);
+
+impl Fingerprint {
+    const EMPTY: Self = Self(0xcbf2_9ce4_8422_2325);
+}
+
+/// The same on every machine and in every release.
+pub(crate) fn fingerprint(bytes: &[u8]) -> u64 {
+    let mut fingerprint = Fingerprint::EMPTY;
+    fingerprint.write(bytes);
+    fingerprint.finish()
+}
 
 impl Hasher for Fingerprint {
     fn write(&mut self, bytes: &[u8]) {

@@ -12,6 +12,8 @@ pub const FORCED_TAINT: &str = "atlassian.com/escalator-force";
 pub const DRAINING_TAINT: &str = "ebbtide.io/draining";
 /// What an agent sets under a notice, unless it is given another.
 pub const NOTICE_TAINT: &str = "ebbtide.io/impending-termination";
+/// With a CSI driver's name after it, keeps pods off a node while that driver is replaced.
+pub const DRIVER_TAINT_PREFIX: &str = "csi.ebbtide.io/";
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
@@ -33,20 +35,30 @@ pub struct Taint {
 impl Taint {
     /// Whether this taint tells of one node's state, so that a fresh node would not keep it.
     pub fn is_transient(&self) -> bool {
-        const PREFIXES: [&str; 8] = [
-            DRAINING_TAINT,
-            NOTICE_TAINT,
-            "cloud.google.com/impending-node-termination",
-            "aws-node-termination-handler/",
+        const PREFIXES: [&str; 4] = [
+            DRIVER_TAINT_PREFIX,
             "node.kubernetes.io/",
             "node.cloudprovider.kubernetes.io/",
-            "ToBeDeletedByClusterAutoscaler",
             "DeletionCandidateOfClusterAutoscaler",
         ];
         self.key == CLOSED_TAINT
             || self.key == FORCED_TAINT
             || self.key.ends_with("/agent-not-ready")
+            || self.tells_of_an_end()
             || PREFIXES.iter().any(|prefix| self.key.starts_with(prefix))
+    }
+
+    /// Whether it is how Ebbtide, or a tool that it can run beside, marks a node that it is emptying.
+    pub fn tells_of_an_end(&self) -> bool {
+        const PREFIXES: [&str; 6] = [
+            DRAINING_TAINT,
+            NOTICE_TAINT,
+            "cloud.google.com/impending-node-termination",
+            "aws-node-termination-handler/",
+            "ToBeDeletedByClusterAutoscaler",
+            "karpenter.sh/disrupted",
+        ];
+        PREFIXES.iter().any(|prefix| self.key.starts_with(prefix))
     }
 }
 

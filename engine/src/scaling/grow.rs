@@ -52,6 +52,7 @@ impl Scan<'_> {
         let candidates = names(&self.index().closed).rev();
         let chosen: Vec<Name> = candidates
             .filter(|name| self.may_change(name) && self.unhealthy_for(name).is_none())
+            .filter(|name| !self.record(name).is_full)
             .take(wanted.min(room) as usize)
             .cloned()
             .collect();

@@ -12,6 +12,7 @@ mod index;
 mod load;
 mod replace;
 mod room;
+mod rotate;
 mod scan;
 mod shadow;
 mod shrink;

@@ -17,8 +17,16 @@ impl Scan<'_> {
             return self.hold(Reason::RemovalsPaused);
         }
         let above_cloud_minimum = self.cloud().desired.saturating_sub(self.cloud().reported.min);
-        let candidates = names(&self.index().open)
-            .filter(|name| self.may_change(name) && self.view(name).node().exemption().is_none());
+        let closable = |is_canary: bool| {
+            let this = &*self;
+            names(&this.index().open).filter(move |name| {
+                this.may_change(name)
+                    && this.view(name).node().exemption().is_none()
+                    && this.engine.memory.rollouts.is_canary(name) == is_canary
+            })
+        };
+        // A canary that is closed must be picked again, and its time starts again.
+        let candidates = closable(false).chain(closable(true));
         let candidates: Vec<Name> = candidates.take(count as usize).cloned().collect();
         let mut demand = self.demand();
         for (closed, name) in (0..).zip(&candidates) {

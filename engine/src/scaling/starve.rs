@@ -110,15 +110,17 @@ impl Scan<'_> {
             templates =
                 newest.into_values().map(|view| view.template(&self.engine.cluster)).collect();
         }
-        let Some(seen) = &self.memory().template else { return templates };
         for template in &mut templates {
-            if template.drivers.is_empty() {
-                template.drivers = self.known_drivers();
+            if let Some(seen) = &self.memory().template {
+                if template.drivers.is_empty() {
+                    template.drivers = self.known_drivers();
+                }
+                // A cloud knows nothing of daemons; a node that was seen does.
+                if described {
+                    template.daemons = seen.daemons.clone();
+                }
             }
-            // A cloud knows nothing of daemons; a node that was seen does.
-            if described {
-                template.daemons = seen.daemons.clone();
-            }
+            self.engine.add_daemons(template);
         }
         templates
     }

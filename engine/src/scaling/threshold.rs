@@ -18,6 +18,7 @@ impl Scan<'_> {
     pub(super) fn apply_thresholds(&mut self) {
         self.remember_newest_node();
         self.close_unhealthy_nodes();
+        self.close_full_nodes();
         let (open, min, max) = (self.open(), self.limits.min, self.limits.max);
         if open < min {
             return self.grow_to_minimum();

@@ -3,6 +3,7 @@
 mod expect;
 mod meter;
 mod notes;
+mod rollouts;
 mod text;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ pub use expect::Expectation;
 pub(crate) use expect::Expected;
 pub(crate) use meter::{Cause, Machine, Meter};
 pub(crate) use notes::Notes;
+pub use rollouts::{RolloutReport, RolloutTotals, RolloutVerdict};
 
 use crate::Scenario;
 use crate::scenario::UNGROUPED;
@@ -32,6 +34,8 @@ pub struct Report {
     pub seed: u64,
     /// By node group, or by cloud group where no node group buys from it.
     pub groups: BTreeMap<Name, Measures>,
+    pub rollouts: Vec<RolloutReport>,
+    pub rollout_totals: RolloutTotals,
     /// Scheduling constraints and kinds of object that the run ignored, with how often each came up.
     pub not_modelled: BTreeMap<Name, u64>,
     pub notes: Vec<String>,
@@ -137,6 +141,7 @@ pub(crate) struct Totals {
     pub end: Instant,
     pub peak_nodes: u32,
     pub events: u64,
+    pub rollouts: Vec<RolloutReport>,
 }
 
 impl Report {
@@ -162,6 +167,8 @@ impl Report {
             groups: shown
                 .map(|((title, price), meter)| (title, Measures::of(&[(meter, price)], totals.end)))
                 .collect(),
+            rollout_totals: RolloutTotals::of(&totals.rollouts),
+            rollouts: totals.rollouts,
             not_modelled: notes.unmodelled,
             notes: notes.remarks,
             expectations: Vec::new(),
@@ -263,7 +270,7 @@ impl Waits {
     }
 }
 
-fn seconds(span: Span) -> f64 {
+pub(crate) fn seconds(span: Span) -> f64 {
     span.millis() as f64 / 1000.0
 }
 

@@ -10,6 +10,7 @@ impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "Simulated {} with seed {}.\n", time(self.simulated_seconds), self.seed)?;
         write_summary(f, &self.total)?;
+        self.rollouts.iter().try_for_each(|rollout| rollout.fmt(f))?;
         if !self.groups.is_empty() {
             writeln!(f)?;
             self.write_groups(f)?;
@@ -191,7 +192,7 @@ impl Report {
     }
 }
 
-fn time(seconds: f64) -> String {
+pub(super) fn time(seconds: f64) -> String {
     Span::from_millis(libm::round(seconds * 1000.0) as i64).to_string()
 }
 

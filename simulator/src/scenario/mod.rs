@@ -3,6 +3,7 @@
 mod files;
 mod generator;
 mod hazards;
+mod images;
 mod machines;
 mod overrides;
 mod settings;
@@ -18,6 +19,7 @@ use ebbtide_manifests::Dump;
 
 use files::Files;
 pub(crate) use hazards::{Fate, Timing};
+pub(crate) use images::Flaw;
 pub(crate) use machines::{MachineGroup, UNGROUPED};
 pub use overrides::Override;
 pub(crate) use settings::{SchedulerSettings, Scoring, Settings, Ties};
@@ -135,7 +137,7 @@ impl Scenario {
         let machines = machines::read(root.get("machines"), &configs, &cluster, &mut files)?;
         let sources = workloads::read(root.get("workloads"), stated_start, duration, &mut files)?;
         let applied = timeline.iter().filter_map(|(_, change)| change.applied());
-        settings::check_images(
+        images::check_images(
             root.get("images"),
             &sources,
             applied.chain([&cluster]),

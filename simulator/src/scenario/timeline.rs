@@ -3,12 +3,12 @@ use std::sync::Arc;
 use ebbtide_engine::model::Name;
 use ebbtide_engine::{Config, Span};
 use ebbtide_input::{BadInput, Field};
-use ebbtide_manifests::{Dump, ManifestKey};
+use ebbtide_manifests::{Dump, ManifestKey, Verb};
 
 use super::files::{Files, one_or_many};
 use super::{Fate, span};
 
-const VERBS: [&str; 6] = ["apply", "delete", "config", "notice", "withdraw", "outage"];
+const VERBS: [&str; 7] = ["apply", "delete", "config", "notice", "withdraw", "outage", "rollout"];
 
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
@@ -17,7 +17,12 @@ pub(crate) enum Change {
     Config(Arc<Config>),
     Notice(Name, Fate),
     Withdraw(Name),
-    Outage { zone: Name, length: Span },
+    Outage {
+        zone: Name,
+        length: Span,
+    },
+    /// For a daemon, as `namespace/name`.
+    Rollout(Name, Verb),
 }
 
 impl Change {
@@ -59,6 +64,13 @@ pub(super) fn read(
                     zone: outage.get("zone").name()?.into(),
                     length: span(outage.get("for"))?,
                 })
+            }
+            ["rollout"] => {
+                let rollout = entry.get("rollout").only(&["daemon", "do"])?;
+                let name = rollout.get("daemon").name()?;
+                let key =
+                    if name.contains('/') { name.into() } else { format!("default/{name}").into() };
+                Some(Change::Rollout(key, rollout.get("do").choice(&Verb::ALL)?))
             }
             _ => None,
         };

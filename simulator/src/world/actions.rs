@@ -26,6 +26,8 @@ impl World<'_> {
                 self.dismiss(departure);
                 Ok(())
             }
+            Action::CreatePod(pod) => self.create_daemon_pod(pod),
+            Action::Write(write) => self.write(write),
             Action::Scale { cloud_group, from, to } => self.scale(cloud_group, *from, *to),
             Action::RemoveNode { node, cloud_group } => {
                 self.check_removal(decision, node).and_then(|()| self.terminate(cloud_group, node))

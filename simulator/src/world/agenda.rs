@@ -17,6 +17,10 @@ pub(super) enum Happening {
     PodStarts(Uid),
     PodFinishes(Uid),
     PodExits(Uid),
+    ContainerCrashes(Uid),
+    ContainerRestarts(Uid),
+    /// The CSI driver that this pod runs.
+    DriverReturns(Uid),
     /// A pod's toleration of a `NoExecute` taint may have run out.
     TolerationEnds(Uid),
     JobRetries(Box<Job>),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ebbtide_engine::model::{
-    CLOSED_TAINT, Claim, DRAINING_TAINT, NOTICE_TAINT, Node, Object, ObjectKey, OwnerKind, Pod,
-    PodPhase, Uid, ZONE_LABEL,
+    CLOSED_TAINT, Claim, DRAINING_TAINT, DRIVER_TAINT_PREFIX, NOTICE_TAINT, Node, Object,
+    ObjectKey, OwnerKind, Pod, PodPhase, Uid, ZONE_LABEL,
 };
 use ebbtide_engine::{Instant, Span};
 use ebbtide_manifests::{Controls, Dump, Manifest, ManifestKey, PodManifest, Workload};
@@ -35,6 +35,14 @@ impl World<'_> {
                 let found = self.spare(node);
                 self.note_unless(found, format_args!("withdraws the notice of node {node}"));
             }
+            Change::Rollout(daemon, verb) => {
+                if let Err(refusal) = self.command_rollout(daemon, *verb) {
+                    let at = self.now - Instant::ZERO;
+                    self.notes.add(format!(
+                        "At {at} the timeline's command to daemon {daemon} was refused: {refusal}."
+                    ));
+                }
+            }
             Change::Outage { zone, length } => {
                 let found = self.begin_outage(zone, *length);
                 self.note_unless(found, format_args!("takes down zone {zone}"));
@@ -43,7 +51,7 @@ impl World<'_> {
         for group in 0..self.cloud.len() {
             self.report_cloud_group(group);
         }
-        self.waiting.last_progress = self.now;
+        (self.waiting.last_progress, self.last_change) = (self.now, self.now);
         self.rejudge_waiting_jobs();
     }
 
@@ -55,6 +63,12 @@ impl World<'_> {
                 Manifest::Workload(workload) => self.apply_workload(key, workload, dump),
                 Manifest::Budget(budget) => self.apply_budget(budget),
                 Manifest::PriorityClass(class) => _ = self.priorities.set(&key.name, Some(*class)),
+                Manifest::Versioned(object, runtime) => {
+                    self.apply_daemon_object(object, Some(runtime), at_start)
+                }
+                Manifest::Object(object @ Object::Setting(_)) => {
+                    self.apply_daemon_object(object, None, at_start)
+                }
                 Manifest::Pod(_) | Manifest::Object(Object::Claim(_) | Object::CsiNode(_)) => {}
                 Manifest::Object(Object::Attachment(attachment)) => {
                     self.adopt_attachment(attachment)
@@ -97,8 +111,12 @@ impl World<'_> {
                 .labels
                 .iter()
                 .for_each(|(key, value)| node.labels.set(key.clone(), value.clone()));
-            node.annotations = applied.annotations.clone();
-            let is_ours = |key: &str| [CLOSED_TAINT, DRAINING_TAINT, NOTICE_TAINT].contains(&key);
+            (node.annotations, node.overrides) =
+                (applied.annotations.clone(), applied.overrides.clone());
+            let is_ours = |key: &str| {
+                [CLOSED_TAINT, DRAINING_TAINT, NOTICE_TAINT].contains(&key)
+                    || key.starts_with(DRIVER_TAINT_PREFIX)
+            };
             node.taints.retain(|taint| is_ours(&taint.key) && applied.taint(&taint.key).is_none());
             node.taints.extend(applied.taints.iter().cloned());
             (node.cordoned, node.ready) = (applied.cordoned, applied.ready);
@@ -190,7 +208,9 @@ impl World<'_> {
         let job = duration.map(|duration| self.job_of_pod(&manifest, duration, seat.clone()));
         let keeper = match (seat, owner) {
             (Some(seat), _) => Keeper::Set(seat),
-            (None, None | Some(OwnerKind::Node | OwnerKind::DaemonSet)) => Keeper::Nobody,
+            (None, None | Some(OwnerKind::Node | OwnerKind::DaemonSet | OwnerKind::Revision)) => {
+                Keeper::Nobody
+            }
             (None, Some(_)) if job.is_some() || leaving => Keeper::Nobody,
             (None, Some(_)) => Keeper::Unseen,
         };
@@ -238,10 +258,13 @@ impl World<'_> {
         };
         let stem = |name| str::rsplit_once(name, '-');
         let seat = match owner.kind {
-            OwnerKind::DaemonSet => {
+            OwnerKind::DaemonSet | OwnerKind::Revision => {
                 let node = pod.node.clone()?;
-                let set = find("DaemonSet", &owner.name)
-                    .unwrap_or_else(|| self.infer_daemon_set(manifest));
+                let is_handed_over = || self.cluster.daemons().any(|daemon| daemon.has_member(pod));
+                let set = match find("DaemonSet", &owner.name) {
+                    None if is_handed_over() => return None,
+                    known => known.unwrap_or_else(|| self.infer_daemon_set(manifest)),
+                };
                 let meter =
                     Some(self.nodes[&node].meter).filter(|&meter| meter != self.ungrouped());
                 self.sets.all[set].seen_in.iter_mut().for_each(|meters| meters.extend(meter));
@@ -294,6 +317,8 @@ impl World<'_> {
             "PriorityClass" => self.priorities.set(&key.name, None),
             _ => match key.object_key() {
                 Some(ObjectKey::Claim(claim)) => self.delete_claim(claim),
+                Some(daemon @ ObjectKey::Daemon(_)) => self.delete_daemon(daemon),
+                Some(revision @ ObjectKey::Revision(_)) => self.delete_revision(revision),
                 Some(object) => self.erase(object).is_some(),
                 None => self.sets.delete(key),
             },

@@ -96,6 +96,7 @@ impl World<'_> {
             self.controller.timer = Some(at);
             return;
         }
+        self.rollouts.note(&decision, self.now);
         self.transcribe(&decision);
         if decision.id.is_some() {
             self.note_purchase(&decision);
@@ -107,7 +108,7 @@ impl World<'_> {
     }
 
     pub(super) fn transcribe(&mut self, decision: &Decision) {
-        if self.observer.wants_actions() {
+        if self.observer.wants_actions() && !decision.action.is_upkeep() {
             self.observer.action(ActionLine::new(self.now - Instant::ZERO, decision));
         }
     }

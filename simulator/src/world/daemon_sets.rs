@@ -1,32 +1,11 @@
 //! Native DaemonSets: one pod on each node that the template admits.
 
 use ebbtide_engine::NodeView;
-use ebbtide_engine::model::{Name, Pod, TaintEffect, Toleration, Uid};
+use ebbtide_engine::model::{Name, Uid};
 use ebbtide_engine::placement::Probe;
 
 use super::World;
 use super::sets::{Seat, Set, Sets, Slot};
-
-/// What the DaemonSet controller adds to every pod.
-pub(super) fn add_standard_tolerations(pod: &mut Pod) {
-    use TaintEffect::{NoExecute, NoSchedule};
-    let standard = [
-        ("not-ready", NoExecute),
-        ("unreachable", NoExecute),
-        ("disk-pressure", NoSchedule),
-        ("memory-pressure", NoSchedule),
-        ("pid-pressure", NoSchedule),
-        ("unschedulable", NoSchedule),
-    ];
-    pod.shape = pod.shape.with_node_rules(|rules| {
-        rules.tolerations.extend(standard.map(|(key, effect)| {
-            let mut toleration = Toleration::default();
-            (toleration.key, toleration.effect) =
-                (Some(format!("node.kubernetes.io/{key}").into()), Some(effect));
-            toleration
-        }));
-    });
-}
 
 impl Set {
     fn wants_pod_on(&self, node: &NodeView, meter: usize) -> bool {
@@ -96,11 +75,14 @@ impl World<'_> {
 
     /// An empty node, holding the pods that the DaemonSets would put on it.
     pub(super) fn with_daemons(&self, meter: usize, mut view: NodeView) -> NodeView {
-        for set in self.sets.daemon_sets.iter().map(|&set| &self.sets.all[set]) {
-            let probe = Probe::ignoring_other_pods(&self.cluster, &set.template.pod);
+        let sets = self.sets.daemon_sets.iter().map(|&set| &self.sets.all[set]);
+        let native =
+            sets.filter(|set| set.wants_pod_on(&view, meter)).map(|set| set.template.pod.clone());
+        for pod in Vec::from_iter(native.chain(self.extended_daemon_pods(&view))) {
+            let probe = Probe::ignoring_other_pods(&self.cluster, &pod);
             // A template has no claims yet, which is no reason to leave its pod out.
-            if set.wants_pod_on(&view, meter) && (probe.is_refused() || probe.fits(&view)) {
-                view.reserve_for_daemon(self.cluster.storage(), set.template.pod.clone().into());
+            if probe.is_refused() || probe.fits(&view) {
+                view.reserve_for_daemon(self.cluster.storage(), pod.clone().into());
             }
         }
         view

@@ -20,6 +20,7 @@ impl World<'_> {
             && self.arrivals.peek().is_none()
             && self.timeline.peek().is_none()
             && self.now >= self.hazards.scripted_until
+            && !self.awaits_a_rollout()
             && (waiting.alive == waiting.hopeless || self.is_stalled())
     }
 
@@ -67,8 +68,12 @@ impl World<'_> {
                 self.waiting.alive - self.waiting.hopeless
             ));
         }
-        let totals =
-            Totals { end: self.now, peak_nodes: self.peak_nodes, events: self.controller.events };
+        let totals = Totals {
+            end: self.now,
+            peak_nodes: self.peak_nodes,
+            events: self.controller.events,
+            rollouts: self.rollouts.into_reports(self.now),
+        };
         Report::new(self.scenario, self.meters, totals, self.notes)
     }
 }

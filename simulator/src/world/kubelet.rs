@@ -5,7 +5,8 @@ use ebbtide_engine::{Event, Span};
 
 use super::World;
 use super::agenda::Happening;
-use super::pods::{Keeper, Stage};
+use super::containers::edit_details;
+use super::pods::Stage;
 
 /// With none, a pod and its replacements could come and go for ever within one instant.
 const SHORTEST_STAY: Span = Span::from_secs(1);
@@ -26,6 +27,7 @@ impl World<'_> {
             self.pods.entry(uid.clone()).and_modify(|state| state.volumes = links);
         }
         if !self.start_if_attached(uid) {
+            let pod = self.pods.get(uid).map_or(pod, |state| state.pod.clone());
             self.tell(Event::Seen(Object::Pod(pod)));
         }
         if self.cluster.node_at(id).is_some_and(|view| !view.node().taints.is_empty()) {
@@ -45,24 +47,32 @@ impl World<'_> {
         };
         self.waiting.move_pod(state, Stage::Starting { bound });
         let settings = &self.scenario.settings;
+        let runtime = state.runtime.clone();
         // A pod that was running before the scenario began has its images, and goes on.
         let runs_already = state.pod.phase == PodPhase::Running;
-        let mut pulled = self.now;
-        for image in &state.runtime.images {
+        let Some(tried) = (if runs_already { Some(self.now) } else { self.try_pulling(uid) })
+        else {
+            return false;
+        };
+        let mut pulled = tried;
+        for image in &runtime.images {
             let pull_time = settings.image(image).pull_time;
             if pull_time > Span::ZERO
                 && let Some(node) = self.nodes.get_mut(&name)
             {
-                let done = if runs_already { self.now } else { self.now + pull_time };
+                let done = if runs_already { self.now } else { tried + pull_time };
                 pulled = pulled.max(*node.images.entry(image.clone()).or_insert(done));
             }
         }
-        let start = pulled + settings.slowest(&state.runtime.images, |image| image.start_time);
+        let start = pulled + settings.slowest(&runtime.images, |image| image.start_time);
         let at_once = runs_already || start == self.now;
         if at_once {
             self.start_pod(uid);
         } else {
             self.agenda.add(start, Happening::PodStarts(uid.clone()));
+            if tried == self.now {
+                self.show_waiting(uid, "ContainerCreating");
+            }
         }
         at_once
     }
@@ -73,19 +83,22 @@ impl World<'_> {
             return;
         };
         self.waiting.move_pod(state, Stage::Running { bound, since: self.now });
-        if let Keeper::Set(seat) = &state.keeper {
-            self.sets.member_is_ready(seat, uid);
-        }
+
         if let Some(job) = &mut state.job {
             job.start(meter, &mut self.meters, self.now);
             self.waiting.last_progress = self.now;
             self.agenda.add(self.now + job.duration, Happening::PodFinishes(uid.clone()));
         }
-        let now = self.clock().wall;
+        let (is_ready, now) = (self.begin_run(uid), self.clock().wall);
         self.update_pod(uid, |pod| {
             (pod.phase, pod.ready, pod.started) =
-                (PodPhase::Running, true, pod.started.or(Some(now)))
+                (PodPhase::Running, is_ready, pod.started.or(Some(now)));
+            edit_details(pod, |details| {
+                details.ready_since = details.ready_since.or(Some(now)).filter(|_| is_ready);
+                details.waiting.clear();
+            });
         });
+        self.follow_driver_pod(uid, true);
     }
 
     pub(super) fn finish_pod(&mut self, uid: &Uid) {

@@ -15,8 +15,11 @@ mod binding;
 mod budgets;
 mod claims;
 mod cloud;
+mod containers;
 mod controller;
 mod daemon_sets;
+mod daemons;
+mod drivers;
 mod ending;
 mod hazards;
 #[cfg(test)]
@@ -26,6 +29,7 @@ mod kubelet;
 mod nodes;
 mod pods;
 mod prospects;
+mod rollouts;
 mod sets;
 mod store;
 mod waiting;
@@ -99,6 +103,8 @@ struct World<'a> {
     arrivals: Peekable<std::vec::IntoIter<Arrival>>,
     timeline: Peekable<std::slice::Iter<'a, (Span, Change)>>,
     expected_length: Span,
+    /// Of the timeline.
+    last_change: Instant,
 
     cluster: Cluster,
     /// These two are never iterated where order could show.
@@ -114,6 +120,8 @@ struct World<'a> {
     nominees: BTreeMap<Uid, Vec<Uid>>,
     cloud: Vec<cloud::CloudPool<'a>>,
     sets: sets::Sets,
+    daemons: daemons::Daemons,
+    rollouts: rollouts::Rollouts,
     controller: controller::Controller,
     agents: agents::Agents,
     budgets: budgets::Budgets,
@@ -162,6 +170,9 @@ impl<'a> World<'a> {
                 .map(|m| cloud::CloudPool::new(m, scenario.seed))
                 .collect(),
             sets: sets::Sets::default(),
+            daemons: Default::default(),
+            rollouts: Default::default(),
+            last_change: Instant::ZERO,
             controller: controller::Controller::default(),
             agents: Default::default(),
             budgets: Default::default(),
@@ -238,7 +249,7 @@ impl<'a> World<'a> {
             } else if let Some(end) = self.hazards.ends.take_due(now) {
                 self.happen(end);
             } else {
-                return;
+                return self.measure_rollouts();
             }
         }
     }
@@ -249,6 +260,9 @@ impl<'a> World<'a> {
             Happening::PodStarts(uid) => self.start_pod(&uid),
             Happening::PodFinishes(uid) => self.finish_pod(&uid),
             Happening::PodExits(uid) => self.remove_pod(&uid),
+            Happening::ContainerCrashes(uid) => self.crash(&uid),
+            Happening::ContainerRestarts(uid) => self.restart(&uid),
+            Happening::DriverReturns(pod) => self.register_driver_of(&pod),
             Happening::TolerationEnds(uid) => self.enforce_taints(&uid),
             Happening::JobRetries(job) => self.retry(*job),
             Happening::MachineJoins { group, zone, name, replaces } => {

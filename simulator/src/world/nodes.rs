@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ebbtide_engine::Instant;
 use ebbtide_engine::model::{
-    CLOSED_TAINT, CsiNode, Drivers, Name, Node, Object, ObjectKey, TaintEffect, Uid,
+    CLOSED_TAINT, Drivers, Name, Node, Object, ObjectKey, TaintEffect, Uid,
 };
-use ebbtide_engine::{Instant, Span};
 
 use super::World;
-use super::agenda::Happening;
+
 use crate::report::Machine;
 use crate::scenario::Fate;
 
@@ -20,6 +20,8 @@ pub(super) struct NodeState {
     pub zone: Option<usize>,
     pub machine: Machine,
     pub awaits_driver: bool,
+    /// The CSI drivers whose pods are away, with their limits.
+    pub absent_drivers: Drivers,
     /// When each image's pull ends or ended.
     pub images: BTreeMap<Name, Instant>,
     /// By the key of each `NoExecute` taint.
@@ -45,6 +47,7 @@ impl World<'_> {
                 zone,
                 machine,
                 awaits_driver: false,
+                absent_drivers: Drivers::new(),
                 images,
                 no_execute_since,
                 ends: None,
@@ -52,24 +55,6 @@ impl World<'_> {
         );
         self.expose(&node.name, &node.uid, meter);
         self.store_node(node);
-    }
-
-    /// Until its CSINode appears, the scheduler sees no limit on the node, and nothing attaches.
-    pub(super) fn install_drivers(&mut self, name: Name, drivers: Drivers, delay: Span) {
-        self.nodes.entry(name.clone()).and_modify(|state| state.awaits_driver = true);
-        let mut csi_node = CsiNode::default();
-        (csi_node.name, csi_node.drivers) = (name, drivers);
-        match delay {
-            Span::ZERO => self.register_drivers(Arc::new(csi_node)),
-            delay => self.after(delay, Happening::DriverRegisters(Arc::new(csi_node))),
-        }
-    }
-
-    pub(super) fn register_drivers(&mut self, csi_node: Arc<CsiNode>) {
-        let Some(state) = self.nodes.get_mut(&csi_node.name) else { return };
-        state.awaits_driver = false;
-        self.store(Object::CsiNode(csi_node.clone()));
-        self.attach_wanted(&csi_node.name);
     }
 
     /// Whether there is such a node.

@@ -26,6 +26,7 @@ pub(super) struct PodState {
     pub job: Option<Job>,
     pub upheaval: Upheaval,
     pub keeper: Keeper,
+    pub crashes: super::containers::Crashes,
 }
 
 /// How a pod came to be ended by a drain or with its machine.
@@ -87,7 +88,7 @@ impl World<'_> {
     ) {
         let mut state = self.new_pod(pod, runtime, job, keeper);
         self.store(Object::Pod(state.pod.clone()));
-        if !state.pod.shape.rules.gated {
+        if !state.pod.shape.rules.gated && !state.pod.is_finished() {
             let ticket = self.scheduler.enqueue(&self.cluster, state.pod.clone(), only_on);
             self.waiting.move_pod(&mut state, Stage::Queued(ticket));
         }
@@ -133,6 +134,7 @@ impl World<'_> {
             job,
             upheaval: Upheaval::None,
             keeper,
+            crashes: Default::default(),
         })
     }
 
@@ -216,6 +218,7 @@ impl World<'_> {
     /// The pod is gone, at once.
     pub(super) fn remove_pod(&mut self, uid: &Uid) {
         self.end_run(uid, false);
+        self.follow_driver_pod(uid, false);
         let Some(state) = self.pods.remove(uid) else { return };
         self.erase(ObjectKey::Pod(uid.clone()));
         if let Some((id, meter)) = state.host {

@@ -70,7 +70,7 @@ impl Sets {
         };
         template.pod.owner = Some(Owner { kind, name: spec.name.clone() });
         if kind == OwnerKind::DaemonSet {
-            super::daemon_sets::add_standard_tolerations(&mut template.pod);
+            template.pod.tolerate_as_daemon();
         }
         let position = *self.by_key.entry(key.clone()).or_insert(self.all.len());
         if let Some(set) = self.all.get_mut(position) {
@@ -122,8 +122,8 @@ impl Sets {
         self.all[seat.set].members.insert(seat.slot.clone(), member);
     }
 
-    pub(super) fn member_is_ready(&mut self, seat: &Seat, uid: &Uid) {
-        self.member(seat, uid).into_iter().for_each(|member| member.ready = true);
+    pub(super) fn set_readiness(&mut self, seat: &Seat, uid: &Uid, is_ready: bool) {
+        self.member(seat, uid).into_iter().for_each(|member| member.ready = is_ready);
     }
 
     pub(super) fn member_is_leaving(&mut self, seat: &Seat, uid: &Uid) {

@@ -11,6 +11,7 @@ impl World<'_> {
         if let Object::Pod(pod) = &object {
             self.budgets.follow_pod(pod, true);
         }
+        self.rollouts.follow(&object);
         self.store_untold(object.clone());
         self.tell(Event::Seen(object));
     }
@@ -26,6 +27,7 @@ impl World<'_> {
 
     pub(super) fn erase(&mut self, key: ObjectKey) -> Option<Object> {
         let old = self.cluster.remove(&key)?;
+        self.rollouts.follow(&old);
         match &old {
             Object::Pod(pod) => self.budgets.follow_pod(pod, false),
             Object::Budget(budget) => self.budgets.forget(&budget.key()),

@@ -1,8 +1,9 @@
-//! The story of one node, pod or group, and where it stands at some time.
+//! The story of one node, pod, group or rollout, and where it stands at some time.
 
 mod group;
 mod node;
 mod pod;
+mod rollout;
 
 use std::fmt;
 use std::ops::ControlFlow;
@@ -23,19 +24,23 @@ pub enum Topic {
     /// `namespace/name`.
     Pod(String),
     Group(String),
+    /// A daemon's `namespace/name`.
+    Rollout(String),
 }
 
 impl Topic {
-    /// `kind` is `node`, `pod` or `group`. A pod with no namespace is in `default`.
+    /// `kind` is `node`, `pod`, `group` or `rollout`. A pod or a daemon with no namespace is in `default`.
     pub fn new(kind: &str, name: &str) -> Result<Self, BadInput> {
         // As `kubectl get -o name` prints it.
         let name = name.strip_prefix("node/").filter(|_| kind == "node").unwrap_or(name);
+        let namespaced =
+            if name.contains('/') { name.to_owned() } else { format!("default/{name}") };
         match kind {
             "node" => Ok(Self::Node(name.to_owned())),
-            "pod" if name.contains('/') => Ok(Self::Pod(name.to_owned())),
-            "pod" => Ok(Self::Pod(format!("default/{name}"))),
+            "pod" => Ok(Self::Pod(namespaced)),
+            "rollout" => Ok(Self::Rollout(namespaced)),
             "group" => Ok(Self::Group(name.to_owned())),
-            _ => Err(BadInput::new(quoted(kind), "expected node, pod or group")),
+            _ => Err(BadInput::new(quoted(kind), "expected node, pod, group or rollout")),
         }
     }
 }
@@ -111,7 +116,7 @@ impl Story {
         let mut earlier = None;
         for decision in decisions {
             let earlier = earlier.get_or_insert_with(|| std::mem::take(&mut self.standing_holds));
-            if decision.is_hold() && decision.node.is_none() {
+            if decision.is_hold() && decision.node.is_none() && decision.group.is_some() {
                 let hold = (decision.group.clone(), decision.reason.clone());
                 let began =
                     earlier.iter().find(|(other, _)| *other == hold).map(|(_, began)| *began);
@@ -179,6 +184,7 @@ pub fn explain(
             ("pod", name, Box::new(pod::PodStory::of(name)), Some(Subject::Pod(name.clone())))
         }
         Topic::Group(name) => ("group", name, Box::new(group::GroupStory::of(name)), None),
+        Topic::Rollout(name) => ("rollout", name, Box::new(rollout::RolloutStory::of(name)), None),
     };
     let recent = segments_up_to(history, time);
     let about = subject.map(|subject| history.segments_about(&subject)).unwrap_or_default();

@@ -1,0 +1,37 @@
+//! Starts the watches that rollouts need, once they are wanted and nobody else is at work.
+
+use std::time::Duration;
+
+use ebbtide_cluster::{Api, Kind};
+use ebbtide_manifests::Settings;
+use tokio::sync::watch;
+
+use crate::inbox::Inbox;
+
+/// Datadog's controller leads by this Lease.
+const RIVAL_LEASE: &str = "extendeddaemonset-lock";
+const PAUSE: Duration = Duration::from_secs(2);
+
+/// A cluster without the CRDs breaks these watches and no other. They mend once it has them.
+pub(crate) async fn watch_daemons(api: Api, mut settings: watch::Receiver<Settings>, inbox: Inbox) {
+    if settings.wait_for(|settings| settings.config.rollouts.enabled).await.is_err() {
+        return;
+    }
+    let mut has_warned = false;
+    loop {
+        match api.lease_holder(RIVAL_LEASE).await {
+            Ok(None) => break,
+            Ok(Some(holder)) if !std::mem::replace(&mut has_warned, true) => tracing::warn!(
+                "rollouts wait, since {holder:?} holds the Lease {RIVAL_LEASE}; stop Datadog's controller"
+            ),
+            Err(fault) if fault.status == Some(403) => {
+                break tracing::warn!("it is not known whether Datadog's controller runs: {fault}");
+            }
+            Ok(Some(_)) | Err(_) => {}
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+    for kind in Kind::OF_ROLLOUTS {
+        tokio::spawn(ebbtide_cluster::watch(api.clone(), kind, String::new(), inbox.0.clone()));
+    }
+}

@@ -1,0 +1,183 @@
+//! What should run where: the versions in play, the nodes that each fits, and each node's overrides.
+
+use alloc::collections::BTreeSet;
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use crate::model::{CLOSED_TAINT, DRIVER_TAINT_PREFIX, DaemonSetting, DaemonTemplate, Name};
+use crate::model::{NodeOverrides, Overrides, Pod, Resources, Revision, SETTING_LABEL, Selector};
+use crate::model::{Taint, TaintEffect, Uid};
+use crate::{Instant, NodeView};
+
+/// All that a seat depends on, but for its own node and pods. When it changes, every seat does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Plan {
+    /// `namespace/name`.
+    pub daemon: Name,
+    pub active: Version,
+    pub canary: Option<Version>,
+    /// The revisions that failed as canaries.
+    pub failed: BTreeSet<Name>,
+    /// The newest first.
+    pub settings: Vec<Arc<DaemonSetting>>,
+    pub invalid_settings: BTreeSet<Name>,
+    pub driver: Option<Name>,
+    /// Of the latest rollout.
+    pub began: Instant,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Version {
+    pub name: Name,
+    pub uid: Uid,
+    pub hash: Name,
+    pub template: Arc<DaemonTemplate>,
+    pub selector: Selector,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fit {
+    Yes,
+    /// By a `NoSchedule` taint: a pod that is there may stay, but no other can come.
+    Barred,
+    No,
+}
+
+/// The overrides that hold on one node.
+pub(super) struct Tailoring<'a> {
+    pub containers: Overrides,
+    pub annotations: Option<&'a NodeOverrides>,
+    pub setting: Option<&'a DaemonSetting>,
+}
+
+/// Whether it is a taint of ours that a daemon's pod may be let past.
+pub(super) fn is_passable(taint: &Taint, is_owed_a_pod: bool) -> bool {
+    taint.effect == TaintEffect::NoSchedule
+        && (taint.key.starts_with(DRIVER_TAINT_PREFIX)
+            || (is_owed_a_pod && taint.key == CLOSED_TAINT))
+}
+
+impl Version {
+    pub(super) fn new(revision: &Revision, selector: &Selector) -> Self {
+        Self {
+            name: revision.meta.name.clone(),
+            uid: revision.meta.uid.clone(),
+            hash: revision.hash.clone(),
+            template: revision.template.clone(),
+            selector: selector.clone(),
+        }
+    }
+
+    pub(super) fn fit(&self, view: &NodeView, is_owed_a_pod: bool) -> Fit {
+        let rules = &self.template.pod.shape.rules.nodes;
+        let is_kept_off = |effect| {
+            let mut taints = view.node().taints.iter().filter(|taint| taint.effect == effect);
+            taints.any(|taint| !rules.tolerates(taint) && !is_passable(taint, is_owed_a_pod))
+        };
+        if !self.selector.matches(view)
+            || !rules.selects(view)
+            || is_kept_off(TaintEffect::NoExecute)
+        {
+            Fit::No
+        } else if is_kept_off(TaintEffect::NoSchedule) {
+            Fit::Barred
+        } else {
+            Fit::Yes
+        }
+    }
+}
+
+impl Plan {
+    /// The version that every node is to get in the end.
+    pub(super) fn newest(&self) -> &Version {
+        self.canary.as_ref().unwrap_or(&self.active)
+    }
+
+    pub(super) fn driver_taint(&self) -> Option<Name> {
+        self.driver.as_ref().map(|driver| format!("{DRIVER_TAINT_PREFIX}{driver}").into())
+    }
+
+    /// A node's annotation beats a Setting.
+    pub(super) fn tailoring<'a>(&'a self, version: &Version, view: &'a NodeView) -> Tailoring<'a> {
+        let annotations = view.node().overrides.get(&self.daemon);
+        let setting = self.settings.iter().find(|s| s.selector.matches(view)).map(Arc::as_ref);
+        let of_setting = setting.into_iter().flat_map(|setting| &setting.containers);
+        let all = of_setting.chain(annotations.into_iter().flat_map(|a| &a.containers));
+        let known = all.filter(|(name, _)| version.template.containers.contains_key(*name));
+        let containers = known.map(|(name, wanted)| (name.clone(), wanted.clone())).collect();
+        Tailoring { containers, annotations, setting }
+    }
+
+    pub(super) fn is_up_to_date(&self, pod: &Pod, version: &Version, view: &NodeView) -> bool {
+        let Some(details) = pod.daemon_details().filter(|details| {
+            details.template_hash == version.hash
+                && pod.is_owned_by(crate::model::OwnerKind::Revision)
+        }) else {
+            return false;
+        };
+        let Tailoring { containers: wanted, annotations, setting } = self.tailoring(version, view);
+        let has_same_annotations = details.node_hash.as_ref() == annotations.map(|a| &a.hash);
+        let own_setting = pod.labels.get(SETTING_LABEL);
+        let has_lost_setting = own_setting.filter(|_| setting.is_none());
+        // A slip in an override must not restart the pods that it was meant for.
+        if annotations.is_some_and(|annotations| annotations.fault.is_some())
+            || (has_same_annotations
+                && has_lost_setting.is_some_and(|name| self.invalid_settings.contains(name)))
+        {
+            return true;
+        }
+        match &details.overrides {
+            Some(built) => version.template.containers.iter().all(|(name, own)| {
+                built.get(name).unwrap_or(own).equals(wanted.get(name).unwrap_or(own))
+            }),
+            None => {
+                let is_annotated =
+                    |name| annotations.is_some_and(|a| a.containers.contains_key(name));
+                let has_them = wanted.iter().all(|(name, wanted)| {
+                    is_annotated(name)
+                        || details.containers.get(name).is_some_and(|own| own.includes(wanted))
+                });
+                has_same_annotations && has_them && has_lost_setting.is_none()
+            }
+        }
+    }
+}
+
+/// What a pod needs of a node that the node's other pods can take away.
+pub(super) struct Needs<'a> {
+    pub requests: Resources,
+    pub like: &'a Pod,
+}
+
+impl Needs<'_> {
+    pub(super) fn of(pod: &Pod) -> Needs<'_> {
+        Needs { requests: pod.shape.requests.clone(), like: pod }
+    }
+
+    /// Whether the room that `pod` leaves is enough, whatever else is on the node.
+    pub(super) fn are_within(&self, pod: &Pod) -> bool {
+        self.requests.iter().all(|(name, amount)| amount <= pod.shape.requests.get(name))
+            && self.like.shape.rules.ports.iter().all(|port| pod.shape.rules.ports.contains(port))
+    }
+
+    /// What the node would lack if it had none of the residents in `leaving`.
+    pub(super) fn shortfall(&self, view: &NodeView, leaving: &[&Pod]) -> Option<Name> {
+        let mut free = view.node().allocatable.clone();
+        free -= view.requested();
+        let mut ports: Vec<_> = view.ports().iter().collect();
+        for pod in leaving {
+            free += &pod.shape.requests;
+            ports.retain(|port| !pod.shape.rules.ports.contains(port));
+        }
+        let short = self.requests.iter().find(|(name, amount)| *amount > free.get(name));
+        let wanted_ports = &self.like.shape.rules.ports;
+        let taken =
+            wanted_ports.iter().find(|port| ports.iter().any(|used| used.conflicts_with(port)));
+        let is_full = view.pods().saturating_sub(leaving.len() as u32) >= view.node().max_pods;
+        short
+            .map(|(name, _)| name.into())
+            .or(taken.map(|port| format!("port {port}").into()))
+            .or(is_full.then(|| "a place for another pod".into()))
+    }
+}

@@ -1,0 +1,91 @@
+//! Which Settings hold, and the status of each.
+
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::cmp::Reverse;
+
+use super::pass::{Outbox, REPEAT_AFTER};
+use super::{Edit, Step, Write};
+use crate::model::{DaemonSetting, Labels, Name};
+use crate::{Action, Cluster, Decision, Engine, Instant};
+
+pub(super) fn sort_newest_first(settings: &mut [Arc<DaemonSetting>]) {
+    settings.sort_by_key(|setting| Reverse((setting.meta.created, setting.meta.name.clone())));
+}
+
+fn daemon_key(setting: &DaemonSetting) -> Name {
+    format!("{}/{}", setting.meta.namespace, setting.daemon).into()
+}
+
+/// For each daemon with several Settings that can be read, those Settings, the newest first.
+fn rivals(cluster: &Cluster) -> impl Iterator<Item = Vec<Arc<DaemonSetting>>> {
+    let mut by_daemon = BTreeMap::<Name, Vec<_>>::new();
+    for setting in cluster.settings().filter(|setting| setting.fault.is_none()) {
+        by_daemon.entry(daemon_key(setting)).or_default().push(setting.clone());
+    }
+    by_daemon.values_mut().for_each(|settings| sort_newest_first(settings));
+    by_daemon.into_values().filter(|settings| settings.len() > 1)
+}
+
+/// Whether two Settings of one daemon select a node with these labels.
+pub(super) fn is_contested(cluster: &Cluster, labels: &Labels) -> bool {
+    rivals(cluster)
+        .any(|all| all.iter().filter(|setting| setting.selector.matches(labels)).count() > 1)
+}
+
+fn errors(cluster: &Cluster) -> BTreeMap<Name, Name> {
+    let faults = cluster.settings().filter_map(|s| Some((s.meta.key(), s.fault.clone()?)));
+    let mut errors: BTreeMap<Name, Name> = faults.collect();
+    for settings in rivals(cluster) {
+        for (_, view) in cluster.nodes() {
+            let mut selecting = settings.iter().filter(|setting| setting.selector.matches(view));
+            let Some(winner) = selecting.next() else { continue };
+            for loser in selecting {
+                let conflict = || {
+                    format!("conflict with another ExtendedDaemonsetSetting: {}", winner.meta.name)
+                        .into()
+                };
+                errors.entry(loser.meta.key()).or_insert_with(conflict);
+            }
+        }
+    }
+    errors
+}
+
+impl Engine {
+    pub(super) fn review_settings(&mut self, now: Instant, decisions: &mut Vec<Decision>) {
+        let (memory, errors) = (&mut self.memory, errors(&self.cluster));
+        let mut outbox = Outbox {
+            requests: &mut memory.requests,
+            decisions,
+            is_dry: memory.config.dry_run,
+            now,
+        };
+        for setting in
+            self.cluster.settings().filter(|s| memory.config.rollouts.covers(&s.meta.namespace))
+        {
+            let (key, daemon) = (setting.meta.key(), daemon_key(setting));
+            let error = errors.get(&key);
+            if let Some(cause) = error.filter(|_| error != memory.rollouts.setting_errors.get(&key))
+            {
+                let step = Step::InvalidSetting {
+                    setting: setting.meta.name.clone(),
+                    cause: cause.clone(),
+                };
+                outbox.send(&daemon, Action::Note(None), step);
+            }
+            let status = error.cloned().unwrap_or_default();
+            if setting.status.as_ref() != Some(&status) && !outbox.is_dry {
+                let write = Write::new(&setting.meta, Edit::SettingStatus(status));
+                outbox.send(&daemon, Action::Write(write.into()), Step::Upkeep);
+                memory.rollouts.next_settings_review = Some(now + REPEAT_AFTER);
+            }
+        }
+        if errors != memory.rollouts.setting_errors {
+            memory.rollouts.setting_errors = errors;
+            memory.rollouts.daemons.values_mut().for_each(|daemon| daemon.call_for_pass(now));
+        }
+    }
+}
