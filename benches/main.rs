@@ -2,6 +2,7 @@
 
 mod journal;
 mod placement;
+mod rollout;
 mod simulate;
 
 /// As in the `ebbtide` binary.
@@ -11,6 +12,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 criterion::criterion_group!(
     benches,
     simulate::pools,
+    rollout::whole_rollouts,
     placement::one_pod_against_all_nodes,
     journal::write_and_replay
 );

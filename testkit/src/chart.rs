@@ -17,6 +17,8 @@ pub struct Chart {
 impl Chart {
     /// The release's name, its namespace and its ServiceAccount's name.
     pub const NAME: &str = "ebbtide";
+    /// With this value it has the CRDs, and no node group.
+    pub const ROLLOUTS: &str = "config.rollouts.enabled=true";
 
     /// `values` are as for `helm --set`.
     pub async fn install(plane: &ControlPlane, values: &[&str]) -> Self {
@@ -30,7 +32,10 @@ impl Chart {
             "--kube-version",
             "1.34.3",
         ]);
-        helm.args(["--set", "config.node_groups[0].name=unread"]);
+        match values.contains(&Self::ROLLOUTS) {
+            true => helm.arg("--include-crds"),
+            false => helm.args(["--set", "config.node_groups[0].name=unread"]),
+        };
         helm.args(values.iter().flat_map(|value| ["--set", value]));
         std::fs::write(plane.path("chart.yaml"), Process::run(&mut helm).await.succeeded())
             .unwrap();

@@ -15,6 +15,9 @@ use crate::{Kube, pause};
 /// How long a pod takes to stop, within its grace period.
 pub const STOP_TIME_ANNOTATION: &str = "test.ebbtide.io/stop-time";
 
+/// A pod with this image is never Ready, and restarts twice a second.
+pub const CRASHING_IMAGE: &str = "crashing";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
     /// Also its Node's name.
@@ -119,7 +122,9 @@ impl Kubelets {
         let (uid, phase) = (text("uid"), pod["status"]["phase"].as_str().unwrap_or_default());
         let path = format!("/api/v1/namespaces/{}/pods/{}", text("namespace"), text("name"));
         if !has_machine {
-            let is_daemon = pod["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet";
+            let is_daemon = pod["metadata"]["ownerReferences"][0]["kind"]
+                .as_str()
+                .is_some_and(|kind| kind.contains("DaemonSet"));
             if matches!(phase, "Pending" | "Running") && !is_daemon {
                 lock(&self.0).killed.insert(uid, text("name"));
             }
@@ -137,6 +142,18 @@ impl Kubelets {
             return kube.call(Method::DELETE, &path, Some(&options)).await.map(drop);
         }
         let age = lock(&self.0).started.entry(uid).or_insert_with(Instant::now).elapsed();
+        if pod["spec"]["containers"][0]["image"] == CRASHING_IMAGE {
+            let container = json!({
+                "name": pod["spec"]["containers"][0]["name"], "image": CRASHING_IMAGE, "imageID": "", "ready": false,
+                "restartCount": age.as_millis() / 500, "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+                "lastState": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}},
+            });
+            let status = json!({"status": {"phase": "Running", "containerStatuses": [container]}});
+            return kube
+                .call(Method::PATCH, &format!("{path}/status"), Some(&status))
+                .await
+                .map(drop);
+        }
         let is_over = annotated(pod, DURATION_ANNOTATION).is_some_and(|duration| age >= duration);
         let (phase, ready) = match phase {
             "Pending" => ("Running", "True"),

@@ -49,6 +49,7 @@ pub struct Process {
     reader: Option<JoinHandle<()>>,
 }
 
+#[derive(Debug)]
 pub struct Finished {
     /// `None` after a signal.
     pub status: Option<i32>,

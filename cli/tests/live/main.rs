@@ -10,5 +10,6 @@ mod faults;
 mod messages;
 mod notices;
 mod operating;
+mod rollouts;
 mod scaling;
 mod stage;

@@ -131,7 +131,6 @@ impl<'a> Pass<'a> {
         }
         self.write_statuses();
         self.memory.told = core::mem::take(&mut self.standing);
-        self.memory.watches_room = self.fleet.room_watchers > 0 && self.course.active.is_some();
         self.memory.writes.retain(|_, (_, until)| *until > self.now.instant);
         if self.has_asked {
             self.memory.rests_until = self.now.instant + self.gap();
@@ -142,6 +141,7 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn end(self) {
+        self.memory.watches_room = self.fleet.room_watchers > 0 && self.course.active.is_some();
         self.wake.into_iter().for_each(|at| self.memory.call_for_pass(at));
         self.memory.course = Some(self.course);
     }

@@ -10,6 +10,7 @@ mod memory;
 mod operating;
 mod placement;
 mod requests;
+mod rollout;
 mod stage;
 mod starve;
 mod story;

@@ -9,6 +9,7 @@ mod kubelets;
 mod peers;
 mod preemption;
 mod properties;
+mod rollouts;
 mod scaling;
 mod scheduling;
 mod snapshots;

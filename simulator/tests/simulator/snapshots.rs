@@ -30,7 +30,13 @@ fn shipped_scenarios_meet_their_expectations_and_snapshots() {
         }
         text.push('\n');
         for line in transcript.iter().filter(|line| line.action != "hold").take(FIRST_ACTIONS) {
-            writeln!(text, "{:>6} {} {line}", line.t, line.group.as_deref().unwrap_or("")).unwrap();
+            writeln!(
+                text,
+                "{:>6} {} {line}",
+                line.t,
+                line.group.as_ref().or(line.daemon.as_ref()).map_or("", |name| name)
+            )
+            .unwrap();
         }
         insta::with_settings!({snapshot_path => &folder, prepend_module_to_snapshot => false, omit_expression => true}, {
             insta::assert_snapshot!(path.file_stem().unwrap().to_str().unwrap(), text);

@@ -1,0 +1,612 @@
+//! One pass over a cluster as another controller left it. The simulator's tests tell longer stories.
+
+use std::sync::Arc;
+
+use ebbtide_engine::model::{Condition, DaemonStatus, Object, ObjectKey, RevisionStatus};
+use ebbtide_engine::{Action, Config, Decision, Edit, Engine, Event, Instant, Now, Outcome};
+use ebbtide_input::format_rfc3339;
+
+use crate::story::{NOTHING, START, ago, objects, span};
+
+const NAME: &str = "extendeddaemonset.datadoghq.com/name: agent";
+const OVERRIDE: &str = "resources.extendeddaemonset.datadoghq.com/default.agent.main";
+
+fn time(earlier: &str) -> String {
+    format!("'{}'", format_rfc3339(ago(earlier).millis()))
+}
+
+fn template(image: &str, spec: &str) -> String {
+    format!("template: {{spec: {{containers: [{{name: main, image: {image}}}], {spec}}}}}")
+}
+
+/// Daemon `agent`, whose active revision is `agent-v2`. Its hash is not the one that we would give it.
+fn daemon(rolling: &str, template_spec: &str) -> String {
+    let template = template("v2", template_spec);
+    format!(
+        "{{kind: ExtendedDaemonSet, metadata: {{name: agent}}, status: {{activeReplicaSet: agent-v2}},
+          spec: {{strategy: {{rollingUpdate: {{{rolling}}}}}, {template}}}}}
+---
+{{kind: ExtendedDaemonSetReplicaSet, metadata: {{name: agent-v2, labels: {{{NAME}}}}},
+  spec: {{templateGeneration: v2, {template}}},
+  status: {{status: active, conditions: [{{type: Active, status: 'True', lastTransitionTime: {}}}]}}}}",
+        time("150s")
+    )
+}
+
+fn node(name: &str, metadata: &str, spec: &str) -> String {
+    format!(
+        "{{kind: Node, metadata: {{name: {name}, {metadata}}}, spec: {{{spec}}}, status: {{allocatable: {{cpu: 4, memory: 8Gi}}}}}}"
+    )
+}
+
+/// `changes` are YAML pairs for its metadata, spec and status.
+fn pod(name: &str, node: &str, version: &str, [metadata, spec, status]: [&str; 3]) -> String {
+    format!(
+        "{{kind: Pod, status: {{{status}}}, spec: {{<<: {{nodeName: {node}, containers: [{{name: main}}]}}, {spec}}},
+          metadata: {{<<: {{name: {name}, labels: {{{NAME}}}, annotations: {{extendeddaemonset.datadoghq.com/templatehash: {version}}},
+            ownerReferences: [{{kind: ExtendedDaemonSetReplicaSet, name: agent-{version}}}]}}, {metadata}}}}}"
+    )
+}
+
+const READY: [&str; 3] = ["", "", ""];
+const UNREADY: [&str; 3] = ["", "", "phase: Running, conditions: [{type: Ready, status: 'False'}]"];
+const FAILED: [&str; 3] = ["", "", "phase: Failed"];
+
+fn unbound(name: &str, node: &str, version: &str, age: &str) -> String {
+    let pin = format!(
+        "nodeName: null, affinity: {{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution:
+          {{nodeSelectorTerms: [{{matchFields: [{{key: metadata.name, operator: In, values: [{node}]}}]}}]}}}}}}"
+    );
+    pod(name, node, version, [&format!("creationTimestamp: {}", time(age)), &pin, ""])
+}
+
+/// So many nodes with each kind of pod, named from `n000`. Each pod has its node's name.
+fn fleet(kinds: &[(usize, &str)]) -> String {
+    let kinds = kinds.iter().flat_map(|&(count, kind)| std::iter::repeat_n(kind, count));
+    let objects = kinds.enumerate().flat_map(|(number, kind)| {
+        let name = format!("n{number:03}");
+        let pod = match kind {
+            "new" => Some(pod(&name, &name, "v2", READY)),
+            "starting" => Some(pod(&name, &name, "v2", UNREADY)),
+            "old" => Some(pod(&name, &name, "v1", READY)),
+            "broken" => Some(pod(&name, &name, "v1", UNREADY)),
+            "stuck" => Some(unbound(&name, &name, "v1", "11m")),
+            _ => None,
+        };
+        pod.into_iter().chain([node(&name, "", "")])
+    });
+    Vec::from_iter(objects).join("\n---\n")
+}
+
+struct Cluster {
+    engine: Engine,
+    now: Now,
+    decisions: Vec<Decision>,
+}
+
+impl Cluster {
+    /// After its first pass.
+    fn of(parts: &[&str]) -> Self {
+        let now = Now { instant: Instant::ZERO, wall: START };
+        let mut cluster = Self { engine: Engine::default(), now, decisions: Vec::new() };
+        cluster.tell(Event::Config(Arc::new(Config::default())));
+        cluster.see(&parts.join("\n---\n"));
+        cluster.tell(Event::ViewComplete);
+        cluster.tell(Event::Timer);
+        cluster
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.decisions.extend(self.engine.handle(self.now, event));
+    }
+
+    fn see(&mut self, yaml: &str) {
+        objects(yaml).into_iter().for_each(|object| self.tell(Event::Seen(object)));
+    }
+
+    /// Forgets the decisions so far, and lets the time pass. Nothing that is asked for happens.
+    fn wait(&mut self, time: &str) -> &mut Self {
+        self.decisions.clear();
+        let end = self.now.instant + span(time);
+        loop {
+            let next = self.engine.timer().filter(|&at| at <= end);
+            let at = next.unwrap_or(end).max(self.now.instant);
+            self.now = Now { instant: at, wall: self.now.wall + (at - self.now.instant) };
+            match next {
+                Some(_) => self.tell(Event::Timer),
+                None => return self,
+            }
+        }
+    }
+
+    /// The nodes that get a pod.
+    fn created(&self) -> Vec<&str> {
+        let created = self.decisions.iter().filter(|d| matches!(d.action, Action::CreatePod(_)));
+        created.map(|decision| &**decision.action.node().unwrap()).collect()
+    }
+
+    fn deleted(&self) -> Vec<&str> {
+        self.decisions.iter().filter_map(|d| Some(&*d.action.departure()?.name)).collect()
+    }
+
+    fn counts(&self) -> (usize, usize) {
+        (self.created().len(), self.deleted().len())
+    }
+
+    fn edits(&self) -> impl DoubleEndedIterator<Item = (&str, &Edit)> {
+        self.decisions.iter().filter_map(|decision| match &decision.action {
+            Action::Write(write) => Some((&*write.name, &write.edit)),
+            _ => None,
+        })
+    }
+
+    fn status(&self) -> &DaemonStatus {
+        let mut statuses = self
+            .edits()
+            .filter_map(|(_, edit)| if let Edit::DaemonStatus(s) = edit { Some(s) } else { None });
+        statuses.next_back().unwrap()
+    }
+
+    fn status_of(&self, revision: &str) -> &RevisionStatus {
+        let mut statuses = self.edits().filter_map(|(name, edit)| match edit {
+            Edit::RevisionStatus(status) if name == revision => Some(status),
+            _ => None,
+        });
+        statuses.next_back().unwrap()
+    }
+
+    fn error(&self) -> &str {
+        self.status().conditions.holding(Condition::ERROR).map_or("", |error| &error.message)
+    }
+
+    fn setting_errors(&self) -> Vec<(&str, &str)> {
+        self.edits()
+            .filter_map(
+                |(name, edit)| {
+                    if let Edit::SettingStatus(e) = edit { Some((name, &**e)) } else { None }
+                },
+            )
+            .collect()
+    }
+}
+
+#[test]
+fn the_five_cases_of_the_limits_come_out_as_in_extendeddaemonset() {
+    let counts =
+        |rolling, kinds: &[_]| Cluster::of(&[&daemon(rolling, ""), &fleet(kinds)]).counts();
+    assert_eq!(counts("maxUnavailable: 3", &[(10, "old")]), (0, 3));
+    let capped = "maxUnavailable: 19, maxParallelPodCreation: 20, slowStartAdditiveIncrease: 20";
+    assert_eq!(counts(capped, &[(149, "old"), (17, "")]), (17, 2));
+    let mixed = [(20, "new"), (72, "old"), (4, "broken"), (4, "starting")];
+    assert_eq!(counts("maxUnavailable: 5%", &mixed), (0, 1));
+    let stuck = [(47, "old"), (3, "stuck")];
+    assert_eq!(counts("maxUnavailable: 2", &stuck), (0, 0));
+    assert_eq!(counts("maxUnavailable: 2, maxPodSchedulerFailure: 2", &stuck), (0, 1));
+    assert_eq!(counts("slowStartAdditiveIncrease: 5%", &[(200, "")]), (30, 0));
+}
+
+#[test]
+fn unready_pods_go_first_and_then_the_others_by_name() {
+    let cluster =
+        Cluster::of(&[&daemon("maxUnavailable: 4", ""), &fleet(&[(5, "old"), (2, "broken")])]);
+    assert_eq!(cluster.deleted(), ["n005", "n006", "n000", "n001"]);
+}
+
+#[test]
+fn the_unready_pods_of_a_failed_canary_do_not_block_the_way_back() {
+    let cluster = Cluster::of(&[&daemon("", ""), &fleet(&[(5, "new"), (3, "broken")])]);
+    assert_eq!(cluster.deleted(), ["n005"]);
+    assert_eq!(cluster.engine.stuck_rollouts().count(), 0);
+}
+
+#[test]
+fn stuck_pods_are_counted_and_named() {
+    let cluster = Cluster::of(&[&daemon("", ""), &fleet(&[(2, "old"), (2, "stuck")])]);
+    assert_eq!((cluster.status().counts.stuck, cluster.engine.stuck_rollouts().count()), (2, 1));
+    assert_eq!(
+        cluster.status_of("agent-v2").conditions.holding("Unschedule").unwrap().message,
+        "nodes:n002;n003"
+    );
+    let verdict = &cluster.status().conditions.get(Condition::COMPLETE).unwrap().message;
+    assert!(
+        verdict.ends_with("2 stuck, which maxPodSchedulerFailure would allow for"),
+        "{verdict}"
+    );
+}
+
+const DEAD: &str = "taints: [{key: node.kubernetes.io/unreachable, effect: NoSchedule}]";
+
+#[test]
+fn dead_nodes_do_not_block_a_rollout() {
+    for tolerations in ["", "tolerations: [{operator: Exists}]"] {
+        let dead = ["a", "b", "c"].map(|name| node(name, "", DEAD)).join("\n---\n");
+        let pods = [pod("a", "a", "v1", UNREADY), pod("b", "b", "v2", UNREADY)].join("\n---\n");
+        let cluster = Cluster::of(&[&daemon("", tolerations), &dead, &pods, &fleet(&[(2, "old")])]);
+        assert_eq!(cluster.deleted(), ["n000"], "{tolerations}");
+    }
+}
+
+#[test]
+fn a_node_that_dies_under_the_new_version_stops_the_rollout() {
+    for tolerations in ["", "tolerations: [{operator: Exists}]"] {
+        let mut cluster =
+            Cluster::of(&[&daemon("", tolerations), &fleet(&[(1, "starting"), (3, "old")])]);
+        cluster.wait("1m");
+        cluster.see(
+            &node("n000", "", DEAD)
+                .replace("status: {", "status: {conditions: [{type: Ready, status: Unknown}], "),
+        );
+        assert_eq!(cluster.wait("1h").deleted(), NOTHING, "{tolerations}");
+    }
+}
+
+#[test]
+fn a_live_pod_is_kept_before_an_older_one_that_has_failed_or_is_going() {
+    let old = format!("creationTimestamp: {}", time("1h"));
+    let new = format!("creationTimestamp: {}", time("1m"));
+    let cluster = Cluster::of(&[
+        &daemon("", ""),
+        &fleet(&[(3, "")]),
+        &pod("failed", "n000", "v2", [&old, "", "phase: Failed"]),
+        &pod("going", "n000", "v2", [&format!("{old}, deletionTimestamp: {}", time("1s")), "", ""]),
+        &pod("live", "n000", "v2", [&new, "", ""]),
+        &unbound("unbound", "n001", "v2", "5m"),
+        &pod("bound", "n001", "v2", [&new, "", ""]),
+        &pod("b-oldest", "n002", "v2", [&old, "", ""]),
+        &pod("c-oldest", "n002", "v2", [&old, "", ""]),
+        &pod("a-newer", "n002", "v2", [&new, "", ""]),
+    ]);
+    assert_eq!(
+        (cluster.created(), cluster.deleted()),
+        (vec![], vec!["failed", "unbound", "c-oldest", "a-newer"])
+    );
+}
+
+#[test]
+fn taints_are_met_as_by_a_native_daemon_set() {
+    let tainted =
+        |name, key, effect| node(name, "", &format!("taints: [{{key: {key}, effect: {effect}}}]"));
+    let cluster = Cluster::of(&[
+        &daemon("slowStartAdditiveIncrease: 9", ""),
+        &tainted("kept", "mine", "NoSchedule"),
+        &pod("kept", "kept", "v2", READY),
+        &tainted("barred", "mine", "NoSchedule"),
+        &tainted("evicted", "mine", "NoExecute"),
+        &pod("evicted", "evicted", "v2", READY),
+        &tainted("pressed", "node.kubernetes.io/pid-pressure", "NoSchedule"),
+        &node(
+            "cordoned",
+            "",
+            "unschedulable: true, taints: [{key: node.kubernetes.io/unschedulable, effect: NoSchedule}]",
+        ),
+        &pod("stray", "gone", "v2", READY),
+    ]);
+    assert_eq!(
+        (cluster.created(), cluster.deleted()),
+        (vec!["cordoned", "pressed"], vec!["evicted", "stray"])
+    );
+}
+
+#[test]
+fn only_the_daemons_own_pods_and_revisions_count() {
+    let elsewhere = "{kind: ExtendedDaemonSetReplicaSet, metadata: {name: agent-v1, namespace: other, labels: {NAME}}, spec: {TEMPLATE}}"
+        .replace("NAME", NAME)
+        .replace("TEMPLATE", &template("v1", ""));
+    let cluster = Cluster::of(&[
+        &daemon("slowStartAdditiveIncrease: 9, maxUnavailable: 9", ""),
+        &elsewhere,
+        &fleet(&[(4, "")]),
+        &pod("other-namespace", "n000", "v1", ["namespace: other", "", ""]),
+        &pod(
+            "borrowed-label",
+            "n001",
+            "v1",
+            ["ownerReferences: [{kind: ReplicaSet, name: web}]", "", ""],
+        ),
+        &pod("orphan", "n002", "v2", ["ownerReferences: []", "", ""]),
+        &pod("unknown", "n003", "v2", ["", "", "phase: Unknown"]),
+    ]);
+    assert_eq!(
+        (cluster.created(), cluster.deleted()),
+        (vec!["n000", "n001", "n003"], vec!["orphan"])
+    );
+    assert!(cluster.edits().all(|(name, _)| name != "agent-v1"));
+}
+
+#[test]
+fn a_lagging_watch_never_causes_a_second_pod() {
+    let mut cluster = Cluster::of(&[&daemon("", ""), &fleet(&[(1, "")])]);
+    let first = cluster.decisions.iter().find(|d| d.action.code() == "create_pod").unwrap().clone();
+    cluster.tell(Event::Outcome(first.id.unwrap(), Outcome::Done));
+    cluster.see(&node("n000", "labels: {a: b}", ""));
+    assert_eq!(cluster.wait("299s").created(), NOTHING);
+    // By then it asks again, and so would a new leader, but for the same name.
+    let again = cluster.wait("1m").decisions.iter().find_map(|decision| decision.action.pod());
+    let anew = Cluster::of(&[&daemon("", ""), &fleet(&[(1, "")])])
+        .decisions
+        .iter()
+        .find_map(|d| d.action.pod());
+    assert_eq!([again, anew], [first.action.pod(), first.action.pod()]);
+}
+
+#[test]
+fn a_lagging_watch_never_spends_the_budget_twice() {
+    let mut cluster = Cluster::of(&[&daemon("", ""), &fleet(&[(5, "old")])]);
+    cluster.see(&node("n003", "labels: {a: b}", ""));
+    assert_eq!(cluster.wait("4m").deleted(), NOTHING);
+}
+
+#[test]
+fn failed_pods_are_replaced_after_a_back_off_that_doubles() {
+    let mut cluster =
+        Cluster::of(&[&daemon("", ""), &fleet(&[(1, "")]), &pod("p0", "n000", "v2", FAILED)]);
+    assert_eq!(cluster.counts(), (1, 1));
+    for (round, seconds) in (1..).zip([10, 20, 40, 80, 160, 320, 640, 900, 900]) {
+        cluster.tell(Event::Gone(ObjectKey::Pod((*format!("default/p{}", round - 1)).into())));
+        cluster.see(&pod(&format!("p{round}"), "n000", "v2", FAILED));
+        assert_eq!(cluster.wait(&format!("{}s", seconds - 1)).counts(), (0, 0), "round {round}");
+        assert_eq!(cluster.wait("1s").counts(), (1, 1), "round {round}");
+    }
+}
+
+#[test]
+fn a_refused_pod_is_reported_and_tried_again_later() {
+    let mut cluster = Cluster::of(&[
+        &daemon("", "").replacen("rollingUpdate: {}", "reconcileFrequency: 1s", 1),
+        &fleet(&[(1, "")]),
+    ]);
+    let id =
+        cluster.decisions.iter().find(|d| d.action.code() == "create_pod").unwrap().id.unwrap();
+    cluster.tell(Event::Outcome(id, Outcome::Failed("no quota".into())));
+    assert_eq!(cluster.wait("9s").created(), NOTHING);
+    assert_eq!(cluster.wait("22s").created(), ["n000"]);
+    assert_eq!(cluster.error(), "node n000: the cluster refused: no quota");
+}
+
+fn setting(name: &str, daemon: &str, age: &str, selector: &str, resources: &str) -> String {
+    format!(
+        "{{kind: ExtendedDaemonsetSetting, metadata: {{name: {name}, creationTimestamp: {}}},
+          spec: {{reference: {{kind: ExtendedDaemonset, name: '{daemon}'}}, nodeSelector: {{matchLabels: {{{selector}}}}},
+                 containers: [{{name: main, resources: {{{resources}}}}}]}}}}",
+        time(age)
+    )
+}
+
+/// As Datadog's controller builds a pod with Setting `big`.
+fn tailored(node: &str, annotations: &str, cpu: &str) -> String {
+    let metadata = format!(
+        "labels: {{{NAME}, extendeddaemonsetsetting.datadoghq.com/name: big}},
+         annotations: {{extendeddaemonset.datadoghq.com/templatehash: v2, {annotations}}}"
+    );
+    pod(
+        node,
+        node,
+        "v2",
+        [
+            &metadata,
+            &format!("containers: [{{name: main, resources: {{requests: {{cpu: {cpu}}}}}}}]"),
+            "",
+        ],
+    )
+}
+
+#[test]
+fn taking_over_restarts_no_pod_even_where_a_setting_and_an_annotation_disagree() {
+    let annotation = format!(r#"annotations: {{{OVERRIDE}: '{{"requests":{{"cpu":"3"}}}}'}}"#);
+    // The MD5 of `KEY=VALUE`, by md5sum.
+    let hash = "extendeddaemonset.datadoghq.com/nodehash: 6f6932da70d1a4f6be5399d3b23d92ff";
+    let cluster = Cluster::of(&[
+        &daemon("", ""),
+        &fleet(&[(3, "new")]),
+        &setting("big", "agent", "1h", "size: big", "requests: {cpu: 2}"),
+        &node("set", "labels: {size: big}", ""),
+        &tailored("set", "", "2000m"),
+        &node("both", &format!("labels: {{size: big}}, {annotation}"), ""),
+        &tailored("both", hash, "3"),
+    ]);
+    assert_eq!(cluster.counts(), (0, 0));
+    assert!(cluster.edits().all(|(_, edit)| edit.is_upkeep()));
+    let status = cluster.status();
+    assert_eq!(
+        (status.up_to_date, status.active.as_deref(), &*status.state),
+        (5, Some("agent-v2"), "Running")
+    );
+}
+
+#[test]
+fn an_annotation_beats_a_setting_which_beats_the_template() {
+    let annotation = format!(r#"annotations: {{{OVERRIDE}: '{{"limits":{{"cpu":"3"}}}}'}}"#);
+    let cluster = Cluster::of(&[
+        &daemon("slowStartAdditiveIncrease: 9", ""),
+        &setting("big", "agent", "1h", "size: big", "requests: {cpu: 2}"),
+        &node("both", &format!("labels: {{size: big}}, {annotation}"), ""),
+        &node("plain", "", ""),
+        &node("set", "labels: {size: big}", ""),
+    ]);
+    let cpu = cluster.decisions.iter().filter_map(|decision| match &decision.action {
+        Action::CreatePod(pod) => {
+            Some(pod.overrides.get("main").map(|resources| resources.needs.cpu))
+        }
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(cpu), [Some(3000), None, Some(2000)]);
+}
+
+#[test]
+fn a_removed_setting_is_undone_but_a_broken_one_disturbs_nothing() {
+    let parts = [&*daemon("", ""), &node("n", "labels: {size: big}", ""), &tailored("n", "", "2")];
+    assert_eq!(Cluster::of(&parts).deleted(), ["n"]);
+    let broken = setting("big", "agent", "1h", "size: big", "requests: {cpu: 2}, limits: {cpu: 1}");
+    let cluster = Cluster::of(&[&parts[..], &[&*broken]].concat());
+    assert_eq!(cluster.deleted(), NOTHING);
+    let error = "`spec.containers[0].resources.limits.cpu` is 1; expected at least the request";
+    assert_eq!(cluster.setting_errors(), [("big", error)]);
+}
+
+#[test]
+fn settings_conflict_only_for_one_daemon_and_while_they_share_a_node() {
+    let mut cluster = Cluster::of(&[
+        &daemon("", ""),
+        &node("n", "labels: {a: x}", ""),
+        &setting("a", "agent", "2h", "a: x", ""),
+        &setting("b", "agent", "1h", "b: x", ""),
+        &setting("c", "other", "1m", "a: x", ""),
+        &setting("d", "", "1m", "a: x", ""),
+    ]);
+    assert_eq!(
+        cluster.setting_errors(),
+        [("a", ""), ("b", ""), ("c", ""), ("d", "missing reference in spec")]
+    );
+    cluster.see(&node("n", "labels: {a: x, b: x}", ""));
+    let conflict = "conflict with another ExtendedDaemonsetSetting: b";
+    assert_eq!(cluster.wait("1s").setting_errors()[..3], [("a", conflict), ("b", ""), ("c", "")]);
+}
+
+#[test]
+fn an_override_that_is_no_json_is_reported_and_keeps_its_pod() {
+    let cluster = Cluster::of(&[
+        &daemon("", ""),
+        &node("n", &format!("annotations: {{{OVERRIDE}: '{{cpu'}}"), ""),
+        &pod("n", "n", "v2", READY),
+    ]);
+    assert_eq!(cluster.counts(), (0, 0));
+    assert!(
+        cluster
+            .error()
+            .starts_with(&format!("node n: an override is not applied: {OVERRIDE}: is not JSON"))
+    );
+}
+
+#[test]
+fn an_invalid_spec_is_reported_and_its_active_revision_goes_on() {
+    for (strategy, complaint) in [
+        ("rollingUpdate: {slowStartIntervalDuration: 0s}", "slowStartIntervalDuration` is \"0s\""),
+        (
+            "rollingUpdate: {maxUnavailable: many}",
+            "maxUnavailable` is \"many\"; expected a count or a percentage",
+        ),
+        ("canary: {duration: 5 minutes}", "`spec.strategy.canary.duration` is \"5 minutes\""),
+        ("canary: {autoFail: {maxRestarts: 1}}", "autoFail.maxRestarts is less than"),
+        ("canary: {autoFail: {canaryTimeout: 10m}}", "canaryTimeout is not longer"),
+        ("canary: {validationMode: manual, duration: 1m}", "manual can have no duration"),
+    ] {
+        let invalid = daemon("", "").replacen("rollingUpdate: {}", strategy, 1).replacen(
+            "image: v2",
+            "image: v3",
+            1,
+        );
+        let cluster = Cluster::of(&[&invalid, &fleet(&[(1, ""), (2, "old")])]);
+        assert!(cluster.error().contains(complaint), "{}", cluster.error());
+        assert_eq!((cluster.created(), cluster.deleted()), (vec!["n000"], vec![]));
+        assert!(cluster.edits().all(|(_, edit)| edit.is_upkeep()));
+    }
+}
+
+#[test]
+fn a_selector_picks_nodes_takes_effect_at_once_and_is_reported_if_it_picks_none() {
+    let selecting = |labels: &str| {
+        daemon("", "").replacen(
+            "spec: {strategy",
+            &format!("spec: {{selector: {{matchLabels: {{{labels}}}}}, strategy"),
+            1,
+        )
+    };
+    let nodes =
+        [node("a", "labels: {pool: a}", ""), pod("a", "a", "v2", READY), fleet(&[(1, "new")])]
+            .join("\n---\n");
+    let cluster = Cluster::of(&[&selecting("pool: a"), &nodes]);
+    assert_eq!((cluster.deleted(), cluster.error()), (vec!["n000"], ""));
+    assert!(
+        cluster
+            .edits()
+            .any(|(name, edit)| name == "agent-v2" && matches!(edit, Edit::CopySelector { .. }))
+    );
+    let cluster = Cluster::of(&[&selecting("app: agent"), &fleet(&[(2, "")])]);
+    assert_eq!(cluster.error(), "its selector matches no node; it selects nodes, and not pods");
+}
+
+#[test]
+fn a_revision_is_retired_by_the_pods_that_it_really_has() {
+    let old = format!(
+        "{{kind: ExtendedDaemonSetReplicaSet, metadata: {{name: agent-v1, labels: {{{NAME}}}}},
+          spec: {{templateGeneration: v1, {}}}, status: {{status: unknown, desired: 7, current: 7}}}}",
+        template("v1", "")
+    );
+    let is_retired = |kind| {
+        let cluster = Cluster::of(&[&daemon("", ""), &old, &fleet(&[(1, kind)])]);
+        cluster.edits().any(|edit| edit == ("agent-v1", &Edit::DeleteRevision))
+    };
+    assert_eq!(["old", "new"].map(is_retired), [false, true]);
+}
+
+#[test]
+fn a_new_leader_takes_up_a_canary_from_the_statuses() {
+    let trial = |conditions: &str| {
+        let spec = daemon("", "")
+            .replacen("image: v2", "image: v3", 1)
+            .replacen("rollingUpdate: {}", "canary: {duration: 10m}", 1)
+            .replacen(
+                "agent-v2}",
+                "agent-v2, desired: 3, canary: {replicaSet: agent-v3, nodes: [n002]}}",
+                1,
+            );
+        let revision = format!(
+            "{{kind: ExtendedDaemonSetReplicaSet, metadata: {{name: agent-v3, labels: {{{NAME}}}}}, spec: {{templateGeneration: v3, {}}},
+              status: {{status: canary, conditions: [{{type: Canary, status: 'True', lastTransitionTime: {}}}, {conditions}]}}}}",
+            template("v3", ""),
+            time("1h")
+        );
+        let ready = format!(
+            "conditions: [{{type: Ready, status: 'True', lastTransitionTime: {}}}]",
+            time("6m")
+        );
+        Cluster::of(&[
+            &spec,
+            &revision,
+            &fleet(&[(2, "new"), (1, "")]),
+            &pod("canary", "n002", "v3", ["", "", &ready]),
+        ])
+    };
+    let mut cluster = trial("");
+    assert_eq!((cluster.counts(), &*cluster.status().state), ((0, 0), "Canary"));
+    assert_eq!(cluster.wait("239s").deleted(), NOTHING);
+    assert_eq!(cluster.wait("11s").deleted(), ["n000"]);
+
+    let mut paused = trial("{type: Canary-Paused, status: 'True', reason: OOMKilled}");
+    assert_eq!((&*paused.status().state, &*paused.status().reason), ("Canary Paused", "OOMKilled"));
+    assert_eq!(paused.wait("1h").deleted(), NOTHING);
+}
+
+#[test]
+fn nothing_is_done_on_a_partial_view_or_after_the_daemon_has_gone() {
+    let mut cluster = Cluster::of(&[&daemon("", ""), &fleet(&[(1, "new")])]);
+    for (blind, sighted) in [
+        (Event::ViewStale, Event::ViewComplete),
+        (Event::DaemonsInView(false), Event::DaemonsInView(true)),
+    ] {
+        cluster.tell(blind);
+        cluster.see(&node(&format!("joined-{}", cluster.now.instant.millis()), "", ""));
+        assert_eq!(cluster.wait("1m").created(), NOTHING);
+        cluster.tell(sighted);
+        assert_eq!(cluster.wait("1s").created().len(), 1);
+    }
+    let is_daemon = |object: &Object| matches!(object, Object::Daemon(_));
+    let key = cluster.engine.cluster().objects().find(is_daemon).unwrap().key();
+    cluster.tell(Event::Gone(key));
+    cluster.see(&node("last", "", ""));
+    assert_eq!(cluster.wait("1h").counts(), (0, 0));
+}
+
+#[test]
+fn the_taint_of_a_driver_that_no_daemon_runs_is_lifted() {
+    let tainted = node("n", "", "taints: [{key: csi.ebbtide.io/disk, effect: NoSchedule}]");
+    let lifted = |parts: &[&str]| {
+        Cluster::of(parts).decisions.iter().filter(|d| d.action.code() == "untaint").count()
+    };
+    let driver = daemon("", "").replacen(
+        "{name: agent}",
+        "{name: agent, annotations: {ebbtide.io/csi-driver: disk}}",
+        1,
+    );
+    assert_eq!([lifted(&[&tainted]), lifted(&[&tainted, &driver])], [1, 0]);
+}
