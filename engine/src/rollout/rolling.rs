@@ -9,7 +9,7 @@ use super::pass::{Pass, REPEAT_AFTER};
 use super::plan::{Fit, Plan, Version, is_passable};
 use super::seat::{Role, State};
 use super::{Edit, NewPod, Step, Write};
-use crate::model::{Meta, Name, Pod, Taint, TaintEffect};
+use crate::model::{Meta, Name, OwnerKind, Pod, Taint, TaintEffect};
 use crate::requests::TIME_OUT;
 use crate::{Action, Departure, Span};
 
@@ -283,9 +283,16 @@ impl Pass<'_> {
             let seat = self.fleet.seats[&node].clone();
             let version = if seat.role == Role::Canary { plan.newest() } else { &plan.active };
             for (pod, mut step) in seat.surplus {
-                if let Step::PodEnded { back_off_ms } = &mut step {
-                    let now = self.now.instant;
-                    *back_off_ms = self.node_memory(&node).back_off(&version.name, None, now);
+                let now = self.now.instant;
+                match &mut step {
+                    Step::PodEnded { back_off_ms } => {
+                        *back_off_ms = self.node_memory(&node).back_off(&version.name, None, now);
+                    }
+                    // Its DaemonSet may make it again and again.
+                    Step::DuplicatePod { .. } if pod.is_owned_by(OwnerKind::DaemonSet) => {
+                        self.node_memory(&node).back_off(&version.name, None, now);
+                    }
+                    _ => {}
                 }
                 self.delete(&pod, &node, None, step);
             }

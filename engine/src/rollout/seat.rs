@@ -8,12 +8,14 @@ use alloc::vec::Vec;
 use super::Step;
 use super::memory::{BackOff, NodeMemory};
 use super::plan::{Fit, Needs, Plan, Version};
-use crate::model::{CANARY_LABEL, Name, Pod, PodPhase, Urgency};
+use crate::model::{CANARY_LABEL, Name, OwnerKind, Pod, PodPhase, Urgency};
 use crate::record::{NodeRecord, Phase};
 use crate::{Instant, NodeView, Now, Span};
 
 const TIME_TO_BIND: Span = Span::from_secs(10 * 60);
 const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";
+/// Stands for a refusal, when a deletion is undone by the DaemonSet that is being replaced.
+const RETURNED: &str = "the old pod has returned";
 
 /// What the node is to the rolling update.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -227,6 +229,11 @@ impl<'a> Survey<'a> {
             self.memory.is_owed_a_pod = false;
             self.memory.back_off.take_if(|back_off| back_off.refusal.is_some());
         }
+        let has_native_pod =
+            seat.pod.as_ref().is_some_and(|pod| pod.is_owned_by(OwnerKind::DaemonSet));
+        if has_native_pod && core::mem::take(&mut self.memory.is_owed_a_pod) {
+            self.memory.back_off(&version.name, Some(RETURNED.into()), self.now.instant);
+        }
         self.memory.is_newcomer &= !seat.is_ready();
         seat.role = self.role(seat, view, record, fit);
         if matches!(seat.role, Role::Canary | Role::Counted | Role::Newcomer) {
@@ -251,7 +258,10 @@ impl<'a> Survey<'a> {
         let annotations = view.node().overrides.get(&self.plan.daemon);
         let invalid =
             annotations.and_then(|a| a.fault.clone()).map(|cause| Step::InvalidOverride { cause });
-        seat.fault = invalid.or(self.refusal().cloned().map(|cause| Step::WriteRefused { cause }));
+        seat.fault = invalid.or(self.refusal().map(|cause| match &**cause {
+            RETURNED => Step::OldPodReturned,
+            _ => Step::WriteRefused { cause: cause.clone() },
+        }));
     }
 
     /// Keeps a live pod before an ended one, then a bound one, the oldest, and the first by name.
@@ -273,7 +283,9 @@ impl<'a> Survey<'a> {
         let Some((&kept, others)) = candidates.split_first() else { return };
         let duplicate =
             |&pod: &&Arc<Pod>| (pod.clone(), Step::DuplicatePod { kept: kept.name.clone() });
-        seat.surplus.extend(others.iter().map(duplicate));
+        let is_due =
+            |pod: &&&Arc<Pod>| !(pod.is_owned_by(OwnerKind::DaemonSet) && self.is_backing_off());
+        seat.surplus.extend(others.iter().filter(is_due).map(duplicate));
         seat.pod = Some(kept.clone());
     }
 
@@ -354,7 +366,9 @@ impl<'a> Survey<'a> {
             return;
         }
         (seat.watches_room, seat.lacks) = (true, needs.shortfall(view, &residents));
+        // During a canary, a new node would get the active version and fill up as this one has.
         self.memory.is_crowded = seat.lacks.is_some()
+            && self.plan.canary.is_none()
             && has_it.is_some_and(|pod| self.is_overdue(pod))
             && needs.shortfall(&view.emptied(), &[]).is_none();
     }

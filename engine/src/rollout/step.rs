@@ -52,6 +52,7 @@ pub enum Step {
     InvalidSetting { setting: Name, cause: Name },
     InvalidOverride { cause: Name },
     WriteRefused { cause: Name },
+    OldPodReturned,
     SelectsNoNode,
     NoRoom { revision: Name, lacks: Name },
     NoRoomOnNodes { revision: Name, nodes: u32 },
@@ -94,6 +95,7 @@ impl Step {
                 | Self::InvalidSetting { .. }
                 | Self::InvalidOverride { .. }
                 | Self::WriteRefused { .. }
+                | Self::OldPodReturned
                 | Self::SelectsNoNode
                 | Self::NoRoomOnNodes { .. }
                 | Self::TooFewCanaries { .. }
@@ -171,6 +173,10 @@ impl fmt::Display for Step {
             }
             Self::InvalidOverride { cause } => write!(f, "an override is not applied: {cause}"),
             Self::WriteRefused { cause } => write!(f, "the cluster refused: {cause}"),
+            Self::OldPodReturned => write!(
+                f,
+                "the old DaemonSet has made its pod again; keep it off with a taint that it does not tolerate"
+            ),
             Self::SelectsNoNode => {
                 write!(f, "its selector matches no node; it selects nodes, and not pods")
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_engine::model::{CANARY_LABEL, Owner, Pod, PodPhase, Revision};
-use ebbtide_engine::model::{Daemon, Meta, Name, NodeTerm, Object, ObjectKey, OwnerKind};
+use ebbtide_engine::model::{Daemon, Meta, Name, NodeTerm, Object, ObjectKey, OwnerKind, Uid};
 use ebbtide_engine::placement::Probe;
 use ebbtide_engine::{Edit, NewPod, NodeView, Write};
 use ebbtide_manifests::{PodManifest, Runtime, Verb};
@@ -16,6 +16,8 @@ use super::pods::Keeper;
 pub(super) struct Daemons {
     /// By template hash: what the engine is not told of a template.
     pub runtimes: BTreeMap<Name, Arc<Runtime>>,
+    /// By `namespace/name`, the last pod that was made for a revision.
+    pods: BTreeMap<Name, Uid>,
     versions_issued: u64,
 }
 
@@ -220,7 +222,11 @@ impl World<'_> {
         let runtime =
             self.daemons.runtimes.get(&revision.template.hash).cloned().unwrap_or_default();
         let id = self.cluster.node_id(&new.node).ok_or("the node is gone")?;
+        if self.daemons.pods.get(&new.pod()).is_some_and(|uid| self.cluster.pod(uid).is_some()) {
+            return Ok(());
+        }
         let mut pod = self.pod_from(&new.model(&revision.template), new.name.clone());
+        self.daemons.pods.insert(new.pod(), pod.uid.clone());
         if !new.is_bound {
             let pin = NodeTerm::naming(new.node.clone());
             pod.shape = pod.shape.with_node_rules(|rules| {

@@ -125,7 +125,13 @@ impl World<'_> {
             started_seconds: seconds(self.now - Instant::ZERO),
             ..RolloutReport::default()
         };
-        let (reached, canaries, cramped, served, lacking) = Default::default();
+        let (reached, canaries, cramped, lacking) = Default::default();
+        // The engine's first pass may take them down before this instant is measured.
+        let ready = self
+            .cluster
+            .pods()
+            .filter(|pod| pod.ready && !pod.terminating && daemon.has_member(pod));
+        let served = ready.filter_map(|pod| pod.node.clone()).collect();
         let rollout = Rollout {
             report,
             hash: daemon.template.hash.clone(),

@@ -189,6 +189,17 @@ fn full_nodes_are_reported_buy_nothing_and_are_rotated_one_by_one_if_allowed() {
 }
 
 #[test]
+fn a_canary_with_no_room_rotates_no_node() {
+    let old = agent("canary: {duration: 1m}");
+    let upgrade = old.upgrade_to(Agent { resources: "requests: {cpu: 2}", ..old }, "");
+    let config = config("scale_up_threshold_percent: 100, rotate_full_nodes: 1");
+    let parts = [&*config, &machines("initial: 3"), &upgrade, TRACE, "duration: 2h"];
+    let story = tell(&parts, &"0,90000,3 ".repeat(9));
+    assert_eq!((story.rollout().nodes_without_room, story.actions("taint").len()), (3, 0));
+    assert_eq!(story.rollout().verdict, RolloutVerdict::Unfinished);
+}
+
+#[test]
 fn nodes_with_no_room_for_a_bigger_version_are_reported_during_its_canary_and_updated_last() {
     let old = agent("canary: {duration: 1m}");
     let upgrade = old.upgrade_to(Agent { resources: "requests: {cpu: 2}", ..old }, "");

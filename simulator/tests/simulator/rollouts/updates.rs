@@ -151,3 +151,34 @@ fn a_crash_ends_a_jobs_run_and_an_image_that_is_never_pulled_fails_it() {
         assert_eq!((counts.killed, counts.failed), (killed, 1));
     }
 }
+
+#[test]
+fn an_old_daemon_set_that_makes_its_pods_again_is_named_and_costs_one_node_a_few_restarts() {
+    let native = "cluster: [{kind: DaemonSet, metadata: {name: old}, spec: {template: {spec: {containers: [{image: v1}]}}}}]";
+    let new =
+        Agent { annotations: "extendeddaemonset.datadoghq.com/old-daemonset: old", ..agent("") };
+    let timeline = format!("timeline: [{{at: 10m, apply: {}}}]\nduration: 70m", new.at("v2"));
+    let story = tell(&[&machines("initial: 3"), native, &timeline], "");
+    let deleted = story.actions("delete_pod");
+    assert!(
+        (5..=12).contains(&deleted.len()) && deleted.iter().all(|(_, node)| *node == "m-1"),
+        "{deleted:?}"
+    );
+    assert_eq!(story.notes("old_pod_returned").len(), 1);
+}
+
+#[test]
+fn nodes_that_the_first_pass_takes_down_are_counted() {
+    let upgrade = agent("rollingUpdate: {maxUnavailable: 100%}").upgrade("");
+    let story = tell(&[&machines("initial: 3"), &upgrade, "images: {v2: {pull_fails: true}}"], "");
+    assert_eq!(story.rollout().most_nodes_taken_down, 3);
+}
+
+#[test]
+fn a_watch_that_lags_for_longer_than_a_pod_is_awaited_makes_no_second_pod() {
+    let cluster =
+        format!("cluster: [{}]\ncontroller: {{watch_lag: 301s}}\nduration: 1h", agent("").at("v1"));
+    let story = tell(&[&machines("initial: 3"), &cluster], "");
+    assert_eq!(story.engine.cluster().pods().count(), 3);
+    assert!(story.transcript.iter().all(|line| line.action != "delete_pod"));
+}
