@@ -1,6 +1,7 @@
 //! `cargo bench`. `docs/performance.md` has the figures.
 
 mod journal;
+mod packing;
 mod placement;
 mod rollout;
 mod simulate;
@@ -12,6 +13,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 criterion::criterion_group!(
     benches,
     simulate::pools,
+    packing::one_plan,
+    packing::against_thresholds,
     rollout::whole_rollouts,
     placement::one_pod_against_all_nodes,
     journal::write_and_replay

@@ -3,13 +3,23 @@
 use std::path::Path;
 
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
-use ebbtide_simulator::{Scenario, simulate};
+use ebbtide_simulator::{Override, Scenario, simulate};
 
-const JOBS: u64 = 100_000;
-const FEW_SIZES: &str = "{choice: [1Gi, 4Gi, 8Gi]}";
+pub(crate) const JOBS: u64 = 100_000;
+pub(crate) const FEW_SIZES: &str = "{choice: [1Gi, 4Gi, 8Gi]}";
 
 /// A pool under thresholds that starts at `nodes`, and whose jobs would fill `load` of it.
 fn pool(nodes: u32, load: f64, scoring: &str, memory: &str) -> Scenario {
+    pool_with(&[], nodes, load, scoring, memory)
+}
+
+pub(crate) fn pool_with(
+    overrides: &[Override],
+    nodes: u32,
+    load: f64,
+    scoring: &str,
+    memory: &str,
+) -> Scenario {
     let (cores, mean_job_cores, mean_job_seconds) = (16.0, 2.0, 300.0);
     let rate = load * f64::from(nodes) * cores / (mean_job_cores * mean_job_seconds);
     let text = format!(
@@ -37,7 +47,8 @@ workloads:
 ",
         min = nodes * 9 / 10
     );
-    Scenario::parse(Path::new("bench"), &text, &[], &mut Vec::new()).expect("the scenario is valid")
+    Scenario::parse(Path::new("bench"), &text, overrides, &mut Vec::new())
+        .expect("the scenario is valid")
 }
 
 pub(crate) fn steady(nodes: u32) -> Scenario {

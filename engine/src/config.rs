@@ -1,11 +1,14 @@
 //! Settings, already validated. `docs/config.md` describes each.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Span;
-use crate::model::{NOTICE_TAINT, Name, Node, Operator, Pod, Taint, TaintEffect};
+use crate::model::{
+    NOTICE_TAINT, Name, Node, NodeTemplate, Operator, Pod, Price, Resources, Taint, TaintEffect,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -25,6 +28,8 @@ pub struct Config {
     pub notices: NoticeConfig,
     #[serde(default)]
     pub rollouts: RolloutConfig,
+    #[serde(default)]
+    pub packing: PackingConfig,
     /// Makes this engine a node's agent.
     #[serde(default)]
     pub agent: Option<AgentConfig>,
@@ -40,6 +45,7 @@ impl Default for Config {
             removal: RemovalConfig::default(),
             notices: NoticeConfig::default(),
             rollouts: RolloutConfig::default(),
+            packing: PackingConfig::default(),
             agent: None,
         }
     }
@@ -221,9 +227,31 @@ impl GroupConfig {
         self.thresholds().cool_down
     }
 
+    /// A group that packs has thresholds of zero, and no periods.
     pub(crate) fn thresholds(&self) -> &Thresholds {
-        let Policy::Threshold(thresholds) = &self.policy;
-        thresholds
+        static NONE: Thresholds = Thresholds {
+            lower_percent: 0,
+            upper_percent: 0,
+            scale_up_percent: 0,
+            slow_rate: 0,
+            fast_rate: 0,
+            soft_grace: Span::ZERO,
+            hard_grace: Span::ZERO,
+            cool_down: Span::ZERO,
+            scale_on_starve: false,
+            exclude_tainted_node_pods: false,
+            extra_resources: Vec::new(),
+        };
+        if let Policy::Threshold(thresholds) = &self.policy { thresholds } else { &NONE }
+    }
+
+    /// A group that packs buys for any pod that fits its nodes.
+    pub fn may_serve(&self, pod: &Pod) -> bool {
+        self.packing().is_some() || self.has_pod(pod)
+    }
+
+    pub fn packing(&self) -> Option<&Packing> {
+        if let Policy::Packing(packing) = &self.policy { Some(packing) } else { None }
     }
 }
 
@@ -246,6 +274,8 @@ pub struct HealthCheck {
 pub enum Policy {
     /// Escalator's: keep requests between two percentages of capacity.
     Threshold(Thresholds),
+    /// Buy for the pods, and close what they do not need.
+    Packing(Box<Packing>),
 }
 
 impl Default for Policy {
@@ -269,4 +299,95 @@ pub struct Thresholds {
     pub exclude_tainted_node_pods: bool,
     /// Counted beside CPU and memory.
     pub extra_resources: Vec<Name>,
+}
+
+/// For all groups that pack.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PackingConfig {
+    pub batch_window: Span,
+    pub max_batch_window: Span,
+    /// The longest that a purchase is put off for room that ending pods will leave.
+    pub patience: Span,
+    /// Nothing is put off while pods have lately waited longer than this on average.
+    pub mean_wait_target: Span,
+    pub max_hourly_spend: Option<Price>,
+    pub gang_label: Name,
+}
+
+impl Default for PackingConfig {
+    fn default() -> Self {
+        Self {
+            batch_window: Span::from_secs(1),
+            max_batch_window: Span::from_secs(5),
+            patience: Span::from_secs(5 * 60),
+            mean_wait_target: Span::from_secs(20),
+            max_hourly_spend: None,
+            gang_label: "ebbtide.io/gang".into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Packing {
+    pub empty_after: Span,
+    /// The higher is bought from first.
+    pub priority: i32,
+    pub price: Option<Price>,
+    pub template: Option<NodeTemplate>,
+    pub zones: Vec<Name>,
+    /// The keys of taints that others lift from a new node.
+    pub startup_taints: Vec<Name>,
+    pub admission_timeout: Span,
+    pub unready_after: Span,
+    pub max_unready_percent: u32,
+    pub headroom: Headroom,
+    pub schedules: Vec<Schedule>,
+}
+
+impl Default for Packing {
+    fn default() -> Self {
+        let minutes = |count: i64| Span::from_secs(60 * count);
+        Self {
+            empty_after: minutes(10),
+            priority: 0,
+            price: None,
+            template: None,
+            zones: Vec::new(),
+            startup_taints: Vec::new(),
+            admission_timeout: minutes(15),
+            unready_after: minutes(10),
+            max_unready_percent: 33,
+            headroom: Headroom::default(),
+            schedules: Vec::new(),
+        }
+    }
+}
+
+/// Room that is kept free: for so many pods of one size, and for a share of what pods request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Headroom {
+    pub pods: u32,
+    pub requests: Resources,
+    pub volumes: u32,
+    pub percent: u32,
+}
+
+/// The engine has no calendar. [`Event::Schedules`](crate::Event::Schedules) says when one is in force.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Schedule {
+    pub name: Name,
+    pub cron: Name,
+    pub time_zone: Name,
+    pub length: Span,
+    pub min: Option<u32>,
+    pub max: Option<u32>,
+    pub headroom: Option<Headroom>,
 }

@@ -41,7 +41,9 @@ impl Decision {
     ) -> Option<&'static str> {
         let holds_the_node = |pod: &Pod| match self.reason {
             Reason::DrainTimedOut { .. } | Reason::Doomed { pods: 1.., .. } => false,
-            Reason::Drained => !(pod.is_finished() || pod.terminating || is_drained_as_daemon(pod)),
+            Reason::Drained | Reason::RetiredAndEmpty { stuck_pods: 1.. } => {
+                !(pod.is_finished() || pod.terminating || is_drained_as_daemon(pod))
+            }
             _ => !(pod.is_finished() || pod.is_daemon()),
         };
         let is_doomed = matches!(self.reason, Reason::Doomed { .. });
@@ -111,6 +113,11 @@ pub enum Action {
     /// A pod that is there already under this name is done.
     CreatePod(Box<NewPod>),
     Write(Box<Write>),
+    /// Terminate a machine by its provider id, lowering the desired size, unless it has a Node by now.
+    RemoveMachine {
+        machine: Name,
+        cloud_group: Name,
+    },
 }
 
 impl Action {
@@ -143,7 +150,10 @@ impl Action {
 
     /// The cloud group that it writes to.
     pub fn cloud_group(&self) -> Option<&Name> {
-        if let Self::Scale { cloud_group, .. } | Self::RemoveNode { cloud_group, .. } = self {
+        if let Self::Scale { cloud_group, .. }
+        | Self::RemoveNode { cloud_group, .. }
+        | Self::RemoveMachine { cloud_group, .. } = self
+        {
             Some(cloud_group)
         } else {
             None
@@ -171,7 +181,10 @@ impl Action {
             | Self::Reboot(node) => Some(node),
             Self::Hold(node) | Self::Note(node) => node.as_ref(),
             Self::CreatePod(pod) => Some(&pod.node),
-            Self::Scale { .. } | Self::SetTimer(_) | Self::Write(_) => None,
+            Self::Scale { .. }
+            | Self::SetTimer(_)
+            | Self::Write(_)
+            | Self::RemoveMachine { .. } => None,
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::record::{NodeRecord, Phase};
 use crate::removal::{self, Tracker};
 use crate::requests::Requests;
 use crate::rollout::{Fleets, Rollouts};
-use crate::scaling::{self, CloudAccount, GroupMemory, Groups, Tidings};
+use crate::scaling::{self, CloudAccount, GroupMemory, Groups, PackingMemory, Tidings};
 use crate::termination::{self, AgentMemory};
 use crate::{Action, ActionId, Cluster, Config, Decision, Event, GroupStatus, Instant, Now};
 use crate::{GroupFigures, Outcome, Reason, Removals, Span, Verdict};
@@ -46,6 +46,8 @@ pub struct Memory {
     pub(crate) next_step: Option<Instant>,
     #[serde(default)]
     pub(crate) rollouts: Rollouts,
+    #[serde(default)]
+    pub(crate) packing: PackingMemory,
 }
 
 /// An engine at rest: the objects seen and its memory, never its indexes.
@@ -68,6 +70,7 @@ impl Engine {
             Event::Gone(key) => self.forget(&key, now, decisions),
             Event::CloudGroup(group) => {
                 self.memory.clouds.entry(group.name.clone()).or_default().report(group);
+                self.call_for_check(now.instant);
             }
             Event::ViewStale => self.memory.view_complete = false,
             Event::Restarted => {
@@ -86,6 +89,10 @@ impl Engine {
                 self.plan_scan(now.instant);
                 self.attend_to_all_leaving(Tidings::None, now, decisions);
                 self.review_rollouts(now.instant);
+            }
+            Event::Schedules(schedules) => {
+                self.memory.packing.schedules = schedules;
+                self.call_for_review_now(now.instant);
             }
             Event::DaemonsInView(are_in_view) => {
                 self.memory.rollouts.is_blind = !are_in_view;
@@ -128,6 +135,7 @@ impl Engine {
                     || self.memory.agent.has_begun()
                     || self.memory.rollouts.has_begun()
             }
+            Event::Schedules(schedules) => self.memory.packing.schedules != *schedules,
             Event::DaemonsInView(are_in_view) => self.memory.rollouts.is_blind == *are_in_view,
             Event::ViewComplete | Event::Timer | Event::Outcome(..) => true,
         }
@@ -135,10 +143,15 @@ impl Engine {
 
     /// When [`Event::Timer`] is due, for a host that takes over a restored engine.
     pub fn timer(&self) -> Option<Instant> {
-        [self.memory.next_scan, self.memory.next_step, self.memory.rollouts.wake]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.memory.next_scan,
+            self.memory.next_step,
+            self.memory.rollouts.wake,
+            self.memory.packing.wake(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// Whether [`Event::Timer`] would scan the groups now, and not only move a drain on.
@@ -206,6 +219,7 @@ impl Engine {
                 let old = self.cluster.put_pod(pod.clone());
                 self.groups.replace_pod(old.as_deref(), Some(&pod));
                 self.pod_changed(old.as_deref(), Some(&pod), now.instant);
+                self.pack_pod(old.as_deref(), Some(&pod), now.instant);
                 self.follow_pod(old.as_deref(), Some(&pod), now, decisions);
             }
             other => {
@@ -214,6 +228,7 @@ impl Engine {
                     self.remember_drivers(&csi_node.name, &Drivers::new());
                 }
                 self.object_changed(old.as_ref(), Some(&other), now.instant);
+                self.pack_object(old.as_ref(), Some(&other), now.instant);
             }
         }
     }
@@ -249,6 +264,7 @@ impl Engine {
             self.attend_to_drains(now, decisions);
         }
         self.node_changed(old.as_deref(), Some(&node), now, decisions);
+        self.pack_node(&name, now.instant);
     }
 
     fn lose_node(&mut self, name: &Name, now: Now, decisions: &mut Vec<Decision>) {
@@ -280,6 +296,7 @@ impl Engine {
                 self.lose_node(name, now, decisions);
                 if let Some(Object::Node(old)) = self.cluster.remove(key) {
                     self.node_changed(Some(&old), None, now, decisions);
+                    self.pack_node(name, now.instant);
                 }
                 self.attend_to_drains(now, decisions);
             }
@@ -287,11 +304,13 @@ impl Engine {
                 let old = self.cluster.remove_pod(uid);
                 self.groups.replace_pod(old.as_deref(), None);
                 self.pod_changed(old.as_deref(), None, now.instant);
+                self.pack_pod(old.as_deref(), None, now.instant);
                 self.follow_pod(old.as_deref(), None, now, decisions);
             }
             other => {
                 let old = self.cluster.remove(other);
                 self.object_changed(old.as_ref(), None, now.instant);
+                self.pack_object(old.as_ref(), None, now.instant);
                 if let Some(Object::Attachment(attachment)) = old {
                     self.attend_to(&attachment.node, Tidings::None, now, decisions);
                 }
@@ -314,6 +333,12 @@ impl Engine {
         count(self, 1);
         if let Some(view) = self.cluster.node(name) {
             self.fleets.values_mut().for_each(|fleet| fleet.touch(&view.node().name));
+            self.groups
+                .rooms
+                .as_mut()
+                .zip(view.id)
+                .into_iter()
+                .for_each(|(rooms, id)| rooms.touch(id));
         }
     }
 
@@ -371,7 +396,8 @@ impl Engine {
         self.memory
             .tracker
             .forget_the_old(self.memory.config.removal.eviction_lifetime, now.instant);
-        if let Some(due) = self.memory.next_scan.filter(|&due| due <= now.instant) {
+        let is_scan = self.is_scan_due(now.instant);
+        if let Some(due) = self.memory.next_scan.filter(|_| is_scan) {
             self.memory.last_scan = Some(now.instant);
             scaling::scan(self, now, decisions);
             // Keep the beat, unless a whole interval was missed.
@@ -380,6 +406,8 @@ impl Engine {
         }
         self.attend_to_all_leaving(Tidings::None, now, decisions);
         self.attend_to_rollouts(now, decisions);
+        scaling::pack(self, is_scan, now, decisions);
+        self.plan_next_step(now.instant);
     }
 
     fn scan_interval(&self) -> Span {
@@ -397,6 +425,9 @@ impl Engine {
         };
         scaling::write_ended(self, &decision, failure.is_some());
         self.memory.agent.answered(&decision.action, outcome);
+        if let (Some(cause), Some(1..)) = (&failure, decision.action.nodes_added()) {
+            self.purchase_refused(&decision, cause, now.instant);
+        }
         if failure.is_some() && self.stop_expecting(&decision) {
             if let Some(record) =
                 decision.action.node().and_then(|n| self.memory.records.get_mut(n))

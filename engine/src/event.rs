@@ -34,6 +34,8 @@ pub enum Event {
     /// Whether daemons, revisions and Settings are all in view, as they are until this says
     /// otherwise. A cluster may not have these kinds, so only rollouts wait for them.
     DaemonsInView(bool),
+    /// All the schedules that are in force, as `group/name`.
+    Schedules(Vec<Name>),
 }
 
 /// What became of an action. When that is not known, send nothing: the request will time out.

@@ -32,8 +32,8 @@ mod time;
 
 pub use cluster::{Cluster, DriverSlots, NodeId, NodeView, Storage};
 pub use config::{
-    AgentConfig, Config, GroupConfig, HealthCheck, Limits, NodeMark, NoticeConfig, Policy,
-    RemovalConfig, RolloutConfig, Thresholds,
+    AgentConfig, Config, GroupConfig, Headroom, HealthCheck, Limits, NodeMark, NoticeConfig,
+    Packing, PackingConfig, Policy, RemovalConfig, RolloutConfig, Schedule, Thresholds,
 };
 pub use decision::{Action, ActionId, Decision, Departure, NodeRef};
 pub use engine::{Checkpoint, Engine, Memory};

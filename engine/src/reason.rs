@@ -4,7 +4,7 @@ use core::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Amount, Name, NoticeKind, Quantity, Urgency};
+use crate::model::{Amount, Name, NoticeKind, Price, Quantity, Urgency};
 use crate::{Span, Step, Verdict};
 
 /// Field names are part of the JSON output.
@@ -94,6 +94,40 @@ pub enum Reason {
     OtherActed { deed: Name, instead: Name },
     OtherDidNotAct { deed: Name, waited_ms: Span },
 
+    // Under `packing`: to reopen or buy.
+    PodsNeedRoom { pod: Name, pods: u32 },
+    PodsDisplaced { node: Name, pods: u32 },
+    ReplacesOld { node: Name },
+    BelowFloor { nodes: u32, min: u32 },
+    HeadroomInPods { room: u32, pods: u32 },
+    HeadroomInPercent { percent: u32 },
+
+    // To admit a node, or give up on one.
+    Usable { waited_ms: Span },
+    NotYetUsable { lacks: Name },
+    NeverUsable { lacks: Name, timeout_ms: Span },
+    NeverJoined { machine: Name, timeout_ms: Span },
+    LaunchFailed { unfilled: u32, cause: Name },
+
+    // To close, drain or remove one.
+    NotNeeded { pods: u32, room_left: u32 },
+    Idle { empty_ms: Span, after_ms: Span },
+    StandInNotNeeded { group: Name },
+    Consolidated { pods: u32 },
+    RetiredAndEmpty { stuck_pods: u32 },
+
+    // To hold back.
+    RoomEnough { open: u32, closed: u32, on_order: u32 },
+    AwaitsNodes { pod: Name, on_order: u32 },
+    RoomIsComing { pod: Name, room_ms: Span },
+    VolumeStuck { pod: Name, volume: Name, cause: Name },
+    Unserved { pod: Name, pods: u32, cause: Name },
+    GroupBackedOff { remaining_ms: Span, cause: Name },
+    SpendCapped { spending: Price, price: Price, cap: Price },
+    FailingTogether { unready: u32, nodes: u32, limit_percent: u32 },
+    RunsOut { pods: u32 },
+    PodsFitNowhereElse { pods: u32 },
+
     // For all that is done about a daemon, which is named as `namespace/name`.
     Rollout { daemon: Name, step: Step },
 }
@@ -106,6 +140,7 @@ impl Reason {
             Self::Notice { .. }
                 | Self::EvictionRefused { .. }
                 | Self::ReplacesDoomed { .. }
+                | Self::PodsDisplaced { .. }
                 | Self::Doomed { .. }
         )
     }
@@ -141,6 +176,100 @@ impl fmt::Display for Reason {
         match self {
             Self::NextScan => write!(f, "the next scan is due then"),
             Self::NextStep => write!(f, "a drain, a notice or a rollout needs a look then"),
+            Self::PodsNeedRoom { pod, pods: 1 } => write!(f, "pod {pod} fits no open node"),
+            Self::PodsNeedRoom { pod, pods } => {
+                write!(f, "pod {pod} and {} more like it fit no open node", pods - 1)
+            }
+            Self::PodsDisplaced { node, pods: count } => {
+                write!(f, "there is no other room for {} of node {node}", pods(count))
+            }
+            Self::ReplacesOld { node } => {
+                write!(f, "node {node} is to be closed once there is other room for its load")
+            }
+            Self::BelowFloor { nodes: count, min } => {
+                write!(f, "it has {}, and the minimum is {min}", nodes(count))
+            }
+            Self::HeadroomInPods { room, pods: count } => {
+                write!(f, "its headroom is {}, and it has room for {room}", pods(count))
+            }
+            Self::HeadroomInPercent { percent } => {
+                write!(f, "its headroom is {percent}% of what its pods request")
+            }
+            Self::Usable { waited_ms } => write!(f, "it is usable, {waited_ms} after it joined"),
+            Self::NotYetUsable { lacks } => {
+                write!(f, "it counts as on order, since it lacks {lacks}")
+            }
+            Self::NeverUsable { lacks, timeout_ms } => {
+                write!(f, "after {timeout_ms} it still lacks {lacks}")
+            }
+            Self::NeverJoined { machine, timeout_ms } => {
+                write!(f, "machine {machine} has no Node after {timeout_ms}")
+            }
+            Self::LaunchFailed { unfilled, cause } => {
+                write!(f, "{} could not be launched: {cause}", nodes(unfilled))
+            }
+            Self::NotNeeded { pods: count, room_left } => write!(
+                f,
+                "with {} it is the least useful open node, and the others have room for {room_left} more",
+                pods(count)
+            ),
+            Self::Idle { empty_ms, after_ms } => {
+                write!(f, "empty for {empty_ms}; remove_empty_after is {after_ms}")
+            }
+            Self::StandInNotNeeded { group } => {
+                write!(f, "it stood in for group {group}, which has room for its load again")
+            }
+            Self::Consolidated { pods: count } => {
+                write!(f, "its {} can move, and would fit on other nodes", pods(count))
+            }
+            Self::RetiredAndEmpty { stuck_pods: 0 } => write!(f, "empty, and closed for good"),
+            Self::RetiredAndEmpty { stuck_pods } => write!(
+                f,
+                "not Ready, and empty but for {} whose grace period is over",
+                pods(stuck_pods)
+            ),
+            Self::RoomEnough { open, closed, on_order } => write!(
+                f,
+                "nothing is called for, with {open} open, {closed} closed and {on_order} on order"
+            ),
+            Self::AwaitsNodes { pod, on_order } => {
+                write!(f, "pod {pod} waits for one of {} on order", nodes(on_order))
+            }
+            Self::RoomIsComing { pod, room_ms } => write!(
+                f,
+                "at the rate at which pods end, there is room for pod {pod} and the rest in {room_ms}"
+            ),
+            Self::VolumeStuck { pod, volume, cause } => write!(
+                f,
+                "pod {pod} cannot start, since volume {volume} does not attach; the node's limit may be too high: {cause}"
+            ),
+            Self::Unserved { pod, pods: 1, cause } => {
+                write!(f, "nothing is bought for pod {pod}: {cause}")
+            }
+            Self::Unserved { pod, pods, cause } => {
+                write!(f, "nothing is bought for pod {pod} and {} more: {cause}", pods - 1)
+            }
+            Self::GroupBackedOff { remaining_ms: Span::ZERO, cause } => {
+                write!(f, "it buys one node at a time until one is good: {cause}")
+            }
+            Self::GroupBackedOff { remaining_ms, cause } => {
+                write!(f, "it buys nothing for {remaining_ms}: {cause}")
+            }
+            Self::SpendCapped { spending, price, cap } => write!(
+                f,
+                "{spending} an hour is being spent, a node costs {price}, and the cap is {cap}"
+            ),
+            Self::FailingTogether { unready, nodes: count, limit_percent } => write!(
+                f,
+                "{unready} of {} not Ready, which is over {limit_percent}%, so none is replaced",
+                nodes(count)
+            ),
+            Self::RunsOut { pods: count } => {
+                write!(f, "closed for good, and kept for its {}", pods(count))
+            }
+            Self::PodsFitNowhereElse { pods: count } => {
+                write!(f, "not all of its {} would fit on other nodes", pods(count))
+            }
             Self::Rollout { step, .. } => step.fmt(f),
             Self::NoRoomForDaemon { daemon, limit } => write!(
                 f,

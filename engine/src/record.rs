@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{
     CLOSED_TAINT, DRAINING_TAINT, Drivers, FORCED_TAINT, Name, Node, NoticeKind, Uid, Urgency,
 };
+use crate::scaling::NodeUse;
 use crate::{ActionId, Instant, NoticeConfig, Now, Span, WallTime};
 
 /// Where a node stands for scaling. Escalator calls the first two untainted and tainted.
@@ -53,6 +54,8 @@ pub(crate) struct NodeRecord {
     /// It was closed for having no room for a daemon, and is not to be reopened.
     #[serde(default)]
     pub is_full: bool,
+    #[serde(default, skip_serializing_if = "NodeUse::is_unused")]
+    pub usage: NodeUse,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +119,7 @@ impl NodeRecord {
             setback: None,
             delayed_since: None,
             is_full: false,
+            usage: NodeUse::default(),
         };
         record.observe(node, now);
         record
@@ -127,7 +131,10 @@ impl NodeRecord {
         if value != self.mark.as_ref().map(|mark| &mark.value) {
             self.mark = value.map(|value| self.read_mark(value, now));
             (self.last_hold, self.delayed_since) = (None, None);
-            self.is_full &= value.is_some();
+            if value.is_none() {
+                self.is_full = false;
+                self.usage.unretire();
+            }
         }
         let arrived = match &self.expected {
             Some((_, Change::Close(_))) => self.mark.as_ref().is_some_and(|m| m.since.is_some()),

@@ -77,6 +77,11 @@ impl fmt::Display for Span {
     }
 }
 
+/// Brings `time` forward to `other`, or sets it.
+pub(crate) fn earlier(time: &mut Option<Instant>, other: Instant) {
+    *time = Some(time.map_or(other, |time| time.min(other)));
+}
+
 /// When an event happened, by both clocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Now {

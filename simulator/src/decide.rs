@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ebbtide_engine::model::{CloudGroup, Name, Object};
 use ebbtide_engine::{Action, Config, Engine, Event, GroupStatus, Instant, Now, Span, WallTime};
 use ebbtide_input::BadInput;
-use ebbtide_manifests::Dump;
+use ebbtide_manifests::{Calendar, Dump};
 use serde::Serialize;
 
 use crate::ActionLine;
@@ -48,12 +48,13 @@ pub fn decide(
     }
     let config = Arc::new(config);
     engine.handle(now, Event::Config(config.clone()));
+    engine.handle(now, Calendar::of(&config).event(now.wall));
     let mut unclaimed_pods = Vec::new();
     for object in dump.objects() {
         if let Object::Pod(pod) = &object
             && pod.wants_node()
             && !pod.is_daemon()
-            && !config.groups.iter().any(|group| group.has_pod(pod))
+            && !config.groups.iter().any(|group| group.may_serve(pod))
         {
             unclaimed_pods.push(pod.full_name());
         }
@@ -110,6 +111,8 @@ impl fmt::Display for FirstDecisions {
                 .filter(|line| line.daemon.as_ref() == Some(daemon))
                 .try_for_each(|line| writeln!(f, "  {line}"))?;
         }
+        let mut unserved = lines().filter(|line| line.group.is_none() && line.daemon.is_none());
+        unserved.try_for_each(|line| writeln!(f, "\n{line}"))?;
         if let [first, ..] = &self.unclaimed_pods[..] {
             writeln!(
                 f,

@@ -3,6 +3,7 @@
 use ebbtide_engine::WallTime;
 use ebbtide_engine::model::Name;
 use ebbtide_input::parse_rfc3339;
+use ebbtide_manifests::MachineMarks;
 use ebbtide_remote::Fault;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -72,6 +73,8 @@ struct Process {
 #[serde(rename_all = "PascalCase")]
 struct Tag {
     key: String,
+    #[serde(default)]
+    value: String,
 }
 
 #[derive(Deserialize)]
@@ -108,6 +111,20 @@ impl Asg {
 
     pub(crate) fn is_tagged(&self) -> bool {
         self.tags.items.iter().any(|tag| tag.key == ESCALATOR_TAG)
+    }
+
+    /// By the tags that cluster-autoscaler reads.
+    pub(crate) fn marks(&self) -> MachineMarks<'_> {
+        let under = |kind: &str| {
+            let prefix = format!("k8s.io/cluster-autoscaler/node-template/{kind}/");
+            let tags = self.tags.items.iter();
+            tags.filter_map(|tag| Some((tag.key.strip_prefix(&prefix)?, &*tag.value))).collect()
+        };
+        let mut marks = MachineMarks::default();
+        (marks.resources, marks.labels, marks.taints) =
+            (under("resources"), under("label"), under("taint"));
+        marks.zones = self.availability_zones.items.iter().map(|zone| &**zone).collect();
+        marks
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {

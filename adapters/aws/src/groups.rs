@@ -98,6 +98,7 @@ impl Aws {
         (report.name, report.min, report.max) = (name.clone(), asg.min_size, asg.max_size);
         report.desired = asg.desired_capacity.saturating_add(outside);
         report.launched = group.machines.len() as u32 + unlisted;
+        report.templates = asg.marks().templates(&mut group.warnings);
         if report.launched < report.desired {
             let since = grown + (Span::ZERO - CLOCKS_AGREE_WITHIN);
             match self.auto_scaling.launch_failure(&name, since).await {

@@ -28,6 +28,7 @@ impl Kind {
     const ATTACHMENT: Self = Self::new("VolumeAttachment", STORAGE, "volumeattachments");
     const CAPACITY: Self = Self::new("CSIStorageCapacity", STORAGE, "csistoragecapacities");
     const BUDGET: Self = Self::new("PodDisruptionBudget", "policy", "poddisruptionbudgets");
+    const DAEMON_SET: Self = Self::new("DaemonSet", "apps", "daemonsets");
 
     pub const DAEMON: Self = Self::new("ExtendedDaemonSet", DATADOG, "extendeddaemonsets");
     pub const REVISION: Self =
@@ -38,7 +39,7 @@ impl Kind {
     /// A cluster need not have these.
     pub const OF_ROLLOUTS: [Self; 3] = [Self::DAEMON, Self::REVISION, Self::SETTING];
     /// All others.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::NODE,
         Self::POD,
         Self::NAMESPACE,
@@ -50,6 +51,7 @@ impl Kind {
         Self::ATTACHMENT,
         Self::CAPACITY,
         Self::BUDGET,
+        Self::DAEMON_SET,
     ];
 
     const fn new(name: &'static str, group: &'static str, plural: &'static str) -> Self {
@@ -69,6 +71,7 @@ impl Kind {
             ObjectKey::Attachment(_) => Self::ATTACHMENT,
             ObjectKey::Capacity(_) => Self::CAPACITY,
             ObjectKey::Budget(_) => Self::BUDGET,
+            ObjectKey::DaemonSet(_) => Self::DAEMON_SET,
             ObjectKey::Daemon(_) => Self::DAEMON,
             ObjectKey::Revision(_) => Self::REVISION,
             ObjectKey::Setting(_) => Self::SETTING,

@@ -44,6 +44,19 @@ impl Api {
         }
     }
 
+    /// Whether a Node has this provider id now. One that cannot be read is an error.
+    pub async fn has_node_for(&self, provider_id: &str) -> Result<bool, Fault> {
+        let mut pages = Pages::new(self, Kind::NODE, "");
+        while let Some(page) = pages.next().await? {
+            for stored in page {
+                if matches!(whole(stored)?, Object::Node(node) if node.provider_id == provider_id) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
     /// Removes the node's taints with this key, and sets `new`. Others' taints stay as they are.
     pub async fn replace_taint(
         &self,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ebbtide_engine::WallTime;
+use ebbtide_manifests::MachineMarks;
 use serde::Deserialize;
 
 pub(crate) const MARK: &str = "cluster.x-k8s.io/delete-machine";
@@ -135,6 +136,31 @@ impl Scalable {
         all.any(|found| found.r#type == condition && found.status == "True")
     }
 
+    /// By the annotations that cluster-autoscaler reads.
+    pub(crate) fn marks(&self) -> MachineMarks<'_> {
+        let get = |key: &str| {
+            let key = format!("capacity.cluster-autoscaler.kubernetes.io/{key}");
+            self.metadata.annotations.get(&key).map(|value| value.trim())
+        };
+        let pairs = |key| {
+            let items = get(key).into_iter().flat_map(|list| list.split(','));
+            items.filter_map(|item| item.trim().split_once(['=', ':'])).collect()
+        };
+        let resources = [
+            ("cpu", "cpu"),
+            ("memory", "memory"),
+            ("ephemeral-storage", "ephemeral-disk"),
+            ("pods", "maxPods"),
+            (get("gpu-type").unwrap_or("nvidia.com/gpu"), "gpu-count"),
+        ];
+        let mut marks = MachineMarks::default();
+        marks.resources =
+            resources.into_iter().filter_map(|(name, key)| Some((name, get(key)?))).collect();
+        (marks.labels, marks.taints, marks.volume_limits) =
+            (pairs("labels"), pairs("taints"), pairs("csi-driver"));
+        marks
+    }
+
     pub(crate) fn is_paused(&self) -> bool {
         self.spec.paused
             || self.metadata.annotations.contains_key("cluster.x-k8s.io/paused")
@@ -218,6 +244,31 @@ mod tests {
             assert_eq!(failure(status).unwrap(), "no room");
         }
         assert_eq!(failure(condition("WaitingForBootstrapData", "Info")), None);
+    }
+
+    #[test]
+    fn the_annotations_for_cluster_autoscaler_describe_the_machines() {
+        let annotations = [
+            ("cpu", "16"),
+            ("memory", "64G"),
+            ("gpu-count", "2"),
+            ("labels", "a=b, c=d"),
+            ("taints", "gpu=yes:NoSchedule,bare:NoExecute"),
+            ("csi-driver", "disk=25"),
+        ];
+        let annotations = BTreeMap::from(annotations.map(|(key, value)| {
+            (format!("capacity.cluster-autoscaler.kubernetes.io/{key}"), value)
+        }));
+        let object: Scalable =
+            from_value(json!({"metadata": {"annotations": annotations}})).unwrap();
+        let template = object.marks().templates(&mut Vec::new()).pop().unwrap();
+        assert_eq!(
+            (template.allocatable.cpu, template.allocatable.get("nvidia.com/gpu")),
+            (16_000, 2)
+        );
+        assert_eq!((template.labels.iter().count(), template.drivers["disk"]), (2, Some(25)));
+        let taints = Vec::from_iter(template.taints.iter().map(|t| (&*t.key, &*t.value)));
+        assert_eq!(taints, [("bare", ""), ("gpu", "yes")]);
     }
 
     #[test]

@@ -163,6 +163,7 @@ impl Snapshot {
         let report = &mut group.report;
         (report.name, report.desired) = (name.clone(), self.replicas());
         report.launched = group.machines.len() as u32;
+        report.templates = self.object.marks().templates(&mut group.warnings);
         report.launch_failure = missing.iter().find_map(|machine| {
             let cause = format!("Machine {}: {}", machine.metadata.name, machine.failure()?);
             Some(Fault::refused(cause).to_string().into())

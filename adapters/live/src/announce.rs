@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use crate::hands::{Hands, Role};
 use crate::metrics::Metrics;
-use crate::reports::{report, rollout_report};
+use crate::reports::{note_report, report};
 use crate::slack::Slack;
 
 /// Errands are no part of scaling, so any beyond this many are dropped.
@@ -77,7 +77,7 @@ impl Announcer {
                 slack.tell(told.why.clone());
             }
             if !engine.config().dry_run {
-                rollout_report(decision, engine.cluster())
+                note_report(decision, engine.cluster())
                     .into_iter()
                     .for_each(|report| self.post(report));
             }
@@ -94,6 +94,13 @@ impl Announcer {
                 tracing::warn!(group, node, action, reason, "disagreement: {}", told.why);
             } else if is_repeat || decision.action.is_upkeep() {
                 tracing::debug!(group, daemon, node, action, reason, "{told}");
+            } else if matches!(
+                decision.reason,
+                Reason::Unserved { .. }
+                    | Reason::GroupBackedOff { .. }
+                    | Reason::VolumeStuck { .. }
+            ) {
+                tracing::warn!(group, action, reason, "{told}");
             } else if matches!(&decision.reason, Reason::Rollout { step, .. } if step.is_warning())
             {
                 tracing::warn!(daemon, node, action, reason, "{told}");

@@ -101,6 +101,15 @@ impl Hands {
                 }
                 Ok(())
             }
+            (Action::RemoveMachine { machine, cloud_group }, Role::Controller { cloud, .. }) => {
+                let last_check = || async {
+                    match api.has_node_for(machine).await? {
+                        true => Err(Fault::refused("it was called off, since it has joined")),
+                        false => Ok(()),
+                    }
+                };
+                ebbtide_cloud::remove(&**cloud, cloud_group, machine, last_check).await
+            }
             (Action::Approve { source, id, .. }, Role::Agent { metadata, .. }) => {
                 metadata.approve(source, id).await
             }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_engine::model::Name;
-use ebbtide_engine::{Action, Decision, Engine, Event, Outcome};
-use ebbtide_manifests::Settings;
+use ebbtide_engine::{Action, Decision, Engine, Event, Outcome, Span};
+use ebbtide_manifests::{Calendar, Settings};
 use ebbtide_remote::{Effect, Fault};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::Instant;
@@ -57,7 +57,8 @@ impl Host {
             self.tell(Event::DaemonsInView(false));
         }
 
-        let mut stop = std::pin::pin!(stop);
+        let (mut stop, mut calendar_due) = (std::pin::pin!(stop), self.consult_calendar());
+        let mut changes = self.settings.clone();
         loop {
             // A restored timer is overdue, and would be spent on a view that is still arriving.
             let is_informed = self.view.has_been_complete() && !self.awaits_cloud;
@@ -70,6 +71,8 @@ impl Host {
                 biased;
                 () = &mut stop => break,
                 () = sleep_until(timer) => self.tell(Event::Timer),
+                () = sleep_until(calendar_due) => calendar_due = self.consult_calendar(),
+                Ok(()) = changes.changed() => calendar_due = self.consult_calendar(),
                 () = self.step(&mut inbox) => {}
             }
         }
@@ -79,6 +82,14 @@ impl Host {
             && tokio::time::timeout_at(deadline, self.step(&mut inbox)).await.is_ok()
         {}
         let _ = tokio::time::timeout(TIME_TO_FINISH, self.recorder.close()).await;
+    }
+
+    /// Returns when to do so again. That is soon, since the wall clock may jump.
+    fn consult_calendar(&mut self) -> Option<Instant> {
+        let (calendar, now) = (Calendar::of(&self.settings.borrow().config), self.clock.now());
+        self.tell(calendar.event(now.wall));
+        let wait = calendar.next_change(now.wall)?.min(Span::from_secs(60));
+        Some(self.clock.moment_of(now.instant + wait))
     }
 
     /// It may be cancelled: nothing is awaited after something has been taken in.

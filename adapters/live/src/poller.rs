@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_cloud::{Cloud, Group};
+use ebbtide_engine::GroupConfig;
 use ebbtide_engine::model::Name;
 use ebbtide_input::{BadInput, quoted};
 use ebbtide_manifests::Settings;
@@ -86,9 +87,18 @@ impl Poller {
         self.metrics.cloud_failing.set((!complaints.is_empty()).into());
         warnings.extend(complaints.iter().map(ToString::to_string));
         self.metrics.dashboard.show_cloud(self.cloud.name(), &settings.config, &groups);
-        let reports = groups.iter().map(|group| group.report.clone()).collect();
-        self.inbox.send(Input::CloudGroups(reports, began)).await;
         let joined = self.inbox.ask(|host| host.provider_ids()).await.flatten();
+        let reports = groups.iter().map(|group| {
+            let mut report = group.report.clone();
+            let packs = |g: &GroupConfig| g.cloud_group == report.name && g.packing().is_some();
+            if let Some(joined) =
+                joined.as_ref().filter(|_| settings.config.groups.iter().any(packs))
+            {
+                report.unjoined = group.machines.difference(joined).cloned().collect();
+            }
+            report
+        });
+        self.inbox.send(Input::CloudGroups(reports.collect(), began)).await;
         for group in &groups {
             let name = &group.report.name;
             let is_ours =

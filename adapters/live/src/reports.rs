@@ -1,6 +1,7 @@
-//! The Kubernetes Event for an action that has ended, or a turn in a rollout. An agent's are those of Google's handler.
+//! The Kubernetes Event for an action that has ended, or for a note. An agent's are those of Google's handler.
 
 use ebbtide_cluster::{Kind, Regarding, Report};
+use ebbtide_engine::model::Meta;
 use ebbtide_engine::{Action, Cluster, Decision, Reason, Step};
 
 pub(crate) fn report(
@@ -31,7 +32,9 @@ pub(crate) fn report(
         (Action::Untaint(..), _) if is_undoing => (("DrainFailed", true), "UntaintFailed"),
         (Action::Untaint(..), _) => (("Untainted", false), "UntaintFailed"),
         (Action::Drain(_, Some(_)), _) => (("Draining", false), "DrainFailed"),
-        (Action::RemoveNode { .. }, _) => (("Removed", false), "RemovalFailed"),
+        (Action::RemoveNode { .. } | Action::RemoveMachine { .. }, _) => {
+            (("Removed", false), "RemovalFailed")
+        }
         (Action::Scale { .. }, _) => (("Scaled", false), "ScaleFailed"),
         _ => return None,
     };
@@ -49,7 +52,31 @@ pub(crate) fn report(
     Some(Report { regarding, component, is_warning: is_warning || has_failed, reason, message })
 }
 
-pub(crate) fn rollout_report(decision: &Decision, cluster: &Cluster) -> Option<Report> {
+/// For a decision that asks for nothing.
+pub(crate) fn note_report(decision: &Decision, cluster: &Cluster) -> Option<Report> {
+    let (regarding, reason) = match (&decision.action, &decision.reason) {
+        (Action::Note(_), Reason::Unserved { pod, .. } | Reason::VolumeStuck { pod, .. }) => {
+            let (namespace, name) = pod.split_once('/')?;
+            let pod = cluster.pods().find(|pod| pod.name == name && pod.namespace == namespace)?;
+            let mut meta = Meta::default();
+            (meta.namespace, meta.name, meta.uid) =
+                (namespace.into(), name.into(), pod.uid.clone());
+            let is_unserved = matches!(decision.reason, Reason::Unserved { .. });
+            (
+                Regarding::Object(Kind::POD, meta),
+                if is_unserved { "Unserved" } else { "VolumeStuck" },
+            )
+        }
+        (Action::Note(_), Reason::GroupBackedOff { .. }) => {
+            (Regarding::NodeGroup(decision.group.clone()?), "BackedOff")
+        }
+        _ => return rollout_report(decision, cluster),
+    };
+    let (reason, message) = (reason.into(), decision.reason.to_string());
+    Some(Report { regarding, component: "ebbtide", is_warning: true, reason, message })
+}
+
+fn rollout_report(decision: &Decision, cluster: &Cluster) -> Option<Report> {
     let (Action::Note(node), Reason::Rollout { daemon, step }) =
         (&decision.action, &decision.reason)
     else {

@@ -6,11 +6,19 @@ use ebbtide_input::{BadInput, Document, Field, Value, parse_document};
 
 use crate::leaving::{read_notice_config, read_removal};
 use crate::node::EFFECTS;
+use crate::packing::{self, read_packing, read_packing_config};
 use crate::rollouts::read_rollout_config;
 use crate::settings::read_aws;
 
-const KEYS: &[&str] =
-    &["node_groups", "scan_interval", "pause_removals", "removal", "notices", "rollouts"];
+const KEYS: &[&str] = &[
+    "node_groups",
+    "scan_interval",
+    "pause_removals",
+    "removal",
+    "notices",
+    "rollouts",
+    "packing",
+];
 const GROUP_KEYS: &[&str] = &[
     "name",
     "label_key",
@@ -20,6 +28,13 @@ const GROUP_KEYS: &[&str] = &[
     "max_nodes",
     "policy",
     "dry_mode",
+    "max_node_age",
+    "node_join_timeout",
+    "drain_after",
+    "rotate_full_nodes",
+    "aws",
+];
+const THRESHOLD_KEYS: &[&str] = &[
     "taint_lower_capacity_threshold_percent",
     "taint_upper_capacity_threshold_percent",
     "scale_up_threshold_percent",
@@ -30,21 +45,18 @@ const GROUP_KEYS: &[&str] = &[
     "scale_up_cool_down_period",
     "scale_on_starve",
     "taint_effect",
-    "max_node_age",
     "unhealthy_node_grace_period",
     "health_check_newest_nodes_percent",
     "max_unhealthy_nodes_percent",
     "exclude_tainted_node_pods",
     "scale_up_failure_threshold",
     "extra_resources",
-    "node_join_timeout",
-    "drain_after",
-    "rotate_full_nodes",
-    "aws",
 ];
 
 const MAX_COUNT: u32 = i32::MAX as u32;
 const DEFAULT_JOIN_TIMEOUT: Span = Span::from_secs(30 * 60);
+const PACKING_JOIN_TIMEOUT: Span = Span::from_secs(15 * 60);
+const PACKING_DRAIN_AFTER: Span = Span::from_secs(10 * 60);
 
 /// Parses a config file, or the ConfigMap that holds one.
 pub fn parse_config(name: &str, text: &str) -> Result<Document, BadInput> {
@@ -77,6 +89,7 @@ pub fn read_config(root: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<Conf
     config.removal = read_removal(root.get("removal"), warnings)?;
     config.notices = read_notice_config(root.get("notices"), warnings)?;
     config.rollouts = read_rollout_config(root.get("rollouts"), warnings)?;
+    config.packing = read_packing_config(root.get("packing"), warnings)?;
     let groups = root.get("node_groups");
     if !groups.is_present() && !root.get("rollouts").is_present() {
         return Err(groups.expected("a list of node groups"));
@@ -92,7 +105,7 @@ pub fn read_config(root: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<Conf
 }
 
 fn read_group(field: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<GroupConfig, BadInput> {
-    warnings.extend(field.stray_keys(GROUP_KEYS)?);
+    warnings.extend(field.stray_keys(&[GROUP_KEYS, THRESHOLD_KEYS, packing::GROUP_KEYS].concat())?);
     let mut group = GroupConfig::default();
     group.name = field.get("name").name()?.into();
     group.label_key = field.get("label_key").name()?.into();
@@ -100,18 +113,31 @@ fn read_group(field: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<GroupCon
     group.cloud_group = field.get("cloud_provider_group_name").name()?.into();
     group.limits = read_limits(field)?;
     group.dry_mode = field.get("dry_mode").or(false, Field::flag)?;
-    group.taint_effect =
-        if_set(field.get("taint_effect"), |f| f.choice(&EFFECTS))?.unwrap_or_default();
     let max_age = if_set(field.get("max_node_age"), Field::go_duration)?;
     group.max_node_age = max_age.filter(|&millis| millis > 0).map(Span::from_millis);
-    group.health_check = read_health_check(field)?;
-    let failures = field.get("scale_up_failure_threshold").or(0, count)?;
-    group.max_unfilled_purchases = (failures > 0).then_some(failures);
-    group.join_timeout = field.get("node_join_timeout").or(DEFAULT_JOIN_TIMEOUT, period)?;
-    group.drain_after = field.get("drain_after").optional(period)?;
     group.rotate_full_nodes = field.get("rotate_full_nodes").or(0, count)?;
-    field.get("policy").optional(|policy| policy.choice(&[("threshold", ())]))?;
-    group.policy = Policy::Threshold(read_thresholds(field)?);
+    let (join_timeout, drain_after) = (field.get("node_join_timeout"), field.get("drain_after"));
+    // The other policy's keys are passed over, so that one word switches a group and back.
+    if field.get("policy").or(false, |f| f.choice(&[("threshold", false), ("packing", true)]))? {
+        group.join_timeout = join_timeout.or(PACKING_JOIN_TIMEOUT, period)?;
+        let drain_after =
+            (!drain_after.is("never")).then(|| drain_after.or(PACKING_DRAIN_AFTER, period));
+        group.drain_after = drain_after.transpose()?;
+        group.policy = Policy::Packing(read_packing(field, group.limits)?.into());
+    } else {
+        group.taint_effect =
+            if_set(field.get("taint_effect"), |f| f.choice(&EFFECTS))?.unwrap_or_default();
+        group.health_check = read_health_check(field)?;
+        let failures = field.get("scale_up_failure_threshold").or(0, count)?;
+        group.max_unfilled_purchases = (failures > 0).then_some(failures);
+        group.join_timeout = join_timeout.or(DEFAULT_JOIN_TIMEOUT, period)?;
+        group.drain_after =
+            if drain_after.is("never") { None } else { drain_after.optional(period)? };
+        group.policy = Policy::Threshold(read_thresholds(field)?);
+        let unused =
+            packing::GROUP_KEYS.iter().map(|key| field.get(key)).filter(|f| f.is_present());
+        warnings.extend(unused.map(|key| key.error("has an effect only with `policy: packing`")));
+    }
     read_aws(field.get("aws"), warnings)?;
     Ok(group)
 }
@@ -193,7 +219,7 @@ pub(crate) fn if_set<'a, T>(
     if field.is("") { Ok(None) } else { field.optional(read) }
 }
 
-fn count(field: Field<'_>) -> Result<u32, BadInput> {
+pub(crate) fn count(field: Field<'_>) -> Result<u32, BadInput> {
     field.integer(0..=MAX_COUNT)
 }
 

@@ -87,6 +87,7 @@ impl ManifestKey {
             "VolumeAttachment" => ObjectKey::Attachment(name),
             "PodDisruptionBudget" => ObjectKey::Budget(namespaced),
             "CSIStorageCapacity" => ObjectKey::Capacity(namespaced),
+            "DaemonSet" => ObjectKey::DaemonSet(namespaced),
             "ExtendedDaemonSet" => ObjectKey::Daemon(namespaced),
             "ExtendedDaemonSetReplicaSet" => ObjectKey::Revision(namespaced),
             "ExtendedDaemonsetSetting" => ObjectKey::Setting(namespaced),
@@ -176,7 +177,8 @@ impl Dump {
             Manifest::Pod(manifest) => Some(Object::Pod(Arc::new(manifest.pod.clone()))),
             Manifest::Budget(manifest) => Some(Object::Budget(Arc::new(manifest.budget.clone()))),
             Manifest::Object(object) | Manifest::Versioned(object, _) => Some(object.clone()),
-            Manifest::Workload(_) | Manifest::PriorityClass(_) | Manifest::Other => None,
+            Manifest::Workload(workload) => workload.object(),
+            Manifest::PriorityClass(_) | Manifest::Other => None,
         })
     }
 
@@ -187,7 +189,8 @@ impl Dump {
             if matches!(
                 manifest,
                 Manifest::Workload(_) | Manifest::PriorityClass(_) | Manifest::Other
-            ) {
+            ) && key.kind != "DaemonSet"
+            {
                 *counts.entry(&key.kind).or_default() += 1;
             }
         }
@@ -243,6 +246,7 @@ fn read_item(object: Field<'_>) -> Result<Entry, BadInput> {
         Some("Pod") => Manifest::Pod(read_pod(object)?),
         Some("PodDisruptionBudget") => Manifest::Budget(read_budget(object)?),
         Some("PriorityClass") => Manifest::PriorityClass(read_priority_class(object)?),
+        Some("DaemonSet") => Manifest::Workload(Box::new(read_workload(kind, object)?)),
         Some(kind) => match read_object(kind, object)? {
             Some(read @ (Object::Daemon(_) | Object::Revision(_))) => {
                 Manifest::Versioned(read, read_runtime(object.get("spec").get("template"))?)
@@ -280,6 +284,7 @@ pub(crate) fn read_object(kind: &str, object: Field<'_>) -> Result<Option<Object
         "CSIDriver" => Object::CsiDriver(storage::read_driver(object)?.into()),
         "VolumeAttachment" => Object::Attachment(storage::read_attachment(object)?.into()),
         "CSIStorageCapacity" => Object::Capacity(storage::read_capacity(object)?.into()),
+        "DaemonSet" => return Ok(read_workload(kind, object)?.object()),
         "ExtendedDaemonSet" => Object::Daemon(daemons::read_daemon(object)?.into()),
         "ExtendedDaemonSetReplicaSet" => Object::Revision(daemons::read_revision(object)?.into()),
         "ExtendedDaemonsetSetting" => Object::Setting(daemons::read_setting(object)?.into()),

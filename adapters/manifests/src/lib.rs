@@ -3,6 +3,7 @@
 //! This crate translates and validates; it holds no policy. Fields of an object that no decision
 //! reads, such as environment values and arguments, are dropped here.
 
+mod calendar;
 mod config;
 mod daemons;
 mod disruption;
@@ -11,6 +12,7 @@ mod leaving;
 mod metadata;
 mod node;
 mod notices;
+mod packing;
 mod peers;
 mod pod;
 mod requests;
@@ -20,8 +22,10 @@ mod settings;
 mod slips;
 mod storage;
 mod stored;
+mod template;
 mod workload;
 
+pub use calendar::Calendar;
 pub use config::{parse_config, read_config};
 pub use daemons::{
     Verb, cleared_switches, daemon_status_body, defaults_patch, mirror_body, pod_body,
@@ -37,4 +41,5 @@ pub use pod::{PodManifest, PriorityClass, Runtime, read_pod_template};
 pub use rules::read_toleration;
 pub use settings::{AwsSettings, Settings};
 pub use stored::{Stored, read_stored};
+pub use template::{MachineMarks, read_machine};
 pub use workload::{Controls, Rollout, Workload};

@@ -206,6 +206,7 @@ pub(crate) fn read_attachment(object: Field<'_>) -> Result<Attachment, BadInput>
     attachment.node = spec.get("nodeName").name()?.into();
     attachment.attacher = spec.get("attacher").name()?.into();
     attachment.volume = optional_name(spec.get("source").map()?.get("persistentVolumeName"))?;
+    attachment.error = optional_name(object.get("status").get("attachError").get("message"))?;
     Ok(attachment)
 }
 

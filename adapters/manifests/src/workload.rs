@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ebbtide_engine::model::{Allowance, ClaimSpec, Name, Owner, Shared};
+use ebbtide_engine::model::{Allowance, ClaimSpec, DaemonSet, Name, Object, Owner, Shared};
 use ebbtide_input::{BadInput, Field};
 
 use crate::metadata;
@@ -27,6 +27,14 @@ pub struct Workload {
     pub claim_templates: Vec<(Name, Shared<ClaimSpec>)>,
     /// Settings in use that the fields above do not carry.
     pub unmodelled: Vec<Name>,
+}
+
+impl Workload {
+    /// The engine takes only DaemonSets, which tell what a new node will get.
+    pub fn object(&self) -> Option<Object> {
+        let set = || Object::DaemonSet(DaemonSet::new(&self.name, &self.template.pod).into());
+        (self.controls == Controls::DaemonSet).then(set)
+    }
 }
 
 /// Which pods a workload wants.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ebbtide_engine::{Config, Event, Now};
 use ebbtide_input::BadInput;
 use ebbtide_journal::{Entry, History, Recorded};
+use ebbtide_manifests::Calendar;
 use serde::Serialize;
 
 use crate::Difference;
@@ -38,6 +39,7 @@ pub fn what_if(
         (config.scan_interval, config.dry_run) = (recorded.scan_interval, recorded.dry_run);
         Event::Config(Arc::new(config))
     };
+    let calendar = Calendar::of(config);
     Player::default().run(history, range, warnings, |player, entry| {
         let mut swap_config = |player: &mut Player, now: Now| {
             let swapped = in_place_of(player.engine.config());
@@ -53,8 +55,15 @@ pub fn what_if(
         if result.events == 0 {
             swap_config(player, now);
         }
-        let event =
-            if let Event::Config(recorded) = &event { in_place_of(recorded) } else { event };
+        let event = match event {
+            Event::Config(recorded) => in_place_of(&recorded),
+            Event::Schedules(_) => calendar.event(now.wall),
+            other => {
+                let schedules = Some(calendar.event(now.wall)).filter(|e| player.engine.is_news(e));
+                schedules.into_iter().for_each(|event| _ = player.engine.handle(now, event));
+                other
+            }
+        };
         let replayed: Vec<Recorded> =
             player.engine.handle(now, event).iter().map(Recorded::from).collect();
         result.events += 1;

@@ -10,6 +10,7 @@ mod faults;
 mod messages;
 mod notices;
 mod operating;
+mod packing;
 mod rollouts;
 mod scaling;
 mod stage;

@@ -22,6 +22,9 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
   {{- if $rollouts }}
   - apiGroups: [datadoghq.com]
     resources: [extendeddaemonsets, extendeddaemonsetreplicasets, extendeddaemonsetsettings]

@@ -1,16 +1,17 @@
-//! Daemons, their revisions and their Settings, each by `namespace/name`.
+//! Daemons, their revisions and their Settings, and native DaemonSets, each by `namespace/name`.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 
 use super::Cluster;
-use crate::model::{Daemon, DaemonSetting, Name, Revision};
+use crate::model::{Daemon, DaemonSet, DaemonSetting, Name, Revision};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Daemons {
     pub all: BTreeMap<Name, Arc<Daemon>>,
     pub revisions: BTreeMap<Name, Arc<Revision>>,
     pub settings: BTreeMap<Name, Arc<DaemonSetting>>,
+    pub native: BTreeMap<Name, Arc<DaemonSet>>,
 }
 
 impl Cluster {
@@ -36,6 +37,10 @@ impl Cluster {
 
     pub fn settings(&self) -> impl Iterator<Item = &Arc<DaemonSetting>> {
         self.daemons.settings.values()
+    }
+
+    pub(crate) fn daemon_sets(&self) -> impl Iterator<Item = &Arc<DaemonSet>> {
+        self.daemons.native.values()
     }
 
     pub(crate) fn settings_in<'a>(

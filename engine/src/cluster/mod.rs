@@ -75,6 +75,9 @@ impl Cluster {
                 self.storage.capacities.insert(new.key.clone(), new).map(Object::Capacity)
             }
             Object::Budget(new) => self.budgets.insert(new.key(), new).map(Object::Budget),
+            Object::DaemonSet(new) => {
+                self.daemons.native.insert(new.key.clone(), new).map(Object::DaemonSet)
+            }
             Object::Daemon(new) => self.daemons.all.insert(new.meta.key(), new).map(Object::Daemon),
             Object::Revision(new) => {
                 self.daemons.revisions.insert(new.meta.key(), new).map(Object::Revision)
@@ -101,6 +104,7 @@ impl Cluster {
             ObjectKey::CsiDriver(name) => self.storage.drivers.remove(name).map(Object::CsiDriver),
             ObjectKey::Capacity(key) => self.storage.capacities.remove(key).map(Object::Capacity),
             ObjectKey::Budget(key) => self.budgets.remove(key).map(Object::Budget),
+            ObjectKey::DaemonSet(key) => self.daemons.native.remove(key).map(Object::DaemonSet),
             ObjectKey::Daemon(key) => self.daemons.all.remove(key).map(Object::Daemon),
             ObjectKey::Revision(key) => self.daemons.revisions.remove(key).map(Object::Revision),
             ObjectKey::Setting(key) => self.daemons.settings.remove(key).map(Object::Setting),
@@ -125,6 +129,7 @@ impl Cluster {
             ObjectKey::CsiDriver(name) => Object::CsiDriver(storage.drivers.get(name)?.clone()),
             ObjectKey::Capacity(key) => Object::Capacity(storage.capacities.get(key)?.clone()),
             ObjectKey::Budget(key) => Object::Budget(self.budgets.get(key)?.clone()),
+            ObjectKey::DaemonSet(key) => Object::DaemonSet(self.daemons.native.get(key)?.clone()),
             ObjectKey::Daemon(key) => Object::Daemon(self.daemons.all.get(key)?.clone()),
             ObjectKey::Revision(key) => Object::Revision(self.daemons.revisions.get(key)?.clone()),
             ObjectKey::Setting(key) => Object::Setting(self.daemons.settings.get(key)?.clone()),
@@ -145,6 +150,7 @@ impl Cluster {
             .chain(self.storage.volumes.values().cloned().map(Object::Volume))
             .chain(self.storage.claims.values().cloned().map(Object::Claim))
             .chain(self.storage.attachments.values().cloned().map(Object::Attachment))
+            .chain(self.daemon_sets().cloned().map(Object::DaemonSet))
             .chain(self.daemons().cloned().map(Object::Daemon))
             .chain(self.revisions().cloned().map(Object::Revision))
             .chain(self.settings().cloned().map(Object::Setting))

@@ -101,7 +101,7 @@ impl NodeView {
         view
     }
 
-    pub(super) fn of(node: Node) -> Self {
+    pub(crate) fn of(node: Node) -> Self {
         let mut view = Self::default();
         view.set_node(Arc::new(node), |_| None);
         view
@@ -150,7 +150,7 @@ impl NodeView {
     pub fn emptied(&self) -> Self {
         let mut node = Node::clone(&self.node);
         let will_pass = |key: &str| match key {
-            CLOSED_TAINT | DRAINING_TAINT | NOTICE_TAINT => true,
+            CLOSED_TAINT | DRAINING_TAINT | NOTICE_TAINT | crate::model::STARTING_TAINT => true,
             _ if key.starts_with(crate::model::DRIVER_TAINT_PREFIX) => true,
             _ => key == "node.kubernetes.io/unreachable" && !self.node.notices.is_empty(),
         };

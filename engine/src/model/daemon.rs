@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DAEMON_LABEL, OwnerKind, Pod};
+use super::{DAEMON_LABEL, Owner, OwnerKind, Pod};
 use super::{DaemonStatus, DaemonTemplate, Labels, Name, Overrides, RevisionStatus, Selector, Uid};
 use crate::{Span, WallTime};
 
@@ -165,7 +165,9 @@ impl CanaryRules {
         } else if self.auto_fail && !is_manual && is_too_soon {
             Some("the canary's autoFail.canaryTimeout is not longer than its duration")
         } else if is_manual && (self.duration.is_some() || self.quiet_duration.is_some()) {
-            Some("a canary with validationMode manual can have no duration or noRestartsDuration")
+            Some(
+                "a canary with validationMode manual can have no duration or noRestartsDuration; set both to null, as they may have been written as defaults",
+            )
         } else {
             None
         }
@@ -238,4 +240,24 @@ pub struct DaemonSetting {
     pub fault: Option<Name>,
     /// The error in its status, which is empty if that says `valid`.
     pub status: Option<Name>,
+}
+
+/// A native DaemonSet, which tells what a new node will get.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DaemonSet {
+    /// `namespace/name`.
+    pub key: Name,
+    /// As its controller would make it, but for its tie to a node.
+    pub pod: Arc<Pod>,
+}
+
+impl DaemonSet {
+    pub fn new(name: &Name, template: &Pod) -> Self {
+        let mut pod = template.clone();
+        (pod.name, pod.owner) =
+            (name.clone(), Some(Owner { kind: OwnerKind::DaemonSet, name: name.clone() }));
+        pod.tolerate_as_daemon();
+        Self { key: pod.full_name(), pod: Arc::new(pod) }
+    }
 }

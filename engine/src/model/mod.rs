@@ -12,6 +12,7 @@ mod node;
 mod notice;
 mod peers;
 mod pod;
+mod price;
 mod resources;
 mod shape;
 mod shared;
@@ -24,7 +25,7 @@ use alloc::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use daemon::{
-    Allowance, CanaryRules, Daemon, DaemonSetting, Meta, Revision, Strategy, Switches,
+    Allowance, CanaryRules, Daemon, DaemonSet, DaemonSetting, Meta, Revision, Strategy, Switches,
 };
 pub use daemon_pod::{
     CANARY_LABEL, DAEMON_LABEL, DAEMON_TOLERATIONS, DaemonPod, DaemonTemplate, NodeOverrides,
@@ -38,7 +39,8 @@ pub use node::{CloudGroup, HOSTNAME_LABEL, Node, NodeTemplate, ZONE_LABEL};
 pub use notice::{Announcement, Due, Notice, NoticeKind, Urgency};
 pub use peers::{HostPort, Namespace, PodTerm, Spread};
 pub use pod::{Owner, OwnerKind, Pod, PodPhase};
-pub use resources::{Amount, CPU, MEMORY, Quantity, Resources};
+pub use price::Price;
+pub use resources::{Amount, CPU, MEMORY, Quantity, Resources, is_accelerator};
 pub use shape::{NodeRules, NodeTerm, Rules, Shape};
 pub use shared::Shared;
 pub(crate) use shared::{Interner, fingerprint};
@@ -47,8 +49,8 @@ pub use storage::{
     StorageCapacity, StorageClass, Volume,
 };
 pub use taint::{
-    CLOSED_TAINT, DRAINING_TAINT, DRIVER_TAINT_PREFIX, FORCED_TAINT, NOTICE_TAINT, Taint,
-    TaintEffect, Toleration,
+    CLOSED_TAINT, DRAINING_TAINT, DRIVER_TAINT_PREFIX, FORCED_TAINT, NOTICE_TAINT, STARTING_TAINT,
+    Taint, TaintEffect, Toleration,
 };
 pub(crate) use volume_source::{
     BETA_REGION_LABEL, BETA_ZONE_LABEL, PORTWORX, Plugin, REGION_LABEL, UNCOUNTED_PLUGINS,
@@ -73,6 +75,7 @@ pub enum Object {
     Daemon(Arc<Daemon>),
     Revision(Arc<Revision>),
     Setting(Arc<DaemonSetting>),
+    DaemonSet(Arc<DaemonSet>),
 }
 
 /// What names an [`Object`] once it is gone.
@@ -93,6 +96,7 @@ pub enum ObjectKey {
     Daemon(Name),
     Revision(Name),
     Setting(Name),
+    DaemonSet(Name),
 }
 
 impl Object {
@@ -111,6 +115,7 @@ impl Object {
             Self::Daemon(object) => ObjectKey::Daemon(object.meta.key()),
             Self::Revision(object) => ObjectKey::Revision(object.meta.key()),
             Self::Setting(object) => ObjectKey::Setting(object.meta.key()),
+            Self::DaemonSet(object) => ObjectKey::DaemonSet(object.key.clone()),
             Self::Namespace(object) => ObjectKey::Namespace(object.name.clone()),
         }
     }

@@ -154,6 +154,13 @@ pub struct CloudGroup {
     /// Why the last launch failed, in the cloud's words, while machines are missing.
     #[serde(default)]
     pub launch_failure: Option<Name>,
-    /// What the group launches, one for each zone. Empty if the cloud does not say.
+    /// What the group launches, one for each zone. Empty if the cloud does not say; with no
+    /// CPU if it names only its zones.
     pub templates: Vec<NodeTemplate>,
+    /// The provider ids of launched machines that have no Node. Only `packing` needs them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unjoined: Vec<Name>,
+    /// Of one machine, if the cloud says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub price: Option<super::Price>,
 }

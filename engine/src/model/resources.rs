@@ -14,6 +14,13 @@ pub type Amount = i128;
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 
+/// Whether the resource is a GPU or the like: dear, and advertised only once its plugin runs.
+pub fn is_accelerator(resource: &str) -> bool {
+    const MAKERS: [&str; 4] =
+        ["nvidia.com/", "google.com/tpu", "aws.amazon.com/neuron", "habana.ai/"];
+    MAKERS.iter().any(|maker| resource.starts_with(maker)) || resource.contains("gpu")
+}
+
 /// Amounts by resource name. A resource that is absent is zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Resources {

@@ -85,9 +85,15 @@ impl NodeRules {
 
     /// The first taint that keeps the pod off `node`.
     pub fn blocking_taint<'a>(&self, node: &'a NodeView) -> Option<&'a Taint> {
-        let mut hard =
-            node.kind().taints.iter().filter(|t| t.effect != TaintEffect::PreferNoSchedule);
-        hard.find(|taint| !self.tolerates(taint))
+        self.blocking_taints(node).next()
+    }
+
+    pub(crate) fn blocking_taints<'a>(
+        &self,
+        node: &'a NodeView,
+    ) -> impl Iterator<Item = &'a Taint> {
+        let hard = node.kind().taints.iter().filter(|t| t.effect != TaintEffect::PreferNoSchedule);
+        hard.filter(|taint| !self.tolerates(taint))
     }
 
     /// Whether these rules, taken together, let the pod onto `node`.

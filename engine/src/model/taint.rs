@@ -12,6 +12,8 @@ pub const FORCED_TAINT: &str = "atlassian.com/escalator-force";
 pub const DRAINING_TAINT: &str = "ebbtide.io/draining";
 /// What an agent sets under a notice, unless it is given another.
 pub const NOTICE_TAINT: &str = "ebbtide.io/impending-termination";
+/// A node that registers with this gets no jobs until it is usable.
+pub const STARTING_TAINT: &str = "ebbtide.io/starting";
 /// With a CSI driver's name after it, keeps pods off a node while that driver is replaced.
 pub const DRIVER_TAINT_PREFIX: &str = "csi.ebbtide.io/";
 
@@ -35,8 +37,11 @@ pub struct Taint {
 impl Taint {
     /// Whether this taint tells of one node's state, so that a fresh node would not keep it.
     pub fn is_transient(&self) -> bool {
-        const PREFIXES: [&str; 4] = [
+        const PREFIXES: [&str; 7] = [
             DRIVER_TAINT_PREFIX,
+            STARTING_TAINT,
+            "startup-taint.cluster-autoscaler.kubernetes.io/",
+            "ignore-taint.cluster-autoscaler.kubernetes.io/",
             "node.kubernetes.io/",
             "node.cloudprovider.kubernetes.io/",
             "DeletionCandidateOfClusterAutoscaler",

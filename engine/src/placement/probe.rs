@@ -10,7 +10,9 @@ use super::affinity::{Affinity, judge_imagined_pods};
 use super::claims::Claims;
 use super::rejection::{Filter, Objection, Rejection};
 use super::spread::Skews;
-use crate::model::{CPU, MEMORY, Name, NodeTerm, Operator, Pod};
+use crate::model::{
+    CLOSED_TAINT, CPU, DRIVER_TAINT_PREFIX, MEMORY, Name, NodeTerm, Operator, Pod, Taint,
+};
 use crate::{Cluster, NodeView};
 
 /// A pod's standing in a cluster at one moment. The pod itself should not be a resident.
@@ -25,6 +27,7 @@ pub struct Probe<'a> {
     claims: Option<Box<Claims<'a>>>,
     skews: Option<Skews<'a>>,
     affinity: Option<Box<Affinity<'a>>>,
+    overlooks_our_taints: bool,
 }
 
 impl<'a> Probe<'a> {
@@ -57,6 +60,7 @@ impl<'a> Probe<'a> {
             claims: None,
             skews: None,
             affinity: None,
+            overlooks_our_taints: false,
         };
         if probe.named_nodes.as_ref().is_some_and(BTreeSet::is_empty) {
             probe.refusal = Some(String::from("pod affinity terms conflict").into());
@@ -67,6 +71,12 @@ impl<'a> Probe<'a> {
             }
         }
         probe
+    }
+
+    /// For a plan, which can lift the taints that close a node, or wait for them to go.
+    #[must_use]
+    pub(crate) fn past_our_taints(self) -> Self {
+        Self { overlooks_our_taints: true, ..self }
     }
 
     pub fn fits(&self, view: &NodeView) -> bool {
@@ -110,7 +120,13 @@ impl<'a> Probe<'a> {
         if let Some(own) = self.pod.node.as_ref().filter(|own| **own != node.name) {
             return Err(Rejection::BoundElsewhere(own));
         }
-        if let Some(taint) = rules.nodes.blocking_taint(view) {
+        let is_ours =
+            |taint: &Taint| taint.key == CLOSED_TAINT || taint.key.starts_with(DRIVER_TAINT_PREFIX);
+        if let Some(taint) = rules
+            .nodes
+            .blocking_taints(view)
+            .find(|taint| !(self.overlooks_our_taints && is_ours(taint)))
+        {
             return Err(Rejection::Taint(taint));
         }
         if !rules.nodes.selects(view) {

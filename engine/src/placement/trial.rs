@@ -78,8 +78,21 @@ impl<'a> Trial<'a> {
     /// Binds an unbound pod to the node if it fits there, and sets its volumes aside as the
     /// scheduler would.
     pub fn place(&mut self, pod: &Pod, node: &Name) -> Result<(), Filter> {
+        self.place_by(pod, node, |probe| probe)
+    }
+
+    pub(crate) fn place_past_our_taints(&mut self, pod: &Pod, node: &Name) -> Result<(), Filter> {
+        self.place_by(pod, node, |probe| probe.past_our_taints())
+    }
+
+    fn place_by(
+        &mut self,
+        pod: &Pod,
+        node: &Name,
+        adjust: fn(Probe<'_>) -> Probe<'_>,
+    ) -> Result<(), Filter> {
         let view = self.cluster.node(node).ok_or(Filter::NodeName)?;
-        let probe = Probe::new(self.cluster, pod);
+        let probe = adjust(Probe::new(self.cluster, pod));
         probe.check(view)?;
         let bindings = probe.bindings(view);
         drop(probe);

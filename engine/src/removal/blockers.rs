@@ -19,6 +19,8 @@ pub(crate) struct Judge<'a> {
     pub cluster: &'a Cluster,
     pub doomed: &'a BTreeSet<Name>,
     pub now: Now,
+    /// No annotation allows the eviction of a pod whose work would be lost.
+    pub spares_jobs: bool,
 }
 
 impl<'a> Judge<'a> {
@@ -51,6 +53,9 @@ impl<'a> Judge<'a> {
         let age = |since: Option<_>| since.map_or(Span::ZERO, |since| self.now.wall - since);
         if pod.terminating || is_drained_as_daemon(pod) {
             return None;
+        }
+        if self.spares_jobs && pod.is_owned_by(OwnerKind::Job) {
+            return Some("it is a Job's".into());
         }
         if terms.undisturbed_for.is_some_and(|period| age(pod.started) < period) {
             return Some("it has the annotation karpenter.sh/do-not-disrupt".into());

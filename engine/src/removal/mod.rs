@@ -33,8 +33,13 @@ pub(crate) fn step(
         engine.memory.config.agent.is_none() && engine.notices_being_served(now.instant) > 0;
     let memory = &mut engine.memory;
     let removal = memory.tracker.get_mut(node)?;
+    let spares_jobs = memory
+        .config
+        .groups
+        .iter()
+        .any(|g| Some(&g.name) == removal.group.as_ref() && g.packing().is_some());
     let context = drain::Context {
-        judge: Judge { cluster: &engine.cluster, doomed: &engine.groups.doomed, now },
+        judge: Judge { cluster: &engine.cluster, doomed: &engine.groups.doomed, now, spares_jobs },
         view: engine.cluster.node(&removal.node.name)?,
         config: &memory.config,
         group: removal.group.as_ref(),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::course::Course;
 use crate::model::{DaemonStatus, Name, RevisionStatus, Uid};
+use crate::time::earlier;
 use crate::{Instant, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,10 +109,6 @@ impl NodeMemory {
             Some(BackOff { revision: revision.clone(), delay, until: now + delay, refusal });
         delay
     }
-}
-
-pub(super) fn earlier(time: &mut Option<Instant>, other: Instant) {
-    *time = Some(time.map_or(other, |time| time.min(other)));
 }
 
 impl DaemonMemory {

@@ -30,8 +30,9 @@ pub(crate) use memory::Rollouts;
 pub use orders::{Edit, NewPod, Write};
 pub use step::Step;
 
-use crate::model::{Name, NodeTemplate, Owner, OwnerKind, Pod};
+use crate::model::{Daemon, Name, NodeTemplate, Owner, OwnerKind, Pod};
 use crate::{Engine, NodeView};
+use plan::{Fit, Version};
 
 /// By daemon. Each is built when it is first needed.
 pub(crate) type Fleets = BTreeMap<Name, fleet::Fleet>;
@@ -43,36 +44,49 @@ impl Engine {
         daemons.filter(|(_, memory)| memory.is_stuck).map(|(key, _)| key)
     }
 
+    /// The daemons that are being run, each with its active revision.
+    fn active_versions(&self) -> impl Iterator<Item = (&Daemon, Version)> {
+        self.memory.rollouts.daemons.iter().filter(|_| self.may_roll_out()).filter_map(
+            |(key, memory)| {
+                let (daemon, active) =
+                    (self.cluster.daemon(key)?, memory.course.as_ref()?.active.as_ref()?);
+                let revision = self
+                    .cluster
+                    .revisions_of(daemon)
+                    .find(|revision| revision.meta.name == *active)?;
+                Some((&**daemon, Version::new(revision, &revision.selector)))
+            },
+        )
+    }
+
     /// Gives `template` the pods that its node would get now, in place of those that it remembers.
     pub(crate) fn add_daemons(&self, template: &mut NodeTemplate) {
         let mut view = None;
-        for (key, memory) in &self.memory.rollouts.daemons {
-            let Some(daemon) = self.cluster.daemon(key) else { continue };
-            let active = memory.course.as_ref().and_then(|course| course.active.as_ref());
-            let mut revisions = self.cluster.revisions_of(daemon);
-            let Some(revision) = revisions.find(|revision| Some(&revision.meta.name) == active)
-            else {
-                continue;
-            };
+        for (daemon, version) in self.active_versions() {
             let is_current = |pod: &Arc<Pod>| {
                 daemon.has_member(pod)
-                    && pod.daemon_details().is_some_and(|d| d.template_hash == revision.hash)
+                    && pod.daemon_details().is_some_and(|d| d.template_hash == version.hash)
             };
             // A pod that was seen has what admission added.
             if template.daemons.iter().any(is_current) {
                 continue;
             }
             template.daemons.retain(|pod| !daemon.has_member(pod));
-            let view = view.get_or_insert_with(|| NodeView::fresh(&self.cluster, template));
-            if revision.selector.matches(view)
-                && revision.template.pod.shape.rules.nodes.admit(view)
-            {
-                let mut pod = revision.template.pod.clone();
-                pod.owner =
-                    Some(Owner { kind: OwnerKind::Revision, name: revision.meta.name.clone() });
-                template.daemons.push(pod.into());
+            let view = view.get_or_insert_with(|| NodeView::of(template.node(Name::default())));
+            if version.fit(view, false) == Fit::Yes {
+                let owner = Some(Owner { kind: OwnerKind::Revision, name: version.name });
+                template.daemons.push(Pod { owner, ..version.template.pod.clone() }.into());
             }
         }
+    }
+
+    /// As `namespace/name`. `pods` are the node's daemon pods.
+    pub(crate) fn daemon_without_a_pod(&self, view: &NodeView, pods: &[Arc<Pod>]) -> Option<Name> {
+        let mut due = self.active_versions().filter(|(daemon, version)| {
+            !daemon.switches.frozen && version.fit(view, false) == Fit::Yes
+        });
+        due.find(|(daemon, _)| !pods.iter().any(|pod| daemon.has_member(pod)))
+            .map(|(daemon, _)| daemon.meta.key())
     }
 }
 

@@ -7,13 +7,14 @@ use alloc::vec::Vec;
 
 use super::course::Course;
 use super::fleet::Fleet;
-use super::memory::{DaemonMemory, NodeMemory, earlier};
+use super::memory::{DaemonMemory, NodeMemory};
 use super::plan::{Plan, Version};
 use super::seat::Survey;
 use super::{Edit, Step, Write};
 use crate::model::{Condition, Daemon, Meta, Name, Revision};
 use crate::record::NodeRecord;
 use crate::requests::Requests;
+use crate::time::earlier;
 use crate::{Action, Cluster, Config, Decision, Engine, Instant, Now, Reason, Span};
 
 /// A write whose effect has not shown by then is made again.

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use crate::model::{CLOSED_TAINT, DRIVER_TAINT_PREFIX, DaemonSetting, DaemonTemplate, Name};
 use crate::model::{NodeOverrides, Overrides, Pod, Resources, Revision, SETTING_LABEL, Selector};
-use crate::model::{Taint, TaintEffect, Uid};
+use crate::model::{STARTING_TAINT, Taint, TaintEffect, Uid};
 use crate::{Instant, NodeView};
 
 /// All that a seat depends on, but for its own node and pods. When it changes, every seat does.
@@ -55,6 +55,7 @@ pub(super) struct Tailoring<'a> {
 pub(super) fn is_passable(taint: &Taint, is_owed_a_pod: bool) -> bool {
     taint.effect == TaintEffect::NoSchedule
         && (taint.key.starts_with(DRIVER_TAINT_PREFIX)
+            || taint.key == STARTING_TAINT
             || (is_owed_a_pod && taint.key == CLOSED_TAINT))
 }
 

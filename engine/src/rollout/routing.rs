@@ -4,11 +4,12 @@ use alloc::vec::Vec;
 
 use super::Edit;
 
-use super::memory::{DaemonMemory, earlier};
+use super::memory::DaemonMemory;
 use super::pass::Pass;
 use super::settings::is_contested;
 use super::sweep::stray_taints;
 use crate::model::{Condition, Daemon, Name, Node, Object, Pod, Revision};
+use crate::time::earlier;
 use crate::{Action, Decision, Engine, Instant, Now, Outcome};
 
 impl DaemonMemory {
@@ -19,7 +20,7 @@ impl DaemonMemory {
 }
 
 impl Engine {
-    fn may_roll_out(&self) -> bool {
+    pub(super) fn may_roll_out(&self) -> bool {
         let memory = &self.memory;
         memory.view_complete
             && !memory.rollouts.is_blind

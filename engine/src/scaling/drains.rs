@@ -19,6 +19,8 @@ impl Scan<'_> {
     pub(super) fn cause_to_drain(&self, closed_ms: Span, pods: u32) -> Option<Reason> {
         let deadline_ms = self.config.thresholds().hard_grace;
         match self.config.drain_after {
+            // Its drains begin with a plan, and nothing but a notice forces one.
+            _ if self.config.packing().is_some() => Some(Reason::Consolidated { pods }),
             _ if closed_ms >= deadline_ms => {
                 Some(Reason::HardDeadline { closed_ms, deadline_ms, pods })
             }
@@ -35,8 +37,13 @@ impl Scan<'_> {
         self.cause_to_drain(self.now.instant - since, self.view(name).workload_pods())
     }
 
-    fn judge(&self) -> Judge<'_> {
-        Judge { cluster: &self.engine.cluster, doomed: &self.engine.groups.doomed, now: self.now }
+    pub(super) fn judge(&self) -> Judge<'_> {
+        Judge {
+            cluster: &self.engine.cluster,
+            doomed: &self.engine.groups.doomed,
+            now: self.now,
+            spares_jobs: self.config.packing().is_some(),
+        }
     }
 
     pub(super) fn drain(&mut self, name: &Name, reason: Reason) {

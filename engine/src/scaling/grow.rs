@@ -42,7 +42,7 @@ impl Scan<'_> {
         }
     }
 
-    fn max(&self) -> u32 {
+    pub(super) fn max(&self) -> u32 {
         self.limits.max.min(self.cloud().reported.max)
     }
 
@@ -63,7 +63,7 @@ impl Scan<'_> {
     }
 
     /// The size and the maximum of the group or of its cloud group, whichever leaves less room.
-    fn tighter_bound(&self) -> (u32, u32) {
+    pub(super) fn tighter_bound(&self) -> (u32, u32) {
         let cloud = self.cloud();
         let own_size = (self.index().machines() + cloud.lost).saturating_add(self.on_order());
         let room = |&(size, max): &(u32, u32)| max.saturating_sub(size);

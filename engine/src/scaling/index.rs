@@ -19,6 +19,8 @@ pub(crate) struct Groups {
     pub(super) indexes: Vec<GroupIndex>,
     /// Of any group or none.
     pub doomed: BTreeSet<Name>,
+    /// Kept only while a group packs.
+    pub rooms: Option<super::packing::Rooms>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -48,7 +50,12 @@ pub(super) struct GroupIndex {
 impl Groups {
     pub(crate) fn build(memory: &Memory, cluster: &Cluster) -> Self {
         let indexes = memory.config.groups.iter().map(|_| GroupIndex::default()).collect();
-        let mut groups = Self { config: memory.config.clone(), indexes, doomed: BTreeSet::new() };
+        let mut groups = Self {
+            config: memory.config.clone(),
+            indexes,
+            doomed: BTreeSet::new(),
+            rooms: super::packing::Rooms::build(&memory.config, cluster),
+        };
         for (name, record) in &memory.records {
             if let Some(view) = cluster.node(name) {
                 groups.count_node(view.node(), record, 1);

@@ -1,7 +1,7 @@
 //! The scaling concern: how many nodes each group should have, and which.
 //!
 //! `threshold` makes the decision, `grow` and `shrink` carry it out on particular nodes, and
-//! `index` and `cloud` keep the numbers that it reads.
+//! `index` and `cloud` keep the numbers that it reads. `packing` is the other policy.
 
 mod cloud;
 mod drains;
@@ -10,6 +10,7 @@ mod grow;
 mod health;
 mod index;
 mod load;
+mod packing;
 mod replace;
 mod room;
 mod rotate;
@@ -29,6 +30,7 @@ pub(crate) use drains::{advance_drain, end_removal};
 pub(crate) use figures::figures;
 pub use figures::{GroupFigures, Largest};
 pub(crate) use index::Groups;
+pub(crate) use packing::{NodeUse, PackingMemory, pack};
 pub(crate) use replace::{Tidings, serve_doomed};
 use scan::{Mode, Scan};
 pub use shadow::Comparison;
@@ -53,12 +55,15 @@ pub(crate) struct GroupMemory {
     sick: bool,
     #[serde(default)]
     shadow: shadow::Shadow,
+    #[serde(default)]
+    supply: packing::Supply,
 }
 
-/// Scans every group, in the config's order.
+/// Scans every group that has thresholds, in the config's order.
 pub(crate) fn scan(engine: &mut Engine, now: Now, decisions: &mut Vec<Decision>) {
     let config = engine.memory.config.clone();
-    for (position, group) in config.groups.iter().enumerate() {
+    for (position, group) in config.groups.iter().enumerate().filter(|(_, g)| g.packing().is_none())
+    {
         match Scan::begin(engine, position, group, now, decisions) {
             Ok(mut scan) => {
                 scan.run();
@@ -75,7 +80,9 @@ pub(crate) fn scan(engine: &mut Engine, now: Now, decisions: &mut Vec<Decision>)
 pub(crate) fn write_ended(engine: &mut Engine, decision: &Decision, failed: bool) {
     let (cloud_group, change) = match &decision.action {
         Action::Scale { cloud_group, from, to } => (cloud_group, i64::from(*to) - i64::from(*from)),
-        Action::RemoveNode { cloud_group, .. } => (cloud_group, -1),
+        Action::RemoveNode { cloud_group, .. } | Action::RemoveMachine { cloud_group, .. } => {
+            (cloud_group, -1)
+        }
         _ => return,
     };
     if let Some(account) = engine.memory.clouds.get_mut(cloud_group) {
@@ -104,6 +111,9 @@ pub(crate) fn try_another_node(
     else {
         return;
     };
+    if group.packing().is_some() {
+        return engine.call_for_plan(now.instant);
+    }
     let Ok(mut scan) = Scan::begin(engine, position, group, now, decisions) else { return };
     match (&failed.action, &failed.reason) {
         (Action::Taint(..), Reason::BelowThreshold { .. } | Reason::AboveMaximum { .. }) => {

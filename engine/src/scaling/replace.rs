@@ -121,6 +121,9 @@ impl Scan<'_> {
 
     /// Makes up for one node, whatever the cool-down, unless the group would only shrink again.
     fn replace(&mut self, name: &Name, tidings: Tidings) {
+        if self.config.packing().is_some() {
+            return self.engine.call_for_plan_now(self.now.instant);
+        }
         let (thresholds, serving) =
             (self.config.thresholds(), self.open().saturating_add(self.on_order()));
         let mut capacity = self.index().capacity.clone();

@@ -21,7 +21,7 @@ pub(super) struct Scan<'a> {
     pub limits: Limits,
     pub now: Now,
     pub mode: Mode,
-    position: usize,
+    pub position: usize,
     decisions: &'a mut Vec<Decision>,
     /// How many of `decisions` were there before this scan.
     earlier: usize,
@@ -53,9 +53,11 @@ pub(super) fn stamp(now: Now) -> Name {
     now.wall.millis().div_euclid(1000).to_string().into()
 }
 
-/// The config's limits, or the cloud's if it sets none.
-pub(super) fn limits(config: &GroupConfig, cloud: &CloudAccount) -> Limits {
-    config.limits.unwrap_or(Limits { min: cloud.reported.min, max: cloud.reported.max })
+/// The config's limits, or the cloud's if it sets none, unless a schedule has others.
+pub(super) fn limits(engine: &Engine, config: &GroupConfig, cloud: &CloudAccount) -> Limits {
+    let usual =
+        config.limits.unwrap_or(Limits { min: cloud.reported.min, max: cloud.reported.max });
+    super::packing::scheduled_limits(engine, config, usual)
 }
 
 /// Machines that were bought and may still join.
@@ -80,7 +82,8 @@ impl<'a> Scan<'a> {
         };
         let joined = engine.groups.joined(&config.cloud_group);
         cloud.give_up_on_late_machines(joined, config.join_timeout, now.instant);
-        let (limits, desired_at_start) = (limits(config, cloud), cloud.desired);
+        let cloud = &engine.memory.clouds[&config.cloud_group];
+        let (limits, desired_at_start) = (limits(engine, config, cloud), cloud.desired);
         engine.memory.groups.entry(config.name.clone()).or_default();
         let mode = match (config.dry_mode, engine.memory.config.dry_run) {
             (true, _) => Mode::Pretend,
@@ -111,14 +114,15 @@ impl<'a> Scan<'a> {
     }
 
     /// Does `work`, and then takes back what a dry run only assumed.
-    pub(super) fn within_mode(&mut self, work: impl FnOnce(&mut Self)) {
-        work(self);
+    pub(super) fn within_mode<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let result = work(self);
         if self.mode == Mode::Shadow {
             self.cloud_mut().desired = self.desired_at_start;
             for name in core::mem::take(&mut self.assumed) {
                 self.engine.change_record(&name, |record| record.expected = None);
             }
         }
+        result
     }
 
     pub(super) fn decided(&self) -> &[Decision] {

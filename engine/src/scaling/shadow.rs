@@ -81,7 +81,12 @@ impl Deed {
 /// Call this before the engine takes `event` in.
 pub(crate) fn compare(engine: &mut Engine, event: &Event, now: Now, notes: &mut Vec<Decision>) {
     let config = engine.memory.config.clone();
-    for (position, group) in config.groups.iter().enumerate().filter(|(_, group)| !group.dry_mode) {
+    for (position, group) in config
+        .groups
+        .iter()
+        .enumerate()
+        .filter(|(_, group)| !group.dry_mode && group.packing().is_none())
+    {
         let Some(deed) = deed_shown_by(event, engine, group) else { continue };
         let mut own = Vec::new();
         // On a stale view, the deed may be long past.

@@ -99,6 +99,9 @@ impl Scan<'_> {
     /// What a purchase may bring: what the cloud describes, else the newest node of each zone.
     fn templates(&self) -> Vec<NodeTemplate> {
         let mut templates = self.cloud().reported.templates.clone();
+        // A description may name only zones, or leave out the labels that pods select.
+        let crate::GroupConfig { label_key, label_value, .. } = self.config;
+        templates.retain(|t| t.allocatable.cpu > 0 && t.labels.get(label_key) == Some(label_value));
         let described = !templates.is_empty();
         if !described {
             // An agent may have tainted a node with any key.

@@ -44,7 +44,7 @@ pub(crate) fn statuses(engine: &Engine) -> Vec<GroupStatus> {
         GroupStatus {
             name: config.name.clone(),
             dry_mode: config.dry_mode,
-            limits: cloud.map(|cloud| limits(config, cloud)).or(config.limits),
+            limits: cloud.map(|cloud| limits(engine, config, cloud)).or(config.limits),
             untainted: size(&index.open),
             tainted: size(&index.closed),
             forced: size(&index.forced),
@@ -56,7 +56,10 @@ pub(crate) fn statuses(engine: &Engine) -> Vec<GroupStatus> {
             pods: index.pods,
             pending_pods: size(&index.pending),
             usage: load.usage(),
-            comparison: (engine.memory.config.dry_run && !config.dry_mode).then(|| {
+            comparison: (engine.memory.config.dry_run
+                && !config.dry_mode
+                && config.packing().is_none())
+            .then(|| {
                 engine.memory.groups.get(&config.name).map(|g| g.shadow.tally).unwrap_or_default()
             }),
         }

@@ -8,6 +8,7 @@ mod doom;
 mod drain;
 mod memory;
 mod operating;
+mod packing;
 mod placement;
 mod requests;
 mod rollout;

@@ -39,6 +39,10 @@ fn any_event() -> impl Strategy<Value = Event> {
         "exclude_tainted_node_pods: true",
         HEALTH,
         "min_nodes: 2",
+        "policy: packing",
+        "policy: packing, remove_empty_after: 20s, max_node_age: 20m, drain_after: 20s",
+        "policy: packing, min_nodes: 1, headroom: {pods: 3, requests: {cpu: 4}}",
+        "policy: packing, dry_mode: true",
     ];
     let outcomes = (1..20u64, any::<bool>()).prop_map(|(id, done)| {
         Event::Outcome(

@@ -18,6 +18,8 @@ pub(crate) enum Cause {
     FitsNoMachine,
     Attaching,
     Starting,
+    Planning,
+    NotDelivered,
 }
 
 /// Millicores, bytes and GPUs.
@@ -65,6 +67,9 @@ pub(crate) struct Meter {
     pub machines: u32,
     pub bought: u64,
     pub removed: u64,
+    pub taint_writes: u64,
+    /// Milliseconds that are paid for after machines have ended.
+    pub billed_unused: Amount,
     pub preempted: u64,
     pub disruptions: Disruptions,
     pub replacements: Vec<Span>,
@@ -80,7 +85,7 @@ pub(crate) struct Meter {
     /// The part of that which drains and lost machines caused.
     pub(super) cpu_disrupted: Amount,
     /// Jobs × milliseconds, by [`Cause`].
-    pub(super) held_up: [Amount; 9],
+    pub(super) held_up: [Amount; 11],
 }
 
 impl Meter {

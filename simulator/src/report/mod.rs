@@ -61,6 +61,8 @@ pub struct Measures {
     pub peak_nodes: u32,
     pub nodes_bought: u64,
     pub nodes_removed: u64,
+    /// Taints that were put on nodes or lifted.
+    pub taint_writes: u64,
     pub pods_preempted: u64,
     pub utilisation: Utilisation,
     pub disruptions: Disruptions,
@@ -125,6 +127,8 @@ pub struct HeldUp {
     pub fits_no_machine: f64,
     pub attaching: f64,
     pub starting: f64,
+    pub planning: f64,
+    pub not_delivered: f64,
 }
 
 /// The fraction of what was paid for that pods other than daemons held.
@@ -224,14 +228,24 @@ impl Measures {
                 fits_no_machine: held_up(Cause::FitsNoMachine),
                 attaching: held_up(Cause::Attaching),
                 starting: held_up(Cause::Starting),
+                planning: held_up(Cause::Planning),
+                not_delivered: held_up(Cause::NotDelivered),
             },
             requested_cpu_hours: rounded(sum(&|meter| meter.cpu_done) / 1000.0 / MILLIS_PER_HOUR),
             lost_cpu_hours: rounded(sum(&|meter| meter.cpu_lost) / 1000.0 / MILLIS_PER_HOUR),
             node_hours: rounded(meters.iter().map(|(meter, _)| hours(meter)).sum()),
-            cost: rounded(meters.iter().map(|(meter, price)| hours(meter) * price).sum()),
+            cost: rounded(
+                meters
+                    .iter()
+                    .map(|(meter, price)| {
+                        (hours(meter) + meter.billed_unused as f64 / MILLIS_PER_HOUR) * price
+                    })
+                    .sum(),
+            ),
             peak_nodes: meters.iter().map(|(meter, _)| meter.peak_machines).sum(),
             nodes_bought: count(|meter| meter.bought),
             nodes_removed: count(|meter| meter.removed),
+            taint_writes: count(|meter| meter.taint_writes),
             pods_preempted: count(|meter| meter.preempted),
             utilisation: Utilisation { cpu, memory, gpu },
             disruptions: Disruptions {

@@ -39,9 +39,13 @@ fn write_summary(f: &mut Formatter<'_>, total: &Measures) -> fmt::Result {
     let Measures { jobs, wait_seconds: wait, utilisation: used, .. } = total;
     let (cost, hours) = (decimal(total.cost, 2), decimal(total.node_hours, 1));
     writeln!(f, "Cost      {cost} for {hours} node-hours")?;
-    let [peak, bought, removed] =
-        [total.peak_nodes.into(), total.nodes_bought, total.nodes_removed].map(whole);
-    writeln!(f, "Nodes     {peak} at peak; {bought} bought, {removed} removed")?;
+    let [peak, bought, removed, taints] =
+        [total.peak_nodes.into(), total.nodes_bought, total.nodes_removed, total.taint_writes]
+            .map(whole);
+    writeln!(
+        f,
+        "Nodes     {peak} at peak; {bought} bought, {removed} removed; {taints} taint writes"
+    )?;
     write!(f, "Used      {} of CPU, {} of memory", percent(used.cpu), percent(used.memory))?;
     writeln!(
         f,
@@ -142,6 +146,8 @@ fn causes(held_up: &HeldUp) -> Vec<(f64, &'static str)> {
         (held_up.fits_no_machine, "fits no machine"),
         (held_up.attaching, "volumes attaching"),
         (held_up.starting, "binding, pull and start-up"),
+        (held_up.planning, "batching, or held back by the policy"),
+        (held_up.not_delivered, "the cloud did not deliver"),
     ];
     let total: f64 = causes.iter().map(|(seconds, _)| seconds).sum();
     causes.retain(|(seconds, _)| *seconds > 0.0);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ebbtide_engine::model::{Drivers, Name, Node, NodeTemplate, Object, ZONE_LABEL, zone_label_of};
 use ebbtide_engine::{Config, GroupConfig, Span};
 use ebbtide_input::{BadInput, Field, did_you_mean, quoted};
-use ebbtide_manifests::{Dump, Manifest, read_allocatable, read_labels, read_taint};
+use ebbtide_manifests::{Dump, Manifest, read_machine};
 
 use super::files::Files;
 use super::hazards::{self, Hazard};
@@ -25,6 +25,10 @@ const KEYS: &[&str] = &[
     "volume_limits",
     "driver_delay",
     "disruptions",
+    "gpu_delay",
+    "quota",
+    "min_billed",
+    "never_join",
 ];
 
 /// Twenty times what Kubernetes supports. It keeps a slip from exhausting memory.
@@ -45,6 +49,13 @@ pub(crate) struct MachineGroup {
     pub templates: Vec<NodeTemplate>,
     /// From a node joining to its CSINode appearing.
     pub driver_delay: Span,
+    /// From a node joining to its accelerators appearing.
+    pub gpu_delay: Span,
+    /// The most machines that the cloud runs, whatever is asked for.
+    pub quota: u32,
+    pub min_billed: Span,
+    /// The share of machines that never get a Node.
+    pub never_join: f64,
     pub initial: u32,
     pub min_size: u32,
     pub max_size: u32,
@@ -113,8 +124,7 @@ fn read_group(
     }
     let max_size = max_size.unwrap_or(MAX_MACHINES);
     let within_max = |field: Field<'_>| field.or(0, |field| field.integer(0..=max_size));
-    let mut template = read_template(field, newest_node(cluster, buyers))?;
-    template.drivers = read_drivers(field.get("volume_limits"), cluster, buyers)?;
+    let mut template = read_machine(field, example_template(cluster, buyers))?;
     let group_labels: Vec<_> =
         buyers.iter().map(|g| (g.label_key.clone(), g.label_value.clone())).collect();
     for (key, value) in &group_labels {
@@ -134,6 +144,10 @@ fn read_group(
         group_labels,
         templates: by_zone(template, field.get("zones"), cluster, buyers)?,
         driver_delay: delay(field.get("driver_delay"))?,
+        gpu_delay: delay(field.get("gpu_delay"))?,
+        quota: field.get("quota").or(MAX_MACHINES, |quota| quota.integer(0..=MAX_MACHINES))?,
+        min_billed: delay(field.get("min_billed"))?,
+        never_join: field.get("never_join").or(0.0, |share| share.number(0.0..=1.0))?,
         initial: within_max(field.get("initial"))?,
         min_size: within_max(field.get("min_size"))?,
         max_size,
@@ -145,59 +159,19 @@ fn read_group(
     })
 }
 
-/// What the entry leaves out comes from the group's newest node in `cluster`, if there is one.
-fn read_template(field: Field<'_>, example: Option<&Node>) -> Result<NodeTemplate, BadInput> {
+/// What an entry leaves out comes from the group's newest node in `cluster`, if there is one.
+fn example_template(cluster: &Dump, buyers: &[&GroupConfig]) -> NodeTemplate {
     let mut template = NodeTemplate::default();
     // Every kubelet sets these, and most manifests from charts select on the first.
     template.labels.set("kubernetes.io/os", "linux");
     template.labels.set("kubernetes.io/arch", "amd64");
-    if let Some(node) = example {
-        template = node.template();
-    }
-    let allocatable = field.get("allocatable").distinct()?;
-    if allocatable.is_present() {
-        (template.allocatable, template.max_pods) = read_allocatable(allocatable)?;
-    }
-    for (name, amount) in allocatable.entries()? {
-        let standard = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&name);
-        if !(standard || name.contains('/') || name.starts_with("hugepages-")) {
-            return Err(amount.error(
-                "is not a resource; expected cpu, memory, pods, ephemeral-storage, hugepages-* or a \
-                 name with a domain, such as nvidia.com/gpu",
-            ));
-        }
-    }
-    if template.allocatable.cpu == 0 {
-        return Err(allocatable
-            .get("cpu")
-            .expected("more than 0, as in allocatable: {cpu: 16, memory: 64Gi}"));
-    }
-    if template.allocatable.memory < 1 << 20 {
-        return Err(allocatable
-            .get("memory")
-            .expected("at least 1Mi, with its unit, such as 64Gi"));
-    }
-    for (key, value) in read_labels(field.get("labels").distinct()?)?.iter() {
-        template.labels.set(key.clone(), value.clone());
-    }
-    let read_taints =
-        |list: Field<'_>| list.each(|taint| read_taint(taint.only(&["key", "value", "effect"])?));
-    template.taints = field.get("taints").or(template.taints, read_taints)?;
-    Ok(template)
+    template = newest_node(cluster, buyers).map_or(template, Node::template);
+    template.drivers = example_drivers(cluster, buyers);
+    template
 }
 
-/// With no `volume_limits`, those of the group's newest node in `cluster` that has a CSINode.
-fn read_drivers(
-    field: Field<'_>,
-    cluster: &Dump,
-    buyers: &[&GroupConfig],
-) -> Result<Drivers, BadInput> {
-    if field.is_present() {
-        let limits = field.distinct()?.entries()?;
-        return limits
-            .map(|(driver, limit)| Ok((driver.into(), Some(limit.integer(0..=i32::MAX as u32)?))))
-            .collect();
-    }
+/// Those of the group's newest node in `cluster` that has a CSINode.
+fn example_drivers(cluster: &Dump, buyers: &[&GroupConfig]) -> Drivers {
     let created: BTreeMap<_, _> =
         nodes_of(cluster, buyers).map(|node| (&node.name, node.created)).collect();
     let csi_nodes = cluster.manifests().filter_map(|(_, manifest)| match manifest {
@@ -206,10 +180,10 @@ fn read_drivers(
         }
         _ => None,
     });
-    Ok(csi_nodes
+    csi_nodes
         .max_by_key(|(created, _)| **created)
         .map(|(_, csi)| csi.drivers.clone())
-        .unwrap_or_default())
+        .unwrap_or_default()
 }
 
 /// With no `zones`, those of the group's nodes in `cluster`.

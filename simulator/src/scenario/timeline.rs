@@ -8,7 +8,8 @@ use ebbtide_manifests::{Dump, ManifestKey, Verb};
 use super::files::{Files, one_or_many};
 use super::{Fate, span};
 
-const VERBS: [&str; 7] = ["apply", "delete", "config", "notice", "withdraw", "outage", "rollout"];
+const VERBS: [&str; 8] =
+    ["apply", "delete", "config", "notice", "withdraw", "outage", "stock_out", "rollout"];
 
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
@@ -19,6 +20,12 @@ pub(crate) enum Change {
     Withdraw(Name),
     Outage {
         zone: Name,
+        length: Span,
+    },
+    /// A cloud group can launch nothing, or nothing in one zone.
+    StockOut {
+        machines: Name,
+        zone: Option<Name>,
         length: Span,
     },
     /// For a daemon, as `namespace/name`.
@@ -63,6 +70,14 @@ pub(super) fn read(
                 Some(Change::Outage {
                     zone: outage.get("zone").name()?.into(),
                     length: span(outage.get("for"))?,
+                })
+            }
+            ["stock_out"] => {
+                let stock_out = entry.get("stock_out").only(&["machines", "zone", "for"])?;
+                Some(Change::StockOut {
+                    machines: stock_out.get("machines").name()?.into(),
+                    zone: stock_out.get("zone").optional(Field::name)?.map(Name::from),
+                    length: span(stock_out.get("for"))?,
                 })
             }
             ["rollout"] => {

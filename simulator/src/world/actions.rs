@@ -32,6 +32,9 @@ impl World<'_> {
             Action::RemoveNode { node, cloud_group } => {
                 self.check_removal(decision, node).and_then(|()| self.terminate(cloud_group, node))
             }
+            Action::RemoveMachine { machine, cloud_group } => {
+                self.terminate_unjoined(cloud_group, machine)
+            }
             _ => Err("the simulator has no such action"),
         };
         result.map_or_else(|cause| Outcome::Failed(cause.into()), |()| Outcome::Done)
@@ -63,6 +66,7 @@ impl World<'_> {
         new: Option<Taint>,
     ) -> Result<(), &'static str> {
         self.check_node(node)?;
+        self.meters[self.nodes[&node.name].meter].taint_writes += 1;
         self.update_node(&node.name, |node| {
             node.taints.retain(|taint| taint.key != *key);
             node.taints.extend(new);

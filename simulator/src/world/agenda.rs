@@ -26,7 +26,6 @@ pub(super) enum Happening {
     JobRetries(Box<Job>),
     MachineJoins {
         group: usize,
-        zone: usize,
         name: Name,
         /// When the machine that it replaces was struck.
         replaces: Option<Instant>,
@@ -43,7 +42,9 @@ pub(super) enum Happening {
     },
     MachineEnds(Name),
     MachineReturns(Name),
+    /// Or a stock-out ends.
     ZoneReturns,
+    AcceleratorsAppear(usize, Name),
     AgentHears(Name, Box<Event>),
     AgentActs(Name, Box<Decision>),
     DriverRegisters(Arc<CsiNode>),

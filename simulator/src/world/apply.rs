@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ebbtide_engine::model::STARTING_TAINT;
 use ebbtide_engine::model::{
     CLOSED_TAINT, Claim, DRAINING_TAINT, DRIVER_TAINT_PREFIX, NOTICE_TAINT, Node, Object,
     ObjectKey, OwnerKind, Pod, PodPhase, Uid, ZONE_LABEL,
@@ -42,6 +43,12 @@ impl World<'_> {
                         "At {at} the timeline's command to daemon {daemon} was refused: {refusal}."
                     ));
                 }
+            }
+            Change::StockOut { machines, zone, length } => {
+                let found = self.begin_stock_out(machines, zone.as_ref(), *length);
+                let place =
+                    zone.as_ref().map(|zone| format!(" in zone {zone}")).unwrap_or_default();
+                self.note_unless(found, format_args!("sells out cloud group {machines}{place}"));
             }
             Change::Outage { zone, length } => {
                 let found = self.begin_outage(zone, *length);
@@ -114,7 +121,7 @@ impl World<'_> {
             (node.annotations, node.overrides) =
                 (applied.annotations.clone(), applied.overrides.clone());
             let is_ours = |key: &str| {
-                [CLOSED_TAINT, DRAINING_TAINT, NOTICE_TAINT].contains(&key)
+                [CLOSED_TAINT, DRAINING_TAINT, NOTICE_TAINT, STARTING_TAINT].contains(&key)
                     || key.starts_with(DRIVER_TAINT_PREFIX)
             };
             node.taints.retain(|taint| is_ours(&taint.key) && applied.taint(&taint.key).is_none());
@@ -167,6 +174,7 @@ impl World<'_> {
         if has_work && self.run_time(&workload.template).is_none() {
             self.note_endless_job();
         }
+        workload.object().into_iter().for_each(|object| self.store(object));
         self.sets.put(key, workload.clone());
     }
 
@@ -319,6 +327,10 @@ impl World<'_> {
                 Some(ObjectKey::Claim(claim)) => self.delete_claim(claim),
                 Some(daemon @ ObjectKey::Daemon(_)) => self.delete_daemon(daemon),
                 Some(revision @ ObjectKey::Revision(_)) => self.delete_revision(revision),
+                Some(set @ ObjectKey::DaemonSet(_)) => {
+                    self.erase(set);
+                    self.sets.delete(key)
+                }
                 Some(object) => self.erase(object).is_some(),
                 None => self.sets.delete(key),
             },

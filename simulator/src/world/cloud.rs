@@ -1,10 +1,12 @@
 //! Cloud groups: each keeps as many machines as its desired size, and bills from launch to
 //! termination.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use ebbtide_engine::model::{CLOSED_TAINT, CloudGroup, Name};
+use ebbtide_engine::model::{
+    CLOSED_TAINT, CloudGroup, Name, Price, STARTING_TAINT, ZONE_LABEL, is_accelerator,
+};
 use ebbtide_engine::{Event, Instant, NodeRef, Span};
 
 use super::World;
@@ -16,7 +18,16 @@ use crate::scenario::{HORIZON, MachineGroup};
 pub(super) struct CloudPool<'a> {
     pub spec: &'a MachineGroup,
     pub desired: u32,
+    /// Machines that have no Node.
+    unjoined: BTreeMap<Name, Unjoined>,
+    /// Of those, the ones that will join.
     pub booting: u32,
+    /// Its nodes that are not yet usable.
+    pub warming: u32,
+    /// By zone, until when it can launch nothing there.
+    sold_out_until: Vec<Instant>,
+    /// Until when each machine is billed, however soon it ends.
+    paid_until: BTreeMap<Name, Instant>,
     /// Its nodes that carry the closing taint.
     pub closed: u32,
     /// Machines in each of its zones.
@@ -25,6 +36,12 @@ pub(super) struct CloudPool<'a> {
     unreplaced: VecDeque<(Instant, Instant)>,
     names_issued: u64,
     boot_times: Stream,
+    duds: Stream,
+}
+
+struct Unjoined {
+    zone: usize,
+    will_join: bool,
 }
 
 impl<'a> CloudPool<'a> {
@@ -33,13 +50,22 @@ impl<'a> CloudPool<'a> {
         Self {
             spec,
             desired: 0,
+            unjoined: BTreeMap::new(),
             booting: 0,
+            warming: 0,
+            sold_out_until: vec![Instant::ZERO; spec.templates.len()],
+            paid_until: BTreeMap::new(),
+            duds: Stream::new(seed, "join", &spec.name),
             closed: 0,
             by_zone: vec![0; spec.templates.len()],
             unreplaced: VecDeque::new(),
             names_issued: 0,
             boot_times,
         }
+    }
+
+    pub(super) fn has_duds(&self) -> bool {
+        self.unjoined.len() > self.booting as usize
     }
 }
 
@@ -49,9 +75,7 @@ impl World<'_> {
         for group in 0..self.cloud.len() {
             let spec = self.cloud[group].spec;
             for _ in 0..spec.initial {
-                self.launch(group)
-                    .into_iter()
-                    .for_each(|(zone, name)| self.join(group, zone, name, None));
+                self.launch(group, true).into_iter().for_each(|name| self.join(group, name, None));
             }
             self.cloud[group].desired = self.meters[group].machines.max(spec.min_size);
             self.launch_missing(group);
@@ -89,14 +113,94 @@ impl World<'_> {
         if self.nodes.get(&node.name).is_none_or(|state| state.meter != group) {
             return Err("the machine is not in the cloud group");
         }
+        self.lower_desired_size(group)?;
+        self.destroy_node(&node.name);
+        self.launch_missing(group);
+        Ok(())
+    }
+
+    pub(super) fn terminate_unjoined(
+        &mut self,
+        cloud_group: &Name,
+        machine: &Name,
+    ) -> Result<(), &'static str> {
+        let group = self.cloud_position(cloud_group).ok_or("no such cloud group")?;
+        self.cloud[group].unjoined.get(machine).ok_or("it has joined, or ended")?;
+        self.lower_desired_size(group)?;
+        if let Some(zone) = self.take_unjoined(group, machine) {
+            self.end_before_joining(group, zone, machine);
+        }
+        Ok(())
+    }
+
+    fn lower_desired_size(&mut self, group: usize) -> Result<(), &'static str> {
         let pool = &mut self.cloud[group];
         if pool.desired <= pool.spec.min_size {
             return Err("the group is at its minimum size");
         }
         pool.desired -= 1;
         self.meters[group].removed += 1;
-        self.destroy_node(&node.name);
         Ok(())
+    }
+
+    /// Returns its zone.
+    fn take_unjoined(&mut self, group: usize, name: &Name) -> Option<usize> {
+        let pool = &mut self.cloud[group];
+        let Unjoined { zone, will_join } = pool.unjoined.remove(name)?;
+        pool.booting -= u32::from(will_join);
+        Some(zone)
+    }
+
+    fn end_before_joining(&mut self, group: usize, zone: usize, name: &Name) {
+        self.cloud[group].by_zone[zone] -= 1;
+        self.count_machine(
+            group,
+            Machine::of(&self.cloud[group].spec.templates[zone].allocatable),
+            -1,
+        );
+        self.settle_bill(group, name);
+        self.launch_missing(group);
+    }
+
+    /// Charges what is left of a machine's minimum billing time.
+    pub(super) fn settle_bill(&mut self, group: usize, name: &Name) {
+        if let Some(until) = self.cloud.get_mut(group).and_then(|pool| pool.paid_until.remove(name))
+        {
+            self.meters[group].billed_unused +=
+                i128::from((until.max(self.now) - self.now).millis());
+        }
+    }
+
+    pub(super) fn settle_all_bills(&mut self) {
+        for group in 0..self.cloud.len() {
+            for name in Vec::from_iter(self.cloud[group].paid_until.keys().cloned()) {
+                self.settle_bill(group, &name);
+            }
+        }
+    }
+
+    /// Returns whether there is such a group, with such a zone.
+    pub(super) fn begin_stock_out(
+        &mut self,
+        name: &Name,
+        zone: Option<&Name>,
+        length: Span,
+    ) -> bool {
+        let Some(group) = self.cloud_position(name) else { return false };
+        let (pool, end, mut found) = (&mut self.cloud[group], self.now + length, false);
+        for (until, template) in pool.sold_out_until.iter_mut().zip(&pool.spec.templates) {
+            if zone.is_none() || template.labels.get(ZONE_LABEL) == zone {
+                (*until, found) = (end.max(*until), true);
+            }
+        }
+        self.hazards.unsettled_until = self.hazards.unsettled_until.max(end);
+        self.after(length, Happening::ZoneReturns);
+        found
+    }
+
+    pub(super) fn show_accelerators(&mut self, group: usize, name: &Name) {
+        let allocatable = &self.cloud[group].spec.templates[0].allocatable;
+        self.update_node(name, |node| node.allocatable.clone_from(allocatable));
     }
 
     pub(super) fn cloud_position(&self, name: &Name) -> Option<usize> {
@@ -104,17 +208,22 @@ impl World<'_> {
     }
 
     pub(super) fn launch_missing(&mut self, group: usize) {
-        while self.meters[group].machines < self.cloud[group].desired
-            && let Some((zone, name)) = self.launch(group)
-        {
-            let replaces = self.take_unreplaced(group);
+        let spec = self.cloud[group].spec;
+        while self.meters[group].machines < self.cloud[group].desired.min(spec.quota) {
+            let will_join =
+                spec.never_join == 0.0 || self.cloud[group].duds.uniform() >= spec.never_join;
+            let Some(name) = self.launch(group, will_join) else { return };
             self.meters[group].bought += 1;
+            if spec.min_billed > Span::ZERO {
+                self.cloud[group].paid_until.insert(name.clone(), self.now + spec.min_billed);
+            }
+            if !will_join {
+                continue;
+            }
+            let replaces = self.take_unreplaced(group);
             let pool = &mut self.cloud[group];
             let boot_time = Span::from_millis(pool.spec.boot_time.draw(&mut pool.boot_times));
-            self.after(
-                boot_time.min(HORIZON),
-                Happening::MachineJoins { group, zone, name, replaces },
-            );
+            self.after(boot_time.min(HORIZON), Happening::MachineJoins { group, name, replaces });
         }
     }
 
@@ -140,17 +249,20 @@ impl World<'_> {
         self.meters[group].replacements.extend(since.map(|since| self.now - since));
     }
 
-    /// In the zone that has the fewest machines; `None` if every zone is down.
-    fn launch(&mut self, group: usize) -> Option<(usize, Name)> {
-        let zones =
-            (0..self.cloud[group].by_zone.len()).filter(|&zone| !self.is_zone_down(group, zone));
-        let zone = zones.min_by_key(|&zone| self.cloud[group].by_zone[zone])?;
-        let pool = &mut self.cloud[group];
+    /// In the zone that has the fewest machines; `None` if every zone is down or sold out.
+    fn launch(&mut self, group: usize, will_join: bool) -> Option<Name> {
+        let pool = &self.cloud[group];
+        let sells = |&zone: &usize| {
+            !self.is_zone_down(group, zone) && pool.sold_out_until[zone] <= self.now
+        };
+        let zone = (0..pool.by_zone.len()).filter(sells).min_by_key(|&zone| pool.by_zone[zone])?;
+        let (name, pool) = (self.unused_name(group), &mut self.cloud[group]);
         pool.by_zone[zone] += 1;
-        pool.booting += 1;
+        pool.booting += u32::from(will_join);
+        pool.unjoined.insert(name.clone(), Unjoined { zone, will_join });
         let machine = Machine::of(&pool.spec.templates[zone].allocatable);
         self.count_machine(group, machine, 1);
-        Some((zone, self.unused_name(group)))
+        Some(name)
     }
 
     fn unused_name(&mut self, group: usize) -> Name {
@@ -164,34 +276,55 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn join(
-        &mut self,
-        group: usize,
-        zone: usize,
-        name: Name,
-        replaces: Option<Instant>,
-    ) {
-        // The timeline may have taken the name meanwhile.
-        let name = if self.nodes.contains_key(&name) { self.unused_name(group) } else { name };
-        self.cloud[group].booting -= 1;
+    pub(super) fn join(&mut self, group: usize, name: Name, replaces: Option<Instant>) {
+        let Some(zone) = self.take_unjoined(group, &name) else { return };
         let spec = self.cloud[group].spec;
         let template = &spec.templates[zone];
         if self.is_zone_down(group, zone) {
-            self.cloud[group].by_zone[zone] -= 1;
             self.cloud[group].unreplaced.extend(replaces.map(|since| (since, self.now)));
-            self.count_machine(group, Machine::of(&template.allocatable), -1);
-            self.launch_missing(group);
+            self.end_before_joining(group, zone, &name);
             return self.report_cloud_group(group);
         }
+        // The timeline may have taken the name meanwhile.
+        let name = if self.nodes.contains_key(&name) { self.unused_name(group) } else { name };
         self.waiting.last_join = self.now;
         self.meters[group].replacements.extend(replaces.map(|since| self.now - since));
         let mut node = template.node(name.clone());
         (node.uid, node.created) = (self.new_uid(), Some(self.clock().wall));
+        // The nodes that are there at the start have been up for a while.
+        let is_new = self.controller.watching;
+        node.taints.retain(|taint| is_new || taint.key != STARTING_TAINT);
+        if is_new && spec.gpu_delay > Span::ZERO {
+            let accelerators =
+                template.allocatable.others().filter(|(name, _)| is_accelerator(name));
+            accelerators.for_each(|(name, _)| node.allocatable.set(name, 0));
+            self.after(spec.gpu_delay, Happening::AcceleratorsAppear(group, name.clone()));
+        }
         self.add_node(node, group, Some(zone), Machine::of(&template.allocatable));
         if !template.drivers.is_empty() {
-            // The nodes that are there at the start have been up for a while.
-            let delay = if self.controller.watching { spec.driver_delay } else { Span::ZERO };
+            let delay = if is_new { spec.driver_delay } else { Span::ZERO };
             self.install_drivers(name, template.drivers.clone(), delay);
+        }
+        if is_new && self.packs(group) {
+            self.report_cloud_group(group);
+        }
+    }
+
+    pub(super) fn packs(&self, group: usize) -> bool {
+        self.buyer(group).is_some_and(|buyer| buyer.packing().is_some())
+    }
+
+    pub(super) fn launch_failure(&self, group: usize) -> Option<&'static str> {
+        let (pool, machines) = (&self.cloud[group], self.meters[group].machines);
+        if machines >= pool.spec.quota {
+            Some("its quota is used up")
+        } else if (0..pool.by_zone.len()).all(|zone| self.is_zone_down(group, zone)) {
+            Some("its zones are down")
+        } else {
+            let is_out = |zone: usize| {
+                pool.sold_out_until[zone] > self.now || self.is_zone_down(group, zone)
+            };
+            (0..pool.by_zone.len()).all(is_out).then_some("it is out of stock")
         }
     }
 
@@ -202,7 +335,12 @@ impl World<'_> {
         (report.min, report.max) = (pool.spec.min_size, pool.spec.max_size);
         (report.desired, report.launched) = (pool.desired, self.meters[group].machines);
         report.launch_failure =
-            (report.launched < report.desired).then(|| "its zones are down".into());
+            self.launch_failure(group).filter(|_| report.launched < report.desired).map(Name::from);
+        if self.packs(group) {
+            report.unjoined = pool.unjoined.keys().cloned().collect();
+        }
+        report.price = Some(Price(libm::round(pool.spec.price_per_hour * 1e6) as u64))
+            .filter(|price| price.0 > 0);
         report.templates = pool.spec.templates.clone();
         self.tell_now(Event::CloudGroup(Arc::new(report)));
     }

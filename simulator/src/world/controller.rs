@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use ebbtide_engine::model::Name;
-use ebbtide_engine::{Action, Config, Decision, Engine, Event, Instant, Span};
+use ebbtide_engine::{Action, Config, Decision, Engine, Event, Instant, Reason, Span};
+use ebbtide_manifests::Calendar;
 
 use super::World;
 use super::agenda::Happening;
@@ -14,6 +15,8 @@ pub(super) struct Controller {
     engine: Engine,
     pub config: Arc<Config>,
     pub timer: Option<Instant>,
+    calendar: Calendar,
+    pub calendar_due: Option<Instant>,
     pub events: u64,
     /// Until then it is listing, and hears everything at once.
     pub watching: bool,
@@ -42,7 +45,17 @@ impl World<'_> {
         }
         self.controller.config = config.clone();
         self.tell_now(Event::Config(config.clone()));
+        self.controller.calendar = Calendar::of(config);
+        self.consult_calendar();
         self.rejudge_waiting_jobs();
+    }
+
+    pub(super) fn consult_calendar(&mut self) {
+        let (calendar, wall) = (&self.controller.calendar, self.clock().wall);
+        let event =
+            Some(calendar.event(wall)).filter(|event| self.controller.engine.is_news(event));
+        self.controller.calendar_due = calendar.next_change(wall).map(|wait| self.now + wait);
+        event.into_iter().for_each(|event| self.tell_now(event));
     }
 
     /// Sends an event down the watch.
@@ -95,6 +108,10 @@ impl World<'_> {
         if let Action::SetTimer(at) = decision.action {
             self.controller.timer = Some(at);
             return;
+        }
+        self.waiting.has_seen_back_off |= matches!(decision.reason, Reason::GroupBackedOff { .. });
+        if let Reason::Unserved { .. } = decision.reason {
+            self.note_unserved(&decision.reason);
         }
         self.rollouts.note(&decision, self.now);
         self.transcribe(&decision);

@@ -31,10 +31,18 @@ impl World<'_> {
             config.groups.iter().map(|group| group.cool_down()).max().unwrap_or_default();
         let round = config.scan_interval + settings.watch_lag + settings.action_lag;
         let stopping = || self.pods.values().any(|state| state.stage == Stage::Stopping);
-        let drivers =
-            self.cloud.iter().map(|pool| pool.spec.driver_delay).max().unwrap_or_default();
-        let patience =
-            cool_down + round + round + drivers + settings.detach_time + settings.attach_time;
+        let drivers = self
+            .cloud
+            .iter()
+            .map(|pool| pool.spec.driver_delay.max(pool.spec.gpu_delay))
+            .max()
+            .unwrap_or_default();
+        let patience = cool_down.max(self.packing_patience())
+            + round
+            + round
+            + drivers
+            + settings.detach_time
+            + settings.attach_time;
         let idle_for = self.now - self.waiting.last_progress;
         let last_stir = self.waiting.last_join.max(self.hazards.unsettled_until);
         let quiet_for = idle_for.min(self.now - last_stir);
@@ -42,6 +50,24 @@ impl World<'_> {
         let never_settles =
             last_stir.min(self.now) > self.waiting.last_progress + MAX_STALL + patience;
         never_settles || (!booting && quiet_for >= patience && !stopping())
+    }
+
+    /// A group that packs may be waiting for a machine, and then backing off.
+    fn packing_patience(&self) -> Span {
+        const LONGEST_BACK_OFF: Span = Span::from_secs(3 * 3600);
+        let config = &self.controller.config;
+        let each = config.groups.iter().filter_map(|group| {
+            let (packing, pool) =
+                (group.packing()?, &self.cloud[self.cloud_position(&group.cloud_group)?]);
+            let is_troubled = pool.has_duds() || pool.warming > 0 || self.waiting.has_seen_back_off;
+            let trouble = group.join_timeout + packing.admission_timeout + LONGEST_BACK_OFF;
+            Some(if is_troubled {
+                trouble
+            } else {
+                config.packing.max_batch_window + packing.empty_after
+            })
+        });
+        each.max().unwrap_or_default()
     }
 
     pub(super) fn into_report(mut self) -> Report {
@@ -68,6 +94,7 @@ impl World<'_> {
                 self.waiting.alive - self.waiting.hopeless
             ));
         }
+        self.settle_all_bills();
         let totals = Totals {
             end: self.now,
             peak_nodes: self.peak_nodes,

@@ -219,6 +219,7 @@ impl<'a> World<'a> {
         scripted
             .chain(self.agenda.next_time())
             .chain(self.controller.timer)
+            .chain(self.controller.calendar_due)
             .chain(self.hazards.ends.next_time())
             .min()
     }
@@ -244,6 +245,8 @@ impl<'a> World<'a> {
                 self.schedule();
             } else if self.budgets.has_work() {
                 self.reconcile_budgets();
+            } else if self.controller.calendar_due.take_if(|at| *at <= now).is_some() {
+                self.consult_calendar();
             } else if self.controller.timer.take_if(|at| *at <= now).is_some() {
                 self.wake_controller();
             } else if let Some(end) = self.hazards.ends.take_due(now) {
@@ -265,9 +268,8 @@ impl<'a> World<'a> {
             Happening::DriverReturns(pod) => self.register_driver_of(&pod),
             Happening::TolerationEnds(uid) => self.enforce_taints(&uid),
             Happening::JobRetries(job) => self.retry(*job),
-            Happening::MachineJoins { group, zone, name, replaces } => {
-                self.join(group, zone, name, replaces)
-            }
+            Happening::MachineJoins { group, name, replaces } => self.join(group, name, replaces),
+            Happening::AcceleratorsAppear(group, name) => self.show_accelerators(group, &name),
             Happening::BurstComes { group, hazard, round } => self.burst(group, hazard, round),
             Happening::HazardStrikes { node, hazard, round } => {
                 self.meet_hazard(*node, hazard, round)

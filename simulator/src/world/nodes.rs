@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ebbtide_engine::Instant;
 use ebbtide_engine::model::{
-    CLOSED_TAINT, Drivers, Name, Node, Object, ObjectKey, TaintEffect, Uid,
+    CLOSED_TAINT, Drivers, Name, Node, Object, ObjectKey, STARTING_TAINT, TaintEffect, Uid,
 };
+use ebbtide_engine::{Instant, Span};
 
 use super::World;
 
@@ -62,7 +62,7 @@ impl World<'_> {
         let Some(mut node) = self.cluster.node(name).map(|view| Node::clone(view.node())) else {
             return false;
         };
-        self.count_closed(&node, -1);
+        self.count_unusable(&node, -1);
         change(&mut node);
         self.store_node(node);
         true
@@ -71,7 +71,7 @@ impl World<'_> {
     fn store_node(&mut self, node: Node) {
         let node = Arc::new(node);
         self.store(Object::Node(node.clone()));
-        self.count_closed(&node, 1);
+        self.count_unusable(&node, 1);
         self.sets.node_changed(&node.name);
         let (Some(id), Some(state)) =
             (self.cluster.node_id(&node.name), self.nodes.get_mut(&node.name))
@@ -96,13 +96,14 @@ impl World<'_> {
             return;
         };
         let node = node.node().clone();
-        self.count_closed(&node, -1);
+        self.count_unusable(&node, -1);
         self.scheduler.node_gone(id);
         self.kill_residents(name);
         self.erase(ObjectKey::Node(name.clone()));
         self.erase(ObjectKey::CsiNode(name.clone()));
         if let Some(state) = self.nodes.remove(name) {
             self.count_machine(state.meter, state.machine, -1);
+            self.settle_bill(state.meter, name);
             state.zone.into_iter().for_each(|zone| self.cloud[state.meter].by_zone[zone] -= 1);
         }
     }
@@ -122,10 +123,15 @@ impl World<'_> {
         self.cluster.node(name).into_iter().flat_map(|view| view.residents().cloned()).collect()
     }
 
-    fn count_closed(&mut self, node: &Node, sign: i32) {
+    fn count_unusable(&mut self, node: &Node, sign: i32) {
         let pool = self.nodes.get(&node.name).and_then(|state| self.cloud.get_mut(state.meter));
-        if let Some(pool) = pool.filter(|_| node.taint(CLOSED_TAINT).is_some()) {
+        let Some(pool) = pool else { return };
+        let lacks_gpus = pool.spec.gpu_delay > Span::ZERO
+            && node.allocatable != pool.spec.templates[0].allocatable;
+        if node.taint(CLOSED_TAINT).is_some() {
             pool.closed = pool.closed.saturating_add_signed(sign);
+        } else if node.taint(STARTING_TAINT).is_some() || lacks_gpus {
+            pool.warming = pool.warming.saturating_add_signed(sign);
         }
     }
 }

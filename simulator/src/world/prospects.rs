@@ -1,10 +1,11 @@
 //! Whether a job can ever run, on the machines that exist or can be bought.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use ebbtide_engine::NodeView;
-use ebbtide_engine::model::{Name, Pod, Shape, Shared};
+use ebbtide_engine::model::{Name, Pod, STARTING_TAINT, Shape, Shared};
 use ebbtide_engine::placement::{OwnClaims, Probe};
+use ebbtide_engine::{NodeView, Reason};
 use foldhash::HashMap;
 
 use super::World;
@@ -32,6 +33,7 @@ pub(super) struct Prospects {
     verdicts: HashMap<(Shared<Shape>, Name, OwnClaims), Verdict>,
     /// The workloads for which a note gives an example.
     explained: BTreeSet<Name>,
+    unserved_examples: usize,
 }
 
 impl World<'_> {
@@ -57,9 +59,16 @@ impl World<'_> {
     fn verdict(&mut self, pod: &Pod) -> Verdict {
         let vacancies = self.prospects.vacancies.take().unwrap_or_else(|| self.vacancies());
         let probe = Probe::ignoring_other_pods(&self.cluster, pod);
-        let groups = self.controller.config.groups.iter().filter(|group| group.has_pod(pod));
-        let claiming: Vec<usize> =
-            groups.filter_map(|group| self.cloud_position(&group.cloud_group)).collect();
+        let mut groups = Vec::from_iter(
+            self.controller.config.groups.iter().filter(|group| group.may_serve(pod)),
+        );
+        groups.sort_by_key(|group| {
+            (!group.has_pod(pod), Reverse(group.packing().map(|packing| packing.priority)))
+        });
+        let claiming: Vec<usize> = groups
+            .into_iter()
+            .filter_map(|group| self.cloud_position(&group.cloud_group))
+            .collect();
         let has_room = |&meter: &usize| {
             pod.wants_node() && vacancies[meter].iter().any(|view| probe.fits(view))
         };
@@ -91,16 +100,26 @@ impl World<'_> {
         verdict
     }
 
+    pub(super) fn note_unserved(&mut self, reason: &Reason) {
+        // A pod that fits nowhere has its note already.
+        if self.prospects.explained.is_empty() && self.prospects.unserved_examples < MAX_EXAMPLES {
+            self.prospects.unserved_examples += 1;
+            self.notes.add(format!("At {}, {reason}.", self.now - ebbtide_engine::Instant::ZERO));
+        }
+    }
+
     fn vacancies(&self) -> Vec<Vec<NodeView>> {
         let mut vacancies = vec![Vec::new(); self.meters.len()];
         for (meter, pool) in self.cloud.iter().enumerate() {
             let will_launch = pool.booting > 0 || pool.desired > self.meters[meter].machines;
             if pool.spec.max_size > 0 && (will_launch || self.buyer(meter).is_some()) {
-                let fresh = pool
-                    .spec
-                    .templates
-                    .iter()
-                    .map(|template| NodeView::fresh(&self.cluster, template));
+                let fresh = pool.spec.templates.iter().map(|template| {
+                    let mut template = template.clone();
+                    template
+                        .taints
+                        .retain(|taint| taint.key != STARTING_TAINT || !self.packs(meter));
+                    NodeView::fresh(&self.cluster, &template)
+                });
                 vacancies[meter].extend(fresh.map(|view| self.with_daemons(meter, view)));
             }
         }

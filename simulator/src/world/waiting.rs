@@ -27,6 +27,7 @@ pub(super) struct Waiting {
     pub hopeless: u64,
     pub last_progress: Instant,
     pub last_join: Instant,
+    pub has_seen_back_off: bool,
     /// By meter.
     queues: Vec<Queue>,
 }
@@ -39,6 +40,7 @@ impl Waiting {
             hopeless: 0,
             last_progress: Instant::ZERO,
             last_join: Instant::ZERO,
+            has_seen_back_off: false,
             queues: vec![Queue::default(); meters],
         }
     }
@@ -124,10 +126,15 @@ impl World<'_> {
         };
         let max =
             self.buyer(meter).map_or(0, |group| group.limits.map_or(u32::MAX, |limits| limits.max));
-        if pool.booting > 0 {
+        let is_refused = pool.desired > self.meters[meter].machines || self.packs(meter);
+        if pool.booting + pool.warming > 0 {
             Cause::Booting
+        } else if pool.has_duds() || (is_refused && self.launch_failure(meter).is_some()) {
+            Cause::NotDelivered
         } else if max == 0 || (pool.desired >= max.min(pool.spec.max_size) && pool.closed == 0) {
             Cause::AtMaximum
+        } else if self.packs(meter) {
+            Cause::Planning
         } else if self.now < queue.cooling_until {
             Cause::CoolDown
         } else if queue.scanned {

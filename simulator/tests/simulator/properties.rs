@@ -3,15 +3,15 @@ use proptest::prelude::*;
 use crate::kit::*;
 
 /// Jobs as (submit, duration, cores); some are too big for any machine.
-fn any_jobs() -> impl Strategy<Value = Vec<(u32, u32, u32)>> {
+pub(crate) fn any_jobs() -> impl Strategy<Value = Vec<(u32, u32, u32)>> {
     prop::collection::vec((0..3000u32, 0..1500u32, 0..=11u32), 1..60)
 }
 
-fn rows(jobs: &[(u32, u32, u32)]) -> String {
+pub(crate) fn rows(jobs: &[(u32, u32, u32)]) -> String {
     jobs.iter().map(|(submit, duration, cores)| format!("{submit},{duration},{cores} ")).collect()
 }
 
-fn pick(options: &[&'static str]) -> impl Strategy<Value = &'static str> + use<> {
+pub(crate) fn pick(options: &[&'static str]) -> impl Strategy<Value = &'static str> + use<> {
     prop::sample::select(options.to_vec())
 }
 

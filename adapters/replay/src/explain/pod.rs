@@ -176,7 +176,7 @@ impl Narrator for PodStory {
             story.tell(scene.time, verdict);
         }
         let groups: Vec<_> =
-            scene.engine.config().groups.iter().filter(|group| group.has_pod(pod)).collect();
+            scene.engine.config().groups.iter().filter(|group| group.may_serve(pod)).collect();
         let of_groups = || {
             let own = scene.decisions.iter().filter(|decision| {
                 groups.iter().any(|group| decision.group.as_deref() == Some(&group.name))
@@ -184,6 +184,11 @@ impl Narrator for PodStory {
             own.filter(|decision| decision.is_verdict())
         };
         story.tell_decisions(scene.time, of_groups(), true);
+        let own = format!("pod {}", pod.full_name());
+        let is_own =
+            |why: &str| why.split_once(&own).is_some_and(|(_, rest)| rest.starts_with([':', ' ']));
+        let unserved = scene.decisions.iter().filter(|d| d.reason == "unserved" && is_own(&d.why));
+        story.tell_decisions(scene.time, unserved, true);
         let acted =
             of_groups().find(|decision| decision.is_act()).map(|decision| match decision.dry_run {
                 true => format!("while a dry run only would have done a {}", decision.action),
@@ -239,7 +244,7 @@ impl Narrator for PodStory {
                 lines.push(Survey::new(scene.engine.cluster(), pod).summary);
                 let groups = &scene.engine.config().groups;
                 if !groups.is_empty()
-                    && !groups.iter().any(|group| group.has_pod(pod))
+                    && !groups.iter().any(|group| group.may_serve(pod))
                     && pod.wants_node()
                 {
                     let labels = groups

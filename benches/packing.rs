@@ -1,0 +1,108 @@
+//! The `packing` policy: one large plan, and whole runs beside those under thresholds.
+
+use std::sync::Arc;
+
+use criterion::{BatchSize, BenchmarkId, Criterion, SamplingMode};
+use ebbtide_engine::model::CloudGroup;
+use ebbtide_engine::{Action, Engine, Event, Instant, Now, WallTime};
+use ebbtide_manifests::{Dump, Settings};
+use ebbtide_simulator::simulate;
+
+use crate::simulate::{FEW_SIZES, JOBS, pool_with};
+
+const GROUPS: usize = 20;
+const NODES: usize = 5000;
+const PENDING: usize = 10_000;
+const SHAPES: usize = 100;
+const NOW: Now = Now { instant: Instant::ZERO, wall: WallTime::from_millis(1_800_000_000_000) };
+
+fn cores(group: usize) -> usize {
+    16 << (group % 3)
+}
+
+fn pod(name: &str, millicores: usize, mebibytes: usize, spec: &str) -> String {
+    format!(
+        r#"{{"kind": "Pod", "metadata": {{"name": "{name}", "ownerReferences": [{{"kind": "Job", "name": "job"}}]}},
+        "spec": {{{spec} "containers": [{{"resources": {{"requests": {{"cpu": "{millicores}m", "memory": "{mebibytes}Mi"}}}}}}]}}}}"#
+    )
+}
+
+/// Nodes are 70% to 100% full. Half of the shapes select a group, and the rest may go to any.
+fn objects() -> String {
+    let nodes = (0..NODES).map(|number| {
+        let (group, cores) = (number % GROUPS, cores(number % GROUPS));
+        let node = format!(
+            r#"{{"kind": "Node", "metadata": {{"name": "n{number}", "labels": {{"pool": "g{group}"}}}},
+            "status": {{"allocatable": {{"cpu": {cores}, "memory": "{}Gi"}}}}}}"#,
+            4 * cores
+        );
+        let host = format!(r#""nodeName": "n{number}","#);
+        let residents = (0..7 + number / GROUPS % 4).map(|at| pod(&format!("r{number}-{at}"), 100 * cores, 300 * cores, &host));
+        node + &String::from_iter(residents)
+    });
+    let pending = (0..PENDING).map(|number| {
+        let shape = number % SHAPES;
+        let selector = format!(r#""nodeSelector": {{"pool": "g{}"}},"#, shape / 2 % GROUPS);
+        let spec = if shape.is_multiple_of(2) { &*selector } else { "" };
+        pod(&format!("p{number}"), 500 + 100 * shape, 512 + 256 * (shape * 7 % SHAPES), spec)
+    });
+    nodes.chain(pending).collect()
+}
+
+/// It has admitted its nodes, and its next timer is the plan for all pending pods.
+fn engine() -> (Engine, Now) {
+    let groups = (0..GROUPS).map(|group| {
+        format!(
+            "{{name: g{group}, label_key: pool, label_value: g{group}, cloud_provider_group_name: g{group},
+              max_nodes: 5000, policy: packing, price_per_hour: {}}},",
+            cores(group) + group
+        )
+    });
+    let text = format!("node_groups: [{}]", String::from_iter(groups));
+    let settings = Settings::parse("bench", &text, &mut Vec::new()).expect("the config is valid");
+    let (mut engine, mut dump) = (Engine::default(), Dump::default());
+    engine.handle(NOW, Event::Config(Arc::new(settings.config)));
+    for group in 0..GROUPS {
+        let (mut cloud, size) = (CloudGroup::default(), (NODES / GROUPS) as u32);
+        (cloud.name, cloud.max) = (format!("g{group}").into(), 5000);
+        (cloud.desired, cloud.launched) = (size, size);
+        engine.handle(NOW, Event::CloudGroup(Arc::new(cloud)));
+    }
+    dump.add("bench", &objects()).expect("the objects are valid");
+    let mut events = Vec::from_iter(dump.objects().map(Event::Seen));
+    let pending = events.split_off(events.len() - PENDING);
+    for event in events.into_iter().chain([Event::ViewComplete, Event::Timer]).chain(pending) {
+        engine.handle(NOW, event);
+    }
+    let due = engine.timer().expect("a plan is due");
+    (engine, Now { instant: due, wall: NOW.wall + (due - NOW.instant) })
+}
+
+pub(crate) fn one_plan(criterion: &mut Criterion) {
+    let mut prepared = None;
+    criterion.benchmark_group("packing").sample_size(10).bench_function("plan", |bencher| {
+        let (engine, now) = prepared.get_or_insert_with(engine);
+        let plan = |engine: &mut Engine| {
+            let decisions = engine.handle(*now, Event::Timer);
+            let bought = decisions.iter().filter(|d| matches!(d.action, Action::Scale { .. }));
+            assert!(bought.filter_map(|d| d.action.nodes_added()).sum::<i64>() > 1000);
+        };
+        bencher.iter_batched_ref(|| engine.clone(), plan, BatchSize::PerIteration);
+    });
+}
+
+pub(crate) fn against_thresholds(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("packing");
+    group.sample_size(10).sampling_mode(SamplingMode::Flat);
+    for nodes in [100, 1000, 5000] {
+        for policy in ["threshold", "packing"] {
+            let overrides = [format!("policy={policy}"), "min_nodes=0".into()]
+                .map(|pair| format!("config.node_groups.ci.{pair}").parse().expect("it is a pair"));
+            let scenario = pool_with(&overrides, nodes, 0.6, "least_allocated", FEW_SIZES);
+            group.bench_function(BenchmarkId::new(policy, nodes), |bencher| {
+                bencher
+                    .iter(|| assert_eq!(simulate(&scenario, &mut ()).total.jobs.completed, JOBS));
+            });
+        }
+    }
+}

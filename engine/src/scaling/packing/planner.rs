@@ -1,0 +1,480 @@
+//! Places what is wanted: on open nodes, then closed ones, then those on order, then new ones.
+//! All of it happens in a [`Trial`], so that each pod is judged beside those placed before it.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::format;
+use alloc::string::ToString;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::cmp::Reverse;
+
+use super::memory::Doubt;
+use super::offers::{Offer, volumes_of};
+use super::reserve::Stock;
+use super::rooms::{Class, Room, Rooms, Size};
+use super::supply::{AFTER_BAD_NODES, doubled};
+use super::wanted::{self, Batch, Origin};
+use crate::model::{Name, NodeTemplate, Pod, Price, Uid};
+use crate::placement::{Probe, Trial};
+use crate::record::NodeRecord;
+use crate::time::earlier;
+use crate::{Config, Engine, Instant, Reason, Span};
+
+/// A pod that has had room for this long is kept off by something that we do not know of.
+const TIME_TO_BE_SCHEDULED: Span = Span::from_secs(3 * 60);
+const WASTED_NODES_TOLERATED: usize = 2;
+/// No plan tells of more batches than this.
+const MOST_UNSERVED: usize = 20;
+
+/// What a plan asks of one group.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Orders {
+    pub reopened: Vec<(Name, Reason)>,
+    pub bought: u32,
+    /// Of the purchase.
+    pub cause: Option<Reason>,
+    /// Some of it is for displaced pods, and is never put off.
+    pub is_urgent: bool,
+    /// Of the pods that it has placed on nodes that are not there yet.
+    pub waiting_worth: i64,
+    pub stands_in_for: Option<Name>,
+    /// How many of the nodes on order the plan has filled.
+    pub claimed: u32,
+    /// What kept pods from getting a node.
+    pub limit: Option<Reason>,
+    /// Set if pods wait for nodes that are on order.
+    pub awaited: Option<Reason>,
+    /// The nodes on which it has placed a pod.
+    pub needed: BTreeSet<Name>,
+    /// Expiring nodes whose replacement is not there yet.
+    pub unreplaced: BTreeSet<Name>,
+    /// Nodes whose pods all fit on others that are open already, or will be.
+    pub vacated: Vec<(Name, bool)>,
+    pub stock: Stock,
+    /// How many more nodes the cap on spending allows.
+    pub affordable: Option<u32>,
+}
+
+pub(super) struct Outcome {
+    pub groups: Vec<(Offer, Orders)>,
+    pub unserved: Vec<Reason>,
+}
+
+/// Why a pod has no place.
+pub(super) enum Shortfall {
+    /// The group of this offer would have served, but for a limit.
+    Limited(usize, Reason),
+    Unserved(Name),
+}
+
+pub(super) struct Planner<'a> {
+    pub trial: Trial<'a>,
+    pub config: &'a Config,
+    records: &'a BTreeMap<Name, NodeRecord>,
+    rooms: &'a mut Rooms,
+    /// The rooms that have been changed, as they were.
+    undo: Vec<(usize, Room)>,
+    pub offers: &'a [Offer],
+    /// By offer.
+    pub orders: Vec<Orders>,
+    pub spending: Price,
+    /// By batch and offer, whether its pods could ever go to a new node.
+    pub suits: BTreeMap<usize, Vec<bool>>,
+    doubts: &'a mut BTreeMap<Uid, Doubt>,
+    unserved: Vec<Reason>,
+    now: Instant,
+}
+
+pub(super) fn plan(engine: &mut Engine, offers: Vec<Offer>, now: Instant) -> Outcome {
+    engine.refresh_rooms(now);
+    let batches = wanted::batches(engine, &offers, now);
+    let spending = super::choice::spending(engine);
+    let Engine { cluster, memory, groups, .. } = engine;
+    let Some(rooms) = &mut groups.rooms else {
+        return Outcome { groups: Vec::new(), unserved: Vec::new() };
+    };
+    if !memory.packing.doubts.is_empty() {
+        let firsts = BTreeSet::from_iter(batches.iter().map(|batch| &batch.pods[0].uid));
+        memory.packing.doubts.retain(|uid, _| firsts.contains(uid));
+    }
+    let mut planner = Planner {
+        trial: Trial::new(cluster),
+        config: &memory.config,
+        records: &memory.records,
+        rooms,
+        undo: Vec::new(),
+        offers: &offers,
+        orders: offers.iter().map(|_| Orders::default()).collect(),
+        spending,
+        suits: BTreeMap::new(),
+        doubts: &mut memory.packing.doubts,
+        unserved: Vec::new(),
+        now,
+    };
+    planner.run(&batches);
+    let (orders, unserved) =
+        (core::mem::take(&mut planner.orders), core::mem::take(&mut planner.unserved));
+    planner.undo_rooms(0);
+    drop(planner);
+    let times = memory.packing.doubts.values().flat_map(|doubt| {
+        [
+            doubt.has_room_since.map(|since| since + TIME_TO_BE_SCHEDULED),
+            doubt.shunned.as_ref().map(|(until, _)| *until),
+        ]
+    });
+    if let Some(next) = times.flatten().filter(|&time| time > now).min() {
+        earlier(&mut memory.packing.next_plan, next);
+    }
+    Outcome { groups: offers.into_iter().zip(orders).collect(), unserved }
+}
+
+impl Planner<'_> {
+    fn run(&mut self, batches: &[Batch]) {
+        for (at, offer) in self.offers.iter().enumerate() {
+            offer.expiring.iter().for_each(|(name, _)| self.set_aside(name));
+            offer.joining.iter().for_each(|template| _ = self.imagine(at, template));
+        }
+        for batch in batches.iter().filter(|batch| batch.origin != Origin::Pending) {
+            batch.pods.iter().for_each(|pod| self.trial.evict(&pod.uid));
+        }
+        let mut at = 0;
+        for unit in batches.chunk_by(|a, b| a.gang.is_some() && a.gang == b.gang) {
+            self.serve_unit(batches, at..at + unit.len());
+            at += unit.len();
+        }
+        for (at, offer) in self.offers.iter().enumerate() {
+            offer.vacating.iter().for_each(|name| self.vacate(at, name));
+            let orders = &self.orders[at];
+            let stock = Stock::of(self.rooms, offer, offer.on_order - orders.claimed);
+            (self.orders[at].stock, self.orders[at].affordable) = (stock, self.affordable(offer));
+        }
+    }
+
+    fn room_mut(&mut self, index: usize) -> &mut Room {
+        self.undo.push((index, self.rooms.all[index].clone()));
+        &mut self.rooms.all[index]
+    }
+
+    fn undo_rooms(&mut self, to: usize) {
+        self.undo.drain(to..).rev().for_each(|(index, room)| self.rooms.all[index] = room);
+    }
+
+    fn set_aside(&mut self, name: &Name) {
+        if let Some(id) = self.trial.cluster().node_id(name) {
+            self.room_mut(id.index()).class = Class::Out;
+        }
+    }
+
+    /// Adds a node of an offer's group, and returns the index of its room.
+    pub(super) fn imagine(&mut self, offer: usize, template: &NodeTemplate) -> Option<usize> {
+        let name = self.trial.add_node(template);
+        let id = self.trial.cluster().node_id(&name)?;
+        let free = Size::free_on(self.trial.cluster().node_at(id)?, volumes_of(&template.daemons));
+        let room =
+            Room::imagined(id, name, self.offers[offer].position, free, -(self.undo.len() as i64));
+        self.rooms.slot(id);
+        *self.room_mut(id.index()) = room;
+        Some(id.index())
+    }
+
+    /// Does `work`, and takes all of it back if it fails.
+    fn all_or_nothing<E>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let before = (self.trial.mark(), self.undo.len(), self.orders.clone(), self.spending);
+        work(self).inspect_err(|_| {
+            self.trial.undo_to(before.0);
+            self.undo_rooms(before.1);
+            (self.orders, self.spending) = (before.2, before.3);
+        })
+    }
+
+    /// One batch, or all those of a gang.
+    fn serve_unit(&mut self, batches: &[Batch], unit: core::ops::Range<usize>) {
+        let (first, size) =
+            (&batches[unit.start], batches[unit.clone()].iter().map(|b| b.pods.len() as u32).sum());
+        let serve = |this: &mut Self| unit.clone().try_for_each(|at| this.serve(batches, at));
+        let Err((left, shortfall)) =
+            (if first.gang.is_some() { self.all_or_nothing(serve) } else { serve(self) })
+        else {
+            return;
+        };
+        self.leave_unreplaced(&first.origin);
+        let (pod, pods) =
+            (first.pods[0].full_name(), if first.gang.is_some() { size } else { left });
+        let cause = match (shortfall, &first.gang) {
+            _ if matches!(first.origin, Origin::Expiring(_)) => return,
+            (Shortfall::Limited(offer, limit), gang) => {
+                let cause = gang
+                    .as_ref()
+                    .map(|gang| format!("not all of gang {gang} can have a node: {limit}").into());
+                self.orders[offer].limit.get_or_insert(limit);
+                cause
+            }
+            (Shortfall::Unserved(cause), _) => Some(cause),
+        };
+        if let Some(cause) =
+            cause.filter(|_| first.origin == Origin::Pending && self.unserved.len() < MOST_UNSERVED)
+        {
+            self.unserved.push(Reason::Unserved { pod, pods, cause });
+        }
+    }
+
+    fn leave_unreplaced(&mut self, origin: &Origin) {
+        if let Origin::Expiring(node) = origin {
+            self.orders.iter_mut().for_each(|orders| _ = orders.unreplaced.insert(node.clone()));
+        }
+    }
+
+    pub(super) fn offer_of(&self, room: &Room) -> Option<usize> {
+        self.offers.iter().position(|offer| Some(offer.position) == room.group)
+    }
+
+    /// The rooms that may hold a pod, in the order in which they are tried.
+    fn candidates(&self, need: &Size, is_allowed: impl Fn(&Room) -> bool) -> Vec<usize> {
+        let rooms = self.rooms.all.iter().enumerate();
+        let holding = rooms.filter(|(_, room)| {
+            room.class <= Class::Imagined && room.free.may_hold(need) && is_allowed(room)
+        });
+        let keyed = holding.map(|(index, room)| {
+            // An empty node of a dear group should be the one that runs out its time.
+            let offer = self.offer_of(room).map(|at| &self.offers[at]).filter(|_| room.is_empty());
+            let wastes_accelerators = need.accelerators() == 0 && room.free.accelerators() > 0;
+            let preference = offer.map(|offer| (Reverse(offer.priority), offer.price));
+            ((room.class, wastes_accelerators, preference, Reverse(room.rank), &room.name), index)
+        });
+        let mut keyed = Vec::from_iter(keyed);
+        keyed.sort_unstable();
+        keyed.into_iter().map(|(_, index)| index).collect()
+    }
+
+    /// The position in `rooms`, from `start` on, of the first that the pod fits.
+    fn first_fit(&self, pod: &Pod, need: &Size, rooms: &[usize], start: usize) -> Option<usize> {
+        let (cluster, mut probe) = (self.trial.cluster(), None);
+        (start..rooms.len()).find(|&at| {
+            let room = &self.rooms.all[rooms[at]];
+            let may_reopen = || {
+                self.offer_of(room).is_some_and(|o| {
+                    (self.orders[o].reopened.len() as u32) < self.offers[o].may_reopen
+                })
+            };
+            room.free.may_hold(need)
+                && (room.class != Class::Closed || may_reopen())
+                && room.id.and_then(|id| cluster.node_at(id)).is_some_and(|view| {
+                    probe
+                        .get_or_insert_with(|| Probe::new(cluster, pod).past_our_taints())
+                        .fits(view)
+                })
+        })
+    }
+
+    /// Returns the class that the room had.
+    fn settle(
+        &mut self,
+        pod: &Pod,
+        need: &Size,
+        index: usize,
+        reason: impl FnOnce() -> Reason,
+    ) -> Option<Class> {
+        let Room { class, name, .. } = self.rooms.all[index].clone();
+        self.trial.place_past_our_taints(pod, &name).ok()?;
+        let (offer, room) = (self.offer_of(&self.rooms.all[index]), self.room_mut(index));
+        room.free.add(need, -1);
+        room.used.add(need, 1);
+        if class == Class::Closed {
+            room.class = Class::Open;
+        }
+        if let Some(orders) =
+            offer.map(|offer| &mut self.orders[offer]).filter(|_| class != Class::Imagined)
+        {
+            orders.reopened.extend((class == Class::Closed).then(|| (name.clone(), reason())));
+            orders.needed.insert(name);
+        }
+        Some(class)
+    }
+
+    /// The error has how many pods are left.
+    fn serve(&mut self, batches: &[Batch], at: usize) -> Result<(), (u32, Shortfall)> {
+        let Batch { pods, need, origin, .. } = &batches[at];
+        let (first, count) = (&pods[0], pods.len() as u32);
+        if let Some(cause) = self.cause_to_shun(first, origin) {
+            return Err((count, Shortfall::Unserved(cause)));
+        }
+        let shunned_group = match origin {
+            Origin::Expiring(node)
+                if self.records.get(node).is_some_and(|r| r.usage.stands_in_for.is_some()) =>
+            {
+                self.trial.cluster().node_id(node).and_then(|id| self.rooms.all[id.index()].group)
+            }
+            _ => None,
+        };
+        let mut rooms =
+            self.candidates(need, |room| room.group.is_none() || room.group != shunned_group);
+        let mut start = 0;
+        for (left, pod) in (1..=count).rev().zip(pods) {
+            let reason = || match origin {
+                Origin::Pending => Reason::PodsNeedRoom { pod: pod.full_name(), pods: left },
+                Origin::Displaced(node) => Reason::PodsDisplaced { node: node.clone(), pods: left },
+                Origin::Expiring(node) => Reason::ReplacesOld { node: node.clone() },
+            };
+            // A node that turns one pod away turns its like away too, unless they depend on each other.
+            start = if pod.shape.rules.reads_other_pods() { 0 } else { start };
+            let found = self.first_fit(pod, need, &rooms, start);
+            if left == count && *origin == Origin::Pending {
+                let class = found.map(|found| self.rooms.all[rooms[found]].class);
+                self.weigh_doubt(pod, class).map_err(|cause| (left, Shortfall::Unserved(cause)))?;
+            }
+            start = found.unwrap_or(rooms.len());
+            if found.is_none() {
+                let added = self.add_room(batches, (at, left), shunned_group, reason());
+                rooms.push(added.map_err(|shortfall| (left, shortfall))?);
+            }
+            let class = self.settle(pod, need, rooms[start], reason);
+            if class.ok_or((
+                left,
+                Shortfall::Unserved("it would not fit beside the pods before it".into()),
+            ))? == Class::Imagined
+            {
+                self.leave_unreplaced(origin);
+                if let Some(offer) = self.offer_of(&self.rooms.all[rooms[start]]) {
+                    let on_order =
+                        self.offers[offer].on_order + self.offers[offer].joining.len() as u32;
+                    let worth = &mut self.orders[offer].waiting_worth;
+                    *worth = worth.saturating_add(need.worth());
+                    self.orders[offer].awaited.get_or_insert_with(|| Reason::AwaitsNodes {
+                        pod: pod.full_name(),
+                        on_order,
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn cause_to_shun(&self, pod: &Pod, origin: &Origin) -> Option<Name> {
+        let shunned = self.doubts.get(&pod.uid).and_then(|doubt| doubt.shunned.as_ref());
+        let shunned = shunned.filter(|(until, _)| *until > self.now && *origin == Origin::Pending);
+        let unmodelled = pod
+            .shape
+            .rules
+            .unmodelled
+            .first()
+            .map(|what| format!("its {what} is not modelled").into());
+        unmodelled.or(shunned.map(|(_, cause)| cause.clone()))
+    }
+
+    /// `class` is that of the first room that the pod fits. The error says why it is now shunned.
+    fn weigh_doubt(&mut self, pod: &Pod, class: Option<Class>) -> Result<(), Name> {
+        let mut doubt = self.doubts.remove(&pod.uid).unwrap_or_default();
+        let has_room = matches!(class, Some(Class::Open | Class::Closed));
+        doubt.has_room_since = has_room.then(|| doubt.has_room_since.unwrap_or(self.now));
+        let mut cause = doubt.has_room_since.filter(|&since| self.now >= since + TIME_TO_BE_SCHEDULED).map(|_| {
+            Name::from(format!("it has seemed to fit a node for {TIME_TO_BE_SCHEDULED}, yet is not scheduled; see its Events"))
+        });
+        if class.is_none() {
+            cause = self.count_wasted_nodes(pod, &mut doubt);
+        }
+        if let Some(cause) = &cause {
+            let shunned = Some((self.now + doubled(AFTER_BAD_NODES, doubt.shuns), cause.clone()));
+            doubt = Doubt { shunned, shuns: doubt.shuns + 1, ..Doubt::default() };
+        }
+        if doubt != Doubt::default() {
+            self.doubts.insert(pod.uid.clone(), doubt);
+        }
+        cause.map_or(Ok(()), Err)
+    }
+
+    /// Those that have come since the pod did, of a group whose nodes it should fit.
+    fn count_wasted_nodes(&self, pod: &Pod, doubt: &mut Doubt) -> Option<Name> {
+        let cluster = self.trial.cluster();
+        let idle =
+            self.rooms.all.iter().filter(|room| room.class <= Class::Closed && room.is_empty());
+        let is_new = |room: &&Room| {
+            self.records
+                .get(&room.name)
+                .is_some_and(|r| !r.usage.has_served && Some(r.created) > pod.created)
+        };
+        let idle =
+            Vec::from_iter(idle.filter(is_new).filter(|room| !doubt.wasted.contains(&room.name)));
+        let probe = (!idle.is_empty()).then(|| Probe::new(cluster, pod).past_our_taints())?;
+        let should_fit = |room: &&Room| {
+            self.offer_of(room).is_some_and(|at| {
+                self.offers[at].templates.iter().any(|(_, view)| probe.fits(view))
+            })
+        };
+        let objections = idle.into_iter().filter(should_fit).filter_map(|room| {
+            Some((
+                &room.name,
+                probe.objections(cluster.node_at(room.id?)?).into_iter().next()?.detail,
+            ))
+        });
+        let objections = BTreeMap::from_iter(objections);
+        let is_first_news = doubt.wasted.is_empty();
+        doubt.wasted.extend(objections.keys().copied().cloned());
+        let (name, objection) = objections.last_key_value()?;
+        let count = doubt.wasted.len();
+        (count > WASTED_NODES_TOLERATED && !is_first_news)
+            .then(|| format!("{count} new nodes took no pod; on {name}: {objection}").into())
+    }
+
+    /// Looks for room for all pods of a closed node, on nodes that would be kept anyway.
+    fn vacate(&mut self, offer: usize, name: &Name) {
+        let Some(id) = self.trial.cluster().node_id(name) else { return };
+        let Room { class: Class::Closed, rank, .. } = self.rooms.all[id.index()] else { return };
+        let pods: Vec<Arc<Pod>> = wanted::workloads(self.trial.cluster(), name)
+            .map(|pod| wanted::successor(pod))
+            .collect();
+        let reopened =
+            |this: &Self| this.orders.iter().map(|orders| orders.reopened.len()).sum::<usize>();
+        let before = reopened(self);
+        let moved: Result<(), ()> = self.all_or_nothing(|this| {
+            this.set_aside(name);
+            pods.iter().for_each(|pod| this.trial.evict(&pod.uid));
+            for pod in &pods {
+                let need = Size::of(pod);
+                let is_kept = |room: &Room| {
+                    room.class == Class::Open || (room.class == Class::Closed && room.rank >= rank)
+                };
+                let rooms = this.candidates(&need, |room| {
+                    is_kept(room) && (room.group.is_none() || !room.is_empty())
+                });
+                let found = this
+                    .first_fit(pod, &need, &rooms, 0)
+                    .filter(|_| pod.shape.rules.unmodelled.is_empty())
+                    .ok_or(())?;
+                this.settle(pod, &need, rooms[found], || Reason::PodsDisplaced {
+                    node: name.clone(),
+                    pods: pods.len() as u32,
+                })
+                .ok_or(())?;
+            }
+            Ok(())
+        });
+        if moved == Ok(()) {
+            let is_ready = reopened(self) == before;
+            self.orders[offer].vacated.push((name.clone(), is_ready));
+        }
+    }
+
+    /// Why no new node would do, in the words of the group that the pod asks for, or of the first.
+    pub(super) fn objection_to_new_nodes(&self, pod: &Pod, probe: &Probe<'_>) -> Name {
+        let group = |offer: &Offer| &self.config.groups[offer.position];
+        let offer =
+            self.offers.iter().find(|offer| group(offer).has_pod(pod)).or(self.offers.first());
+        let objection = offer.map(|offer| match offer.templates.first() {
+            Some((_, view)) => {
+                let details = Vec::from_iter(
+                    probe.objections(view).into_iter().map(|objection| objection.detail),
+                );
+                format!(
+                    "it fits no new node; on one of group {}: {}",
+                    group(offer).name,
+                    details.join("; ")
+                )
+            }
+            None => format!("nothing is known of the machines of group {}", group(offer).name),
+        });
+        objection.unwrap_or_else(|| "no group packs".to_string()).into()
+    }
+}

@@ -1,0 +1,289 @@
+//! Each node's free room in one small table, and the pods that wait. A plan reads the table from end
+//! to end, so its order, which is that of [`NodeId`], must never show in a decision.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
+
+use crate::model::{Amount, Name, OwnerKind, Pod, Resources, Uid, is_accelerator};
+use crate::record::{NodeRecord, Phase};
+use crate::removal::is_drained_as_daemon;
+use crate::{Cluster, Config, Engine, Instant, NodeId, NodeView};
+
+/// Millicores, bytes, accelerators, pods and volumes. The last is only an estimate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Size(pub [i64; 5]);
+
+const PODS: usize = 3;
+const VOLUMES: usize = 4;
+/// Sums over a million nodes stay within an `i64`.
+const MOST: i64 = 1 << 43;
+
+impl Size {
+    pub(super) fn new(resources: &Resources, pods: u32, volumes: usize) -> Self {
+        let accelerators = resources
+            .others()
+            .filter(|(name, _)| is_accelerator(name))
+            .map(|(_, amount)| amount)
+            .sum();
+        // In KiB, rounded down on both sides, so that it never turns a fit away.
+        let amounts =
+            [resources.cpu, resources.memory >> 10, accelerators, pods.into(), volumes as Amount];
+        Self(amounts.map(|amount| amount.clamp(0, MOST.into()) as i64))
+    }
+
+    pub(super) fn of(pod: &Pod) -> Self {
+        Self::new(&pod.shape.requests, 1, pod.shape.rules.volumes.len())
+    }
+
+    /// `volumes` is how many the node's pods have.
+    pub(super) fn free_on(view: &NodeView, volumes: i64) -> Self {
+        let mut free = view.node().allocatable.clone();
+        free -= view.requested();
+        let mut size = Self::new(&free, view.node().max_pods.saturating_sub(view.pods()), 0);
+        let limit = view.drivers().iter().filter_map(|slots| slots.limit).max();
+        size.0[VOLUMES] = limit.map_or(MOST, |limit| (i64::from(limit) - volumes).max(0));
+        size
+    }
+
+    /// False only if placement would refuse too.
+    pub(super) fn may_hold(&self, need: &Self) -> bool {
+        (0..VOLUMES).all(|at| need.0[at] <= self.0[at])
+    }
+
+    pub(super) fn copies_of(&self, need: &Self) -> i64 {
+        if !self.may_hold(need) {
+            return 0;
+        }
+        let each = self.0.iter().zip(need.0).filter(|(_, need)| *need > 0);
+        each.map(|(free, need)| free / need).min().unwrap_or(0).max(0)
+    }
+
+    pub(super) fn add(&mut self, other: &Self, times: i64) {
+        for (own, other) in self.0.iter_mut().zip(other.0) {
+            *own = own.saturating_add(other.saturating_mul(times));
+        }
+    }
+
+    /// The average of the pods that make up this size.
+    pub(super) fn per_pod(&self) -> Option<Self> {
+        let pods = Some(self.0[PODS]).filter(|&pods| pods > 0)?;
+        Some(Self(self.0.map(|amount| (amount + pods / 2) / pods)))
+    }
+
+    pub(super) fn pods(&self) -> i64 {
+        self.0[PODS]
+    }
+
+    pub(super) fn accelerators(&self) -> i64 {
+        self.0[2]
+    }
+
+    /// In millicores, at the ratios of clouds' prices: a core to 8 GiB, and 32 to an accelerator.
+    pub(super) fn worth(&self) -> i64 {
+        self.0[0] + self.0[1] / 8389 + self.0[2].min(1 << 20) * 32_000 + 1
+    }
+}
+
+impl core::ops::AddAssign<&Self> for Size {
+    fn add_assign(&mut self, other: &Self) {
+        for at in 0..self.0.len() {
+            self.0[at] = self.0[at].saturating_add(other.0[at]);
+        }
+    }
+}
+
+/// In the order in which pods are offered to them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Class {
+    Open,
+    Closed,
+    /// It exists only within a plan.
+    Imagined,
+    /// It is there, but not yet usable.
+    Joining,
+    /// Closed for good.
+    Retired,
+    #[default]
+    Out,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Room {
+    pub free: Size,
+    pub class: Class,
+    /// The position of its group, if that packs.
+    pub group: Option<usize>,
+    /// Of all but daemons.
+    pub used: Size,
+    /// The higher, the longer it is likely to be needed whatever else it gets.
+    pub rank: i64,
+    /// It has pods, and a controller would make each of them again elsewhere with no work lost.
+    pub is_movable: bool,
+    pub id: Option<NodeId>,
+    pub name: Name,
+    is_stale: bool,
+}
+
+impl Room {
+    pub(super) fn imagined(id: NodeId, name: Name, group: usize, free: Size, rank: i64) -> Self {
+        Self {
+            free,
+            class: Class::Imagined,
+            group: Some(group),
+            rank,
+            id: Some(id),
+            name,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.used.pods() == 0
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Rooms {
+    /// By [`NodeId::index`].
+    pub(super) all: Vec<Room>,
+    stale: Vec<NodeId>,
+    /// By the position of their group.
+    pub(super) joining: BTreeSet<(usize, Name)>,
+    /// The pods that want a node, but for daemons'.
+    pub(super) pending: BTreeSet<Uid>,
+    /// Daemons' unbound pods, by the node that they are for.
+    pub(super) pinned: BTreeMap<Name, BTreeSet<Uid>>,
+}
+
+impl Rooms {
+    /// `None` if no group packs.
+    pub(crate) fn build(config: &Config, cluster: &Cluster) -> Option<Self> {
+        config.groups.iter().any(|group| group.packing().is_some()).then(|| {
+            let mut rooms = Self::default();
+            cluster.nodes().for_each(|(id, _)| rooms.touch(id));
+            cluster.pods().for_each(|pod| rooms.count_pod(pod, true));
+            rooms
+        })
+    }
+
+    pub(super) fn slot(&mut self, id: NodeId) -> &mut Room {
+        if self.all.len() <= id.index() {
+            self.all.resize(id.index() + 1, Room::default());
+        }
+        &mut self.all[id.index()]
+    }
+
+    pub(crate) fn touch(&mut self, id: NodeId) {
+        if !core::mem::replace(&mut self.slot(id).is_stale, true) {
+            self.stale.push(id);
+        }
+    }
+
+    pub(super) fn count_pod(&mut self, pod: &Pod, is_there: bool) {
+        let set = match (pod.wants_node(), pod.is_daemon()) {
+            (true, false) => &mut self.pending,
+            (true, true) if let Some(node) = pod.destination() => {
+                self.pinned.entry(node.clone()).or_default()
+            }
+            _ => return,
+        };
+        match is_there {
+            true => set.insert(pod.uid.clone()),
+            false => set.remove(&pod.uid),
+        };
+        if let Some(node) =
+            pod.destination().filter(|node| self.pinned.get(*node).is_some_and(BTreeSet::is_empty))
+        {
+            self.pinned.remove(node);
+        }
+    }
+
+    pub(super) fn of_group(&self, position: usize) -> impl Iterator<Item = &Room> {
+        self.all.iter().filter(move |room| room.group == Some(position))
+    }
+}
+
+pub(super) fn is_movable(pod: &Pod) -> bool {
+    pod.is_owned_by(OwnerKind::ReplicaSet) || pod.is_owned_by(OwnerKind::StatefulSet)
+}
+
+impl Engine {
+    pub(super) fn refresh_rooms(&mut self, now: Instant) {
+        let Some(rooms) = &mut self.groups.rooms else { return };
+        while let Some(id) = rooms.stale.pop() {
+            let view = self.cluster.node_at(id);
+            let node =
+                view.and_then(|view| Some((view, self.memory.records.get_mut(&view.node().name)?)));
+            let new = node.map(|(view, record)| {
+                measure(&self.cluster, &self.memory.config, (id, view), record, now)
+            });
+            let old = core::mem::replace(rooms.slot(id), new.unwrap_or_default());
+            let new = &rooms.all[id.index()];
+            let key = |room: &Room| {
+                Some((room.group.filter(|_| room.class == Class::Joining)?, room.name.clone()))
+            };
+            if let Some(old) = key(&old).filter(|old| Some(old) != key(new).as_ref()) {
+                // The node may have come back in another place.
+                let is_back = |room: &Room| key(room).as_ref() == Some(&old);
+                if !self
+                    .cluster
+                    .node_id(&old.1)
+                    .and_then(|id| rooms.all.get(id.index()))
+                    .is_some_and(is_back)
+                {
+                    rooms.joining.remove(&old);
+                }
+            }
+            rooms.joining.extend(key(new));
+        }
+    }
+}
+
+fn measure(
+    cluster: &Cluster,
+    config: &Config,
+    (id, view): (NodeId, &NodeView),
+    record: &mut NodeRecord,
+    now: Instant,
+) -> Room {
+    let node = view.node();
+    let group =
+        config.groups.iter().position(|group| group.packing().is_some() && group.has_node(node));
+    let mut room =
+        Room { group, id: Some(id), name: node.name.clone(), is_movable: true, ..Room::default() };
+    let mut volumes = 0;
+    for pod in view.residents().filter_map(|uid| cluster.pod(uid)) {
+        volumes += pod.shape.rules.volumes.len() as i64;
+        if !pod.is_daemon() {
+            room.used.add(&Size::of(pod), 1);
+            room.is_movable &= is_movable(pod) || is_drained_as_daemon(pod);
+        }
+    }
+    room.free = Size::free_on(view, volumes);
+    room.is_movable &= !room.is_empty();
+    let usage = &mut record.usage;
+    if group.is_some() {
+        usage.has_served |= !room.is_empty();
+        // How long a node has been empty is not written anywhere. A closed one may have been all along.
+        let since = record.mark.as_ref().and_then(|mark| mark.since).unwrap_or(now);
+        usage.empty_since = room.is_empty().then(|| usage.empty_since.unwrap_or(since));
+    }
+    let total = Size::new(&node.allocatable, node.max_pods, 0);
+    let share = (0..3).map(|at| room.used.0[at] * 1000 / total.0[at].max(1)).max().unwrap_or(0);
+    room.rank = match record.usage.empty_since {
+        Some(since) => i64::MIN / 2 + since.millis(),
+        None if room.is_movable => i64::MIN / 4 + share,
+        // The fewer pods a node has, the sooner the last of them is likely to end.
+        None => room.used.pods() * 1000 + share,
+    };
+    let is_dry = group.is_some_and(|position| config.groups[position].dry_mode);
+    room.class = match (record.phase(node, is_dry), group) {
+        (Phase::Open, Some(_)) if record.usage.admitted.is_none() => Class::Joining,
+        (Phase::Closed, Some(_)) if record.usage.is_retired || record.is_full => Class::Retired,
+        _ if !node.ready => Class::Out,
+        (Phase::Open, _) => Class::Open,
+        (Phase::Closed, Some(_)) => Class::Closed,
+        _ => Class::Out,
+    };
+    room
+}

@@ -1,0 +1,160 @@
+//! What each event calls for.
+
+use super::REVIEW_INTERVAL;
+use super::rooms::Size;
+use crate::model::{Name, Object, Pod};
+use crate::record::NodeRecord;
+use crate::time::earlier;
+use crate::{Engine, GroupConfig, Instant};
+
+impl Engine {
+    /// After the batching window, and the rest that the last plan has earned.
+    pub(crate) fn call_for_plan(&mut self, now: Instant) {
+        if self.groups.rooms.is_some() {
+            let memory = &mut self.memory.packing;
+            earlier(
+                &mut memory.next_plan,
+                (now + self.memory.config.packing.batch_window).max(memory.rests_until),
+            );
+        }
+    }
+
+    pub(crate) fn call_for_plan_now(&mut self, now: Instant) {
+        if self.groups.rooms.is_some() {
+            earlier(&mut self.memory.packing.next_plan, now);
+        }
+    }
+
+    pub(crate) fn call_for_review_now(&mut self, now: Instant) {
+        if self.groups.rooms.is_some() {
+            earlier(&mut self.memory.packing.next_review, now);
+        }
+    }
+
+    pub(crate) fn call_for_check(&mut self, now: Instant) {
+        if self.groups.rooms.is_some() {
+            earlier(&mut self.memory.packing.next_check, now);
+        }
+    }
+
+    /// Something has changed that a pending pod may have been waiting for.
+    fn offer_change(&mut self, now: Instant) {
+        if self.groups.rooms.as_ref().is_some_and(|rooms| !rooms.pending.is_empty()) {
+            self.call_for_plan(now);
+        }
+    }
+
+    fn call_for_review(&mut self, now: Instant) {
+        let memory = &mut self.memory.packing;
+        earlier(
+            &mut memory.next_review,
+            (memory.last_review + REVIEW_INTERVAL)
+                .max(now + self.memory.config.packing.batch_window),
+        );
+    }
+
+    /// The node, or something that it needs before it is usable, has changed.
+    pub(crate) fn pack_node(&mut self, name: &Name, now: Instant) {
+        let Some(rooms) = &mut self.groups.rooms else { return };
+        self.cluster.node_id(name).into_iter().for_each(|id| rooms.touch(id));
+        let packs = |view: &crate::NodeView| {
+            self.memory
+                .config
+                .groups
+                .iter()
+                .any(|group| group.packing().is_some() && group.has_node(view.node()))
+        };
+        match self.cluster.node(name).zip(self.memory.records.get(name)) {
+            Some((view, record)) if record.usage.admitted.is_none() && packs(view) => {
+                self.call_for_check(now)
+            }
+            Some(_) => self.offer_change(now),
+            None => self.call_for_plan(now),
+        }
+    }
+
+    /// For any object but a node or a pod.
+    pub(crate) fn pack_object(&mut self, old: Option<&Object>, new: Option<&Object>, now: Instant) {
+        if self.groups.rooms.is_none() {
+            return;
+        }
+        if let Some(Object::DaemonSet(set)) = old {
+            self.forget_overhead(&set.pod);
+        }
+        let is_stuck = |object: Option<&Object>| matches!(object, Some(Object::Attachment(a)) if a.error.is_some());
+        if let Some(Object::Attachment(attachment)) =
+            new.filter(|_| is_stuck(new) && !is_stuck(old))
+        {
+            self.memory.packing.stuck.insert(attachment.name.clone());
+            self.call_for_check(now);
+        }
+        match new.or(old) {
+            Some(Object::CsiNode(csi_node)) => self.pack_node(&csi_node.name, now),
+            _ => self.offer_change(now),
+        }
+    }
+
+    /// The view has the change already.
+    pub(crate) fn pack_pod(&mut self, old: Option<&Pod>, new: Option<&Pod>, now: Instant) {
+        let Some(rooms) = &mut self.groups.rooms else { return };
+        let [wanted, wants] = [old, new].map(|pod| pod.is_some_and(Pod::wants_node));
+        let has_arrival = wants && !wanted && new.is_some_and(|pod| !pod.is_daemon());
+        if wanted != wants {
+            let (budget, config) =
+                (&mut self.memory.packing.wait_budget, &self.memory.config.packing);
+            budget.settle(rooms.pending.len(), has_arrival, config, now);
+        }
+        old.into_iter().for_each(|pod| rooms.count_pod(pod, false));
+        new.into_iter().for_each(|pod| rooms.count_pod(pod, true));
+        let hosts = [old, new].map(|pod| pod.and_then(Pod::host));
+        hosts
+            .into_iter()
+            .flatten()
+            .filter_map(|host| self.cluster.node_id(host))
+            .for_each(|id| rooms.touch(id));
+        let Some(pod) = new.or(old) else { return };
+        if pod.is_daemon() {
+            return pod
+                .destination()
+                .into_iter()
+                .for_each(|node| self.pack_daemon_pod(node, hosts[0] != hosts[1], now));
+        }
+        for host in hosts.into_iter().flatten() {
+            let Some(view) = self.cluster.node(host).filter(|_| hosts[0] != hosts[1]) else {
+                continue;
+            };
+            let packs =
+                |group: &&GroupConfig| group.packing().is_some() && group.has_node(view.node());
+            if hosts[1].is_none()
+                && let Some(group) = self.memory.config.groups.iter().find(packs)
+                && let Some(memory) = self.memory.groups.get_mut(&group.name)
+            {
+                memory.supply.turnover.count(Size::of(pod).worth(), now);
+            }
+            if let Some(NodeRecord { usage, .. }) = self.memory.records.get_mut(host) {
+                usage.has_served = true;
+                usage.empty_since = (view.workload_pods() == 0).then_some(now);
+                // A list shows every pod as new.
+                if hosts[1].is_some() && self.memory.view_complete {
+                    usage.last_bound = Some(now);
+                }
+            }
+        }
+        if has_arrival {
+            self.memory.packing.last_arrival = Some(now);
+            self.call_for_plan(now);
+        } else if hosts[0] != hosts[1] {
+            self.call_for_review(now);
+            if hosts[0].is_some() {
+                self.offer_change(now);
+            }
+        }
+    }
+
+    fn pack_daemon_pod(&mut self, node: &Name, changes_overhead: bool, now: Instant) {
+        self.pack_node(node, now);
+        if changes_overhead {
+            self.memory.groups.values_mut().for_each(|memory| memory.supply.must_relearn = true);
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! Shrinking without killing: close what is not needed, move what can be moved, and remove what
+//! has long been empty.
+
+use alloc::collections::BinaryHeap;
+use alloc::vec::Vec;
+use core::cmp::Reverse;
+
+use super::super::scan::Scan;
+use super::offers::Offer;
+use super::planner::Orders;
+use super::rooms::{Class, Room, Size};
+use crate::model::Name;
+use crate::time::earlier;
+use crate::{Instant, Reason, Span};
+
+/// A node that is new or reopened is not closed for this long.
+pub(super) const SHORTEST_STAY: Span = Span::from_secs(60);
+/// A binding that was made just before a taint may show only after it.
+const TIME_TO_SETTLE: Span = Span::from_secs(30);
+/// After a node's pods have found no room elsewhere.
+const MOVE_AGAIN_AFTER: Span = Span::from_secs(5 * 60);
+const MOST_MOVES_TRIED: usize = 10;
+
+impl Scan<'_> {
+    fn rooms_where(&self, is_wanted: impl Fn(&Room) -> bool) -> Vec<Room> {
+        let mut rooms = Vec::from_iter(
+            self.rooms().of_group(self.position).filter(|room| is_wanted(room)).cloned(),
+        );
+        rooms.sort_unstable_by(|a, b| (a.rank, &a.name).cmp(&(b.rank, &b.name)));
+        rooms
+    }
+
+    fn closed_for(&self, name: &Name) -> Option<Span> {
+        Some(self.now.instant - self.record(name).closing_mark(self.config.dry_mode)?.since?)
+    }
+
+    fn review_at(&mut self, at: Instant) {
+        earlier(&mut self.engine.memory.packing.next_review, at);
+    }
+
+    pub(super) fn open_again(&mut self, name: &Name, reason: Reason) {
+        if self.may_change(name) {
+            self.reopen(name, reason);
+            let until = self.now.instant + SHORTEST_STAY;
+            self.engine.change_record(name, |record| record.usage.stays_open_until = until);
+        }
+    }
+
+    fn time_to_settle(&self) -> Span {
+        self.packing().empty_after.clamp(Span::from_secs(5), TIME_TO_SETTLE)
+    }
+
+    /// The closed nodes whose pods may be moved now: those that could be reopened, and the others.
+    pub(super) fn movable_nodes(&self) -> (Vec<Name>, Vec<Name>) {
+        let after = self
+            .config
+            .drain_after
+            .filter(|_| !self.removals_paused() && self.spent_budget(true).is_none());
+        let Some(after) = after else { return Default::default() };
+        let mut rooms = self.rooms_where(|room| {
+            room.is_movable && matches!(room.class, Class::Closed | Class::Retired)
+        });
+        rooms.retain(|room| {
+            self.closed_for(&room.name)
+                .is_some_and(|closed| closed >= after || room.class == Class::Retired)
+                && self.record(&room.name).usage.next_move <= self.now.instant
+                && self.view(&room.name).node().ready
+                && self.view(&room.name).node().protection().is_none()
+        });
+        rooms.truncate(MOST_MOVES_TRIED);
+        let is_free = |room: &Room| self.judge().first_blocker(self.view(&room.name)).is_none();
+        let (closed, retired): (Vec<_>, Vec<_>) =
+            rooms.into_iter().partition(|room| room.class == Class::Closed || !is_free(room));
+        let names = |rooms: Vec<Room>| rooms.into_iter().map(|room| room.name).collect();
+        (names(closed), names(retired))
+    }
+
+    pub(super) fn shrink(&mut self, offer: &Offer, orders: &Orders) {
+        if self.removals_paused() {
+            return;
+        }
+        self.move_pods(offer, orders);
+        let idle = self.rooms_where(|room| {
+            room.class == Class::Retired || (room.class <= Class::Closed && room.is_empty())
+        });
+        self.restamp(&idle);
+        let (retired, empty) = idle.into_iter().partition(|room| room.class == Class::Retired);
+        self.clear_retired_nodes(retired);
+        self.give_back_empty_nodes(empty, orders);
+        self.engine.refresh_rooms(self.now.instant);
+        self.close_spare_nodes(orders);
+    }
+
+    fn restamp(&mut self, rooms: &[Room]) {
+        for Room { name, .. } in rooms.iter().filter(|room| room.is_empty()) {
+            let mark = self.record(name).closing_mark(self.config.dry_mode);
+            if let Some(value) =
+                mark.filter(|mark| mark.since.is_none()).map(|mark| mark.value.clone())
+            {
+                self.close(name, Reason::UnreadableStamp { value });
+            }
+        }
+    }
+
+    fn move_pods(&mut self, offer: &Offer, orders: &Orders) {
+        let (mut surplus, floor) = self.surplus(&orders.stock);
+        for name in offer
+            .vacating
+            .iter()
+            .chain(&offer.retired)
+            .filter(|name| !orders.needed.contains(*name))
+        {
+            let (is_retired, pods) =
+                (offer.retired.contains(name), self.view(name).workload_pods());
+            let vacated =
+                orders.vacated.iter().find(|(own, _)| own == name).map(|(_, is_ready)| *is_ready);
+            let objection = match (self.judge().first_blocker(self.view(name)), vacated) {
+                (Some(blocker), _) => blocker,
+                // The nodes that its pods go to are being opened, or bought.
+                (None, Some(false)) => {
+                    self.review_at(self.now.instant + TIME_TO_SETTLE);
+                    continue;
+                }
+                (None, Some(true)) if surplus < 0 => floor.clone(),
+                (None, None) if !is_retired => Reason::PodsFitNowhereElse { pods },
+                _ => {
+                    surplus -= i64::from(!is_retired);
+                    self.drain(name, Reason::Consolidated { pods });
+                    continue;
+                }
+            };
+            self.hold_node(name, objection);
+            let again = self.now.instant + MOVE_AGAIN_AFTER;
+            self.engine.change_record(name, |record| record.usage.next_move = again);
+        }
+    }
+
+    /// Whether a closed node's taint has been in force for long enough. If not, it is looked at then.
+    fn has_settled(&mut self, name: &Name) -> bool {
+        let (closed, enough) = (self.closed_for(name).unwrap_or_default(), self.time_to_settle());
+        if closed < enough {
+            self.review_at(self.now.instant + (enough - closed));
+        }
+        closed >= enough && self.may_change(name)
+    }
+
+    fn remove_unless_protected(&mut self, name: &Name, reason: Reason) {
+        match self.view(name).node().protection() {
+            Some(_) => self.hold_node(name, Reason::Protected),
+            None => self.remove(name, reason),
+        }
+    }
+
+    fn clear_retired_nodes(&mut self, retired: Vec<Room>) {
+        for Room { name, .. } in retired {
+            let view = self.view(&name);
+            // No kubelet is there to say that they have stopped.
+            let is_dead = !view.node().ready && self.judge().workloads_left(view) == 0;
+            match view.workload_pods() {
+                pods if pods > 0 && !is_dead => self.hold_node(&name, Reason::RunsOut { pods }),
+                pods if self.has_settled(&name) => self
+                    .remove_unless_protected(&name, Reason::RetiredAndEmpty { stuck_pods: pods }),
+                _ => {}
+            }
+        }
+    }
+
+    /// Those that have been empty for longest go first. One that a reserve needs starts its time again.
+    fn give_back_empty_nodes(&mut self, mut empty: Vec<Room>, orders: &Orders) {
+        let (now, after_ms) = (self.now.instant, self.packing().empty_after);
+        let (mut surplus, reserve) = self.surplus(&orders.stock);
+        let has_others = self
+            .rooms()
+            .of_group(self.position)
+            .any(|room| room.class == Class::Open && !room.is_empty());
+        empty.retain(|room| {
+            !orders.needed.contains(&room.name)
+                && self.view(&room.name).node().exemption().is_none()
+        });
+        empty.sort_by_key(|room| self.engine.memory.rollouts.is_canary(&room.name));
+        let mut over_the_cap = self.index().machines().saturating_sub(self.max());
+        for Room { name, class, .. } in empty {
+            let is_kept = self.engine.memory.rollouts.is_canary(&name) && has_others;
+            if surplus <= 0 || is_kept {
+                if class == Class::Closed {
+                    self.hold_node(&name, reserve.clone());
+                }
+                self.engine
+                    .memory
+                    .records
+                    .get_mut(&name)
+                    .into_iter()
+                    .for_each(|record| record.usage.empty_since = Some(now));
+                self.engine.change_record(&name, |_| ());
+                continue;
+            }
+            surplus -= 1;
+            let since = self.record(&name).usage.empty_since.unwrap_or(now);
+            let end = if over_the_cap > 0 { now } else { since + after_ms };
+            over_the_cap = over_the_cap.saturating_sub(1);
+            let (reason, closing) = (
+                Reason::Idle { empty_ms: now - since, after_ms },
+                end + (Span::ZERO - self.time_to_settle()),
+            );
+            match class {
+                Class::Open if now < closing => self.review_at(closing),
+                Class::Open if self.may_change(&name) && self.open() > self.limits.min => {
+                    self.close(&name, reason);
+                    self.review_at(now + self.time_to_settle());
+                }
+                Class::Open => {}
+                _ if now < end => self.review_at(end),
+                _ if self.has_settled(&name) => self.remove_unless_protected(&name, reason),
+                _ => {}
+            }
+        }
+    }
+
+    /// The scheduler spreads pods over the open nodes, so none of them empties unless it is closed.
+    /// Room is counted in pods of the group's average size.
+    fn close_spare_nodes(&mut self, orders: &Orders) {
+        let (open, max, now) = (self.open(), self.max(), self.now.instant);
+        let Some(typical) = orders.stock.typical_pod().or((open > max).then(Size::default)) else {
+            return;
+        };
+        let rooms = self.rooms().of_group(self.position).filter(|room| room.class == Class::Open);
+        let rooms = Vec::from_iter(rooms.map(|room| (room, room.free.copies_of(&typical))));
+        let (mut usable, mut room_left) =
+            (rooms.len() as u32, rooms.iter().map(|(_, copies)| copies).sum::<i64>());
+        if room_left == 0 && open <= max {
+            return;
+        }
+        let rollouts = &self.engine.memory.rollouts;
+        let ranked = rooms.into_iter().map(|(room, copies)| {
+            // Jobs end and others come: with no room for some, the node would be wanted back at once.
+            let successors = room.used.pods() / if room.is_movable { 1 } else { 2 };
+            Reverse((
+                rollouts.is_canary(&room.name),
+                room.rank,
+                &room.name,
+                copies,
+                successors,
+                room.used.pods(),
+            ))
+        });
+        let (mut ranked, mut closing, mut promised) =
+            (BinaryHeap::from_iter(ranked), Vec::new(), 0);
+        while let Some(Reverse((_, _, name, copies, successors, pods))) = ranked.pop() {
+            let open = open - closing.len() as u32;
+            if open <= max
+                && (usable <= self.limits.min.max(1) || room_left - copies <= promised + successors)
+            {
+                break;
+            }
+            (room_left, promised) = (room_left - copies, promised + successors);
+            let is_busy =
+                orders.needed.contains(name) || self.record(name).usage.stays_open_until > now;
+            let reason = match open > max {
+                _ if !self.may_change(name) || self.view(name).node().exemption().is_some() => {
+                    continue;
+                }
+                true => Reason::AboveMaximum { open, max },
+                false if is_busy => continue,
+                false => Reason::NotNeeded {
+                    pods: pods as u32,
+                    room_left: room_left.try_into().unwrap_or(u32::MAX),
+                },
+            };
+            closing.push((name.clone(), reason));
+            usable -= 1;
+        }
+        closing.into_iter().for_each(|(name, reason)| self.close(&name, reason));
+    }
+}

@@ -1,0 +1,148 @@
+use super::*;
+use crate::kit::run;
+
+const GPUS: &str = "allocatable: {cpu: 10, memory: 100Gi, nvidia.com/gpu: 8}";
+
+#[test]
+fn a_burst_of_mixed_sizes_gets_one_purchase_of_the_fewest_nodes() {
+    let run = run(&[&pool("", ""), ANYWHERE], &"10,100,7 10,100,3 10,100,5 10,100,5 ".repeat(3));
+    assert_eq!(run.purchases()[0], "11 m 6");
+    assert_eq!(run.report.total.jobs.completed, 12);
+}
+
+#[test]
+fn room_on_a_node_that_is_on_order_is_used_before_another_is_bought() {
+    let run = run(&[&pool("", ""), ANYWHERE], "10,100,4 30,100,4 50,100,4");
+    assert_eq!(run.purchases(), ["11 m 1", "51 m 1"]);
+}
+
+#[test]
+fn the_price_of_what_a_node_would_hold_decides_unless_a_priority_does() {
+    let large = "allocatable: {cpu: 40, memory: 100Gi}, price_per_hour: 3";
+    let choose = |priority, jobs: usize| {
+        let groups = pools("", &[("small", "", "price_per_hour: 1"), ("large", priority, large)]);
+        run(&[&groups, ANYWHERE], &"10,100,10 ".repeat(jobs)).purchases()
+    };
+    assert_eq!(choose("", 1), ["11 small 1"]);
+    assert_eq!(choose("", 5), ["11 small 1", "11 large 1"]);
+    assert_eq!(choose("priority: 1", 1), ["11 large 1"]);
+}
+
+#[test]
+fn a_pod_with_no_gpu_buys_no_gpu_node_while_another_group_would_do() {
+    let buy = |cpu| {
+        let groups = pools("", &[("gpu", "priority: 9", GPUS), ("cpu", "max_nodes: 1", cpu)]);
+        run(&[&groups, ANYWHERE], "10,100,9 10,100,9").purchases()
+    };
+    assert_eq!(buy(""), ["11 cpu 1"]);
+    assert_eq!(buy("allocatable: {cpu: 4, memory: 9Gi}"), ["11 gpu 2"]);
+}
+
+fn spot_and_on_demand(spot: &str) -> String {
+    pools("", &[("spot", "priority: 1, node_join_timeout: 5m", spot), ("od", "", "")])
+}
+
+#[test]
+fn a_stock_out_is_cancelled_and_falls_back_at_once_and_later_work_returns() {
+    let timeline = "timeline: [{at: 0s, stock_out: {machines: spot, for: 20m}}]";
+    let run = run(&[&spot_and_on_demand(""), timeline, ANYWHERE], "10,300,10 3610,100,10");
+    assert_eq!(run.purchases()[..3], ["11 spot 1", "11 spot -1", "11 od 1"]);
+    assert_eq!(run.purchases().last().unwrap(), "3611 spot 1");
+    assert!(run.whys("launch_failed")[0].ends_with("it is out of stock"));
+    assert_eq!(run.longest_wait(), 61.0);
+}
+
+#[test]
+fn steady_work_moves_back_from_a_stand_in_with_no_job_killed() {
+    let timeline = "timeline: [{at: 0s, stock_out: {machines: spot, for: 20m}}]";
+    let jobs = String::from_iter((0..100).map(|number| format!("{},200,1 ", 10 + 60 * number)));
+    let run = run(&[&spot_and_on_demand(""), timeline, ANYWHERE], &jobs);
+    let [spot, od] = ["spot", "od"].map(|group| run.report.groups[group].node_hours);
+    assert!(od < 0.7 && spot > 1.0 && run.report.total.jobs.killed == 0, "{od} {spot}");
+}
+
+#[test]
+fn what_a_quota_refuses_is_bought_elsewhere() {
+    let run = run(&[&spot_and_on_demand("quota: 2"), ANYWHERE], &"10,30,10 ".repeat(5));
+    assert_eq!(run.purchases(), ["11 spot 5", "11 spot -3", "11 od 3"]);
+}
+
+#[test]
+fn a_machine_that_never_joins_is_ended_and_another_group_is_tried() {
+    let run = run(&[&spot_and_on_demand("never_join: 1"), ANYWHERE], "10,30,10");
+    assert_eq!(
+        (run.purchases(), run.times("remove_machine")),
+        (vec!["11 spot 1".into(), "311 od 1".into()], vec![311.0])
+    );
+    assert_eq!(run.report.total.held_up_seconds.not_delivered, 300.0);
+}
+
+#[test]
+fn the_cap_on_spending_holds_and_says_so() {
+    let groups = pools("packing: {max_hourly_spend: 2.5}", &[("m", "price_per_hour: 1", "")]);
+    let run = run(&[&groups, ANYWHERE], &"10,100,10 ".repeat(4));
+    assert_eq!((run.purchases(), run.report.total.jobs.completed), (vec!["11 m 2".into()], 4));
+    assert_eq!(
+        run.whys("spend_capped")[0],
+        "2 an hour is being spent, a node costs 1, and the cap is 2.5"
+    );
+}
+
+#[test]
+fn a_gang_gets_all_its_nodes_or_none() {
+    let gang =
+        "workloads: [{trace: jobs.csv, template: {metadata: {labels: {ebbtide.io/gang: g}}}}]";
+    let buy = |max| run(&[&pool(max, ""), gang], &"10,100,10 ".repeat(4));
+    assert_eq!(buy("max_nodes: 4").purchases(), ["11 m 4"]);
+    let short = buy("max_nodes: 3");
+    assert!(
+        short.purchases().is_empty()
+            && short.whys("unserved")[0].contains("not all of gang default/g")
+    );
+}
+
+#[test]
+fn headroom_is_bought_ahead_and_bought_again_once_it_is_used() {
+    let group = pool("headroom: {pods: 3, requests: {cpu: 4}}", "");
+    let run = run(&[&group, ANYWHERE], "3600,600,10 3600,600,4");
+    assert_eq!(
+        (run.purchases(), run.longest_wait()),
+        (vec!["0 m 2".into(), "3600 m 1".into()], 0.0)
+    );
+}
+
+#[test]
+fn headroom_in_percent_follows_the_load() {
+    let run = run(&[&pool("headroom: {percent: 50}", ""), ANYWHERE], &"10,3000,10 ".repeat(4));
+    assert_eq!((run.report.total.peak_nodes, run.report.total.nodes_removed), (6, 0));
+}
+
+#[test]
+fn a_schedule_raises_the_floor_in_its_own_time_zone() {
+    let office = "schedules: [{name: office, cron: '0 8 * * *', time_zone: Asia/Tokyo, for: 2h, min_nodes: 3}]";
+    let run = run(&[&pool(office, ""), "start: 2026-03-02T22:00:00Z\nduration: 5h"], "");
+    assert_eq!(run.purchases(), ["3600 m 3"]);
+    let removals = run.times("remove_node");
+    assert!(
+        removals.len() == 3 && removals.iter().all(|t| (10_800.0..=11_400.0).contains(t)),
+        "{removals:?}"
+    );
+}
+
+#[test]
+fn no_node_is_bought_for_a_queue_that_ending_jobs_clear_sooner() {
+    let jobs =
+        String::from_iter((0..200).map(|number| format!("{},95,1 ", 10 * number))) + "1501,5,1";
+    let bought = |config| {
+        run(&[&pools(config, &[("m", "", "initial: 1")]), ANYWHERE], &jobs).purchases().len()
+    };
+    let settings = ["", "packing: {patience: 0s}", "packing: {mean_wait_target: 0s}"];
+    assert_eq!(settings.map(bought), [0, 1, 1]);
+}
+
+#[test]
+fn a_machine_costs_at_least_its_minimum_billing_time() {
+    let machines = "price_per_hour: 2, min_billed: 1h";
+    let total = run(&[&pool("", machines), ANYWHERE, "duration: 3h"], "0,60,1").report.total;
+    assert!(total.cost == 2.0 && total.node_hours < 0.25, "{total:?}");
+}
