@@ -127,6 +127,8 @@ pub enum Reason {
     FailingTogether { unready: u32, nodes: u32, limit_percent: u32 },
     RunsOut { pods: u32 },
     PodsFitNowhereElse { pods: u32 },
+    Batching { pod: Name },
+    HeadroomFitsNoNode,
 
     // For all that is done about a daemon, which is named as `namespace/name`.
     Rollout { daemon: Name, step: Step },
@@ -232,6 +234,12 @@ impl fmt::Display for Reason {
                 f,
                 "nothing is called for, with {open} open, {closed} closed and {on_order} on order"
             ),
+            Self::Batching { pod } => {
+                write!(f, "the purchase for pod {pod} waits for the rest of its burst")
+            }
+            Self::HeadroomFitsNoNode => {
+                f.write_str("one pod of its headroom is more than a new node holds")
+            }
             Self::AwaitsNodes { pod, on_order } => {
                 write!(f, "pod {pod} waits for one of {} on order", nodes(on_order))
             }

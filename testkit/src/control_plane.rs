@@ -9,7 +9,8 @@ use tempfile::TempDir;
 use crate::process::tool;
 use crate::{Finished, Kube, Process, eventually, free_port, sealed};
 
-const CONTROLLERS: &str = "deployment,replicaset,daemonset,job,disruption,garbagecollector,podgc,persistentvolume-binder";
+const CONTROLLERS: &str =
+    "deployment,replicaset,daemonset,job,disruption,garbagecollector,podgc,persistentvolume-binder";
 
 pub struct ControlPlane {
     pub admin: Kube,

@@ -63,7 +63,16 @@ pub(crate) fn read_packing(group: Field<'_>, limits: Option<Limits>) -> Result<P
     read.price = group.get("price_per_hour").optional(read_price)?;
     read.template = group.get("template").optional(read_template)?;
     read.zones = group.get("zones").each(name)?;
-    read.startup_taints = group.get("startup_taints").each(name)?;
+    read.startup_taints = group.get("startup_taints").each(|field| {
+        let is_key = |text: &&str| !text.is_empty() && !text.contains(['=', ':', ' ']);
+        field.parse("a taint's key alone, with no value or effect", |text| {
+            Some(text).filter(is_key).map(Name::from)
+        })
+    })?;
+    let own_label = group.get("template").get("labels").get(group.get("label_key").text()?);
+    if own_label.is_present() && !own_label.is(group.get("label_value").text()?) {
+        return Err(own_label.expected("the group's `label_value`"));
+    }
     read.admission_timeout = group.get("admission_timeout").or(read.admission_timeout, period)?;
     read.unready_after = group.get("replace_unready_after").or(read.unready_after, period)?;
     read.max_unready_percent =

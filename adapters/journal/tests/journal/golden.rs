@@ -70,3 +70,23 @@ fn version_1_holds_drains_budgets_and_notices() {
     });
     assert_eq!(Vec::from_iter(notices), [("preemption", false), ("preemption", true)]);
 }
+
+#[test]
+fn version_1_holds_rollouts_and_packing() {
+    let entries = read_whole(&golden("v1-packing.recording"));
+    let Entry::Checkpoint { state, .. } = entries[0].clone() else { panic!("no checkpoint") };
+    let engine = Engine::restore(*state);
+    let packing = engine.config().groups[0].packing().unwrap();
+    assert_eq!((packing.headroom.pods, packing.schedules[0].min), (1, Some(3)));
+
+    let (mut canaries, mut schedules) = (Vec::new(), Vec::new());
+    for (_, event) in events_of(entries) {
+        match event {
+            Event::Seen(Object::Daemon(daemon)) => canaries.push(daemon.status.canary.clone()),
+            Event::Schedules(names) => schedules.push(names),
+            _ => {}
+        }
+    }
+    assert!(canaries[0].as_ref().is_some_and(|name| name.starts_with("agent-2fqn")));
+    assert_eq!(schedules, [vec!["ci/early"], vec![]]);
+}

@@ -188,7 +188,13 @@ impl Narrator for PodStory {
         let is_own =
             |why: &str| why.split_once(&own).is_some_and(|(_, rest)| rest.starts_with([':', ' ']));
         let unserved = scene.decisions.iter().filter(|d| d.reason == "unserved" && is_own(&d.why));
-        story.tell_decisions(scene.time, unserved, true);
+        story.tell_decisions(scene.time, unserved.clone(), true);
+        // That is said once, and holds until something is done that could help.
+        const UNSERVED: &str = "while it was unserved";
+        let may_help = of_groups().any(|decision| matches!(&*decision.action, "scale" | "untaint"));
+        if unserved.count() > 0 || (wait.cause.0 == UNSERVED && !may_help) {
+            return wait.turn_to(UNSERVED.to_owned(), scene.time);
+        }
         let acted =
             of_groups().find(|decision| decision.is_act()).map(|decision| match decision.dry_run {
                 true => format!("while a dry run only would have done a {}", decision.action),

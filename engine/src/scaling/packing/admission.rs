@@ -38,10 +38,7 @@ pub(super) fn stuck_pod(cluster: &Cluster, attachment: &Name) -> Option<Decision
 impl Scan<'_> {
     /// Returns whether what is on order has changed.
     pub(super) fn admit_nodes(&mut self) -> bool {
-        let of_group = self.rooms().joining.range((self.position, Name::default())..);
-        let joining = Vec::from_iter(
-            of_group.take_while(|(group, _)| *group == self.position).map(|(_, name)| name.clone()),
-        );
+        let joining = Vec::from_iter(self.joining_nodes().cloned());
         self.learn();
         let (templates, mut has_changed) =
             (if joining.is_empty() { Vec::new() } else { self.next_nodes() }, false);

@@ -74,9 +74,11 @@ impl Planner<'_> {
     ) -> Result<usize, Shortfall> {
         let batch = &batches[at];
         let pod = &batch.pods[batch.pods.len() - left as usize];
-        let mut candidates = self
-            .fitting_offers(pod, batch, shunned_group)
-            .or_else(|cause| self.learn_by_buying(pod, left, cause))?;
+        let mut candidates =
+            self.fitting_offers(pod, batch, shunned_group).or_else(|cause| match batch.origin {
+                Origin::Expiring(_) => Err(Shortfall::Unserved(cause)),
+                _ => self.learn_by_buying(pod, left, cause),
+            })?;
         let is_on_order =
             |c: &&Candidate| self.orders[c.offer].claimed < self.offers[c.offer].on_order;
         let chosen = match candidates

@@ -87,6 +87,10 @@ pub(crate) struct NodeUse {
     pub(super) stays_open_until: Instant,
     /// It is not to be reopened.
     pub(super) is_retired: bool,
+    /// It is retired though nothing is wrong with it, so it may be reopened as a last resort.
+    pub(super) is_sound: bool,
+    /// It has been, and is not retired again before then.
+    pub(super) reprieved_until: Instant,
     pub(super) stands_in_for: Option<Name>,
     /// Its pods are not tried elsewhere before then.
     pub(super) next_move: Instant,

@@ -7,6 +7,7 @@
 
 mod admission;
 mod choice;
+mod doubts;
 mod memory;
 mod offers;
 mod patience;
@@ -140,7 +141,14 @@ impl Round<'_> {
         let positions = self.positions.clone();
         let offers =
             positions.iter().filter_map(|&at| self.with_group(at, |scan| scan.offer(depth)).ok());
-        let offers: Vec<Offer> = offers.collect();
+        let mut offers: Vec<Offer> = offers.collect();
+        // One group's load may move to another's new node.
+        let has_pods_to_place = wanted::is_anything_wanted(self.engine)
+            || offers.iter().any(|offer| !(offer.expiring.is_empty() && offer.retired.is_empty()));
+        for offer in offers.iter_mut().filter(|offer| has_pods_to_place || offer.headroom.is_some())
+        {
+            let _ = self.with_group(offer.position, |scan| scan.describe(offer));
+        }
         let mut outcome = planner::plan(self.engine, offers, now);
         self.put_off_buying(&mut outcome);
         self.tell_of_unserved(core::mem::take(&mut outcome.unserved));
@@ -205,7 +213,8 @@ impl Scan<'_> {
         let hold = orders
             .limit
             .clone()
-            .or(orders.awaited.clone().filter(|_| depth == Depth::Scan && count == 0));
+            .or(orders.awaited.clone().filter(|_| depth == Depth::Scan && count == 0))
+            .or_else(|| reserve::unmeetable_headroom(offer));
         let code = hold.as_ref().map(|hold| Name::from(hold.code()));
         let is_new = core::mem::replace(&mut self.supply_mut().last_hold, code.clone()) != code;
         if let Some(hold) = hold.filter(|_| is_new || depth == Depth::Scan) {

@@ -33,6 +33,8 @@ pub(super) struct Offer {
     /// Closed nodes whose pods could be moved: those that may be reopened, and those that may not.
     pub vacating: Vec<Name>,
     pub retired: Vec<Name>,
+    /// Retired nodes that may be reopened for a pod for which nothing can be bought.
+    pub last_resort: Vec<Name>,
 }
 
 impl Offer {
@@ -49,19 +51,13 @@ impl Scan<'_> {
             .map_or(0, |_| cloud.desired.saturating_sub(cloud.reported.launched));
         let (on_order, (size, max)) =
             (self.on_order().saturating_sub(unlaunched), self.tighter_bound());
-        let joining = Vec::from_iter(
-            self.rooms()
-                .joining
-                .iter()
-                .filter(|(group, _)| *group == self.position)
-                .map(|(_, name)| name),
-        );
+        let unusable = self.joining_nodes().count() as u32;
         let (may_buy, limit) = match self.supply().back_off.clone() {
             Some((until, cause)) if until > now => {
                 (0, Reason::GroupBackedOff { remaining_ms: until - now, cause })
             }
             Some((_, cause)) if self.supply().is_on_trial() && size < max => (
-                u32::from(on_order == 0 && joining.is_empty()),
+                u32::from(on_order + unusable == 0),
                 Reason::GroupBackedOff { remaining_ms: crate::Span::ZERO, cause },
             ),
             _ => {
@@ -71,17 +67,7 @@ impl Scan<'_> {
         let is_review = depth >= Depth::Review;
         let expiring = if is_review { self.expiring_nodes() } else { Vec::new() };
         let (vacating, retired) = if is_review { self.movable_nodes() } else { Default::default() };
-        let is_wanted = super::wanted::is_anything_wanted(self.engine)
-            || self.headroom().is_some()
-            || !(expiring.is_empty() && retired.is_empty());
-        let templates = if is_wanted { self.next_nodes() } else { Vec::new() };
-        let unusable = joining.len() as u32;
-        let joining =
-            joining.iter().filter_map(|name| self.as_it_will_be(name, &templates)).collect();
-        let templates = Vec::from_iter(templates.into_iter().map(|template| {
-            let view = NodeView::fresh(&self.engine.cluster, &template);
-            (template, view)
-        }));
+
         if let (Reason::GroupBackedOff { remaining_ms, .. }, true) = (&limit, may_buy == 0)
             && remaining_ms.millis() > 0
         {
@@ -91,12 +77,9 @@ impl Scan<'_> {
             position: self.position,
             priority: self.packing().priority,
             price: self.packing().price.or(self.cloud().reported.price),
-            size: templates
-                .first()
-                .map(|(template, view)| Size::free_on(view, volumes_of(&template.daemons)))
-                .unwrap_or_default(),
-            templates,
-            joining,
+            size: Size::default(),
+            templates: Vec::new(),
+            joining: Vec::new(),
             unusable,
             on_order,
             headroom: self.headroom().cloned(),
@@ -106,6 +89,26 @@ impl Scan<'_> {
             expiring,
             vacating,
             retired,
+            last_resort: self.recallable_nodes(),
+        }
+    }
+
+    pub(super) fn joining_nodes(&self) -> impl Iterator<Item = &Name> {
+        let from_here = self.rooms().joining.range((self.position, Name::default())..);
+        from_here.take_while(|(group, _)| *group == self.position).map(|(_, name)| name)
+    }
+
+    /// Adds what its new nodes are like, which most plans do not need.
+    pub(super) fn describe(&self, offer: &mut Offer) {
+        let templates = self.next_nodes();
+        offer.joining =
+            self.joining_nodes().filter_map(|name| self.as_it_will_be(name, &templates)).collect();
+        offer.templates.extend(templates.into_iter().map(|template| {
+            let view = NodeView::fresh(&self.engine.cluster, &template);
+            (template, view)
+        }));
+        if let Some((template, view)) = offer.templates.first() {
+            offer.size = Size::free_on(view, volumes_of(&template.daemons));
         }
     }
 

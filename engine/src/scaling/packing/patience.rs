@@ -109,7 +109,10 @@ impl Round<'_> {
                     orders.limit = Some(Reason::RoomIsComing { pod: pod.clone(), room_ms });
                     patience_end + (Span::ZERO - room_ms)
                 }
-                (None, Some(quiet)) if quiet.min(batch_end) > now => quiet.min(batch_end),
+                (None, Some(quiet)) if quiet.min(batch_end) > now => {
+                    orders.awaited = Some(Reason::Batching { pod: pod.clone() });
+                    quiet.min(batch_end)
+                }
                 _ => continue,
             };
             (supply.put_off_since, orders.bought) = (Some(since), 0);

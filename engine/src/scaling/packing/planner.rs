@@ -8,21 +8,18 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
+use super::doubts::TIME_TO_BE_SCHEDULED;
 use super::memory::Doubt;
 use super::offers::{Offer, volumes_of};
 use super::reserve::Stock;
-use super::rooms::{Class, Room, Rooms, Size};
-use super::supply::{AFTER_BAD_NODES, doubled};
+use super::rooms::{Class, Room, Rooms, Size, Tally};
 use super::wanted::{self, Batch, Origin};
 use crate::model::{Name, NodeTemplate, Pod, Price, Uid};
 use crate::placement::{Probe, Trial};
 use crate::record::NodeRecord;
 use crate::time::earlier;
-use crate::{Config, Engine, Instant, Reason, Span};
+use crate::{Config, Engine, Instant, Reason};
 
-/// A pod that has had room for this long is kept off by something that we do not know of.
-const TIME_TO_BE_SCHEDULED: Span = Span::from_secs(3 * 60);
-const WASTED_NODES_TOLERATED: usize = 2;
 /// No plan tells of more batches than this.
 const MOST_UNSERVED: usize = 20;
 
@@ -70,8 +67,8 @@ pub(super) enum Shortfall {
 pub(super) struct Planner<'a> {
     pub trial: Trial<'a>,
     pub config: &'a Config,
-    records: &'a BTreeMap<Name, NodeRecord>,
-    rooms: &'a mut Rooms,
+    pub records: &'a BTreeMap<Name, NodeRecord>,
+    pub rooms: &'a mut Rooms,
     /// The rooms that have been changed, as they were.
     undo: Vec<(usize, Room)>,
     pub offers: &'a [Offer],
@@ -80,9 +77,9 @@ pub(super) struct Planner<'a> {
     pub spending: Price,
     /// By batch and offer, whether its pods could ever go to a new node.
     pub suits: BTreeMap<usize, Vec<bool>>,
-    doubts: &'a mut BTreeMap<Uid, Doubt>,
+    pub doubts: &'a mut BTreeMap<Uid, Doubt>,
     unserved: Vec<Reason>,
-    now: Instant,
+    pub now: Instant,
 }
 
 pub(super) fn plan(engine: &mut Engine, offers: Vec<Offer>, now: Instant) -> Outcome {
@@ -138,16 +135,31 @@ impl Planner<'_> {
             batch.pods.iter().for_each(|pod| self.trial.evict(&pod.uid));
         }
         let mut at = 0;
-        for unit in batches.chunk_by(|a, b| a.gang.is_some() && a.gang == b.gang) {
+        for unit in batches.chunk_by(Batch::stands_or_falls_with) {
             self.serve_unit(batches, at..at + unit.len());
             at += unit.len();
         }
         for (at, offer) in self.offers.iter().enumerate() {
             offer.vacating.iter().for_each(|name| self.vacate(at, name));
             let orders = &self.orders[at];
-            let stock = Stock::of(self.rooms, offer, offer.on_order - orders.claimed);
+            let stock =
+                Stock::of(self.rooms, self.tally(offer), offer, offer.on_order - orders.claimed);
             (self.orders[at].stock, self.orders[at].affordable) = (stock, self.affordable(offer));
         }
+    }
+
+    /// Of the offer's group, with what has been planned.
+    fn tally(&self, offer: &Offer) -> Tally {
+        let (mut tally, mut counted) = (self.rooms.tally(offer.position), BTreeSet::new());
+        let is_own = |room: &Room| room.group == Some(offer.position);
+        for (index, before) in &self.undo {
+            let pair = [(before, -1), (&self.rooms.all[*index], 1)];
+            if pair.iter().any(|(room, _)| is_own(room)) && counted.insert(index) {
+                let own = pair.into_iter().filter(|(room, _)| is_own(room));
+                own.for_each(|(room, sign)| tally.count(room, sign));
+            }
+        }
+        tally
     }
 
     fn room_mut(&mut self, index: usize) -> &mut Room {
@@ -190,21 +202,27 @@ impl Planner<'_> {
         })
     }
 
-    /// One batch, or all those of a gang.
+    /// One batch, or all that stand or fall together.
     fn serve_unit(&mut self, batches: &[Batch], unit: core::ops::Range<usize>) {
         let (first, size) =
             (&batches[unit.start], batches[unit.clone()].iter().map(|b| b.pods.len() as u32).sum());
         let serve = |this: &mut Self| unit.clone().try_for_each(|at| this.serve(batches, at));
-        let Err((left, shortfall)) =
-            (if first.gang.is_some() { self.all_or_nothing(serve) } else { serve(self) })
-        else {
+        let Err((left, shortfall)) = (if first.stands_or_falls_with(first) {
+            self.all_or_nothing(serve)
+        } else {
+            serve(self)
+        }) else {
             return;
         };
         self.leave_unreplaced(&first.origin);
         let (pod, pods) =
             (first.pods[0].full_name(), if first.gang.is_some() { size } else { left });
         let cause = match (shortfall, &first.gang) {
-            _ if matches!(first.origin, Origin::Expiring(_)) => return,
+            (Shortfall::Limited(offer, limit @ Reason::SpendCapped { .. }), None) => {
+                self.orders[offer].limit.get_or_insert(limit);
+                None
+            }
+            _ if first.origin.expiring().is_some() => return,
             (Shortfall::Limited(offer, limit), gang) => {
                 let cause = gang
                     .as_ref()
@@ -260,13 +278,23 @@ impl Planner<'_> {
                 })
             };
             room.free.may_hold(need)
-                && (room.class != Class::Closed || may_reopen())
+                && (!matches!(room.class, Class::Closed | Class::Retired) || may_reopen())
                 && room.id.and_then(|id| cluster.node_at(id)).is_some_and(|view| {
                     probe
                         .get_or_insert_with(|| Probe::new(cluster, pod).past_our_taints())
                         .fits(view)
                 })
         })
+    }
+
+    /// Makes a retired node that the pod fits a closed one, and returns the index of its room.
+    fn recall(&mut self, pod: &Pod, need: &Size) -> Option<usize> {
+        let names = self.offers.iter().flat_map(|offer| &offer.last_resort);
+        let rooms = names.filter_map(|name| Some(self.trial.cluster().node_id(name)?.index()));
+        let rooms = Vec::from_iter(rooms.filter(|&at| self.rooms.all[at].class == Class::Retired));
+        let index = rooms[self.first_fit(pod, need, &rooms, 0)?];
+        self.room_mut(index).class = Class::Closed;
+        Some(index)
     }
 
     /// Returns the class that the room had.
@@ -328,6 +356,12 @@ impl Planner<'_> {
             start = found.unwrap_or(rooms.len());
             if found.is_none() {
                 let added = self.add_room(batches, (at, left), shunned_group, reason());
+                let added = added.or_else(|shortfall| match (&shortfall, origin) {
+                    (Shortfall::Limited(..), Origin::Pending) => {
+                        self.recall(pod, need).ok_or(shortfall)
+                    }
+                    _ => Err(shortfall),
+                });
                 rooms.push(added.map_err(|shortfall| (left, shortfall))?);
             }
             let class = self.settle(pod, need, rooms[start], reason);
@@ -350,72 +384,6 @@ impl Planner<'_> {
             }
         }
         Ok(())
-    }
-
-    fn cause_to_shun(&self, pod: &Pod, origin: &Origin) -> Option<Name> {
-        let shunned = self.doubts.get(&pod.uid).and_then(|doubt| doubt.shunned.as_ref());
-        let shunned = shunned.filter(|(until, _)| *until > self.now && *origin == Origin::Pending);
-        let unmodelled = pod
-            .shape
-            .rules
-            .unmodelled
-            .first()
-            .map(|what| format!("its {what} is not modelled").into());
-        unmodelled.or(shunned.map(|(_, cause)| cause.clone()))
-    }
-
-    /// `class` is that of the first room that the pod fits. The error says why it is now shunned.
-    fn weigh_doubt(&mut self, pod: &Pod, class: Option<Class>) -> Result<(), Name> {
-        let mut doubt = self.doubts.remove(&pod.uid).unwrap_or_default();
-        let has_room = matches!(class, Some(Class::Open | Class::Closed));
-        doubt.has_room_since = has_room.then(|| doubt.has_room_since.unwrap_or(self.now));
-        let mut cause = doubt.has_room_since.filter(|&since| self.now >= since + TIME_TO_BE_SCHEDULED).map(|_| {
-            Name::from(format!("it has seemed to fit a node for {TIME_TO_BE_SCHEDULED}, yet is not scheduled; see its Events"))
-        });
-        if class.is_none() {
-            cause = self.count_wasted_nodes(pod, &mut doubt);
-        }
-        if let Some(cause) = &cause {
-            let shunned = Some((self.now + doubled(AFTER_BAD_NODES, doubt.shuns), cause.clone()));
-            doubt = Doubt { shunned, shuns: doubt.shuns + 1, ..Doubt::default() };
-        }
-        if doubt != Doubt::default() {
-            self.doubts.insert(pod.uid.clone(), doubt);
-        }
-        cause.map_or(Ok(()), Err)
-    }
-
-    /// Those that have come since the pod did, of a group whose nodes it should fit.
-    fn count_wasted_nodes(&self, pod: &Pod, doubt: &mut Doubt) -> Option<Name> {
-        let cluster = self.trial.cluster();
-        let idle =
-            self.rooms.all.iter().filter(|room| room.class <= Class::Closed && room.is_empty());
-        let is_new = |room: &&Room| {
-            self.records
-                .get(&room.name)
-                .is_some_and(|r| !r.usage.has_served && Some(r.created) > pod.created)
-        };
-        let idle =
-            Vec::from_iter(idle.filter(is_new).filter(|room| !doubt.wasted.contains(&room.name)));
-        let probe = (!idle.is_empty()).then(|| Probe::new(cluster, pod).past_our_taints())?;
-        let should_fit = |room: &&Room| {
-            self.offer_of(room).is_some_and(|at| {
-                self.offers[at].templates.iter().any(|(_, view)| probe.fits(view))
-            })
-        };
-        let objections = idle.into_iter().filter(should_fit).filter_map(|room| {
-            Some((
-                &room.name,
-                probe.objections(cluster.node_at(room.id?)?).into_iter().next()?.detail,
-            ))
-        });
-        let objections = BTreeMap::from_iter(objections);
-        let is_first_news = doubt.wasted.is_empty();
-        doubt.wasted.extend(objections.keys().copied().cloned());
-        let (name, objection) = objections.last_key_value()?;
-        let count = doubt.wasted.len();
-        (count > WASTED_NODES_TOLERATED && !is_first_news)
-            .then(|| format!("{count} new nodes took no pod; on {name}: {objection}").into())
     }
 
     /// Looks for room for all pods of a closed node, on nodes that would be kept anyway.

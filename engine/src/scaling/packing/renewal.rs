@@ -15,15 +15,36 @@ use crate::{Reason, Span};
 /// At most one in so many of the open nodes is being replaced at a time.
 const RENEWED_SHARE: u32 = 10;
 const STAND_IN_STAYS: Span = Span::from_secs(15 * 60);
+/// How long a group that cannot buy does without a retired node, in the hope that it runs empty.
+/// A node that is then reopened stays for as long.
+pub(super) const TIME_TO_RUN_OUT: Span = Span::from_secs(3600);
 /// Fewer unready nodes than this are never taken for one common fault.
 const FEWEST_FAILING_TOGETHER: u32 = 3;
 
 impl Scan<'_> {
     pub(super) fn retire(&mut self, name: &Name, reason: Reason) {
+        let is_sound =
+            matches!(reason, Reason::NodeTooOld { .. } | Reason::StandInNotNeeded { .. });
         if self.record(name).phase(self.view(name).node(), self.config.dry_mode) == Phase::Open {
             self.close(name, reason);
         }
-        self.engine.change_record(name, |record| record.usage.is_retired = true);
+        self.engine.change_record(name, |record| {
+            (record.usage.is_retired, record.usage.is_sound) = (true, is_sound)
+        });
+    }
+
+    /// The fullest first. The emptiest is left out for a while, or a full group would never rotate.
+    pub(super) fn recallable_nodes(&self) -> Vec<Name> {
+        let mut rooms = self.rooms_where(|room| {
+            room.class == Class::Retired && !room.is_empty() && {
+                let record = self.record(&room.name);
+                record.usage.is_sound && !record.is_full && self.view(&room.name).node().ready
+            }
+        });
+        if rooms.first().is_some_and(|room| self.closed_for(&room.name) < Some(TIME_TO_RUN_OUT)) {
+            rooms.remove(0);
+        }
+        rooms.into_iter().rev().map(|room| room.name).collect()
     }
 
     fn overdue_age(&self, name: &Name) -> Option<Reason> {
@@ -50,6 +71,7 @@ impl Scan<'_> {
         self.may_change(name)
             && self.record(name).usage.admitted.is_some()
             && self.view(name).node().protection().is_none()
+            && self.record(name).usage.reprieved_until <= self.now.instant
             && !self.engine.memory.rollouts.is_canary(name)
     }
 
@@ -77,11 +99,12 @@ impl Scan<'_> {
         for (name, reason) in &offer.expiring {
             let usable = self.open().saturating_sub(offer.unusable);
             let is_replaced = !orders.unreplaced.contains(name) && usable > self.limits.min;
-            // At its maximum a group cannot buy first, so it gives one node back at a time.
-            let must_go_first = matches!(
-                (reason, &offer.limit),
-                (Reason::NodeTooOld { .. }, Reason::AtMaximum { .. })
-            ) && offer.may_buy + offer.on_order + offer.unusable == 0
+            // At its maximum or the cap a group cannot buy first, so it gives one node back at a time.
+            let is_capped = orders.affordable == Some(0)
+                || (offer.may_buy == 0 && matches!(offer.limit, Reason::AtMaximum { .. }));
+            let must_go_first = is_capped
+                && matches!(reason, Reason::NodeTooOld { .. })
+                && orders.bought + offer.on_order + offer.unusable == 0
                 && self.index().closed.is_empty()
                 && self.index().draining.is_empty();
             if (is_replaced || must_go_first) && self.may_change(name) {
@@ -90,7 +113,7 @@ impl Scan<'_> {
         }
         if self.config.max_node_age.is_some() {
             let closed =
-                self.rooms().of_group(self.position).filter(|room| room.class == Class::Closed);
+                self.rooms().idle_or_shut(self.position).filter(|room| room.class == Class::Closed);
             let old = closed
                 .filter(|room| !orders.needed.contains(&room.name))
                 .filter_map(|room| Some((room.name.clone(), self.overdue_age(&room.name)?)));

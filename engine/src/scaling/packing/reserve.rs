@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use super::super::scan::Scan;
 use super::offers::Offer;
 use super::planner::Orders;
-use super::rooms::{Class, Rooms, Size};
+use super::rooms::{Class, Rooms, Size, Tally};
 use crate::model::Name;
 use crate::{Engine, GroupConfig, Headroom, Limits, Reason, Schedule};
 
@@ -29,8 +29,9 @@ fn size_of(headroom: &Headroom) -> Size {
 
 impl Stock {
     /// `unclaimed` nodes are on order, and have no room in the plan.
-    pub(super) fn of(rooms: &Rooms, offer: &Offer, unclaimed: u32) -> Self {
-        let mut stock = Self { each: offer.size, ..Self::default() };
+    pub(super) fn of(rooms: &Rooms, tally: Tally, offer: &Offer, unclaimed: u32) -> Self {
+        let Tally { nodes, open, used } = tally;
+        let mut stock = Self { nodes, open, used, each: offer.size, ..Self::default() };
         let shape = offer.headroom.as_ref().map(size_of);
         let add_room = |stock: &mut Self, free: &Size, times: i64| {
             if let Some(shape) = &shape {
@@ -38,11 +39,11 @@ impl Stock {
                 stock.copies += times * free.copies_of(shape);
             }
         };
-        for room in rooms.of_group(offer.position).filter(|room| room.class <= Class::Imagined) {
-            stock.nodes += 1;
-            stock.open += i64::from(room.class != Class::Closed);
-            stock.used += &room.used;
-            add_room(&mut stock, &room.free, 1);
+        if shape.is_some() {
+            for room in rooms.of_group(offer.position).filter(|room| room.class <= Class::Imagined)
+            {
+                add_room(&mut stock, &room.free, 1);
+            }
         }
         let coming = i64::from(unclaimed + offer.unusable - offer.joining.len() as u32);
         (stock.nodes, stock.open) = (stock.nodes + coming, stock.open + coming);
@@ -53,6 +54,11 @@ impl Stock {
     pub(super) fn typical_pod(&self) -> Option<Size> {
         self.used.per_pod()
     }
+}
+
+pub(super) fn unmeetable_headroom(offer: &Offer) -> Option<Reason> {
+    let headroom = offer.headroom.as_ref().filter(|h| h.pods > 0 && !offer.templates.is_empty())?;
+    (offer.size.copies_of(&size_of(headroom)) == 0).then_some(Reason::HeadroomFitsNoNode)
 }
 
 fn in_force<'a>(engine: &'a Engine, group: &'a GroupConfig) -> impl Iterator<Item = &'a Schedule> {
@@ -122,7 +128,7 @@ impl Scan<'_> {
         let shut = (i64::from(min) - stock.open).min(stock.nodes - stock.open);
         if shut > 0 {
             let closed =
-                self.rooms().of_group(self.position).filter(|room| room.class == Class::Closed);
+                self.rooms().idle_or_shut(self.position).filter(|room| room.class == Class::Closed);
             let mut closed = Vec::from_iter(
                 closed
                     .filter(|room| !orders.needed.contains(&room.name))
@@ -135,6 +141,10 @@ impl Scan<'_> {
         }
         let (surplus, reason) = self.surplus(stock);
         let lacking = u32::try_from(-surplus).ok()?;
+        // Expiring nodes are not in the stock, but they are there.
+        let replaced = offer.expiring.first().filter(|_| lacking as usize <= offer.expiring.len());
+        let reason =
+            replaced.map_or(reason, |(node, _)| Reason::ReplacesOld { node: node.clone() });
         let count = lacking
             .min(offer.may_buy.saturating_sub(orders.bought))
             .min(orders.affordable.unwrap_or(u32::MAX));

@@ -84,14 +84,6 @@ impl Size {
     }
 }
 
-impl core::ops::AddAssign<&Self> for Size {
-    fn add_assign(&mut self, other: &Self) {
-        for at in 0..self.0.len() {
-            self.0[at] = self.0[at].saturating_add(other.0[at]);
-        }
-    }
-}
-
 /// In the order in which pods are offered to them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Class {
@@ -142,11 +134,44 @@ impl Room {
     }
 }
 
+/// Sums over a group's rooms that can take pods, or soon will.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Tally {
+    pub nodes: i64,
+    /// Of those, the ones that are not closed.
+    pub open: i64,
+    pub used: Size,
+}
+
+impl Tally {
+    pub(super) fn count(&mut self, room: &Room, sign: i64) {
+        if room.class <= Class::Imagined {
+            self.nodes += sign;
+            self.open += sign * i64::from(room.class != Class::Closed);
+            // Unlike saturation, wrapping can be undone, in any order.
+            for (sum, amount) in self.used.0.iter_mut().zip(room.used.0) {
+                *sum = sum.wrapping_add(amount.wrapping_mul(sign));
+            }
+        }
+    }
+}
+
+/// What is kept up to date for a group, so that a review need not read every room.
+#[derive(Clone, Debug, Default)]
+struct Ledger {
+    tally: Tally,
+    /// The indexes of its rooms, but for those that are open and in use.
+    idle_or_shut: BTreeSet<usize>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Rooms {
     /// By [`NodeId::index`].
     pub(super) all: Vec<Room>,
     stale: Vec<NodeId>,
+
+    /// By the position of their group.
+    ledgers: BTreeMap<usize, Ledger>,
     /// By the position of their group.
     pub(super) joining: BTreeSet<(usize, Name)>,
     /// The pods that want a node, but for daemons'.
@@ -198,7 +223,33 @@ impl Rooms {
         }
     }
 
-    pub(super) fn of_group(&self, position: usize) -> impl Iterator<Item = &Room> {
+    fn replace(&mut self, id: NodeId, new: Room) -> Room {
+        let old = core::mem::replace(self.slot(id), new);
+        for (room, sign) in [(&old, -1), (&self.all[id.index()], 1)] {
+            let Some(group) = room.group else { continue };
+            let ledger = self.ledgers.entry(group).or_default();
+            ledger.tally.count(room, sign);
+            if room.class != Class::Open || room.is_empty() {
+                match sign {
+                    1 => ledger.idle_or_shut.insert(id.index()),
+                    _ => ledger.idle_or_shut.remove(&id.index()),
+                };
+            }
+        }
+        old
+    }
+
+    /// Without what a plan has changed.
+    pub(super) fn tally(&self, position: usize) -> Tally {
+        self.ledgers.get(&position).map(|ledger| ledger.tally).unwrap_or_default()
+    }
+
+    pub(super) fn idle_or_shut(&self, position: usize) -> impl Iterator<Item = &Room> {
+        let indexes = self.ledgers.get(&position).into_iter().flat_map(|l| &l.idle_or_shut);
+        indexes.map(|&index| &self.all[index])
+    }
+
+    pub(super) fn of_group(&self, position: usize) -> impl Iterator<Item = &Room> + Clone {
         self.all.iter().filter(move |room| room.group == Some(position))
     }
 }
@@ -217,7 +268,7 @@ impl Engine {
             let new = node.map(|(view, record)| {
                 measure(&self.cluster, &self.memory.config, (id, view), record, now)
             });
-            let old = core::mem::replace(rooms.slot(id), new.unwrap_or_default());
+            let old = rooms.replace(id, new.unwrap_or_default());
             let new = &rooms.all[id.index()];
             let key = |room: &Room| {
                 Some((room.group.filter(|_| room.class == Class::Joining)?, room.name.clone()))

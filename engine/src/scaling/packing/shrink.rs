@@ -8,8 +8,10 @@ use core::cmp::Reverse;
 use super::super::scan::Scan;
 use super::offers::Offer;
 use super::planner::Orders;
+use super::renewal::TIME_TO_RUN_OUT;
 use super::rooms::{Class, Room, Size};
 use crate::model::Name;
+use crate::record::NodeRecord;
 use crate::time::earlier;
 use crate::{Instant, Reason, Span};
 
@@ -22,15 +24,16 @@ const MOVE_AGAIN_AFTER: Span = Span::from_secs(5 * 60);
 const MOST_MOVES_TRIED: usize = 10;
 
 impl Scan<'_> {
-    fn rooms_where(&self, is_wanted: impl Fn(&Room) -> bool) -> Vec<Room> {
+    /// Of those that are idle or shut.
+    pub(super) fn rooms_where(&self, is_wanted: impl Fn(&Room) -> bool) -> Vec<Room> {
         let mut rooms = Vec::from_iter(
-            self.rooms().of_group(self.position).filter(|room| is_wanted(room)).cloned(),
+            self.rooms().idle_or_shut(self.position).filter(|room| is_wanted(room)).cloned(),
         );
         rooms.sort_unstable_by(|a, b| (a.rank, &a.name).cmp(&(b.rank, &b.name)));
         rooms
     }
 
-    fn closed_for(&self, name: &Name) -> Option<Span> {
+    pub(super) fn closed_for(&self, name: &Name) -> Option<Span> {
         Some(self.now.instant - self.record(name).closing_mark(self.config.dry_mode)?.since?)
     }
 
@@ -41,8 +44,13 @@ impl Scan<'_> {
     pub(super) fn open_again(&mut self, name: &Name, reason: Reason) {
         if self.may_change(name) {
             self.reopen(name, reason);
-            let until = self.now.instant + SHORTEST_STAY;
-            self.engine.change_record(name, |record| record.usage.stays_open_until = until);
+            let now = self.now.instant;
+            self.engine.change_record(name, |NodeRecord { usage, .. }| {
+                usage.stays_open_until = now + SHORTEST_STAY;
+                if core::mem::take(&mut usage.is_sound) {
+                    (usage.is_retired, usage.reprieved_until) = (false, now + TIME_TO_RUN_OUT);
+                }
+            });
         }
     }
 
@@ -152,11 +160,16 @@ impl Scan<'_> {
     }
 
     fn clear_retired_nodes(&mut self, retired: Vec<Room>) {
-        for Room { name, .. } in retired {
+        for Room { name, is_movable, .. } in retired {
             let view = self.view(&name);
             // No kubelet is there to say that they have stopped.
             let is_dead = !view.node().ready && self.judge().workloads_left(view) == 0;
             match view.workload_pods() {
+                // Trying to move its pods gives the reason.
+                1.. if !is_dead
+                    && is_movable
+                    && view.node().ready
+                    && self.config.drain_after.is_some() => {}
                 pods if pods > 0 && !is_dead => self.hold_node(&name, Reason::RunsOut { pods }),
                 pods if self.has_settled(&name) => self
                     .remove_unless_protected(&name, Reason::RetiredAndEmpty { stuck_pods: pods }),
@@ -224,28 +237,37 @@ impl Scan<'_> {
             return;
         };
         let rooms = self.rooms().of_group(self.position).filter(|room| room.class == Class::Open);
-        let rooms = Vec::from_iter(rooms.map(|room| (room, room.free.copies_of(&typical))));
-        let (mut usable, mut room_left) =
-            (rooms.len() as u32, rooms.iter().map(|(_, copies)| copies).sum::<i64>());
+        let (mut usable, mut room_left, mut lowest) = (0, 0, None::<&Room>);
+        for room in rooms.clone() {
+            (usable, room_left) = (usable + 1, room_left + room.free.copies_of(&typical));
+            if lowest.is_none_or(|low| (room.rank, &room.name) < (low.rank, &low.name)) {
+                lowest = Some(room);
+            }
+        }
         if room_left == 0 && open <= max {
             return;
         }
         let rollouts = &self.engine.memory.rollouts;
-        let ranked = rooms.into_iter().map(|(room, copies)| {
-            // Jobs end and others come: with no room for some, the node would be wanted back at once.
-            let successors = room.used.pods() / if room.is_movable { 1 } else { 2 };
-            Reverse((
-                rollouts.is_canary(&room.name),
-                room.rank,
-                &room.name,
-                copies,
-                successors,
-                room.used.pods(),
-            ))
+        // Most reviews stop at the first node, so the others are ranked only if need be.
+        let first = lowest.filter(|room| !rollouts.is_canary(&room.name));
+        let rest = core::iter::once_with(|| {
+            let others = rooms.filter(|room| first.is_none_or(|first| first.id != room.id));
+            let mut ranked = BinaryHeap::from_iter(others.filter_map(|room| {
+                Some(Reverse((
+                    rollouts.is_canary(&room.name),
+                    room.rank,
+                    &room.name,
+                    room.id?.index(),
+                )))
+            }));
+            core::iter::from_fn(move || ranked.pop()).map(|Reverse((.., at))| &self.rooms().all[at])
         });
-        let (mut ranked, mut closing, mut promised) =
-            (BinaryHeap::from_iter(ranked), Vec::new(), 0);
-        while let Some(Reverse((_, _, name, copies, successors, pods))) = ranked.pop() {
+        let (mut closing, mut promised) = (Vec::new(), 0);
+        for room in first.into_iter().chain(rest.flatten()) {
+            let (name, pods, copies) =
+                (&room.name, room.used.pods(), room.free.copies_of(&typical));
+            // Jobs end and others come: with no room for some, the node would be wanted back at once.
+            let successors = pods / if room.is_movable { 1 } else { 2 };
             let open = open - closing.len() as u32;
             if open <= max
                 && (usable <= self.limits.min.max(1) || room_left - copies <= promised + successors)

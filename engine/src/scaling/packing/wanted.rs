@@ -22,6 +22,12 @@ pub(super) enum Origin {
     Expiring(Name),
 }
 
+impl Origin {
+    pub(super) fn expiring(&self) -> Option<&Name> {
+        if let Self::Expiring(node) = self { Some(node) } else { None }
+    }
+}
+
 pub(super) struct Batch {
     /// Unbound, the oldest first. There is at least one.
     pub pods: Vec<Arc<Pod>>,
@@ -29,6 +35,14 @@ pub(super) struct Batch {
     pub origin: Origin,
     /// `namespace/name`.
     pub gang: Option<Name>,
+}
+
+impl Batch {
+    /// Room for some of a gang's pods, or for some of an expiring node's, is of no use.
+    pub(super) fn stands_or_falls_with(&self, other: &Self) -> bool {
+        (self.gang.is_some() || self.origin.expiring().is_some())
+            && (&self.gang, &self.origin) == (&other.gang, &other.origin)
+    }
 }
 
 pub(super) fn is_anything_wanted(engine: &Engine) -> bool {
@@ -151,9 +165,8 @@ pub(super) fn batches(engine: &Engine, offers: &[Offer], now: Instant) -> Vec<Ba
         } else {
             (Reverse(first.shape.rules.priority), None)
         };
-        let is_optional = matches!(batch.origin, Origin::Expiring(_));
         let place = (
-            is_optional,
+            batch.origin.expiring().cloned(),
             priority,
             batch.origin != Origin::Pending,
             batch.gang.is_none(),

@@ -3,6 +3,7 @@
 mod admission;
 mod buying;
 mod properties;
+mod renewal;
 mod shrinking;
 
 use crate::kit::Run;
@@ -45,4 +46,12 @@ impl Run {
     fn times(&self, action: &str) -> Vec<f64> {
         self.transcript.iter().filter(|line| line.action == action).map(|line| line.t).collect()
     }
+}
+
+/// A timeline entry for a Deployment.
+fn deploy(at: &str, name: &str, replicas: u32, cpu: u32) -> String {
+    format!(
+        "{{at: {at}, apply: {{kind: Deployment, metadata: {{name: {name}}}, spec: {{replicas: {replicas},
+          template: {{spec: {{containers: [{{resources: {{requests: {{cpu: {cpu}}}}}}}]}}}}}}}}}}"
+    )
 }
