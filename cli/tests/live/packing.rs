@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::stage::*;
 
 const JOBS: &str = "/apis/batch/v1/namespaces/default/jobs";
+const CLAIMS: &str = "/api/v1/namespaces/default/persistentvolumeclaims";
 const PACKING: &str = "
 packing: {batch_window: 8s, max_batch_window: 30s}
 node_groups:
@@ -20,9 +21,8 @@ node_groups:
     template: {allocatable: {cpu: 4, memory: 8Gi}, volume_limits: {disk.example.com: 3}}
 ";
 
-/// Returns the volume for a pod's spec, once its claim is bound.
+/// Returns the volume for a pod's spec.
 async fn add_disk(stage: &Stage, name: &str) -> Value {
-    const CLAIMS: &str = "/api/v1/namespaces/default/persistentvolumeclaims";
     let (modes, size) = (["ReadWriteOnce"], json!({"storage": "1Gi"}));
     let csi = json!({"driver": "disk.example.com", "volumeHandle": name});
     let spec = json!({"accessModes": modes, "capacity": size, "csi": csi});
@@ -32,9 +32,7 @@ async fn add_disk(stage: &Stage, name: &str) -> Value {
         .await;
     let spec = json!({"accessModes": modes, "resources": {"requests": size}, "volumeName": name});
     stage.kube.create(CLAIMS, &json!({"metadata": {"name": name}, "spec": spec})).await;
-    let is_bound =
-        async || stage.kube.get(&format!("{CLAIMS}/{name}")).await["status"]["phase"] == "Bound";
-    eventually("the claim is bound", is_bound).await;
+
     json!({"name": "disk", "persistentVolumeClaim": {"claimName": name}})
 }
 
@@ -52,6 +50,10 @@ async fn a_burst_of_mixed_jobs_with_volumes_gets_one_purchase_and_the_pool_then_
             json!([add_disk(&stage, &format!("disk-{number}")).await]);
         jobs.push(test);
     }
+    // The binder may take a whole round of 15 s, so all claims wait for the same one.
+    let is_bound = |claim: &Value| claim["status"]["phase"] == "Bound";
+    eventually("the claims are bound", async || stage.kube.list(CLAIMS).await.iter().all(is_bound))
+        .await;
     for job in &jobs {
         stage.kube.create(JOBS, job).await;
     }

@@ -14,6 +14,8 @@ use crate::{Instant, Span};
 pub(crate) struct PackingMemory {
     pub(super) next_check: Option<Instant>,
     pub(super) next_plan: Option<Instant>,
+    /// A plan that is dropped if the new pods have been scheduled by then.
+    pub(super) arrivals_due: Option<Instant>,
     pub(super) next_review: Option<Instant>,
     pub(super) rests_until: Instant,
     pub(super) last_review: Instant,
@@ -32,7 +34,10 @@ pub(crate) struct PackingMemory {
 
 impl PackingMemory {
     pub(crate) fn wake(&self) -> Option<Instant> {
-        [self.next_check, self.next_plan, self.next_review].into_iter().flatten().min()
+        [self.next_check, self.next_plan, self.arrivals_due, self.next_review]
+            .into_iter()
+            .flatten()
+            .min()
     }
 }
 

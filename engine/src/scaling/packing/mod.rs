@@ -51,6 +51,12 @@ enum Depth {
 /// Does what is due of a round.
 pub(crate) fn pack(engine: &mut Engine, is_scan: bool, now: Now, decisions: &mut Vec<Decision>) {
     let memory = &mut engine.memory.packing;
+    if memory.arrivals_due.take_if(|at| *at <= now.instant).is_some()
+        && (engine.groups.rooms.as_ref().is_some_and(|rooms| !rooms.pending.is_empty())
+            || engine.memory.config.groups.iter().any(reserve::may_keep_headroom))
+    {
+        memory.next_plan = Some(now.instant);
+    }
     let times = [&mut memory.next_check, &mut memory.next_plan, &mut memory.next_review];
     let due = times.map(|time| time.take_if(|at| *at <= now.instant).is_some());
     let depths = [Depth::Check, Depth::Plan, Depth::Review]

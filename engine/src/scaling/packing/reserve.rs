@@ -61,6 +61,10 @@ pub(super) fn unmeetable_headroom(offer: &Offer) -> Option<Reason> {
     (offer.size.copies_of(&size_of(headroom)) == 0).then_some(Reason::HeadroomFitsNoNode)
 }
 
+pub(super) fn may_keep_headroom(group: &GroupConfig) -> bool {
+    group.packing().is_some_and(|p| p.headroom != Headroom::default() || !p.schedules.is_empty())
+}
+
 fn in_force<'a>(engine: &'a Engine, group: &'a GroupConfig) -> impl Iterator<Item = &'a Schedule> {
     let is_named = |key: &Name, schedule: &Schedule| {
         key.strip_prefix(&*group.name).and_then(|rest| rest.strip_prefix('/'))

@@ -244,6 +244,10 @@ impl Rooms {
         self.ledgers.get(&position).map(|ledger| ledger.tally).unwrap_or_default()
     }
 
+    pub(super) fn count_idle_or_shut(&self, position: usize) -> usize {
+        self.ledgers.get(&position).map_or(0, |ledger| ledger.idle_or_shut.len())
+    }
+
     pub(super) fn idle_or_shut(&self, position: usize) -> impl Iterator<Item = &Room> {
         let indexes = self.ledgers.get(&position).into_iter().flat_map(|l| &l.idle_or_shut);
         indexes.map(|&index| &self.all[index])

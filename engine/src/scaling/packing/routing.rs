@@ -141,8 +141,10 @@ impl Engine {
             }
         }
         if has_arrival {
-            self.memory.packing.last_arrival = Some(now);
-            self.call_for_plan(now);
+            let (memory, window) =
+                (&mut self.memory.packing, self.memory.config.packing.batch_window);
+            memory.last_arrival = Some(now);
+            earlier(&mut memory.arrivals_due, (now + window).max(memory.rests_until));
         } else if hosts[0] != hosts[1] {
             self.call_for_review(now);
             if hosts[0].is_some() {

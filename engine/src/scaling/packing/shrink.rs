@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 
 use super::super::scan::Scan;
+use super::REVIEW_INTERVAL;
 use super::offers::Offer;
 use super::planner::Orders;
 use super::renewal::TIME_TO_RUN_OUT;
@@ -22,6 +23,8 @@ const TIME_TO_SETTLE: Span = Span::from_secs(30);
 /// After a node's pods have found no room elsewhere.
 const MOVE_AGAIN_AFTER: Span = Span::from_secs(5 * 60);
 const MOST_MOVES_TRIED: usize = 10;
+/// Each idle node has a time of its own, and a review reads them all. So many are seen to together.
+const REST_PER_NODE_MS: i64 = 20;
 
 impl Scan<'_> {
     /// Of those that are idle or shut.
@@ -38,6 +41,10 @@ impl Scan<'_> {
     }
 
     fn review_at(&mut self, at: Instant) {
+        let rest = Span::from_millis(
+            self.rooms().count_idle_or_shut(self.position) as i64 * REST_PER_NODE_MS,
+        );
+        let at = at.max(self.now.instant + rest.min(REVIEW_INTERVAL));
         earlier(&mut self.engine.memory.packing.next_review, at);
     }
 
