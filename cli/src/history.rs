@@ -10,11 +10,13 @@ use ebbtide_input::BadInput;
 use ebbtide_journal::History;
 use ebbtide_live::ask_controller;
 use ebbtide_manifests::Settings;
+use ebbtide_page::Page;
 use ebbtide_replay::{Range, Topic, read_time, write_json_lines, write_recording};
 use serde::Serialize;
 
 use crate::Verdict;
 use crate::output::{Output, complain, unwritable, written_to_stdout};
+use crate::output_files::{Force, Kind, OutputFiles, write_if_claimed};
 
 #[derive(clap::Args)]
 #[command(
@@ -32,6 +34,11 @@ pub(crate) struct ReplayArguments {
     /// End here
     #[arg(long, value_name = "TIME")]
     to: Option<String>,
+    /// Write a page with charts of what was recorded
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["jsonl", "export"])]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    force: Force,
 }
 
 #[derive(clap::Args)]
@@ -82,6 +89,14 @@ pub(crate) fn replay(arguments: ReplayArguments, output: &mut Output) -> Result<
         from: read_time("--from", arguments.from.as_deref(), &history)?,
         to: read_time("--to", arguments.to.as_deref(), &history)?,
     };
+    let inputs = [&arguments.history].into_iter().chain(&arguments.mode.config).map(AsRef::as_ref);
+    let html = OutputFiles::new(arguments.force, inputs).claim(arguments.html, Kind::Page)?;
+    let write_page = |summary: &dyn Display| {
+        let title = arguments.history.display().to_string();
+        write_if_claimed(html, || {
+            Ok(Page::of_history(&title, summary, &history, (range.from, range.to))?.to_html())
+        })
+    };
     match arguments.mode {
         Mode { jsonl: true, .. } => written_to_stdout(write_json_lines(
             &history,
@@ -99,10 +114,12 @@ pub(crate) fn replay(arguments: ReplayArguments, output: &mut Output) -> Result<
             let config = Settings::load(&path, warnings)?.config;
             let what_if = ebbtide_replay::what_if(&history, &config, range, warnings)?;
             output.print(&what_if)?;
+            write_page(&what_if)?;
         }
         Mode { .. } => {
             let verification = ebbtide_replay::verify(&history, range, warnings)?;
             output.print(&verification)?;
+            write_page(&verification)?;
             if verification.diverged > 0 {
                 return Ok(Verdict::Failed);
             }

@@ -1,17 +1,22 @@
 //! The `ebbtide` command: flags and printing. The work is done by the library crates.
 
 mod agent;
+mod checks;
 mod decide;
 mod dump;
 mod fit;
 mod history;
+mod import;
 mod output;
+mod output_files;
 mod process;
 mod providers;
 mod rollout;
 mod run;
 mod run_files;
 mod simulate;
+mod starters;
+mod studies;
 
 use std::process::ExitCode;
 
@@ -27,7 +32,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 ///
 /// Exit status: 0 fine, 1 an expectation or verification failed, 2 bad input or usage.
 #[derive(Parser)]
-#[command(version, propagate_version = true)]
+#[command(
+    version,
+    propagate_version = true,
+    after_help = "To begin:\n  ebbtide example && ebbtide simulate scenario.yaml"
+)]
 struct Arguments {
     /// How to print the result
     #[arg(short, long, global = true, value_enum, default_value_t)]
@@ -46,6 +55,16 @@ enum Command {
     Rollout(rollout::Arguments),
     /// Run a scenario in virtual time, and report its cost and how long jobs waited
     Simulate(simulate::Arguments),
+    /// Write a scenario from a dump, a job file, Prometheus' answers or a journal
+    Import(import::Arguments),
+    /// Simulate what really happened, and show how far off the simulation is
+    Backtest(studies::BacktestArguments),
+    /// Run variants of a scenario on the same jobs and faults, and show what differs
+    Compare(studies::CompareArguments),
+    /// Search for the cheapest settings that meet a scenario's `expect`
+    Plan(studies::PlanArguments),
+    /// Hold scenarios to their `expect` and their snapshots
+    Test(checks::TestArguments),
     /// Show what the engine would do now about a `kubectl get` dump, and why
     Decide(decide::Arguments),
     /// Show where a pod fits, why not elsewhere, and how many copies of it would fit
@@ -55,7 +74,16 @@ enum Command {
     /// Tell the story of a node, pod, group or rollout, with the numbers behind each decision
     Explain(history::ExplainArguments),
     /// Show the node groups at a glance
+    #[command(after_help = "Example:\n  ebbtide status --controller 127.0.0.1:8080")]
     Status(history::Source),
+    /// Check scenarios and configs without running them
+    Validate(checks::ValidateArguments),
+    /// Write an example scenario
+    Example(starters::ExampleArguments),
+    /// Print the JSON Schema of a scenario or a config
+    Schema(starters::SchemaArguments),
+    /// Print a shell's completion script
+    Completions(starters::CompletionsArguments),
 }
 
 /// How a command ended, if its input was good.
@@ -78,6 +106,15 @@ fn main() -> ExitCode {
         Command::Replay(arguments) => history::replay(arguments, &mut output),
         Command::Explain(arguments) => history::explain(arguments, &mut output),
         Command::Status(source) => history::status(&source, &mut output),
+        Command::Import(arguments) => import::run(arguments, &mut output),
+        Command::Backtest(arguments) => studies::backtest(arguments, &mut output),
+        Command::Compare(arguments) => studies::compare(arguments, &mut output),
+        Command::Plan(arguments) => studies::plan(arguments, &mut output),
+        Command::Test(arguments) => checks::test(arguments, &mut output),
+        Command::Validate(arguments) => checks::validate(&arguments, &mut output),
+        Command::Example(arguments) => starters::example(arguments, &mut output),
+        Command::Schema(arguments) => starters::schema(&arguments),
+        Command::Completions(arguments) => starters::completions(&arguments),
     };
     output.print_warnings();
     match result {

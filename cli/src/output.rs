@@ -48,8 +48,12 @@ impl Output {
                 serde_json::to_string_pretty(json).map_err(|error| failed(&error))? + "\n"
             }
         };
-        written_to_stdout(io::stdout().write_all(text.as_bytes()))
+        print_as_it_is(text.as_bytes())
     }
+}
+
+pub(crate) fn print_as_it_is(bytes: &[u8]) -> Result<(), BadInput> {
+    written_to_stdout(io::stdout().write_all(bytes))
 }
 
 pub(crate) fn written_to_stdout(result: io::Result<()>) -> Result<(), BadInput> {

@@ -7,9 +7,11 @@ use std::path::{Path, PathBuf};
 use ebbtide_engine::{Decision, Engine, Event, Instant, Now};
 use ebbtide_input::BadInput;
 use ebbtide_journal::{Journal, Recording};
-use ebbtide_simulator::{ActionLine, Scenario};
+use ebbtide_page::{Chronicle, Page};
+use ebbtide_simulator::{ActionLine, Observer, Report, Scenario};
 
 use crate::output::unwritable;
+use crate::output_files::{Claim, Force, Kind, OutputFiles};
 
 /// A simulated run can be made again, so its journal is synced seldom.
 const EVENTS_PER_COMMIT: u64 = 10_000;
@@ -25,12 +27,18 @@ pub(crate) struct RunFileArguments {
     /// Write them as a new journal, in which a long run is quicker to explain
     #[arg(long, value_name = "DIR")]
     journal: Option<PathBuf>,
+    /// Write a page with charts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    force: Force,
 }
 
 pub(crate) struct RunFiles {
     transcript: Option<Sink<BufWriter<File>>>,
     recording: Option<Sink<Recording<File>>>,
     journal: Option<Sink<Journal>>,
+    page: Option<(Claim, Chronicle)>,
     events: u64,
 }
 
@@ -42,18 +50,9 @@ struct Sink<W> {
 
 impl<W> Sink<W> {
     fn create(
-        path: PathBuf,
-        taken: &mut Vec<PathBuf>,
+        Claim(path): Claim,
         wrap: impl FnOnce(File) -> io::Result<W>,
     ) -> Result<Self, BadInput> {
-        let real = |path: &Path| path.canonicalize().ok();
-        let mut places = real(&path).into_iter().chain(path.parent().and_then(real));
-        if places.any(|place| taken.iter().any(|other| real(other).as_ref() == Some(&place))) {
-            let cause =
-                "is an input of this scenario, or another output; write to a file of its own";
-            return Err(BadInput::new(path.display(), cause));
-        }
-        taken.push(path.clone());
         let writer =
             File::create(&path).and_then(wrap).map_err(|error| unwritable(&path, &error))?;
         Ok(Self { path, writer: Ok(writer) })
@@ -98,19 +97,22 @@ impl RunFiles {
         let journal = |path: PathBuf| {
             new_journal(&path, start).map(|journal| Sink { path, writer: Ok(journal) })
         };
-        let mut taken =
-            scenario.inputs().map(Path::to_owned).chain(arguments.journal.clone()).collect();
+        let mut files = OutputFiles::new(
+            arguments.force,
+            scenario.inputs().chain(arguments.journal.as_deref()),
+        );
+        let transcript = files.claim(arguments.transcript, Kind::Transcript)?;
+        let recording = files.claim(arguments.record, Kind::Recording)?;
         let begin = |file| Recording::begin(file, start, &Engine::default());
         Ok(Self {
+            page: files
+                .claim(arguments.html, Kind::Page)?
+                .map(|claim| (claim, Chronicle::default())),
             journal: arguments.journal.map(journal).transpose()?,
-            transcript: arguments
-                .transcript
-                .map(|path| Sink::create(path, &mut taken, |file| Ok(BufWriter::new(file))))
+            transcript: transcript
+                .map(|claim| Sink::create(claim, |file| Ok(BufWriter::new(file))))
                 .transpose()?,
-            recording: arguments
-                .record
-                .map(|path| Sink::create(path, &mut taken, begin))
-                .transpose()?,
+            recording: recording.map(|claim| Sink::create(claim, begin)).transpose()?,
             events: 0,
         })
     }
@@ -127,7 +129,7 @@ impl RunFiles {
     }
 
     pub(crate) fn wants_events(&self) -> bool {
-        self.recording.is_some() || self.journal.is_some()
+        self.recording.is_some() || self.journal.is_some() || self.page.is_some()
     }
 
     pub(crate) fn event(
@@ -138,6 +140,9 @@ impl RunFiles {
         engine: &Engine,
     ) {
         self.events += 1;
+        self.page
+            .iter_mut()
+            .for_each(|(_, chronicle)| chronicle.event(now, event, decisions, engine));
         Sink::write(&mut self.recording, |recording| recording.record(now, event, decisions));
         Sink::write(&mut self.journal, |journal| {
             journal.record(now, event, decisions);
@@ -149,9 +154,12 @@ impl RunFiles {
         });
     }
 
-    pub(crate) fn finish(self) -> Result<(), BadInput> {
+    pub(crate) fn finish(self, title: &str, report: &Report) -> Result<(), BadInput> {
+        let page = self.page.map_or(Ok(()), |(claim, chronicle)| {
+            claim.write(&Page::of_simulation(title, report, chronicle).to_html())
+        });
         let transcript = Sink::finish(self.transcript, |mut file| file.flush());
         let recording = Sink::finish(self.recording, |recording| recording.finish().map(drop));
-        transcript.and(recording).and(Sink::finish(self.journal, Journal::close))
+        transcript.and(recording).and(page).and(Sink::finish(self.journal, Journal::close))
     }
 }

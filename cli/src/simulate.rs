@@ -43,7 +43,7 @@ pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, 
     let report = simulate(&scenario, &mut watcher);
     watcher.bar.iter().for_each(ProgressBar::finish_and_clear);
     output.print(&report)?;
-    watcher.files.finish()?;
+    watcher.files.finish(&arguments.scenario.display().to_string(), &report)?;
     if output.format == Format::Json {
         report
             .expectations

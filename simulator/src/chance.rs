@@ -75,6 +75,10 @@ impl Distribution {
         Self { curve: Curve::Fixed(value), min: 0, max: i64::MAX }
     }
 
+    pub(crate) fn is_fixed(&self) -> bool {
+        matches!(self.curve, Curve::Fixed(_))
+    }
+
     /// Reads a plain value or a curve, each of whose values is read by `value`.
     pub(crate) fn read<'a>(
         field: Field<'a>,

@@ -19,7 +19,7 @@ pub use decide::{FirstDecisions, decide};
 pub use fit::{Fit, fit};
 pub use report::{
     Disruptions, Expectation, HeldUp, JobCounts, Measures, Report, RolloutReport, RolloutTotals,
-    RolloutVerdict, Utilisation, Waits,
+    RolloutVerdict, Utilisation, Waits, figure,
 };
 pub use scenario::{Override, Scenario};
 pub use transcript::ActionLine;

@@ -11,6 +11,7 @@ mod number;
 mod text;
 mod time;
 mod value;
+mod write;
 
 pub use document::{parse_document, parse_objects};
 pub use error::{BadInput, did_you_mean, quoted};
@@ -19,3 +20,4 @@ pub use number::Decimal;
 pub use text::{MAX_DATA_BYTES, MAX_SETTINGS_BYTES, read_text, read_text_from};
 pub use time::{format_rfc3339, parse_duration, parse_go_duration, parse_rfc3339};
 pub use value::Value;
+pub use write::{format_duration, write_yaml};

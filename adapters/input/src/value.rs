@@ -21,6 +21,12 @@ pub enum Value {
 }
 
 impl Value {
+    /// A map of the entries that are not null.
+    pub fn map<K: Into<String>>(entries: impl IntoIterator<Item = (K, Self)>) -> Self {
+        let present = entries.into_iter().filter(|(_, value)| *value != Self::Null);
+        Self::Map(present.map(|(key, value)| (key.into(), value)).collect())
+    }
+
     /// The value under `key`; the last one if the key repeats.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Self::Map(entries) = self else { return None };
@@ -57,6 +63,30 @@ impl Value {
             Self::List(_) => "a list".to_owned(),
             Self::Map(_) => "a map".to_owned(),
         }
+    }
+}
+
+macro_rules! value_from {
+    ($variant:ident: $($source:ty),*) => {$(
+        impl From<$source> for Value {
+            fn from(source: $source) -> Self {
+                Self::$variant(source.to_string())
+            }
+        }
+    )*};
+}
+value_from!(Text: &str, String);
+value_from!(Number: i32, u32, i64, u64, usize, f64);
+
+impl From<bool> for Value {
+    fn from(flag: bool) -> Self {
+        Self::Bool(flag)
+    }
+}
+
+impl<T: Into<Self>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
     }
 }
 

@@ -6,7 +6,9 @@
 
 mod amount;
 mod cell;
+mod guess;
 mod header;
+mod headings;
 mod jobs;
 mod layout;
 mod mapping;
@@ -24,6 +26,7 @@ use std::path::Path;
 
 use ebbtide_input::{BadInput, MAX_DATA_BYTES, read_text};
 
+pub use guess::{Guessed, Hints, guess_trace};
 pub use mapping::Mapping;
 pub use reclaims::{Reclaim, read_reclaims};
 

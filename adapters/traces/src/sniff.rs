@@ -18,8 +18,7 @@ pub(crate) fn find_table<'a>(
     delimiter: Option<u8>,
     required: &[(&str, &str)],
 ) -> Result<Table<'a>, BadInput> {
-    let delimiters = delimiter.or_else(|| declared_delimiter(text));
-    let delimiters = delimiters.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
+    let delimiters = delimiters(text, delimiter);
     let found = |table: &Table<'_>| required.len() - missing(table, required).len();
     let mut closest: Option<Table<'a>> = None;
     for start in line_starts(text).take(MAX_HEADER_TRIES) {
@@ -37,6 +36,26 @@ pub(crate) fn find_table<'a>(
             BadInput::new(name, format!("is empty; expected a header with the columns {names}"))
         }
     })
+}
+
+/// The first of the tables whose header has the highest `score`.
+pub(crate) fn likeliest_table<'a>(
+    name: &'a str,
+    text: &'a str,
+    score: impl Fn(&[String]) -> usize,
+) -> Result<Table<'a>, BadInput> {
+    let starts = line_starts(text).take(MAX_HEADER_TRIES);
+    let tables = starts.flat_map(|start| {
+        delimiters(text, None)
+            .into_iter()
+            .map(move |delimiter| Table::at(name, text, start, delimiter))
+    });
+    let best = tables.min_by_key(|table| Reverse((table.header.len() > 1, score(&table.header))));
+    best.ok_or_else(|| BadInput::new(name, "is empty; expected a header and a row for each job"))
+}
+
+fn delimiters(text: &str, stated: Option<u8>) -> Vec<u8> {
+    stated.or_else(|| declared_delimiter(text)).map_or(DELIMITERS.into(), |only| vec![only])
 }
 
 /// Excel's `sep=;`, on the first line.

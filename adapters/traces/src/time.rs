@@ -156,7 +156,7 @@ pub(crate) fn is_date_pattern(pattern: &str) -> bool {
 }
 
 /// The day-first and month-first patterns of a date such as `02/03/2026 09:00`.
-fn likely_patterns(text: &str) -> Option<(String, String)> {
+pub(crate) fn likely_patterns(text: &str) -> Option<(String, String)> {
     let (day, clock) = text.split_once(' ').unwrap_or((text, ""));
     let mark = day.chars().find(|c| "/.-".contains(*c))?;
     let parts = Vec::from_iter(day.split(mark).map(|part| part.parse::<u16>().ok()));

@@ -67,10 +67,17 @@ pub(crate) const MEMORY: Units = &[
     (&["TB", "terabytes"], Scale::ten_to(12)),
 ];
 
+fn entry(units: Units, name: &str) -> Option<&'static (&'static [&'static str], Scale)> {
+    units.iter().find(|(names, _)| names.iter().any(|known| known.eq_ignore_ascii_case(name)))
+}
+
 /// The unit called `name`, in any case.
 pub(crate) fn find(units: Units, name: &str) -> Option<Scale> {
-    let is_named = |names: &[&str]| names.iter().any(|known| known.eq_ignore_ascii_case(name));
-    units.iter().find(|(names, _)| is_named(names)).map(|(_, scale)| *scale)
+    entry(units, name).map(|(_, scale)| *scale)
+}
+
+pub(crate) fn usual_name(units: Units, name: &str) -> Option<&'static str> {
+    entry(units, name).map(|(names, _)| names[0])
 }
 
 /// Each unit's first name, for a message.

@@ -6,3 +6,4 @@ mod fit;
 mod history;
 mod kit;
 mod simulate;
+mod studies;

@@ -40,6 +40,22 @@ impl Expected {
         Ok(all)
     }
 
+    /// The same keys, each with one number.
+    pub(crate) fn read_exact<'a>(
+        field: Field<'_>,
+        groups: impl Iterator<Item = &'a str>,
+    ) -> Result<Vec<(String, f64)>, BadInput> {
+        let exact = |Self { key, min, max }: Self| match min.filter(|_| min == max) {
+            Some(number) => Ok((key, number)),
+            None => Err(field.error(format_args!("has bounds for `{key}`; expected one number"))),
+        };
+        Self::read_all(field, groups)?.into_iter().map(exact).collect()
+    }
+
+    pub(crate) fn key(&self) -> &str {
+        &self.key
+    }
+
     pub(super) fn check_all(all: &[Self], report: &Report) -> Vec<Expectation> {
         let numbers = numbers(report);
         let check = |Self { key, min, max }: Self| {
@@ -103,7 +119,7 @@ fn read_bounds(key: String, field: Field<'_>) -> Result<Expected, BadInput> {
 }
 
 /// Every number in the report's JSON, by its path.
-fn numbers(report: &Report) -> BTreeMap<String, f64> {
+pub(super) fn numbers(report: &Report) -> BTreeMap<String, f64> {
     fn collect(path: &str, value: &Value, into: &mut BTreeMap<String, f64>) {
         into.extend(value.as_f64().map(|number| (path.to_owned(), number)));
         for (key, child) in value.as_object().into_iter().flatten() {

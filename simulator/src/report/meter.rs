@@ -3,8 +3,8 @@
 use ebbtide_engine::model::{Amount, Pod, Resources};
 use ebbtide_engine::{Instant, Span};
 
-use super::{Disruptions, JobCounts};
-use crate::scenario::GPU;
+use super::{Disruptions, JobCounts, MILLIS_PER_HOUR};
+use crate::scenario::{GPU, Tariff};
 
 /// Why a job has not started yet.
 #[derive(Clone, Copy, Debug)]
@@ -22,13 +22,16 @@ pub(crate) enum Cause {
     NotDelivered,
 }
 
-/// Millicores, bytes and GPUs.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Machine([Amount; 3]);
+pub(crate) struct Machine {
+    /// Millicores, bytes and GPUs.
+    size: [Amount; 3],
+    pub is_spot: bool,
+}
 
 impl Machine {
     pub(crate) fn of(resources: &Resources) -> Self {
-        Self([resources.cpu, resources.memory, resources.get(GPU)])
+        Self { size: [resources.cpu, resources.memory, resources.get(GPU)], is_spot: false }
     }
 }
 
@@ -52,8 +55,8 @@ impl Level {
     }
 }
 
-fn change_all(levels: &mut [Level; 3], Machine(amounts): Machine, sign: i32, now: Instant) {
-    for (level, amount) in levels.iter_mut().zip(amounts) {
+fn change_all(levels: &mut [Level; 3], machine: Machine, sign: i32, now: Instant) {
+    for (level, amount) in levels.iter_mut().zip(machine.size) {
         level.change(Amount::from(sign) * amount, now);
     }
 }
@@ -68,14 +71,20 @@ pub(crate) struct Meter {
     pub bought: u64,
     pub removed: u64,
     pub taint_writes: u64,
-    /// Milliseconds that are paid for after machines have ended.
-    pub billed_unused: Amount,
+    pub tariff: Tariff,
+    pub spot_machines: u32,
+    /// Milliseconds that are paid for after machines have ended: at the full price, and as spot.
+    pub billed_unused: [Amount; 2],
     pub preempted: u64,
     pub disruptions: Disruptions,
     pub replacements: Vec<Span>,
     pub restarts: Vec<Span>,
     pub(super) peak_machines: u32,
     pub(super) machine_time: Level,
+    pub(super) spot_time: Level,
+    /// Of the machines that are neither spot nor covered by a commitment.
+    full_price_time: Level,
+    pub(super) unjoined_time: Level,
     pub(super) capacity: [Level; 3],
     /// By pods other than daemons, from binding until they are gone.
     pub(super) held: [Level; 3],
@@ -89,11 +98,34 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
+    pub(crate) fn new(tariff: Tariff) -> Self {
+        Self { tariff, ..Self::default() }
+    }
+
     pub(crate) fn count_machine(&mut self, machine: Machine, sign: i32, now: Instant) {
         self.machines = self.machines.saturating_add_signed(sign);
         self.peak_machines = self.peak_machines.max(self.machines);
         self.machine_time.change(sign.into(), now);
         change_all(&mut self.capacity, machine, sign, now);
+        if machine.is_spot {
+            self.spot_machines = self.spot_machines.saturating_add_signed(sign);
+            self.spot_time.change(sign.into(), now);
+        }
+        let uncovered = self.machines.saturating_sub(self.spot_machines + self.tariff.committed);
+        self.full_price_time.change(Amount::from(uncovered) - self.full_price_time.level, now);
+    }
+
+    pub(crate) fn count_unjoined(&mut self, sign: i32, now: Instant) {
+        self.unjoined_time.change(sign.into(), now);
+    }
+
+    pub(super) fn cost(&self, end: Instant) -> f64 {
+        let (Self { tariff, .. }, [unused, unused_spot]) = (self, self.billed_unused);
+        let hours = |millis: Amount| millis as f64 / MILLIS_PER_HOUR;
+        hours(self.full_price_time.integral(end) + unused) * tariff.price
+            + hours(self.spot_time.integral(end) + unused_spot) * tariff.spot_price
+            + hours(Amount::from(tariff.committed) * Amount::from(end.millis()))
+                * tariff.committed_price
     }
 
     pub(crate) fn count_pod(&mut self, pod: &Pod, sign: i32, now: Instant) {

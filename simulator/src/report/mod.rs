@@ -17,6 +17,7 @@ pub(crate) use expect::Expected;
 pub(crate) use meter::{Cause, Machine, Meter};
 pub(crate) use notes::Notes;
 pub use rollouts::{RolloutReport, RolloutTotals, RolloutVerdict};
+pub use text::figure;
 
 use crate::Scenario;
 use crate::scenario::UNGROUPED;
@@ -57,6 +58,10 @@ pub struct Measures {
     pub lost_cpu_hours: f64,
     /// From purchase to removal.
     pub node_hours: f64,
+    /// The part of those in which the machine had a Node.
+    pub joined_node_hours: f64,
+    /// The part of them that a group's `spot` share had.
+    pub spot_node_hours: f64,
     pub cost: f64,
     pub peak_nodes: u32,
     pub nodes_bought: u64,
@@ -155,21 +160,19 @@ impl Report {
         totals: Totals,
         notes: Notes,
     ) -> Self {
-        let labels =
-            scenario.machines.iter().map(|group| (group.title.clone(), group.price_per_hour));
-        let groups: Vec<_> = labels.chain([(UNGROUPED.into(), 0.0)]).zip(&meters).collect();
-        let priced: Vec<(&Meter, f64)> =
-            groups.iter().map(|((_, price), meter)| (*meter, *price)).collect();
+        let titles = scenario.machines.iter().map(|group| group.title.clone());
+        let groups = titles.chain([UNGROUPED.into()]).zip(&meters);
         let is_used = |meter: &Meter| meter.peak_machines > 0 || meter.jobs.submitted > 0;
-        let shown =
-            groups.into_iter().filter(|((title, _), meter)| *title != UNGROUPED || is_used(meter));
+        let shown = groups.filter(|(title, meter)| *title != UNGROUPED || is_used(meter));
         let mut report = Self {
-            total: Measures { peak_nodes: totals.peak_nodes, ..Measures::of(&priced, totals.end) },
+            total: Measures { peak_nodes: totals.peak_nodes, ..Measures::of(&meters, totals.end) },
             simulated_seconds: seconds(totals.end - Instant::ZERO),
             events: totals.events,
             seed: scenario.seed,
             groups: shown
-                .map(|((title, price), meter)| (title, Measures::of(&[(meter, price)], totals.end)))
+                .map(|(title, meter)| {
+                    (title, Measures::of(std::slice::from_ref(meter), totals.end))
+                })
                 .collect(),
             rollout_totals: RolloutTotals::of(&totals.rollouts),
             rollouts: totals.rollouts,
@@ -181,6 +184,11 @@ impl Report {
         report
     }
 
+    /// Every number in its JSON, by a path such as `wait_seconds.p95`.
+    pub fn numbers(&self) -> BTreeMap<String, f64> {
+        expect::numbers(self)
+    }
+
     /// Whether every line of the scenario's `expect` holds.
     pub fn meets_expectations(&self) -> bool {
         self.expectations.iter().all(|expectation| expectation.met)
@@ -188,13 +196,10 @@ impl Report {
 }
 
 impl Measures {
-    /// Over some meters, each with its price for a machine-hour.
-    fn of(meters: &[(&Meter, f64)], end: Instant) -> Self {
-        let sum = |of: &dyn Fn(&Meter) -> Amount| {
-            meters.iter().map(|(meter, _)| of(meter)).sum::<Amount>() as f64
-        };
-        let count = |of: fn(&Meter) -> u64| meters.iter().map(|(meter, _)| of(meter)).sum::<u64>();
-        let hours = |meter: &Meter| meter.machine_time.integral(end) as f64 / MILLIS_PER_HOUR;
+    fn of(meters: &[Meter], end: Instant) -> Self {
+        let sum = |of: &dyn Fn(&Meter) -> Amount| meters.iter().map(of).sum::<Amount>() as f64;
+        let count = |of: fn(&Meter) -> u64| meters.iter().map(of).sum::<u64>();
+        let hours = |of: &dyn Fn(&Meter) -> Amount| rounded(sum(of) / MILLIS_PER_HOUR);
         let [cpu, memory, gpu] = [0, 1, 2].map(|at| {
             let capacity = sum(&|meter| meter.capacity[at].integral(end));
             rounded(sum(&|meter| meter.held[at].integral(end)) / capacity.max(1.0))
@@ -210,10 +215,9 @@ impl Measures {
             unfinished: 0,
         };
         jobs.unfinished = jobs.submitted - jobs.completed - jobs.failed - jobs.unschedulable;
-        let spread = |of: fn(&Meter) -> &Vec<Span>| {
-            Waits::of(meters.iter().flat_map(|(meter, _)| of(meter)).copied().collect())
-        };
-        let open_waits = meters.iter().map(|(meter, _)| meter.longest_open_wait);
+        let spread =
+            |of: fn(&Meter) -> &Vec<Span>| Waits::of(meters.iter().flat_map(of).copied().collect());
+        let open_waits = meters.iter().map(|meter| meter.longest_open_wait);
         Self {
             jobs,
             wait_seconds: spread(|meter| &meter.waits),
@@ -233,16 +237,13 @@ impl Measures {
             },
             requested_cpu_hours: rounded(sum(&|meter| meter.cpu_done) / 1000.0 / MILLIS_PER_HOUR),
             lost_cpu_hours: rounded(sum(&|meter| meter.cpu_lost) / 1000.0 / MILLIS_PER_HOUR),
-            node_hours: rounded(meters.iter().map(|(meter, _)| hours(meter)).sum()),
-            cost: rounded(
-                meters
-                    .iter()
-                    .map(|(meter, price)| {
-                        (hours(meter) + meter.billed_unused as f64 / MILLIS_PER_HOUR) * price
-                    })
-                    .sum(),
-            ),
-            peak_nodes: meters.iter().map(|(meter, _)| meter.peak_machines).sum(),
+            node_hours: hours(&|meter| meter.machine_time.integral(end)),
+            joined_node_hours: hours(&|meter| {
+                meter.machine_time.integral(end) - meter.unjoined_time.integral(end)
+            }),
+            spot_node_hours: hours(&|meter| meter.spot_time.integral(end)),
+            cost: rounded(meters.iter().map(|meter| meter.cost(end)).sum()),
+            peak_nodes: meters.iter().map(|meter| meter.peak_machines).sum(),
             nodes_bought: count(|meter| meter.bought),
             nodes_removed: count(|meter| meter.removed),
             taint_writes: count(|meter| meter.taint_writes),
@@ -267,7 +268,7 @@ impl Measures {
 
 impl Waits {
     /// Percentiles are by nearest rank, so each is a wait that some job had.
-    fn of(mut waits: Vec<Span>) -> Self {
+    pub fn of(mut waits: Vec<Span>) -> Self {
         if waits.is_empty() {
             return Self::default();
         }

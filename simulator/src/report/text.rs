@@ -38,7 +38,9 @@ impl Display for Report {
 fn write_summary(f: &mut Formatter<'_>, total: &Measures) -> fmt::Result {
     let Measures { jobs, wait_seconds: wait, utilisation: used, .. } = total;
     let (cost, hours) = (decimal(total.cost, 2), decimal(total.node_hours, 1));
-    writeln!(f, "Cost      {cost} for {hours} node-hours")?;
+    let spot = (total.spot_node_hours > 0.0)
+        .then(|| format!(", {} of them spot", percent(total.spot_node_hours / total.node_hours)));
+    writeln!(f, "Cost      {cost} for {hours} node-hours{}", spot.unwrap_or_default())?;
     let [peak, bought, removed, taints] =
         [total.peak_nodes.into(), total.nodes_bought, total.nodes_removed, total.taint_writes]
             .map(whole);
@@ -181,7 +183,7 @@ impl Report {
                 whole(group.jobs.killed),
                 time(group.wait_seconds.mean),
                 time(group.wait_seconds.p95),
-                causes(&group.held_up_seconds).first().map_or("-", |(_, cause)| cause).to_owned(),
+                group.held_up_most_by().unwrap_or("-").to_owned(),
             ]
         }));
         let width = |column: usize| {
@@ -196,6 +198,25 @@ impl Report {
         }
         Ok(())
     }
+}
+
+impl Measures {
+    /// The cause of the most waiting, in words.
+    pub fn held_up_most_by(&self) -> Option<&'static str> {
+        causes(&self.held_up_seconds).first().map(|(_, cause)| *cause)
+    }
+}
+
+/// A number of the report, or a difference between two, as its `key` calls for.
+pub fn figure(key: &str, value: f64) -> String {
+    let size = value.abs();
+    let text = match key {
+        _ if key.contains("_seconds") => time(size),
+        _ if key.contains("utilisation.") => format!("{:.1}%", size * 100.0),
+        _ if key.ends_with("cost") => decimal(size, 2),
+        _ => decimal(size, usize::from(key.ends_with("_hours") || size.fract() != 0.0)),
+    };
+    if value < 0.0 { format!("-{text}") } else { text }
 }
 
 pub(super) fn time(seconds: f64) -> String {

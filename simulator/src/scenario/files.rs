@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ebbtide_engine::Config;
 use ebbtide_input::{BadInput, Document, Field, MAX_DATA_BYTES, MAX_SETTINGS_BYTES};
-use ebbtide_input::{parse_document, read_text};
+use ebbtide_input::{Value, parse_document, read_text};
 use ebbtide_manifests::{Dump, PodManifest, parse_config, read_config, read_pod_template};
 
 use super::Override;
@@ -82,7 +82,7 @@ impl<'a> Files<'a> {
         &mut self,
         field: Field<'_>,
         overrides: &[&Override],
-    ) -> Result<Option<Arc<Config>>, BadInput> {
+    ) -> Result<Option<(Arc<Config>, Value)>, BadInput> {
         let mut document = match (field.is_present(), overrides.first()) {
             (false, None) => return Ok(None),
             (false, Some(change)) => return Err(change.error("the scenario has no `config`")),
@@ -104,12 +104,22 @@ impl<'a> Files<'a> {
             let file_was_valid = config.is_ok();
             config = read_config(document.root(), &mut with_overrides).map_err(blame);
             // A mistyped override would otherwise give the old result under a new name.
-            let added = with_overrides.into_iter().find(|warning| !of_the_file.contains(warning));
+            // But a switch of policy may leave the other's keys idle.
+            let is_left_idle = |warning: &BadInput| {
+                let key = warning.cause().split_once("` has an effect only").map(|(key, _)| key);
+                key.is_some_and(|key| {
+                    !overrides
+                        .iter()
+                        .any(|change| change.reaches(key.rsplit('.').next().unwrap_or(key)))
+                })
+            };
+            let added =
+                with_overrides.into_iter().find(|w| !of_the_file.contains(w) && !is_left_idle(w));
             if let Some(unknown_key) = added.filter(|_| file_was_valid) {
                 return Err(blame(unknown_key));
             }
         }
-        config.map(|config| Some(Arc::new(config)))
+        config.map(|config| Some((Arc::new(config), std::mem::take(document.value_mut()))))
     }
 }
 

@@ -11,7 +11,7 @@ const KEYS: &[&str] = &[
     "rate", "from", "until", "count", "daily", "weekly", "bursts", "duration", "cpu", "memory",
     "gpu", "sizes",
 ];
-const MAX_JOBS: u32 = 20_000_000;
+pub(super) const MAX_JOBS: u32 = 20_000_000;
 const DAY: i64 = 86_400_000;
 /// Monday 1970-01-05.
 const FIRST_MONDAY: i64 = 4 * DAY;
@@ -85,6 +85,21 @@ impl Generator {
             }
         }
         Ok(generator)
+    }
+
+    /// With `scale` times the rate, and as many more jobs in each burst.
+    pub(super) fn scaled(mut self, scale: f64) -> Self {
+        let times = |count: u32| libm::round(f64::from(count) * scale).min(MAX_JOBS.into()) as u32;
+        self.jobs_per_milli *= scale;
+        self.count = if self.count == MAX_JOBS { MAX_JOBS } else { times(self.count) };
+        self.bursts.iter_mut().for_each(|burst| burst.jobs = times(burst.jobs));
+        self
+    }
+
+    /// About; it errs on the high side.
+    pub(super) fn most_jobs(&self) -> f64 {
+        let steady = self.peak_rate() * (self.until - self.from).millis() as f64;
+        steady.min(self.count.into()) + self.bursts.iter().map(|b| f64::from(b.jobs)).sum::<f64>()
     }
 
     /// Submission time, duration and size, in order of submission.

@@ -9,7 +9,7 @@ use ebbtide_manifests::{Dump, Manifest, read_machine};
 
 use super::files::Files;
 use super::hazards::{self, Hazard};
-use super::{delay, span_millis};
+use super::{Tariff, delay, span_millis};
 use crate::chance::Distribution;
 
 const KEYS: &[&str] = &[
@@ -29,6 +29,8 @@ const KEYS: &[&str] = &[
     "quota",
     "min_billed",
     "never_join",
+    "spot",
+    "committed",
 ];
 
 /// Twenty times what Kubernetes supports. It keeps a slip from exhausting memory.
@@ -60,7 +62,7 @@ pub(crate) struct MachineGroup {
     pub min_size: u32,
     pub max_size: u32,
     pub boot_time: Distribution,
-    pub price_per_hour: f64,
+    pub tariff: Tariff,
     pub hazards: Vec<Hazard>,
 }
 
@@ -155,7 +157,7 @@ fn read_group(
             .get("boot_time")
             .or(Distribution::fixed(0), |f| Distribution::read(f, span_millis))?,
         hazards: Vec::new(),
-        price_per_hour: field.get("price_per_hour").or(0.0, |price| price.number(0.0..=1e9))?,
+        tariff: Tariff::read(field)?,
     })
 }
 

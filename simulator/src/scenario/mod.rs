@@ -6,7 +6,10 @@ mod hazards;
 mod images;
 mod machines;
 mod overrides;
+mod parts;
+mod reshape;
 mod settings;
+mod tariff;
 mod timeline;
 mod workloads;
 
@@ -14,7 +17,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ebbtide_engine::{Config, Span, WallTime};
-use ebbtide_input::{BadInput, Document, Field, MAX_SETTINGS_BYTES, parse_document, read_text};
+use ebbtide_input::{
+    BadInput, Document, Field, MAX_SETTINGS_BYTES, Value, parse_document, read_text,
+};
 use ebbtide_manifests::Dump;
 
 use files::Files;
@@ -23,7 +28,8 @@ pub(crate) use images::Flaw;
 pub(crate) use machines::{MachineGroup, UNGROUPED};
 pub use overrides::Override;
 pub(crate) use settings::{SchedulerSettings, Scoring, Settings, Ties};
-pub(crate) use timeline::Change;
+pub(crate) use tariff::Tariff;
+pub(crate) use timeline::{Change, Target};
 pub(crate) use workloads::{Arrival, GPU, JobSource};
 
 use crate::report::Expected;
@@ -46,6 +52,10 @@ const KEYS: &[&str] = &[
     "controller",
     "jobs",
     "storage",
+    "observed",
+    // Studies read these.
+    "variants",
+    "search",
 ];
 
 /// Monday 2026-03-02, 00:00 UTC.
@@ -68,6 +78,11 @@ pub struct Scenario {
     pub(crate) settings: Settings,
     pub(crate) expected: Vec<Expected>,
     inputs: Vec<std::path::PathBuf>,
+    observed: Vec<(String, f64)>,
+    config_document: Option<Arc<Value>>,
+    /// Only the jobs that are submitted between these times of the workloads take part.
+    skipped: Span,
+    closes_at: Option<Span>,
 }
 
 impl Scenario {
@@ -129,13 +144,14 @@ impl Scenario {
         let stated_start = root.get("start").optional(Field::instant)?.map(WallTime::from_millis);
         let start = stated_start.or(cluster.latest_time()).unwrap_or(DEFAULT_START);
         let duration = root.get("duration").optional(span)?;
-        let config = files.config(root.get("config"), of_config)?;
+        let (config, config_document) = files.config(root.get("config"), of_config)?.unzip();
         let timeline = timeline::read(root.get("timeline"), duration, &mut files)?;
 
         let later_configs = timeline.iter().filter_map(|(_, change)| change.config());
         let configs: Vec<&Config> = config.as_deref().into_iter().chain(later_configs).collect();
         let machines = machines::read(root.get("machines"), &configs, &cluster, &mut files)?;
-        let sources = workloads::read(root.get("workloads"), stated_start, duration, &mut files)?;
+        let sources =
+            workloads::read(root.get("workloads"), (stated_start, start), duration, &mut files)?;
         let applied = timeline.iter().filter_map(|(_, change)| change.applied());
         images::check_images(
             root.get("images"),
@@ -147,7 +163,11 @@ impl Scenario {
         Ok(Self {
             seed: root.get("seed").or(1, |seed| seed.integer(0..=u64::MAX))?,
             settings: Settings::read(root)?,
-            expected: Expected::read_all(root.get("expect"), groups)?,
+            expected: Expected::read_all(root.get("expect"), groups.clone())?,
+            observed: Expected::read_exact(root.get("observed"), groups)?,
+            config_document: config_document.map(Arc::new),
+            skipped: Span::ZERO,
+            closes_at: None,
             inputs: files.into_paths(),
             start,
             duration,
@@ -161,10 +181,13 @@ impl Scenario {
 
     /// Every job of the workloads, in order of submission.
     pub(crate) fn arrivals(&self) -> Vec<Arrival> {
-        let mut arrivals = Vec::new();
+        let (mut arrivals, start) = (Vec::new(), self.start + (Span::ZERO - self.skipped));
         for (index, source) in self.sources.iter().enumerate() {
-            source.add_arrivals(index, self.seed, self.start, &mut arrivals);
+            arrivals.append(&mut source.arrivals(index, self.seed, start));
         }
+        arrivals
+            .retain(|job| job.at >= self.skipped && self.closes_at.is_none_or(|end| job.at < end));
+        arrivals.iter_mut().for_each(|job| job.at = job.at - self.skipped);
         arrivals.retain(|arrival| self.duration.is_none_or(|end| arrival.at <= end));
         arrivals.sort_by_key(|arrival| arrival.at);
         arrivals

@@ -30,7 +30,24 @@ impl FromStr for Override {
 }
 
 impl Override {
-    pub(super) fn is_for_config(&self) -> bool {
+    pub fn new(key: &str, value: Value) -> Self {
+        Self { key: key.to_owned(), value }
+    }
+
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    pub fn value(&self) -> &Value {
+        &self.value
+    }
+
+    pub(super) fn reaches(&self, part: &str) -> bool {
+        self.key.split('.').any(|own| own == part)
+    }
+
+    /// Whether it changes a part of the config.
+    pub fn is_for_config(&self) -> bool {
         self.key.starts_with("config.") || self.key.starts_with("node_groups")
     }
 

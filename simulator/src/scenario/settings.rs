@@ -85,6 +85,10 @@ impl Settings {
         })
     }
 
+    pub(super) fn has_flaws_by_chance(&self) -> bool {
+        self.images.values().filter_map(|image| image.flaw.as_ref()).any(|flaw| flaw.share < 1.0)
+    }
+
     pub(crate) fn image(&self, image: &Name) -> &ImageBehaviour {
         self.images.get(image).unwrap_or(&self.default_image)
     }

@@ -16,7 +16,7 @@ pub(crate) enum Change {
     Apply(Dump),
     Delete(Vec<ManifestKey>),
     Config(Arc<Config>),
-    Notice(Name, Fate),
+    Notice(Target, Fate),
     Withdraw(Name),
     Outage {
         zone: Name,
@@ -30,6 +30,13 @@ pub(crate) enum Change {
     },
     /// For a daemon, as `namespace/name`.
     Rollout(Name, Verb),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Target {
+    Node(Name),
+    /// Any node of this cloud group.
+    OneOf(Name),
 }
 
 impl Change {
@@ -57,10 +64,21 @@ pub(super) fn read(
         let change = match verbs[..] {
             ["apply"] => Some(Change::Apply(files.objects(entry.get("apply"))?)),
             ["delete"] => Some(Change::Delete(read_deletions(entry.get("delete"), files)?)),
-            ["config"] => files.config(entry.get("config"), &[])?.map(Change::Config),
+            ["config"] => {
+                files.config(entry.get("config"), &[])?.map(|(config, _)| Change::Config(config))
+            }
             ["notice"] => {
-                let notice = entry.get("notice").only(&["node", "kind", "within", "downtime"])?;
-                Some(Change::Notice(notice.get("node").name()?.into(), Fate::read(notice)?))
+                let notice = entry
+                    .get("notice")
+                    .only(&["node", "machines", "kind", "within", "downtime"])?;
+                let target = match notice.get("machines").optional(Field::name)? {
+                    Some(_) if notice.get("node").is_present() => {
+                        return Err(notice.expected("`node` or `machines`, but not both"));
+                    }
+                    Some(machines) => Target::OneOf(machines.into()),
+                    None => Target::Node(notice.get("node").name()?.into()),
+                };
+                Some(Change::Notice(target, Fate::read(notice)?))
             }
             ["withdraw"] => Some(Change::Withdraw(
                 entry.get("withdraw").only(&["node"])?.get("node").name()?.into(),

@@ -10,7 +10,8 @@ use ebbtide_traces::{Mapping, Trace, read_trace};
 use foldhash::HashMap;
 
 use super::files::Files;
-use super::generator::Generator;
+use super::generator::{Generator, MAX_JOBS};
+use super::reshape::Reshape;
 use super::{HORIZON, settings};
 
 /// The resource that a job's `gpu` asks for.
@@ -25,6 +26,7 @@ pub(crate) struct JobSource {
     pub template: Arc<PodManifest>,
     pub retries: Option<u32>,
     jobs: Jobs,
+    reshape: Reshape,
 }
 
 #[derive(Clone, Debug)]
@@ -56,13 +58,13 @@ pub(super) struct Size {
 
 pub(super) fn read(
     list: Field<'_>,
-    stated_start: Option<WallTime>,
+    (stated_start, start): (Option<WallTime>, WallTime),
     duration: Option<Span>,
     files: &mut Files<'_>,
 ) -> Result<Vec<JobSource>, BadInput> {
     let mut sources: Vec<JobSource> = Vec::new();
     for field in list.items()? {
-        let source = read_source(field, sources.len(), duration, files)?;
+        let source = read_source(field, sources.len(), start, duration, files)?;
         if sources.iter().any(|earlier| earlier.name == source.name) {
             return Err(field.get("name").expected("a name that no other workload has"));
         }
@@ -77,7 +79,16 @@ pub(super) fn read(
     for (source, field) in sources.iter_mut().zip(list.items()?) {
         if let Jobs::Trace(trace, origin) = &mut source.jobs {
             *origin = if trace.dated { first_date } else { 0 };
-            check_times(trace, *origin, duration, field.get("trace"), files.warnings)?;
+            if trace.dated {
+                source.reshape = Reshape::read(field, WallTime::from_millis(first_date))?;
+            }
+            check_times(
+                trace,
+                (*origin, &source.reshape),
+                duration,
+                field.get("trace"),
+                files.warnings,
+            )?;
         }
     }
     Ok(sources)
@@ -86,27 +97,42 @@ pub(super) fn read(
 fn read_source(
     field: Field<'_>,
     position: usize,
+    start: WallTime,
     duration: Option<Span>,
     files: &mut Files<'_>,
 ) -> Result<JobSource, BadInput> {
-    field.only(&[KEYS, Mapping::KEYS].concat())?;
+    field.only(&[KEYS, Reshape::KEYS, Mapping::KEYS].concat())?;
+    // A dated trace's window is read again once the first date is known.
+    let is_trace = field.get("trace").is_present();
+    let mut reshape = Reshape::read(field, start)?;
     let name = field.get("name").optional(Field::name)?;
     let name = name.map_or_else(|| format!("workload-{}", position + 1).into(), Name::from);
     let template = read_template(field, &name, files)?;
-    let jobs = match (field.get("trace").is_present(), field.get("generate").is_present()) {
+    let (count, jobs) = match (is_trace, field.get("generate").is_present()) {
         (true, false) => {
             let mut trace = read_trace(&files.path(field.get("trace"))?, &Mapping::read(field)?)?;
             files.warnings.append(&mut trace.warnings);
-            Jobs::Trace(Arc::new(trace), 0)
+            (trace.jobs.len() as f64 * reshape.scale, Jobs::Trace(Arc::new(trace), 0))
         }
         (false, true) => {
-            let generate = field.only(KEYS)?.get("generate");
-            Jobs::Generated(Generator::read(generate, duration, size_of(&template.pod.shape))?)
+            let generate = field.only(&[KEYS, Reshape::KEYS].concat())?.get("generate");
+            let (end, size) = (duration.map(|d| d + reshape.shift()), size_of(&template.pod.shape));
+            let generator = Generator::read(generate, end, size)?
+                .scaled(std::mem::replace(&mut reshape.scale, 1.0));
+            (generator.most_jobs(), Jobs::Generated(generator))
         }
         _ => return Err(field.expected("exactly one of `trace` and `generate`")),
     };
+    let count = count * f64::from(reshape.times);
+    if count > f64::from(MAX_JOBS)
+        && ["scale", "repeat"].iter().any(|key| field.get(key).is_present())
+    {
+        return Err(
+            field.error(format_args!("makes up to {count:.0} jobs; the limit is {MAX_JOBS}"))
+        );
+    }
     let retries = field.get("retries").optional(settings::retries)?;
-    Ok(JobSource { name, template: Arc::new(template), retries, jobs })
+    Ok(JobSource { name, template: Arc::new(template), retries, jobs, reshape })
 }
 
 fn read_template(
@@ -142,7 +168,7 @@ fn size_of(shape: &Shape) -> Size {
 
 fn check_times(
     trace: &Trace,
-    origin: i64,
+    (origin, reshape): (i64, &Reshape),
     duration: Option<Span>,
     field: Field<'_>,
     warnings: &mut Vec<BadInput>,
@@ -150,6 +176,10 @@ fn check_times(
     let mut late = 0;
     for job in &trace.jobs {
         let (line, at) = (job.line, Span::from_millis(job.submit_ms - origin));
+        if !reshape.window.contains(&at) {
+            continue;
+        }
+        let at = at - reshape.shift();
         if at < Span::ZERO {
             let early = Span::ZERO - at;
             return Err(field.error(format_args!(
@@ -175,13 +205,12 @@ fn check_times(
 }
 
 impl JobSource {
-    pub(super) fn add_arrivals(
-        &self,
-        position: usize,
-        seed: u64,
-        start: WallTime,
-        to: &mut Vec<Arrival>,
-    ) {
+    pub(super) fn has_chance(&self) -> bool {
+        matches!(self.jobs, Jobs::Generated(_)) || self.reshape.scale != 1.0
+    }
+
+    pub(super) fn arrivals(&self, position: usize, seed: u64, start: WallTime) -> Vec<Arrival> {
+        let mut to = Vec::new();
         let mut shapes: HashMap<(Size, usize), Shared<Shape>> = HashMap::default();
         let mut add =
             |at, duration, size: Size, (variant, base): (usize, &Shared<Shape>), number| {
@@ -234,5 +263,7 @@ impl JobSource {
                 }
             }
         }
+        self.reshape.apply(&mut to, seed, &self.name);
+        to
     }
 }

@@ -14,7 +14,7 @@ use super::World;
 use super::pods::Keeper;
 use super::sets::{Seat, Slot};
 use crate::report::Machine;
-use crate::scenario::Change;
+use crate::scenario::{Change, Target};
 
 /// Kinds that the world does not read, and that make no difference to where pods run.
 const HARMLESS_KINDS: &[&str] =
@@ -26,11 +26,17 @@ impl World<'_> {
             Change::Apply(dump) => self.apply(dump, false),
             Change::Delete(keys) => keys.iter().for_each(|key| self.delete(key)),
             Change::Config(config) => self.configure(config),
-            Change::Notice(node, fate) => {
+            Change::Notice(target, fate) => {
                 self.hazards.scripted_until =
                     self.hazards.scripted_until.max(self.now + fate.within);
-                let found = self.strike(node, *fate);
-                self.note_unless(found, format_args!("gives notice to node {node}"));
+                let (node, described) = match target {
+                    Target::Node(node) => (Some(node.clone()), format!("node {node}")),
+                    Target::OneOf(machines) => {
+                        (self.unlucky_node(machines, *fate), format!("a node of {machines}"))
+                    }
+                };
+                let found = node.is_some_and(|node| self.strike(&node, *fate));
+                self.note_unless(found, format_args!("gives notice to {described}"));
             }
             Change::Withdraw(node) => {
                 let found = self.spare(node);

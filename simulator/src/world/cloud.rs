@@ -26,8 +26,8 @@ pub(super) struct CloudPool<'a> {
     pub warming: u32,
     /// By zone, until when it can launch nothing there.
     sold_out_until: Vec<Instant>,
-    /// Until when each machine is billed, however soon it ends.
-    paid_until: BTreeMap<Name, Instant>,
+    /// Until when each machine is billed, however soon it ends, and whether as spot.
+    paid_until: BTreeMap<Name, (Instant, bool)>,
     /// Its nodes that carry the closing taint.
     pub closed: u32,
     /// Machines in each of its zones.
@@ -41,6 +41,7 @@ pub(super) struct CloudPool<'a> {
 
 struct Unjoined {
     zone: usize,
+    machine: Machine,
     will_join: bool,
 }
 
@@ -127,8 +128,8 @@ impl World<'_> {
         let group = self.cloud_position(cloud_group).ok_or("no such cloud group")?;
         self.cloud[group].unjoined.get(machine).ok_or("it has joined, or ended")?;
         self.lower_desired_size(group)?;
-        if let Some(zone) = self.take_unjoined(group, machine) {
-            self.end_before_joining(group, zone, machine);
+        if let Some(unjoined) = self.take_unjoined(group, machine) {
+            self.end_before_joining(group, &unjoined, machine);
         }
         Ok(())
     }
@@ -143,30 +144,27 @@ impl World<'_> {
         Ok(())
     }
 
-    /// Returns its zone.
-    fn take_unjoined(&mut self, group: usize, name: &Name) -> Option<usize> {
+    fn take_unjoined(&mut self, group: usize, name: &Name) -> Option<Unjoined> {
         let pool = &mut self.cloud[group];
-        let Unjoined { zone, will_join } = pool.unjoined.remove(name)?;
-        pool.booting -= u32::from(will_join);
-        Some(zone)
+        let unjoined = pool.unjoined.remove(name)?;
+        pool.booting -= u32::from(unjoined.will_join);
+        self.meters[group].count_unjoined(-1, self.now);
+        Some(unjoined)
     }
 
-    fn end_before_joining(&mut self, group: usize, zone: usize, name: &Name) {
-        self.cloud[group].by_zone[zone] -= 1;
-        self.count_machine(
-            group,
-            Machine::of(&self.cloud[group].spec.templates[zone].allocatable),
-            -1,
-        );
+    fn end_before_joining(&mut self, group: usize, unjoined: &Unjoined, name: &Name) {
+        self.cloud[group].by_zone[unjoined.zone] -= 1;
+        self.count_machine(group, unjoined.machine, -1);
         self.settle_bill(group, name);
         self.launch_missing(group);
     }
 
     /// Charges what is left of a machine's minimum billing time.
     pub(super) fn settle_bill(&mut self, group: usize, name: &Name) {
-        if let Some(until) = self.cloud.get_mut(group).and_then(|pool| pool.paid_until.remove(name))
+        if let Some((until, is_spot)) =
+            self.cloud.get_mut(group).and_then(|pool| pool.paid_until.remove(name))
         {
-            self.meters[group].billed_unused +=
+            self.meters[group].billed_unused[usize::from(is_spot)] +=
                 i128::from((until.max(self.now) - self.now).millis());
         }
     }
@@ -215,7 +213,9 @@ impl World<'_> {
             let Some(name) = self.launch(group, will_join) else { return };
             self.meters[group].bought += 1;
             if spec.min_billed > Span::ZERO {
-                self.cloud[group].paid_until.insert(name.clone(), self.now + spec.min_billed);
+                let pool = &mut self.cloud[group];
+                let is_spot = pool.unjoined[&name].machine.is_spot;
+                pool.paid_until.insert(name.clone(), (self.now + spec.min_billed, is_spot));
             }
             if !will_join {
                 continue;
@@ -259,8 +259,11 @@ impl World<'_> {
         let (name, pool) = (self.unused_name(group), &mut self.cloud[group]);
         pool.by_zone[zone] += 1;
         pool.booting += u32::from(will_join);
-        pool.unjoined.insert(name.clone(), Unjoined { zone, will_join });
-        let machine = Machine::of(&pool.spec.templates[zone].allocatable);
+        let (mut machine, meter) =
+            (Machine::of(&pool.spec.templates[zone].allocatable), &mut self.meters[group]);
+        machine.is_spot = meter.tariff.wants_spot(meter.machines, meter.spot_machines);
+        meter.count_unjoined(1, self.now);
+        pool.unjoined.insert(name.clone(), Unjoined { zone, machine, will_join });
         self.count_machine(group, machine, 1);
         Some(name)
     }
@@ -277,12 +280,12 @@ impl World<'_> {
     }
 
     pub(super) fn join(&mut self, group: usize, name: Name, replaces: Option<Instant>) {
-        let Some(zone) = self.take_unjoined(group, &name) else { return };
-        let spec = self.cloud[group].spec;
+        let Some(unjoined) = self.take_unjoined(group, &name) else { return };
+        let (spec, zone) = (self.cloud[group].spec, unjoined.zone);
         let template = &spec.templates[zone];
         if self.is_zone_down(group, zone) {
             self.cloud[group].unreplaced.extend(replaces.map(|since| (since, self.now)));
-            self.end_before_joining(group, zone, &name);
+            self.end_before_joining(group, &unjoined, &name);
             return self.report_cloud_group(group);
         }
         // The timeline may have taken the name meanwhile.
@@ -300,7 +303,7 @@ impl World<'_> {
             accelerators.for_each(|(name, _)| node.allocatable.set(name, 0));
             self.after(spec.gpu_delay, Happening::AcceleratorsAppear(group, name.clone()));
         }
-        self.add_node(node, group, Some(zone), Machine::of(&template.allocatable));
+        self.add_node(node, group, Some(zone), unjoined.machine);
         if !template.drivers.is_empty() {
             let delay = if is_new { spec.driver_delay } else { Span::ZERO };
             self.install_drivers(name, template.drivers.clone(), delay);
@@ -339,7 +342,7 @@ impl World<'_> {
         if self.packs(group) {
             report.unjoined = pool.unjoined.keys().cloned().collect();
         }
-        report.price = Some(Price(libm::round(pool.spec.price_per_hour * 1e6) as u64))
+        report.price = Some(Price(libm::round(pool.spec.tariff.price * 1e6) as u64))
             .filter(|price| price.0 > 0);
         report.templates = pool.spec.templates.clone();
         self.tell_now(Event::CloudGroup(Arc::new(report)));

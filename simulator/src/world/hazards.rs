@@ -7,6 +7,7 @@ use ebbtide_engine::{Instant, Span};
 
 use super::World;
 use super::agenda::{Agenda, Happening};
+use super::nodes::NodeState;
 use crate::chance::Stream;
 use crate::scenario::{Fate, HORIZON, Timing};
 
@@ -88,6 +89,7 @@ impl World<'_> {
         let exposed = self.nodes.iter().filter(|(_, state)| {
             state.meter == group
                 && state.ends.is_none()
+                && self.is_exposed(state, spec.hazards[hazard].fate)
                 && zone.is_none_or(|zone| state.zone == Some(zone))
         });
         let luck = |name: &Name| self.stream(hazard, &format!("{name} {round}")).bits();
@@ -100,6 +102,23 @@ impl World<'_> {
             self.strike(&name, spec.hazards[hazard].fate);
         }
         self.plan_burst(group, hazard, round + 1);
+    }
+
+    /// In a group that is partly spot, only that part is reclaimed.
+    fn is_exposed(&self, state: &NodeState, fate: Fate) -> bool {
+        state.machine.is_spot
+            || self.cloud[state.meter].spec.tariff.spot_share.is_none()
+            || !matches!(fate.kind, Some(NoticeKind::Preemption | NoticeKind::Rebalance))
+    }
+
+    pub(super) fn unlucky_node(&self, machines: &Name, fate: Fate) -> Option<Name> {
+        let group = self.cloud_position(machines)?;
+        let exposed = self.nodes.iter().filter(|(_, state)| {
+            state.meter == group && state.ends.is_none() && self.is_exposed(state, fate)
+        });
+        let purpose = format!("notice {}", self.now.millis());
+        let luck = |name: &Name| Stream::new(self.scenario.seed, &purpose, name).bits();
+        exposed.map(|(name, _)| (luck(name), name)).min().map(|(_, name)| name.clone())
     }
 
     /// Draws what will happen to a node that has just joined.
@@ -123,7 +142,10 @@ impl World<'_> {
     pub(super) fn meet_hazard(&mut self, node: (Name, Uid), hazard: usize, round: usize) {
         if self.cluster.node(&node.0).is_some_and(|view| view.node().uid == node.1) {
             let group = self.nodes[&node.0].meter;
-            self.strike(&node.0, self.cloud[group].spec.hazards[hazard].fate);
+            let fate = self.cloud[group].spec.hazards[hazard].fate;
+            if self.is_exposed(&self.nodes[&node.0], fate) {
+                self.strike(&node.0, fate);
+            }
             self.plan_strike(node, group, hazard, round + 1);
         }
     }

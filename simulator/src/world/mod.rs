@@ -147,6 +147,7 @@ impl<'a> World<'a> {
         let ends = arrivals.iter().map(|job| job.at + job.duration);
         let last_end = ends.chain(scenario.timeline.last().map(|(at, _)| *at)).max();
         let groups = scenario.machines.len() + 1;
+        let tariffs = scenario.machines.iter().map(|group| group.tariff);
         Self {
             scenario,
             observer,
@@ -179,7 +180,7 @@ impl<'a> World<'a> {
             hazards: Default::default(),
             waiting: waiting::Waiting::new(groups),
             prospects: Default::default(),
-            meters: vec![Meter::default(); groups],
+            meters: tariffs.chain([Default::default()]).map(Meter::new).collect(),
             peak_nodes: 0,
             notes,
         }

@@ -1,0 +1,350 @@
+//! A controller's journal or recording: the lives of its pods and nodes, its configs and its notices.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::Arc;
+
+use ebbtide_engine::model::{
+    Name, Node, NoticeKind, Object, ObjectKey, Owner, Pod, PodPhase, Uid, Urgency,
+};
+use ebbtide_engine::{Checkpoint, Config, Engine, Event, WallTime};
+use ebbtide_input::BadInput;
+use ebbtide_journal::{Cause, Entry, History};
+
+use crate::evidence::{Evidence, Job, Place, SeenNode, SeenNotice, is_resident};
+
+/// A Job's longest back-off, and some slack.
+const LATEST_RETRY_MS: i64 = 7 * 60_000;
+
+/// A namespace, an owner and a size.
+type RetryKey = (Name, Name, [i64; 3]);
+
+struct LivePod {
+    pod: Arc<Pod>,
+    submitted: i64,
+    /// Of an earlier run that this one repeats.
+    first_wait: Option<i64>,
+    bound: Option<i64>,
+    began: Option<i64>,
+    is_evicted: bool,
+}
+
+struct LiveNode {
+    node: Arc<Node>,
+    joined: Option<i64>,
+    /// The cloud group that counts it.
+    cloud: Option<Name>,
+    notices: BTreeSet<Name>,
+}
+
+struct Reader<'a> {
+    evidence: &'a mut Evidence,
+    now: i64,
+    /// Until then, what is seen was there before.
+    has_view: bool,
+    pods: BTreeMap<Uid, LivePod>,
+    nodes: BTreeMap<Name, LiveNode>,
+    /// By cloud group: its joined nodes, and when each of its other machines was launched.
+    machines: BTreeMap<Name, (u32, VecDeque<i64>)>,
+    /// Runs that were cut short, with when. The simulation makes its
+    /// own retries, so such a run and its retry are one job.
+    cut_short: BTreeMap<RetryKey, VecDeque<(i64, Job)>>,
+    is_an_agents: bool,
+}
+
+pub(super) fn read(
+    path: &Path,
+    evidence: &mut Evidence,
+    warnings: &mut Vec<BadInput>,
+) -> Result<(), BadInput> {
+    let history = History::open(path, warnings)?;
+    let (start, (pods, nodes, machines, cut_short)) =
+        (history.start().millis(), Default::default());
+    let mut reader = Reader {
+        evidence,
+        now: start,
+        has_view: false,
+        pods,
+        nodes,
+        machines,
+        cut_short,
+        is_an_agents: false,
+    };
+    let mut is_first = true;
+    history.read(0..history.segment_count(), warnings, |entry| {
+        // A clock that is set back must not make a job run backwards.
+        reader.now = reader.now.max(entry.now().wall.millis());
+        match entry {
+            Entry::Checkpoint { cause, state, .. }
+                if std::mem::take(&mut is_first) || cause != Cause::Routine =>
+            {
+                reader.evidence.remarks.leave_out(
+                    "gaps in the journal",
+                    usize::from(matches!(cause, Cause::Gap { .. })),
+                );
+                reader.restore(*state);
+            }
+            Entry::Event { event, decisions, .. } => {
+                reader.hear(event);
+                for departure in
+                    decisions.iter().filter(|d| !d.dry_run).filter_map(|d| d.departure())
+                {
+                    reader
+                        .pods
+                        .get_mut(&departure.uid)
+                        .into_iter()
+                        .for_each(|live| live.is_evicted = true);
+                }
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    })?;
+    if reader.is_an_agents {
+        return Err(BadInput::new(
+            path.display(),
+            "is an agent's journal, which has one node; expected the controller's",
+        ));
+    }
+    reader.finish(start);
+    Ok(())
+}
+
+fn retry_key(pod: &Pod, size: [i64; 3]) -> Option<RetryKey> {
+    pod.owner.as_ref().map(|Owner { name, .. }| (pod.namespace.clone(), name.clone(), size))
+}
+
+impl Reader<'_> {
+    fn restore(&mut self, state: Checkpoint) {
+        let objects = state.objects.clone();
+        // A process that starts with nothing has not lost the cluster, and will list it.
+        if objects.is_empty() {
+            return;
+        }
+        self.configure(Arc::new(Engine::restore(state).config().clone()));
+        let kept = BTreeSet::from_iter(objects.iter().map(Object::key));
+        let known = self
+            .pods
+            .keys()
+            .cloned()
+            .map(ObjectKey::Pod)
+            .chain(self.nodes.keys().cloned().map(ObjectKey::Node));
+        Vec::from_iter(known.filter(|key| !kept.contains(key)))
+            .into_iter()
+            .for_each(|key| self.hear(Event::Gone(key)));
+        objects.into_iter().for_each(|object| self.hear(Event::Seen(object)));
+        self.has_view = true;
+    }
+
+    fn configure(&mut self, config: Arc<Config>) {
+        self.is_an_agents |= config.agent.is_some();
+        let configs = &mut self.evidence.configs;
+        if self.evidence.stated_config.is_none()
+            && configs.last().is_none_or(|(_, last)| *last != config)
+        {
+            configs.push((self.now, config));
+        }
+        self.machines.values_mut().for_each(|(joined, _)| *joined = 0);
+        for name in Vec::from_iter(self.nodes.keys().cloned()) {
+            self.count_in_its_cloud(&name);
+        }
+    }
+
+    fn count_in_its_cloud(&mut self, name: &Name) -> Option<Name> {
+        let live = self.nodes.get_mut(name).filter(|live| live.joined.is_some())?;
+        let groups = &self.evidence.configs.last()?.1.groups;
+        live.cloud = groups
+            .iter()
+            .find(|group| group.has_node(&live.node))
+            .map(|group| group.cloud_group.clone());
+        self.machines.entry(live.cloud.clone()?).or_default().0 += 1;
+        live.cloud.clone()
+    }
+
+    fn hear(&mut self, event: Event) {
+        match event {
+            Event::Config(config) => self.configure(config),
+            Event::ViewComplete => {
+                self.has_view = true;
+                Vec::from_iter(self.evidence.clouds.keys().cloned())
+                    .iter()
+                    .for_each(|name| self.count_launches(name));
+            }
+            Event::CloudGroup(group) => {
+                self.evidence.clouds.entry(group.name.clone()).or_default().described =
+                    group.clone();
+                self.count_launches(&group.name);
+            }
+            Event::Seen(Object::Pod(pod)) => self.see_pod(pod),
+            Event::Seen(Object::Node(node)) => self.see_node(node),
+            Event::Seen(Object::Revision(_)) | Event::Gone(ObjectKey::Revision(_)) => {
+                self.evidence.remarks.guess(
+                    "each daemon keeps its last version throughout; rollouts are not repeated",
+                );
+            }
+            Event::Seen(Object::Budget(_)) if !self.has_view => {
+                self.evidence.remarks.leave_out("objects of kind PodDisruptionBudget", 1)
+            }
+            Event::Seen(object) => self.evidence.add_storage(&object),
+            Event::Gone(ObjectKey::Pod(uid)) => self.end_pod(&uid, self.now),
+            Event::Gone(ObjectKey::Node(name)) => self.end_node(&name, self.now),
+            _ => {}
+        }
+    }
+
+    /// Machines have no names until they join, so the first launched is taken to join first.
+    fn count_launches(&mut self, name: &Name) {
+        let Some(cloud) = self.evidence.clouds.get_mut(name).filter(|_| self.has_view) else {
+            return;
+        };
+        let (joined, booting) = self.machines.entry(name.clone()).or_default();
+        let count = cloud.described.launched.saturating_sub(*joined).min(100_000) as usize;
+        cloud.launches.extend(booting.iter().skip(count).map(|&launched| launched..self.now));
+        booting.resize(count, self.now);
+    }
+
+    fn see_node(&mut self, node: Arc<Node>) {
+        let (now, name) = (self.now, node.name.clone());
+        let new =
+            || LiveNode { node: node.clone(), joined: None, cloud: None, notices: BTreeSet::new() };
+        let live = self.nodes.entry(name.clone()).or_insert_with(new);
+        live.node = node.clone();
+        let acted_on = node
+            .notices
+            .iter()
+            .filter(|n| n.urgency >= Urgency::Advisory && n.kind != NoticeKind::Freeze);
+        for notice in acted_on.filter(|notice| live.notices.insert(notice.id.clone())) {
+            let within = notice.deadline.map_or(0, |deadline| deadline.millis() - now).max(0);
+            match notice.kind {
+                NoticeKind::Termination => {
+                    self.evidence.remarks.leave_out("notices of a group's own terminations", 1)
+                }
+                kind => self.evidence.notices.push(SeenNotice {
+                    at: now,
+                    node: node.clone(),
+                    kind,
+                    within,
+                }),
+            }
+        }
+        if live.joined.is_some() || (self.has_view && !node.ready) {
+            return;
+        }
+        live.joined = Some(now);
+        let Some(cloud) = self.count_in_its_cloud(&name) else { return };
+        if let Some(launched) =
+            self.machines.get_mut(&cloud).and_then(|(_, booting)| booting.pop_front())
+        {
+            let cloud = self.evidence.clouds.entry(cloud).or_default();
+            cloud.launches.push(launched..now);
+            cloud.boot_times.push(now - launched);
+        }
+    }
+
+    fn end_node(&mut self, name: &Name, end: i64) {
+        let Some(LiveNode { node, joined: Some(joined), cloud, .. }) = self.nodes.remove(name)
+        else {
+            return;
+        };
+        if let Some((count, _)) = cloud.and_then(|cloud| self.machines.get_mut(&cloud)) {
+            *count = count.saturating_sub(1);
+        }
+        self.evidence.nodes.push(SeenNode { node, life: Some(joined..end) });
+    }
+
+    fn see_pod(&mut self, pod: Arc<Pod>) {
+        let (now, uid) = (self.now, pod.uid.clone());
+        if !self.pods.contains_key(&uid) {
+            if pod.is_finished() {
+                return;
+            }
+            let earlier = self.take_run_cut_short(&pod);
+            let submitted = earlier
+                .as_ref()
+                .map_or(pod.created.map_or(now, WallTime::millis).min(now), |job| job.submit);
+            let first_wait = earlier.and_then(|job| job.wait);
+            self.pods.insert(
+                uid.clone(),
+                LivePod {
+                    pod: pod.clone(),
+                    submitted,
+                    first_wait,
+                    bound: None,
+                    began: None,
+                    is_evicted: false,
+                },
+            );
+        }
+        let Some(live) = self.pods.get_mut(&uid) else { return };
+        live.bound = live.bound.or(pod.node.as_ref().map(|_| now));
+        if live.began.is_none() && pod.phase == PodPhase::Running {
+            live.began = Some(now);
+            self.evidence.start_times.extend(
+                live.bound.filter(|_| self.has_view && !is_resident(&pod)).map(|bound| now - bound),
+            );
+        }
+        let is_doomed = |name: &Name| {
+            self.nodes.get(name).is_some_and(|live| live.node.dooming_notice().is_some())
+        };
+        live.is_evicted |= (pod.terminating || pod.phase == PodPhase::Failed)
+            && pod.node.as_ref().is_some_and(is_doomed);
+        live.pod = pod;
+        if live.pod.is_finished() {
+            self.end_pod(&uid, now);
+        }
+    }
+
+    fn take_run_cut_short(&mut self, pod: &Arc<Pod>) -> Option<Job> {
+        let key = retry_key(pod, Job::of(pod.clone(), Place::Stated, 0, None).size)?;
+        let runs = self.cut_short.get_mut(&key)?;
+        while let Some((ended, job)) = runs.pop_front() {
+            if self.now - ended <= LATEST_RETRY_MS {
+                return Some(job);
+            }
+            self.evidence.jobs.push(job);
+        }
+        None
+    }
+
+    fn end_pod(&mut self, uid: &Uid, end: i64) {
+        let Some(LivePod { pod, submitted, first_wait, bound, began, is_evicted }) =
+            self.pods.remove(uid)
+        else {
+            return;
+        };
+        if is_resident(&pod) {
+            return self.evidence.add_resident(pod, Place::Stated, submitted..end);
+        }
+        let began = began.or(bound.filter(|_| pod.is_finished()));
+        if began.is_none() && end == self.now {
+            return self.evidence.remarks.leave_out("pods that went before they ran", 1);
+        }
+        let is_cut_short = is_evicted && pod.phase != PodPhase::Succeeded;
+        let mut job = Job::of(pod, Place::Stated, submitted, began.map(|began| began..end));
+        job.wait = first_wait.or(job.wait);
+        match retry_key(&job.pod, job.size).filter(|_| is_cut_short) {
+            Some(key) => self.cut_short.entry(key).or_default().push_back((end, job)),
+            None => self.evidence.jobs.push(job),
+        }
+    }
+
+    fn finish(mut self, start: i64) {
+        // What is still there outlasts the record.
+        let beyond = self.now + 1;
+        Vec::from_iter(self.pods.keys().cloned()).iter().for_each(|uid| self.end_pod(uid, beyond));
+        Vec::from_iter(self.nodes.keys().cloned())
+            .iter()
+            .for_each(|name| self.end_node(name, beyond));
+        for (name, (_, booting)) in self.machines {
+            self.evidence
+                .clouds
+                .entry(name)
+                .or_default()
+                .launches
+                .extend(booting.into_iter().map(|launched| launched..beyond));
+        }
+        self.evidence.jobs.extend(self.cut_short.into_values().flatten().map(|(_, job)| job));
+        self.evidence.watched = Some(start..self.now);
+    }
+}

@@ -1,0 +1,64 @@
+use crate::*;
+
+const DUMP: &str = include_str!("../dump.yaml");
+
+#[test]
+fn a_dump_gives_machines_daemons_services_and_jobs_but_no_secret() {
+    let found = outcome(&[("dump.yaml", DUMP)], |_| ()).unwrap();
+    assert_eq!(found.imported.groups, ["ci", "gpu"]);
+    let (total, text) = (&found.report.total, found.all_text());
+    assert_eq!((total.jobs.submitted, total.jobs.completed), (2, 2), "{text}");
+    assert_eq!(found.report.groups["gpu"].jobs.completed, 1);
+    assert!(found.file("jobs-1.csv").ends_with("2026-03-02T09:00:00Z,600,1500m,1Gi,0\n"), "{text}");
+    for kept in [
+        "initial: 2",
+        "ebs.csi.aws.com: 25",
+        "cpu: 15890m",
+        "zones: [a, b]",
+        "kind: DaemonSet",
+        "replicas: 1",
+        "storageClassName: gp3",
+    ] {
+        assert!(text.contains(kept), "{kept}\n{text}");
+    }
+    assert!(!text.contains("hunter2") && !text.contains("aHVudGVyMg"));
+    let left_out = Vec::from_iter(found.imported.remarks.not_modelled.keys().map(String::as_str));
+    assert_eq!(left_out, ["nodes of the control plane", "objects of kind Secret"]);
+}
+
+#[test]
+fn a_job_file_brings_the_jobs_and_must_say_where_they_run_under_thresholds() {
+    let group = |name: &str| {
+        format!(
+            "{{name: {name}, label_key: eks.amazonaws.com/nodegroup, label_value: {name}, cloud_provider_group_name: {name}-asg, max_nodes: 9,
+              taint_lower_capacity_threshold_percent: 10, taint_upper_capacity_threshold_percent: 40, scale_up_threshold_percent: 70,
+              soft_delete_grace_period: 1m, hard_delete_grace_period: 1h, scale_up_cool_down_period: 1m}}"
+        )
+    };
+    let config = format!("node_groups: [{}, {}]", group("ci"), group("gpu"));
+    let files =
+        [("dump.yaml", DUMP), ("j.csv", "submit,duration,cpu\n0,60,8"), ("groups.yaml", &config)];
+    assert!(
+        outcome(&files, |_| ())
+            .err()
+            .unwrap()
+            .contains(r#"which of "ci-asg", "gpu-asg" do they run in?"#)
+    );
+    let found = outcome(&files, |request| request.group = Some("gpu".into())).unwrap();
+    assert_eq!(
+        (found.report.total.jobs.submitted, found.report.groups["gpu"].jobs.completed),
+        (1, 1)
+    );
+}
+
+#[test]
+fn nothing_is_written_over_unasked() {
+    let found = outcome(&[("dump.yaml", DUMP)], |_| ()).unwrap();
+    let folder = found.folder.path().join("again");
+    std::fs::create_dir(&folder).unwrap();
+    std::fs::write(folder.join("scenario.yaml"), "mine").unwrap();
+    assert!(
+        found.imported.write(&folder, false).unwrap_err().cause().starts_with("exists already")
+    );
+    assert_eq!(folder.read_dir().unwrap().count(), 1);
+}

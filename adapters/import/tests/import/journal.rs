@@ -1,0 +1,90 @@
+//! A recorded simulation stands in for a cluster, so that the truth is known.
+
+use ebbtide_engine::{Decision, Engine, Event, Instant, Now};
+use ebbtide_journal::Recording;
+use ebbtide_simulator::Observer;
+
+use crate::*;
+
+const SCENARIO: &str = "
+version: 1
+duration: 6h
+config: &config
+  node_groups: [{name: ci, label_key: pool, label_value: ci, cloud_provider_group_name: m, max_nodes: 30, policy: packing}]
+machines: {m: {initial: 2, boot_time: 100s, price_per_hour: 0.5, allocatable: {cpu: 8, memory: 32Gi}}}
+kubelet: {start_time: 3s}
+cluster: [{kind: DaemonSet, metadata: {name: agent}, spec: {template: {spec: {containers: [{resources: {requests: {cpu: 1}}}]}}}}]
+workloads:
+  - {node_selector: {pool: ci}, generate: {rate: 100/h, until: 5h, duration: {uniform: [2m, 20m]}, cpu: {choice: [1, 3]}, memory: 1Gi}}
+";
+
+struct Recorder(Recording<std::fs::File>);
+
+impl Observer for Recorder {
+    fn wants_events(&self) -> bool {
+        true
+    }
+
+    fn event(&mut self, now: Now, event: &Event, decisions: &[Decision], _: &Engine) {
+        self.0.record(now, event, decisions).unwrap();
+    }
+}
+
+fn recorded(more: &str, change: impl FnOnce(&mut Request)) -> (Report, Outcome) {
+    let scenario =
+        Scenario::parse(Path::new("s"), &format!("{SCENARIO}{more}"), &[], &mut Vec::new())
+            .unwrap();
+    let (file, start) = (
+        tempfile::NamedTempFile::new().unwrap(),
+        Now { instant: Instant::ZERO, wall: scenario.start() },
+    );
+    let mut recorder =
+        Recorder(Recording::begin(file.reopen().unwrap(), start, &Engine::default()).unwrap());
+    let truth = simulate(&scenario, &mut recorder);
+    recorder.0.finish().unwrap();
+    let found = outcome(&[], |request| {
+        request.sources.push(file.path().into());
+        change(request);
+    });
+    (truth, found.unwrap())
+}
+
+#[test]
+fn a_recording_is_simulated_again_with_the_same_result() {
+    let (truth, found) = recorded("", |_| ());
+    let (truth, again) = (truth.total, &found.report.total);
+    assert!(
+        (found.observed("node_hours") - truth.node_hours).abs() < 0.001,
+        "{}",
+        found.all_text()
+    );
+    assert!((found.observed("wait_seconds.mean") - truth.wait_seconds.mean).abs() < 0.001);
+    assert_eq!(
+        (again.jobs, again.cost, again.wait_seconds),
+        (truth.jobs, truth.cost, truth.wait_seconds)
+    );
+}
+
+#[test]
+fn notices_and_configs_come_back_and_a_retry_is_no_new_job() {
+    let timeline = "timeline:
+  - {at: 1h, notice: {machines: m, within: 2m}}
+  - {at: 2h, config: {<<: *config, packing: {patience: 0s}}}";
+    let (truth, found) = recorded(timeline, |_| ());
+    assert!(truth.total.jobs.killed > 0);
+    assert_eq!(
+        (found.report.total.jobs.submitted, found.report.total.disruptions.notices),
+        (truth.total.jobs.submitted, 1)
+    );
+    assert!(
+        found.file("groups-2.yaml").contains("patience: 0s")
+            && found.file("scenario.yaml").contains("within: 2m")
+    );
+
+    let (_, later) = recorded(timeline, |request| request.from = Some("3h".into()));
+    assert!(
+        later.file("groups.yaml").contains("patience: 0s")
+            && !later.file("scenario.yaml").contains("timeline")
+    );
+    assert!((later.report.total.node_hours / later.observed("node_hours") - 1.0).abs() < 0.1);
+}

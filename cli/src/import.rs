@@ -1,0 +1,98 @@
+use std::path::PathBuf;
+
+use ebbtide_import::{Request, import};
+use ebbtide_input::BadInput;
+
+use crate::Verdict;
+use crate::output::Output;
+use crate::output_files::{Force, Kind, OutputFiles};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kubectl get nodes,pods,csinodes,sc,pvc -A -o json | ebbtide import - jobs.csv --config groups.yaml
+  ebbtide import jobs.jsonl --column submit=queued_at --unit memory=MiB
+  ebbtide import prometheus/*.json --group-label pool --config groups.yaml
+  ebbtide import journal --from 2026-03-03T00:00:00Z --to 2026-03-04T00:00:00Z --into tuesday")]
+pub(crate) struct Arguments {
+    /// Dumps, job files (CSV, JSON Lines), Prometheus answers, or one journal or recording; `-` is standard input
+    #[arg(value_name = "SOURCE", required_unless_present = "filename")]
+    sources: Vec<PathBuf>,
+    /// The same as a SOURCE; repeats
+    #[arg(short, long, value_name = "SOURCE")]
+    filename: Vec<PathBuf>,
+    /// The folder for the scenario and its files
+    #[arg(long, value_name = "DIR", default_value = "imported")]
+    into: PathBuf,
+    /// The config that was in force; a journal has its own
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    force: Force,
+}
+
+/// How sources are read.
+#[derive(Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "Reading sources")]
+pub(crate) struct Reading {
+    /// Begin here: RFC 3339, or a duration from the start of the source
+    #[arg(long, value_name = "TIME")]
+    from: Option<String>,
+    /// End here
+    #[arg(long, value_name = "TIME")]
+    to: Option<String>,
+    /// The node label whose values are the groups
+    #[arg(long, value_name = "KEY")]
+    group_label: Option<String>,
+    /// The group that the jobs of a job file run in
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+    /// The column for submit, start, end, duration, cpu, memory, gpu or group; repeats
+    #[arg(long, value_name = "KEY=NAME")]
+    column: Vec<String>,
+    /// The unit of a key's plain numbers, or a strftime pattern for its dates; repeats
+    #[arg(long, value_name = "KEY=UNIT")]
+    unit: Vec<String>,
+    /// The decimal mark of a job file
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<String>,
+}
+
+impl Reading {
+    pub(crate) fn into_request(self, sources: Vec<PathBuf>, config: Option<PathBuf>) -> Request {
+        let mut request = Request::default();
+        (request.sources, request.config, request.from, request.to) =
+            (sources, config, self.from, self.to);
+        (request.group_label, request.group) = (self.group_label, self.group);
+        (request.columns, request.units, request.decimal) = (self.column, self.unit, self.decimal);
+        request
+    }
+}
+
+pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, BadInput> {
+    let Arguments { sources, filename, into, config, reading, force } = arguments;
+    let request = reading.into_request([sources, filename].concat(), config);
+    let imported = import(&request, &mut output.warnings)?;
+    if force.force && into.is_dir() {
+        let mut files = OutputFiles::new(
+            force,
+            request.sources.iter().chain(&request.config).map(AsRef::as_ref),
+        );
+        imported
+            .file_names()
+            .try_for_each(|name| files.claim(Some(into.join(name)), Kind::Settings).map(drop))?;
+    }
+    let path = imported.write(&into, force.force)?;
+    let next =
+        if imported.has_observed && imported.has_real_config { "backtest" } else { "simulate" };
+    let path = path.display().to_string();
+    let word = shlex::try_quote(&path).unwrap_or_default();
+    output.print_either(
+        &format_args!(
+            "{imported}\nWrote {path}. Check its guesses, then run: ebbtide {next} {word}\n"
+        ),
+        &imported,
+    )?;
+    Ok(Verdict::Fine)
+}

@@ -1,0 +1,114 @@
+//! Files that flags name. None replaces anything but an earlier output of its own kind, unless forced.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use ebbtide_input::BadInput;
+use ebbtide_page::Page;
+
+use crate::output::unwritable;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Transcript,
+    Recording,
+    Page,
+    Junit,
+    Table,
+    /// One that people edit.
+    Settings,
+}
+
+impl Kind {
+    fn is_start_of_one(self, start: &[u8]) -> bool {
+        let start = String::from_utf8_lossy(start);
+        match self {
+            _ if start.is_empty() => true,
+            Self::Transcript => start.starts_with(r#"{"t":"#) && start.contains(r#","action":"#),
+            Self::Recording => start.starts_with("EBBTIDE"),
+            Self::Page => start.starts_with(Page::START),
+            Self::Junit => {
+                start.starts_with("<?xml") && start.contains(r#"<testsuites name="ebbtide""#)
+            }
+            Self::Table => {
+                start.starts_with(r#""variant","key","mean""#)
+                    || start.starts_with(r#""candidate","cost","#)
+            }
+            Self::Settings => false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct Force {
+    /// Replace files that exist, but never an input
+    #[arg(long)]
+    pub force: bool,
+}
+
+pub(crate) struct OutputFiles {
+    force: bool,
+    taken: Vec<PathBuf>,
+}
+
+/// A path that may be written. It is checked before the work, and touched only after it.
+pub(crate) struct Claim(pub PathBuf);
+
+fn real(path: &Path) -> Option<PathBuf> {
+    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    path.canonicalize().ok().or_else(|| Some(folder.canonicalize().ok()?.join(path.file_name()?)))
+}
+
+impl OutputFiles {
+    pub(crate) fn new<'a>(
+        Force { force }: Force,
+        inputs: impl IntoIterator<Item = &'a Path>,
+    ) -> Self {
+        Self { force, taken: inputs.into_iter().filter_map(real).collect() }
+    }
+
+    pub(crate) fn claim(
+        &mut self,
+        path: Option<PathBuf>,
+        kind: Kind,
+    ) -> Result<Option<Claim>, BadInput> {
+        let Some(path) = path else { return Ok(None) };
+        let refuse = |cause: &str| Err(BadInput::new(path.display(), cause));
+        let Some(place) = real(&path).filter(|place| !place.is_dir()) else {
+            return refuse("cannot be written: expected a file in a folder that exists");
+        };
+        if self.taken.iter().any(|other| *other == place || place.parent() == Some(other)) {
+            return refuse(
+                "is an input of this scenario, or another output; write to a file of its own",
+            );
+        }
+        if path.is_file() && !self.force {
+            let mut start = Vec::new();
+            File::open(&path)
+                .and_then(|file| file.take(200).read_to_end(&mut start))
+                .map_err(|error| unwritable(&path, &error))?;
+            if !kind.is_start_of_one(&start) {
+                return refuse("exists already; name another file, or add --force");
+            }
+        }
+        self.taken.push(place);
+        Ok(Some(Claim(path)))
+    }
+}
+
+impl Claim {
+    pub(crate) fn write(&self, text: &str) -> Result<(), BadInput> {
+        File::create(&self.0)
+            .and_then(|mut file| file.write_all(text.as_bytes()))
+            .map_err(|error| unwritable(&self.0, &error))
+    }
+}
+
+/// Makes the text only if a file has been claimed for it.
+pub(crate) fn write_if_claimed(
+    claim: Option<Claim>,
+    text: impl FnOnce() -> Result<String, BadInput>,
+) -> Result<(), BadInput> {
+    claim.map_or(Ok(()), |claim| claim.write(&text()?))
+}

@@ -1,0 +1,94 @@
+//! What a study needs to know of a scenario, and the parts of it that a search tries apart.
+
+use ebbtide_engine::Span;
+use ebbtide_input::Value;
+
+use super::hazards::Timing;
+use super::{Change, Scenario, Target, Ties};
+
+const DAY: i64 = 86_400_000;
+
+impl Scenario {
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// False if every seed gives the same run.
+    pub fn has_chance(&self) -> bool {
+        let strikes = |timing: &Timing| !matches!(timing, Timing::EachMachine(0.0));
+        self.sources.iter().any(|source| source.has_chance())
+            || self.settings.scheduler.ties == Ties::Random
+            || self.settings.has_flaws_by_chance()
+            || self.timeline.iter().any(|(_, c)| matches!(c, Change::Notice(Target::OneOf(_), _)))
+            || self.machines.iter().any(|group| {
+                !group.boot_time.is_fixed()
+                    || group.never_join > 0.0
+                    || group.hazards.iter().any(|hazard| strikes(&hazard.timing))
+            })
+    }
+
+    /// The keys of its `expect`.
+    pub fn expected_keys(&self) -> impl Iterator<Item = &str> {
+        self.expected.iter().map(|line| line.key())
+    }
+
+    /// What really happened, by the report's keys.
+    pub fn observed(&self) -> &[(String, f64)] {
+        &self.observed
+    }
+
+    /// The config that it starts with, overrides included.
+    pub fn config_document(&self) -> Option<&Value> {
+        self.config_document.as_deref()
+    }
+
+    /// Whether its timeline replaces the config.
+    pub fn changes_config(&self) -> bool {
+        self.timeline.iter().any(|(_, change)| change.config().is_some())
+    }
+
+    /// The same, but it keeps the config that it starts with.
+    #[must_use]
+    pub fn with_one_config(mut self) -> Self {
+        self.timeline.retain(|(_, change)| change.config().is_none());
+        self
+    }
+
+    /// A time by which about `share` of the jobs have come, or of `duration` has passed if there
+    /// are none. It is a whole number of days where that is near. `None` if a side would be empty.
+    pub fn time_by_which(&self, share: f64) -> Option<Span> {
+        let times = Vec::from_iter(self.arrivals().iter().map(|job| job.at.millis()));
+        let (first, exact, last) = match times[..] {
+            [] => {
+                self.duration.map(|all| (0, (all.millis() as f64 * share) as i64, all.millis()))?
+            }
+            [first, .., last] => (first, *times.get((times.len() as f64 * share) as usize)?, last),
+            [_] => return None,
+        };
+        let day = (exact + DAY / 2) / DAY * DAY;
+        let is_near = (day - exact).abs() <= (last - exact).min(exact - first) / 2;
+        Some(Span::from_millis(if is_near { day } else { exact })).filter(|_| first < exact)
+    }
+
+    /// With only the jobs and changes that come before `time`.
+    #[must_use]
+    pub fn before(mut self, time: Span) -> Self {
+        self.timeline.retain(|(at, _)| *at < time);
+        self.duration = self.duration.map(|duration| duration.min(time));
+        self.closes_at = Some(time);
+        self
+    }
+
+    /// A run that begins at `time`, on the initial nodes. Earlier changes that last are made at once.
+    #[must_use]
+    pub fn after(mut self, time: Span) -> Self {
+        let lasts = |change: &Change| {
+            matches!(change, Change::Apply(_) | Change::Delete(_) | Change::Config(_))
+        };
+        self.timeline.retain(|(at, change)| *at >= time || lasts(change));
+        self.timeline.iter_mut().for_each(|(at, _)| *at = (*at).max(time) - time);
+        self.duration = self.duration.map(|duration| duration.max(time) - time);
+        (self.start, self.skipped) = (self.start + time, self.skipped + time);
+        self
+    }
+}

@@ -1,0 +1,94 @@
+//! A workload cut to a window, scaled and repeated, in that order.
+
+use std::ops::Range;
+
+use ebbtide_engine::{Span, WallTime};
+use ebbtide_input::{BadInput, Field, parse_rfc3339};
+
+use super::{Arrival, HORIZON, span};
+use crate::chance::Stream;
+
+const DAY: i64 = 86_400_000;
+/// A copy comes between its original and the next job, and no later than this.
+const LATEST_COPY: Span = Span::from_secs(60);
+
+#[derive(Clone, Debug)]
+pub(super) struct Reshape {
+    /// Of submission.
+    pub window: Range<Span>,
+    pub scale: f64,
+    pub times: u32,
+    every: Option<Span>,
+}
+
+impl Reshape {
+    pub(super) const KEYS: &[&str] = &["window", "scale", "repeat"];
+
+    /// `origin` is the date of the workload's time 0.
+    pub(super) fn read(workload: Field<'_>, origin: WallTime) -> Result<Self, BadInput> {
+        let time = |field: Field<'_>| match parse_rfc3339(field.text()?) {
+            Some(date) => Ok(Span::from_millis(date - origin.millis())),
+            None => span(field)
+                .map_err(|_| field.expected("a duration from the start, or an RFC 3339 time")),
+        };
+        let window = workload.get("window").only(&["from", "to"])?;
+        let (from, to) = (window.get("from").optional(time)?, window.get("to").optional(time)?);
+        if from.zip(to).is_some_and(|(from, to)| to <= from) {
+            return Err(window.get("to").expected("a time after `from`"));
+        }
+        let repeat = workload.get("repeat");
+        let (times, every) = match repeat.is_map() {
+            true => (
+                repeat.only(&["times", "every"])?.get("times"),
+                repeat.get("every").optional(span)?,
+            ),
+            false => (repeat, None),
+        };
+        let times = if repeat.is_present() { times.integer(1..=100_000)? } else { 1 };
+        let every =
+            every.or(to.map(|to| to - from.unwrap_or_default())).map(|every| every.max(Span::ZERO));
+        if every.map_or(DAY, Span::millis).saturating_mul(i64::from(times) - 1) > HORIZON.millis() {
+            return Err(repeat.error(format_args!("goes past the limit of {HORIZON}")));
+        }
+        let [always, never] = [i64::MIN / 4, i64::MAX / 4].map(Span::from_millis);
+        Ok(Self {
+            window: from.unwrap_or(always)..to.unwrap_or(never),
+            scale: workload.get("scale").or(1.0, |scale| scale.number(0.0..=10_000.0))?,
+            times,
+            every,
+        })
+    }
+
+    /// The workload's time at which the run begins.
+    pub(super) fn shift(&self) -> Span {
+        if self.window.start.millis() == i64::MIN / 4 { Span::ZERO } else { self.window.start }
+    }
+
+    /// `jobs` are in order of submission.
+    pub(super) fn apply(&self, jobs: &mut Vec<Arrival>, seed: u64, name: &str) {
+        let mut numbers = jobs.iter().map(|job| job.number).max().unwrap_or(0);
+        let mut copy = |job: &Arrival, later: i64| {
+            numbers = numbers.wrapping_add(1);
+            Arrival { at: job.at + Span::from_millis(later), number: numbers, ..job.clone() }
+        };
+        jobs.retain(|job| self.window.contains(&job.at));
+        jobs.iter_mut().for_each(|job| job.at = job.at - self.shift());
+        let last = jobs.last().map_or(0, |job| job.at.millis());
+        if self.scale != 1.0 {
+            let (originals, mut stream) = (std::mem::take(jobs), Stream::new(seed, "scale", name));
+            for (position, job) in originals.iter().enumerate() {
+                let gap = originals.get(position + 1).map_or(Span::ZERO, |next| next.at - job.at);
+                let count = (self.scale + stream.uniform()) as u32;
+                jobs.extend((count > 0).then(|| job.clone()));
+                let room = gap.min(LATEST_COPY).millis() as f64;
+                jobs.extend((1..count).map(|_| copy(job, (stream.uniform() * room) as i64)));
+            }
+        }
+        let (every, count) = (self.every.map_or((last / DAY + 1) * DAY, Span::millis), jobs.len());
+        for round in 1..i64::from(self.times) {
+            for position in 0..count {
+                jobs.push(copy(&jobs[position], round * every));
+            }
+        }
+    }
+}

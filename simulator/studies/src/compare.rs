@@ -1,0 +1,300 @@
+//! Variants beside the baseline, seed by seed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use ebbtide_input::{BadInput, did_you_mean, quoted};
+use ebbtide_simulator::{Report, figure, simulate};
+use serde::Serialize;
+
+use crate::statistics::{margin, mean, rounded};
+use crate::table::{as_text_cell, counted, signed_percent, to_csv, write_table};
+use crate::{Dimension, Study, Variant};
+
+const MOST_VARIANTS: u64 = 1000;
+const USUAL_KEYS: [&str; 4] = ["cost", "node_hours", "wait_seconds.mean", "wait_seconds.p95"];
+/// Shown whenever any run has one, since a variant that drops work looks cheap and quick.
+const LOSSES: [&str; 4] =
+    ["jobs.killed", "jobs.failed", "jobs.unschedulable", "jobs.never_started"];
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ComparisonOptions {
+    pub seeds: u32,
+    /// With these or a grid, the scenario's own `variants` are left out.
+    pub variants: Vec<Variant>,
+    pub grid: Vec<Dimension>,
+    /// Keys of the report, in place of the usual ones.
+    pub keys: Vec<String>,
+}
+
+impl Default for ComparisonOptions {
+    fn default() -> Self {
+        Self { seeds: 10, variants: Vec::new(), grid: Vec::new(), keys: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Comparison {
+    pub seeds: Vec<u64>,
+    /// False if nothing is left to chance, so that one run is exact.
+    pub has_chance: bool,
+    pub keys: Vec<String>,
+    /// The baseline first.
+    pub variants: Vec<Compared>,
+    pub notes: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Compared {
+    #[serde(flatten)]
+    pub variant: Variant,
+    pub figures: BTreeMap<String, Figure>,
+    /// The keys of `expect` that failed, each with on how many seeds.
+    pub missed: BTreeMap<String, usize>,
+    pub held_up_most_by: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Figure {
+    pub mean: f64,
+    /// From the baseline.
+    pub difference: Option<Difference>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Difference {
+    pub mean: f64,
+    /// Half the width of its 95% interval; `None` if one seed cannot tell.
+    pub margin: Option<f64>,
+    pub percent: Option<f64>,
+    /// The interval holds 0.
+    pub within_noise: bool,
+}
+
+pub fn compare(study: &Study<'_>, options: &ComparisonOptions) -> Result<Comparison, BadInput> {
+    let variants = list_variants(study, options)?;
+    // Every variant is checked before any is run. None is kept, as a trace can be large.
+    let mut seeds = Study::seeds(&study.baseline, 0, options.seeds);
+    let mut has_chance = study.baseline.has_chance();
+    for variant in &variants[1..] {
+        let scenario = study.load(variant)?.with_seed(study.baseline.seed());
+        if scenario.has_chance() {
+            (seeds, has_chance) = (Study::seeds(&scenario, 0, options.seeds), true);
+        }
+    }
+    let tasks =
+        Vec::from_iter(variants.iter().flat_map(|own| seeds.iter().map(move |&seed| (own, seed))));
+    let run = |&(variant, seed): &(&Variant, u64)| {
+        Ok(simulate(&study.load(variant)?.with_seed(seed), &mut ()))
+    };
+    let reports: Vec<Report> =
+        study.run_all(&tasks, run).into_iter().collect::<Result<_, BadInput>>()?;
+    let numbers = Vec::from_iter(reports.iter().map(Report::numbers));
+    let keys = keys_to_show(study, options, &numbers)?;
+    let values = |at: usize, key: &str| {
+        let own = &numbers[at * seeds.len()..][..seeds.len()];
+        Vec::from_iter(own.iter().map(|numbers| numbers.get(key).copied().unwrap_or(0.0)))
+    };
+    let compared = variants.iter().zip(reports.chunks(seeds.len())).enumerate().map(
+        |(at, (variant, runs))| {
+            let figure = |key: &String| {
+                let (own, base) = (values(at, key), values(0, key));
+                let difference = (at > 0).then(|| Difference::of(&own, &base, has_chance));
+                (key.clone(), Figure { mean: mean(&own), difference })
+            };
+            let failed = runs.iter().flat_map(|run| &run.expectations).filter(|line| !line.met);
+            let causes = tally(runs.iter().filter_map(|run| run.total.held_up_most_by()));
+            Compared {
+                variant: variant.clone(),
+                figures: keys.iter().map(figure).collect(),
+                missed: tally(failed.map(|line| line.key.clone())),
+                held_up_most_by: causes
+                    .into_iter()
+                    .max_by_key(|(_, count)| *count)
+                    .map(|(cause, _)| cause),
+            }
+        },
+    );
+    let (variants, notes) =
+        (compared.collect(), reports.iter().step_by(seeds.len()).flat_map(caveats).collect());
+    Ok(Comparison { seeds, has_chance, keys, variants, notes })
+}
+
+/// What a reader must know before trusting a run.
+pub(crate) fn caveats(report: &Report) -> impl Iterator<Item = String> {
+    let ignored =
+        report.not_modelled.keys().map(|name| format!("Not modelled, so ignored: {name}."));
+    report.notes.iter().cloned().chain(ignored)
+}
+
+fn tally<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
+    let mut counts = BTreeMap::new();
+    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    counts
+}
+
+fn list_variants(study: &Study<'_>, options: &ComparisonOptions) -> Result<Vec<Variant>, BadInput> {
+    Dimension::check_distinct(&options.grid)?;
+    let size = Dimension::size_of_grid(&options.grid)
+        .filter(|&size| size <= MOST_VARIANTS)
+        .ok_or_else(|| {
+            BadInput::new(
+                "--vary",
+                format_args!("makes over {MOST_VARIANTS} variants; `plan` searches large ranges"),
+            )
+        })?;
+    let points = (0..size)
+        .filter(|_| !options.grid.is_empty())
+        .map(|at| Dimension::point(&options.grid, at));
+    let grid = Vec::from_iter(points.map(|point| Dimension::variant_at(&options.grid, &point)));
+    let field = study.document.root().get("variants");
+    let others = match (&options.variants[..], &grid[..]) {
+        ([], []) => Variant::read_all(field)?,
+        (only, []) | ([], only) => only.to_vec(),
+        (named, grid) => {
+            let pairs = named.iter().flat_map(|own| grid.iter().map(move |point| [own, point]));
+            pairs.map(|pair| Variant::joined(pair.into_iter())).collect()
+        }
+    };
+    if others.is_empty() {
+        return Err(field.expected("something to compare, here or with --vary or --config"));
+    }
+    Ok([Variant::baseline()].into_iter().chain(others).collect())
+}
+
+fn keys_to_show(
+    study: &Study<'_>,
+    options: &ComparisonOptions,
+    runs: &[BTreeMap<String, f64>],
+) -> Result<Vec<String>, BadInput> {
+    if let Some(key) =
+        options.keys.iter().find(|key| !runs.iter().any(|run| run.contains_key(*key)))
+    {
+        let near =
+            did_you_mean(key, runs.iter().take(1).flat_map(|run| run.keys().map(String::as_str)));
+        let hint = near.map_or(String::new(), |near| format!("; did you mean `{near}`?"));
+        return Err(BadInput::new(
+            format!("--show {}", quoted(key)),
+            format_args!("is not a number in the report{hint}"),
+        ));
+    }
+    let occurs =
+        |key: &&str| runs.iter().any(|run| run.get(*key).is_some_and(|&value| value != 0.0));
+    let usual = USUAL_KEYS.into_iter().filter(|key| *key != "cost" || occurs(key));
+    let usual = usual
+        .chain(study.baseline.expected_keys().filter(occurs))
+        .filter(|_| options.keys.is_empty());
+    let all = usual
+        .chain(options.keys.iter().map(String::as_str))
+        .chain(LOSSES.into_iter().filter(occurs));
+    let mut seen = BTreeSet::new();
+    Ok(all.filter(|key| seen.insert(*key)).map(str::to_owned).collect())
+}
+
+impl Difference {
+    /// Paired by seed, so that what the jobs of a seed do to both runs cancels.
+    fn of(own: &[f64], base: &[f64], has_chance: bool) -> Self {
+        let gaps = Vec::from_iter(own.iter().zip(base).map(|(own, base)| own - base));
+        let (gap, base) = (mean(&gaps), mean(base));
+        let margin = if has_chance { margin(&gaps) } else { Some(0.0) };
+        let percent = (base != 0.0).then(|| rounded(100.0 * gap / base));
+        Self {
+            mean: gap,
+            margin,
+            percent,
+            within_noise: margin.is_none_or(|margin| gap.abs() <= margin),
+        }
+    }
+
+    fn cells(self, key: &str) -> Vec<String> {
+        if self.mean == 0.0 && self.margin == Some(0.0) {
+            return vec!["same".into()];
+        }
+        vec![
+            format!("{}{}", if self.mean < 0.0 { "" } else { "+" }, figure(key, self.mean)),
+            self.margin
+                .filter(|&margin| margin > 0.0)
+                .map_or(String::new(), |m| format!("± {}", figure(key, m))),
+            match (self.within_noise, self.margin) {
+                (_, None) => "noise unknown".into(),
+                (true, _) => "within noise".into(),
+                _ => self.percent.map(signed_percent).unwrap_or_default(),
+            },
+        ]
+    }
+}
+
+impl Comparison {
+    pub fn to_csv(&self) -> String {
+        let header =
+            ["variant", "key", "mean", "difference", "margin", "within_noise"].map(str::to_owned);
+        let rows = self.variants.iter().flat_map(|own| {
+            own.figures.iter().map(|(key, Figure { mean, difference })| {
+                let number =
+                    |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
+                vec![
+                    as_text_cell(&own.variant.name),
+                    as_text_cell(key),
+                    mean.to_string(),
+                    number(difference.map(|d| d.mean)),
+                    number(difference.and_then(|d| d.margin)),
+                    difference.map(|d| d.within_noise.to_string()).unwrap_or_default(),
+                ]
+            })
+        });
+        to_csv([header.to_vec()].into_iter().chain(rows))
+    }
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let seeds = self.seeds.len();
+        match self.has_chance {
+            true => writeln!(
+                f,
+                "Means of {}; ± is the 95% interval of the difference from the baseline.",
+                counted(seeds, "seed")
+            )?,
+            false => writeln!(f, "Nothing is left to chance here, so each variant was run once.")?,
+        }
+        let mut rows = Vec::new();
+        for key in &self.keys {
+            rows.extend([vec![], vec![key.clone()]]);
+            for (own, found) in
+                self.variants.iter().filter_map(|own| Some((own, own.figures.get(key)?)))
+            {
+                let gap =
+                    found.difference.map(|difference| difference.cells(key)).unwrap_or_default();
+                rows.push(
+                    [vec![format!("  {}", own.variant.name), figure(key, found.mean)], gap]
+                        .concat(),
+                );
+            }
+        }
+        write_table(f, "lrrll", &rows)?;
+        let has_misses = self.variants.iter().any(|own| !own.missed.is_empty());
+        let header = ["", "held up most by", if has_misses { "expect" } else { "" }];
+        let mut rows = vec![vec![], header.map(str::to_owned).to_vec()];
+        rows.extend(self.variants.iter().map(|own| {
+            let missed =
+                own.missed.iter().map(|(key, count)| format!("{key} missed in {count} of {seeds}"));
+            let verdict = if own.missed.is_empty() && has_misses {
+                "met".into()
+            } else {
+                Vec::from_iter(missed).join(", ")
+            };
+            vec![
+                format!("  {}", own.variant.name),
+                own.held_up_most_by.unwrap_or("-").into(),
+                verdict,
+            ]
+        }));
+        write_table(f, "lll", &rows)?;
+        self.notes.iter().try_for_each(|note| writeln!(f, "Note: {note}"))
+    }
+}

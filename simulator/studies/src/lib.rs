@@ -1,0 +1,29 @@
+//! Questions that take many runs of a scenario: [`compare`], [`plan`] and [`backtest`]; and
+//! [`test`], which keeps their answers true. `docs/studies.md` describes them.
+//!
+//! Invariants:
+//! - A result depends on the files and the options alone, not on threads or shards.
+//! - Variants are run on the same seeds, so they meet the same jobs and faults.
+
+mod backtest;
+mod choices;
+mod compare;
+mod plan;
+mod schema;
+mod statistics;
+mod study;
+mod suite;
+mod table;
+mod validate;
+
+pub use backtest::{Backtest, BacktestLine, backtest};
+pub use choices::{Dimension, Variant};
+pub use compare::{Compared, Comparison, ComparisonOptions, Difference, Figure, compare};
+pub use plan::{Candidate, Check, Limit, Plan, PlanOptions, Search, Shard, ShardResult, Unmet};
+pub use schema::{Subject, json_schema};
+pub use study::{Progress, Study};
+pub use suite::{Case, Suite, find_scenarios, snapshot, test};
+pub use validate::{Validated, validate};
+
+/// A scenario that needs no other file.
+pub const EXAMPLE: &str = include_str!("../../../scenarios/example.yaml");

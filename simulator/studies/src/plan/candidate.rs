@@ -1,0 +1,165 @@
+//! How one combination of settings did.
+
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+
+use ebbtide_input::BadInput;
+use ebbtide_simulator::Report;
+use serde::{Deserialize, Serialize};
+
+use crate::Variant;
+use crate::compare::caveats;
+use crate::statistics::{mean, rounded};
+
+/// Means are over the seeds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Candidate {
+    pub name: String,
+    /// Its position in each range.
+    pub(crate) point: Vec<usize>,
+    /// Why these settings do not go together.
+    pub invalid: Option<String>,
+    pub seeds: Vec<u64>,
+    pub cost: f64,
+    pub node_hours: f64,
+    /// The first `wait_seconds` key of `expect`, or else the 95th percentile.
+    pub wait_key: String,
+    pub wait_seconds: f64,
+    pub limits: Vec<Limit>,
+    pub held_up_most_by: Option<String>,
+    pub notes: BTreeSet<String>,
+}
+
+/// A target, and the worst that any seed gave.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Limit {
+    pub key: String,
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+    pub worst: f64,
+    /// It is not in `expect`, but without it the cheapest plan would be to run nothing.
+    pub is_implied: bool,
+}
+
+impl Limit {
+    pub fn is_met(&self) -> bool {
+        self.excess() <= 0.0
+    }
+
+    /// How far out of bounds it is, as a share of the bound; negative if within.
+    pub(super) fn excess(&self) -> f64 {
+        let over = self.max.map(|max| (self.worst - max) / max.abs().max(1.0));
+        let under = self.min.map(|min| (min - self.worst) / min.abs().max(1.0));
+        over.into_iter().chain(under).fold(f64::MIN, f64::max)
+    }
+
+    fn all_of(report: &Report, is_whole: bool) -> Vec<Self> {
+        let stated = report.expectations.iter().map(|line| Self {
+            key: line.key.clone(),
+            // A part cannot reach a total that is asked of the whole.
+            min: line.min.filter(|_| is_whole || line.key.contains("utilisation.")),
+            max: line.max,
+            worst: line.actual,
+            is_implied: false,
+        });
+        let jobs = report.total.jobs;
+        let implied = [
+            ("jobs.unschedulable", 0, jobs.unschedulable),
+            ("jobs.failed", 0, jobs.failed),
+            // Any run that is cut off leaves a few, and the waits do not count them.
+            ("jobs.never_started", jobs.submitted.div_ceil(100), jobs.never_started),
+        ];
+        let implied = implied
+            .into_iter()
+            .filter(|(key, ..)| report.expectations.iter().all(|line| line.key != *key));
+        let implied = implied.map(|(key, max, found)| Self {
+            key: key.into(),
+            min: None,
+            max: Some(max as f64),
+            worst: found as f64,
+            is_implied: true,
+        });
+        stated.chain(implied).collect()
+    }
+}
+
+impl Candidate {
+    pub(super) fn new(
+        point: &[usize],
+        variant: &Variant,
+        reports: Result<Vec<Report>, BadInput>,
+        is_whole: bool,
+    ) -> Self {
+        let named = Self { name: variant.name.clone(), point: point.to_vec(), ..Self::default() };
+        let reports = match reports {
+            Ok(reports) => reports,
+            Err(error) => return Self { invalid: Some(error.to_string()), ..named },
+        };
+        let worst_of = |mut all: Vec<Limit>, others: Vec<Limit>| {
+            let worse =
+                all.iter_mut().zip(others).filter(|(own, other)| other.excess() > own.excess());
+            worse.for_each(|(own, other)| *own = other);
+            all
+        };
+        let mut limits = reports
+            .iter()
+            .map(|run| Limit::all_of(run, is_whole))
+            .reduce(worst_of)
+            .unwrap_or_default();
+        limits.iter_mut().for_each(|limit| limit.worst = rounded(limit.worst));
+        let wait_key = limits
+            .iter()
+            .map(|limit| &*limit.key)
+            .find(|key| key.split('.').any(|part| part == "wait_seconds"));
+        let wait_key = wait_key.unwrap_or("wait_seconds.p95").to_owned();
+        let numbers = Vec::from_iter(reports.iter().map(Report::numbers));
+        let mean_of = |key: &str| {
+            mean(&Vec::from_iter(numbers.iter().filter_map(|run| run.get(key).copied())))
+        };
+        Self {
+            seeds: reports.iter().map(|report| report.seed).collect(),
+            cost: mean_of("cost"),
+            node_hours: mean_of("node_hours"),
+            wait_seconds: mean_of(&wait_key),
+            held_up_most_by: reports
+                .first()
+                .and_then(|run| run.total.held_up_most_by())
+                .map(str::to_owned),
+            notes: reports.iter().take(1).flat_map(caveats).collect(),
+            wait_key,
+            limits,
+            ..named
+        }
+    }
+
+    pub fn meets_targets(&self) -> bool {
+        self.invalid.is_none() && self.missed().next().is_none()
+    }
+
+    pub fn missed(&self) -> impl Iterator<Item = &Limit> {
+        self.limits.iter().filter(|limit| !limit.is_met())
+    }
+
+    /// Whether it ran the work, so that its cost and wait mean something.
+    pub fn is_sound(&self) -> bool {
+        self.invalid.is_none() && self.missed().all(|limit| !limit.is_implied)
+    }
+
+    /// Its cost, or its node-hours if nothing has a price.
+    pub fn expense(&self) -> f64 {
+        if self.cost > 0.0 { self.cost } else { self.node_hours }
+    }
+
+    /// Those that meet the targets, cheapest first; then the others, nearest first.
+    pub(super) fn rank(&self, other: &Self) -> Ordering {
+        let class = |own: &Self| (own.invalid.is_some(), !own.is_sound());
+        let figures = |own: &Self| {
+            let distance = own.missed().map(Limit::excess).fold(0.0, |sum, excess| sum + excess);
+            [distance, own.cost, own.node_hours, own.wait_seconds]
+        };
+        let by_figures = figures(self).partial_cmp(&figures(other)).unwrap_or(Ordering::Equal);
+        class(self).cmp(&class(other)).then(by_figures).then_with(|| self.point.cmp(&other.point))
+    }
+}

@@ -1,0 +1,143 @@
+//! A plan for people.
+
+use std::fmt::{self, Display, Formatter};
+
+use ebbtide_simulator::figure;
+
+use super::{Candidate, Check, Limit, Plan};
+use crate::choices::shown;
+use crate::table::{counted, signed_percent, write_table};
+
+const MOST_REJECTED_SHOWN: usize = 3;
+
+impl Display for Limit {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let shown = |value| figure(&self.key, value);
+        write!(f, "{} is {}, and must be ", self.key, shown(self.worst))?;
+        match (self.min, self.max) {
+            (Some(min), _) if self.worst < min => write!(f, "at least {}", shown(min))?,
+            (_, max) => write!(f, "at most {}", shown(max.unwrap_or_default()))?,
+        }
+        f.write_str(if self.is_implied { " unless `expect` says otherwise" } else { "" })
+    }
+}
+
+impl Display for Plan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.write_search(f)?;
+        for check in self.rejected.iter().take(MOST_REJECTED_SHOWN) {
+            let missed = check.missed().next().map(ToString::to_string).unwrap_or_default();
+            writeln!(f, "Failed its check: {}; {missed}.", check.variant.name)?;
+        }
+        if let Some(more @ 1..) = self.rejected.len().checked_sub(MOST_REJECTED_SHOWN) {
+            writeln!(f, "So did {more} more.")?;
+        }
+        match &self.winner {
+            Some(winner) => self.write_winner(f, winner)?,
+            None => self.write_binding(f)?,
+        }
+        if !self.at_an_edge.is_empty() {
+            writeln!(
+                f,
+                "It is at an end of its range in {}, so a wider one may do better.",
+                self.at_an_edge.join(", ")
+            )?;
+        }
+        let best = self.winner.as_ref().map(|winner| &winner.whole).or(self.candidates.first());
+        best.iter().flat_map(|best| &best.notes).try_for_each(|note| writeln!(f, "Note: {note}"))
+    }
+}
+
+impl Plan {
+    /// What [`Candidate::expense`] is.
+    pub fn expense_key(&self) -> &'static str {
+        if self.candidates.iter().any(|own| own.cost > 0.0) { "cost" } else { "node_hours" }
+    }
+
+    fn write_search(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (all, count) = (&self.candidates, self.candidates.len());
+        write!(f, "Tried {}", counted(count, "candidate"))?;
+        if let Some(combinations) = self.combinations.filter(|&size| size > count as u64) {
+            write!(f, " of {combinations}")?;
+        }
+        write!(
+            f,
+            " on {}",
+            counted(all.iter().map(|own| own.seeds.len()).max().unwrap_or(0), "seed")
+        )?;
+        if let Some(seconds) = self.held_back_from_seconds {
+            write!(f, " and the jobs of the first {}", figure("_seconds", seconds))?;
+        }
+        writeln!(f, "; {} met the targets.", all.iter().filter(|own| own.meets_targets()).count())?;
+        let invalid = Vec::from_iter(all.iter().filter_map(|own| own.invalid.as_ref()));
+        if let Some(first) = invalid.first() {
+            writeln!(f, "Not valid: {}, such as {first}.", invalid.len())?;
+        }
+        let Some(first) = self.front.first() else { return writeln!(f) };
+        let header = [self.expense_key(), &first.wait_key, "targets", "on the front"];
+        let mut rows = vec![vec![], header.map(str::to_owned).to_vec()];
+        rows.extend(self.front.iter().map(|own| {
+            let verdict = if own.meets_targets() { "met" } else { "missed" };
+            let expense = figure(self.expense_key(), own.expense());
+            vec![expense, figure(&own.wait_key, own.wait_seconds), verdict.into(), own.name.clone()]
+        }));
+        rows.push(vec![]);
+        write_table(f, "rrll", &rows)
+    }
+
+    fn write_winner(&self, f: &mut Formatter<'_>, winner: &Check) -> fmt::Result {
+        writeln!(f, "The cheapest that passed its check:")?;
+        for change in &winner.variant.changes {
+            writeln!(f, "  {}: {}", change.key(), shown(change.value()))?;
+        }
+        let key = self.expense_key();
+        let row = |title: &str, own: &Candidate| {
+            let verdict = if own.meets_targets() { "met" } else { "missed" };
+            vec![
+                title.into(),
+                figure(key, own.expense()),
+                figure(&own.wait_key, own.wait_seconds),
+                verdict.into(),
+            ]
+        };
+        let title = if winner.whole.seeds.len() > 1 { "on other seeds" } else { "" };
+        let mut rows = vec![
+            vec![],
+            [title, key, &winner.whole.wait_key, "targets"].map(str::to_owned).to_vec(),
+        ];
+        rows.extend(winner.held_back.iter().map(|later| row("the jobs held back", later)));
+        let before = self.baseline.expense();
+        let change =
+            (before > 0.0).then(|| signed_percent(100.0 * (winner.whole.expense() / before - 1.0)));
+        rows.push([row("all jobs", &winner.whole), Vec::from_iter(change)].concat());
+        rows.push(row("all jobs, as it is now", &self.baseline));
+        write_table(f, "lrrll", &rows)
+    }
+
+    fn write_binding(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Some(nearest) = self.candidates.first() else { return Ok(()) };
+        match self.rejected.is_empty() {
+            true => {
+                writeln!(f, "No candidate meets the targets. The nearest is {}.", nearest.name)?
+            }
+            false => writeln!(
+                f,
+                "None passed its check. With --hold-back 0 and more --seeds, the search sees more."
+            )?,
+        }
+        for unmet in &self.binding {
+            let others = match unmet.met_by {
+                0 => "No candidate meets it.".to_owned(),
+                _ if !self.rejected.is_empty() => String::new(),
+                count => format!("Those that meet it ({count}) miss another."),
+            };
+            writeln!(f, "{}", format!("Binding: {}. {others}", unmet.limit).trim_end())?;
+        }
+        let is_about_waiting = self
+            .binding
+            .iter()
+            .any(|unmet| unmet.limit.key.contains("wait") || unmet.limit.is_implied);
+        let cause = nearest.held_up_most_by.as_ref().filter(|_| is_about_waiting);
+        cause.map_or(Ok(()), |cause| writeln!(f, "Its jobs are held up most by: {cause}."))
+    }
+}

@@ -1,0 +1,162 @@
+//! What a search has found.
+
+use ebbtide_input::{BadInput, write_yaml};
+use serde::Serialize;
+
+use super::{Candidate, Limit, Search};
+use crate::choices::shown;
+use crate::table::{as_text_cell, to_csv};
+use crate::{Dimension, Study, Variant};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Plan {
+    pub winner: Option<Check>,
+    /// They were cheaper in the search, and failed their check.
+    pub rejected: Vec<Check>,
+    /// Without a winner, the targets that stood in the way.
+    pub binding: Vec<Unmet>,
+    /// The scenario as it is, on the check's seeds.
+    pub baseline: Candidate,
+    /// Those that no other beats in both cost and wait, cheapest first.
+    pub front: Vec<Candidate>,
+    /// The best first.
+    pub candidates: Vec<Candidate>,
+    /// Of the whole grid, if they can be counted.
+    pub combinations: Option<u64>,
+    /// The search saw only the jobs before this.
+    pub held_back_from_seconds: Option<f64>,
+    /// The ranges in which the best candidate has the lowest or highest of several numbers.
+    pub at_an_edge: Vec<String>,
+}
+
+/// A candidate on seeds that the search did not use.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Check {
+    #[serde(flatten)]
+    pub variant: Variant,
+    pub whole: Candidate,
+    /// The jobs that were held back, alone.
+    pub held_back: Option<Candidate>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Unmet {
+    /// As the nearest candidate has it.
+    #[serde(flatten)]
+    pub limit: Limit,
+    /// How many candidates meet it, whatever else they miss.
+    pub met_by: usize,
+}
+
+impl Check {
+    pub(super) fn new(variant: Variant, whole: Candidate, held_back: Option<Candidate>) -> Self {
+        Self { variant, whole, held_back }
+    }
+
+    pub(super) fn is_passed(&self) -> bool {
+        self.whole.meets_targets() && self.held_back.iter().all(Candidate::meets_targets)
+    }
+
+    pub(super) fn missed(&self) -> impl Iterator<Item = &Limit> {
+        self.whole.missed().chain(self.held_back.iter().flat_map(Candidate::missed))
+    }
+}
+
+impl Plan {
+    /// `tried` is ranked, and not empty.
+    pub(super) fn new(
+        search: &Search<'_>,
+        tried: Vec<Candidate>,
+        mut checks: Vec<Check>,
+        baseline: Candidate,
+    ) -> Self {
+        let (winner, ranges) = (checks.pop_if(|check| check.is_passed()), &search.options.ranges);
+        let best = winner.as_ref().map_or(&tried[0], |winner| &winner.whole);
+        let unmet = |limit: &Limit| {
+            let meets =
+                |own: &&Candidate| own.limits.iter().any(|l| l.key == limit.key && l.is_met());
+            Unmet { limit: limit.clone(), met_by: tried.iter().filter(meets).count() }
+        };
+        let mut binding = Vec::from_iter(best.missed().map(unmet));
+        for limit in checks.iter().flat_map(Check::missed).filter(|_| winner.is_none()) {
+            if binding.iter().all(|known| known.limit.key != limit.key) {
+                binding.push(unmet(limit));
+            }
+        }
+        let is_at_an_edge = |(range, at): &(&Dimension, &usize)| {
+            let value = range.choices[**at]
+                .changes
+                .first()
+                .map(|change| shown(change.value()))
+                .unwrap_or_default();
+            let size = value.trim_end_matches(char::is_alphabetic).parse::<f64>();
+            let is_last = **at + 1 == range.choices.len();
+            range.choices.len() > 2 && size.is_ok_and(|size| size != 0.0) && (**at == 0 || is_last)
+        };
+        let edges = ranges.iter().zip(&best.point).filter(is_at_an_edge);
+        let at_an_edge = edges.map(|(range, _)| range.key.clone()).collect();
+        Self {
+            front: front_of(&tried),
+            combinations: Dimension::size_of_grid(ranges),
+            held_back_from_seconds: search.cut.map(|cut| cut.millis() as f64 / 1000.0),
+            candidates: tried,
+            rejected: checks,
+            winner,
+            binding,
+            baseline,
+            at_an_edge,
+        }
+    }
+
+    /// The scenario's config with the winner's settings. `None` if there is no winner or no config.
+    pub fn config(&self, study: &Study<'_>) -> Result<Option<String>, BadInput> {
+        let Some(Check { variant, .. }) = &self.winner else { return Ok(None) };
+        let scenario = study.load(variant)?;
+        let Some(document) = scenario.config_document() else { return Ok(None) };
+        let elsewhere = variant
+            .changes
+            .iter()
+            .filter(|change| !change.is_for_config() && change.key() != "config");
+        let mut text = String::from_iter(elsewhere.map(|change| {
+            let line = format!("{}: {}", change.key(), shown(change.value()));
+            format!(
+                "#   {}\n",
+                line.replace(|c: char| c.is_control() || (c.is_whitespace() && c != ' '), " ")
+            )
+        }));
+        if !text.is_empty() {
+            text.insert_str(0, "# The plan also counts on these, which are not set here:\n");
+        }
+        Ok(Some(text + &write_yaml(document)?))
+    }
+
+    pub fn to_csv(&self) -> String {
+        let header = ["candidate", "cost", "node_hours", "wait_seconds", "missed", "on_front"]
+            .map(str::to_owned);
+        let rows = self.candidates.iter().filter(|own| own.invalid.is_none()).map(|own| {
+            let missed = Vec::from_iter(own.missed().map(|limit| &*limit.key)).join(" ");
+            let [cost, hours, wait] =
+                [own.cost, own.node_hours, own.wait_seconds].map(|n| n.to_string());
+            let on_front = self.front.iter().any(|other| other.point == own.point).to_string();
+            vec![as_text_cell(&own.name), cost, hours, wait, as_text_cell(&missed), on_front]
+        });
+        to_csv([header.to_vec()].into_iter().chain(rows))
+    }
+}
+
+fn front_of(tried: &[Candidate]) -> Vec<Candidate> {
+    let mut sound = Vec::from_iter(tried.iter().filter(|own| own.is_sound()).cloned());
+    sound.sort_by(|a, b| {
+        a.expense().total_cmp(&b.expense()).then(a.wait_seconds.total_cmp(&b.wait_seconds))
+    });
+    let mut shortest = f64::INFINITY;
+    sound.retain(|own| {
+        let is_shorter = own.wait_seconds < shortest;
+        shortest = shortest.min(own.wait_seconds);
+        is_shorter
+    });
+    sound
+}

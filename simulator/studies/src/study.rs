@@ -1,0 +1,143 @@
+//! A scenario's file, and the running of its variants on all cores.
+
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use ebbtide_input::{BadInput, Document, MAX_SETTINGS_BYTES, parse_document, quoted, read_text};
+use ebbtide_simulator::{Override, Scenario};
+
+use crate::Variant;
+
+/// Hears of runs from any thread.
+pub trait Progress: Sync {
+    fn expect(&self, runs: usize);
+    fn finish_one(&self);
+}
+
+/// Shows nothing.
+impl Progress for () {
+    fn expect(&self, _: usize) {}
+    fn finish_one(&self) {}
+}
+
+pub struct Study<'a> {
+    pub(crate) path: PathBuf,
+    text: String,
+    /// They hold for every variant.
+    pub(crate) settings: Vec<Override>,
+    pub(crate) document: Document,
+    pub(crate) baseline: Scenario,
+    threads: usize,
+    progress: &'a dyn Progress,
+    warnings: Mutex<Vec<BadInput>>,
+    /// The baseline's warnings, which each variant would repeat.
+    told: Vec<BadInput>,
+}
+
+impl Study<'static> {
+    pub fn open(
+        path: &Path,
+        settings: Vec<Override>,
+        warnings: &mut Vec<BadInput>,
+    ) -> Result<Self, BadInput> {
+        let (name, text) = (path.display().to_string(), read_text(path, MAX_SETTINGS_BYTES)?);
+        Ok(Self {
+            baseline: Scenario::parse(path, &text, &settings, warnings)?,
+            document: Document::new(&name, parse_document(&name, &text)?),
+            path: path.to_owned(),
+            text,
+            settings,
+            threads: std::thread::available_parallelism().map_or(1, NonZero::get),
+            progress: &(),
+            told: warnings.clone(),
+            warnings: Mutex::default(),
+        })
+    }
+}
+
+impl Study<'_> {
+    #[must_use]
+    pub fn with_threads(self, threads: NonZero<usize>) -> Self {
+        Self { threads: threads.get(), ..self }
+    }
+
+    pub fn with_progress(self, progress: &dyn Progress) -> Study<'_> {
+        let Self { path, text, settings, document, baseline, threads, warnings, told, .. } = self;
+        Study { path, text, settings, document, baseline, threads, progress, warnings, told }
+    }
+
+    /// The scenario with no variant.
+    pub fn baseline(&self) -> &Scenario {
+        &self.baseline
+    }
+
+    /// What its variants have given cause for since the last call, in a fixed order.
+    pub fn take_warnings(&self) -> Vec<BadInput> {
+        let mut all =
+            self.warnings.lock().map(|mut all| std::mem::take(&mut *all)).unwrap_or_default();
+        all.sort_by_cached_key(ToString::to_string);
+        all.dedup_by(|a, b| a.cause() == b.cause());
+        all
+    }
+
+    pub fn load(&self, variant: &Variant) -> Result<Scenario, BadInput> {
+        let (overrides, mut warnings) =
+            ([&self.settings[..], &variant.changes].concat(), Vec::new());
+        let mut scenario = Scenario::parse(&self.path, &self.text, &overrides, &mut warnings)
+            .map_err(|error| error.within(format_args!("variant {}", quoted(&variant.name))))?;
+        if variant.changes.iter().any(|change| change.key() == "config") {
+            scenario = scenario.with_one_config();
+        }
+        if scenario.changes_config() && variant.changes.iter().any(Override::is_for_config) {
+            let cause =
+                "its timeline replaces the config, and with it what a variant has set there";
+            warnings.push(BadInput::new(self.path.display(), cause));
+        }
+        if let Ok(mut all) = self.warnings.lock() {
+            warnings.retain(|new| {
+                !all.contains(new) && self.told.iter().all(|old| old.cause() != new.cause())
+            });
+            all.append(&mut warnings);
+        }
+        Ok(scenario)
+    }
+
+    /// `count` seeds, of which the first comes `skipped` after the scenario's own. Without chance
+    /// in the scenario, one stands for all.
+    pub(crate) fn seeds(scenario: &Scenario, skipped: u32, count: u32) -> Vec<u64> {
+        let count = if scenario.has_chance() { count.max(1) } else { 1 };
+        (0..count)
+            .map(|at| scenario.seed().wrapping_add(u64::from(skipped) + u64::from(at)))
+            .collect()
+    }
+
+    /// The results are in the order of the tasks.
+    pub(crate) fn run_all<T: Sync, R: Send>(
+        &self,
+        tasks: &[T],
+        run: impl Fn(&T) -> R + Sync,
+    ) -> Vec<R> {
+        self.progress.expect(tasks.len());
+        let next = AtomicUsize::new(0);
+        let work = || {
+            let positions = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            let results = positions.map_while(|at| Some((at, run(tasks.get(at)?))));
+            Vec::from_iter(results.inspect(|_| self.progress.finish_one()))
+        };
+        let mut results = std::thread::scope(|scope| {
+            // If the system has no more threads to give, fewer do the work.
+            let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
+            let helpers = Vec::from_iter((1..self.threads.min(tasks.len())).map_while(spawn));
+            let mut results = work();
+            for helper in helpers {
+                results
+                    .extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+            results
+        });
+        results.sort_by_key(|(at, _)| *at);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+}

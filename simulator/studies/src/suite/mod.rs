@@ -1,0 +1,184 @@
+//! Scenarios against their `expect` and the snapshots beside them.
+
+mod junit;
+mod snapshots;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use ebbtide_input::{BadInput, MAX_SETTINGS_BYTES, parse_document, read_text};
+use ebbtide_simulator::Scenario;
+use serde::Serialize;
+
+pub use snapshots::snapshot;
+
+use crate::Progress;
+use crate::table::counted;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Suite {
+    pub passed: usize,
+    pub failed: usize,
+    /// Scenarios that could not be run.
+    pub errors: usize,
+    pub cases: Vec<Case>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Case {
+    pub scenario: String,
+    pub error: Option<String>,
+    /// The lines of `expect` that failed.
+    pub unmet: Vec<String>,
+    /// From the stored snapshot to the new one; or that none is stored.
+    pub diff: Option<String>,
+    pub updated: bool,
+}
+
+impl Case {
+    fn has_failed(&self) -> bool {
+        !self.unmet.is_empty() || (self.diff.is_some() && !self.updated)
+    }
+
+    fn details(&self) -> String {
+        let lines = self.error.iter().chain(&self.unmet).chain(&self.diff);
+        lines.map(|text| format!("{}\n", text.trim_end())).collect()
+    }
+}
+
+/// A file itself, or the scenarios in and below a folder, by name. Hidden folders are passed over.
+pub fn find_scenarios(path: &Path) -> Result<Vec<PathBuf>, BadInput> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let (mut folders, mut found) = (vec![path.to_owned()], Vec::new());
+    while let Some(folder) = folders.pop() {
+        let unlisted =
+            |error| BadInput::new(folder.display(), format_args!("cannot be listed: {error}"));
+        for entry in folder.read_dir().map_err(unlisted)? {
+            let entry = entry.map_err(unlisted)?;
+            match entry.file_type().map_err(unlisted)?.is_dir() {
+                _ if entry.file_name().as_encoded_bytes().starts_with(b".") => {}
+                true => folders.push(entry.path()),
+                false => found.extend(Some(entry.path()).filter(|path| is_scenario(path))),
+            }
+        }
+    }
+    found.sort();
+    if found.is_empty() {
+        return Err(BadInput::new(
+            path.display(),
+            "has no scenario; expected YAML or JSON files with `version: 1`",
+        ));
+    }
+    Ok(found)
+}
+
+/// One that is broken must still be found, or it would drop out of the tests unseen.
+fn is_scenario(path: &Path) -> bool {
+    const TELLING: [&str; 4] = ["machines", "workloads", "timeline", "expect"];
+    let extension =
+        path.extension().map(|extension| extension.to_ascii_lowercase()).unwrap_or_default();
+    if !["yaml", "yml", "json"].iter().any(|known| extension == *known) {
+        return false;
+    }
+    let text = read_text(path, MAX_SETTINGS_BYTES).unwrap_or_default();
+    snapshots::path_for(path).exists()
+        || match parse_document("", &text) {
+            Ok(value) => {
+                let is_first_version =
+                    value.get("version").and_then(|version| version.as_text()) == Some("1");
+                is_first_version || TELLING.iter().any(|key| value.get(key).is_some())
+            }
+            Err(_) => text
+                .lines()
+                .any(|line| TELLING.iter().any(|key| line.starts_with(&format!("{key}:")))),
+        }
+}
+
+/// With `update`, snapshots that differ are written.
+pub fn test(
+    paths: &[PathBuf],
+    update: bool,
+    progress: &dyn Progress,
+    warnings: &mut Vec<BadInput>,
+) -> Suite {
+    let mut suite = Suite::default();
+    progress.expect(paths.len());
+    for (at, path) in paths.iter().enumerate() {
+        let mut case = Case { scenario: path.display().to_string(), ..Case::default() };
+        let stored = snapshots::path_for(path);
+        let twin =
+            paths[..at].iter().find(|other| *other != path && snapshots::path_for(other) == stored);
+        let outcome = match twin {
+            Some(other) => Err(BadInput::new(
+                path.display(),
+                format_args!("would share its snapshot with {}; rename one", other.display()),
+            )),
+            None => run_case(&mut case, path, update, warnings),
+        };
+        case.error = outcome.err().map(|error| error.to_string());
+        match (&case.error, case.has_failed()) {
+            (Some(_), _) => suite.errors += 1,
+            (None, true) => suite.failed += 1,
+            (None, false) => suite.passed += 1,
+        }
+        suite.cases.push(case);
+        progress.finish_one();
+    }
+    suite
+}
+
+fn run_case(
+    case: &mut Case,
+    path: &Path,
+    update: bool,
+    warnings: &mut Vec<BadInput>,
+) -> Result<(), BadInput> {
+    let (report, text) = snapshot(&Scenario::load(path, &[], warnings)?);
+    case.unmet =
+        report.expectations.iter().filter(|line| !line.met).map(ToString::to_string).collect();
+    let stored = snapshots::Stored::read(path)?;
+    case.diff = stored.diff(&text);
+    if update && case.diff.is_some() {
+        case.diff.take_if(|_| stored.is_missing());
+        stored.replace(&text)?;
+        case.updated = true;
+    }
+    Ok(())
+}
+
+impl fmt::Display for Suite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for case in &self.cases {
+            let verdict = match case {
+                Case { error: Some(_), .. } => "ERROR",
+                _ if case.has_failed() => "FAILED",
+                Case { updated: true, .. } => "updated",
+                _ => "ok",
+            };
+            writeln!(f, "{verdict:<8}{}", case.scenario)?;
+            case.details()
+                .lines()
+                .try_for_each(|line| writeln!(f, "{}", format!("    {line}").trim_end()))?;
+        }
+        write!(
+            f,
+            "\n{}: {} passed, {} failed",
+            counted(self.cases.len(), "scenario"),
+            self.passed,
+            self.failed
+        )?;
+        if self.errors > 0 {
+            write!(f, ", {} could not be run", self.errors)?;
+        }
+        let has_changes = self.cases.iter().any(|case| case.diff.is_some() && !case.updated);
+        writeln!(
+            f,
+            ".{}",
+            if has_changes { " To accept the new results, run again with --update." } else { "" }
+        )
+    }
+}

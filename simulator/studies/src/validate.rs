@@ -1,0 +1,56 @@
+//! Checks a scenario or a config without running anything.
+
+use std::path::Path;
+
+use ebbtide_input::{BadInput, MAX_SETTINGS_BYTES, parse_document, read_text};
+use ebbtide_manifests::Settings;
+use serde::Serialize;
+
+use crate::{Dimension, Study, Subject, Variant};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Validated {
+    pub file: String,
+    pub kind: Subject,
+}
+
+/// A scenario is checked with the files that it names, each of its variants and its ranges.
+pub fn validate(path: &Path, warnings: &mut Vec<BadInput>) -> Result<Validated, BadInput> {
+    let (file, text) = (path.display().to_string(), read_text(path, MAX_SETTINGS_BYTES)?);
+    let value = parse_document(&file, &text)?;
+    let has = |key: &&str| value.get(key).is_some();
+    if !has(&"version") && ["node_groups", "rollouts", "kind"].iter().any(has) {
+        return Settings::parse(&file, &text, warnings)
+            .map(|_| Validated { file, kind: Subject::Config });
+    }
+    let study = Study::open(path, Vec::new(), warnings)?;
+    for variant in Variant::read_all(study.document.root().get("variants"))? {
+        study.load(&variant)?;
+    }
+    // A value may suit only some values of the other ranges, so it is tried beside a few.
+    let ranges = Dimension::read_all(study.document.root().get("search"))?;
+    for (at, range) in ranges.iter().enumerate() {
+        let load = |own: usize, others: usize| {
+            let position = |(index, other): (usize, &Dimension)| {
+                if index == at { own } else { others.min(other.choices.len() - 1) }
+            };
+            study.load(&Dimension::variant_at(
+                &ranges,
+                &Vec::from_iter(ranges.iter().enumerate().map(position)),
+            ))
+        };
+        let try_value = |own| {
+            study
+                .load(&range.choices[own])
+                .or_else(|first| load(own, 0).or_else(|_| load(own, usize::MAX)).map_err(|_| first))
+        };
+        let faults =
+            Vec::from_iter((0..range.choices.len()).filter_map(|own| try_value(own).err()));
+        match faults.first() {
+            Some(fault) if faults.len() == range.choices.len() => return Err(fault.clone()),
+            fault => warnings.extend(fault.cloned()),
+        }
+    }
+    Ok(Validated { file, kind: Subject::Scenario })
+}

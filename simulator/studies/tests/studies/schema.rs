@@ -1,0 +1,108 @@
+//! The schema against the readers: wherever a shipped file has a map, both know the same keys.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use ebbtide_input::{Value, parse_document};
+use ebbtide_simulator::Scenario;
+use ebbtide_studies::{Subject, json_schema};
+
+const EVERY_MAP: &str = "
+version: 1
+duration: 1h
+config:
+  packing: {}
+  removal: {}
+  notices: {}
+  rollouts: {}
+  node_groups:
+    - {name: a, label_key: a, label_value: a, cloud_provider_group_name: m, max_nodes: 1, policy: packing, aws: {}, headroom: {},
+       template: {allocatable: {cpu: 1, memory: 1Gi}}, schedules: [{name: a, cron: '0 0 * * *', for: 1h, min_nodes: 1}]}
+machines:
+  m: {allocatable: {cpu: 1, memory: 1Gi}, boot_time: {normal: {mean: 1m, stddev: 1s}}, taints: [{key: a, effect: NoSchedule}],
+      spot: {share: 1, price_per_hour: 1}, committed: {nodes: 1, price_per_hour: 1}, disruptions: [{rate: 1/h, within: 1m}]}
+workloads:
+  - {window: {}, repeat: {times: 1}, generate: {duration: {lognormal: {median: 1m, p95: 2m}}, bursts: [{jobs: 1}], sizes: [{cpu: 1}]}}
+timeline:
+  - {at: 0s, notice: {node: a, within: 1m}}
+  - {at: 0s, withdraw: {node: a}}
+  - {at: 0s, outage: {zone: a, for: 1m}}
+  - {at: 0s, stock_out: {machines: m, for: 1m}}
+  - {at: 0s, rollout: {daemon: a, do: pause}}
+images: {a: {}}
+scheduler: {}
+kubelet: {}
+controller: {}
+jobs: {}
+storage: {}
+";
+
+/// The alternatives that `schema` stands for.
+fn resolve<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a Value> {
+    match (schema.get("$ref").and_then(Value::as_text), schema.get("anyOf")) {
+        (Some(name), _) => resolve(
+            root,
+            root.get("$defs").unwrap().get(name.strip_prefix("#/$defs/").unwrap()).unwrap(),
+        ),
+        (_, Some(Value::List(all))) => all.iter().flat_map(|own| resolve(root, own)).collect(),
+        _ => vec![schema],
+    }
+}
+
+/// Each map with fixed keys, by its path, with those keys.
+fn closed_maps(
+    root: &Value,
+    schema: &Value,
+    value: &Value,
+    path: &str,
+    found: &mut Vec<(String, BTreeSet<String>)>,
+) {
+    for schema in resolve(root, schema) {
+        match (
+            value,
+            schema.get("properties"),
+            schema.get("items"),
+            schema.get("additionalProperties"),
+        ) {
+            (Value::List(all), _, Some(items), _) => {
+                all.iter().enumerate().for_each(|(at, item)| {
+                    closed_maps(root, items, item, &format!("{path}{at}."), found)
+                });
+            }
+            (Value::Map(entries), properties, _, Some(others)) => {
+                if let Some(Value::Map(keys)) = properties {
+                    found.push((path.into(), keys.iter().map(|(key, _)| key.clone()).collect()));
+                }
+                for (key, child) in entries {
+                    closed_maps(
+                        root,
+                        properties.map_or(others, |all| all.get(key).unwrap()),
+                        child,
+                        &format!("{path}{key}."),
+                        found,
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn the_schema_has_the_keys_that_the_readers_have() {
+    let (schema, mut maps) = (json_schema(Subject::Scenario).unwrap(), Vec::new());
+    closed_maps(&schema, &schema, &parse_document("", EVERY_MAP).unwrap(), "", &mut maps);
+    assert!(maps.len() >= 40, "{}", maps.len());
+    for (path, keys) in maps {
+        let stray = format!("{path}999=1").parse().unwrap();
+        let error = Scenario::parse(Path::new("s"), EVERY_MAP, &[stray], &mut Vec::new())
+            .unwrap_err()
+            .to_string();
+        let (_, listed) = error.split_once("is not a known key; expected ").expect(&error);
+        assert_eq!(
+            BTreeSet::from_iter(listed.split('`').skip(1).step_by(2).map(str::to_owned)),
+            keys,
+            "{path}"
+        );
+    }
+}
