@@ -11,6 +11,7 @@ mod messages;
 mod notices;
 mod operating;
 mod packing;
+mod planning;
 mod rollouts;
 mod scaling;
 mod stage;

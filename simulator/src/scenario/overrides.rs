@@ -55,7 +55,8 @@ impl Override {
         BadInput::new(format!("--set {}", quoted(&self.key)), cause)
     }
 
-    pub(super) fn apply(&self, root: &mut Value) -> Result<(), BadInput> {
+    /// `root` is the config if it [is for that](Self::is_for_config), and else the scenario.
+    pub fn apply(&self, root: &mut Value) -> Result<(), BadInput> {
         const MAX_STEPS: usize = 32;
         let path = self.key.strip_prefix("config.").unwrap_or(&self.key);
         let path = path.replace('[', ".").replace(']', "");

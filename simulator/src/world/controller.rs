@@ -12,7 +12,7 @@ use crate::ActionLine;
 
 #[derive(Default)]
 pub(super) struct Controller {
-    engine: Engine,
+    pub engine: Engine,
     pub config: Arc<Config>,
     pub timer: Option<Instant>,
     calendar: Calendar,
@@ -21,7 +21,9 @@ pub(super) struct Controller {
     /// Until then it is listing, and hears everything at once.
     pub watching: bool,
     /// The groups' holds at the last scan, so that the transcript has only new ones.
-    standing_holds: Vec<(Name, &'static str)>,
+    pub standing_holds: Vec<(Name, &'static str)>,
+    /// Since then it has had only scans, which have said nothing new.
+    pub quiet_since: Instant,
 }
 
 impl World<'_> {
@@ -79,8 +81,12 @@ impl World<'_> {
         if !self.controller.engine.is_scan_due(self.now) {
             return self.tell_now(Event::Timer);
         }
+        let decisions = self.ask_engine(Event::Timer);
+        if !decisions.iter().all(|decision| self.is_old_news(decision)) {
+            self.controller.quiet_since = self.now;
+        }
         let earlier_holds = std::mem::take(&mut self.controller.standing_holds);
-        for decision in self.ask_engine(Event::Timer) {
+        for decision in decisions {
             if let (Action::Hold(None), Some(group)) = (&decision.action, &decision.group) {
                 let hold = (group.clone(), decision.reason.code());
                 let is_old = earlier_holds.contains(&hold);
@@ -97,6 +103,9 @@ impl World<'_> {
     fn ask_engine(&mut self, event: Event) -> Vec<Decision> {
         self.controller.events += 1;
         let (now, copy) = (self.clock(), self.observer.wants_events().then(|| event.clone()));
+        if !(matches!(event, Event::Timer) && self.controller.engine.is_scan_due(self.now)) {
+            self.controller.quiet_since = self.now;
+        }
         let decisions = self.controller.engine.handle(now, event);
         if let Some(event) = copy {
             self.observer.event(now, &event, &decisions, &self.controller.engine);

@@ -53,7 +53,7 @@ impl World<'_> {
     }
 
     /// A group that packs may be waiting for a machine, and then backing off.
-    fn packing_patience(&self) -> Span {
+    pub(super) fn packing_patience(&self) -> Span {
         const LONGEST_BACK_OFF: Span = Span::from_secs(3 * 3600);
         let config = &self.controller.config;
         let each = config.groups.iter().filter_map(|group| {

@@ -26,6 +26,7 @@ mod hazards;
 mod invariants;
 mod jobs;
 mod kubelet;
+mod lulls;
 mod nodes;
 mod pods;
 mod prospects;
@@ -201,6 +202,7 @@ impl<'a> World<'a> {
             if self.now == end || (self.scenario.duration.is_none() && self.is_over()) {
                 break;
             }
+            self.leap_over_a_lull(end);
             match self.next_instant() {
                 None if self.scenario.duration.is_none() => break,
                 next => self.advance_to(next.map_or(end, |next| next.min(end))),
@@ -214,12 +216,16 @@ impl<'a> World<'a> {
     }
 
     fn next_instant(&mut self) -> Option<Instant> {
+        self.next_instant_of_the_world().into_iter().chain(self.controller.timer).min()
+    }
+
+    /// The controller's timer aside.
+    fn next_instant_of_the_world(&mut self) -> Option<Instant> {
         let scripted =
             [self.arrivals.peek().map(|job| job.at), self.timeline.peek().map(|(at, _)| *at)];
         let scripted = scripted.into_iter().flatten().map(|at| Instant::ZERO + at);
         scripted
             .chain(self.agenda.next_time())
-            .chain(self.controller.timer)
             .chain(self.controller.calendar_due)
             .chain(self.hazards.ends.next_time())
             .min()

@@ -43,9 +43,14 @@ impl Study<'static> {
         warnings: &mut Vec<BadInput>,
     ) -> Result<Self, BadInput> {
         let (name, text) = (path.display().to_string(), read_text(path, MAX_SETTINGS_BYTES)?);
+        let mut value = parse_document(&name, &text)?;
+        settings
+            .iter()
+            .filter(|change| !change.is_for_config())
+            .try_for_each(|change| change.apply(&mut value))?;
         Ok(Self {
             baseline: Scenario::parse(path, &text, &settings, warnings)?,
-            document: Document::new(&name, parse_document(&name, &text)?),
+            document: Document::new(name, value),
             path: path.to_owned(),
             text,
             settings,

@@ -6,6 +6,7 @@ mod disruptions;
 mod generators;
 mod kit;
 mod kubelets;
+mod lulls;
 mod packing;
 mod peers;
 mod preemption;

@@ -84,7 +84,11 @@ pub(crate) fn read_all(
                 .take(1000)
                 .any(|line| line.trim_start_matches([' ', '-']).starts_with(&format!("{key}:"))),
         };
-        if is_json && (has_key("resultType") || has_key("errorType")) {
+        if is_json
+            && (has_key("resultType")
+                || has_key("errorType")
+                || (has_key("result") && has_key("metric")))
+        {
             answers.push((name, text));
         } else if has_key("apiVersion")
             || (has_key("kind") && (has_key("metadata") || has_key("items")))
