@@ -14,3 +14,9 @@ workloads:
       cpu: {column: cpu_milli, unit: millicores}
       memory: {column: memory_mib, unit: MiB}
       gpu: {value: 0}
+expect: {wait_seconds.mean: {max: 30s}, jobs.killed: 0}
+search:
+  config.node_groups.ci.policy: [threshold, packing]
+  config.node_groups.ci.min_nodes: 0..4
+  config.node_groups.ci.scale_up_threshold_percent: 70..100:10
+  config.node_groups.ci.taint_upper_capacity_threshold_percent: 20..60:10

@@ -75,14 +75,16 @@ impl OutputFiles {
     ) -> Result<Option<Claim>, BadInput> {
         let Some(path) = path else { return Ok(None) };
         let refuse = |cause: &str| Err(BadInput::new(path.display(), cause));
-        let Some(place) = real(&path).filter(|place| !place.is_dir()) else {
-            return refuse("cannot be written: expected a file in a folder that exists");
-        };
-        if self.taken.iter().any(|other| *other == place || place.parent() == Some(other)) {
+        // Its folder may be a journal, even one that is yet to be made.
+        let (place, folder) = (real(&path), path.parent().and_then(real));
+        if place.iter().chain(&folder).any(|own| self.taken.contains(own)) {
             return refuse(
                 "is an input of this scenario, or another output; write to a file of its own",
             );
         }
+        let Some(place) = place.filter(|place| !place.is_dir()) else {
+            return refuse("cannot be written: expected a file in a folder that exists");
+        };
         if path.is_file() && !self.force {
             let mut start = Vec::new();
             File::open(&path)

@@ -128,6 +128,13 @@ pub(crate) fn is_resident(pod: &Pod) -> bool {
         || pod.is_owned_by(OwnerKind::StatefulSet)
 }
 
+/// A DaemonSet's controller puts a tie to the pod's node in place of its required affinity.
+pub(crate) fn is_pinned(pod: &Pod) -> bool {
+    let mut terms = pod.shape.rules.nodes.required.iter().flatten();
+    pod.is_of_a_daemon_set()
+        && terms.any(|term| !term.name.0.is_empty() && term.labels.0.is_empty())
+}
+
 impl Evidence {
     pub(crate) fn add_storage(&mut self, object: &Object) {
         match object {
@@ -154,6 +161,9 @@ impl Evidence {
         } else {
             pod.labels.get(DAEMON_LABEL).unwrap_or(owner)
         };
+        if let Some(node) = pod.node.clone().filter(|_| is_pinned(&pod)) {
+            place = Place::Nodes([node].into());
+        }
         let key = (pod.is_daemon(), pod.namespace.clone(), Name::from(name));
         let resident = self.residents.entry(key).or_insert_with(|| Resident {
             pod: pod.clone(),
@@ -162,7 +172,7 @@ impl Evidence {
         });
         match (&mut resident.place, place) {
             (Place::Nodes(nodes), Place::Nodes(more)) => nodes.extend(more),
-            (_, Place::Unknown) => {}
+            (_, Place::Unknown) | (Place::Nodes(_), Place::Stated) => {}
             (own, place) => *own = place,
         }
         resident.pod = pod;

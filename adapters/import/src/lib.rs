@@ -46,6 +46,8 @@ pub struct Request {
 #[non_exhaustive]
 pub struct Imported {
     pub jobs: usize,
+    /// From the first submission to the last.
+    pub submitted_over_seconds: i64,
     pub groups: Vec<String>,
     /// False if the config is made up, so that a backtest would mean nothing.
     pub has_real_config: bool,
@@ -142,6 +144,13 @@ impl fmt::Display for Remarks {
 
 impl fmt::Display for Imported {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Jobs: {}. Machines: {}.\n{}", self.jobs, self.groups.join(", "), self.remarks)
+        let span = ebbtide_engine::Span::from_secs(self.submitted_over_seconds);
+        write!(
+            f,
+            "Jobs: {}, submitted over {span} (--from and --to cut that). Machines: {}.\n{}",
+            self.jobs,
+            self.groups.join(", "),
+            self.remarks
+        )
     }
 }

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_engine::GroupConfig;
-use ebbtide_engine::model::{Name, Node};
+use ebbtide_engine::model::{Amount, Name, Node};
 use ebbtide_input::{BadInput, quoted};
 
 use crate::Request;
-use crate::evidence::{Evidence, Place};
+use crate::evidence::{Evidence, GPU, Place};
 
 /// The labels by which managed clusters name their node groups, and then some that people use.
 pub(crate) const USUAL_LABELS: [&str; 10] = [
@@ -25,6 +25,17 @@ pub(crate) const USUAL_LABELS: [&str; 10] = [
 ];
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+const SPOT_LABELS: [(&str, &str); 4] = [
+    ("eks.amazonaws.com/capacityType", "SPOT"),
+    ("karpenter.sh/capacity-type", "spot"),
+    ("cloud.google.com/gke-spot", "true"),
+    ("kubernetes.azure.com/scalesetpriority", "spot"),
+];
+
+/// With memory in GiB, since machines of one type differ by a few pages.
+pub(crate) fn size_of(node: &Node) -> (Amount, Amount, Amount) {
+    (node.allocatable.cpu, (node.allocatable.memory + (1 << 29)) >> 30, node.allocatable.get(GPU))
+}
 
 pub(crate) struct Pool {
     /// The cloud group's.
@@ -98,25 +109,33 @@ pub(crate) fn sort(
             values.iter().map(|value| Pool::made_up(key.as_deref().unwrap_or("pool"), value)),
         );
     }
-    let mut others =
-        Pool { groups: Vec::new(), ..Pool::made_up("ebbtide.io/pool", &"other".into()) };
+    let mut others = BTreeMap::<_, Vec<usize>>::new();
     for (at, seen) in evidence.nodes.iter().enumerate() {
-        pools
-            .iter_mut()
-            .find(|pool| takes_all || pool.has(&seen.node))
-            .unwrap_or(&mut others)
-            .nodes
-            .push(at);
-    }
-    if !others.nodes.is_empty() {
-        while pools.iter().any(|pool| pool.is_called(&others.name)) {
-            others.name = format!("{}-nodes", others.name).into();
+        match pools.iter_mut().find(|pool| takes_all || pool.has(&seen.node)) {
+            Some(pool) => pool.nodes.push(at),
+            None => {
+                let taints = Vec::from_iter(
+                    seen.node.template().taints.into_iter().map(|taint| (taint.key, taint.value)),
+                );
+                let group = USUAL_LABELS.iter().find_map(|key| seen.node.labels.get(key));
+                others.entry((size_of(&seen.node), taints, group)).or_default().push(at);
+            }
         }
-        evidence
-            .remarks
-            .guess(format_args!("nodes of no group are the fixed pool {}", quoted(&others.name)));
-        pools.push(others);
     }
+    let mut names = (1..).map(|number| Name::from(format!("other-{number}")));
+    for nodes in others.into_values() {
+        let name =
+            names.find(|name| !pools.iter().any(|pool| pool.is_called(name))).unwrap_or_default();
+        evidence.remarks.guess("nodes of no group are fixed pools, one for each kind");
+        pools.push(Pool { groups: Vec::new(), nodes, ..Pool::made_up("ebbtide.io/pool", &name) });
+    }
+    let is_spot = |node: &Node| {
+        SPOT_LABELS.iter().any(|(key, value)| node.labels.get(key).is_some_and(|own| own == value))
+    };
+    let spot = evidence.nodes.iter().filter(|seen| is_spot(&seen.node)).count();
+    evidence
+        .remarks
+        .leave_out("the price and risk of spot nodes; see `spot` and `disruptions`", spot);
     Ok(pools)
 }
 

@@ -77,7 +77,7 @@ function showTimeline(parent, run) {
   const grid = add(parent, "div", "", "columns");
   const titles = [...run.resources.map(([title]) => title), "Nodes by state", "Pods waiting for a node, at the peak of each point"];
   const places = titles.map((title) => section(grid, title));
-  const [waits, costs] = ["Pods by their wait, from creation to running", "Cost by group"].map((title) => section(grid, title));
+  const [waits, costs] = ["Pods by their wait from creation to running, up to", "Cost by group"].map((title) => section(grid, title));
   for (const [, demand, capacity] of run.resources) {
     timeChart(places.shift(), [area("capacity", GREY, "30"), area("demand", BLUE, "60")], [capacity, demand]);
   }
@@ -104,8 +104,8 @@ function showWaits(element, { waits, wait_bins: ends }) {
   plot(element, {
     scales: { x: { time: false, range: [-0.5, waits.length - 0.5] }, y: { range: fromZero } },
     cursor: { drag: { x: false }, y: false },
-    axes: [{ splits: () => waits.map((_, at) => at), values: (_, ticks) => ticks.map(label), grid: { show: false }, size: 30 }, { size: 60 }],
-    series: [{ label: "wait", value: (_, at) => label(at) }, { ...area("pods", BLUE, ""), paths: uPlot.paths.bars({ size: [0.8] }), value: (_, count) => share(count) }],
+    axes: [{ splits: () => waits.map((_, at) => at), values: (_, ticks) => ticks.map((at) => label(at).replace("≤", "")), grid: { show: false }, size: 30 }, { size: 60 }],
+    series: [{ label: "wait", value: (_, at) => label(at) }, { ...area("pods", BLUE, ""), width: 0, paths: uPlot.paths.bars({ size: [0.8] }), value: (_, count) => share(count) }],
   }, [waits.map((_, at) => at), waits]);
 }
 

@@ -47,6 +47,16 @@ pub(crate) fn memory_bytes(
     }
 }
 
+pub(crate) fn slurm_bytes(text: &str, notation: &Notation) -> Result<i64, Advice> {
+    if text.ends_with('c') {
+        return Err("that is for each CPU; expected the memory of the whole job".into());
+    }
+    let text = text.trim_end_matches('n');
+    let binary =
+        if text.ends_with(['K', 'M', 'G', 'T']) { format!("{text}i") } else { text.into() };
+    memory_bytes(&binary, units::find(units::MEMORY, "MiB"), notation)
+}
+
 /// Whole GPUs, and whether they were rounded up.
 pub(crate) fn gpus(text: &str, notation: &Notation) -> Result<(i64, bool), Advice> {
     const PARTS: i64 = 1_000_000_000;

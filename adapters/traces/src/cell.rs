@@ -15,6 +15,8 @@ pub(crate) enum Content {
     Duration(Scale),
     Cpu(Option<Scale>),
     Memory(Option<Scale>),
+    /// Slurm's `16G` is 16 GiB, and its plain numbers are MiB.
+    SlurmMemory,
     Gpus,
 }
 
@@ -41,6 +43,7 @@ impl Content {
             Self::Duration(unit) => time::duration_ms(text, *unit, notation).map(Reading::of),
             Self::Cpu(unit) => amount::cpu_millis(text, *unit, notation).map(Reading::of),
             Self::Memory(unit) => amount::memory_bytes(text, *unit, notation).map(Reading::of),
+            Self::SlurmMemory => amount::slurm_bytes(text, notation).map(Reading::of),
             Self::Gpus => amount::gpus(text, notation)
                 .map(|(whole, rounded_up)| Reading { rounded_up, ..Reading::of(whole) }),
         }
@@ -55,9 +58,10 @@ impl Content {
     }
 }
 
-/// Whether a cell for a number or a time is empty, or says so as R, pandas and databases do.
+/// Whether a cell for a number or a time is empty, or says so as R, pandas, Slurm and databases do.
 pub(crate) fn is_empty(text: &str) -> bool {
-    const NO_VALUE: [&str; 9] = ["", "-", "NA", "N/A", "NaN", "NaT", "null", "None", "\\N"];
+    const NO_VALUE: [&str; 10] =
+        ["", "-", "Unknown", "NA", "N/A", "NaN", "NaT", "null", "None", "\\N"];
     !text.starts_with(|c: char| c.is_ascii_digit())
         && NO_VALUE.iter().any(|word| word.eq_ignore_ascii_case(text))
 }

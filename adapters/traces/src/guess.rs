@@ -15,6 +15,8 @@ const LONGEST_LIKELY_SECONDS: f64 = 366.0 * 86_400.0;
 /// What a typical job's duration comes to, if it is in seconds and could hardly be in another unit.
 const LIKELY_MEDIAN_SECONDS: std::ops::Range<f64> = 30.0..20_000.0;
 const LIKELY_BYTES: f64 = 1e8;
+/// The years 2000 to 2099, as spreadsheets count days.
+const SERIAL_DATES: std::ops::Range<f64> = 36_526.0..73_051.0;
 
 /// What the user has said of a file, by key under `columns`: a column's name, or a map of settings.
 #[derive(Clone, Debug, Default)]
@@ -73,7 +75,13 @@ pub fn guess_trace(name: &str, text: &str, hints: &Hints) -> Result<Guessed, Bad
     let (mut columns, mut guesses) = (Vec::new(), Vec::new());
     for role in Role::ALL {
         if let Some(column) = guesser.column(role)? {
-            guesses.push(describe(role, &column));
+            let empty = guesser.found[role as usize]
+                .as_ref()
+                .map_or(0, |(_, cells)| cells.empty_lines.len());
+            guesses.push(
+                describe(role, &column)
+                    + &if empty > 0 { format!(" (rows: {empty})") } else { String::new() },
+            );
             columns.push((role.key().to_owned(), column));
         }
     }
@@ -277,9 +285,13 @@ impl Guesser<'_> {
             |role: Role| self.found[role as usize].as_ref().map(|(_, cells)| &cells.empty_lines);
         match role {
             _ if cells.empty_lines.is_empty() => None,
-            Role::Submit | Role::Start if empty(Role::Submit) == empty(Role::Start) => {
+            // One such row alone is more likely a row of totals.
+            Role::Submit | Role::Start
+                if empty(Role::Submit) == empty(Role::Start) && cells.empty_lines.len() > 1 =>
+            {
                 Some("first")
             }
+            Role::Start if empty(Role::Submit) == empty(Role::Start) => None,
             Role::Start | Role::Duration => Some("skip"),
             Role::End => Some("last"),
             Role::Gpu => Some("0"),
@@ -288,6 +300,9 @@ impl Guesser<'_> {
     }
 
     fn unit(&self, role: Role, name: &str, cells: &Cells) -> Result<Option<String>, BadInput> {
+        if role == Role::Memory && name == "ReqMem" {
+            return Ok(Some("slurm".into()));
+        }
         let Some(&most) = cells.numbers.last().filter(|&&most| most > 0.0) else {
             return self.date_pattern(role);
         };
@@ -305,8 +320,16 @@ impl Guesser<'_> {
                 };
                 // Offsets in a small unit reach such sizes too, but begin near 0.
                 let by_size = by_size.filter(|_| least > most / 2.0);
-                let seconds = (most < LONGEST_LIKELY_SECONDS).then_some("s");
-                (by_size.or(heading.unit(units::TIME)).or(seconds), "s, ms or us")
+                let may_be_serial = [least, most].iter().all(|day| SERIAL_DATES.contains(day));
+                let seconds = (most < LONGEST_LIKELY_SECONDS && !may_be_serial).then_some("s");
+                (
+                    by_size.or(heading.unit(units::TIME)).or(seconds),
+                    if may_be_serial {
+                        "s (a spreadsheet's dates must be saved as text)"
+                    } else {
+                        "s, ms or us"
+                    },
+                )
             }
             Role::Duration => {
                 let beside = self.found[Role::Submit as usize].as_ref();

@@ -233,6 +233,7 @@ fn read_content(role: Role, column: Field<'_>) -> Result<Content, BadInput> {
             unit.parse(expected, |name| units::find(units::TIME, name)).map(Content::Duration)
         }
         Role::Cpu if unit.is_present() => read_amount_unit(unit, units::CPU).map(Content::Cpu),
+        Role::Memory if unit.is("slurm") => Ok(Content::SlurmMemory),
         Role::Memory if unit.is_present() => {
             read_amount_unit(unit, units::MEMORY).map(Content::Memory)
         }

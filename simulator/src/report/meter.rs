@@ -65,6 +65,8 @@ fn change_all(levels: &mut [Level; 3], machine: Machine, sign: i32, now: Instant
 pub(crate) struct Meter {
     pub jobs: JobCounts,
     pub waits: Vec<Span>,
+    /// The waits of jobs that are submitted earlier are left out.
+    pub waits_from: Instant,
     pub longest_open_wait: Span,
     /// Booting or joined.
     pub machines: u32,
@@ -98,8 +100,8 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    pub(crate) fn new(tariff: Tariff) -> Self {
-        Self { tariff, ..Self::default() }
+    pub(crate) fn new(tariff: Tariff, waits_from: Instant) -> Self {
+        Self { tariff, waits_from, ..Self::default() }
     }
 
     pub(crate) fn count_machine(&mut self, machine: Machine, sign: i32, now: Instant) {

@@ -30,6 +30,8 @@ pub struct Report {
     #[serde(flatten)]
     pub total: Measures,
     pub simulated_seconds: f64,
+    /// The longest that a pod other than a job or a daemon had no node.
+    pub longest_service_wait_seconds: f64,
     /// Handled by the engine.
     pub events: u64,
     pub seed: u64,
@@ -148,6 +150,7 @@ pub struct Utilisation {
 /// What only the world as a whole knows.
 pub(crate) struct Totals {
     pub end: Instant,
+    pub longest_service_wait: Span,
     pub peak_nodes: u32,
     pub events: u64,
     pub rollouts: Vec<RolloutReport>,
@@ -167,6 +170,7 @@ impl Report {
         let mut report = Self {
             total: Measures { peak_nodes: totals.peak_nodes, ..Measures::of(&meters, totals.end) },
             simulated_seconds: seconds(totals.end - Instant::ZERO),
+            longest_service_wait_seconds: seconds(totals.longest_service_wait),
             events: totals.events,
             seed: scenario.seed,
             groups: shown

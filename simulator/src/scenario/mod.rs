@@ -80,8 +80,8 @@ pub struct Scenario {
     inputs: Vec<std::path::PathBuf>,
     observed: Vec<(String, f64)>,
     config_document: Option<Arc<Value>>,
-    /// Only the jobs that are submitted between these times of the workloads take part.
-    skipped: Span,
+    pub(crate) waits_from: Span,
+    /// Later jobs take no part.
     closes_at: Option<Span>,
 }
 
@@ -145,7 +145,7 @@ impl Scenario {
         let start = stated_start.or(cluster.latest_time()).unwrap_or(DEFAULT_START);
         let duration = root.get("duration").optional(span)?;
         let (config, config_document) = files.config(root.get("config"), of_config)?.unzip();
-        let timeline = timeline::read(root.get("timeline"), duration, &mut files)?;
+        let timeline = timeline::read(root.get("timeline"), duration, of_config, &mut files)?;
 
         let later_configs = timeline.iter().filter_map(|(_, change)| change.config());
         let configs: Vec<&Config> = config.as_deref().into_iter().chain(later_configs).collect();
@@ -166,7 +166,7 @@ impl Scenario {
             expected: Expected::read_all(root.get("expect"), groups.clone())?,
             observed: Expected::read_exact(root.get("observed"), groups)?,
             config_document: config_document.map(Arc::new),
-            skipped: Span::ZERO,
+            waits_from: Span::ZERO,
             closes_at: None,
             inputs: files.into_paths(),
             start,
@@ -181,13 +181,12 @@ impl Scenario {
 
     /// Every job of the workloads, in order of submission.
     pub(crate) fn arrivals(&self) -> Vec<Arrival> {
-        let (mut arrivals, start) = (Vec::new(), self.start + (Span::ZERO - self.skipped));
+        let mut arrivals = Vec::new();
         for (index, source) in self.sources.iter().enumerate() {
-            arrivals.append(&mut source.arrivals(index, self.seed, start));
+            arrivals.append(&mut source.arrivals(index, self.seed, self.start));
         }
-        arrivals
-            .retain(|job| job.at >= self.skipped && self.closes_at.is_none_or(|end| job.at < end));
-        arrivals.iter_mut().for_each(|job| job.at = job.at - self.skipped);
+        arrivals.retain(|job| self.closes_at.is_none_or(|end| job.at < end));
+
         arrivals.retain(|arrival| self.duration.is_none_or(|end| arrival.at <= end));
         arrivals.sort_by_key(|arrival| arrival.at);
         arrivals

@@ -14,6 +14,7 @@ const FLAT_MAPS: [&str; 5] =
 pub struct Override {
     key: String,
     value: Value,
+    pub(super) lasts: bool,
 }
 
 impl FromStr for Override {
@@ -25,13 +26,14 @@ impl FromStr for Override {
         else {
             return Err(BadInput::new(place, "expected key=value, such as duration=12h"));
         };
-        Ok(Self { key: key.trim().to_owned(), value: parse_document(&place, value)? })
+        Ok(Self { key: key.trim().to_owned(), value: parse_document(&place, value)?, lasts: false })
     }
 }
 
 impl Override {
+    /// Unlike one that is parsed, it also holds for the configs of the timeline.
     pub fn new(key: &str, value: Value) -> Self {
-        Self { key: key.to_owned(), value }
+        Self { key: key.to_owned(), value, lasts: true }
     }
 
     pub fn key(&self) -> &str {

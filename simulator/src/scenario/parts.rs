@@ -42,11 +42,6 @@ impl Scenario {
         self.config_document.as_deref()
     }
 
-    /// Whether its timeline replaces the config.
-    pub fn changes_config(&self) -> bool {
-        self.timeline.iter().any(|(_, change)| change.config().is_some())
-    }
-
     /// The same, but it keeps the config that it starts with.
     #[must_use]
     pub fn with_one_config(mut self) -> Self {
@@ -79,16 +74,9 @@ impl Scenario {
         self
     }
 
-    /// A run that begins at `time`, on the initial nodes. Earlier changes that last are made at once.
+    /// The same run, whose `wait_seconds` are of only the jobs that come from `time` on.
     #[must_use]
-    pub fn after(mut self, time: Span) -> Self {
-        let lasts = |change: &Change| {
-            matches!(change, Change::Apply(_) | Change::Delete(_) | Change::Config(_))
-        };
-        self.timeline.retain(|(at, change)| *at >= time || lasts(change));
-        self.timeline.iter_mut().for_each(|(at, _)| *at = (*at).max(time) - time);
-        self.duration = self.duration.map(|duration| duration.max(time) - time);
-        (self.start, self.skipped) = (self.start + time, self.skipped + time);
-        self
+    pub fn with_waits_from(self, time: Span) -> Self {
+        Self { waits_from: time, ..self }
     }
 }

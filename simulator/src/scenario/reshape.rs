@@ -59,6 +59,11 @@ impl Reshape {
         })
     }
 
+    /// The earliest that the last repeat can begin.
+    pub(super) fn last_round(&self) -> Span {
+        Span::from_millis(self.every.map_or(DAY, Span::millis) * (i64::from(self.times) - 1))
+    }
+
     /// The workload's time at which the run begins.
     pub(super) fn shift(&self) -> Span {
         if self.window.start.millis() == i64::MIN / 4 { Span::ZERO } else { self.window.start }

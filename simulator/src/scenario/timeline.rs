@@ -6,7 +6,7 @@ use ebbtide_input::{BadInput, Field};
 use ebbtide_manifests::{Dump, ManifestKey, Verb};
 
 use super::files::{Files, one_or_many};
-use super::{Fate, span};
+use super::{Fate, Override, span};
 
 const VERBS: [&str; 8] =
     ["apply", "delete", "config", "notice", "withdraw", "outage", "stock_out", "rollout"];
@@ -52,8 +52,10 @@ impl Change {
 pub(super) fn read(
     field: Field<'_>,
     duration: Option<Span>,
+    of_config: &[&Override],
     files: &mut Files<'_>,
 ) -> Result<Vec<(Span, Change)>, BadInput> {
+    let lasting = Vec::from_iter(of_config.iter().copied().filter(|change| change.lasts));
     let mut timeline = field.each(|entry| {
         let at = span(entry.only(&[&["at"][..], &VERBS].concat())?.get("at"))?;
         if duration.is_some_and(|end| at > end) {
@@ -64,9 +66,9 @@ pub(super) fn read(
         let change = match verbs[..] {
             ["apply"] => Some(Change::Apply(files.objects(entry.get("apply"))?)),
             ["delete"] => Some(Change::Delete(read_deletions(entry.get("delete"), files)?)),
-            ["config"] => {
-                files.config(entry.get("config"), &[])?.map(|(config, _)| Change::Config(config))
-            }
+            ["config"] => files
+                .config(entry.get("config"), &lasting)?
+                .map(|(config, _)| Change::Config(config)),
             ["notice"] => {
                 let notice = entry
                     .get("notice")

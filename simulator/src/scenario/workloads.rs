@@ -123,6 +123,11 @@ fn read_source(
         }
         _ => return Err(field.expected("exactly one of `trace` and `generate`")),
     };
+    if duration.is_some_and(|duration| reshape.last_round() >= duration) && reshape.times > 1 {
+        files.warnings.push(
+            field.get("repeat").error("goes past `duration`, which cuts it off; make that longer"),
+        );
+    }
     let count = count * f64::from(reshape.times);
     if count > f64::from(MAX_JOBS)
         && ["scale", "repeat"].iter().any(|key| field.get(key).is_present())

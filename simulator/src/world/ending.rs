@@ -11,6 +11,7 @@ use crate::scenario::HORIZON;
 
 /// However busy the controller is, jobs that have been stuck for this long are given up on.
 const MAX_STALL: Span = Span::from_secs(86_400);
+const LONG_SERVICE_WAIT: Span = Span::from_secs(30 * 60);
 
 impl World<'_> {
     /// Whether every job has ended, or can never run.
@@ -94,10 +95,17 @@ impl World<'_> {
                 self.waiting.alive - self.waiting.hopeless
             ));
         }
+        let unplaced = self.pods.values().filter(|state| state.host.is_none());
+        let open_waits = unplaced.map(|state| state.service_wait(self.scenario.start, self.now));
+        let longest_service_wait = open_waits.fold(self.longest_service_wait, Span::max);
+        if longest_service_wait > LONG_SERVICE_WAIT {
+            self.notes.add(format!("A pod that is no job had no node for {longest_service_wait}."));
+        }
         self.settle_all_bills();
         let totals = Totals {
             end: self.now,
             peak_nodes: self.peak_nodes,
+            longest_service_wait,
             events: self.controller.events,
             rollouts: self.rollouts.into_reports(self.now),
         };

@@ -40,7 +40,9 @@ impl Job {
         meters[self.meter].restarts.extend(self.disrupted.take().map(|since| now - since));
         if !std::mem::replace(&mut self.has_started, true) {
             self.move_to(meter, meters);
-            meters[meter].waits.push(now - self.submitted);
+            if self.submitted >= meters[meter].waits_from {
+                meters[meter].waits.push(now - self.submitted);
+            }
         }
     }
 

@@ -12,6 +12,8 @@ const SHORTEST_LULL: Span = Span::from_secs(3600);
 /// A copy costs about as much as this many scans, and one more for every few objects.
 const SHORTEST_LEAP: i64 = 16;
 const OBJECTS_PER_SCAN: usize = 4;
+/// What one scan only notes down shows in the next.
+const SCANS_TRIED: i64 = 3;
 
 impl World<'_> {
     /// Whether a decision of a scan says only what the last scan said.
@@ -60,18 +62,20 @@ impl World<'_> {
             SHORTEST_LEAP + ((self.pods.len() + self.nodes.len()) / OBJECTS_PER_SCAN) as i64;
         let mut scans = ((next - first).millis() - 1) / interval.millis();
         while scans >= shortest {
-            let instant = first + Span::from_millis(scans * interval.millis());
-            let mut copy = self.controller.engine.clone();
-            let decisions = copy.handle(
-                Now { instant, wall: self.scenario.start + (instant - Instant::ZERO) },
-                Event::Timer,
+            let (time_of, mut copy) = (
+                |scan: i64| first + Span::from_millis(scan * interval.millis()),
+                self.controller.engine.clone(),
             );
-            if decisions.iter().all(|decision| self.is_old_news(decision))
-                && copy.timer() == Some(instant + interval)
-            {
+            let is_idle = (scans + 1 - SCANS_TRIED..=scans).map(time_of).all(|instant| {
+                let wall = self.scenario.start + (instant - Instant::ZERO);
+                let decisions = copy.handle(Now { instant, wall }, Event::Timer);
+                decisions.iter().all(|decision| self.is_old_news(decision))
+                    && copy.timer() == Some(instant + interval)
+            });
+            if is_idle {
                 (self.controller.timer, self.controller.engine) = (copy.timer(), copy);
                 self.controller.events += scans as u64 + 1;
-                return self.advance_to(instant);
+                return self.advance_to(time_of(scans));
             }
             scans /= 2;
         }

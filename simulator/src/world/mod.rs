@@ -133,6 +133,7 @@ struct World<'a> {
     /// One for each cloud group, then one for the rest.
     meters: Vec<Meter>,
     peak_nodes: u32,
+    longest_service_wait: Span,
     notes: Notes,
 }
 
@@ -181,8 +182,12 @@ impl<'a> World<'a> {
             hazards: Default::default(),
             waiting: waiting::Waiting::new(groups),
             prospects: Default::default(),
-            meters: tariffs.chain([Default::default()]).map(Meter::new).collect(),
+            meters: tariffs
+                .chain([Default::default()])
+                .map(|tariff| Meter::new(tariff, Instant::ZERO + scenario.waits_from))
+                .collect(),
             peak_nodes: 0,
+            longest_service_wait: Span::ZERO,
             notes,
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ebbtide_engine::model::{Name, Object, ObjectKey, OwnerKind, Pod, PodPhase, Uid};
-use ebbtide_engine::{Instant, NodeId, Span};
+use ebbtide_engine::{Instant, NodeId, Span, WallTime};
 use ebbtide_manifests::{PodManifest, Runtime};
 
 use super::World;
@@ -221,6 +221,10 @@ impl World<'_> {
         self.follow_driver_pod(uid, false);
         let Some(state) = self.pods.remove(uid) else { return };
         self.erase(ObjectKey::Pod(uid.clone()));
+        if state.host.is_none() {
+            self.longest_service_wait =
+                self.longest_service_wait.max(state.service_wait(self.scenario.start, self.now));
+        }
         if let Some((id, meter)) = state.host {
             self.scheduler.pod_left(&self.cluster, id, &state.pod);
             self.meters[meter].count_pod(&state.pod, -i32::from(state.is_metered), self.now);
@@ -243,6 +247,13 @@ impl World<'_> {
 }
 
 impl PodState {
+    /// How long it has existed in this run, if it is neither a job nor a daemon and may be scheduled.
+    pub(super) fn service_wait(&self, start: WallTime, now: Instant) -> Span {
+        let is_service = self.job.is_none() && !self.pod.is_daemon() && !self.pod.shape.rules.gated;
+        let created = self.pod.created.map_or(Span::ZERO, |created| created.max(start) - start);
+        if is_service { now - Instant::ZERO - created } else { Span::ZERO }
+    }
+
     fn is_running_workload(&self) -> bool {
         matches!(self.stage, Stage::Running { .. }) && !self.pod.is_daemon()
     }

@@ -95,11 +95,6 @@ impl Study<'_> {
         if variant.changes.iter().any(|change| change.key() == "config") {
             scenario = scenario.with_one_config();
         }
-        if scenario.changes_config() && variant.changes.iter().any(Override::is_for_config) {
-            let cause =
-                "its timeline replaces the config, and with it what a variant has set there";
-            warnings.push(BadInput::new(self.path.display(), cause));
-        }
         if let Ok(mut all) = self.warnings.lock() {
             warnings.retain(|new| {
                 !all.contains(new) && self.told.iter().all(|old| old.cause() != new.cause())

@@ -48,13 +48,15 @@ fn too_many_jobs_and_an_empty_window_are_refused() {
 }
 
 #[test]
-fn the_two_parts_of_a_scenario_share_out_its_jobs() {
+fn the_later_jobs_can_be_left_out_or_measured_alone() {
     let whole =
-        load(&[&machines("initial: 1"), TRACE], "0,10,1 100,10,2 200,10,3 300,10,4").unwrap();
+        load(&[&machines("initial: 1"), TRACE], "0,10,1 100,10,2 200,150,10 300,10,4").unwrap();
     let cut = whole.time_by_which(0.75).unwrap();
     assert_eq!((cut, whole.has_chance()), (Span::from_secs(300), false));
-    let [before, after] =
-        [whole.clone().before(cut), whole.after(cut)].map(|part| simulate(&part, &mut ()));
-    assert_eq!([before.total.jobs.completed, after.total.jobs.completed], [3, 1]);
-    assert_eq!(after.simulated_seconds, 10.0);
+    let [before, later] = [whole.clone().before(cut), whole.with_waits_from(cut)]
+        .map(|part| simulate(&part, &mut ()).total);
+    assert_eq!(
+        (before.jobs.completed, later.jobs.completed, later.wait_seconds.mean),
+        (3, 4, 50.0)
+    );
 }

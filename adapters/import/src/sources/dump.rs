@@ -72,6 +72,10 @@ pub(super) fn read(
                 evidence.remarks.leave_out(format_args!("objects of kind {}", key.kind), 1);
             }
             Manifest::Object(object) => evidence.add_storage(object),
+            Manifest::Pod(manifest) if is_standing(&manifest.pod, evidence.taken) => {
+                evidence.remarks.guess("pods of no Job that have run for over a day are services");
+                evidence.add_resident(Arc::new(manifest.pod.clone()), Place::Stated, ALWAYS);
+            }
             Manifest::Pod(manifest) if !is_resident(&manifest.pod) => jobs.push(&manifest.pod),
             Manifest::Pod(manifest) if !manifest.pod.is_finished() && !manifest.pod.terminating => {
                 evidence.add_resident(Arc::new(manifest.pod.clone()), Place::Stated, ALWAYS);
@@ -90,6 +94,15 @@ pub(super) fn read(
             .leave_out("the dump's own jobs, as another source has the jobs", jobs.len()),
     }
     Ok(())
+}
+
+/// Such as an operator's database.
+fn is_standing(pod: &Pod, now: Option<i64>) -> bool {
+    let is_old = pod
+        .created
+        .zip(now)
+        .is_some_and(|(created, now)| now - created.millis() > 24 * LASTS_ON_MS);
+    is_old && pod.host().is_some() && !is_resident(pod) && !pod.is_owned_by(OwnerKind::Job)
 }
 
 fn add_those_without_pods(dump: &Dump, evidence: &mut Evidence) {

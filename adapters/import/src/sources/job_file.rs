@@ -12,6 +12,7 @@ use crate::evidence::{Evidence, Job, Place};
 
 const KEYS: [&str; 8] = ["submit", "start", "end", "duration", "cpu", "memory", "gpu", "group"];
 const MOST_COLUMNS: usize = 1000;
+const WRAPPERS: [&str; 7] = ["jobs", "items", "data", "results", "records", "rows", "builds"];
 
 pub(super) fn read(
     name: &str,
@@ -38,6 +39,15 @@ pub(super) fn read(
     }
     evidence.is_undated = !trace.dated;
     warnings.append(&mut trace.warnings);
+    for column in guessed.unused_columns.iter().filter(|name| {
+        ["nnodes", "alloctres", "reqtres", "reqgres"].contains(&&*name.to_lowercase())
+    }) {
+        let cause = format_args!(
+            "column {} is not read: GPUs need a column of their own, and a job of several nodes a row for each",
+            quoted(column)
+        );
+        warnings.push(BadInput::new(name, cause));
+    }
     let pod = Arc::new(Pod::default());
     let place = |pairs: &Vec<(String, String)>| {
         pairs.first().map_or(Place::Unknown, |(_, group)| Place::Group((**group).into()))
@@ -112,6 +122,10 @@ fn read_hints(request: &Request) -> Result<Hints, BadInput> {
     Ok(hints)
 }
 
+pub(super) fn is_comment(line: &str) -> bool {
+    line.starts_with('#') || line.starts_with("//")
+}
+
 /// Each line becomes the row of that number, so that messages name the right one. Nested keys are joined by dots.
 fn as_csv(name: &str, text: &str) -> Result<String, BadInput> {
     let invalid = |place: String, error: serde_json::Error| {
@@ -130,14 +144,26 @@ fn as_csv(name: &str, text: &str) -> Result<String, BadInput> {
         rows.push(row);
         Ok(())
     };
-    if text.trim_start().starts_with('[') {
-        let items: Vec<Value> =
-            serde_json::from_str(text).map_err(|error| invalid(name.into(), error))?;
+    // An API wraps its list in an object.
+    let list_in = |mut whole: Value| {
+        WRAPPERS.iter().find_map(|key| {
+            whole.get_mut(key).filter(|list| matches!(list, Value::List(_))).map(std::mem::take)
+        })
+    };
+    let list = match serde_json::from_str::<Value>(text) {
+        Ok(list @ Value::List(_)) => Some(list),
+        Ok(whole) => list_in(whole),
+        Err(error) if text.trim_start().starts_with('[') => {
+            return Err(invalid(name.into(), error));
+        }
+        Err(_) => None,
+    };
+    if let Some(Value::List(items)) = list {
         (1..).zip(items).try_for_each(|(number, item)| add(number, item))?;
     } else {
-        for (number, line) in (1..).zip(text.lines()) {
+        for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
             let line = Some(line.trim().trim_start_matches('\u{feff}'))
-                .filter(|line| !line.is_empty())
+                .filter(|line| !line.is_empty() && !is_comment(line))
                 .unwrap_or("null");
             add(
                 number,

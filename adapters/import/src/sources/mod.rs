@@ -76,7 +76,10 @@ pub(crate) fn read_all(
             _ => (path.display().to_string(), read_text(path, MAX_DATA_BYTES)?),
         };
         let start = text[..text.floor_char_boundary(TELLING_BYTES)].trim_start();
-        let is_json = start.starts_with(['{', '[']);
+        let is_json = start
+            .lines()
+            .find(|line| !line.trim().is_empty() && !job_file::is_comment(line))
+            .is_some_and(|line| line.starts_with(['{', '[']));
         let has_key = |key: &str| match is_json {
             true => start.contains(&format!("\"{key}\"")) || start.contains(&format!("{key}:")),
             false => text

@@ -219,6 +219,11 @@ pub(super) fn read(
     {
         evidence.remarks.guess("every pod is a job, as kube_pod_info is missing");
     }
+    if gives_jobs && !found.contains("kube_pod_completion_time") {
+        let cause = "each job lasts until its pod is deleted, as kube_pod_completion_time is missing; that overstates the work if finished pods are kept";
+        warnings.push(BadInput::new(&files[0].0, cause));
+        evidence.remarks.guess(cause);
+    }
     // What is no longer seen went, on average, half a step after its last sample.
     let half_step = subjects.step.unwrap_or(0) / 2;
     let life = |subject: &Subject| {

@@ -10,7 +10,7 @@ use ebbtide_input::{Value, quoted};
 use super::manifests::{amount, amounts, labels, taint};
 use super::{Writer, duration, list, map, text};
 use crate::evidence::{GPU, Job, Place, SeenNode, percentile};
-use crate::pools::Pool;
+use crate::pools::{Pool, size_of};
 
 /// Kubernetes' own limit.
 pub(super) const AMPLE_NODES: u32 = 5000;
@@ -50,12 +50,31 @@ fn machine_for<'a>(jobs: impl Iterator<Item = &'a Job>) -> NodeTemplate {
 impl Writer<'_> {
     pub(super) fn machines(&mut self, configs: &[(i64, Arc<Config>)]) -> Value {
         let pools = std::mem::take(&mut self.pools);
-        let entries = map(pools.iter().map(|pool| (&*pool.name, self.machine(pool, configs))));
+        let mut sizes = Vec::new();
+        let entries =
+            map(pools.iter().map(|pool| (&*pool.name, self.machine(pool, configs, &mut sizes))));
+        let fits = |job: &Job, size: &[Amount; 3]| {
+            job.size.iter().zip(size).all(|(need, room)| Amount::from(*need) <= *room)
+        };
+        let too_large = self
+            .evidence
+            .jobs
+            .iter()
+            .filter(|job| !sizes.iter().any(|size| fits(job, size)))
+            .count();
+        self.evidence
+            .remarks
+            .leave_out("jobs that are larger than every machine, and so cannot run", too_large);
         self.pools = pools;
         entries
     }
 
-    fn machine(&mut self, pool: &Pool, configs: &[(i64, Arc<Config>)]) -> Value {
+    fn machine(
+        &mut self,
+        pool: &Pool,
+        configs: &[(i64, Arc<Config>)],
+        sizes: &mut Vec<[Amount; 3]>,
+    ) -> Value {
         let mut buyers = configs
             .iter()
             .flat_map(|(_, config)| &config.groups)
@@ -94,6 +113,7 @@ impl Writer<'_> {
             ));
             machine
         });
+        sizes.push(["cpu", "memory", GPU].map(|name| template.allocatable.get(name)));
         let is_wanted = |key: &Name| {
             self.wanted_labels.contains(key) && ![ZONE_LABEL, &*pool.label.0].contains(&&**key)
         };
@@ -163,14 +183,7 @@ impl Writer<'_> {
         if nodes.iter().any(|seen| seen.life.is_none()) {
             nodes.retain(|seen| seen.life.is_none());
         }
-        // Machines of one type differ by a few pages of memory.
-        let size = |seen: &SeenNode| {
-            (
-                seen.node.allocatable.cpu,
-                (seen.node.allocatable.memory + (1 << 29)) >> 30,
-                seen.node.allocatable.get(GPU),
-            )
-        };
+        let size = |seen: &SeenNode| size_of(&seen.node);
         let (mut counts, total) = (BTreeMap::<_, usize>::new(), nodes.len());
         nodes.iter().for_each(|seen| *counts.entry(size(seen)).or_default() += 1);
         let (commonest, _) = counts

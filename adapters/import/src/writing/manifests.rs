@@ -10,7 +10,7 @@ use ebbtide_engine::model::{
 use ebbtide_input::Value;
 
 use super::{Writer, list, map, text};
-use crate::evidence::GPU;
+use crate::evidence::{GPU, is_pinned};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -178,6 +178,10 @@ impl Writer<'_> {
             ])
         });
         let [selector, required, tolerations] = match pools {
+            Some(pools) if is_pinned(pod) => {
+                let [selector, _, tolerations] = self.node_rules(&rules.nodes);
+                [selector, self.terms_for(pools), tolerations]
+            }
             Some(pools) => self.ties_to(pools),
             None => self.node_rules(&rules.nodes),
         };
@@ -242,8 +246,8 @@ impl Writer<'_> {
         ]
     }
 
-    fn ties_to(&self, pools: &BTreeSet<usize>) -> [Value; 3] {
-        let pools = Vec::from_iter(pools.iter().map(|&at| &self.pools[at]));
+    fn ties_to(&self, positions: &BTreeSet<usize>) -> [Value; 3] {
+        let pools = Vec::from_iter(positions.iter().map(|&at| &self.pools[at]));
         let mut nodes =
             pools.iter().flat_map(|pool| &pool.nodes).map(|&at| &self.evidence.nodes[at].node);
         let is_tainted = nodes.any(|node| !node.template().taints.is_empty());
@@ -251,7 +255,11 @@ impl Writer<'_> {
         if let [only] = pools[..] {
             return [map([(&*only.label.0, text(&only.label.1))]), Value::Null, tolerations];
         }
-        let terms = pools.iter().map(|pool| {
+        [Value::Null, self.terms_for(positions), tolerations]
+    }
+
+    fn terms_for(&self, pools: &BTreeSet<usize>) -> Value {
+        let terms = pools.iter().map(|&at| &self.pools[at]).map(|pool| {
             let expression = map([
                 ("key", text(&pool.label.0)),
                 ("operator", "In".into()),
@@ -259,7 +267,7 @@ impl Writer<'_> {
             ]);
             map([("matchExpressions", list([expression]))])
         });
-        [Value::Null, list(terms), tolerations]
+        list(terms)
     }
 
     /// Each claim becomes a disk of the pod's own, which takes a slot as the claim did.

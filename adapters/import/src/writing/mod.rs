@@ -106,6 +106,11 @@ pub(crate) fn write_up(mut evidence: Evidence, request: &Request) -> Result<Impo
     files.insert(SCENARIO_FILE.into(), comments + &write_yaml(&scenario)?);
     Ok(Imported {
         jobs: evidence.jobs.len(),
+        submitted_over_seconds: evidence
+            .jobs
+            .first()
+            .zip(evidence.jobs.last())
+            .map_or(0, |(first, last)| (last.submit - first.submit) / 1000),
         groups: pools.iter().map(|pool| pool.name.to_string()).collect(),
         has_real_config: !configs.is_empty(),
         has_observed,

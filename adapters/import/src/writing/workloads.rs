@@ -7,7 +7,7 @@ use ebbtide_input::{BadInput, Value, format_rfc3339, quoted, write_yaml};
 
 use super::manifests::{Manner, amount};
 use super::{Writer, list, map, text};
-use crate::evidence::{GPU, Job, Place, overlap};
+use crate::evidence::{GPU, Job, Place, is_pinned, overlap};
 
 /// Past this many, rules about other pods are dropped: they name one Job each, most likely.
 const MOST_KINDS: usize = 200;
@@ -141,11 +141,17 @@ impl Writer<'_> {
                     .leave_out("changes in a service, which has its mean number of replicas", 1);
             }
             let pod: &Pod = &resident.pod;
-            let template = self.template(
-                pod,
-                self.pools_for(&resident.place)?.as_ref(),
-                Manner { is_job: false, keeps_peers: true },
-            );
+            let mut pools = self.pools_for(&resident.place)?;
+            if is_pinned(pod) {
+                // A pool with no node says nothing either way.
+                pools.iter_mut().for_each(|pools| {
+                    pools
+                        .extend((0..self.pools.len()).filter(|&at| self.pools[at].nodes.is_empty()))
+                });
+                pools.take_if(|pools| pools.len() == self.pools.len());
+            }
+            let template =
+                self.template(pod, pools.as_ref(), Manner { is_job: false, keeps_peers: true });
             objects.push(map([
                 ("apiVersion", "apps/v1".into()),
                 ("kind", if is_daemon { "DaemonSet" } else { "Deployment" }.into()),

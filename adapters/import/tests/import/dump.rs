@@ -52,6 +52,28 @@ fn a_job_file_brings_the_jobs_and_must_say_where_they_run_under_thresholds() {
 }
 
 #[test]
+fn nodes_outside_the_config_keep_their_kind_and_a_daemon_its_group() {
+    let config = "node_groups: [{name: ci, label_key: disk, label_value: ssd, cloud_provider_group_name: ci, max_nodes: 9, policy: packing}]";
+    let more = r#"
+- {kind: Node, metadata: {name: system}, status: {allocatable: {cpu: 2, memory: 8Gi}}}
+- kind: Pod
+  metadata: {name: kafka-0, creationTimestamp: "2026-01-01T00:00:00Z", ownerReferences: [{kind: PodSet, name: kafka, controller: true}]}
+  spec: {nodeName: system, containers: [{resources: {requests: {cpu: 1}}}]}"#;
+    let dump = DUMP.trim_end().to_owned() + &more.replace('\n', "\n  ");
+    let found = outcome(&[("dump.yaml", &dump), ("groups.yaml", config)], |_| ()).unwrap();
+    assert_eq!(
+        (found.imported.groups.join(" "), found.report.total.jobs.completed),
+        ("ci other-1 other-2".into(), 2)
+    );
+    let cluster = found.file("cluster.yaml");
+    assert!(
+        cluster.contains("name: kafka")
+            && cluster.contains("{key: disk, operator: In, values: [ssd]}"),
+        "{cluster}"
+    );
+}
+
+#[test]
 fn nothing_is_written_over_unasked() {
     let found = outcome(&[("dump.yaml", DUMP)], |_| ()).unwrap();
     let folder = found.folder.path().join("again");

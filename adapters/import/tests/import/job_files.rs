@@ -14,10 +14,10 @@ fn columns_and_units_are_guessed_from_names_and_cells() {
     let expected = "2026-03-13T09:00:00Z,600,2,4Gi,0";
     for text in [
         "id,CreatedAt,StartedAt,FinishedAt,cpu_milli,MemoryMiB\na,2026-03-13T09:00:00Z,2026-03-13T09:05:00Z,2026-03-13T09:15:00Z,2000,4096",
-        "Export\n\nSubmit;Elapsed;ReqCPUS;AllocCPUS;ReqMem;MaxRSS\n13/03/2026 09:00;00:10:00;2;4;4Gi;17",
+        "Export\n\nSubmit;Elapsed;ReqCPUS;AllocCPUS;ReqMem;MaxRSS\n13/03/2026 09:00;00:10:00;2;4;4G;17\n13/03/2026 09:00;Unknown;2;4;4G;0",
         "queued_at,runtime_minutes,cores,cpu_usage,mem_gib\n1773392400000,10,2,0.3,4",
-        "\n{\"submitted\": 1773392400, \"duration_ms\": 6e5, \"requests\": {\"cpu\": \"2\", \"memory\": 4294967296}, \"env\": [1]}\n",
-        r#"[{"submit": "2026-03-13 10:00+01:00", "duration": "10m", "cpu": "2000m", "memory": "4Gi", "gpus": null}]"#,
+        "# export\n\n{\"submitted\": 1773392400, \"duration_ms\": 6e5, \"requests\": {\"cpu\": \"2\", \"memory\": 4294967296}, \"env\": [1]}\n",
+        r#"{"total": 1, "jobs": [{"submit": "2026-03-13 10:00+01:00", "duration": "10m", "cpu": "2000m", "memory": "4Gi", "gpus": null}]}"#,
     ] {
         assert_eq!(rows(text, &[]).as_deref(), Ok(expected), "{text}");
     }
@@ -55,6 +55,20 @@ fn what_is_ambiguous_gets_a_question_which_a_flag_answers() {
         rows("created,submitted,duration,cpu\n0,0,60,1", &[])
             .unwrap_err()
             .contains(r#""created" or "submitted"?"#)
+    );
+}
+
+#[test]
+fn a_spreadsheets_serial_dates_and_its_totals_are_not_taken_for_jobs() {
+    assert!(
+        rows("submit,start,end,cpu\n46094.375,46094.376,46094.5,1", &[])
+            .unwrap_err()
+            .contains("must be saved as text")
+    );
+    assert!(
+        rows("job,submit,start,end,cpu\na,0,1,9,1\nTotal,,,,1", &[])
+            .unwrap_err()
+            .contains("line 3")
     );
 }
 

@@ -67,6 +67,7 @@ impl Limit {
         let jobs = report.total.jobs;
         let implied = [
             ("jobs.unschedulable", 0, jobs.unschedulable),
+            ("longest_service_wait_seconds", 30 * 60, report.longest_service_wait_seconds as u64),
             ("jobs.failed", 0, jobs.failed),
             // Any run that is cut off leaves a few, and the waits do not count them.
             ("jobs.never_started", jobs.submitted.div_ceil(100), jobs.never_started),

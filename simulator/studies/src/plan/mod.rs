@@ -1,8 +1,8 @@
 //! The cheapest settings that meet a scenario's `expect`.
 //!
 //! The candidates are fixed before any is run, so that shards can share them out. They are tried
-//! on the earlier jobs; then the best are checked, cheapest first, on all jobs and on the later
-//! ones alone, with other seeds.
+//! on the earlier jobs; then the best are checked, cheapest first, with other seeds: on all jobs,
+//! and on the waits of the later ones alone.
 
 mod candidate;
 mod shards;
@@ -105,14 +105,14 @@ impl<'a> Search<'a> {
         let reports = self.study.load(&variant).map(|scenario| {
             let scenario: Scenario = match (part, self.cut) {
                 (Part::Earlier, Some(cut)) => scenario.before(cut),
-                (Part::Later, Some(cut)) => scenario.after(cut),
+                (Part::Later, Some(cut)) => scenario.with_waits_from(cut),
                 _ => scenario,
             };
             let skipped = if part == Part::Earlier { 0 } else { self.options.seeds };
             let seeds = Study::seeds(&scenario, skipped, self.options.seeds).into_iter();
             Vec::from_iter(seeds.map(|seed| simulate(&scenario.clone().with_seed(seed), &mut ())))
         });
-        Candidate::new(point, &variant, reports, part == Part::Whole || self.cut.is_none())
+        Candidate::new(point, &variant, reports, part != Part::Earlier || self.cut.is_none())
     }
 
     /// A sample leaves gaps, so the best candidate's neighbours are tried, and then theirs.

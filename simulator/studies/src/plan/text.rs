@@ -27,7 +27,8 @@ impl Display for Plan {
         self.write_search(f)?;
         for check in self.rejected.iter().take(MOST_REJECTED_SHOWN) {
             let missed = check.missed().next().map(ToString::to_string).unwrap_or_default();
-            writeln!(f, "Failed its check: {}; {missed}.", check.variant.name)?;
+            let jobs = if check.whole.meets_targets() { "the jobs held back" } else { "all jobs" };
+            writeln!(f, "Failed its check on {jobs}: {}; {missed}.", check.variant.name)?;
         }
         if let Some(more @ 1..) = self.rejected.len().checked_sub(MOST_REJECTED_SHOWN) {
             writeln!(f, "So did {more} more.")?;
@@ -76,10 +77,22 @@ impl Plan {
         let Some(first) = self.front.first() else { return writeln!(f) };
         let header = [self.expense_key(), &first.wait_key, "targets", "on the front"];
         let mut rows = vec![vec![], header.map(str::to_owned).to_vec()];
-        rows.extend(self.front.iter().map(|own| {
+        // One with less cost and wait may have missed another target, or on one seed.
+        let winner =
+            all.iter().find(|own| self.winner.as_ref().is_some_and(|w| w.whole.point == own.point));
+        let mut shown =
+            Vec::from_iter(self.front.iter().chain(winner.filter(|own| !self.front.contains(own))));
+        shown.sort_by(|a, b| a.expense().total_cmp(&b.expense()));
+        rows.extend(shown.into_iter().map(|own| {
+            let aside = if self.front.contains(own) { "" } else { " (the winner, off the front)" };
             let verdict = if own.meets_targets() { "met" } else { "missed" };
             let expense = figure(self.expense_key(), own.expense());
-            vec![expense, figure(&own.wait_key, own.wait_seconds), verdict.into(), own.name.clone()]
+            vec![
+                expense,
+                figure(&own.wait_key, own.wait_seconds),
+                verdict.into(),
+                own.name.clone() + aside,
+            ]
         }));
         rows.push(vec![]);
         write_table(f, "rrll", &rows)
@@ -105,7 +118,14 @@ impl Plan {
             vec![],
             [title, key, &winner.whole.wait_key, "targets"].map(str::to_owned).to_vec(),
         ];
-        rows.extend(winner.held_back.iter().map(|later| row("the jobs held back", later)));
+        if let Some(later) = &winner.held_back {
+            rows.push(vec![
+                "the jobs held back".into(),
+                String::new(),
+                figure(&later.wait_key, later.wait_seconds),
+                "met".into(),
+            ]);
+        }
         let before = self.baseline.expense();
         let change =
             (before > 0.0).then(|| signed_percent(100.0 * (winner.whole.expense() / before - 1.0)));

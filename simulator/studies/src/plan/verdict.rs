@@ -37,7 +37,7 @@ pub struct Check {
     #[serde(flatten)]
     pub variant: Variant,
     pub whole: Candidate,
-    /// The jobs that were held back, alone.
+    /// The same runs, with the waits of only the jobs that were held back.
     pub held_back: Option<Candidate>,
 }
 
@@ -96,7 +96,24 @@ impl Plan {
             let is_last = **at + 1 == range.choices.len();
             range.choices.len() > 2 && size.is_ok_and(|size| size != 0.0) && (**at == 0 || is_last)
         };
-        let edges = ranges.iter().zip(&best.point).filter(is_at_an_edge);
+        // A setting that changes nothing has no better value beyond its range.
+        let searched = tried.iter().find(|own| own.point == best.point).unwrap_or(best);
+        let is_idle = |index: usize| {
+            let differs_there_alone = |own: &Candidate| {
+                own.point
+                    .iter()
+                    .zip(&best.point)
+                    .enumerate()
+                    .all(|(at, (a, b))| (a == b) != (at == index))
+            };
+            tried.iter().any(|own| {
+                differs_there_alone(own)
+                    && (own.cost, own.node_hours) == (searched.cost, searched.node_hours)
+            })
+        };
+        let edges =
+            ranges.iter().zip(&best.point).enumerate().filter(|(index, _)| !is_idle(*index));
+        let edges = edges.map(|(_, pair)| pair).filter(is_at_an_edge);
         let at_an_edge = edges.map(|(range, _)| range.key.clone()).collect();
         Self {
             front: front_of(&tried),

@@ -50,3 +50,12 @@ fn a_backtest_gives_each_error_and_holds_it_to_a_tolerance() {
     assert_eq!((hours.simulated, hours.error, hours.error_percent), (40.0, -10.0, Some(-20.0)));
     assert_eq!([19.0, 20.0].map(|percent| result.beyond(percent).count()), [1, 0]);
 }
+
+#[test]
+fn a_varied_setting_outlasts_a_change_of_config() {
+    let configs = "duration: 2h
+config: &config {node_groups: [{name: g, label_key: a, label_value: b, cloud_provider_group_name: m, min_nodes: 4, max_nodes: 9, policy: packing}]}
+timeline: [{at: 1m, config: *config}]
+variants: {more: {config.node_groups.g.min_nodes: 6}}";
+    assert_eq!(compared(&[POOL, configs], 2).variants[1].figures["node_hours"].mean, 12.0);
+}

@@ -132,3 +132,12 @@ fn a_mistyped_key_is_an_error_and_not_a_result() {
     let error = Search::new(&study, PlanOptions::default()).unwrap().run().unwrap_err();
     assert!(error.to_string().contains("did you mean `initial`"), "{error}");
 }
+
+#[test]
+fn leaving_a_service_without_nodes_is_no_way_to_win() {
+    let service = "duration: 2h
+cluster: [{kind: Deployment, metadata: {name: web}, spec: {replicas: 3, template: {spec: {containers: [{resources: {requests: {cpu: 1}}}]}}}}]";
+    let plan =
+        planned(&[POOL, service, "expect: {jobs.killed: 0}\nsearch: {machines.m.initial: 1..5}"]);
+    assert_eq!(plan.winner.unwrap().variant.name, "m.initial=3");
+}
