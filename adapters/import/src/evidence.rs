@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use ebbtide_engine::Config;
 use ebbtide_engine::model::{
-    ClaimSpec, CloudGroup, DAEMON_LABEL, Drivers, Name, Node, NoticeKind, Object, OwnerKind, Pod,
-    Shared, StorageClass,
+    Claim, CloudGroup, DAEMON_LABEL, Drivers, Name, Node, NoticeKind, Object, OwnerKind, Pod,
+    StorageClass, VolumeSource,
 };
 use ebbtide_input::Value;
 
@@ -23,7 +23,9 @@ pub(crate) struct Evidence {
     pub drivers: BTreeMap<Name, Drivers>,
     pub classes: BTreeMap<Name, Arc<StorageClass>>,
     /// By `namespace/name`.
-    pub claims: BTreeMap<Name, Shared<ClaimSpec>>,
+    pub claims: BTreeMap<Name, Arc<Claim>>,
+    /// The CSI driver of each volume.
+    pub volume_drivers: BTreeMap<Name, Name>,
     pub jobs: Vec<Job>,
     /// Whether it is a daemon, its namespace and its name.
     pub residents: BTreeMap<(bool, Name, Name), Resident>,
@@ -139,7 +141,10 @@ impl Evidence {
     pub(crate) fn add_storage(&mut self, object: &Object) {
         match object {
             Object::Class(class) => _ = self.classes.insert(class.name.clone(), class.clone()),
-            Object::Claim(claim) => _ = self.claims.insert(claim.key.clone(), claim.spec.clone()),
+            Object::Claim(claim) => _ = self.claims.insert(claim.key.clone(), claim.clone()),
+            Object::Volume(volume) if let VolumeSource::Csi(id) = &volume.source => {
+                self.volume_drivers.insert(volume.name.clone(), id.driver.clone());
+            }
             Object::CsiNode(csi) if !csi.drivers.is_empty() => {
                 _ = self.drivers.insert(csi.name.clone(), csi.drivers.clone())
             }

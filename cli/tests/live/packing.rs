@@ -76,6 +76,15 @@ async fn a_burst_of_mixed_jobs_with_volumes_gets_one_purchase_and_the_pool_then_
     assert!(unserved[0]["involvedObject"]["name"].as_str().unwrap().starts_with("huge-"));
     assert_eq!(controller.stop().await, Some(0));
     stage.assert_sound("journal").await;
+
+    // A live journal, and not only a simulated one, makes a scenario.
+    stage.ebbtide("import journal --into again").await.succeeded();
+    let again =
+        stage.ebbtide("simulate again/scenario.yaml --set duration=1h -o json").await.succeeded();
+    let again: Value = serde_json::from_str(&again).unwrap();
+    let figures =
+        [&again["jobs"]["completed"], &again["jobs"]["unschedulable"], &again["peak_nodes"]];
+    assert_eq!(figures, [15, 1, 4], "{again}");
 }
 
 #[tokio::test]

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use ebbtide_engine::Span;
 use ebbtide_engine::model::{
-    Amount, Labels, Name, NodeRules, Pod, PodTerm, Resources, SafeToEvict, Selector, Taint,
-    Toleration, Volume,
+    Amount, Labels, Name, NodeRules, Pod, PodTerm, Resources, SafeToEvict, Selector, StorageClass,
+    Taint, Toleration, Volume,
 };
 use ebbtide_input::Value;
 
 use super::{Writer, list, map, text};
-use crate::evidence::{GPU, is_pinned};
+use crate::evidence::{Evidence, GPU, is_pinned};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -272,18 +272,27 @@ impl Writer<'_> {
 
     /// Each claim becomes a disk of the pod's own, which takes a slot as the claim did.
     fn volumes(&mut self, pod: &Pod) -> Value {
-        let crate::evidence::Evidence { claims, classes, remarks, .. } = &mut self.evidence;
-        let default_class = classes.values().find(|class| class.is_default);
+        let Evidence { claims, classes, volume_drivers, remarks, .. } = &mut self.evidence;
         let mut disks = Vec::new();
         for volume in &pod.shape.rules.volumes {
+            let claim = pod.claim_key(volume).and_then(|key| claims.get(&key));
             let spec = match volume {
                 Volume::Ephemeral { spec, .. } => Some(spec),
-                _ => pod.claim_key(volume).and_then(|key| claims.get(&key)),
+                _ => claim.map(|claim| &claim.spec),
             };
-            let class = spec.filter(|spec| !spec.spans_nodes()).and_then(|spec| {
-                spec.class.as_ref().map_or(default_class, |name| classes.get(name))
+            let spec = spec.filter(|spec| !spec.spans_nodes());
+            let stated = spec.and_then(|spec| match &spec.class {
+                Some(name) => classes.get(name),
+                None => classes.values().find(|class| class.is_default),
             });
-            let Some((spec, class)) = spec.zip(class.filter(|class| class.provisions())) else {
+            // A volume that was made by hand has no class, so one is made for its driver.
+            let class = stated.filter(|class| class.provisions()).cloned().or_else(|| {
+                let driver = volume_drivers.get(spec.and(claim)?.volume.as_ref()?)?;
+                let mut class = StorageClass::default();
+                (class.name, class.provisioner) = (driver.clone(), driver.clone());
+                Some(classes.entry(driver.clone()).or_insert(class.into()).clone())
+            });
+            let Some((spec, class)) = spec.zip(class) else {
                 remarks.leave_out(
                     "volumes that are shared, or whose claim or class is not in the source",
                     1,
