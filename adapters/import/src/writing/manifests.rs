@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use ebbtide_engine::Span;
 use ebbtide_engine::model::{
-    Amount, Labels, Name, NodeRules, Pod, PodTerm, Resources, SafeToEvict, Selector, StorageClass,
-    Taint, Toleration, Volume,
+    Amount, HOSTNAME_LABEL, Labels, Name, NodeRules, Pod, PodTerm, Resources, SafeToEvict,
+    Selector, StorageClass, Taint, Toleration, Volume,
 };
 use ebbtide_input::Value;
 
@@ -127,7 +127,7 @@ impl Writer<'_> {
                 .flat_map(|(_, selector)| selector.iter().flat_map(|own| &own.0))
                 .any(|own| own.key == *key)
         };
-        let is_protected = rules.eviction.safe_to_evict.is_some_and(|safe| safe == SafeToEvict::No);
+        let is_protected = rules.eviction.safe_to_evict == Some(SafeToEvict::No);
         let metadata = map([
             (
                 "namespace",
@@ -158,14 +158,9 @@ impl Writer<'_> {
                 ("hostIP", port.address.as_deref().into()),
             ])
         }));
-        let container = map([("resources", map([("requests", requests)])), ("ports", ports)]);
-        let containers = (container != Value::Null || !manner.is_job).then(|| {
-            let Value::Map(mut entries) = Value::map([("name", "main".into())]) else {
-                return Value::Null;
-            };
-            entries.extend(if let Value::Map(more) = container { more } else { Vec::new() });
-            list([Value::Map(entries)])
-        });
+        let needs_one = !manner.is_job || requests != Value::Null || ports != Value::Null;
+        let resources = map([("requests", requests)]);
+        let container = map([("name", "main".into()), ("resources", resources), ("ports", ports)]);
         let spread = spread.iter().map(|own| {
             map([
                 ("topologyKey", text(&own.topology_key)),
@@ -204,19 +199,18 @@ impl Writer<'_> {
             ("preemptionPolicy", rules.never_preempts.then_some("Never").into()),
             ("terminationGracePeriodSeconds", grace.map(|grace| grace.millis() / 1000).into()),
             ("volumes", self.volumes(pod)),
-            ("containers", containers.into()),
+            ("containers", list(needs_one.then_some(container))),
         ]);
         map([("metadata", metadata), ("spec", spec)])
     }
 
     /// The selector, the required terms and the tolerations.
     fn node_rules(&mut self, rules: &NodeRules) -> [Value; 3] {
-        const HOSTNAME: &str = "kubernetes.io/hostname";
         // The simulated nodes have other names.
         let selector: Labels = rules
             .selector
             .iter()
-            .filter(|(key, _)| **key != HOSTNAME)
+            .filter(|(key, _)| **key != HOSTNAME_LABEL)
             .map(|(k, v)| (k.clone(), v.clone()))
             .collect();
         self.evidence
