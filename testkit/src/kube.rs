@@ -63,21 +63,33 @@ impl Kube {
         self.call(Method::PATCH, path, Some(patch)).await.unwrap();
     }
 
-    /// The objects that change from now on, as they change.
+    /// The objects that change from now on, as they change. The server ends the watch of a reader that
+    /// falls behind, so it is taken up again from the last version seen.
     pub async fn watch(&self, path: &str) -> impl AsyncFnMut() -> Value + use<> {
-        let version =
-            self.get(&format!("{path}?limit=1")).await["metadata"]["resourceVersion"].clone();
-        let url =
-            format!("{}{path}?watch=true&resourceVersion={}", self.url, version.as_str().unwrap());
-        let (mut reply, mut unread) =
-            (self.client.get(url).bearer_auth(&self.token).send().await.unwrap(), Vec::new());
+        let (kube, path) = (self.clone(), path.to_owned());
+        let mut version =
+            self.get(&format!("{path}?limit=1")).await["metadata"]["resourceVersion"].take();
+        let (mut reply, mut unread) = (self.open_watch(&path, &version).await, Vec::new());
         async move || loop {
             if let Some(end) = unread.iter().position(|&byte| byte == b'\n') {
                 let line = Vec::from_iter(unread.drain(..=end));
-                return serde_json::from_slice::<Value>(&line).unwrap()["object"].take();
+                let mut event = serde_json::from_slice::<Value>(&line).unwrap();
+                assert_ne!(event["type"], "ERROR", "changes were missed: {event}");
+                version = event["object"]["metadata"]["resourceVersion"].clone();
+                return event["object"].take();
             }
-            unread.extend(reply.chunk().await.unwrap().unwrap());
+            match reply.chunk().await {
+                Ok(Some(chunk)) => unread.extend(chunk),
+                _ => (reply, unread) = (kube.open_watch(&path, &version).await, Vec::new()),
+            }
         }
+    }
+
+    async fn open_watch(&self, path: &str, version: &Value) -> reqwest::Response {
+        let url =
+            format!("{}{path}?watch=true&resourceVersion={}", self.url, version.as_str().unwrap());
+        let reply = self.client.get(url).bearer_auth(&self.token).send().await;
+        reply.unwrap().error_for_status().unwrap()
     }
 
     /// At once, and for a collection too.
