@@ -6,7 +6,7 @@ use std::io::{self, BufWriter};
 use std::path::PathBuf;
 
 use ebbtide_engine::WallTime;
-use ebbtide_input::BadInput;
+use ebbtide_input::{BadInput, unwritable};
 use ebbtide_journal::History;
 use ebbtide_live::ask_controller;
 use ebbtide_manifests::Settings;
@@ -15,7 +15,7 @@ use ebbtide_replay::{Range, Topic, read_time, write_json_lines, write_recording}
 use serde::Serialize;
 
 use crate::Verdict;
-use crate::output::{Output, complain, unwritable, written_to_stdout};
+use crate::output::{Output, complain, written_to_stdout};
 use crate::output_files::{Force, Kind, OutputFiles, write_if_claimed};
 
 #[derive(clap::Args)]

@@ -16,6 +16,7 @@ mod run;
 mod run_files;
 mod simulate;
 mod starters;
+mod stress;
 mod studies;
 
 use std::process::ExitCode;
@@ -65,6 +66,8 @@ enum Command {
     Plan(studies::PlanArguments),
     /// Hold scenarios to their `expect` and their snapshots
     Test(checks::TestArguments),
+    /// Run random scenarios under faults, and check that the engine does no harm
+    Stress(stress::Arguments),
     /// Show what the engine would do now about a `kubectl get` dump, and why
     Decide(decide::Arguments),
     /// Show where a pod fits, why not elsewhere, and how many copies of it would fit
@@ -111,6 +114,7 @@ fn main() -> ExitCode {
         Command::Compare(arguments) => studies::compare(arguments, &mut output),
         Command::Plan(arguments) => studies::plan(arguments, &mut output),
         Command::Test(arguments) => checks::test(arguments, &mut output),
+        Command::Stress(arguments) => stress::run(arguments, &mut output),
         Command::Validate(arguments) => checks::validate(&arguments, &mut output),
         Command::Example(arguments) => starters::example(arguments, &mut output),
         Command::Schema(arguments) => starters::schema(&arguments),

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
-use ebbtide_input::BadInput;
+use ebbtide_input::{BadInput, unwritable};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
@@ -64,10 +64,6 @@ pub(crate) fn written_to_stdout(result: io::Result<()>) -> Result<(), BadInput> 
         // Or the reader, such as `head`, has all that it wants.
         _ => Ok(()),
     }
-}
-
-pub(crate) fn unwritable(path: &Path, error: &io::Error) -> BadInput {
-    BadInput::new(path.display(), format_args!("cannot be written: {error}"))
 }
 
 pub(crate) fn complain(level: &str, message: &dyn Display) {

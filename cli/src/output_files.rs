@@ -4,10 +4,8 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
-use ebbtide_input::BadInput;
+use ebbtide_input::{BadInput, unwritable};
 use ebbtide_page::Page;
-
-use crate::output::unwritable;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
@@ -26,7 +24,7 @@ impl Kind {
         match self {
             _ if start.is_empty() => true,
             Self::Transcript => start.starts_with(r#"{"t":"#) && start.contains(r#","action":"#),
-            Self::Recording => start.starts_with("EBBTIDE"),
+            Self::Recording => start.as_bytes().starts_with(ebbtide_journal::MAGIC),
             Self::Page => start.starts_with(Page::START),
             Self::Junit => {
                 start.starts_with("<?xml") && start.contains(r#"<testsuites name="ebbtide""#)

@@ -5,12 +5,11 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use ebbtide_engine::{Decision, Engine, Event, Instant, Now};
-use ebbtide_input::BadInput;
+use ebbtide_input::{BadInput, unwritable};
 use ebbtide_journal::{Journal, Recording};
 use ebbtide_page::{Chronicle, Page};
 use ebbtide_simulator::{ActionLine, Observer, Report, Scenario};
 
-use crate::output::unwritable;
 use crate::output_files::{Claim, Force, Kind, OutputFiles};
 
 /// A simulated run can be made again, so its journal is synced seldom.

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use ebbtide_import::{Imported, import, is_scenario};
-use ebbtide_input::BadInput;
+use ebbtide_input::{BadInput, unwritable};
 use ebbtide_page::Page;
 use ebbtide_studies::{ComparisonOptions, PlanOptions, Search, Shard, Study, Variant};
 use indicatif::ProgressBar;
@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::Verdict;
 use crate::import::Reading;
-use crate::output::{Output, complain, progress_bar, unwritable};
+use crate::output::{Output, complain, progress_bar};
 use crate::output_files::{Force, Kind, OutputFiles, write_if_claimed};
 
 #[derive(clap::Args)]

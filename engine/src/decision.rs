@@ -1,3 +1,4 @@
+use crate::Outcome;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -29,6 +30,28 @@ impl Decision {
     pub fn is_dry_run(&self) -> bool {
         self.id.is_none()
             && !matches!(self.action, Action::Hold(_) | Action::Note(_) | Action::SetTimer(_))
+    }
+
+    /// The answer to a request that an earlier process left open, if it is not to be made again.
+    /// What called for it may be over, and the engine asks anew if it is not.
+    pub fn outcome_if_inherited(&self) -> Option<Outcome> {
+        let is_dropped = self.reason.is_a_rollouts()
+            || matches!(
+                self.action,
+                Action::Evict(_)
+                    | Action::DeletePod(_)
+                    | Action::Approve { .. }
+                    | Action::Announce { .. }
+            );
+        let dropped = || Some(Outcome::Deferred("an earlier process stopped first".into()));
+        match &self.action {
+            _ if is_dropped => dropped(),
+            // Its stamp is old by now, and would shorten the node's grace periods.
+            Action::Taint(_, taint) if taint.key == CLOSED_TAINT => dropped(),
+            // A reboot that works is never answered.
+            Action::Reboot(_) => Some(Outcome::Done),
+            _ => None,
+        }
     }
 
     /// Why a removal must not go ahead after all, given the config, the node and its pods as they now are.

@@ -49,6 +49,13 @@ milliseconds! {
     WallTime
 }
 
+impl Sub<Span> for Instant {
+    type Output = Self;
+    fn sub(self, span: Span) -> Self {
+        Self(self.0.saturating_sub(span.0))
+    }
+}
+
 impl Span {
     pub const fn from_secs(seconds: i64) -> Self {
         Self(seconds.saturating_mul(1000))

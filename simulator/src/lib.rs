@@ -23,4 +23,4 @@ pub use report::{
 };
 pub use scenario::{Override, Scenario};
 pub use transcript::ActionLine;
-pub use world::{Observer, Progress, simulate};
+pub use world::{Audit, Observer, Progress, Violation, audit, simulate};

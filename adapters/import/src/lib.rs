@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use ebbtide_input::BadInput;
+use ebbtide_input::{BadInput, on_one_line, unwritable};
 use serde::Serialize;
 
 pub use sources::is_scenario;
@@ -105,13 +105,10 @@ impl Imported {
                 "exists already; name another folder with --into, or add --force",
             ));
         }
-        let failed = |path: &Path, error| {
-            BadInput::new(path.display(), format_args!("cannot be written: {error}"))
-        };
-        std::fs::create_dir_all(folder).map_err(|error| failed(folder, error))?;
+        std::fs::create_dir_all(folder).map_err(|error| unwritable(folder, &error))?;
         for (name, text) in &self.files {
             std::fs::write(folder.join(name), text)
-                .map_err(|error| failed(&folder.join(name), error))?;
+                .map_err(|error| unwritable(&folder.join(name), &error))?;
         }
         Ok(folder.join(writing::SCENARIO_FILE))
     }
@@ -123,19 +120,15 @@ impl Imported {
 
 impl fmt::Display for Remarks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Each stays one line, whatever a name holds, so that it can stand in a comment.
-        let one_line = |text: &str| {
-            text.replace(|c: char| c.is_control() || (c.is_whitespace() && c != ' '), " ")
-        };
         for (at, guess) in self.guesses.iter().enumerate() {
-            writeln!(f, "{}  {}", if at == 0 { "Guessed:\n" } else { "" }, one_line(guess))?;
+            writeln!(f, "{}  {}", if at == 0 { "Guessed:\n" } else { "" }, on_one_line(guess))?;
         }
         for (at, (what, count)) in self.not_modelled.iter().enumerate() {
             writeln!(
                 f,
                 "{}  {} ({count})",
                 if at == 0 { "Not modelled:\n" } else { "" },
-                one_line(what)
+                on_one_line(what)
             )?;
         }
         Ok(())

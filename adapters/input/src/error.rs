@@ -1,4 +1,6 @@
 use std::fmt::Display;
+use std::io;
+use std::path::Path;
 
 /// A fault in a user's file or flag. Also used for warnings.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,6 +26,15 @@ impl BadInput {
     pub fn within(self, outer: impl Display) -> Self {
         Self { place: format!("{outer}: {}", self.place), ..self }
     }
+}
+
+pub fn unwritable(path: &Path, error: &io::Error) -> BadInput {
+    BadInput::new(path.display(), format_args!("cannot be written: {error}"))
+}
+
+/// A user's text that can stand in a line's comment.
+pub fn on_one_line(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || (c.is_whitespace() && c != ' '), " ")
 }
 
 /// A user's text for a message: in quotes, escaped and cut short.

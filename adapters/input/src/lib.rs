@@ -14,7 +14,7 @@ mod value;
 mod write;
 
 pub use document::{parse_document, parse_objects};
-pub use error::{BadInput, did_you_mean, quoted};
+pub use error::{BadInput, did_you_mean, on_one_line, quoted, unwritable};
 pub use field::{Document, Field};
 pub use number::Decimal;
 pub use text::{MAX_DATA_BYTES, MAX_SETTINGS_BYTES, read_text, read_text_from};

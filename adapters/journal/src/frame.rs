@@ -6,7 +6,8 @@ use ebbtide_engine::WallTime;
 
 use crate::ENGINE_VERSION;
 
-const MAGIC: &[u8; 8] = b"EBBTIDEJ";
+/// What a segment or a recording begins with.
+pub const MAGIC: &[u8; 8] = b"EBBTIDEJ";
 const FORMAT_VERSION: u32 = 1;
 pub(crate) const HEADER_BYTES: usize = 64;
 const FRAME_HEADER_BYTES: usize = 24;

@@ -19,6 +19,7 @@ mod recording;
 mod wire;
 
 pub use entry::{Cause, Entry, Recorded};
+pub use frame::MAGIC;
 pub use history::History;
 pub use index::Subject;
 pub use journal::{Journal, Resumed};

@@ -1,5 +1,6 @@
 //! What each request means in calls to the cluster, the cloud and the machine.
 
+use ebbtide_engine::Outcome;
 use std::process::Stdio;
 use std::sync::Arc;
 
@@ -39,9 +40,11 @@ impl Hands {
         let (api, is_inherited) = (&self.api, origin == Origin::Journal);
         let is_a_rollouts = request.reason.is_a_rollouts();
         match (&request.action, &self.role) {
-            // The engine has forgotten these, and decides afresh from a new list.
-            _ if is_inherited && is_a_rollouts => {
-                Err(Fault::new(Effect::Deferred, "an earlier process stopped first"))
+            _ if is_inherited && let Some(outcome) = request.outcome_if_inherited() => {
+                match outcome {
+                    Outcome::Deferred(cause) => Err(Fault::new(Effect::Deferred, cause)),
+                    _ => Ok(()),
+                }
             }
             (Action::CreatePod(pod), Role::Controller { daemons, .. }) => {
                 daemons.create_pod(pod).await
@@ -50,18 +53,6 @@ impl Hands {
             (Action::DeletePod(pod), Role::Controller { daemons, .. }) if is_a_rollouts => {
                 daemons.delete_pod(pod).await
             }
-            // What called for these may be over. The engine asks again if it is not.
-            (
-                Action::Evict(_)
-                | Action::DeletePod(_)
-                | Action::Approve { .. }
-                | Action::Announce { .. },
-                _,
-            ) if is_inherited => {
-                Err(Fault::new(Effect::Deferred, "an earlier process stopped first"))
-            }
-            // A reboot that works is never answered.
-            (Action::Reboot(_), _) if is_inherited => Ok(()),
             (Action::Taint(node, taint) | Action::Drain(node, Some(taint)), _) => {
                 api.replace_taint(node, &taint.key, Some(taint)).await
             }

@@ -6,4 +6,5 @@ mod fit;
 mod history;
 mod kit;
 mod simulate;
+mod stress;
 mod studies;

@@ -81,7 +81,7 @@ impl Attempt {
 
     /// When to evict next, and when to delete instead.
     fn schedule(&self, allowance: Allowance) -> (Option<Instant>, Option<Instant>) {
-        let last_call = allowance.end.map(|end| end + (Span::ZERO - allowance.grace - MARGIN));
+        let last_call = allowance.end.map(|end| end - allowance.grace - MARGIN);
         let (retry, pause) = match self.state {
             State::Accepted => return (None, None),
             State::Waiting => return (Some(self.since), None),

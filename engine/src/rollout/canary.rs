@@ -45,6 +45,8 @@ pub(super) struct Canary {
     pub restarts: Option<(WallTime, WallTime)>,
     pub last_restart: Option<Instant>,
     pub cannot_start: Option<Finding>,
+    /// False until this process has had a look at its pods, and must go by their stamps alone.
+    pub is_followed: bool,
 }
 
 /// A canary node's pod of the new revision.
@@ -76,10 +78,15 @@ impl Canary {
             restarts,
             last_restart: restarts.map(|(_, last)| now.instant_of(last)),
             cannot_start: None,
+            is_followed: false,
         }
     }
 
-    fn watch(&mut self, node: &Name, pod: Option<(&Pod, &DaemonPod, bool)>, now: Now) {
+    /// `gap` is the longest that a change waits for a pass.
+    fn watch(&mut self, node: &Name, pod: Option<(&Pod, &DaemonPod, bool)>, gap: Span, now: Now) {
+        // What is news has just happened, whatever a clock that has jumped makes of its stamp.
+        let earliest = self.is_followed.then_some(now.instant - gap);
+        let time_of = |stamp| now.instant_of(stamp).max(earliest.unwrap_or(now.instant_of(stamp)));
         let earlier = self.nodes.insert(node.clone(), None).flatten();
         let Some((pod, details, is_ready)) = pod else { return };
         let earlier = earlier.filter(|watch| watch.pod == pod.uid);
@@ -90,10 +97,10 @@ impl Canary {
             Some(watch) => watch.ready_since.unwrap_or(now.instant),
             None => {
                 let stamp = details.ready_since.max(details.last_restart).unwrap_or(now.wall);
-                now.instant_of(stamp).max(self.began).max(self.counts_from.unwrap_or(self.began))
+                time_of(stamp).max(self.began).max(self.counts_from.unwrap_or(self.began))
             }
         });
-        let start = || now.instant_of(pod.started.or(pod.created).unwrap_or(now.wall));
+        let start = || time_of(pod.started.or(pod.created).unwrap_or(now.wall));
         let started = earlier.as_ref().map_or_else(start, |watch| watch.started);
         self.nodes.insert(
             node.clone(),
@@ -105,7 +112,7 @@ impl Canary {
             && self.restarts.is_none_or(|(_, last)| restart > last)
         {
             self.restarts = Some((self.restarts.map_or(restart, |(first, _)| first), restart));
-            self.last_restart = Some(now.instant_of(restart));
+            self.last_restart = Some(time_of(restart));
         }
     }
 
@@ -136,8 +143,14 @@ impl Pass<'_> {
         let base = self.fleet.active.desired;
         let nodes = earlier.into_keys().map(|node| (node, None)).collect();
         let (revision, began) = (revision.clone(), self.now.instant);
-        self.course.canary =
-            Some(Canary { revision: revision.clone(), began, base, nodes, ..Canary::default() });
+        self.course.canary = Some(Canary {
+            revision: revision.clone(),
+            began,
+            base,
+            nodes,
+            is_followed: true,
+            ..Canary::default()
+        });
         let wanted = self.canaries_wanted();
         self.note(None, Step::CanaryBegan { revision, wanted });
     }
@@ -178,10 +191,12 @@ impl Pass<'_> {
             canary.watch(
                 &node,
                 pod.and_then(|pod| Some((&**pod, pod.daemon_details()?, is_ready))),
+                self.gap(),
                 self.now,
             );
             pods.extend(pod.cloned().zip(canary.nodes[&node].as_ref().map(|watch| watch.started)));
         }
+        canary.is_followed = true;
         pods
     }
 

@@ -1,5 +1,6 @@
 //! What should run where: the versions in play, the nodes that each fits, and each node's overrides.
 
+use crate::model::FORCED_TAINT;
 use alloc::collections::BTreeSet;
 use alloc::format;
 use alloc::sync::Arc;
@@ -51,12 +52,12 @@ pub(super) struct Tailoring<'a> {
     pub setting: Option<&'a DaemonSetting>,
 }
 
-/// Whether it is a taint of ours that a daemon's pod may be let past.
+/// Whether it is a taint that a daemon's pod may be let past.
 pub(super) fn is_passable(taint: &Taint, is_owed_a_pod: bool) -> bool {
     taint.effect == TaintEffect::NoSchedule
         && (taint.key.starts_with(DRIVER_TAINT_PREFIX)
             || taint.key == STARTING_TAINT
-            || (is_owed_a_pod && taint.key == CLOSED_TAINT))
+            || (is_owed_a_pod && (taint.key == CLOSED_TAINT || taint.key == FORCED_TAINT)))
 }
 
 impl Version {

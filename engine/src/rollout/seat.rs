@@ -122,6 +122,8 @@ impl<'a> Survey<'a> {
         // Nothing is known of such a pod, not even that it is there.
         self.pods.retain(|pod| pod.phase != PodPhase::Unknown);
         self.memory.is_crowded = false;
+        // A new process can tell that much from the driver's taint.
+        self.memory.is_owed_a_pod |= self.pods.is_empty() && self.has_taint();
         let fit = |(view, _): &(&NodeView, _)| self.version().fit(view, self.memory.is_owed_a_pod);
         match self.node.map(|node| (node, fit(&node))) {
             Some(((view, record), fit)) if fit != Fit::No => {

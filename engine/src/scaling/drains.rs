@@ -144,7 +144,7 @@ impl Scan<'_> {
         for name in strays.iter().filter(|_| self.mode == Mode::Act).collect::<Vec<_>>() {
             let (node, cause) = (self.view(name).node().clone(), self.standing_cause(name));
             let may_resume = cause_to_abandon(&node, self.engine).is_none()
-                && self.objection_to_any_drain(name).is_none();
+                && self.objection_to_any_drain(name).or_else(|| self.spent_budget(true)).is_none();
             let Some(reason) = cause.filter(|_| may_resume) else {
                 let action = Action::Untaint(node.as_ref().into(), DRAINING_TAINT.into());
                 self.change(name, Change::Undrain, action, Reason::StrayDrain);
@@ -160,12 +160,19 @@ impl Scan<'_> {
         }
     }
 
-    /// A voluntary drain that runs into the hard deadline takes on its terms.
-    fn enforce_hard_deadline(&mut self, node: &Node) {
+    /// A voluntary drain that runs into the hard deadline takes on its terms. Returns false if a new
+    /// config, or a new stamp, has taken the drain's cause away.
+    fn follow_its_cause(&mut self, node: &Node) -> bool {
         let cause = self.standing_cause(&node.name);
         let (now, timeout) =
             (self.now.instant, self.engine.memory.config.removal.hard_drain_timeout);
         match (cause, self.drain_mut(&node.uid)) {
+            (None, _) => return false,
+            (Some(reason), Some(drain))
+                if drain.deadline().is_some() && !matches!(reason, Reason::HardDeadline { .. }) =>
+            {
+                return false;
+            }
             (Some(reason @ Reason::HardDeadline { .. }), Some(drain))
                 if drain.deadline().is_none() =>
             {
@@ -176,6 +183,7 @@ impl Scan<'_> {
             }
             _ => {}
         }
+        true
     }
 
     fn drain_mut(&mut self, node: &Uid) -> Option<&mut Drain> {
@@ -246,8 +254,10 @@ pub(crate) fn advance_drain(
         let cause = cause_to_abandon(&node, engine).unwrap_or("the node is no longer in its group");
         return end_removal(engine, uid, (Verdict::Abandoned, Some(cause.into())), now, decisions);
     };
-    if let Ok(mut scan) = Scan::begin(engine, position, &config.groups[position], now, decisions) {
-        scan.enforce_hard_deadline(&node);
+    let scan = Scan::begin(engine, position, &config.groups[position], now, decisions);
+    if scan.is_ok_and(|mut scan| !scan.follow_its_cause(&node)) {
+        let ending = (Verdict::Abandoned, Some("its time has been put off".into()));
+        return end_removal(engine, uid, ending, now, decisions);
     }
     let (verdict, cause) = match removal::step(engine, uid, now, decisions) {
         None | Some(Progress::Underway) => return,

@@ -62,6 +62,14 @@ pub(crate) struct GroupMemory {
 /// Scans every group that has thresholds, in the config's order.
 pub(crate) fn scan(engine: &mut Engine, now: Now, decisions: &mut Vec<Decision>) {
     let config = engine.memory.config.clone();
+    // Of all groups first, since the budgets are shared.
+    for (position, group) in config.groups.iter().enumerate() {
+        if !engine.groups.indexes[position].draining.is_empty()
+            && let Ok(mut scan) = Scan::begin(engine, position, group, now, decisions)
+        {
+            scan.resume_or_undo_drains();
+        }
+    }
     for (position, group) in config.groups.iter().enumerate().filter(|(_, g)| g.packing().is_none())
     {
         match Scan::begin(engine, position, group, now, decisions) {

@@ -44,7 +44,7 @@ pub(super) fn decision(group: &GroupConfig, action: Action, reason: Reason) -> D
     Decision { id: None, group: Some(group.name.clone()), action, reason }
 }
 
-pub(super) fn names(nodes: &ByAge) -> impl DoubleEndedIterator<Item = &Name> {
+pub(super) fn names(nodes: &ByAge) -> impl DoubleEndedIterator<Item = &Name> + Clone {
     nodes.iter().map(|(_, name)| name)
 }
 
@@ -107,7 +107,6 @@ impl<'a> Scan<'a> {
 
     pub(super) fn run(&mut self) {
         self.within_mode(|scan| {
-            scan.resume_or_undo_drains();
             scan.give_back_doomed_nodes();
             scan.apply_thresholds();
         });

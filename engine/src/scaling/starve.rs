@@ -109,9 +109,15 @@ impl Scan<'_> {
                 .map(|name| self.view(name))
                 .filter(|view| view.node().notices.is_empty());
             let newest: BTreeMap<_, _> =
-                views.map(|view| (view.node().labels.get(ZONE_LABEL), view)).collect();
+                views.clone().map(|view| (view.node().labels.get(ZONE_LABEL), view)).collect();
             templates =
                 newest.into_values().map(|view| view.template(&self.engine.cluster)).collect();
+            // A person's taint on one node says nothing of the next.
+            for template in &mut templates {
+                template.taints.retain(|taint| {
+                    views.clone().all(|view| view.node().taint(&taint.key).is_some())
+                });
+            }
         }
         for template in &mut templates {
             if let Some(seen) = &self.memory().template {

@@ -21,6 +21,11 @@ impl Scan<'_> {
         self.close_full_nodes();
         let (open, min, max) = (self.open(), self.limits.min, self.limits.max);
         if open < min {
+            // Nodes that cannot be reopened may be all that keeps the group at its maximum.
+            if self.room_to_buy() == 0 {
+                self.remove_forced_nodes();
+                self.reap(true);
+            }
             return self.grow_to_minimum();
         }
         if self.cool_down().is_none() {

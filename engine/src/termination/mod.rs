@@ -183,7 +183,7 @@ impl Agent<'_> {
             Some(deadline)
                 if self.reboots_for(held) && deadline - now >= REBOOT_RESERVE + REBOOT_RESERVE =>
             {
-                Manner::Forced(deadline + (Span::ZERO - REBOOT_RESERVE))
+                Manner::Forced(deadline - REBOOT_RESERVE)
             }
             Some(deadline) => Manner::Forced(deadline),
         }
@@ -282,7 +282,7 @@ impl Agent<'_> {
             return false;
         }
         let ends_with_the_drain = self.reboots_for(held) || held.awaits_approval();
-        let due = deadline + (Span::ZERO - grace - PATIENCE);
+        let due = deadline - grace - PATIENCE;
         if now < due && !ends_with_the_drain {
             self.wake_at(Some(due));
             return false;

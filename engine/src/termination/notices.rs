@@ -194,7 +194,7 @@ impl Held {
             }
             (NoticeKind::Freeze, _) if !config.drain_on_freeze => return (Urgency::Distant, None),
             (NoticeKind::Maintenance | NoticeKind::Freeze, Some(deadline)) if !is_counted_down => {
-                let before = |span| deadline + (Span::ZERO - span);
+                let before = |span: Span| deadline - span;
                 [
                     (Urgency::Distant, before(config.lead_time)),
                     (Urgency::Advisory, before(config.lead_time.min(NEAR))),

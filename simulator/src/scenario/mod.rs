@@ -1,5 +1,6 @@
 //! Scenario files, read and checked in full before anything runs. See `docs/scenarios.md`.
 
+mod faults;
 mod files;
 mod generator;
 mod hazards;
@@ -22,6 +23,7 @@ use ebbtide_input::{
 };
 use ebbtide_manifests::Dump;
 
+pub(crate) use faults::{Fault, FaultKind, Feed, NodeEdit};
 use files::Files;
 pub(crate) use hazards::{Fate, Timing};
 pub(crate) use images::Flaw;

@@ -19,7 +19,9 @@ impl Scenario {
         self.sources.iter().any(|source| source.has_chance())
             || self.settings.scheduler.ties == Ties::Random
             || self.settings.has_flaws_by_chance()
-            || self.timeline.iter().any(|(_, c)| matches!(c, Change::Notice(Target::OneOf(_), _)))
+            || self.timeline.iter().any(|(_, c)| {
+                matches!(c, Change::Notice(Target::Machines(_), _) | Change::Fault(_))
+            })
             || self.machines.iter().any(|group| {
                 !group.boot_time.is_fixed()
                     || group.never_join > 0.0

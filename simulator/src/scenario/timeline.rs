@@ -1,3 +1,4 @@
+use super::Fault;
 use std::sync::Arc;
 
 use ebbtide_engine::model::Name;
@@ -8,8 +9,8 @@ use ebbtide_manifests::{Dump, ManifestKey, Verb};
 use super::files::{Files, one_or_many};
 use super::{Fate, Override, span};
 
-const VERBS: [&str; 8] =
-    ["apply", "delete", "config", "notice", "withdraw", "outage", "stock_out", "rollout"];
+const VERBS: [&str; 9] =
+    ["apply", "delete", "config", "notice", "withdraw", "outage", "stock_out", "rollout", "fault"];
 
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
@@ -17,7 +18,8 @@ pub(crate) enum Change {
     Delete(Vec<ManifestKey>),
     Config(Arc<Config>),
     Notice(Target, Fate),
-    Withdraw(Name),
+    Withdraw(Target),
+    Fault(Fault),
     Outage {
         zone: Name,
         length: Span,
@@ -35,11 +37,27 @@ pub(crate) enum Change {
 #[derive(Clone, Debug)]
 pub(crate) enum Target {
     Node(Name),
-    /// Any node of this cloud group.
-    OneOf(Name),
+    /// For a notice, any node of this cloud group. For a withdrawal, all.
+    Machines(Name),
+}
+
+impl Target {
+    fn read(field: Field<'_>) -> Result<Self, BadInput> {
+        match field.get("machines").optional(Field::name)? {
+            Some(_) if field.get("node").is_present() => {
+                Err(field.expected("`node` or `machines`, but not both"))
+            }
+            Some(machines) => Ok(Self::Machines(machines.into())),
+            None => Ok(Self::Node(field.get("node").name()?.into())),
+        }
+    }
 }
 
 impl Change {
+    pub(crate) fn fault(&self) -> Option<&Fault> {
+        if let Self::Fault(fault) = self { Some(fault) } else { None }
+    }
+
     pub(super) fn applied(&self) -> Option<&Dump> {
         if let Self::Apply(dump) = self { Some(dump) } else { None }
     }
@@ -73,18 +91,12 @@ pub(super) fn read(
                 let notice = entry
                     .get("notice")
                     .only(&["node", "machines", "kind", "within", "downtime"])?;
-                let target = match notice.get("machines").optional(Field::name)? {
-                    Some(_) if notice.get("node").is_present() => {
-                        return Err(notice.expected("`node` or `machines`, but not both"));
-                    }
-                    Some(machines) => Target::OneOf(machines.into()),
-                    None => Target::Node(notice.get("node").name()?.into()),
-                };
-                Some(Change::Notice(target, Fate::read(notice)?))
+                Some(Change::Notice(Target::read(notice)?, Fate::read(notice)?))
             }
-            ["withdraw"] => Some(Change::Withdraw(
-                entry.get("withdraw").only(&["node"])?.get("node").name()?.into(),
-            )),
+            ["withdraw"] => Some(Change::Withdraw(Target::read(
+                entry.get("withdraw").only(&["node", "machines"])?,
+            )?)),
+            ["fault"] => Some(Change::Fault(Fault::read(entry.get("fault"))?)),
             ["outage"] => {
                 let outage = entry.get("outage").only(&["zone", "for"])?;
                 Some(Change::Outage {

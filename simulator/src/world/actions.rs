@@ -8,6 +8,15 @@ use super::pods::Stage;
 
 impl World<'_> {
     pub(super) fn carry_out(&mut self, decision: &Decision) -> Outcome {
+        let harm = self.auditor.as_ref().and_then(|_| self.harm_of(decision));
+        let outcome = self.take_effect(decision);
+        if outcome == Outcome::Done {
+            self.audit_effect(decision, harm);
+        }
+        outcome
+    }
+
+    fn take_effect(&mut self, decision: &Decision) -> Outcome {
         let result = match &decision.action {
             Action::Taint(node, taint) | Action::Drain(node, Some(taint)) => {
                 self.edit_taints(node, &taint.key, Some(taint.clone()))

@@ -1,5 +1,6 @@
 //! What is due to happen, in order of time and then of scheduling.
 
+use ebbtide_engine::{Outcome, Span};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use slab::Slab;
 
 use super::attachments::Link;
 use super::jobs::Job;
+use crate::scenario::Feed;
 
 /// One that has been overtaken, such as the end of a pod that was killed, does nothing.
 pub(super) enum Happening {
@@ -50,8 +52,17 @@ pub(super) enum Happening {
     DriverRegisters(Arc<CsiNode>),
     VolumeAttaches(Link),
     VolumeDetaches(Link),
-    ControllerHears(Box<Event>),
-    ActionLands(Box<Decision>),
+    /// With the number of the watch's connection.
+    WatchDelivers(Feed, u32, Box<Event>),
+    SilenceIsNoticed(Feed, u32),
+    /// `life` is that of the process that asked, here and below.
+    ActionLands {
+        request: Box<Decision>,
+        life: u32,
+        way_back: Span,
+    },
+    AnswerArrives(Box<(Decision, Outcome)>, u32),
+    FaultEnds(usize),
 }
 
 #[derive(Default)]

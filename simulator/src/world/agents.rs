@@ -1,6 +1,7 @@
 //! Node agents. Each is an engine of its own that hears only of its node, and exists only while
 //! that node has a notice.
 
+use ebbtide_engine::model::NOTICE_TAINT;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -9,12 +10,17 @@ use ebbtide_engine::{Action, AgentConfig, Config, Engine, Event, Instant, Span};
 
 use super::World;
 use super::agenda::Happening;
+use super::crashes::remains_of;
+use super::faults::Injected;
 use super::pods::Stage;
 
 const SOURCE: &str = "the cloud";
 
 #[derive(Default)]
-pub(super) struct Agents(BTreeMap<Name, Agent>);
+pub(super) struct Agents {
+    all: BTreeMap<Name, Agent>,
+    are_down: bool,
+}
 
 #[derive(Default)]
 struct Agent {
@@ -28,7 +34,8 @@ impl World<'_> {
         if !self.controller.config.notices.enabled {
             return;
         }
-        if !self.agents.0.contains_key(node) {
+        if !self.agents.all.contains_key(node) {
+            self.agents.all.insert(node.clone(), Agent::default());
             self.start_agent(node);
         }
         let mut notice = Notice::default();
@@ -51,7 +58,7 @@ impl World<'_> {
     }
 
     fn change_notices(&mut self, node: &Name, change: impl FnOnce(&mut Vec<Notice>)) {
-        if let Some(agent) = self.agents.0.get_mut(node) {
+        if let Some(agent) = self.agents.all.get_mut(node) {
             change(&mut agent.notices);
             let event = Event::Notices { source: SOURCE.into(), notices: agent.notices.clone() };
             self.queue_for_agent(node, event);
@@ -70,10 +77,44 @@ impl World<'_> {
         let objects = [self.as_agents_see(view.node())]
             .into_iter()
             .chain(bound.map(|state| Object::Pod(state.pod.clone())));
-        let events = [Event::Config(Arc::new(config))].into_iter().chain(objects.map(Event::Seen));
-        let events: Vec<Event> = events.chain([Event::ViewComplete]).collect();
-        self.agents.0.insert(node.clone(), Agent::default());
-        events.into_iter().for_each(|event| self.queue_for_agent(node, event));
+        let objects = Vec::from_iter(objects);
+        let known = self.agents.all[node].engine.cluster().objects().map(|object| object.key());
+        let gone =
+            Vec::from_iter(known.filter(|key| objects.iter().all(|object| object.key() != *key)));
+        let events = [Event::Restarted, Event::Config(Arc::new(config))]
+            .into_iter()
+            .chain(objects.into_iter().map(Event::Seen))
+            .chain(gone.into_iter().map(Event::Gone))
+            .chain([Event::ViewComplete]);
+        events.for_each(|event| self.queue_for_agent(node, event));
+    }
+
+    pub(super) fn notices_of(&self, node: &Name) -> &[Notice] {
+        self.agents.all.get(node).map_or(&[], |agent| &agent.notices)
+    }
+
+    pub(super) fn crash_agents(&mut self, has_journal: bool) {
+        self.agents.are_down = true;
+        for agent in self.agents.all.values_mut() {
+            self.faults.count(if has_journal {
+                Injected::AgentCrash
+            } else {
+                Injected::AgentCrashWithoutJournal
+            });
+            agent.engine = remains_of(&agent.engine, has_journal);
+        }
+    }
+
+    pub(super) fn restart_agents(&mut self) {
+        self.agents.are_down = false;
+        for node in Vec::from_iter(self.agents.all.keys().cloned()) {
+            self.start_agent(&node);
+            self.change_notices(&node, |_| ());
+            if let Some(due) = self.agents.all[&node].engine.timer() {
+                self.agenda
+                    .add(due.max(self.now), Happening::AgentHears(node, Box::new(Event::Timer)));
+            }
+        }
     }
 
     /// The world's Nodes lack this part of their status, which only agents read.
@@ -89,21 +130,22 @@ impl World<'_> {
 
     /// Passes a change on to the agents whose watch it would be in.
     pub(super) fn tell_agents(&mut self, event: &Event) {
-        if self.agents.0.is_empty() {
+        if self.agents.all.is_empty() {
             return;
         }
         let nodes: Vec<Name> = match event {
             Event::Seen(Object::Pod(pod)) => pod.node.iter().cloned().collect(),
             Event::Seen(Object::Node(node)) => vec![node.name.clone()],
-            Event::Gone(ObjectKey::Node(name)) => return drop(self.agents.0.remove(name)),
-            Event::Gone(ObjectKey::Pod(_)) => self.agents.0.keys().cloned().collect(),
+            Event::Gone(ObjectKey::Node(name)) => return drop(self.agents.all.remove(name)),
+            Event::Gone(ObjectKey::Pod(_)) => self.agents.all.keys().cloned().collect(),
             Event::Seen(Object::Attachment(_)) | Event::Gone(ObjectKey::Attachment(_)) => {
-                self.agents.0.keys().cloned().collect()
+                self.agents.all.keys().cloned().collect()
             }
             _ => return,
         };
         for name in nodes {
-            let Some(view) = self.cluster.node(&name).filter(|_| self.agents.0.contains_key(&name))
+            let Some(view) =
+                self.cluster.node(&name).filter(|_| self.agents.all.contains_key(&name))
             else {
                 continue;
             };
@@ -117,21 +159,28 @@ impl World<'_> {
 
     pub(super) fn agent_hears(&mut self, node: &Name, event: Event) {
         let now = self.clock();
-        let Some(Agent { engine, notices }) = self.agents.0.get_mut(node) else { return };
+        let Some(Agent { engine, notices }) = self.agents.all.get_mut(node) else { return };
         let is_overtaken =
             event == Event::Timer && engine.timer().is_none_or(|due| due > now.instant);
-        if is_overtaken || !engine.is_news(&event) {
+        if self.agents.are_down || is_overtaken || !engine.is_news(&event) {
             return;
         }
         let decisions = engine.handle(now, event);
-        let has_marks =
-            engine.cluster().node(node).is_some_and(|view| !view.node().notices.is_empty());
-        if notices.is_empty() && !has_marks && engine.timer().is_none() {
-            self.agents.0.remove(node);
+        let is_marked =
+            |node: &Node| !node.notices.is_empty() || node.taint(NOTICE_TAINT).is_some();
+        let has_marks = [&self.cluster, engine.cluster()]
+            .iter()
+            .any(|cluster| cluster.node(node).is_some_and(|view| is_marked(view.node())));
+        let is_busy = engine.timer().is_some() || engine.unanswered(now.instant).next().is_some();
+        if notices.is_empty() && !has_marks && !is_busy {
+            self.agents.all.remove(node);
         }
         for decision in decisions {
             if let Action::SetTimer(at) = decision.action {
-                self.agenda.add(at, Happening::AgentHears(node.clone(), Box::new(Event::Timer)));
+                self.agenda.add(
+                    at.max(self.now),
+                    Happening::AgentHears(node.clone(), Box::new(Event::Timer)),
+                );
                 continue;
             }
             self.transcribe(&decision);
@@ -142,10 +191,8 @@ impl World<'_> {
     }
 
     pub(super) fn agent_acts(&mut self, node: &Name, decision: &ebbtide_engine::Decision) {
-        let outcome = self.carry_out(decision);
-        decision
-            .id
-            .into_iter()
-            .for_each(|id| self.agent_hears(node, Event::Outcome(id, outcome.clone())));
+        if let Some((outcome, id)) = self.attempt(decision).zip(decision.id) {
+            self.agent_hears(node, Event::Outcome(id, outcome));
+        }
     }
 }

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use ebbtide_engine::model::STARTING_TAINT;
 use ebbtide_engine::model::{
-    CLOSED_TAINT, Claim, DRAINING_TAINT, DRIVER_TAINT_PREFIX, NOTICE_TAINT, Node, Object,
-    ObjectKey, OwnerKind, Pod, PodPhase, Uid, ZONE_LABEL,
+    Claim, Node, Object, ObjectKey, OwnerKind, Pod, PodPhase, Uid, ZONE_LABEL,
 };
 use ebbtide_engine::{Instant, Span};
 use ebbtide_manifests::{Controls, Dump, Manifest, ManifestKey, PodManifest, Workload};
 
 use super::World;
+use super::faults::Injected;
+use super::people::is_ours;
 use super::pods::Keeper;
 use super::sets::{Seat, Slot};
 use crate::report::Machine;
@@ -20,25 +20,42 @@ use crate::scenario::{Change, Target};
 const HARMLESS_KINDS: &[&str] =
     &["ConfigMap", "Secret", "Service", "ServiceAccount", "Endpoints", "Event"];
 
-impl World<'_> {
-    pub(super) fn change(&mut self, change: &Change) {
+impl<'a> World<'a> {
+    pub(super) fn change(&mut self, change: &'a Change) {
         match change {
             Change::Apply(dump) => self.apply(dump, false),
             Change::Delete(keys) => keys.iter().for_each(|key| self.delete(key)),
-            Change::Config(config) => self.configure(config),
+            Change::Config(config) => {
+                self.faults.count(Injected::ConfigChange);
+                self.configure(config);
+            }
+            Change::Fault(fault) => self.begin_fault(fault),
             Change::Notice(target, fate) => {
                 self.hazards.scripted_until =
                     self.hazards.scripted_until.max(self.now + fate.within);
                 let (node, described) = match target {
                     Target::Node(node) => (Some(node.clone()), format!("node {node}")),
-                    Target::OneOf(machines) => {
+                    Target::Machines(machines) => {
                         (self.unlucky_node(machines, *fate), format!("a node of {machines}"))
                     }
                 };
                 let found = node.is_some_and(|node| self.strike(&node, *fate));
                 self.note_unless(found, format_args!("gives notice to {described}"));
             }
-            Change::Withdraw(node) => {
+            Change::Withdraw(Target::Machines(machines)) => {
+                let group = self.cloud_position(machines);
+                let nodes = self.cluster.nodes().map(|(_, view)| view.node().name.clone());
+                for node in
+                    Vec::from_iter(nodes.filter(|node| Some(self.nodes[node].meter) == group))
+                {
+                    self.spare(&node);
+                }
+                self.note_unless(
+                    group.is_some(),
+                    format_args!("withdraws the notices of {machines}"),
+                );
+            }
+            Change::Withdraw(Target::Node(node)) => {
                 let found = self.spare(node);
                 self.note_unless(found, format_args!("withdraws the notice of node {node}"));
             }
@@ -51,6 +68,7 @@ impl World<'_> {
                 }
             }
             Change::StockOut { machines, zone, length } => {
+                self.faults.count(Injected::StockOut);
                 let found = self.begin_stock_out(machines, zone.as_ref(), *length);
                 let place =
                     zone.as_ref().map(|zone| format!(" in zone {zone}")).unwrap_or_default();
@@ -61,9 +79,7 @@ impl World<'_> {
                 self.note_unless(found, format_args!("takes down zone {zone}"));
             }
         }
-        for group in 0..self.cloud.len() {
-            self.report_cloud_group(group);
-        }
+        self.report_cloud_groups();
         (self.waiting.last_progress, self.last_change) = (self.now, self.now);
         self.rejudge_waiting_jobs();
     }
@@ -126,10 +142,6 @@ impl World<'_> {
                 .for_each(|(key, value)| node.labels.set(key.clone(), value.clone()));
             (node.annotations, node.overrides) =
                 (applied.annotations.clone(), applied.overrides.clone());
-            let is_ours = |key: &str| {
-                [CLOSED_TAINT, DRAINING_TAINT, NOTICE_TAINT, STARTING_TAINT].contains(&key)
-                    || key.starts_with(DRIVER_TAINT_PREFIX)
-            };
             node.taints.retain(|taint| is_ours(&taint.key) && applied.taint(&taint.key).is_none());
             node.taints.extend(applied.taints.iter().cloned());
             (node.cordoned, node.ready) = (applied.cordoned, applied.ready);
@@ -344,7 +356,7 @@ impl World<'_> {
         self.note_unless(found, format_args!("deletes {key}"));
     }
 
-    fn note_unless(&mut self, found: bool, deed: std::fmt::Arguments<'_>) {
+    pub(super) fn note_unless(&mut self, found: bool, deed: std::fmt::Arguments<'_>) {
         if !found {
             let at = self.now - Instant::ZERO;
             self.notes.add(format!("At {at} the timeline {deed}, which did not exist then."));

@@ -91,6 +91,16 @@ impl World<'_> {
         Health { healthy, desired }
     }
 
+    /// A budget that could not spare these Ready pods.
+    pub(super) fn budget_broken_by(&self, pods: &[&Pod]) -> Option<&Name> {
+        let broken = self.budgets.all.iter().find(|(_, (manifest, members))| {
+            let lost = pods.iter().filter(|pod| members.contains(&pod.uid)).count() as u32;
+            let Health { healthy, desired } = self.health(manifest, members);
+            lost > healthy.saturating_sub(desired)
+        });
+        broken.map(|(key, _)| key)
+    }
+
     pub(super) fn evict(&mut self, departure: &Departure) -> Outcome {
         let Some(pod) = self.pods.get(&departure.uid).map(|state| state.pod.clone()) else {
             return Outcome::Done;

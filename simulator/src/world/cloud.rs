@@ -333,6 +333,18 @@ impl World<'_> {
 
     /// The controller reads the cloud itself, so no watch delays this.
     pub(super) fn report_cloud_group(&mut self, group: usize) {
+        self.cloud_report(group).into_iter().for_each(|report| self.tell_now(report));
+    }
+
+    pub(super) fn report_cloud_groups(&mut self) {
+        (0..self.cloud.len()).for_each(|group| self.report_cloud_group(group));
+    }
+
+    pub(super) fn cloud_report(&self, group: usize) -> Option<Event> {
+        if self.faults.refuses_cloud_calls() {
+            return None;
+        }
+
         let (pool, mut report) = (&self.cloud[group], CloudGroup::default());
         report.name = pool.spec.name.clone();
         (report.min, report.max) = (pool.spec.min_size, pool.spec.max_size);
@@ -345,6 +357,6 @@ impl World<'_> {
         report.price = Some(Price(libm::round(pool.spec.tariff.price * 1e6) as u64))
             .filter(|price| price.0 > 0);
         report.templates = pool.spec.templates.clone();
-        self.tell_now(Event::CloudGroup(Arc::new(report)));
+        Some(Event::CloudGroup(Arc::new(report)))
     }
 }

@@ -1,5 +1,6 @@
 //! The engine as a process in the world: what it hears, and what becomes of its actions.
 
+use ebbtide_engine::{Now, Outcome};
 use std::sync::Arc;
 
 use ebbtide_engine::model::Name;
@@ -24,13 +25,14 @@ pub(super) struct Controller {
     pub standing_holds: Vec<(Name, &'static str)>,
     /// Since then it has had only scans, which have said nothing new.
     pub quiet_since: Instant,
+    pub is_down: bool,
+    /// How many processes came before this one.
+    pub life: u32,
 }
 
 impl World<'_> {
     pub(super) fn start_controller(&mut self) {
-        for group in 0..self.cloud.len() {
-            self.report_cloud_group(group);
-        }
+        self.report_cloud_groups();
         if let Some(config) = &self.scenario.config {
             self.configure(config);
         }
@@ -53,31 +55,38 @@ impl World<'_> {
     }
 
     pub(super) fn consult_calendar(&mut self) {
-        let (calendar, wall) = (&self.controller.calendar, self.clock().wall);
-        let event =
-            Some(calendar.event(wall)).filter(|event| self.controller.engine.is_news(event));
+        let (calendar, wall) = (&self.controller.calendar, self.controller_clock().wall);
+        let event = calendar.event(wall);
         self.controller.calendar_due = calendar.next_change(wall).map(|wait| self.now + wait);
-        event.into_iter().for_each(|event| self.tell_now(event));
+        self.tell_if_news(event);
     }
 
-    /// Sends an event down the watch.
-    pub(super) fn tell(&mut self, event: Event) {
-        self.tell_agents(&event);
-        match self.scenario.settings.watch_lag {
-            lag if lag > Span::ZERO && self.controller.watching => {
-                self.after(lag, Happening::ControllerHears(Box::new(event)));
-            }
-            _ => self.tell_now(event),
+    pub(super) fn tell_if_news(&mut self, event: Event) {
+        if self.controller.engine.is_news(&event) {
+            self.tell_now(event);
         }
     }
 
     pub(super) fn tell_now(&mut self, event: Event) {
-        for decision in self.ask_engine(event) {
-            self.take_decision(decision);
+        if !self.controller.is_down {
+            self.ask_engine(event).into_iter().for_each(|decision| self.take_decision(decision));
         }
     }
 
+    /// By its own wall clock.
+    pub(super) fn controller_clock(&self) -> Now {
+        let now = self.clock();
+        Now { wall: now.wall + self.faults.skew(), ..now }
+    }
+
     pub(super) fn wake_controller(&mut self) {
+        // Without faults, every change is reported as it happens and polling would add nothing.
+        if self.faults.are_scripted {
+            let reports = (0..self.cloud.len()).filter_map(|group| self.cloud_report(group));
+            Vec::from_iter(reports).into_iter().for_each(|report| self.tell_if_news(report));
+            self.controller.timer = None;
+        }
+
         if !self.controller.engine.is_scan_due(self.now) {
             return self.tell_now(Event::Timer);
         }
@@ -102,13 +111,15 @@ impl World<'_> {
 
     fn ask_engine(&mut self, event: Event) -> Vec<Decision> {
         self.controller.events += 1;
-        let (now, copy) = (self.clock(), self.observer.wants_events().then(|| event.clone()));
+        let wants_copy = self.observer.wants_events() || self.auditor.is_some();
+        let (now, copy) = (self.controller_clock(), wants_copy.then(|| event.clone()));
         if !(matches!(event, Event::Timer) && self.controller.engine.is_scan_due(self.now)) {
             self.controller.quiet_since = self.now;
         }
         let decisions = self.controller.engine.handle(now, event);
         if let Some(event) = copy {
             self.observer.event(now, &event, &decisions, &self.controller.engine);
+            self.audit_decisions(now, event, &decisions);
         }
         decisions
     }
@@ -126,11 +137,16 @@ impl World<'_> {
         self.transcribe(&decision);
         if decision.id.is_some() {
             self.note_purchase(&decision);
-            self.after(
-                self.scenario.settings.action_lag,
-                Happening::ActionLands(Box::new(decision)),
-            );
+            self.send_request(decision);
         }
+    }
+
+    pub(super) fn send_request(&mut self, request: Decision) {
+        let (lands, way_back) =
+            self.faults.timetable(&request, self.now, self.scenario.settings.action_lag);
+        let life = self.controller.life;
+        self.agenda
+            .add(lands, Happening::ActionLands { request: Box::new(request), life, way_back });
     }
 
     pub(super) fn transcribe(&mut self, decision: &Decision) {
@@ -139,13 +155,32 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn controller_acts(&mut self, decision: &Decision) {
-        let outcome = self.carry_out(decision);
-        if let Some(id) = decision.id {
-            self.tell_now(Event::Outcome(id, outcome));
+    pub(super) fn controller_acts(&mut self, request: Decision, life: u32, way_back: Span) {
+        if life != self.controller.life {
+            // A call that has reached a cloud goes on without its caller.
+            if self.controller.is_down || request.action.cloud_group().is_some() {
+                self.perhaps_carry_out(&request);
+            }
+            return self.reread_cloud(&request);
         }
-        if let Some(group) =
-            decision.action.cloud_group().and_then(|name| self.cloud_position(name))
+        match self.attempt(&request) {
+            None => self.reread_cloud(&request),
+            Some(outcome) if way_back == Span::ZERO => self.answer(&request, outcome, life),
+            Some(outcome) => {
+                self.after(way_back, Happening::AnswerArrives(Box::new((request, outcome)), life))
+            }
+        }
+    }
+
+    pub(super) fn answer(&mut self, request: &Decision, outcome: Outcome, life: u32) {
+        if let Some(id) = request.id.filter(|_| life == self.controller.life) {
+            self.tell_perhaps_twice(Event::Outcome(id, outcome));
+        }
+        self.reread_cloud(request);
+    }
+
+    fn reread_cloud(&mut self, request: &Decision) {
+        if let Some(group) = request.action.cloud_group().and_then(|name| self.cloud_position(name))
         {
             self.report_cloud_group(group);
         }

@@ -21,6 +21,19 @@ pub(super) struct Daemons {
     versions_issued: u64,
 }
 
+impl Daemons {
+    /// Those that the engine has made and that may still be there.
+    pub(super) fn pods(&self) -> impl Iterator<Item = &Uid> {
+        self.pods.values()
+    }
+
+    pub(super) fn forget(&mut self, pod: &Pod) {
+        if pod.is_owned_by(OwnerKind::Revision) {
+            self.pods.remove(&pod.full_name());
+        }
+    }
+}
+
 type Refusal = &'static str;
 const GONE: Refusal = "the object is gone";
 

@@ -7,6 +7,7 @@ use ebbtide_engine::{Instant, Span};
 
 use super::World;
 use super::agenda::{Agenda, Happening};
+use super::faults::Injected;
 use super::nodes::NodeState;
 use crate::chance::Stream;
 use crate::scenario::{Fate, HORIZON, Timing};
@@ -24,6 +25,8 @@ pub(super) struct Hazards {
     pub scripted_until: Instant,
     /// The last moment at which a node that is struck, or a zone, may take pods again.
     pub unsettled_until: Instant,
+    /// An audit has stopped the groups' `disruptions`, to see the cluster settle.
+    pub have_stopped: bool,
 }
 
 impl World<'_> {
@@ -75,6 +78,9 @@ impl World<'_> {
     }
 
     pub(super) fn burst(&mut self, group: usize, hazard: usize, round: usize) {
+        if self.hazards.have_stopped {
+            return;
+        }
         let spec = self.cloud[group].spec;
         let mut stream = self.stream(hazard, &format!("{} {round} victims", spec.name));
         let (share, zone) = match &spec.hazards[hazard].timing {
@@ -140,7 +146,9 @@ impl World<'_> {
     }
 
     pub(super) fn meet_hazard(&mut self, node: (Name, Uid), hazard: usize, round: usize) {
-        if self.cluster.node(&node.0).is_some_and(|view| view.node().uid == node.1) {
+        if !self.hazards.have_stopped
+            && self.cluster.node(&node.0).is_some_and(|view| view.node().uid == node.1)
+        {
             let group = self.nodes[&node.0].meter;
             let fate = self.cloud[group].spec.hazards[hazard].fate;
             if self.is_exposed(&self.nodes[&node.0], fate) {
@@ -177,6 +185,7 @@ impl World<'_> {
             }
         }
         if let Some(kind) = fate.kind {
+            self.faults.count(Injected::Notice);
             self.meters[self.nodes[name].meter].disruptions.notices += 1;
             self.send_notice(name, kind, end);
         }
@@ -185,8 +194,15 @@ impl World<'_> {
 
     /// Whether there is such a node.
     pub(super) fn spare(&mut self, name: &Name) -> bool {
-        self.withdraw_notices(name, |_| true);
-        self.nodes.get_mut(name).map(|state| state.ends = None).is_some()
+        if !self.notices_of(name).is_empty() {
+            self.faults.count(Injected::NoticeWithdrawal);
+            self.withdraw_notices(name, |_| true);
+        }
+        // A machine that has stopped already stays so.
+        self.nodes
+            .get_mut(name)
+            .map(|state| state.ends.take_if(|(_, fate)| fate.kind.is_some()))
+            .is_some()
     }
 
     pub(super) fn end_machine(&mut self, name: &Name) {
@@ -219,6 +235,7 @@ impl World<'_> {
             }
             return self.after(fate.downtime, Happening::MachineReturns(name.clone()));
         }
+        self.faults.count(Injected::MachineLoss);
         self.meters[meter].disruptions.nodes_lost += 1;
         self.destroy_node(name);
         if meter != self.ungrouped() {

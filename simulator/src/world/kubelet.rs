@@ -9,7 +9,7 @@ use super::containers::edit_details;
 use super::pods::Stage;
 
 /// With none, a pod and its replacements could come and go for ever within one instant.
-const SHORTEST_STAY: Span = Span::from_secs(1);
+pub(super) const SHORTEST_STAY: Span = Span::from_secs(1);
 
 impl World<'_> {
     /// The binding becomes known, and the node's kubelet takes the pod.

@@ -37,6 +37,7 @@ impl World<'_> {
             || self.waiting.queued > 0
             || !has_more
             || self.observer.wants_events()
+            || self.faults.are_scripted
         {
             return;
         }

@@ -11,29 +11,34 @@ mod agenda;
 mod agents;
 mod apply;
 mod attachments;
+mod audit;
 mod binding;
 mod budgets;
 mod claims;
 mod cloud;
 mod containers;
 mod controller;
+mod crashes;
 mod daemon_sets;
 mod daemons;
 mod drivers;
 mod ending;
+mod faults;
 mod hazards;
-#[cfg(test)]
-mod invariants;
 mod jobs;
 mod kubelet;
 mod lulls;
 mod nodes;
+mod people;
 mod pods;
+#[cfg(test)]
+mod properties;
 mod prospects;
 mod rollouts;
 mod sets;
 mod store;
 mod waiting;
+mod watches;
 
 use std::collections::BTreeMap;
 use std::iter::Peekable;
@@ -47,6 +52,8 @@ use crate::scenario::{Arrival, Change, HORIZON};
 use crate::scheduler::Scheduler;
 use crate::{ActionLine, Report, Scenario};
 use agenda::{Agenda, Happening};
+
+pub use audit::{Audit, Violation, audit};
 
 /// Follows a run as it goes.
 pub trait Observer {
@@ -125,6 +132,9 @@ struct World<'a> {
     rollouts: rollouts::Rollouts,
     controller: controller::Controller,
     agents: agents::Agents,
+    watches: watches::Watches,
+    faults: faults::Faults<'a>,
+    auditor: Option<Box<audit::Auditor>>,
     budgets: budgets::Budgets,
     hazards: hazards::Hazards,
     waiting: waiting::Waiting,
@@ -178,6 +188,9 @@ impl<'a> World<'a> {
             last_change: Instant::ZERO,
             controller: controller::Controller::default(),
             agents: Default::default(),
+            watches: Default::default(),
+            faults: faults::Faults::new(scenario),
+            auditor: None,
             budgets: Default::default(),
             hazards: Default::default(),
             waiting: waiting::Waiting::new(groups),
@@ -266,6 +279,9 @@ impl<'a> World<'a> {
             } else {
                 return self.measure_rollouts();
             }
+            if self.auditor.is_some() && !self.audit_step() {
+                return;
+            }
         }
     }
 
@@ -294,8 +310,15 @@ impl<'a> World<'a> {
             Happening::DriverRegisters(csi_node) => self.register_drivers(csi_node),
             Happening::VolumeAttaches(link) => self.finish_attaching(link),
             Happening::VolumeDetaches(link) => self.finish_detaching(link),
-            Happening::ControllerHears(event) => self.tell_now(*event),
-            Happening::ActionLands(decision) => self.controller_acts(&decision),
+            Happening::WatchDelivers(feed, connection, event) => {
+                self.deliver(feed, connection, *event)
+            }
+            Happening::SilenceIsNoticed(feed, connection) => self.notice_silence(feed, connection),
+            Happening::ActionLands { request, life, way_back } => {
+                self.controller_acts(*request, life, way_back)
+            }
+            Happening::AnswerArrives(answer, life) => self.answer(&answer.0, answer.1, life),
+            Happening::FaultEnds(number) => self.end_fault(number),
         }
     }
 

@@ -10,6 +10,7 @@ use super::World;
 use super::agenda::Happening;
 use super::attachments::Link;
 use super::jobs::Job;
+use super::kubelet::SHORTEST_STAY;
 use super::sets::Seat;
 use crate::scheduler::Ticket;
 
@@ -167,6 +168,8 @@ impl World<'_> {
         if !is_drained && stop_time.min(grace) == Span::ZERO {
             return self.remove_pod(uid);
         }
+        let is_newborn = state.pod.created == Some(now);
+        let stop_time = if is_newborn { stop_time.max(SHORTEST_STAY) } else { stop_time };
         self.end_run(uid, false);
         self.update_pod(uid, |pod| (pod.terminating, pod.grace_ends) = (true, Some(now + grace)));
         self.after(stop_time.min(grace), Happening::PodExits(uid.clone()));

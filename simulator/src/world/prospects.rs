@@ -108,7 +108,7 @@ impl World<'_> {
         }
     }
 
-    fn vacancies(&self) -> Vec<Vec<NodeView>> {
+    pub(super) fn vacancies(&self) -> Vec<Vec<NodeView>> {
         let mut vacancies = vec![Vec::new(); self.meters.len()];
         for (meter, pool) in self.cloud.iter().enumerate() {
             let will_launch = pool.booting > 0 || pool.desired > self.meters[meter].machines;

@@ -99,7 +99,7 @@ impl Rollouts {
 }
 
 /// Whether the node should have a pod of this template, and is not on its way out.
-fn is_due_a_pod(template: &DaemonTemplate, view: &NodeView) -> bool {
+pub(super) fn is_due_a_pod(template: &DaemonTemplate, view: &NodeView) -> bool {
     let (node, rules) = (view.node(), &template.pod.shape.rules.nodes);
     rules.selects(view)
         && node.dooming_notice().is_none()

@@ -29,7 +29,10 @@ impl World<'_> {
         let old = self.cluster.remove(&key)?;
         self.rollouts.follow(&old);
         match &old {
-            Object::Pod(pod) => self.budgets.follow_pod(pod, false),
+            Object::Pod(pod) => {
+                self.budgets.follow_pod(pod, false);
+                self.daemons.forget(pod);
+            }
             Object::Budget(budget) => self.budgets.forget(&budget.key()),
             _ => {}
         }

@@ -3,12 +3,12 @@
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ebbtide_input::{BadInput, Document, MAX_SETTINGS_BYTES, parse_document, quoted, read_text};
 use ebbtide_simulator::{Override, Scenario};
 
 use crate::Variant;
+use crate::parallel::run_all;
 
 /// Hears of runs from any thread.
 pub trait Progress: Sync {
@@ -120,24 +120,6 @@ impl Study<'_> {
         run: impl Fn(&T) -> R + Sync,
     ) -> Vec<R> {
         self.progress.expect(tasks.len());
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let positions = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            let results = positions.map_while(|at| Some((at, run(tasks.get(at)?))));
-            Vec::from_iter(results.inspect(|_| self.progress.finish_one()))
-        };
-        let mut results = std::thread::scope(|scope| {
-            // If the system has no more threads to give, fewer do the work.
-            let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
-            let helpers = Vec::from_iter((1..self.threads.min(tasks.len())).map_while(spawn));
-            let mut results = work();
-            for helper in helpers {
-                results
-                    .extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            }
-            results
-        });
-        results.sort_by_key(|(at, _)| *at);
-        results.into_iter().map(|(_, result)| result).collect()
+        run_all(tasks, self.threads, self.progress, run)
     }
 }

@@ -3,6 +3,7 @@
 mod bad_input;
 mod controllers;
 mod disruptions;
+mod faults;
 mod generators;
 mod kit;
 mod kubelets;

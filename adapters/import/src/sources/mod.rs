@@ -12,6 +12,7 @@ use std::sync::Arc;
 use ebbtide_input::{
     BadInput, MAX_DATA_BYTES, MAX_SETTINGS_BYTES, parse_document, read_text, read_text_from,
 };
+use ebbtide_journal::MAGIC;
 use ebbtide_manifests::{parse_config, read_config};
 
 use crate::Request;
@@ -24,9 +25,9 @@ type Text = (String, String);
 const TELLING_BYTES: usize = 4096;
 
 fn is_history(path: &Path) -> bool {
-    let mut start = [0; 7];
+    let mut start = [0; MAGIC.len()];
     let mut read = || std::fs::File::open(path)?.read_exact(&mut start);
-    path.is_dir() || (path.is_file() && read().is_ok() && start == *b"EBBTIDE")
+    path.is_dir() || (path.is_file() && read().is_ok() && start == *MAGIC)
 }
 
 /// Whether the file is a scenario already, rather than something to make one from.

@@ -67,6 +67,8 @@ impl Scan<'_> {
             _ if is_held && self.mode == Mode::Act => return self.release(name),
             _ => {}
         }
+        let native_taints =
+            view.node().template().taints.into_iter().map(|taint| taint.key).collect();
         let (zone, supply) = (view.node().labels.get(ZONE_LABEL).cloned(), self.supply());
         // A node that was there before says nothing of the group's health now.
         let (is_new, stands_in_for) = (now < born + timeout_ms, supply.stands_in_for.clone());
@@ -78,6 +80,7 @@ impl Scan<'_> {
         }
         self.engine.change_record(name, |record| {
             (record.usage.admitted, record.last_hold) = (Some(now), None);
+            record.usage.native_taints = native_taints;
             if is_new {
                 (record.usage.stays_open_until, record.usage.stands_in_for) =
                     (now + stay, stands_in_for);

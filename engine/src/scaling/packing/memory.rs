@@ -61,6 +61,8 @@ pub(crate) struct Supply {
     /// From a usable node, with when that was born.
     pub(super) learned: Option<(NodeTemplate, Instant)>,
     pub(super) must_relearn: bool,
+    /// Its taints are those of one old node, and may have been a person's.
+    pub(super) has_doubtful_taints: bool,
     pub(super) zones: BTreeSet<Name>,
     /// What the config or the cloud says of its machines, and since when.
     pub(super) described: Option<(NodeTemplate, Instant)>,
@@ -85,6 +87,8 @@ pub(crate) struct Supply {
 #[serde(default)]
 pub(crate) struct NodeUse {
     pub(super) admitted: Option<Instant>,
+    /// The keys of the taints that it has had ever since. Any other is no part of its kind.
+    pub(super) native_taints: Vec<Name>,
     /// Or since when it has last been wanted as a reserve.
     pub(super) empty_since: Option<Instant>,
     pub(super) has_served: bool,

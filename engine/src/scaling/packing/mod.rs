@@ -113,7 +113,6 @@ impl Round<'_> {
         for position in core::mem::take(&mut self.positions) {
             let checked = self.with_group(position, |scan| {
                 if depth == Depth::Scan {
-                    scan.resume_or_undo_drains();
                     scan.give_back_doomed_nodes();
                     scan.remove_forced_nodes();
                     scan.retire_unready_nodes();

@@ -107,7 +107,7 @@ impl Round<'_> {
             let until = match (room_ms, quiet) {
                 (Some(room_ms), _) => {
                     orders.limit = Some(Reason::RoomIsComing { pod: pod.clone(), room_ms });
-                    patience_end + (Span::ZERO - room_ms)
+                    patience_end - room_ms
                 }
                 (None, Some(quiet)) if quiet.min(batch_end) > now => {
                     orders.awaited = Some(Reason::Batching { pod: pod.clone() });

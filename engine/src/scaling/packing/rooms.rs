@@ -134,6 +134,31 @@ impl Room {
     }
 }
 
+/// Sums over a node's pods.
+#[derive(Clone, Copy, Debug, Default)]
+struct Residents {
+    /// Of all but daemons.
+    used: Size,
+    volumes: i64,
+    unmovable: i64,
+}
+
+impl Residents {
+    fn of(cluster: &Cluster, view: &NodeView) -> Self {
+        let mut residents = Self::default();
+        view.residents().filter_map(|uid| cluster.pod(uid)).for_each(|pod| residents.count(pod, 1));
+        residents
+    }
+
+    fn count(&mut self, pod: &Pod, sign: i64) {
+        self.volumes += sign * pod.shape.rules.volumes.len() as i64;
+        if !pod.is_daemon() {
+            self.used.add(&Size::of(pod), sign);
+            self.unmovable += sign * i64::from(!is_movable(pod) && !is_drained_as_daemon(pod));
+        }
+    }
+}
+
 /// Sums over a group's rooms that can take pods, or soon will.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tally {
@@ -169,6 +194,8 @@ pub(crate) struct Rooms {
     /// By [`NodeId::index`].
     pub(super) all: Vec<Room>,
     stale: Vec<NodeId>,
+    /// By [`NodeId::index`]. `None` until they are next counted.
+    residents: Vec<Option<Residents>>,
 
     /// By the position of their group.
     ledgers: BTreeMap<usize, Ledger>,
@@ -194,11 +221,23 @@ impl Rooms {
     pub(super) fn slot(&mut self, id: NodeId) -> &mut Room {
         if self.all.len() <= id.index() {
             self.all.resize(id.index() + 1, Room::default());
+            self.residents.resize(id.index() + 1, None);
         }
         &mut self.all[id.index()]
     }
 
+    /// The node has changed, and its place may be another's by the next refresh.
     pub(crate) fn touch(&mut self, id: NodeId) {
+        self.mark_stale(id);
+        self.residents[id.index()] = None;
+    }
+
+    pub(super) fn count_resident(&mut self, id: NodeId, pod: &Pod, sign: i64) {
+        self.mark_stale(id);
+        self.residents[id.index()].iter_mut().for_each(|residents| residents.count(pod, sign));
+    }
+
+    fn mark_stale(&mut self, id: NodeId) {
         if !core::mem::replace(&mut self.slot(id).is_stale, true) {
             self.stale.push(id);
         }
@@ -244,6 +283,10 @@ impl Rooms {
         self.ledgers.get(&position).map(|ledger| ledger.tally).unwrap_or_default()
     }
 
+    pub(super) fn has_open_room_in_use(&self, position: usize) -> bool {
+        self.of_group(position).any(|room| room.class == Class::Open && !room.is_empty())
+    }
+
     pub(super) fn count_idle_or_shut(&self, position: usize) -> usize {
         self.ledgers.get(&position).map_or(0, |ledger| ledger.idle_or_shut.len())
     }
@@ -270,7 +313,9 @@ impl Engine {
             let node =
                 view.and_then(|view| Some((view, self.memory.records.get_mut(&view.node().name)?)));
             let new = node.map(|(view, record)| {
-                measure(&self.cluster, &self.memory.config, (id, view), record, now)
+                let residents = rooms.residents[id.index()]
+                    .get_or_insert_with(|| Residents::of(&self.cluster, view));
+                measure(residents, &self.memory.config, (id, view), record, now)
             });
             let old = rooms.replace(id, new.unwrap_or_default());
             let new = &rooms.all[id.index()];
@@ -295,7 +340,7 @@ impl Engine {
 }
 
 fn measure(
-    cluster: &Cluster,
+    residents: &Residents,
     config: &Config,
     (id, view): (NodeId, &NodeView),
     record: &mut NodeRecord,
@@ -304,18 +349,17 @@ fn measure(
     let node = view.node();
     let group =
         config.groups.iter().position(|group| group.packing().is_some() && group.has_node(node));
-    let mut room =
-        Room { group, id: Some(id), name: node.name.clone(), is_movable: true, ..Room::default() };
-    let mut volumes = 0;
-    for pod in view.residents().filter_map(|uid| cluster.pod(uid)) {
-        volumes += pod.shape.rules.volumes.len() as i64;
-        if !pod.is_daemon() {
-            room.used.add(&Size::of(pod), 1);
-            room.is_movable &= is_movable(pod) || is_drained_as_daemon(pod);
-        }
-    }
-    room.free = Size::free_on(view, volumes);
-    room.is_movable &= !room.is_empty();
+    let (used, free) = (residents.used, Size::free_on(view, residents.volumes));
+    let is_movable = residents.unmovable == 0 && used.pods() > 0;
+    let mut room = Room {
+        free,
+        group,
+        used,
+        is_movable,
+        id: Some(id),
+        name: node.name.clone(),
+        ..Room::default()
+    };
     let usage = &mut record.usage;
     if group.is_some() {
         usage.has_served |= !room.is_empty();

@@ -57,6 +57,16 @@ impl Engine {
     pub(crate) fn pack_node(&mut self, name: &Name, now: Instant) {
         let Some(rooms) = &mut self.groups.rooms else { return };
         self.cluster.node_id(name).into_iter().for_each(|id| rooms.touch(id));
+        if let Some((view, record)) = self.cluster.node(name).zip(self.memory.records.get_mut(name))
+            && record
+                .usage
+                .native_taints
+                .extract_if(.., |key| view.node().taint(key).is_none())
+                .count()
+                > 0
+        {
+            self.memory.groups.values_mut().for_each(|memory| memory.supply.must_relearn = true);
+        }
         let packs = |view: &crate::NodeView| {
             self.memory
                 .config
@@ -107,11 +117,13 @@ impl Engine {
         old.into_iter().for_each(|pod| rooms.count_pod(pod, false));
         new.into_iter().for_each(|pod| rooms.count_pod(pod, true));
         let hosts = [old, new].map(|pod| pod.and_then(Pod::host));
-        hosts
-            .into_iter()
-            .flatten()
-            .filter_map(|host| self.cluster.node_id(host))
-            .for_each(|id| rooms.touch(id));
+        for (pod, sign) in [(old, -1), (new, 1)] {
+            if let Some((pod, id)) =
+                pod.and_then(|pod| Some((pod, self.cluster.node_id(pod.host()?)?)))
+            {
+                rooms.count_resident(id, pod, sign);
+            }
+        }
         let Some(pod) = new.or(old) else { return };
         if pod.is_daemon() {
             return pod

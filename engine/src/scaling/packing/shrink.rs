@@ -189,18 +189,18 @@ impl Scan<'_> {
     fn give_back_empty_nodes(&mut self, mut empty: Vec<Room>, orders: &Orders) {
         let (now, after_ms) = (self.now.instant, self.packing().empty_after);
         let (mut surplus, reserve) = self.surplus(&orders.stock);
-        let has_others = self
-            .rooms()
-            .of_group(self.position)
-            .any(|room| room.class == Class::Open && !room.is_empty());
+        let has_others = self.rooms().has_open_room_in_use(self.position);
         empty.retain(|room| {
             !orders.needed.contains(&room.name)
                 && self.view(&room.name).node().exemption().is_none()
         });
         empty.sort_by_key(|room| self.engine.memory.rollouts.is_canary(&room.name));
         let mut over_the_cap = self.index().machines().saturating_sub(self.max());
+        // The minimum is of open nodes, so a closed one must not be kept in place of one of those.
+        let mut closable = self.open().saturating_sub(self.limits.min);
         for Room { name, class, .. } in empty {
-            let is_kept = self.engine.memory.rollouts.is_canary(&name) && has_others;
+            let is_kept = (self.engine.memory.rollouts.is_canary(&name) && has_others)
+                || (class == Class::Open && closable == 0);
             if surplus <= 0 || is_kept {
                 if class == Class::Closed {
                     self.hold_node(&name, reserve.clone());
@@ -215,16 +215,15 @@ impl Scan<'_> {
                 continue;
             }
             surplus -= 1;
+            closable -= u32::from(class == Class::Open);
             let since = self.record(&name).usage.empty_since.unwrap_or(now);
             let end = if over_the_cap > 0 { now } else { since + after_ms };
             over_the_cap = over_the_cap.saturating_sub(1);
-            let (reason, closing) = (
-                Reason::Idle { empty_ms: now - since, after_ms },
-                end + (Span::ZERO - self.time_to_settle()),
-            );
+            let (reason, closing) =
+                (Reason::Idle { empty_ms: now - since, after_ms }, end - self.time_to_settle());
             match class {
                 Class::Open if now < closing => self.review_at(closing),
-                Class::Open if self.may_change(&name) && self.open() > self.limits.min => {
+                Class::Open if self.may_change(&name) => {
                     self.close(&name, reason);
                     self.review_at(now + self.time_to_settle());
                 }

@@ -91,9 +91,10 @@ impl Scan<'_> {
                 && node.notices.is_empty()
                 && node.allocatable.cpu > 0
         });
-        let newest = usable.take(NODES_TO_LEARN_FROM).map(|name| self.view(name));
-        let Some(view) =
-            newest.min_by_key(|view| core::cmp::Reverse(view.node().allocatable.others().count()))
+        let newest = Vec::from_iter(usable.take(NODES_TO_LEARN_FROM).map(|name| self.view(name)));
+        let Some(view) = newest
+            .iter()
+            .min_by_key(|view| core::cmp::Reverse(view.node().allocatable.others().count()))
         else {
             return;
         };
@@ -101,7 +102,15 @@ impl Scan<'_> {
             daemons: self.daemon_pods_of(view),
             ..view.template(&self.engine.cluster)
         };
+        let records = || newest.iter().map(|view| self.record(&view.node().name));
+        template.taints.retain(|taint| {
+            records().all(|record| record.usage.native_taints.contains(&taint.key))
+        });
+        let timeout = self.packing().admission_timeout;
+        let is_doubtful = newest.len() == 1
+            && records().all(|record| record.usage.admitted >= Some(record.born + timeout));
         let (born, supply) = (self.record(&view.node().name).born, self.supply_mut());
+        supply.has_doubtful_taints = is_doubtful;
         if let Some((earlier, _)) = supply.learned.take().filter(|_| template.drivers.is_empty()) {
             template.drivers = earlier.drivers;
         }
@@ -120,6 +129,9 @@ impl Scan<'_> {
                         (NodeTemplate { daemons: seen.daemons.clone(), ..described.clone() }, seen)
                     }
                 };
+                if self.supply().has_doubtful_taints && self.index().all.is_empty() {
+                    first.taints.clone_from(&described.taints);
+                }
                 first.labels = second
                     .labels
                     .iter()

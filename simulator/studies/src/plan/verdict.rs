@@ -1,6 +1,6 @@
 //! What a search has found.
 
-use ebbtide_input::{BadInput, write_yaml};
+use ebbtide_input::{BadInput, on_one_line, write_yaml};
 use serde::Serialize;
 
 use super::{Candidate, Limit, Search};
@@ -139,10 +139,7 @@ impl Plan {
             .filter(|change| !change.is_for_config() && change.key() != "config");
         let mut text = String::from_iter(elsewhere.map(|change| {
             let line = format!("{}: {}", change.key(), shown(change.value()));
-            format!(
-                "#   {}\n",
-                line.replace(|c: char| c.is_control() || (c.is_whitespace() && c != ' '), " ")
-            )
+            format!("#   {}\n", on_one_line(&line))
         }));
         if !text.is_empty() {
             text.insert_str(0, "# The plan also counts on these, which are not set here:\n");

@@ -97,10 +97,24 @@ change:
     delete: objects
     config: [path, config]
     notice: {keys: {node: text, machines: text, kind: notice_kind, within: duration, downtime: duration}}
-    withdraw: {keys: {node: text}}
+    withdraw: {keys: {node: text, machines: text}}
     outage: {keys: {zone: text, for: duration}}
     stock_out: {keys: {machines: text, zone: text, for: duration}}
     rollout: {keys: {daemon: text, do: text}}
+    fault:
+      required: [kind]
+      keys:
+        kind:
+          enum: [late_events, repeated_events, missed_events, relist, failed_actions, unanswered_actions, slow_cloud, refusing_cloud,
+            controller_crash, agent_crash, clock_jump, node_edit]
+        for: duration
+        of: {enum: [nodes, pods, daemons, others]}
+        by: duration
+        share: number
+        journal: flag
+        backwards: flag
+        node: text
+        do: {enum: [taint, untaint, close, force, cordon, protect]}
 image:
   keys:
     pull_time: duration

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ebbtide_input::{BadInput, MAX_SETTINGS_BYTES, read_text};
+use ebbtide_input::{BadInput, MAX_SETTINGS_BYTES, read_text, unwritable};
 use ebbtide_simulator::{ActionLine, Observer, Report, Scenario, simulate};
 
 /// Enough of a transcript to see how a story begins; the counts cover the rest.
@@ -92,8 +92,6 @@ impl Stored {
 
     pub(super) fn replace(&self, new: &str) -> Result<(), BadInput> {
         std::fs::write(&self.path, format!("---\n{}\n---\n{}\n", self.header, new.trim_end()))
-            .map_err(|error| {
-                BadInput::new(self.path.display(), format_args!("cannot be written: {error}"))
-            })
+            .map_err(|error| unwritable(&self.path, &error))
     }
 }

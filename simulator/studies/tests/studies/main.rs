@@ -4,6 +4,7 @@ mod compare;
 mod plan;
 mod schema;
 mod snapshots;
+mod stress;
 
 use ebbtide_studies::Study;
 use tempfile::TempDir;

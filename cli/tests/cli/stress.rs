@@ -1,0 +1,38 @@
+use crate::kit::Folder;
+
+#[test]
+fn both_ends_of_the_seeds_are_run_and_the_faults_are_counted() {
+    let stress = Folder::with(&[]).run("stress --seeds 5..24 -o json").json();
+    assert!(stress["runs"] == 20 && stress["violations"] == 0, "{stress}");
+    assert!(stress["faults"]["late_event"].as_u64() > Some(0), "{stress}");
+}
+
+#[test]
+fn a_drawn_scenario_can_be_kept_checked_and_simulated() {
+    let folder = Folder::with(&[]);
+    folder.write("s.yaml", folder.run("stress --show 9").stdout.as_bytes());
+    assert_eq!(
+        folder.run("stress s.yaml -o json").json(),
+        folder.run("stress --seeds 9 -o json").json()
+    );
+    assert_eq!(folder.run("simulate s.yaml -o json").json()["simulated_seconds"], 2400.0);
+}
+
+#[test]
+fn a_violation_exits_1_and_bad_seeds_exit_2() {
+    let never_runs = "
+version: 1
+machines: {m: {initial: 1, allocatable: {cpu: 1, memory: 1Gi}}}
+cluster: [{kind: Pod, metadata: {name: web}, spec: {containers: [{image: web}]}}]
+images: {web: {start_time: 30d}}";
+    let folder = Folder::with(&[("s.yaml", never_runs)]);
+    let finished = folder.run("stress s.yaml");
+    assert!(
+        finished.status == 1 && finished.stdout.contains("pod_left_waiting"),
+        "{}",
+        finished.stdout
+    );
+    for seeds in ["9..1", "1..", "a..b", "1..=5"] {
+        folder.run(&format!("stress --seeds {seeds}")).assert_refused("such as 1..1000");
+    }
+}

@@ -1,0 +1,203 @@
+//! A run in which what must hold is checked after every step, and which must then settle.
+//! `docs/stress.md` lists the checks.
+//!
+//! `licences` keeps what may be done to each node, and `harm` judges each action by that as it takes
+//! effect. `budgets`, `daemons` and `twin` follow what their names say, and `rest` judges the end.
+
+mod budgets;
+mod daemons;
+mod harm;
+mod licences;
+mod rest;
+mod twin;
+
+use std::collections::BTreeMap;
+
+use ebbtide_engine::{Decision, Event, Instant, Now, Span};
+use serde::Serialize;
+use strum::VariantArray;
+
+use super::World;
+use super::faults::Injected;
+use super::watches::LONGEST_SILENCE;
+use crate::Scenario;
+use crate::scenario::{FaultKind, HORIZON};
+
+/// It outlasts the engine's longest back-off twice over.
+const TIME_TO_SETTLE: Span = Span::from_secs(8 * 3600);
+const LOOK_EVERY: Span = Span::from_secs(2 * 60);
+/// For one instant, beside a few for each object.
+const MOST_STEPS: usize = 5000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Audit {
+    /// The run stops at the first.
+    pub violation: Option<Violation>,
+    /// By kind, how often a fault struck.
+    pub faults: BTreeMap<&'static str, u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Violation {
+    /// A stable code, such as `job_ended_early`.
+    pub check: &'static str,
+    /// Whole seconds from the start.
+    pub t: i64,
+    pub detail: String,
+}
+
+impl Violation {
+    pub fn new(check: &'static str, at: Span, detail: String) -> Self {
+        Self { check, t: at.millis() / 1000, detail }
+    }
+}
+
+/// A check's code, and what was found.
+type Finding = (&'static str, String);
+
+#[derive(Default)]
+pub(super) struct Auditor {
+    violation: Option<Violation>,
+    /// The longest from a change in the world to the landing of an action that knew nothing of it.
+    ignorance: Span,
+    instant: Option<Instant>,
+    steps_left: usize,
+    licences: licences::Licences,
+    budgets: budgets::Books,
+    daemons: daemons::Books,
+    twin: twin::Twin,
+}
+
+/// Runs the scenario under the checks, past its `duration` until the cluster is at rest.
+pub fn audit(scenario: &Scenario) -> Audit {
+    let mut nobody = ();
+    let mut world = World::new(scenario, &mut nobody);
+    world.auditor =
+        Some(Box::new(Auditor { ignorance: ignorance(scenario), ..Auditor::default() }));
+    world.begin();
+    world.run_until_rest();
+    let count = |kind| world.faults.injected.get(kind).copied().unwrap_or(0);
+    Audit {
+        faults: Injected::VARIANTS.iter().map(|kind| (kind.into(), count(kind))).collect(),
+        violation: world.auditor.and_then(|auditor| auditor.violation),
+    }
+}
+
+fn ignorance(scenario: &Scenario) -> Span {
+    let (mut hearing, mut acting) = (Span::ZERO, Span::ZERO);
+    for fault in scenario.timeline.iter().filter_map(|(_, change)| change.fault()) {
+        match fault.kind {
+            FaultKind::LateEvents(_, by) => hearing = hearing.max(by + LONGEST_SILENCE),
+            FaultKind::MissedEvents(_) => hearing = hearing.max(LONGEST_SILENCE),
+            FaultKind::SlowCloud(by) => acting = acting.max(by),
+            _ => {}
+        }
+    }
+    hearing + acting + scenario.settings.watch_lag + scenario.settings.action_lag
+}
+
+impl World<'_> {
+    fn run_until_rest(&mut self) {
+        let mut look = Instant::ZERO + self.expected_length;
+        let mut give_up = None;
+        loop {
+            self.finish_instant();
+            if self.auditor.as_ref().is_none_or(|auditor| auditor.violation.is_some()) {
+                return;
+            }
+            if self.now >= look {
+                if give_up.is_none() && self.faults.standing().next().is_none() {
+                    self.hazards.have_stopped = true;
+                    give_up = Some(self.now.max(self.hazards.unsettled_until) + TIME_TO_SETTLE);
+                }
+                if let Some(give_up) = give_up.filter(|_| self.now >= self.hazards.unsettled_until)
+                {
+                    let Some(unrest) = self.unrest() else { return };
+                    if self.now
+                        >= give_up
+                            .max(self.waiting.last_progress + TIME_TO_SETTLE)
+                            .min(Instant::ZERO + HORIZON)
+                    {
+                        return self.report_violation(Some(unrest));
+                    }
+                }
+                look = self.now + LOOK_EVERY;
+            }
+            let next = self.next_instant().map_or(look, |next| next.min(look));
+            self.advance_to(next);
+        }
+    }
+
+    fn report_violation(&mut self, finding: Option<Finding>) {
+        if let Some((auditor, (check, detail))) = self.auditor.as_mut().zip(finding) {
+            auditor.violation.get_or_insert(Violation::new(
+                check,
+                self.now - Instant::ZERO,
+                detail,
+            ));
+        }
+    }
+
+    /// Lends the auditor to a check that also reads the world.
+    fn with_auditor(&mut self, check: impl FnOnce(&Self, &mut Auditor) -> Option<Finding>) {
+        if let Some(mut auditor) = self.auditor.take() {
+            let finding = check(self, &mut auditor);
+            self.auditor = Some(auditor);
+            self.report_violation(finding);
+        }
+    }
+
+    /// Returns whether all is well.
+    pub(super) fn audit_step(&mut self) -> bool {
+        self.with_auditor(|world, auditor| {
+            if auditor.instant != Some(world.now) {
+                let objects = world.pods.len() + world.nodes.len() + world.arrivals.len();
+                (auditor.instant, auditor.steps_left) =
+                    (Some(world.now), MOST_STEPS + 20 * objects);
+            }
+            auditor.steps_left = auditor.steps_left.saturating_sub(1);
+            if auditor.steps_left == 0 {
+                return Some((
+                    "endless_instant",
+                    "actions and events follow each other for ever".into(),
+                ));
+            }
+            auditor.licences.follow(world, auditor.ignorance);
+            auditor.budgets.follow(world, auditor.ignorance);
+            auditor.daemons.follow(world)
+        });
+        self.auditor.as_ref().is_some_and(|auditor| auditor.violation.is_none())
+    }
+
+    /// The controller has just decided these.
+    pub(super) fn audit_decisions(&mut self, now: Now, event: Event, decisions: &[Decision]) {
+        self.with_auditor(|world, auditor| {
+            decisions.iter().for_each(|decision| auditor.daemons.take_in(decision, world));
+            let overspent = auditor.budgets.take_in(world, &event, decisions);
+            auditor.twin.follow(now, event, decisions).or(overspent)
+        });
+    }
+
+    /// `harm` is what [`Self::harm_of`] said just before.
+    pub(super) fn audit_effect(&mut self, request: &Decision, harm: Option<Finding>) {
+        self.with_auditor(|world, auditor| {
+            auditor.licences.note(world, request);
+            let overspent = auditor.daemons.note(world, request, auditor.ignorance);
+            harm.or(overspent).or_else(|| auditor.budgets.limit_passed(world, request))
+        });
+    }
+
+    pub(super) fn audit_crash(&mut self, has_journal: bool) {
+        self.with_auditor(|world, auditor| {
+            auditor.twin.restart(&world.controller.engine);
+            auditor.daemons.forget_the_clock();
+            if !has_journal {
+                auditor.licences.forget_the_clock();
+                auditor.budgets.forget_requests();
+            }
+            None
+        });
+    }
+}

@@ -1,0 +1,229 @@
+//! Whether the cluster has settled, once nothing more goes wrong.
+
+use ebbtide_engine::model::Node;
+use ebbtide_engine::model::{CLOSED_TAINT, FORCED_TAINT, Pod, Resources, Stage as RolloutStage};
+use ebbtide_engine::placement::Probe;
+use ebbtide_engine::{GroupConfig, Headroom, Limits, NodeView, Policy};
+use ebbtide_engine::{Span, WallTime};
+
+use super::{Finding, World};
+use crate::world::people::is_ours;
+use crate::world::pods::Stage;
+use crate::world::rollouts::is_due_a_pod;
+
+/// A node group with its cloud group's position, its limits and its nodes.
+struct Group<'w> {
+    config: &'w GroupConfig,
+    pool: usize,
+    limits: Limits,
+    nodes: Vec<&'w NodeView>,
+}
+
+impl World<'_> {
+    /// The first thing that is not as it should be in the end.
+    pub(super) fn unrest(&self) -> Option<Finding> {
+        let groups = self.controller.config.groups.iter().filter(|group| !group.dry_mode);
+        let groups = Vec::from_iter(groups.filter_map(|config| self.group(config)));
+        let of_group = |group: &Group<'_>| {
+            let unless_paused = || self.taint_left(group).or_else(|| self.idle_node(group));
+            self.order_left(group)
+                .or_else(|| (!self.controller.config.pause_removals).then(unless_paused)?)
+        };
+        self.waiting_pod(&groups)
+            .or_else(|| groups.iter().find_map(of_group))
+            .or_else(|| self.unfinished_rollout())
+    }
+
+    fn group<'w>(&'w self, config: &'w GroupConfig) -> Option<Group<'w>> {
+        let pool = self.cloud_position(&config.cloud_group)?;
+        let spec = self.cloud[pool].spec;
+        let own = config.limits.unwrap_or(Limits { min: 0, max: u32::MAX });
+        let limits = Limits {
+            min: own.min.max(spec.min_size),
+            max: own.max.min(spec.max_size).min(spec.quota),
+        };
+        let nodes =
+            self.cluster.nodes().map(|(_, view)| view).filter(|view| config.has_node(view.node()));
+        Some(Group { config, pool, limits, nodes: nodes.collect() })
+    }
+
+    fn waiting_pod(&self, groups: &[Group<'_>]) -> Option<Finding> {
+        let vacancies = std::cell::LazyCell::new(|| self.vacancies());
+        let would_be_served = |pod: &Pod, group: &Group<'_>| {
+            // Thresholds look only at sums, unless they are told to look at pods.
+            let looks = match &group.config.policy {
+                Policy::Threshold(thresholds) => {
+                    thresholds.scale_on_starve || group.nodes.is_empty()
+                }
+                _ => self.controller.config.packing.max_hourly_spend.is_none(),
+            };
+            let probe = Probe::new(&self.cluster, pod);
+            looks
+                && group.config.may_serve(pod)
+                && (group.nodes.len() as u32) < group.limits.max
+                && vacancies[group.pool]
+                    .iter()
+                    .take(self.cloud[group.pool].spec.templates.len())
+                    .all(|view| probe.fits(view))
+        };
+        self.cluster.pods().filter(|pod| !pod.is_daemon()).find_map(|pod| {
+            let state = &self.pods[&pod.uid];
+            let what = match state.stage {
+                Stage::Running { .. } if state.job.is_none() => return None,
+                Stage::Running { .. } => "has not ended".into(),
+                Stage::Unqueued => return None,
+                Stage::Queued(_) => {
+                    let group = groups.iter().find(|group| would_be_served(pod, group))?;
+                    format!(
+                        "waits, though it fits a node that group {} could buy",
+                        group.config.name
+                    )
+                }
+                _ => "has a node, and does not run".into(),
+            };
+            Some(("pod_left_waiting", format!("pod {} {what}", pod.full_name())))
+        })
+    }
+
+    fn order_left(&self, group: &Group<'_>) -> Option<Finding> {
+        let (name, pool) = (&group.config.name, &self.cloud[group.pool]);
+        let (nodes, wanted) = (
+            self.nodes.values().filter(|node| node.meter == group.pool).count() as u32,
+            pool.desired.min(pool.spec.quota),
+        );
+        // Thresholds cannot tell which machine it is that never joined.
+        let is_excused = pool.has_duds() && group.config.packing().is_none();
+        let what = match () {
+            () if nodes < wanted && !is_excused => {
+                format!("has {nodes} nodes, and has asked for {wanted}")
+            }
+            () if wanted < group.limits.min.min(group.limits.max) => {
+                format!("has {nodes} nodes, under its minimum")
+            }
+            () => return None,
+        };
+        Some(("order_left_over", format!("group {name} {what}")))
+    }
+
+    fn taint_left(&self, group: &Group<'_>) -> Option<Finding> {
+        let pool = &self.cloud[group.pool];
+        group.nodes.iter().filter(|view| !is_kept(view)).find_map(|view| {
+            let (node, is_busy) = (view.node(), view.workload_pods() > 0);
+            let may_stay = |key: &str| match key {
+                CLOSED_TAINT | FORCED_TAINT if pool.desired <= pool.spec.min_size => true,
+                CLOSED_TAINT
+                    if group.config.max_node_age.is_some() && self.is_within_grace(group, node) =>
+                {
+                    true
+                }
+                CLOSED_TAINT => {
+                    group.config.packing().is_some_and(|_| is_busy || keeps_a_reserve(group.config))
+                        || (is_busy && node.taint(FORCED_TAINT).is_some())
+                }
+                FORCED_TAINT => is_busy,
+                other => !is_ours(other),
+            };
+            let taint = node.taints.iter().find(|taint| !may_stay(&taint.key))?;
+            Some((
+                "taint_left_over",
+                format!("node {} still has the taint {}", node.name, taint.key),
+            ))
+        })
+    }
+
+    /// A group that rotates its nodes may never be without a closed one.
+    fn is_within_grace(&self, group: &Group<'_>, node: &Node) -> bool {
+        let Policy::Threshold(thresholds) = &group.config.policy else { return false };
+        let stamp = node.taint(CLOSED_TAINT).and_then(|taint| taint.value.parse().ok());
+        stamp.is_some_and(|stamp| {
+            self.clock().wall < WallTime::ZERO + Span::from_secs(stamp) + thresholds.hard_grace
+        })
+    }
+
+    fn idle_node(&self, group: &Group<'_>) -> Option<Finding> {
+        let open = Vec::from_iter(group.nodes.iter().filter(|view| {
+            !is_kept(view)
+                && view.node().taint(CLOSED_TAINT).or(view.node().taint(FORCED_TAINT)).is_none()
+        }));
+        let idle = open.iter().find(|view| view.workload_pods() == 0).filter(|_| {
+            open.len() as u32 > group.limits.min + u32::from(group.config.max_node_age.is_some())
+        })?;
+        let is_spare = match &group.config.policy {
+            Policy::Threshold(thresholds) => {
+                let (mut demand, mut capacity) = (Resources::default(), Resources::default());
+                let pods =
+                    Vec::from_iter(self.cluster.pods().filter(|pod| group.config.has_pod(pod)));
+                pods.iter().for_each(|pod| demand += &pod.shape.requests);
+                open.iter().for_each(|view| capacity += &view.node().allocatable);
+                let is_under = |capacity: &Resources, percent: u32| {
+                    demand.iter().all(|(name, amount)| {
+                        100 * amount < i128::from(percent) * capacity.get(name)
+                    })
+                };
+                let shrinks =
+                    thresholds.slow_rate > 0 && is_under(&capacity, thresholds.upper_percent);
+                capacity -= &idle.node().allocatable;
+                shrinks
+                    && is_under(&capacity, thresholds.scale_up_percent)
+                    && (open.len() > 1 || pods.is_empty())
+            }
+            _ => !keeps_a_reserve(group.config),
+        };
+        is_spare.then(|| {
+            ("node_left_idle", format!("node {} is empty, and is not needed", idle.node().name))
+        })
+    }
+
+    fn unfinished_rollout(&self) -> Option<Finding> {
+        let config = &self.controller.config.rollouts;
+        let mut daemons =
+            self.cluster.daemons().filter(|d| config.enabled && config.covers(&d.meta.namespace));
+        daemons.find_map(|daemon| {
+            let (switches, key) = (&daemon.switches, daemon.meta.key());
+            let due = self.cluster.nodes().map(|(_, view)| view);
+            let due = Vec::from_iter(due.filter(|view| {
+                daemon.selector.matches(*view) && is_due_a_pod(&daemon.template, view)
+            }));
+            let awaits_a_person = switches.paused
+                || switches.frozen
+                || daemon.fault.is_some()
+                || daemon.status.canary.as_ref().and(daemon.strategy.canary.as_ref()).is_some_and(
+                    |canary| {
+                        canary.is_manual.unwrap_or(config.manual_validation)
+                            || daemon.status.state == "Canary Paused"
+                    },
+                );
+            if due.is_empty() || awaits_a_person {
+                return None;
+            }
+            let has_its_pod = |view: &NodeView| {
+                let mut pods = view.residents().filter_map(|uid| self.cluster.pod(uid));
+                pods.any(|pod| {
+                    daemon.has_member(pod)
+                        && pod.ready
+                        && pod.owner.as_ref().map(|owner| &owner.name)
+                            == daemon.status.active.as_ref()
+                })
+            };
+            let what = match (due.iter().find(|view| !has_its_pod(view)), daemon.status.stage()) {
+                (Some(view), _) => {
+                    format!("has no Ready pod of its active revision on {}", view.node().name)
+                }
+                (None, Some(RolloutStage::Complete | RolloutStage::RolledBack)) => return None,
+                (None, _) => format!("is still in the state {}", daemon.status.state),
+            };
+            Some(("rollout_unfinished", format!("daemon {key} {what}")))
+        })
+    }
+}
+
+/// By a person's mark.
+fn is_kept(view: &NodeView) -> bool {
+    view.node().cordoned || view.node().protection().is_some()
+}
+
+fn keeps_a_reserve(group: &GroupConfig) -> bool {
+    group
+        .packing()
+        .is_some_and(|own| own.headroom != Headroom::default() || !own.schedules.is_empty())
+}

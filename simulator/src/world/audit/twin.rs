@@ -1,0 +1,61 @@
+//! A second engine that hears all that the controller does, and is saved and restored as it goes.
+
+use ebbtide_engine::{Decision, Engine, Event, Now};
+
+use super::Finding;
+
+/// A restore costs as much as this many events, beside one for each object.
+const SHORTEST_GAP: usize = 40;
+/// One restore in so many goes through JSON, as a journal's does.
+const STORED_ONE_IN: u32 = 8;
+
+#[derive(Default)]
+pub(super) struct Twin {
+    engine: Engine,
+    events_left: usize,
+    restores: u32,
+}
+
+impl Twin {
+    pub(super) fn restart(&mut self, like: &Engine) {
+        self.engine = like.clone();
+    }
+
+    pub(super) fn follow(
+        &mut self,
+        now: Now,
+        event: Event,
+        decisions: &[Decision],
+    ) -> Option<Finding> {
+        if self.events_left == 0
+            && let Err(error) = self.save_and_restore()
+        {
+            return Some((
+                "restored_engine_differs",
+                format!("its checkpoint is unreadable: {error}"),
+            ));
+        }
+        self.events_left -= 1;
+        let own = self.engine.handle(now, event);
+        let at =
+            (0..own.len().max(decisions.len())).find(|&at| own.get(at) != decisions.get(at))?;
+        let [own, original] = [own.get(at), decisions.get(at)].map(|decision| {
+            decision.map_or("nothing".into(), |d| format!("{:?}, as {}", d.action, d.reason))
+        });
+        Some((
+            "restored_engine_differs",
+            format!("it decided {own}; the original decided {original}"),
+        ))
+    }
+
+    fn save_and_restore(&mut self) -> serde_json::Result<()> {
+        let mut checkpoint = self.engine.checkpoint();
+        self.restores += 1;
+        if self.restores.is_multiple_of(STORED_ONE_IN) {
+            checkpoint.memory = serde_json::from_slice(&serde_json::to_vec(&checkpoint.memory)?)?;
+        }
+        self.events_left = SHORTEST_GAP + 2 * checkpoint.objects.len();
+        self.engine = Engine::restore(checkpoint);
+        Ok(())
+    }
+}

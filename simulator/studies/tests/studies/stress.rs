@@ -1,0 +1,43 @@
+//! The fixed seeds, and the scenarios in which a seed once found a fault.
+
+use std::num::NonZero;
+use std::path::Path;
+
+use ebbtide_simulator::Scenario;
+use ebbtide_studies::Stress;
+
+fn of_seeds(seeds: std::ops::RangeInclusive<u64>, threads: usize) -> Stress {
+    Stress::of_seeds(seeds, NonZero::new(threads).unwrap(), &()).unwrap()
+}
+
+#[test]
+fn the_first_seeds_are_clean_and_meet_every_kind_of_fault() {
+    let stress = of_seeds(1..=400, 2);
+    assert_eq!((stress.runs, stress.violations), (400, 0), "{stress}");
+    assert!(
+        stress.faults.len() == 19 && stress.faults.values().all(|&count| count >= 10),
+        "{stress}"
+    );
+}
+
+#[test]
+fn a_seed_gives_the_same_on_any_number_of_threads_and_from_its_file() {
+    assert_eq!(of_seeds(1..=12, 1).faults, of_seeds(1..=12, 3).faults);
+    for seed in 1..=12 {
+        let text = Stress::drawn_scenario(seed).unwrap();
+        let scenario = Scenario::parse(Path::new("s"), &text, &[], &mut Vec::new()).unwrap();
+        assert_eq!(Stress::of_scenario(&scenario).faults, of_seeds(seed..=seed, 1).faults);
+    }
+}
+
+#[test]
+fn what_was_found_stays_mended() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/found");
+    let paths =
+        Vec::from_iter(std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
+    assert!(paths.len() >= 10);
+    for path in paths {
+        let stress = Stress::of_scenario(&Scenario::load(&path, &[], &mut Vec::new()).unwrap());
+        assert_eq!(stress.violations, 0, "{}: {stress}", path.display());
+    }
+}
