@@ -4,6 +4,7 @@ mod journal;
 mod packing;
 mod placement;
 mod rollout;
+mod scale;
 mod simulate;
 
 /// As in the `ebbtide` binary.
@@ -12,6 +13,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 criterion::criterion_group!(
     benches,
+    scale::steady_scan,
+    scale::one_event,
     simulate::pools,
     packing::one_plan,
     packing::against_thresholds,

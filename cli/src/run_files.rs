@@ -153,6 +153,11 @@ impl RunFiles {
         });
     }
 
+    pub(crate) fn start_over(&mut self, now: Now, engine: &Engine) {
+        Sink::write(&mut self.recording, |recording| recording.start_over(now, engine));
+        Sink::write(&mut self.journal, |journal| journal.start_over(now, engine));
+    }
+
     pub(crate) fn finish(self, title: &str, report: &Report) -> Result<(), BadInput> {
         let page = self.page.map_or(Ok(()), |(claim, chronicle)| {
             claim.write(&Page::of_simulation(title, report, chronicle).to_html())

@@ -77,6 +77,10 @@ impl Observer for Watcher {
         self.files.event(now, event, decisions, engine);
     }
 
+    fn restart(&mut self, now: Now, engine: &Engine) {
+        self.files.start_over(now, engine);
+    }
+
     fn progress(&mut self, progress: Progress) {
         if self.began.elapsed() < QUIET_START {
             return;

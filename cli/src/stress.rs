@@ -25,7 +25,7 @@ pub(crate) struct Arguments {
     /// Draw a scenario from each seed; both ends are included
     #[arg(long, value_name = "FIRST..LAST", value_parser = read_seeds)]
     seeds: Option<RangeInclusive<u64>>,
-    /// Print the scenario that a seed draws, and run nothing
+    /// Print the scenario that a seed draws as YAML, and run nothing
     #[arg(long, value_name = "SEED")]
     show: Option<u64>,
     /// The folder for shrunk scenarios

@@ -250,6 +250,10 @@ impl GroupConfig {
         self.packing().is_some() || self.has_pod(pod)
     }
 
+    pub(crate) fn packs(&self, node: &Node) -> bool {
+        self.packing().is_some() && self.has_node(node)
+    }
+
     pub fn packing(&self) -> Option<&Packing> {
         if let Policy::Packing(packing) = &self.policy { Some(packing) } else { None }
     }

@@ -1,5 +1,6 @@
 //! The entry point: routes each event to the view, the node records and the concerns.
 
+use crate::model::Pod;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -217,10 +218,7 @@ impl Engine {
             Object::Node(node) => self.see_node(node, now, decisions),
             Object::Pod(pod) => {
                 let old = self.cluster.put_pod(pod.clone());
-                self.groups.replace_pod(old.as_deref(), Some(&pod));
-                self.pod_changed(old.as_deref(), Some(&pod), now.instant);
-                self.pack_pod(old.as_deref(), Some(&pod), now.instant);
-                self.follow_pod(old.as_deref(), Some(&pod), now, decisions);
+                self.route_pod(old.as_deref(), Some(&pod), now, decisions);
             }
             other => {
                 let old = self.cluster.put(other.clone());
@@ -231,6 +229,21 @@ impl Engine {
                 self.pack_object(old.as_ref(), Some(&other), now.instant);
             }
         }
+    }
+
+    /// To the groups' sums, rollouts, packing and drains. The view has the change already.
+    fn route_pod(
+        &mut self,
+        old: Option<&Pod>,
+        new: Option<&Arc<Pod>>,
+        now: Now,
+        decisions: &mut Vec<Decision>,
+    ) {
+        let pod = new.map(Arc::as_ref);
+        self.groups.replace_pod(old, pod);
+        self.pod_changed(old, pod, now.instant);
+        self.pack_pod(old, pod, now.instant);
+        self.follow_pod(old, new, now, decisions);
     }
 
     fn see_node(&mut self, node: Arc<Node>, now: Now, decisions: &mut Vec<Decision>) {
@@ -302,10 +315,7 @@ impl Engine {
             }
             ObjectKey::Pod(uid) => {
                 let old = self.cluster.remove_pod(uid);
-                self.groups.replace_pod(old.as_deref(), None);
-                self.pod_changed(old.as_deref(), None, now.instant);
-                self.pack_pod(old.as_deref(), None, now.instant);
-                self.follow_pod(old.as_deref(), None, now, decisions);
+                self.route_pod(old.as_deref(), None, now, decisions);
             }
             other => {
                 let old = self.cluster.remove(other);

@@ -15,7 +15,7 @@ const CONTROLLERS: &str =
 pub struct ControlPlane {
     pub admin: Kube,
     api_server: Process,
-    _others: Vec<Process>,
+    others: Vec<Process>,
     place: Place,
 }
 
@@ -58,12 +58,21 @@ impl ControlPlane {
             "kube-controller-manager",
             &format!("{common} --controllers={CONTROLLERS} --flex-volume-plugin-dir=plugins"),
         );
-        Self { admin, api_server, _others: vec![etcd, scheduler, manager], place }
+        Self { admin, api_server, others: vec![etcd, scheduler, manager], place }
     }
 
     /// In a folder that is removed with the control plane.
     pub fn path(&self, name: &str) -> PathBuf {
         self.place.path(name)
+    }
+
+    pub fn process_ids(&self) -> Vec<u32> {
+        self.others.iter().chain([&self.api_server]).map(Process::id).collect()
+    }
+
+    /// It leads to `url`, which is a relay's.
+    pub fn admin_kubeconfig(&self, url: &str) -> PathBuf {
+        self.place.kubeconfig("relayed", url, &self.place.token)
     }
 
     pub async fn kill_api_server(&mut self) {

@@ -31,7 +31,8 @@ struct Shared {
 struct Conduct {
     requests: Vec<String>,
     hides_pod_changes: bool,
-    rewinds_next_pod_watch: bool,
+    /// What the next watch of pods asks for, in place of its own.
+    next_pod_version: Option<&'static str>,
     is_cut: bool,
 }
 
@@ -60,8 +61,17 @@ impl Relay {
 
     /// Ends the watch of pods, and has the next one ask for a version that the server has forgotten.
     pub fn expire_pod_watch(&self) {
+        self.end_pod_watch("1");
+    }
+
+    /// The same with a version that cannot be, for a server that has forgotten nothing.
+    pub fn break_pod_watch(&self) {
+        self.end_pod_watch("none");
+    }
+
+    fn end_pod_watch(&self, next_version: &'static str) {
         let mut state = lock(&self.shared.state);
-        (state.hides_pod_changes, state.rewinds_next_pod_watch) = (false, true);
+        (state.hides_pod_changes, state.next_pod_version) = (false, Some(next_version));
         self.shared.expiry.send_replace(());
     }
 
@@ -77,8 +87,8 @@ async fn forward(State(shared): State<Arc<Shared>>, mut request: Parts, body: By
     let is_cut = {
         let mut state = lock(&shared.state);
         state.requests.push(format!("{} {target}", request.method));
-        if is_pod_watch && std::mem::take(&mut state.rewinds_next_pod_watch) {
-            target = target.replace("resourceVersion=", "resourceVersion=1&was=");
+        if is_pod_watch && let Some(version) = state.next_pod_version.take() {
+            target = target.replace("resourceVersion=", &format!("resourceVersion={version}&was="));
         }
         state.is_cut
     };

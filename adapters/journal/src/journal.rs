@@ -201,6 +201,12 @@ impl Journal {
         }
     }
 
+    /// Goes on with another engine, which has not had the events so far.
+    pub fn start_over(&mut self, now: Now, engine: &Engine) -> io::Result<()> {
+        self.commit_with(now, || None)?;
+        self.begin_segment(now, Cause::Start, &engine.checkpoint())
+    }
+
     /// Makes the last batch durable, and gives up the folder.
     pub fn close(mut self) -> io::Result<()> {
         let mut open = self.open.take().ok_or_else(in_a_gap)?;

@@ -42,6 +42,12 @@ impl<W: Write> Recording<W> {
         self.write_from(FRAME_BYTES)
     }
 
+    /// Goes on with another engine, which has not had the events so far.
+    pub fn start_over(&mut self, now: Now, engine: &Engine) -> io::Result<()> {
+        self.encoder.checkpoint(now, Cause::Start, ENGINE_VERSION, &engine.checkpoint());
+        self.write_from(FRAME_BYTES)
+    }
+
     /// Copies an entry of another history.
     pub fn copy(&mut self, entry: &Entry) -> io::Result<()> {
         match entry {

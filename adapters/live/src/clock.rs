@@ -6,6 +6,7 @@ use ebbtide_remote::{duration, span, wall_time};
 pub(crate) struct Clock {
     started: tokio::time::Instant,
     reading_at_start: Instant,
+    last_event: Instant,
 }
 
 impl Clock {
@@ -15,11 +16,20 @@ impl Clock {
         Self {
             started: tokio::time::Instant::now(),
             reading_at_start: last.map_or(Instant::ZERO, resume),
+            last_event: last.map_or(Instant::ZERO, |last| last.instant),
         }
     }
 
     pub(crate) fn now(self) -> Now {
         Now { instant: self.reading_at_start + span(self.started.elapsed()), wall: wall_time() }
+    }
+
+    /// A timer that is only a moment late counts as on time. Otherwise a period of two scans would
+    /// miss the second by a millisecond as often as not, and last for three.
+    pub(crate) fn read_for_event(&mut self, timer: Option<Instant>) -> Now {
+        let now = on_the_beat(self.now(), timer.map(|due| due.max(self.last_event)));
+        self.last_event = now.instant;
+        now
     }
 
     pub(crate) fn moment_of(self, instant: Instant) -> tokio::time::Instant {
@@ -31,10 +41,35 @@ impl Clock {
     }
 }
 
+fn on_the_beat(now: Now, due: Option<Instant>) -> Now {
+    const A_MOMENT: Span = Span::from_millis(100);
+    match due.filter(|&due| (Span::ZERO..=A_MOMENT).contains(&(now.instant - due))) {
+        Some(due) => Now { instant: due, wall: now.wall + (due - now.instant) },
+        None => now,
+    }
+}
+
 /// Never ends, for `None`.
 pub(crate) async fn sleep_until(moment: Option<tokio::time::Instant>) {
     match moment {
         Some(moment) => tokio::time::sleep_until(moment).await,
         None => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ebbtide_engine::WallTime;
+
+    use super::*;
+
+    #[test]
+    fn only_a_timer_that_is_a_moment_late_is_put_back() {
+        let at = |millis| Now {
+            instant: Instant::from_millis(millis),
+            wall: WallTime::from_millis(millis + 7),
+        };
+        let read = [4999, 5002, 5101].map(|millis| on_the_beat(at(millis), Some(at(5000).instant)));
+        assert_eq!(read, [at(4999), at(5000), at(5101)]);
     }
 }

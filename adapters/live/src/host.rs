@@ -147,7 +147,8 @@ impl Host {
         if self.view.has_been_complete() {
             self.announcer.before(&event, &self.engine);
         }
-        let now = self.clock.now();
+        let due = self.engine.timer().filter(|_| event == Event::Timer);
+        let now = self.clock.read_for_event(due);
         let is_scan = event == Event::Timer && self.engine.is_scan_due(now.instant);
         let decisions = self.engine.handle(now, event.clone());
         self.metrics.events.inc();

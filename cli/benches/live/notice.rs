@@ -1,6 +1,5 @@
 //! From a preemption notice to a full node's pods all terminating, on a real control plane and under
-//! the chart's admission policy. `scripts/live-tests --bench` runs it.
-#![expect(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
+//! the chart's admission policy.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -10,7 +9,9 @@ use ebbtide_testkit::{Chart, ControlPlane, Kubelets, Machine, Process, STOP_TIME
 use ebbtide_testkit::{eventually, pause, pod, sealed};
 use serde_json::json;
 
-const PODS: &str = "/api/v1/namespaces/default/pods";
+use crate::stage::{BINARY, PODS};
+use crate::usage::peak_megabytes;
+
 const ON_THE_NODE: usize = 110;
 
 async fn fill(plane: &ControlPlane, prefix: &str, count: usize, node: Option<&str>) {
@@ -23,21 +24,14 @@ async fn fill(plane: &ControlPlane, prefix: &str, count: usize, node: Option<&st
     }
 }
 
-fn peak_resident_megabytes(process: &Process) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
-}
-
-#[tokio::main(flavor = "current_thread")]
-async fn main() {
+pub(crate) async fn run() {
     let (plane, gce) = tokio::join!(ControlPlane::start(), Gce::start());
     Chart::install(&plane, &["agent.enabled=true", "agent.cloudProvider=gce"]).await;
     let machine = Machine { name: "node-1".into(), provider_id: String::new(), group: "ci".into() };
     let kubelets =
         Kubelets::start(plane.admin.clone(), move || std::future::ready(vec![machine.clone()]));
     let (arguments, kubeconfig) = Chart::agent(&plane, "node-1").await;
-    let mut command = sealed(env!("CARGO_BIN_EXE_ebbtide"));
+    let mut command = sealed(BINARY);
     command.current_dir(plane.path("")).args(arguments).arg("--kubeconfig").arg(kubeconfig);
     let agent = Process::start(command.args([
         "--journal=journal",
@@ -77,6 +71,6 @@ async fn main() {
         let is_clear =
             async || plane.admin.get("/api/v1/nodes/node-1").await["spec"]["taints"].is_null();
         eventually("the taint is gone", is_clear).await;
-        println!("{others:>27} | {seconds:>37.2} | {:.1}", peak_resident_megabytes(&agent));
+        println!("{others:>27} | {seconds:>37.2} | {:.1}", peak_megabytes(agent.id()).unwrap());
     }
 }

@@ -4,7 +4,7 @@ use crate::kit::Folder;
 fn both_ends_of_the_seeds_are_run_and_the_faults_are_counted() {
     let stress = Folder::with(&[]).run("stress --seeds 5..24 -o json").json();
     assert!(stress["runs"] == 20 && stress["violations"] == 0, "{stress}");
-    assert!(stress["faults"]["late_event"].as_u64() > Some(0), "{stress}");
+    assert!(stress["faults"]["late_events"].as_u64() > Some(0), "{stress}");
 }
 
 #[test]
@@ -34,5 +34,17 @@ images: {web: {start_time: 30d}}";
     );
     for seeds in ["9..1", "1..", "a..b", "1..=5"] {
         folder.run(&format!("stress --seeds {seeds}")).assert_refused("such as 1..1000");
+    }
+}
+
+#[test]
+fn a_run_with_a_crash_replays_to_the_same_decisions() {
+    let folder = Folder::with(&[]);
+    assert_eq!(folder.run("example").status, 0);
+    let crash =
+        r#"--set=timeline=[{"at":"10h","fault":{"kind":"controller_crash","journal":false}}]"#;
+    folder.run(&format!("simulate scenario.yaml --set=duration=11h --set=expect= {crash} --record r --journal j -o json")).json();
+    for history in ["r", "j"] {
+        assert_eq!(folder.run(&format!("replay {history} --verify -o json")).json()["diverged"], 0);
     }
 }

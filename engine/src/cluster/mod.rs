@@ -265,11 +265,19 @@ impl Cluster {
                 let pod = Arc::make_mut(&mut pod);
                 pod.shape = stored.pod.shape.clone();
                 pod.labels = stored.pod.labels.clone();
+                if pod.node == stored.pod.node {
+                    pod.node.clone_from(&stored.pod.node);
+                }
             }
             return Some(core::mem::replace(&mut stored.pod, pod));
         }
         if let Some(shape) = self.shapes.replacement(&pod.shape) {
-            Arc::make_mut(&mut pod).shape = shape;
+            let pod = Arc::make_mut(&mut pod);
+            pod.shape = shape;
+            // It was read from text, and so has a copy of its node's name too.
+            if let Some(view) = pod.node.as_ref().and_then(|name| self.nodes.held_view(name)) {
+                pod.node = Some(view.node().name.clone());
+            }
         }
         if let Some(labels) = self.label_sets.replacement(&pod.labels) {
             Arc::make_mut(&mut pod).labels = labels;

@@ -30,6 +30,8 @@ pub(crate) struct Settings {
 pub(crate) struct SchedulerSettings {
     pub scoring: Scoring,
     pub ties: Ties,
+    /// Waiting pods are tried in the order of kube-scheduler's back-off, and not of arrival.
+    pub backs_off: bool,
     /// From choosing a node to the binding taking effect.
     pub lag: Span,
 }
@@ -48,7 +50,7 @@ pub(crate) enum Ties {
 
 impl Settings {
     pub(super) fn read(root: Field<'_>) -> Result<Self, BadInput> {
-        let scheduler = root.get("scheduler").only(&["scoring", "ties", "lag"])?;
+        let scheduler = root.get("scheduler").only(&["scoring", "ties", "order", "lag"])?;
         let controller = root.get("controller").only(&["watch_lag", "action_lag"])?;
         let jobs = root.get("jobs").only(&["retries", "retry_delay"])?;
         let storage = root.get("storage").only(&["attach_time", "detach_time"])?;
@@ -71,6 +73,9 @@ impl Settings {
                     .get("scoring")
                     .or(Scoring::LeastAllocated, |f| f.choice(&scorings))?,
                 ties: scheduler.get("ties").or(Ties::Oldest, |f| f.choice(&ties))?,
+                backs_off: scheduler
+                    .get("order")
+                    .or(false, |f| f.choice(&[("arrival", false), ("back_off", true)]))?,
                 lag: delay(scheduler.get("lag"))?,
             },
             watch_lag: delay(controller.get("watch_lag"))?,

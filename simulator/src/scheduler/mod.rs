@@ -82,6 +82,10 @@ impl Scheduler {
         }
     }
 
+    pub(crate) fn has_new_room(&self) -> bool {
+        !self.freed.is_empty()
+    }
+
     pub(crate) fn has_parked_pods(&self) -> bool {
         !self.queue.parked.is_empty()
     }

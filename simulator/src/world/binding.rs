@@ -12,6 +12,9 @@ use crate::scheduler::Placement;
 
 impl World<'_> {
     pub(super) fn schedule(&mut self) {
+        if !self.tried.is_empty() && self.scheduler.has_new_room() {
+            self.reorder_the_queue();
+        }
         self.scheduler.begin_pass(&self.cluster);
         let mut placements = Vec::new();
         while let Some(placement) = self.next_placement() {

@@ -75,11 +75,12 @@ impl World<'_> {
             let claim = self.cluster.storage().claim(&key).filter(|claim| claim.bound);
             owners.extend(claim.and_then(|claim| claim.owner.clone()));
         }
+        // A pod whose own claim has been bound no longer shares its line's verdict.
         owners.iter().for_each(|owner| self.queue_again(owner));
     }
 
-    /// A pod whose own claim has been bound no longer shares its line's verdict.
-    fn queue_again(&mut self, uid: &Uid) {
+    /// At the back, and in the line that it now belongs to.
+    pub(super) fn queue_again(&mut self, uid: &Uid) {
         if let Some(state) = self.pods.get_mut(uid).filter(|state| !state.pod.is_daemon())
             && let Stage::Queued(ticket) = state.stage
         {

@@ -30,6 +30,7 @@ impl World<'_> {
     pub(super) fn restart_controller(&mut self) {
         let inherited = Vec::from_iter(self.controller.engine.unanswered(self.now).cloned());
         self.controller.is_down = false;
+        self.observer.restart(self.controller_clock(), &self.controller.engine);
         self.tell_now(Event::Restarted);
         self.tell_if_news(Event::Config(self.controller.config.clone()));
         self.consult_calendar();

@@ -20,12 +20,12 @@ pub(super) const REQUEST_TIME_OUT: Span = Span::from_secs(5 * 60);
 )]
 #[strum(serialize_all = "snake_case")]
 pub(super) enum Injected {
-    LateEvent,
-    RepeatedEvent,
-    MissedEvent,
+    LateEvents,
+    RepeatedEvents,
+    MissedEvents,
     Relist,
-    FailedAction,
-    UnansweredAction,
+    FailedActions,
+    UnansweredActions,
     SlowCloud,
     RefusingCloud,
     StockOut,
@@ -38,7 +38,7 @@ pub(super) enum Injected {
     AgentCrashWithoutJournal,
     ClockJump,
     ConfigChange,
-    TaintEdit,
+    NodeEdit,
 }
 
 pub(super) struct Faults<'a> {
@@ -131,6 +131,9 @@ impl<'a> World<'a> {
         let (end, number) = (self.now + *length, self.faults.begun);
         self.hazards.unsettled_until = self.hazards.unsettled_until.max(end + REQUEST_TIME_OUT);
         let mut edited = None;
+        self.notes.add(
+            "The timeline has faults. What they add to the waits is put down to other causes.",
+        );
         match kind {
             FaultKind::MissedEvents(of) => {
                 Feed::each(*of).for_each(|feed| self.silence_watch(feed))
@@ -184,9 +187,9 @@ impl<'a> World<'a> {
         let unanswered = |kind: &_| {
             if let FaultKind::UnansweredActions(share) = kind { Some(*share) } else { None }
         };
-        if self.faults.strikes(Injected::FailedAction, failing) {
+        if self.faults.strikes(Injected::FailedActions, failing) {
             Some(Outcome::Failed("the call failed".into()))
-        } else if self.faults.strikes(Injected::UnansweredAction, unanswered) {
+        } else if self.faults.strikes(Injected::UnansweredActions, unanswered) {
             self.perhaps_carry_out(request);
             None
         } else {

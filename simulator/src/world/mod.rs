@@ -12,6 +12,7 @@ mod agents;
 mod apply;
 mod attachments;
 mod audit;
+mod back_off;
 mod binding;
 mod budgets;
 mod claims;
@@ -73,6 +74,9 @@ pub trait Observer {
     /// An event that `engine` has just handled, with all that it decided.
     fn event(&mut self, _now: Now, _event: &Event, _decisions: &[Decision], _engine: &Engine) {}
 
+    /// The controller has crashed, and the events that follow are handled by `engine`.
+    fn restart(&mut self, _now: Now, _engine: &Engine) {}
+
     fn progress(&mut self, _progress: Progress) {}
 }
 
@@ -124,6 +128,8 @@ struct World<'a> {
     claims: claims::Claims,
     attachments: attachments::Attachments,
     scheduler: Scheduler,
+    /// Only under `scheduler.order: back_off`, in the order of their last tries.
+    tried: Vec<back_off::Tried>,
     /// Pods that have preempted others, with those that are still there.
     nominees: BTreeMap<Uid, Vec<Uid>>,
     cloud: Vec<cloud::CloudPool<'a>>,
@@ -158,6 +164,9 @@ impl<'a> World<'a> {
         }
         let ends = arrivals.iter().map(|job| job.at + job.duration);
         let last_end = ends.chain(scenario.timeline.last().map(|(at, _)| *at)).max();
+        let in_time = scenario
+            .timeline
+            .partition_point(|(at, _)| scenario.duration.is_none_or(|end| *at <= end));
         let groups = scenario.machines.len() + 1;
         let tariffs = scenario.machines.iter().map(|group| group.tariff);
         Self {
@@ -166,7 +175,7 @@ impl<'a> World<'a> {
             now: Instant::ZERO,
             agenda: Agenda::default(),
             arrivals: arrivals.into_iter().peekable(),
-            timeline: scenario.timeline.iter().peekable(),
+            timeline: scenario.timeline[..in_time].iter().peekable(),
             expected_length: scenario.duration.or(last_end).unwrap_or_default(),
             cluster: Cluster::default(),
             pods: HashMap::default(),
@@ -176,6 +185,7 @@ impl<'a> World<'a> {
             claims: Default::default(),
             attachments: Default::default(),
             nominees: BTreeMap::new(),
+            tried: Vec::new(),
             scheduler: Scheduler::new(scenario.settings.scheduler, scenario.seed),
             cloud: scenario
                 .machines

@@ -37,7 +37,7 @@ impl World<'_> {
             }
         });
         self.note_unless(exists, format_args!("edits node {name}"));
-        exists.then(|| self.faults.count(Injected::TaintEdit))?;
+        exists.then(|| self.faults.count(Injected::NodeEdit))?;
         Some(name)
     }
 

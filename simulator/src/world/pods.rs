@@ -9,6 +9,7 @@ use ebbtide_manifests::{PodManifest, Runtime};
 use super::World;
 use super::agenda::Happening;
 use super::attachments::Link;
+use super::back_off::Tried;
 use super::jobs::Job;
 use super::kubelet::SHORTEST_STAY;
 use super::sets::Seat;
@@ -92,6 +93,9 @@ impl World<'_> {
         if !state.pod.shape.rules.gated && !state.pod.is_finished() {
             let ticket = self.scheduler.enqueue(&self.cluster, state.pod.clone(), only_on);
             self.waiting.move_pod(&mut state, Stage::Queued(ticket));
+            if self.scenario.settings.scheduler.backs_off {
+                self.tried.push(Tried::once(state.pod.uid.clone(), self.now));
+            }
         }
         self.pods.insert(state.pod.uid.clone(), state);
     }

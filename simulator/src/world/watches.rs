@@ -55,14 +55,17 @@ impl World<'_> {
             _ => return self.tell_now(event),
         };
         if self.watches[feed as usize].state != State::Open {
-            return self.faults.count(Injected::MissedEvent);
+            if !self.controller.is_down {
+                self.faults.count(Injected::MissedEvents);
+            }
+            return;
         }
         let lateness = self.faults.standing().filter_map(|kind| match kind {
             FaultKind::LateEvents(of, by) if of.is_none_or(|of| of == feed) => Some(*by),
             _ => None,
         });
         if let Some(most) = lateness.max() {
-            self.faults.count(Injected::LateEvent);
+            self.faults.count(Injected::LateEvents);
             lag = lag + self.faults.draw_delay(most);
         }
         let watch = &mut self.watches[feed as usize];
@@ -85,7 +88,7 @@ impl World<'_> {
 
     pub(super) fn tell_perhaps_twice(&mut self, event: Event) {
         if self.faults.standing().any(|kind| matches!(kind, FaultKind::RepeatedEvents)) {
-            self.faults.count(Injected::RepeatedEvent);
+            self.faults.count(Injected::RepeatedEvents);
             self.tell_now(event.clone());
         }
         self.tell_now(event);

@@ -61,3 +61,10 @@ fn an_audit_tells_of_a_cluster_that_never_settles() {
         ("pod_left_waiting", "pod default/web-1 has a node, and does not run")
     );
 }
+
+#[test]
+fn an_audit_waits_for_long_jobs_and_long_grace_periods() {
+    let patient = config("soft_delete_grace_period: 10h, hard_delete_grace_period: 30h");
+    let scenario = load(&[&patient, &machines(""), TRACE, "duration: 1h"], "0,20h,5").unwrap();
+    assert_eq!(audit(&scenario).violation, None);
+}

@@ -133,3 +133,14 @@ fn the_mean_wait_on_a_fixed_pool_is_within_3_percent_of_erlang_c() {
         assert!((simulated / formula - 1.0).abs() < 0.03, "{simulated} against {formula}");
     }
 }
+
+#[test]
+fn under_back_off_a_new_pod_overtakes_one_that_has_been_tried_often() {
+    // Small jobs end at 2, 3, 4 and 5 s, and the first large one at 6 s.
+    let jobs = "0,6,6 0,2,1 0,3,1 0,4,1 0,5,1 1,10,6 5.5,10,6";
+    let longest = |order| {
+        run(&[&machines("initial: 1"), TRACE, &format!("scheduler: {{order: {order}}}")], jobs)
+            .longest_wait()
+    };
+    assert_eq!(["arrival", "back_off"].map(longest), [10.5, 15.0]);
+}

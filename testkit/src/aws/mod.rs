@@ -6,6 +6,7 @@ mod moto;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use axum::Router;
 use axum::body::Bytes;
@@ -22,9 +23,9 @@ use crate::{Machine, pause};
 pub const REGION: &str = "us-east-1";
 pub const ZONE: &str = "us-east-1a";
 
-/// A call's parameters.
-#[derive(Clone, Debug, Default)]
-pub struct Call(BTreeMap<String, String>);
+/// A call's parameters, and when it arrived.
+#[derive(Clone, Debug)]
+pub struct Call(BTreeMap<String, String>, Instant);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Trouble {
@@ -59,6 +60,10 @@ impl Call {
     /// Empty if it is absent.
     pub fn get(&self, key: &str) -> &str {
         self.0.get(key).map_or("", String::as_str)
+    }
+
+    pub fn arrived(&self) -> Instant {
+        self.1
     }
 
     pub fn action(&self) -> &str {
@@ -150,7 +155,7 @@ impl Aws {
 }
 
 async fn answer(State(front): State<Arc<Front>>, headers: HeaderMap, body: Bytes) -> Reply {
-    let call = Call(form_urlencoded::parse(&body).into_owned().collect());
+    let call = Call(form_urlencoded::parse(&body).into_owned().collect(), Instant::now());
     lock(&front.calls).push(call.clone());
     let trouble =
         lock(&front.troubles).extract_if(.., |(action, _)| action == call.action()).next();

@@ -55,7 +55,7 @@ impl Planner<'_> {
         (self.orders[at].bought >= offer.may_buy).then(|| offer.limit.clone()).or(over_cap)
     }
 
-    fn buy(&mut self, at: usize, reason: Reason) {
+    fn plan_purchase(&mut self, at: usize, reason: Reason) {
         let orders = &mut self.orders[at];
         orders.bought += 1;
         orders.cause.get_or_insert(reason);
@@ -100,7 +100,7 @@ impl Planner<'_> {
                         Some(self.config.groups[best.position].name.clone());
                 }
                 self.orders[chosen.offer].is_urgent |= batch.origin != Origin::Pending;
-                self.buy(chosen.offer, reason);
+                self.plan_purchase(chosen.offer, reason);
                 chosen
             }
         };
@@ -164,7 +164,7 @@ impl Planner<'_> {
         let coming = self.offers[at].on_order + self.offers[at].unusable + self.orders[at].bought;
         match self.limit(at) {
             Some(limit) if coming == 0 => return Err(Shortfall::Limited(at, limit)),
-            None if coming == 0 => self.buy(at, Reason::FromZero { pods, wanted: 1 }),
+            None if coming == 0 => self.plan_purchase(at, Reason::FromZero { pods, wanted: 1 }),
             _ => {}
         }
         Err(Shortfall::Limited(

@@ -347,8 +347,7 @@ fn measure(
     now: Instant,
 ) -> Room {
     let node = view.node();
-    let group =
-        config.groups.iter().position(|group| group.packing().is_some() && group.has_node(node));
+    let group = config.groups.iter().position(|group| group.packs(node));
     let (used, free) = (residents.used, Size::free_on(view, residents.volumes));
     let is_movable = residents.unmovable == 0 && used.pods() > 0;
     let mut room = Room {

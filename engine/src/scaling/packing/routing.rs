@@ -9,14 +9,12 @@ use crate::{Engine, GroupConfig, Instant};
 
 impl Engine {
     /// After the batching window, and the rest that the last plan has earned.
+    fn time_for_a_plan(&self, now: Instant) -> Instant {
+        (now + self.memory.config.packing.batch_window).max(self.memory.packing.rests_until)
+    }
+
     pub(crate) fn call_for_plan(&mut self, now: Instant) {
-        if self.groups.rooms.is_some() {
-            let memory = &mut self.memory.packing;
-            earlier(
-                &mut memory.next_plan,
-                (now + self.memory.config.packing.batch_window).max(memory.rests_until),
-            );
-        }
+        self.call_for_plan_now(self.time_for_a_plan(now));
     }
 
     pub(crate) fn call_for_plan_now(&mut self, now: Instant) {
@@ -68,11 +66,7 @@ impl Engine {
             self.memory.groups.values_mut().for_each(|memory| memory.supply.must_relearn = true);
         }
         let packs = |view: &crate::NodeView| {
-            self.memory
-                .config
-                .groups
-                .iter()
-                .any(|group| group.packing().is_some() && group.has_node(view.node()))
+            self.memory.config.groups.iter().any(|group| group.packs(view.node()))
         };
         match self.cluster.node(name).zip(self.memory.records.get(name)) {
             Some((view, record)) if record.usage.admitted.is_none() && packs(view) => {
@@ -135,8 +129,7 @@ impl Engine {
             let Some(view) = self.cluster.node(host).filter(|_| hosts[0] != hosts[1]) else {
                 continue;
             };
-            let packs =
-                |group: &&GroupConfig| group.packing().is_some() && group.has_node(view.node());
+            let packs = |group: &&GroupConfig| group.packs(view.node());
             if hosts[1].is_none()
                 && let Some(group) = self.memory.config.groups.iter().find(packs)
                 && let Some(memory) = self.memory.groups.get_mut(&group.name)
@@ -153,10 +146,9 @@ impl Engine {
             }
         }
         if has_arrival {
-            let (memory, window) =
-                (&mut self.memory.packing, self.memory.config.packing.batch_window);
-            memory.last_arrival = Some(now);
-            earlier(&mut memory.arrivals_due, (now + window).max(memory.rests_until));
+            let due = self.time_for_a_plan(now);
+            self.memory.packing.last_arrival = Some(now);
+            earlier(&mut self.memory.packing.arrivals_due, due);
         } else if hosts[0] != hosts[1] {
             self.call_for_review(now);
             if hosts[0].is_some() {

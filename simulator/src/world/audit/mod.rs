@@ -19,11 +19,13 @@ use strum::VariantArray;
 
 use super::World;
 use super::faults::Injected;
+use super::pods::{PodState, Stage};
 use super::watches::LONGEST_SILENCE;
 use crate::Scenario;
-use crate::scenario::{FaultKind, HORIZON};
+use crate::scenario::FaultKind;
+use ebbtide_engine::Policy;
 
-/// It outlasts the engine's longest back-off twice over.
+/// Beside the config's own periods. It outlasts the engine's longest back-off twice over.
 const TIME_TO_SETTLE: Span = Span::from_secs(8 * 3600);
 const LOOK_EVERY: Span = Span::from_secs(2 * 60);
 /// For one instant, beside a few for each object.
@@ -101,25 +103,21 @@ fn ignorance(scenario: &Scenario) -> Span {
 impl World<'_> {
     fn run_until_rest(&mut self) {
         let mut look = Instant::ZERO + self.expected_length;
-        let mut give_up = None;
         loop {
             self.finish_instant();
             if self.auditor.as_ref().is_none_or(|auditor| auditor.violation.is_some()) {
                 return;
             }
             if self.now >= look {
-                if give_up.is_none() && self.faults.standing().next().is_none() {
-                    self.hazards.have_stopped = true;
-                    give_up = Some(self.now.max(self.hazards.unsettled_until) + TIME_TO_SETTLE);
-                }
-                if let Some(give_up) = give_up.filter(|_| self.now >= self.hazards.unsettled_until)
-                {
+                self.hazards.have_stopped = true;
+                if self.now >= self.hazards.unsettled_until && !self.is_at_work() {
                     let Some(unrest) = self.unrest() else { return };
-                    if self.now
-                        >= give_up
-                            .max(self.waiting.last_progress + TIME_TO_SETTLE)
-                            .min(Instant::ZERO + HORIZON)
-                    {
+                    let calm_since = self
+                        .hazards
+                        .unsettled_until
+                        .max(self.waiting.last_progress)
+                        .max(self.last_change);
+                    if self.now >= calm_since + self.time_to_settle() {
                         return self.report_violation(Some(unrest));
                     }
                 }
@@ -128,6 +126,20 @@ impl World<'_> {
             let next = self.next_instant().map_or(look, |next| next.min(look));
             self.advance_to(next);
         }
+    }
+
+    fn is_at_work(&self) -> bool {
+        let runs_a_job =
+            |state: &PodState| state.job.is_some() && matches!(state.stage, Stage::Running { .. });
+        self.pods.values().any(|state| runs_a_job(state))
+    }
+
+    fn time_to_settle(&self) -> Span {
+        let periods = self.controller.config.groups.iter().map(|group| match &group.policy {
+            Policy::Threshold(own) => own.hard_grace + own.cool_down,
+            _ => group.packing().map(|own| own.empty_after).unwrap_or_default(),
+        });
+        TIME_TO_SETTLE + periods.max().unwrap_or_default()
     }
 
     fn report_violation(&mut self, finding: Option<Finding>) {

@@ -69,9 +69,7 @@ impl World<'_> {
         self.cluster.pods().filter(|pod| !pod.is_daemon()).find_map(|pod| {
             let state = &self.pods[&pod.uid];
             let what = match state.stage {
-                Stage::Running { .. } if state.job.is_none() => return None,
-                Stage::Running { .. } => "has not ended".into(),
-                Stage::Unqueued => return None,
+                Stage::Running { .. } | Stage::Unqueued => return None,
                 Stage::Queued(_) => {
                     let group = groups.iter().find(|group| would_be_served(pod, group))?;
                     format!(

@@ -47,12 +47,13 @@ pub(super) fn scenario(seed: u64) -> Value {
     if !dice.one_in(4) {
         let mut daemon = daemon(dice, has_driver);
         cluster.push(daemon.clone());
+        let flaws = json!({"slow": {"start_time": "50s"}, "crashing": {"crash_after": "5s"}, "unready": {"never_ready": true}});
         for _ in 0..dice.within(0..=2) {
-            daemon["spec"]["template"]["spec"]["containers"][0]["image"] =
-                dice.pick(&["v2", "v3", "slow", "crashing", "unready"]).into();
+            let image = dice.pick(&["v2", "v3", "slow", "crashing", "unready"]);
+            daemon["spec"]["template"]["spec"]["containers"][0]["image"] = image.into();
+            flaws.get(image).into_iter().for_each(|flaw| scenario["images"][image] = flaw.clone());
             timeline.push((dice.within(300..=LENGTH), json!({"apply": daemon})));
         }
-        scenario["images"] = json!({"slow": {"start_time": "50s"}, "crashing": {"crash_after": "5s"}, "unready": {"never_ready": true}});
     }
     timeline.sort_by_key(|(at, _)| *at);
     timeline.iter_mut().for_each(|(at, change)| change["at"] = duration(*at).into());

@@ -93,6 +93,11 @@ fn notice(dice: &mut Dice, group: &str) -> Vec<(u32, Value)> {
     if dice.one_in(3) {
         changes.push((dice.within(1..=within), json!({"withdraw": {"machines": group}})));
     }
+    // An agent works for only a few moments, which other faults would seldom meet.
+    if dice.one_in(3) {
+        let kind = dice.pick(&["failed_actions", "unanswered_actions"]);
+        changes.splice(0..0, of_a_share(dice, kind));
+    }
     if dice.one_in(2) {
         let later = dice.within(0..=within);
         changes.extend(crash(dice, "agent_crash").into_iter().map(|(_, crash)| (later, crash)));

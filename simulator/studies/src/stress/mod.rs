@@ -41,6 +41,7 @@ pub struct Stress {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Failure {
+    /// Of a scenario that was given, its own.
     pub seed: u64,
     #[serde(flatten)]
     pub violation: Violation,

@@ -1,0 +1,24 @@
+//! Benchmarks of the binary, most of them on a real control plane. `scripts/live-tests --bench NAME`
+//! runs one, and `docs/performance.md` has the figures.
+#![expect(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
+
+mod fidelity;
+mod large_cluster;
+mod notice;
+mod simulation;
+#[expect(dead_code, reason = "the live tests use all of it")]
+#[path = "../../tests/live/stage.rs"]
+mod stage;
+mod usage;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    match std::env::args().skip(1).find(|word| !word.starts_with('-')).as_deref() {
+        Some("notice") => notice::run().await,
+        Some("fidelity") => fidelity::run().await,
+        Some("simulation") => simulation::at_scale().await,
+        Some("throughput") => simulation::against_a_control_plane().await,
+        Some("controller") => large_cluster::run().await,
+        _ => panic!("name one of notice, fidelity, simulation, throughput and controller"),
+    }
+}
