@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use ebbtide_testkit::aws::{Aws, ZONE};
-use ebbtide_testkit::{ControlPlane, Kube, Relay, eventually, pause, pod, sealed};
+use ebbtide_testkit::{ControlPlane, Kube, Relay, eventually, pod, sealed};
 use serde_json::{Value, json};
 
 use crate::stage::{BINARY, CONFIG, Controller, PODS};

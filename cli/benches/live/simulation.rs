@@ -61,9 +61,15 @@ pub(crate) async fn at_scale() {
     }
 }
 
-/// The control plane only stores and binds each pod. The simulator also runs and ends it.
+/// On both sides a pod is created, bound, run and ended. The kubelets' own work is not counted.
 pub(crate) async fn against_a_control_plane() {
-    const COUNT: usize = 5000;
+    const COUNT: usize = 3000;
+    // First, since the control plane's processes would count among this one's children.
+    let mut rates = Vec::new();
+    for policy in ["threshold", "packing"] {
+        let cost = simulate(policy, 1.0, "1d").await;
+        rates.push((policy, cost.jobs() / cost.cpu_seconds));
+    }
     let plane = ControlPlane::start().await;
     create_all(&plane.admin, "/api/v1/nodes", NODES, |number| node(&format!("n{number}"))).await;
     pause(10_000).await;
@@ -74,12 +80,21 @@ pub(crate) async fn against_a_control_plane() {
     while plane.admin.get(&unbound).await["items"] != json!([]) {
         pause(3000).await;
     }
+    println!(
+        "a real control plane, up to the binding: {:.0} pods a CPU-second",
+        COUNT as f64 / (used() - before)
+    );
+    for phase in ["Running", "Succeeded"] {
+        for number in 0..COUNT {
+            plane
+                .admin
+                .patch(&format!("{PODS}/p{number}/status"), &json!({"status": {"phase": phase}}))
+                .await;
+        }
+    }
     let real = COUNT as f64 / (used() - before);
-    drop(plane);
-    println!("a real control plane: {real:.0} pods a CPU-second");
-    for policy in ["threshold", "packing"] {
-        let cost = simulate(policy, 1.0, "1d").await;
-        let rate = cost.jobs() / cost.cpu_seconds;
+    println!("a real control plane, up to the end: {real:.0} pods a CPU-second");
+    for (policy, rate) in rates {
         println!(
             "simulated, {policy}: {rate:.0} pods a CPU-second, {:.0} times as many",
             rate / real
