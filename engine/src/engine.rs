@@ -392,7 +392,7 @@ impl Engine {
 
     fn wake(&mut self, now: Now, decisions: &mut Vec<Decision>) {
         for request in self.memory.requests.take_timed_out(now.instant) {
-            let was_expected = self.stop_expecting(&request.decision);
+            let was_expected = self.stop_expecting(&request.decision, now.instant);
             if !request.answered {
                 scaling::write_ended(self, &request.decision, false);
             }
@@ -438,7 +438,7 @@ impl Engine {
         if let (Some(cause), Some(1..)) = (&failure, decision.action.nodes_added()) {
             self.purchase_refused(&decision, cause, now.instant);
         }
-        if failure.is_some() && self.stop_expecting(&decision) {
+        if failure.is_some() && self.stop_expecting(&decision, now.instant) {
             if let Some(record) =
                 decision.action.node().and_then(|n| self.memory.records.get_mut(n))
             {
@@ -460,12 +460,14 @@ impl Engine {
     }
 
     /// Whether the decision's node was still waiting to show its effect.
-    fn stop_expecting(&mut self, decision: &Decision) -> bool {
+    fn stop_expecting(&mut self, decision: &Decision, now: Instant) -> bool {
         let Some(name) = decision.action.node() else { return false };
         let expected = self.memory.records.get(name).and_then(|record| record.expected.as_ref());
         let waiting = expected.is_some_and(|(id, _)| Some(*id) == decision.id);
         if waiting {
             self.change_record(name, |record| record.expected = None);
+            // No event will tell the rollouts that the node is as it was.
+            self.touch_node(name, now);
         }
         waiting
     }

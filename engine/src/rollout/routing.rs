@@ -150,7 +150,7 @@ impl Engine {
         }
     }
 
-    fn touch_node(&mut self, name: &Name, now: Instant) {
+    pub(crate) fn touch_node(&mut self, name: &Name, now: Instant) {
         self.fleets.values_mut().for_each(|fleet| fleet.touch(name));
         self.memory.rollouts.daemons.values_mut().for_each(|memory| memory.call_for_pass(now));
         self.memory.rollouts.plan_wake();

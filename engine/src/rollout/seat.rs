@@ -122,9 +122,10 @@ impl<'a> Survey<'a> {
         // Nothing is known of such a pod, not even that it is there.
         self.pods.retain(|pod| pod.phase != PodPhase::Unknown);
         self.memory.is_crowded = false;
-        // A new process can tell that much from the driver's taint.
-        self.memory.is_owed_a_pod |= self.pods.is_empty() && self.has_taint();
-        let fit = |(view, _): &(&NodeView, _)| self.version().fit(view, self.memory.is_owed_a_pod);
+        // A driver's replacement that has begun is seen through, by a new process too.
+        let is_owed_a_pod = self.memory.is_owed_a_pod
+            || (self.has_taint() && self.pods.iter().all(|pod| !pod.ready));
+        let fit = |(view, _): &(&NodeView, _)| self.version().fit(view, is_owed_a_pod);
         match self.node.map(|node| (node, fit(&node))) {
             Some(((view, record), fit)) if fit != Fit::No => {
                 self.fill_in(&mut seat, view, record, fit)

@@ -303,6 +303,7 @@ pub(crate) fn end_removal(
     if drain.is_none() {
         return;
     }
+    engine.touch_node(&node.name, now.instant);
     let (action, reason) =
         (Action::Note(Some(node.name.clone())), Reason::DrainEnded { verdict, cause });
     let mut decision = Decision { id: None, group, action, reason };

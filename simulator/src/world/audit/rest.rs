@@ -77,6 +77,17 @@ impl World<'_> {
                         group.config.name
                     )
                 }
+                // A person's taint may keep its CSI driver off the node, as it would a DaemonSet's pod.
+                Stage::Attaching { .. }
+                    if self
+                        .cluster
+                        .node(pod.node.as_ref()?)?
+                        .node()
+                        .taint(FORCED_TAINT)
+                        .is_some() =>
+                {
+                    return None;
+                }
                 _ => "has a node, and does not run".into(),
             };
             Some(("pod_left_waiting", format!("pod {} {what}", pod.full_name())))
