@@ -1,13 +1,13 @@
 //! The entry point: routes each event to the view, the node records and the concerns.
 
-use crate::model::Pod;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Drivers, Name, Node, Object, ObjectKey};
+use crate::lookup::Lookup;
+use crate::model::{Drivers, Name, Node, Object, ObjectKey, Pod};
 use crate::record::{NodeRecord, Phase};
 use crate::removal::{self, Tracker};
 use crate::requests::Requests;
@@ -34,7 +34,7 @@ pub struct Memory {
     pub(crate) view_complete: bool,
     pub(crate) last_scan: Option<Instant>,
     pub(crate) next_scan: Option<Instant>,
-    pub(crate) records: BTreeMap<Name, NodeRecord>,
+    pub(crate) records: Lookup<Name, NodeRecord>,
     pub(crate) groups: BTreeMap<Name, GroupMemory>,
     pub(crate) clouds: BTreeMap<Name, CloudAccount>,
     pub(crate) requests: Requests,
@@ -184,7 +184,7 @@ impl Engine {
         for object in checkpoint.objects {
             engine.cluster.put(object);
         }
-        for (name, record) in &engine.memory.records {
+        for (name, record) in engine.memory.records.sorted() {
             engine
                 .cluster
                 .node_mut(name)
@@ -260,8 +260,7 @@ impl Engine {
             let record = engine
                 .memory
                 .records
-                .entry(name.clone())
-                .or_insert_with(|| NodeRecord::new(&node, now));
+                .get_or_insert_with(name.clone(), || NodeRecord::new(&node, now));
             record.observe(&node, now);
             record.heed_notices(&node, &engine.memory.config.notices, now);
             engine.cluster.put(Object::Node(node.clone()));
@@ -368,7 +367,7 @@ impl Engine {
             old == new
         };
         memory.groups.retain(|name, _| same_group(name));
-        for (name, record) in &mut memory.records {
+        for (name, record) in memory.records.sorted_mut() {
             let node = self.cluster.node(name).map(|view| view.node());
             node.into_iter().for_each(|node| record.heed_notices(node, &config.notices, now));
             if !config.groups.iter().any(|g| g.dry_mode && node.is_some_and(|n| g.has_node(n))) {

@@ -2,11 +2,13 @@
 
 #![expect(clippy::disallowed_types, reason = "no method here shows the table's order")]
 
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::borrow::Borrow;
 use core::hash::{BuildHasher, Hash};
 
 use foldhash::fast::FixedState;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A map for the lookups that every event makes, whose cost must not grow with the cluster.
 /// It can be walked only in the order of its keys.
@@ -27,8 +29,15 @@ impl<K: Hash + Ord, V> Lookup<K, V> {
         self.0.get(key)
     }
 
-    pub(crate) fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+    pub(crate) fn get_mut<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
+    where
+        K: Borrow<Q>,
+    {
         self.0.get_mut(key)
+    }
+
+    pub(crate) fn get_or_insert_with(&mut self, key: K, new: impl FnOnce() -> V) -> &mut V {
+        self.0.entry(key).or_insert_with(new)
     }
 
     pub(crate) fn insert(&mut self, key: K, value: V) -> Option<V> {
@@ -52,11 +61,43 @@ impl<K: Hash + Ord, V> Lookup<K, V> {
         self.0.retain(|key, _| keep(key));
     }
 
-    /// Sorts the whole map.
+    /// This and the next two sort the whole map.
+    pub(crate) fn sorted(&self) -> impl Iterator<Item = (&K, &V)> {
+        by_key(self.0.iter())
+    }
+
+    pub(crate) fn sorted_mut(&mut self) -> impl Iterator<Item = (&K, &mut V)> {
+        by_key(self.0.iter_mut())
+    }
+
     pub(crate) fn sorted_values(&self) -> impl Iterator<Item = &V> {
-        let mut entries: Vec<(&K, &V)> = self.0.iter().collect();
-        entries.sort_unstable_by_key(|(key, _)| *key);
-        entries.into_iter().map(|(_, value)| value)
+        self.sorted().map(|(_, value)| value)
+    }
+}
+
+fn by_key<K: Ord, V>(entries: impl Iterator<Item = (K, V)>) -> impl Iterator<Item = (K, V)> {
+    let mut entries = Vec::from_iter(entries);
+    entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    entries.into_iter()
+}
+
+impl<K: Hash + Eq, V: PartialEq> PartialEq for Lookup<K, V> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<K: Hash + Eq, V: Eq> Eq for Lookup<K, V> {}
+
+impl<K: Hash + Ord + Serialize, V: Serialize> Serialize for Lookup<K, V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.sorted())
+    }
+}
+
+impl<'de, K: Hash + Ord + Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for Lookup<K, V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        BTreeMap::deserialize(deserializer).map(|entries| Self(entries.into_iter().collect()))
     }
 }
 

@@ -23,8 +23,7 @@ pub(crate) use volume_counts::HoldersByNode;
 
 use crate::lookup::Lookup;
 use crate::model::{
-    Budget, Interner, Labels, Name, Namespace, NodeTemplate, Object, ObjectKey, Pod, Rules, Shape,
-    Uid, VolumeId,
+    Budget, Interner, Labels, Name, Namespace, Object, ObjectKey, Pod, Rules, Shape, Uid, VolumeId,
 };
 
 /// Objects may arrive in any order: a pod can be bound to a node that has not been seen.
@@ -219,11 +218,20 @@ impl Cluster {
         self.nodes.id(name).map(|id| self.nodes.view_mut(id))
     }
 
-    /// Gives a node that is only tried what its template's node would have.
-    pub(crate) fn furnish(&mut self, name: &str, template: &NodeTemplate) {
-        if let Some(id) = self.nodes.id(name) {
-            self.nodes.view_mut(id).furnish(&self.storage, template);
+    /// Adds a copy of a fresh node, under the first free name from `number` on.
+    pub(crate) fn imagine(&mut self, fresh: &NodeView, mut number: usize) -> (NodeId, Name) {
+        loop {
+            let name = Name::from(alloc::format!("(new node {number})"));
+            if self.nodes.held_id(&name).is_none() {
+                return (self.nodes.add(fresh.copy_as(&name), true), name);
+            }
+            number += 1;
         }
+    }
+
+    /// Counts what a pod takes of a node in or out, though it is no resident.
+    pub(crate) fn count_use(&mut self, id: NodeId, pod: &Pod, sign: i32) {
+        self.nodes.view_mut(id).count_use(pod, sign);
     }
 
     /// The length of a table indexed by [`NodeId::index`].

@@ -97,8 +97,19 @@ impl NodeView {
     pub fn fresh(cluster: &Cluster, template: &NodeTemplate) -> Self {
         // No real node can have this name, so no pod is pinned to it.
         let mut view = Self::of(template.node("(new node)".into()));
-        view.furnish(cluster.storage(), template);
+        template
+            .daemons
+            .iter()
+            .for_each(|pod| view.reserve_for_daemon(cluster.storage(), pod.clone()));
+        view.assume_drivers(template.drivers.clone());
         view
+    }
+
+    /// Another of a node that is only imagined.
+    pub(super) fn copy_as(&self, name: &Name) -> Self {
+        let mut node = Node { name: name.clone(), ..Node::clone(&self.node) };
+        node.labels.set(HOSTNAME_LABEL, name.clone());
+        Self { node: Arc::new(node), hostname: Some((name.clone(), hash_of(name))), ..self.clone() }
     }
 
     pub(crate) fn of(node: Node) -> Self {
@@ -138,12 +149,6 @@ impl NodeView {
             Some((name, hash)) if key == HOSTNAME_LABEL => Some(Domain(*hash, name)),
             _ => self.kind.labels.get(key).map(|value| Domain(hash_of(value), value)),
         }
-    }
-
-    /// Adds what a template's node will have before any other pod comes.
-    pub(super) fn furnish(&mut self, storage: &Storage, template: &NodeTemplate) {
-        template.daemons.iter().for_each(|daemon| self.reserve_for_daemon(storage, daemon.clone()));
-        self.assume_drivers(template.drivers.clone());
     }
 
     /// This node as it would be once reopened, with no pods at all.
@@ -265,7 +270,7 @@ impl NodeView {
         self.count_use(pod, sign);
     }
 
-    fn count_use(&mut self, pod: &Pod, sign: i32) {
+    pub(super) fn count_use(&mut self, pod: &Pod, sign: i32) {
         let shape = &*pod.shape;
         self.requested.add_times(&shape.requests, sign);
         self.pods = self.pods.saturating_add_signed(sign);

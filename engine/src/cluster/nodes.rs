@@ -75,16 +75,20 @@ impl Nodes {
             self.slots[id.index()].holds += 1;
             return id;
         }
+        self.add(NodeView::of(Node { name: name.clone(), ..Node::default() }), false)
+    }
+
+    /// No place may be held for its name.
+    pub(super) fn add(&mut self, mut view: NodeView, exists: bool) -> NodeId {
         let id = self.free.pop().unwrap_or(NodeId(self.slots.len() as u32));
-        let mut view = NodeView::of(Node { name: name.clone(), ..Node::default() });
         view.id = Some(id);
-        let slot = Slot { view, exists: false, holds: 1 };
+        let (name, slot) = (view.node().name.clone(), Slot { view, exists, holds: 1 });
         match self.slots.get_mut(id.index()) {
             Some(old) => *old = slot,
             None => self.slots.push(slot),
         }
         self.ids.insert(name.clone(), id);
-        self.in_order.insert(name.clone(), id);
+        self.in_order.insert(name, id);
         id
     }
 

@@ -1,18 +1,22 @@
 //! Placements that are only tried.
 
-use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::{Filter, Probe};
 use crate::model::{Claim, Name, NodeTemplate, Object, ObjectKey, PersistentVolume, Pod, Uid};
-use crate::{Cluster, NodeId};
+use crate::{Cluster, NodeId, NodeView};
 
 /// Changes to a cluster that are undone when this is dropped. Each costs what the event would.
 pub struct Trial<'a> {
     cluster: &'a mut Cluster,
-    /// Each changed object as it was before.
-    undo: Vec<(ObjectKey, Option<Object>)>,
+    undo: Vec<Undo>,
+}
+
+enum Undo {
+    /// A changed object as it was before.
+    Object(ObjectKey, Option<Object>),
+    Room(NodeId, Arc<Pod>),
 }
 
 /// A point in a [`Trial`] to go back to.
@@ -45,21 +49,22 @@ impl<'a> Trial<'a> {
     pub fn undo_to(&mut self, mark: Mark) {
         while self.undo.len() > mark.0 {
             match self.undo.pop() {
-                Some((_, Some(old))) => self.cluster.put(old),
-                Some((key, None)) => self.cluster.remove(&key),
-                None => None,
-            };
+                Some(Undo::Object(_, Some(old))) => drop(self.cluster.put(old)),
+                Some(Undo::Object(key, None)) => drop(self.cluster.remove(&key)),
+                Some(Undo::Room(id, pod)) => self.cluster.count_use(id, &pod, -1),
+                None => {}
+            }
         }
     }
 
     pub(super) fn put(&mut self, object: Object) {
-        self.undo.push((object.key(), self.cluster.put(object)));
+        self.undo.push(Undo::Object(object.key(), self.cluster.put(object)));
     }
 
     pub fn evict(&mut self, uid: &Uid) {
         let key = ObjectKey::Pod(uid.clone());
         let old = self.cluster.remove(&key);
-        self.undo.push((key, old));
+        self.undo.push(Undo::Object(key, old));
     }
 
     /// Puts an evicted pod back, whether or not it still fits.
@@ -69,10 +74,14 @@ impl<'a> Trial<'a> {
 
     /// Adds a node that holds its daemons, and returns its name.
     pub fn add_node(&mut self, template: &NodeTemplate) -> Name {
-        let name = Name::from(format!("(new node {})", self.undo.len()));
-        self.put(Object::Node(Arc::new(template.node(name.clone()))));
-        self.cluster.furnish(&name, template);
-        name
+        self.add_copy(&NodeView::fresh(self.cluster, template)).1
+    }
+
+    /// Of a node from [`NodeView::fresh`].
+    pub(crate) fn add_copy(&mut self, fresh: &NodeView) -> (NodeId, Name) {
+        let (id, name) = self.cluster.imagine(fresh, self.undo.len());
+        self.undo.push(Undo::Object(ObjectKey::Node(name.clone()), None));
+        (id, name)
     }
 
     /// Binds an unbound pod to the node if it fits there, and sets its volumes aside as the
@@ -83,6 +92,16 @@ impl<'a> Trial<'a> {
 
     pub(crate) fn place_past_our_taints(&mut self, pod: &Pod, node: &Name) -> Result<(), Filter> {
         self.place_by(pod, node, |probe| probe.past_our_taints())
+    }
+
+    /// A cheap [`Self::place_past_our_taints`] for a pod without volumes. The pod does not become a
+    /// resident, so later pods' spread and affinity rules would overlook it.
+    pub(crate) fn take_room(&mut self, pod: &Arc<Pod>, id: NodeId) -> Result<(), Filter> {
+        let view = self.cluster.node_at(id).ok_or(Filter::NodeName)?;
+        Probe::new(self.cluster, pod).past_our_taints().check(view)?;
+        self.cluster.count_use(id, pod, 1);
+        self.undo.push(Undo::Room(id, pod.clone()));
+        Ok(())
     }
 
     fn place_by(

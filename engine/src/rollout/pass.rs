@@ -11,6 +11,7 @@ use super::memory::{DaemonMemory, NodeMemory};
 use super::plan::{Plan, Version};
 use super::seat::Survey;
 use super::{Edit, Step, Write};
+use crate::lookup::Lookup;
 use crate::model::{Condition, Daemon, Meta, Name, Revision};
 use crate::record::NodeRecord;
 use crate::requests::Requests;
@@ -49,7 +50,7 @@ pub(super) struct Pass<'a> {
     /// The oldest first.
     pub revisions: Vec<&'a Revision>,
     pub cluster: &'a Cluster,
-    pub records: &'a BTreeMap<Name, NodeRecord>,
+    pub records: &'a Lookup<Name, NodeRecord>,
     pub config: &'a Config,
     setting_errors: &'a BTreeMap<Name, Name>,
     pub memory: &'a mut DaemonMemory,
@@ -205,7 +206,8 @@ impl<'a> Pass<'a> {
             None => {
                 let nodes = self
                     .records
-                    .keys()
+                    .sorted()
+                    .map(|(name, _)| name)
                     .chain(self.fleet.pods.keys())
                     .chain(self.fleet.seats.keys());
                 self.fleet.stale.extend(nodes.cloned());

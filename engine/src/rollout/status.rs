@@ -107,7 +107,7 @@ impl Pass<'_> {
             );
             let selects = |(_, view)| self.daemon.selector.matches(view);
             if self.fleet.active.desired == 0
-                && !self.records.is_empty()
+                && self.records.len() > 0
                 && !self.cluster.nodes().any(selects)
             {
                 problems.push((None, Step::SelectsNoNode));

@@ -56,7 +56,7 @@ impl Groups {
             doomed: BTreeSet::new(),
             rooms: super::packing::Rooms::build(&memory.config, cluster),
         };
-        for (name, record) in &memory.records {
+        for (name, record) in memory.records.sorted() {
             if let Some(view) = cluster.node(name) {
                 groups.count_node(view.node(), record, 1);
             }

@@ -166,7 +166,7 @@ impl<'a> Scan<'a> {
     }
 
     pub(super) fn record(&self, name: &str) -> &NodeRecord {
-        &self.engine.memory.records[name]
+        self.engine.memory.records.get(name).expect("indexed nodes have records")
     }
 
     /// False while an earlier change is unseen, and after a refusal until the next scan.

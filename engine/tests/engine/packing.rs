@@ -55,6 +55,26 @@ fn a_daemon_sets_spec_counts_before_any_node_was_seen() {
     assert_eq!(stage.pass("1m"), ["2 scale 0..4"]);
 }
 
+#[test]
+fn a_plan_keeps_apart_the_pods_that_cannot_share_a_node() {
+    let affinity = "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
+        [{topologyKey: kubernetes.io/hostname, labelSelector: {}}]}}, containers: [{}]";
+    let (plain, port) = (container("cpu: 1"), "containers: [{ports: [{hostPort: 80}]}]");
+    // The plain pods are the larger, and so are placed first.
+    for (specs, nodes) in [
+        ([&*plain, &plain, &plain], 1),
+        ([port, port, &plain], 2),
+        ([affinity, &plain, &plain], 2),
+        ([affinity; 3], 3),
+    ] {
+        let mut stage = stage("", 0);
+        for (number, spec) in specs.iter().enumerate() {
+            stage.add(pod_with(&format!("p{number}"), "", spec));
+        }
+        assert_eq!(stage.pass("1m"), [format!("2 scale 0..{nodes}")], "{specs:?}");
+    }
+}
+
 /// Incident N. The simulator's tests have the lowered limit.
 #[test]
 fn a_pod_whose_volume_does_not_attach_is_named_once() {

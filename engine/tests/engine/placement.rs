@@ -141,6 +141,14 @@ fn a_trial_fills_a_new_node_and_leaves_no_trace() {
 }
 
 #[test]
+fn a_trials_node_never_takes_the_place_of_a_real_one() {
+    let name = Trial::new(&mut Cluster::default()).add_node(&template(1));
+    let mut cluster = cluster(&[&zoned(&name, "x")]);
+    assert_ne!(Trial::new(&mut cluster).add_node(&template(1)), name);
+    assert!(cluster.node(&name).is_some());
+}
+
+#[test]
 fn a_pod_that_is_not_modelled_is_never_movable() {
     let pods = [
         web("plain", "nodeName: a"),

@@ -55,10 +55,10 @@ impl Planner<'_> {
         (self.orders[at].bought >= offer.may_buy).then(|| offer.limit.clone()).or(over_cap)
     }
 
-    fn plan_purchase(&mut self, at: usize, reason: Reason) {
+    fn plan_purchase(&mut self, at: usize, reason: impl FnOnce() -> Reason) {
         let orders = &mut self.orders[at];
         orders.bought += 1;
-        orders.cause.get_or_insert(reason);
+        orders.cause.get_or_insert_with(reason);
         self.spending.0 =
             self.spending.0.saturating_add(self.offers[at].price.unwrap_or_default().0);
     }
@@ -70,7 +70,7 @@ impl Planner<'_> {
         batches: &[Batch],
         (at, left): (usize, u32),
         shunned_group: Option<usize>,
-        reason: Reason,
+        reason: impl FnOnce() -> Reason,
     ) -> Result<usize, Shortfall> {
         let batch = &batches[at];
         let pod = &batch.pods[batch.pods.len() - left as usize];
@@ -104,9 +104,7 @@ impl Planner<'_> {
                 chosen
             }
         };
-        let template = &self.offers[chosen.offer].templates[chosen.template].0;
-        self.imagine(chosen.offer, template)
-            .ok_or_else(|| Shortfall::Unserved("no node could be imagined".into()))
+        Ok(self.imagine(chosen.offer, &self.offers[chosen.offer].templates[chosen.template]))
     }
 
     /// Never empty.
@@ -131,7 +129,7 @@ impl Planner<'_> {
                 );
                 let mut fitting = (turn..turn + zones)
                     .map(|zone| zone % zones)
-                    .filter(|&zone| probe.fits(&offer.templates[zone].1));
+                    .filter(|&zone| probe.fits(&offer.templates[zone]));
                 Some(Candidate {
                     offer: at,
                     template: fitting.next()?,
@@ -164,7 +162,7 @@ impl Planner<'_> {
         let coming = self.offers[at].on_order + self.offers[at].unusable + self.orders[at].bought;
         match self.limit(at) {
             Some(limit) if coming == 0 => return Err(Shortfall::Limited(at, limit)),
-            None if coming == 0 => self.plan_purchase(at, Reason::FromZero { pods, wanted: 1 }),
+            None if coming == 0 => self.plan_purchase(at, || Reason::FromZero { pods, wanted: 1 }),
             _ => {}
         }
         Err(Shortfall::Limited(
@@ -230,10 +228,7 @@ impl Planner<'_> {
         let (cluster, offers) = (self.trial.cluster(), self.offers);
         let by_offer = self.suits.entry(at).or_insert_with(|| {
             let probe = Probe::ignoring_other_pods(cluster, &batch.pods[0]);
-            offers
-                .iter()
-                .map(|offer| offer.templates.iter().any(|(_, view)| probe.fits(view)))
-                .collect()
+            offers.iter().map(|offer| offer.templates.iter().any(|view| probe.fits(view))).collect()
         });
         by_offer[offer]
     }

@@ -65,9 +65,8 @@ impl Planner<'_> {
             Vec::from_iter(idle.filter(is_new).filter(|room| !doubt.wasted.contains(&room.name)));
         let probe = (!idle.is_empty()).then(|| Probe::new(cluster, pod).past_our_taints())?;
         let should_fit = |room: &&Room| {
-            self.offer_of(room).is_some_and(|at| {
-                self.offers[at].templates.iter().any(|(_, view)| probe.fits(view))
-            })
+            self.offer_of(room)
+                .is_some_and(|at| self.offers[at].templates.iter().any(|view| probe.fits(view)))
         };
         let objections = idle.into_iter().filter(should_fit).filter_map(|room| {
             Some((

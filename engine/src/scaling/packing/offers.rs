@@ -1,12 +1,11 @@
 //! What one group has to offer to a plan, and what it asks of it.
 
-use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::super::scan::Scan;
 use super::Depth;
 use super::rooms::Size;
-use crate::model::{Name, NodeTemplate, Pod, Price, ZONE_LABEL};
+use crate::model::{Name, NodeTemplate, Price, ZONE_LABEL};
 use crate::time::earlier;
 use crate::{Headroom, NodeView, Reason};
 
@@ -14,12 +13,12 @@ pub(super) struct Offer {
     pub position: usize,
     pub priority: i32,
     pub price: Option<Price>,
-    /// One for each zone, and a node of each. They are left out when the plan has nothing to place.
-    pub templates: Vec<(NodeTemplate, NodeView)>,
+    /// A new node for each zone. They are left out when the plan has nothing to place.
+    pub templates: Vec<NodeView>,
     /// The room on a new node.
     pub size: Size,
     /// What each node that is not yet usable will be, with the pods that it has already.
-    pub joining: Vec<NodeTemplate>,
+    pub joining: Vec<NodeView>,
     /// How many there are, even if the templates are left out.
     pub unusable: u32,
     pub on_order: u32,
@@ -101,15 +100,11 @@ impl Scan<'_> {
     /// Adds what its new nodes are like, which most plans do not need.
     pub(super) fn describe(&self, offer: &mut Offer) {
         let templates = self.next_nodes();
-        offer.joining =
-            self.joining_nodes().filter_map(|name| self.as_it_will_be(name, &templates)).collect();
-        offer.templates.extend(templates.into_iter().map(|template| {
-            let view = NodeView::fresh(&self.engine.cluster, &template);
-            (template, view)
-        }));
-        if let Some((template, view)) = offer.templates.first() {
-            offer.size = Size::free_on(view, volumes_of(&template.daemons));
-        }
+        let fresh = |template: NodeTemplate| NodeView::fresh(&self.engine.cluster, &template);
+        let joining = self.joining_nodes().filter_map(|name| self.as_it_will_be(name, &templates));
+        offer.joining = joining.map(fresh).collect();
+        offer.templates = templates.into_iter().map(fresh).collect();
+        offer.size = offer.templates.first().map(Size::free_on_fresh).unwrap_or_default();
     }
 
     fn as_it_will_be(&self, name: &Name, templates: &[NodeTemplate]) -> Option<NodeTemplate> {
@@ -121,8 +116,4 @@ impl Scan<'_> {
         template.daemons.extend(residents.filter(|pod| !pod.is_daemon()).cloned());
         Some(template)
     }
-}
-
-pub(super) fn volumes_of(pods: &[Arc<Pod>]) -> i64 {
-    pods.iter().map(|pod| pod.shape.rules.volumes.len() as i64).sum()
 }

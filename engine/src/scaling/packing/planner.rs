@@ -10,15 +10,16 @@ use core::cmp::Reverse;
 
 use super::doubts::TIME_TO_BE_SCHEDULED;
 use super::memory::Doubt;
-use super::offers::{Offer, volumes_of};
+use super::offers::Offer;
 use super::reserve::Stock;
 use super::rooms::{Class, Room, Rooms, Size, Tally};
 use super::wanted::{self, Batch, Origin};
-use crate::model::{Name, NodeTemplate, Pod, Price, Uid};
+use crate::lookup::Lookup;
+use crate::model::{Name, Pod, Price, Uid};
 use crate::placement::{Probe, Trial};
 use crate::record::NodeRecord;
 use crate::time::earlier;
-use crate::{Config, Engine, Instant, Reason};
+use crate::{Config, Engine, Instant, NodeView, Reason};
 
 /// No plan tells of more batches than this.
 const MOST_UNSERVED: usize = 20;
@@ -67,8 +68,12 @@ pub(super) enum Shortfall {
 pub(super) struct Planner<'a> {
     pub trial: Trial<'a>,
     pub config: &'a Config,
-    pub records: &'a BTreeMap<Name, NodeRecord>,
+    pub records: &'a Lookup<Name, NodeRecord>,
     pub rooms: &'a mut Rooms,
+    /// The only rooms that may hold any of the plan's pods. In a full pool they are few.
+    roomy: Vec<usize>,
+    /// Whether any of its pods has a rule that reads other pods.
+    has_peer_rules: bool,
     /// The rooms that have been changed, as they were.
     undo: Vec<(usize, Room)>,
     pub offers: &'a [Offer],
@@ -94,7 +99,13 @@ pub(super) fn plan(engine: &mut Engine, offers: Vec<Offer>, now: Instant) -> Out
         let firsts = BTreeSet::from_iter(batches.iter().map(|batch| &batch.pods[0].uid));
         memory.packing.doubts.retain(|uid, _| firsts.contains(uid));
     }
+    let vacating = offers.iter().flat_map(|offer| &offer.vacating);
+    let moving = vacating.flat_map(|name| wanted::workloads(cluster, name));
+    let pods = Vec::from_iter(batches.iter().map(|batch| &batch.pods[0]).chain(moving));
+    let least = pods.iter().map(|pod| Size::of(pod)).reduce(Size::least);
     let mut planner = Planner {
+        roomy: least.map(|least| rooms.that_may_hold(&least)).unwrap_or_default(),
+        has_peer_rules: pods.iter().any(|pod| pod.shape.rules.reads_other_pods()),
         trial: Trial::new(cluster),
         config: &memory.config,
         records: &memory.records,
@@ -129,7 +140,7 @@ impl Planner<'_> {
     fn run(&mut self, batches: &[Batch]) {
         for (at, offer) in self.offers.iter().enumerate() {
             offer.expiring.iter().for_each(|(name, _)| self.set_aside(name));
-            offer.joining.iter().for_each(|template| _ = self.imagine(at, template));
+            offer.joining.iter().for_each(|fresh| _ = self.imagine(at, fresh));
         }
         for batch in batches.iter().filter(|batch| batch.origin != Origin::Pending) {
             batch.pods.iter().for_each(|pod| self.trial.evict(&pod.uid));
@@ -178,15 +189,14 @@ impl Planner<'_> {
     }
 
     /// Adds a node of an offer's group, and returns the index of its room.
-    pub(super) fn imagine(&mut self, offer: usize, template: &NodeTemplate) -> Option<usize> {
-        let name = self.trial.add_node(template);
-        let id = self.trial.cluster().node_id(&name)?;
-        let free = Size::free_on(self.trial.cluster().node_at(id)?, volumes_of(&template.daemons));
+    pub(super) fn imagine(&mut self, offer: usize, fresh: &NodeView) -> usize {
+        let ((id, name), free) = (self.trial.add_copy(fresh), Size::free_on_fresh(fresh));
         let room =
             Room::imagined(id, name, self.offers[offer].position, free, -(self.undo.len() as i64));
         self.rooms.slot(id);
         *self.room_mut(id.index()) = room;
-        Some(id.index())
+        self.roomy.push(id.index());
+        id.index()
     }
 
     /// Does `work`, and takes all of it back if it fails.
@@ -251,7 +261,7 @@ impl Planner<'_> {
 
     /// The rooms that may hold a pod, in the order in which they are tried.
     fn candidates(&self, need: &Size, is_allowed: impl Fn(&Room) -> bool) -> Vec<usize> {
-        let rooms = self.rooms.all.iter().enumerate();
+        let rooms = self.roomy.iter().map(|&index| (index, &self.rooms.all[index]));
         let holding = rooms.filter(|(_, room)| {
             room.class <= Class::Imagined && room.free.may_hold(need) && is_allowed(room)
         });
@@ -264,6 +274,8 @@ impl Planner<'_> {
         });
         let mut keyed = Vec::from_iter(keyed);
         keyed.sort_unstable();
+        // A place is listed again when it is reused after an undoing.
+        keyed.dedup_by_key(|(_, index)| *index);
         keyed.into_iter().map(|(_, index)| index).collect()
     }
 
@@ -300,13 +312,16 @@ impl Planner<'_> {
     /// Returns the class that the room had.
     fn settle(
         &mut self,
-        pod: &Pod,
+        pod: &Arc<Pod>,
         need: &Size,
         index: usize,
         reason: impl FnOnce() -> Reason,
     ) -> Option<Class> {
-        let Room { class, name, .. } = self.rooms.all[index].clone();
-        self.trial.place_past_our_taints(pod, &name).ok()?;
+        let Room { class, name, id, .. } = self.rooms.all[index].clone();
+        match self.has_peer_rules || !pod.shape.rules.volumes.is_empty() {
+            true => self.trial.place_past_our_taints(pod, &name).ok()?,
+            false => self.trial.take_room(pod, id?).ok()?,
+        }
         let (offer, room) = (self.offer_of(&self.rooms.all[index]), self.room_mut(index));
         room.free.add(need, -1);
         room.used.add(need, 1);
@@ -355,7 +370,7 @@ impl Planner<'_> {
             }
             start = found.unwrap_or(rooms.len());
             if found.is_none() {
-                let added = self.add_room(batches, (at, left), shunned_group, reason());
+                let added = self.add_room(batches, (at, left), shunned_group, reason);
                 let added = added.or_else(|shortfall| match (&shortfall, origin) {
                     (Shortfall::Limited(..), Origin::Pending) => {
                         self.recall(pod, need).ok_or(shortfall)
@@ -431,7 +446,7 @@ impl Planner<'_> {
         let offer =
             self.offers.iter().find(|offer| group(offer).has_pod(pod)).or(self.offers.first());
         let objection = offer.map(|offer| match offer.templates.first() {
-            Some((_, view)) => {
+            Some(view) => {
                 let details = Vec::from_iter(
                     probe.objections(view).into_iter().map(|objection| objection.detail),
                 );

@@ -45,6 +45,16 @@ impl Size {
         size
     }
 
+    pub(super) fn free_on_fresh(view: &NodeView) -> Self {
+        let volumes = view.imagined_pods().iter().map(|pod| pod.shape.rules.volumes.len() as i64);
+        Self::free_on(view, volumes.sum())
+    }
+
+    /// What may hold either of the two may hold this.
+    pub(super) fn least(self, other: Self) -> Self {
+        Self(core::array::from_fn(|at| self.0[at].min(other.0[at])))
+    }
+
     /// False only if placement would refuse too.
     pub(super) fn may_hold(&self, need: &Self) -> bool {
         (0..VOLUMES).all(|at| need.0[at] <= self.0[at])
@@ -281,6 +291,10 @@ impl Rooms {
     /// Without what a plan has changed.
     pub(super) fn tally(&self, position: usize) -> Tally {
         self.ledgers.get(&position).map(|ledger| ledger.tally).unwrap_or_default()
+    }
+
+    pub(super) fn that_may_hold(&self, need: &Size) -> Vec<usize> {
+        (0..self.all.len()).filter(|&index| self.all[index].free.may_hold(need)).collect()
     }
 
     pub(super) fn has_open_room_in_use(&self, position: usize) -> bool {

@@ -111,7 +111,11 @@ impl Engine {
         old.into_iter().for_each(|pod| rooms.count_pod(pod, false));
         new.into_iter().for_each(|pod| rooms.count_pod(pod, true));
         let hosts = [old, new].map(|pod| pod.and_then(Pod::host));
-        for (pod, sign) in [(old, -1), (new, 1)] {
+        let takes_the_same = hosts[0] == hosts[1]
+            && old
+                .zip(new)
+                .is_some_and(|(old, new)| old.shape == new.shape && old.owner == new.owner);
+        for (pod, sign) in [(old, -1), (new, 1)].into_iter().filter(|_| !takes_the_same) {
             if let Some((pod, id)) =
                 pod.and_then(|pod| Some((pod, self.cluster.node_id(pod.host()?)?)))
             {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_engine::model::{Daemon, Name, Pod, Uid};
+use ebbtide_engine::model::{Daemon, FORCED_TAINT, Name, Pod, Uid};
 use ebbtide_engine::{Action, Decision, Edit, Instant, Reason, Span, Step};
 
 use super::{Finding, World};
@@ -161,14 +161,9 @@ impl Books {
 }
 
 fn stays(world: &World<'_>, daemon: &Daemon, node: &Name) -> bool {
-    let is_due = |view| is_due_a_pod(&daemon.template, view);
     world.cluster.node(node).is_some_and(|view| {
-        is_due(view)
+        is_due_a_pod(&daemon.template, view)
             && view.node().ready
-            && !view
-                .node()
-                .taints
-                .iter()
-                .any(|taint| taint.key == ebbtide_engine::model::FORCED_TAINT)
+            && view.node().taint(FORCED_TAINT).is_none()
     })
 }
