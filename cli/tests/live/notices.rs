@@ -118,6 +118,8 @@ async fn event_reasons(stage: &Stage) -> Vec<String> {
 
 /// The controller scans once an hour, so only the notice can have bought the third machine.
 async fn is_replaced(stage: &Stage) {
+    // A pod that is stopping still counts as running, so the pods alone do not show the purchase.
+    eventually("a machine is bought", async || stage.launched() > 2).await;
     stage.runs_pods(2).await;
     assert_eq!(stage.launched(), 3);
 }
