@@ -1,12 +1,13 @@
 //! The entry point: routes each event to the view, the node records and the concerns.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
 use crate::lookup::Lookup;
+use crate::membership::Machines;
 use crate::model::{Drivers, Name, Node, Object, ObjectKey, Pod};
 use crate::record::{NodeRecord, Phase};
 use crate::removal::{self, Tracker};
@@ -49,6 +50,8 @@ pub struct Memory {
     pub(crate) rollouts: Rollouts,
     #[serde(default)]
     pub(crate) packing: PackingMemory,
+    #[serde(default, skip_serializing_if = "Machines::is_empty")]
+    pub(crate) machines: Machines,
 }
 
 /// An engine at rest: the objects seen and its memory, never its indexes.
@@ -72,6 +75,9 @@ impl Engine {
             Event::CloudGroup(group) => {
                 self.memory.clouds.entry(group.name.clone()).or_default().report(group);
                 self.call_for_check(now.instant);
+            }
+            Event::Machines { cloud_group, added, removed } => {
+                self.memory.machines.update(&cloud_group, &added, &removed);
             }
             Event::ViewStale => self.memory.view_complete = false,
             Event::Restarted => {
@@ -138,8 +144,16 @@ impl Engine {
             }
             Event::Schedules(schedules) => self.memory.packing.schedules != *schedules,
             Event::DaemonsInView(are_in_view) => self.memory.rollouts.is_blind == *are_in_view,
+            Event::Machines { cloud_group, added, removed } => {
+                !(added.is_empty() && removed.is_empty() && self.memory.machines.knows(cloud_group))
+            }
             Event::ViewComplete | Event::Timer | Event::Outcome(..) => true,
         }
+    }
+
+    /// The event that brings the engine up to date with a cloud group's whole list of machines.
+    pub fn machines_event(&self, cloud_group: &Name, machines: &BTreeSet<Name>) -> Event {
+        self.memory.machines.event(cloud_group, machines)
     }
 
     /// When [`Event::Timer`] is due, for a host that takes over a restored engine.

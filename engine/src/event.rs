@@ -36,6 +36,13 @@ pub enum Event {
     DaemonsInView(bool),
     /// All the schedules that are in force, as `group/name`.
     Schedules(Vec<Name>),
+    /// The provider ids that a cloud group has gained and lost. Until the first of these events,
+    /// the group's machines are not known and its nodes are told by their label alone.
+    Machines {
+        cloud_group: Name,
+        added: Vec<Name>,
+        removed: Vec<Name>,
+    },
 }
 
 /// What became of an action. When that is not known, send nothing: the request will time out.

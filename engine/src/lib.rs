@@ -19,6 +19,7 @@ mod decision;
 mod engine;
 mod event;
 mod lookup;
+mod membership;
 pub mod model;
 pub mod placement;
 mod reason;

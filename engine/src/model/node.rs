@@ -157,9 +157,16 @@ pub struct CloudGroup {
     /// What the group launches, one for each zone. Empty if the cloud does not say; with no
     /// CPU if it names only its zones.
     pub templates: Vec<NodeTemplate>,
-    /// The provider ids of launched machines that have no Node. Only `packing` needs them.
+    /// The provider ids of launched machines that have no Node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unjoined: Vec<Name>,
+    /// Those of `unjoined` that Ebbtide is known to have launched for this cluster, and that have
+    /// never had a Node. No other machine can be a failed launch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub own_launches: Vec<Name>,
+    /// The cloud launches a replacement by itself when it advises a rebalance.
+    #[serde(default, skip_serializing_if = "core::ops::Not::not")]
+    pub replaces_on_advice: bool,
     /// Of one machine, if the cloud says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub price: Option<super::Price>,
