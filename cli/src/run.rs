@@ -32,6 +32,10 @@ pub(crate) struct Arguments {
     dry_run: bool,
     #[arg(long, alias = "no-drymode", hide = true)]
     no_dry_run: bool,
+    /// The ConfigMap that records which machines were launched [default: ebbtide-launches, in this
+    /// pod's or kubeconfig context's namespace]
+    #[arg(long, value_name = "[NAMESPACE/]NAME")]
+    launch_record: Option<String>,
     #[command(flatten)]
     process: process::Arguments,
     #[command(flatten, next_help_heading = "Leader election")]
@@ -122,6 +126,7 @@ impl Arguments {
         options.process = self.process.options(":8080", 1 << 30);
         options.scan_interval = self.scan_interval;
         options.dry_run = self.dry_run;
+        options.launch_record = self.launch_record;
         options.election = lease.leader_elect.then(|| {
             let mut election = LeaderElection::default();
             election.namespace = lease.leader_elect_config_namespace;

@@ -208,6 +208,14 @@ impl Cloud for Aws {
         self.auto_scaling.terminate(instance_id(provider_id)?).await
     }
 
+    /// Auto Scaling shuts an instance down only after load balancers and hooks have let it go.
+    async fn is_kept_running(&self, provider_id: &str) -> Result<bool, Fault> {
+        let id = instance_id(provider_id)?;
+        let lists_it = |m: &Memory| m.seen.as_ref().is_some_and(|s| s.asg.member(id).is_some());
+        let is_member = lock(&self.groups).values().any(lists_it);
+        Ok(is_member && self.instance(provider_id).await?.is_some_and(|i| i.is_running()))
+    }
+
     async fn has_ended(&self, group: &Group, provider_id: &str) -> Result<bool, Fault> {
         if let Some(member) = self.recall(group)?.1.asg.member(instance_id(provider_id)?) {
             return Ok(member.is_ending());

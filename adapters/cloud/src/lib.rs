@@ -1,9 +1,12 @@
 //! What Ebbtide needs of a cloud: groups of machines that it can grow, and shrink by name.
 //!
 //! A [`Cloud`] makes single attempts. [`resize`] and [`remove`] turn those into writes that are
-//! safe to repeat, in the same way for every cloud.
+//! safe to repeat, in the same way for every cloud. [`Launches`] tells the machines that those
+//! writes launched from all others.
 
+mod launches;
 mod none;
+mod reads;
 mod writes;
 
 use std::collections::BTreeSet;
@@ -14,8 +17,10 @@ use ebbtide_engine::model::{CloudGroup, Name};
 use ebbtide_manifests::Settings;
 use ebbtide_remote::Fault;
 
+pub use launches::Launches;
 pub use none::NoCloud;
-pub use writes::{describe_one, new_token, remove, resize};
+pub use reads::{Reading, describe_all};
+pub use writes::{describe_one, new_token, remove, remove_all, resize, resize_with};
 
 /// A group as it was just read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -33,7 +38,7 @@ pub struct Group {
 }
 
 impl Group {
-    /// Holds it at its size. That stops a start, but later on the other groups carry on.
+    /// Holds it at its size. The other groups carry on.
     pub fn freeze(&mut self, cause: String) {
         (self.report.min, self.report.max) = (self.report.desired, self.report.desired);
         self.warnings.push(format!("it is not scaled: {cause}"));
@@ -62,6 +67,25 @@ pub trait Cloud: Send + Sync {
 
     /// Ends one of `group.machines`, and lowers the desired size by one.
     async fn terminate(&self, group: &Group, provider_id: &str) -> Result<(), Fault>;
+
+    /// How many machines one call to the cloud can end.
+    fn max_terminated_at_once(&self) -> usize {
+        1
+    }
+
+    /// [`Cloud::terminate`] for up to [`Cloud::max_terminated_at_once`] machines.
+    async fn terminate_all(&self, group: &Group, provider_ids: &[&str]) -> Result<(), Fault> {
+        for provider_id in provider_ids {
+            self.terminate(group, provider_id).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether a machine whose termination was accepted is kept running, as by a lifecycle hook
+    /// that a pod on its Node may have to complete.
+    async fn is_kept_running(&self, _provider_id: &str) -> Result<bool, Fault> {
+        Ok(false)
+    }
 
     /// Whether a machine that is not among `group.machines` has ended or is ending. If not, it
     /// belongs to something else.

@@ -6,6 +6,7 @@
 
 mod access;
 mod api;
+mod config_map;
 mod daemons;
 mod events;
 mod kinds;
@@ -17,6 +18,7 @@ mod watch;
 
 pub use access::{Need, check_access};
 pub use api::Api;
+pub use config_map::ConfigMap;
 pub use daemons::Daemons;
 pub use events::{Regarding, Report};
 pub use kinds::Kind;

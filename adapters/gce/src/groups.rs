@@ -144,8 +144,17 @@ impl Cloud for Gce {
     }
 
     async fn terminate(&self, group: &Group, provider_id: &str) -> Result<(), Fault> {
-        let instance = InstanceName::from_provider_id(provider_id)?.partial_url();
-        self.compute.delete(&self.locate(group)?, &[instance], new_token()).await
+        self.terminate_all(group, &[provider_id]).await
+    }
+
+    fn max_terminated_at_once(&self) -> usize {
+        MAX_DELETED_AT_ONCE
+    }
+
+    async fn terminate_all(&self, group: &Group, provider_ids: &[&str]) -> Result<(), Fault> {
+        let url = |id: &&str| InstanceName::from_provider_id(id).map(|name| name.partial_url());
+        let instances: Vec<String> = provider_ids.iter().map(url).collect::<Result<_, _>>()?;
+        self.compute.delete(&self.locate(group)?, &instances, new_token()).await
     }
 
     async fn has_ended(&self, group: &Group, provider_id: &str) -> Result<bool, Fault> {

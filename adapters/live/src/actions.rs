@@ -10,8 +10,10 @@ use ebbtide_remote::{Effect, Fault};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, timeout_at};
 
-use crate::hands::{Hands, Origin};
+use crate::cloud_queue::CloudQueue;
+use crate::hands::{Hands, Origin, Role};
 use crate::inbox::{Inbox, Input};
+use crate::launch_record::LaunchRecord;
 
 /// Shorter than the engine's wait for an outcome, so that nothing lands after it has moved on.
 const TIME_LIMIT: Duration = Duration::from_secs(4 * 60);
@@ -33,10 +35,12 @@ struct Crew {
     rollout_slots: Semaphore,
 }
 
-struct Task {
-    request: Decision,
-    origin: Origin,
-    deadline: Instant,
+pub(crate) struct Task {
+    pub request: Decision,
+    pub origin: Origin,
+    pub deadline: Instant,
+    /// For a launch, its node group's limit.
+    pub max_nodes: Option<u32>,
 }
 
 impl Actions {
@@ -54,20 +58,34 @@ impl Actions {
         self.under_way
     }
 
+    /// An agent has none.
+    pub(crate) fn launches(&self) -> Option<&LaunchRecord> {
+        match &self.crew.hands.role {
+            Role::Controller { launches, .. } => Some(launches),
+            Role::Agent { .. } => None,
+        }
+    }
+
     /// Its end comes back as [`Input::Ended`], unless it is turned down here.
-    pub(crate) fn start(&mut self, request: &Decision, origin: Origin) -> Result<(), Fault> {
+    pub(crate) fn start(
+        &mut self,
+        request: &Decision,
+        origin: Origin,
+        max_nodes: Option<u32>,
+    ) -> Result<(), Fault> {
         if self.under_way >= MAX_UNDER_WAY {
             return Err(Fault::refused("too many actions are under way"));
         }
-        let task = Task { request: request.clone(), origin, deadline: Instant::now() + TIME_LIMIT };
+        let deadline = Instant::now() + TIME_LIMIT;
+        let task = Task { request: request.clone(), origin, deadline, max_nodes };
         let crew = self.crew.clone();
         match request.action.cloud_group() {
             Some(name) => {
                 let queue =
-                    self.queues.entry(name.clone()).or_insert_with(|| crew.serve_in_order());
+                    self.queues.entry(name.clone()).or_insert_with(|| crew.open_queue(name));
                 queue
                     .send(task)
-                    .map_err(|_| Fault::refused("the cloud group's worker has stopped"))?;
+                    .map_err(|_| Fault::refused("this process cannot write to the cloud group"))?;
             }
             None => drop(tokio::spawn(async move {
                 let slots = if task.request.reason.is_a_rollouts() {
@@ -89,23 +107,46 @@ impl Actions {
 }
 
 impl Crew {
-    fn serve_in_order(self: Arc<Self>) -> mpsc::UnboundedSender<Task> {
-        let (queue, mut tasks) = mpsc::unbounded_channel();
-        tokio::spawn(async move {
-            while let Some(task) = tasks.recv().await {
-                self.complete(task).await;
-            }
-        });
-        queue
+    /// An agent's is closed from the start.
+    fn open_queue(&self, cloud_group: &Name) -> mpsc::UnboundedSender<Task> {
+        let (sender, arrivals) = mpsc::unbounded_channel();
+        if let Role::Controller { cloud, settings, launches, .. } = &self.hands.role {
+            let queue = CloudQueue {
+                cloud_group: cloud_group.clone(),
+                api: self.hands.api.clone(),
+                cloud: cloud.clone(),
+                launches: launches.clone(),
+                settings: settings.clone(),
+                inbox: self.inbox.clone(),
+                cluster_slots: Arc::new(Semaphore::new(PARALLEL_CLUSTER_WRITES)),
+            };
+            tokio::spawn(queue.serve(arrivals));
+        }
+        sender
     }
 
     async fn complete(&self, task: Task) {
         let result = match Instant::now() < task.deadline {
-            true => timeout_at(task.deadline, self.hands.carry_out(&task.request, task.origin))
-                .await
-                .unwrap_or_else(|_| Err(Fault::new(Effect::Unknown, "it took too long"))),
+            true => in_time(task.deadline, self.hands.carry_out(&task.request, task.origin)).await,
             false => Err(Fault::refused("it waited too long for its turn")),
         };
-        self.inbox.send(Input::Ended(Box::new(task.request), result)).await;
+        task.end(&self.inbox, result).await;
     }
+}
+
+impl Task {
+    pub(crate) async fn end(self, inbox: &Inbox, result: Result<(), Fault>) {
+        inbox.send(Input::Ended(Box::new(self.request), result)).await;
+    }
+}
+
+pub(crate) fn too_slow() -> Fault {
+    Fault::new(Effect::Unknown, "it took too long")
+}
+
+pub(crate) async fn in_time<T>(
+    deadline: Instant,
+    work: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    timeout_at(deadline, work).await.unwrap_or_else(|_| Err(too_slow()))
 }

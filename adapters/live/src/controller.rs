@@ -12,11 +12,13 @@ use tokio::sync::watch;
 use crate::announce::Announcer;
 use crate::hands::{Hands, Role};
 use crate::http::Stage;
+use crate::launch_record::LaunchRecord;
 use crate::poller::Poller;
 use crate::process::{Process, block_on, stop_signal};
 use crate::providers::connect_cloud;
 use crate::reload::ConfigFile;
 use crate::rollouts::watch_daemons;
+use crate::terminating::delete_terminated_nodes;
 use crate::{ControllerOptions, LeaderElection};
 
 const TIME_TO_GIVE_UP_LEASE: Duration = Duration::from_secs(5);
@@ -36,6 +38,7 @@ struct Controller {
     cloud: Arc<dyn Cloud>,
     settings: watch::Receiver<Settings>,
     election: Option<Election>,
+    launches: Arc<LaunchRecord>,
 }
 
 /// Blocks until the process should end. An error is one that a restart would not mend.
@@ -57,6 +60,7 @@ impl Controller {
         let lease = lease.filter(|_| !options.dry_run);
         let process = Process::start(&options.process, false).await?;
         let Process { api, permit, metrics, .. } = &process;
+        let launches = Arc::new(LaunchRecord::new(options, &process)?);
 
         let leading = lease.as_ref().map(Need::to_lead).unwrap_or_default();
         let scaling = if settings.rolls_out_alone() { Vec::new() } else { Need::to_scale() };
@@ -70,7 +74,7 @@ impl Controller {
         let (changes, settings) = watch::channel(settings);
         tokio::spawn(file.follow(changes, cloud.clone(), metrics.clone()));
         let election = lease.map(|lease| Election::new(api.clone(), lease, permit.clone()));
-        Ok(Self { process, cloud, settings, election })
+        Ok(Self { process, cloud, settings, election, launches })
     }
 
     async fn run(mut self, is_dry: bool, mut stop: impl Future<Output = ()> + Unpin) -> Ending {
@@ -81,6 +85,7 @@ impl Controller {
             cloud: self.cloud.clone(),
             settings: self.settings.clone(),
             daemons,
+            launches: self.launches.clone(),
         };
         let hands = Hands { api: api.clone(), role };
         let announcer = Announcer::new(hands.clone(), None, metrics.clone());
@@ -120,9 +125,12 @@ impl Controller {
     }
 
     async fn host(self, hands: Hands, announcer: Announcer, stop: impl Future<Output = ()>) {
-        let Self { process, cloud, settings, .. } = self;
+        let Self { process, cloud, settings, launches, .. } = self;
+        let (api, inbox) = (process.api.clone(), process.inbox.clone());
+        tokio::spawn(delete_terminated_nodes(api, cloud.clone(), inbox));
         let poller = Poller {
             cloud,
+            launches,
             settings: settings.clone(),
             permit: process.permit.clone(),
             inbox: process.inbox.clone(),

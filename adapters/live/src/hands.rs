@@ -1,16 +1,19 @@
-//! What each request means in calls to the cluster, the cloud and the machine.
+//! What each request means in calls to the cluster and the machine. `cloud_queue` has those that
+//! write to a cloud group.
 
 use ebbtide_engine::Outcome;
 use std::process::Stdio;
 use std::sync::Arc;
 
-use ebbtide_cloud::{Cloud, describe_one};
+use ebbtide_cloud::Cloud;
 use ebbtide_cluster::{Api, Daemons};
-use ebbtide_engine::{Action, Decision, NodeRef};
+use ebbtide_engine::{Action, Decision};
 use ebbtide_manifests::Settings;
 use ebbtide_metadata::Metadata;
-use ebbtide_remote::{Effect, Fault, retry};
+use ebbtide_remote::{Effect, Fault};
 use tokio::sync::watch;
+
+use crate::launch_record::LaunchRecord;
 
 #[derive(Clone)]
 pub(crate) struct Hands {
@@ -20,8 +23,16 @@ pub(crate) struct Hands {
 
 #[derive(Clone)]
 pub(crate) enum Role {
-    Controller { cloud: Arc<dyn Cloud>, settings: watch::Receiver<Settings>, daemons: Daemons },
-    Agent { metadata: Arc<dyn Metadata>, reboot_command: Vec<String> },
+    Controller {
+        cloud: Arc<dyn Cloud>,
+        settings: watch::Receiver<Settings>,
+        daemons: Daemons,
+        launches: Arc<LaunchRecord>,
+    },
+    Agent {
+        metadata: Arc<dyn Metadata>,
+        reboot_command: Vec<String>,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,44 +74,6 @@ impl Hands {
             (Action::Announce { node, notices, flag }, _) => {
                 api.announce(node, notices, flag.as_ref()).await
             }
-            // Later writes may have brought the size back to `from`. If it was not made, the next
-            // scan decides afresh.
-            (Action::Scale { cloud_group, to, .. }, Role::Controller { cloud, .. })
-                if is_inherited =>
-            {
-                let group = retry(|| describe_one(&**cloud, cloud_group)).await?;
-                let was_made = group.report.desired == *to;
-                was_made
-                    .then_some(())
-                    .ok_or_else(|| Fault::refused("an earlier process stopped first"))
-            }
-            (Action::Scale { cloud_group, from, to }, Role::Controller { cloud, .. }) => {
-                ebbtide_cloud::resize(&**cloud, cloud_group, *from, *to).await
-            }
-            (
-                Action::RemoveNode { node, cloud_group },
-                Role::Controller { cloud, settings, .. },
-            ) => {
-                let last_check = || self.check_removal(request, node, settings);
-                ebbtide_cloud::remove(&**cloud, cloud_group, &node.provider_id, last_check).await?;
-                // The machine has gone all the same, and the engine will ask again.
-                if let Err(fault) = api.delete_node(node).await {
-                    tracing::warn!(
-                        node = &*node.name,
-                        "its machine has ended, but the Node stays: {fault}"
-                    );
-                }
-                Ok(())
-            }
-            (Action::RemoveMachine { machine, cloud_group }, Role::Controller { cloud, .. }) => {
-                let last_check = || async {
-                    match api.has_node_for(machine).await? {
-                        true => Err(Fault::refused("it was called off, since it has joined")),
-                        false => Ok(()),
-                    }
-                };
-                ebbtide_cloud::remove(&**cloud, cloud_group, machine, last_check).await
-            }
             (Action::Approve { source, id, .. }, Role::Agent { metadata, .. }) => {
                 metadata.approve(source, id).await
             }
@@ -109,19 +82,6 @@ impl Hands {
             }
             (other, _) => Err(Fault::refused(format_args!("this process cannot {}", other.code()))),
         }
-    }
-
-    async fn check_removal(
-        &self,
-        request: &Decision,
-        node: &NodeRef,
-        settings: &watch::Receiver<Settings>,
-    ) -> Result<(), Fault> {
-        let (node, pods) = self.api.inspect(node).await?;
-        let objection = request.objection_to_removal(&settings.borrow().config, &node, &pods);
-        objection.map_or(Ok(()), |objection| {
-            Err(Fault::refused(format_args!("it was called off, since {objection}")))
-        })
     }
 }
 

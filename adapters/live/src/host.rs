@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_engine::model::Name;
+use ebbtide_cloud::Group;
+use ebbtide_engine::model::{Name, ObjectKey};
 use ebbtide_engine::{Action, Decision, Engine, Event, Outcome, Span};
 use ebbtide_manifests::{Calendar, Settings};
 use ebbtide_remote::{Effect, Fault};
@@ -123,9 +124,11 @@ impl Host {
             }
             Input::CloudGroups(groups, began) => {
                 self.awaits_cloud = false;
-                for group in groups {
-                    if self.last_writes.get(&group.name).is_none_or(|ended| *ended < began) {
-                        self.tell(Event::CloudGroup(Arc::new(group)));
+                for Group { report, machines, .. } in groups {
+                    // A run of writes holds reports back, and new nodes need their group meanwhile.
+                    self.tell(self.engine.machines_event(&report.name, &machines));
+                    if self.last_writes.get(&report.name).is_none_or(|ended| *ended < began) {
+                        self.tell(Event::CloudGroup(Arc::new(report)));
                     }
                 }
             }
@@ -147,6 +150,7 @@ impl Host {
         if self.view.has_been_complete() {
             self.announcer.before(&event, &self.engine);
         }
+        self.update_cloud_view(&event);
         let due = self.engine.timer().filter(|_| event == Event::Timer);
         let now = self.clock.read_for_event(due);
         let is_scan = event == Event::Timer && self.engine.is_scan_due(now.instant);
@@ -158,10 +162,31 @@ impl Host {
         self.recorder.record(now, event, decisions);
     }
 
+    /// Passes on what changes which machines have Nodes. The engine has not taken `event` in yet.
+    fn update_cloud_view(&self, event: &Event) {
+        match event {
+            Event::ViewComplete => self.prompt_poller.notify_one(),
+            Event::Gone(ObjectKey::Node(name)) => {
+                let view = self.engine.cluster().node(name);
+                if let Some((launches, view)) = self.actions.launches().zip(view) {
+                    launches.note_deleted_node(&view.node().provider_id);
+                }
+            }
+            _ => {}
+        }
+    }
+
     fn start(&mut self, request: &Decision, origin: Origin) {
-        if let Err(fault) = self.actions.start(request, origin) {
+        if let Err(fault) = self.actions.start(request, origin, self.max_nodes_for(request)) {
             self.end(request, Err(fault));
         }
+    }
+
+    /// For a launch, the limit that is in force for its node group.
+    fn max_nodes_for(&self, request: &Decision) -> Option<u32> {
+        request.action.nodes_added().filter(|&added| added > 0)?;
+        let mut groups = self.engine.groups().into_iter();
+        Some(groups.find(|group| Some(&group.name) == request.group.as_ref())?.limits?.max)
     }
 
     fn end(&mut self, request: &Decision, result: Result<(), Fault>) {

@@ -1,8 +1,9 @@
 //! How everything else reaches the host.
 
+use ebbtide_cloud::Group;
 use ebbtide_cluster::Change;
 use ebbtide_engine::Decision;
-use ebbtide_engine::model::{CloudGroup, Notice};
+use ebbtide_engine::model::Notice;
 use ebbtide_remote::Fault;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
@@ -15,7 +16,7 @@ pub(crate) enum Input {
     /// With the time that it arrived.
     Change(Change, Instant),
     /// With the time that the read began.
-    CloudGroups(Vec<CloudGroup>, Instant),
+    CloudGroups(Vec<Group>, Instant),
     Notices(&'static str, Vec<Notice>),
     Ended(Box<Decision>, Result<(), Fault>),
     Question(Box<dyn FnOnce(&Host) + Send>),

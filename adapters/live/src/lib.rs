@@ -7,7 +7,8 @@
 //! Invariants:
 //! - An action starts once its event is on disk, or after a second if the disk is slow or full.
 //!   Those that serve a notice do not wait.
-//! - A cloud group's writes go one at a time, in the engine's order.
+//! - A cloud group's writes go one at a time, in the engine's order, except that a launch may pass
+//!   removals.
 //! - The engine never gets a cloud report that was read before an outcome it has heard.
 
 mod actions;
@@ -15,6 +16,7 @@ mod agent;
 mod announce;
 mod client;
 mod clock;
+mod cloud_queue;
 mod controller;
 mod daemon_metrics;
 mod dashboard;
@@ -22,6 +24,7 @@ mod hands;
 mod host;
 mod http;
 mod inbox;
+mod launch_record;
 mod logs;
 mod metrics;
 mod options;
@@ -33,6 +36,7 @@ mod reload;
 mod reports;
 mod rollouts;
 mod slack;
+mod terminating;
 mod view;
 
 pub use agent::{AgentOptions, run_agent};

@@ -20,6 +20,7 @@ pub(crate) struct Metrics {
     pub journal_failing: IntGauge,
     pub config_invalid: IntGauge,
     pub cloud_failing: IntGauge,
+    pub launch_record_failing: IntGauge,
     pub leader: IntGauge,
     view_complete: IntGauge,
     removals_paused: IntGauge,
@@ -97,7 +98,11 @@ impl Metrics {
             )?,
             cloud_failing: controller_gauge(
                 "cloud_failing",
-                "1 while a cloud group cannot be read",
+                "1 while a cloud group does not exist, cannot be read or cannot be scaled",
+            )?,
+            launch_record_failing: controller_gauge(
+                "launch_record_failing",
+                "1 while the ConfigMap of launched machines cannot be read or written",
             )?,
             leader: controller_gauge(
                 "leader",
@@ -153,7 +158,14 @@ impl Metrics {
                 !host.view.is_complete(),
                 "a watch is broken, so nothing is scaled and these figures may be old",
             ),
-            (self.cloud_failing.get() > 0, "a cloud group cannot be read; the log says why"),
+            (
+                self.cloud_failing.get() > 0,
+                "a cloud group cannot be read or scaled; the log says why",
+            ),
+            (
+                self.launch_record_failing.get() > 0,
+                "launches cannot be recorded, so a restart could leave a failed one running; the log says why",
+            ),
             (
                 host.settings.borrow().opts_into_rollouts && !host.view.has_daemons(),
                 "ExtendedDaemonSets cannot be watched, so none is rolled out; the log says why",

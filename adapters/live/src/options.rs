@@ -20,6 +20,8 @@ pub struct ControllerOptions {
     pub scan_interval: Option<Span>,
     pub dry_run: bool,
     pub election: Option<LeaderElection>,
+    /// The ConfigMap, as `NAME` or `NAMESPACE/NAME`.
+    pub launch_record: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]

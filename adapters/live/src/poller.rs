@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_cloud::{Cloud, Group};
+use ebbtide_cloud::{Cloud, Group, NoCloud, Reading, describe_all};
 use ebbtide_engine::GroupConfig;
 use ebbtide_engine::model::Name;
 use ebbtide_input::{BadInput, quoted};
@@ -14,6 +14,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::inbox::{Inbox, Input};
+use crate::launch_record::LaunchRecord;
 use crate::metrics::Metrics;
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
@@ -21,6 +22,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Poller {
     pub cloud: Arc<dyn Cloud>,
+    pub launches: Arc<LaunchRecord>,
     pub settings: watch::Receiver<Settings>,
     pub permit: Permit,
     pub inbox: Inbox,
@@ -28,34 +30,53 @@ pub(crate) struct Poller {
     pub prompt: Arc<Notify>,
 }
 
-/// Reads the cloud groups that `settings` name. Those that do not exist come back as complaints.
+/// Reads the cloud groups that `settings` name. It fails only if none of them can be read.
 pub(crate) async fn read_groups(
     cloud: &dyn Cloud,
     settings: &Settings,
-) -> Result<(Vec<Group>, Vec<BadInput>), Fault> {
-    let wanted = &settings.config.groups;
-    let names: BTreeSet<Name> = wanted.iter().map(|group| group.cloud_group.clone()).collect();
-    let groups = cloud.describe(&Vec::from_iter(names)).await?;
-    let missing = wanted.iter().filter(|w| groups.iter().all(|g| g.report.name != w.cloud_group));
-    let complaints = missing.map(|group| {
+    failed_before: &BTreeSet<Name>,
+) -> Result<Reading, Fault> {
+    let names = settings.config.groups.iter().map(|group| group.cloud_group.clone()).collect();
+    let reading = describe_all(cloud, &names, failed_before).await;
+    match reading.unreadable.values().next() {
+        Some(fault) if reading.unreadable.len() == names.len() => Err(fault.clone()),
+        _ => Ok(reading),
+    }
+}
+
+/// A complaint for each node group whose cloud group does not exist.
+pub(crate) fn missing_groups(
+    cloud: &dyn Cloud,
+    settings: &Settings,
+    reading: &Reading,
+) -> Vec<BadInput> {
+    let missing =
+        settings.config.groups.iter().filter(|g| reading.missing.contains(&g.cloud_group));
+    let complaint = |group: &GroupConfig| {
         let place = format!("node group {}: cloud_provider_group_name", quoted(&group.name));
-        BadInput::new(
-            place,
-            format!("{} is not {}", quoted(&group.cloud_group), cloud.whereabouts()),
-        )
-    });
-    let complaints = complaints.collect();
-    Ok((groups, complaints))
+        let cause = format!("{} is not {}", quoted(&group.cloud_group), cloud.whereabouts());
+        BadInput::new(place, cause)
+    };
+    missing.map(complaint).collect()
+}
+
+/// A cloud group that does not exist has no machines and can launch none, so the engine turns to
+/// other groups.
+fn empty_group(name: &Name) -> Group {
+    let mut group = Group::default();
+    group.report.name = name.clone();
+    group
 }
 
 impl Poller {
     pub(crate) async fn run(self) {
         let new_backoff = || Backoff::up_to(Duration::from_secs(60));
         let (mut backoff, mut standing) = (new_backoff(), BTreeSet::new());
+        let mut unreadable = BTreeSet::new();
         loop {
             let settings = self.settings.borrow().clone();
             let mut warnings = BTreeSet::new();
-            let result = self.poll(&settings, &mut warnings).await;
+            let result = self.poll(&settings, &mut unreadable, &mut warnings).await;
             let is_unsettled = match result {
                 Ok(is_unsettled) => is_unsettled,
                 Err(fault) => {
@@ -80,25 +101,22 @@ impl Poller {
     async fn poll(
         &self,
         settings: &Settings,
+        unreadable: &mut BTreeSet<Name>,
         warnings: &mut BTreeSet<String>,
     ) -> Result<bool, Fault> {
         let began = Instant::now();
-        let (groups, complaints) = read_groups(&*self.cloud, settings).await?;
-        self.metrics.cloud_failing.set((!complaints.is_empty()).into());
-        warnings.extend(complaints.iter().map(ToString::to_string));
+        let reading = read_groups(&*self.cloud, settings, unreadable).await?;
+        *unreadable = reading.unreadable.keys().cloned().collect();
+        self.show_failures(settings, &reading, warnings);
+        let Reading { groups, missing, .. } = reading;
         self.metrics.dashboard.show_cloud(self.cloud.name(), &settings.config, &groups);
         let joined = self.inbox.ask(|host| host.provider_ids()).await.flatten();
-        let reports = groups.iter().map(|group| {
-            let mut report = group.report.clone();
-            let packs = |g: &GroupConfig| g.cloud_group == report.name && g.packing().is_some();
-            if let Some(joined) =
-                joined.as_ref().filter(|_| settings.config.groups.iter().any(packs))
-            {
-                report.unjoined = group.machines.difference(joined).cloned().collect();
-            }
-            report
-        });
-        self.inbox.send(Input::CloudGroups(reports.collect(), began)).await;
+        self.launches.update(&*self.cloud, &groups, began, joined.as_ref()).await;
+        let reports = groups.iter().map(|group| self.with_unjoined(group, joined.as_ref()));
+        // The provider `none` has not looked for them.
+        let missing = missing.iter().filter(|_| self.cloud.name() != NoCloud.name());
+        let reports = reports.chain(missing.map(empty_group)).collect();
+        self.inbox.send(Input::CloudGroups(reports, began)).await;
         for group in &groups {
             let name = &group.report.name;
             let is_ours =
@@ -114,5 +132,33 @@ impl Poller {
             warnings.extend(all.map(|warning| format!("cloud group {}: {warning}", quoted(name))));
         }
         Ok(groups.iter().any(|group| group.is_unsettled))
+    }
+
+    fn show_failures(
+        &self,
+        settings: &Settings,
+        reading: &Reading,
+        warnings: &mut BTreeSet<String>,
+    ) {
+        let is_any_frozen = reading.groups.iter().any(|group| group.unusable.is_some());
+        let is_any_unread = !reading.missing.is_empty() || !reading.unreadable.is_empty();
+        self.metrics.cloud_failing.set((is_any_frozen || is_any_unread).into());
+        let missing = missing_groups(&*self.cloud, settings, reading);
+        warnings.extend(missing.iter().map(ToString::to_string));
+        for (name, fault) in &reading.unreadable {
+            warnings.insert(format!("cloud group {} cannot be read: {fault}", quoted(name)));
+        }
+    }
+
+    /// While some Nodes may be unseen, no machine is said to lack one.
+    fn with_unjoined(&self, group: &Group, joined: Option<&BTreeSet<Name>>) -> Group {
+        let mut group = group.clone();
+        if let Some(joined) = joined {
+            let report = &mut group.report;
+            report.unjoined = group.machines.difference(joined).cloned().collect();
+            let is_own = |machine: &&Name| self.launches.contains(&report.name, machine);
+            report.own_launches = report.unjoined.iter().filter(is_own).cloned().collect();
+        }
+        group
     }
 }

@@ -1,5 +1,6 @@
 //! The clouds that the controller can buy from.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use ebbtide_manifests::Settings;
 use ebbtide_remote::{Effect, Fault, Permit, retry};
 
 use crate::ControllerOptions;
-use crate::poller::read_groups;
+use crate::poller::{missing_groups, read_groups};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -34,7 +35,7 @@ pub struct ProviderOptions {
     pub clusterapi_kubeconfig: Option<PathBuf>,
 }
 
-/// Fails unless every cloud group of `settings` is there, and can be scaled.
+/// Fails if `settings` name cloud groups and none of them can be scaled.
 pub(crate) async fn connect_cloud(
     options: &ControllerOptions,
     settings: &Settings,
@@ -57,19 +58,24 @@ pub(crate) async fn connect_cloud(
         }
     };
     cloud.configure(settings);
-    let (groups, unknown) =
-        retry(|| read_groups(&*cloud, settings)).await.map_err(|fault| match fault.status {
-            None if fault.effect != Effect::Refused => failed(
-                fault
-                    .with_advice("check that this address can be reached from here, and any proxy"),
-            ),
-            _ => failed(fault),
-        })?;
-    let unusable = groups.into_iter().filter_map(|group| {
+    let none_failed = BTreeSet::new();
+    let reading = retry(|| read_groups(&*cloud, settings, &none_failed)).await;
+    let reading = reading.map_err(|fault| match fault.status {
+        None if fault.effect != Effect::Refused => failed(
+            fault.with_advice("check that this address can be reached from here, and any proxy"),
+        ),
+        _ => failed(fault),
+    })?;
+    // The poller raises the alarm for the other groups.
+    if reading.groups.iter().any(|group| group.unusable.is_none()) || !reading.unreadable.is_empty()
+    {
+        return Ok(cloud);
+    }
+    let unusable = reading.groups.iter().filter_map(|group| {
         let place = format!("cloud group {}", quoted(&group.report.name));
-        Some(BadInput::new(place, group.unusable?))
+        Some(BadInput::new(place, group.unusable.as_ref()?))
     });
-    let complaint = unknown.into_iter().chain(unusable).next();
+    let complaint = missing_groups(&*cloud, settings, &reading).into_iter().chain(unusable).next();
     complaint.map_or(Ok(cloud), |error| Err(error.within(options.config.display())))
 }
 

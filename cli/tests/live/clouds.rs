@@ -10,7 +10,7 @@ use tokio::process::Command;
 use crate::stage::*;
 
 /// A stage whose Nodes come from `machines`. Its AWS has no group, and must get no call.
-async fn stage_with<F>(
+pub(crate) async fn stage_with<F>(
     plane: ControlPlane,
     chart_values: &[&str],
     cloud_group: &str,
@@ -107,7 +107,7 @@ async fn pods_grow_a_managed_instance_group_which_then_shrinks() {
 
     stage.configure(CONFIG);
     assert_grows_and_shrinks(&stage, command().args(home), async || gce.machines()).await;
-    assert_eq!([gce.calls("token").len(), gce.calls("deleteInstances").len()], [1, 3]);
+    assert_eq!(gce.calls("token").len(), 1);
     assert!(!stage.ebbtide("replay journal --jsonl").await.succeeded().contains(gce::TOKEN));
 }
 

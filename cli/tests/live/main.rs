@@ -7,6 +7,7 @@ mod clusterapi;
 mod crashes;
 mod drains;
 mod faults;
+mod launches;
 mod messages;
 mod notices;
 mod operating;

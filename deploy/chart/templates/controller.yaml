@@ -67,6 +67,7 @@ spec:
             {{- if .Values.dryRun }}
             - --dry-run
             {{- else }}
+            - --launch-record={{ .Release.Namespace }}/{{ $name }}-launches
             - --leader-elect
             - --leader-elect-config-namespace={{ .Values.lease.namespace }}
             - --leader-elect-config-name={{ include "ebbtide.leaseName" . }}

@@ -79,19 +79,18 @@ impl Mock {
         self.groups.get_mut(name).unwrap()
     }
 
+    /// A lifecycle hook keeps an instance running.
+    fn is_running(&self, instance: &MockInstance) -> bool {
+        let has_hook = instance
+            .group
+            .as_ref()
+            .is_some_and(|name| !self.groups[name].terminating_hooks.is_empty());
+        let is_held = has_hook && self.completed_hooks.is_empty();
+        instance.state == "running" || instance.state == "shutting-down" && is_held
+    }
+
     pub(super) fn members(&self) -> Vec<(String, String)> {
-        // A lifecycle hook keeps an instance running.
-        let is_held = |instance: &MockInstance| {
-            let has_hook = instance
-                .group
-                .as_ref()
-                .is_some_and(|name| !self.groups[name].terminating_hooks.is_empty());
-            instance.state == "shutting-down" && has_hook && self.completed_hooks.is_empty()
-        };
-        let running = self
-            .instances
-            .iter()
-            .filter(|instance| instance.state == "running" || is_held(instance));
+        let running = self.instances.iter().filter(|instance| self.is_running(instance));
         running
             .filter_map(|instance| Some((instance.group.clone()?, instance.id.clone())))
             .collect()
@@ -347,7 +346,8 @@ impl Mock {
         let reservations = each(
             "item",
             self.instances.iter().filter(passes),
-            |MockInstance { id, state, launched, .. }| {
+            |instance @ MockInstance { id, launched, .. }| {
+                let state = if self.is_running(instance) { "running" } else { instance.state };
                 format!(
                 "<instancesSet><item><instanceId>{id}</instanceId><instanceState><name>{state}</name></instanceState>
                  <launchTime>{launched}</launchTime><placement><availabilityZone>{ZONE}</availabilityZone></placement></item></instancesSet>"

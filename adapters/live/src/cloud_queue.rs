@@ -1,0 +1,177 @@
+//! The writes to one cloud group, which go one at a time.
+//!
+//! Removals that wait together share a call where the cloud allows it. A launch passes the removals
+//! ahead of it, if the group can hold their machines and the new ones at once.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use ebbtide_cloud::{Cloud, describe_one, remove_all, resize_with};
+use ebbtide_cluster::Api;
+use ebbtide_engine::model::Name;
+use ebbtide_engine::{Action, Decision};
+use ebbtide_manifests::Settings;
+use ebbtide_remote::{Fault, retry};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::time::{Instant, timeout_at};
+
+use crate::actions::{Task, in_time, too_slow};
+use crate::hands::Origin;
+use crate::inbox::Inbox;
+use crate::launch_record::LaunchRecord;
+use crate::terminating::release_node;
+
+/// With more, the first node's last check would be old by the time of the call.
+const MAX_REMOVED_AT_ONCE: usize = 100;
+
+#[derive(Clone)]
+pub(crate) struct CloudQueue {
+    pub cloud_group: Name,
+    pub api: Api,
+    pub cloud: Arc<dyn Cloud>,
+    pub launches: Arc<LaunchRecord>,
+    pub settings: watch::Receiver<Settings>,
+    pub inbox: Inbox,
+    pub cluster_slots: Arc<Semaphore>,
+}
+
+/// The provider ID of the machine that it terminates.
+fn victim(task: &Task) -> Option<&str> {
+    match &task.request.action {
+        Action::RemoveNode { node, .. } => Some(&node.provider_id),
+        Action::RemoveMachine { machine, .. } => Some(machine),
+        _ => None,
+    }
+}
+
+impl CloudQueue {
+    pub(crate) async fn serve(self, mut arrivals: mpsc::UnboundedReceiver<Task>) {
+        let mut waiting = VecDeque::new();
+        loop {
+            if waiting.is_empty() {
+                let Some(task) = arrivals.recv().await else { return };
+                waiting.push_back(task);
+            }
+            waiting.extend(std::iter::from_fn(|| arrivals.try_recv().ok()));
+            self.serve_next(&mut waiting).await;
+        }
+    }
+
+    async fn serve_next(&self, waiting: &mut VecDeque<Task>) {
+        // Deadlines are in the queue's order.
+        if let Some(task) = waiting.pop_front_if(|task| task.deadline <= Instant::now()) {
+            return task
+                .end(&self.inbox, Err(Fault::refused("it waited too long for its turn")))
+                .await;
+        }
+        let removals = waiting.iter().take_while(|task| victim(task).is_some()).count();
+        if (removals == 0 || self.may_pass(waiting.get(removals), removals as u32).await)
+            && let Some(task) = waiting.remove(removals)
+        {
+            let result = self.scale(&task, removals as u32).await;
+            return task.end(&self.inbox, result).await;
+        }
+        let count = removals.min(self.cloud.max_terminated_at_once()).min(MAX_REMOVED_AT_ONCE);
+        let batch = Vec::from_iter(waiting.drain(..count));
+        let results = self.remove(&batch).await;
+        for (task, result) in batch.into_iter().zip(results) {
+            tokio::spawn(self.clone().finish_removal(task, result));
+        }
+    }
+
+    /// Whether `task` is a launch that can go before the `removals` ahead of it.
+    async fn may_pass(&self, task: Option<&Task>, removals: u32) -> bool {
+        let Some(task) = task.filter(|task| task.origin == Origin::ThisProcess) else {
+            return false;
+        };
+        let Action::Scale { from, to, .. } = task.request.action else { return false };
+        let peak = to.saturating_add(removals);
+        if to <= from || Some(peak) > task.max_nodes {
+            return false;
+        }
+        describe_one(&*self.cloud, &self.cloud_group)
+            .await
+            .is_ok_and(|group| group.report.desired == from + removals && peak <= group.report.max)
+    }
+
+    /// The engine's sizes assume that the `passed` removals have been made.
+    async fn scale(&self, task: &Task, passed: u32) -> Result<(), Fault> {
+        let (cloud, name) = (&*self.cloud, &self.cloud_group);
+        let Action::Scale { from, to, .. } = task.request.action else {
+            return Err(Fault::refused(format_args!(
+                "this process cannot {}",
+                task.request.action.code()
+            )));
+        };
+        // Later writes may have brought the size back to `from`. If it was not made, the next scan
+        // decides afresh.
+        if task.origin == Origin::Journal {
+            let group = in_time(task.deadline, retry(|| describe_one(cloud, name))).await?;
+            return match group.report.desired == to {
+                true => Ok(()),
+                false => Err(Fault::refused("an earlier process stopped first")),
+            };
+        }
+        let (from, to) = (from + passed, to + passed);
+        let _write = self.launches.begin_cloud_write(name);
+        let resize = resize_with(cloud, name, from, to, |group| self.launches.claim(group, to));
+        let result = in_time(task.deadline, resize).await;
+        self.launches.note_resize(name, from, to, &result);
+        result
+    }
+
+    async fn remove(&self, batch: &[Task]) -> Vec<Result<(), Fault>> {
+        let Some(first) = batch.first() else { return Vec::new() };
+        let victims = Vec::from_iter(batch.iter().filter_map(victim));
+        let last_check = |position: usize| self.check_removal(&batch[position].request);
+        let _write = self.launches.begin_cloud_write(&self.cloud_group);
+        let removal = remove_all(&*self.cloud, &self.cloud_group, &victims, last_check);
+        let results = timeout_at(first.deadline, removal).await;
+        results.unwrap_or_else(|_| vec![Err(too_slow()); batch.len()])
+    }
+
+    async fn check_removal(&self, request: &Decision) -> Result<(), Fault> {
+        let objection = match &request.action {
+            Action::RemoveNode { node, .. } => {
+                let (node, pods) = self.api.inspect(node).await?;
+                request.objection_to_removal(&self.settings.borrow().config, &node, &pods)
+            }
+            Action::RemoveMachine { machine, .. } => self.objection_to_terminating(machine).await?,
+            _ => Some("it is no removal"),
+        };
+        objection.map_or(Ok(()), |objection| {
+            Err(Fault::refused(format_args!("it was called off, since {objection}")))
+        })
+    }
+
+    async fn objection_to_terminating(
+        &self,
+        machine: &Name,
+    ) -> Result<Option<&'static str>, Fault> {
+        Ok(if self.api.has_node_for(machine).await? {
+            Some("it has joined")
+        } else if !self.launches.contains(&self.cloud_group, machine) {
+            Some("it is not recorded as a launch for this cluster")
+        } else if self.settings.borrow().config.pause_removals {
+            Some("removals have been paused")
+        } else {
+            None
+        })
+    }
+
+    /// The cloud group's next write does not wait for this.
+    async fn finish_removal(self, task: Task, result: Result<(), Fault>) {
+        if let (Action::RemoveNode { node, .. }, Ok(())) = (&task.request.action, &result) {
+            let _slot = self.cluster_slots.acquire().await;
+            let release = release_node(&self.api, &*self.cloud, node);
+            // The machine has gone all the same, and the engine will ask again.
+            if let Err(fault) = in_time(task.deadline, release).await {
+                tracing::warn!(
+                    node = &*node.name,
+                    "its machine has ended, but the Node stays: {fault}"
+                );
+            }
+        }
+        task.end(&self.inbox, result).await;
+    }
+}
