@@ -7,6 +7,7 @@
 mod document;
 mod error;
 mod field;
+mod near_miss;
 mod number;
 mod text;
 mod time;
@@ -16,6 +17,7 @@ mod write;
 pub use document::{parse_document, parse_objects};
 pub use error::{BadInput, did_you_mean, on_one_line, quoted, unwritable};
 pub use field::{Document, Field};
+pub use near_miss::is_near_miss;
 pub use number::Decimal;
 pub use text::{MAX_DATA_BYTES, MAX_SETTINGS_BYTES, read_text, read_text_from};
 pub use time::{format_rfc3339, parse_duration, parse_go_duration, parse_rfc3339};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use ebbtide_cloud::Cloud;
 use ebbtide_engine::Span;
 use ebbtide_input::{BadInput, MAX_SETTINGS_BYTES, read_text};
-use ebbtide_manifests::Settings;
+use ebbtide_manifests::{Settings, touches_safety_key};
 use tokio::sync::watch;
 
 use crate::ControllerOptions;
@@ -58,6 +58,7 @@ impl ConfigFile {
             return std::future::pending().await;
         }
         let mut previous = self.judged.clone();
+        let mut in_force = self.judged.clone().unwrap_or_default();
         loop {
             tokio::time::sleep(INTERVAL).await;
             let text = read_text(&self.path, MAX_SETTINGS_BYTES);
@@ -74,9 +75,18 @@ impl ConfigFile {
                     tracing::info!("the changed config is in force");
                     cloud.configure(&settings);
                     to.send_replace(settings);
+                    in_force = self.judged.clone().unwrap_or_default();
                 }
                 Err(error) => {
-                    tracing::error!("the changed config is invalid, so the old one stays: {error}")
+                    tracing::error!("the changed config is invalid, so the old one stays: {error}");
+                    // Whoever changed it may be trying to stop a removal.
+                    let text = self.judged.as_ref().ok();
+                    if text.is_none_or(|text| touches_safety_key(text, &in_force)) {
+                        tracing::error!(
+                            "removals are paused until the config is valid, since the change may concern a safety key"
+                        );
+                        to.send_modify(|settings| settings.config.pause_removals = true);
+                    }
                 }
             }
         }

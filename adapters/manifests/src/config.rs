@@ -4,13 +4,14 @@ use ebbtide_engine::model::Name;
 use ebbtide_engine::{Config, GroupConfig, HealthCheck, Limits, Policy, Span, Thresholds};
 use ebbtide_input::{BadInput, Document, Field, Value, parse_document};
 
+use crate::layout::{Layout, check_config_map};
 use crate::leaving::{read_notice_config, read_removal};
 use crate::node::EFFECTS;
 use crate::packing::{self, read_packing, read_packing_config};
 use crate::rollouts::read_rollout_config;
 use crate::settings::read_aws;
 
-const KEYS: &[&str] = &[
+pub(crate) const KEYS: &[&str] = &[
     "node_groups",
     "scan_interval",
     "pause_removals",
@@ -19,7 +20,7 @@ const KEYS: &[&str] = &[
     "rollouts",
     "packing",
 ];
-const GROUP_KEYS: &[&str] = &[
+pub(crate) const GROUP_KEYS: &[&str] = &[
     "name",
     "label_key",
     "label_value",
@@ -34,7 +35,7 @@ const GROUP_KEYS: &[&str] = &[
     "rotate_full_nodes",
     "aws",
 ];
-const THRESHOLD_KEYS: &[&str] = &[
+pub(crate) const THRESHOLD_KEYS: &[&str] = &[
     "taint_lower_capacity_threshold_percent",
     "taint_upper_capacity_threshold_percent",
     "scale_up_threshold_percent",
@@ -66,10 +67,9 @@ pub fn parse_config(name: &str, text: &str) -> Result<Document, BadInput> {
     }
     let config_map = Document::new(name, value);
     let data = config_map.root().get("data");
-    let holds_config = |entry: Field<'_>| {
-        entry.text().is_ok_and(|text| text.contains("node_groups") || text.contains("rollouts:"))
-    };
-    match data.entries()?.filter(|(_, entry)| holds_config(*entry)).collect::<Vec<_>>()[..] {
+    check_config_map(config_map.root())?;
+    let configs = data.entries()?.filter(|(_, entry)| entry.text().is_ok_and(holds_config));
+    match configs.collect::<Vec<_>>()[..] {
         [(key, entry)] => {
             let name = format!("{name}: {}", key.escape_debug());
             Ok(Document::new(&name, parse_document(&name, entry.text()?)?))
@@ -78,8 +78,28 @@ pub fn parse_config(name: &str, text: &str) -> Result<Document, BadInput> {
     }
 }
 
-/// Validates a config. Unknown keys, which Escalator passes over, go to `warnings`.
+pub(crate) fn holds_config(text: &str) -> bool {
+    text.contains("node_groups") || text.contains("rollouts:")
+}
+
+/// Whether a config's text that was `refused` gets a safety key wrong, or sets one otherwise than
+/// the text `in_force`. One that cannot be parsed may do either, and so it counts.
+pub fn touches_safety_key(refused: &str, in_force: &str) -> bool {
+    let (Ok(refused), Ok(in_force)) = (parse_config("", refused), parse_config("", in_force))
+    else {
+        return true;
+    };
+    let refused = Layout::of(refused.root());
+    refused.refusals().any(|refusal| refusal.is_over_safety_key)
+        || refused.safety_settings() != Layout::of(in_force.root()).safety_settings()
+}
+
+/// Validates a config. A known key in the wrong place is an error, and so is a near miss of a
+/// safety key. Other unknown keys, which Escalator passes over, go to `warnings`.
 pub fn read_config(root: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<Config, BadInput> {
+    if let Some(refusal) = Layout::of(root).refusals().next() {
+        return Err(refusal.error);
+    }
     warnings.extend(root.stray_keys(KEYS)?);
     let mut config = Config::default();
     config.scan_interval = root.get("scan_interval").or(config.scan_interval, |field| {

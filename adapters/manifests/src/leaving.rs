@@ -5,7 +5,7 @@ use ebbtide_input::{BadInput, Field};
 
 use crate::config::{longer_than, period, zero_or_more};
 
-const REMOVAL_KEYS: &[&str] = &[
+pub(crate) const REMOVAL_KEYS: &[&str] = &[
     "max_parallel",
     "max_parallel_drains",
     "max_grace_period",
@@ -15,7 +15,7 @@ const REMOVAL_KEYS: &[&str] = &[
     "retry_after",
     "eviction_lifetime",
 ];
-const NOTICE_KEYS: &[&str] = &[
+pub(crate) const NOTICE_KEYS: &[&str] = &[
     "enabled",
     "early_replacement",
     "system_pod_grace_period",

@@ -8,6 +8,7 @@ mod config;
 mod daemons;
 mod disruption;
 mod dump;
+mod layout;
 mod leaving;
 mod metadata;
 mod node;
@@ -26,7 +27,7 @@ mod template;
 mod workload;
 
 pub use calendar::Calendar;
-pub use config::{parse_config, read_config};
+pub use config::{parse_config, read_config, touches_safety_key};
 pub use daemons::{
     Verb, cleared_switches, daemon_status_body, defaults_patch, mirror_body, pod_body,
     revision_body, revision_status_body, setting_status_body, trial_pod_body,

@@ -8,6 +8,17 @@ use crate::calendar::{read_cron, read_time_zone};
 use crate::config::{count, longer_than, period, zero_or_more};
 use crate::template::{read_resources, read_template};
 
+pub(crate) const KEYS: &[&str] = &[
+    "batch_window",
+    "max_batch_window",
+    "patience",
+    "mean_wait_target",
+    "max_hourly_spend",
+    "gang_label",
+];
+pub(crate) const HEADROOM_KEYS: &[&str] = &["pods", "requests", "volumes", "percent"];
+pub(crate) const SCHEDULE_KEYS: &[&str] =
+    &["name", "cron", "time_zone", "for", "min_nodes", "max_nodes", "headroom"];
 pub(crate) const GROUP_KEYS: &[&str] = &[
     "remove_empty_after",
     "priority",
@@ -29,15 +40,7 @@ pub(crate) fn read_packing_config(
     field: Field<'_>,
     warnings: &mut Vec<BadInput>,
 ) -> Result<PackingConfig, BadInput> {
-    let keys = [
-        "batch_window",
-        "max_batch_window",
-        "patience",
-        "mean_wait_target",
-        "max_hourly_spend",
-        "gang_label",
-    ];
-    warnings.extend(field.stray_keys(&keys)?);
+    warnings.extend(field.stray_keys(KEYS)?);
     let mut read = PackingConfig::default();
     read.batch_window = field.get("batch_window").or(read.batch_window, |window| {
         longer_than(window, Span::from_millis(9), "at least 10ms")
@@ -99,7 +102,7 @@ fn read_price(field: Field<'_>) -> Result<Price, BadInput> {
 }
 
 fn read_headroom(field: Field<'_>) -> Result<Headroom, BadInput> {
-    field.only(&["pods", "requests", "volumes", "percent"])?;
+    field.only(HEADROOM_KEYS)?;
     let (mut read, requests) = (Headroom::default(), field.get("requests"));
     read.pods = field.get("pods").or(0, |pods| pods.integer(0..=MOST_HEADROOM))?;
     read.volumes = field.get("volumes").or(0, count)?;
@@ -117,7 +120,7 @@ fn read_headroom(field: Field<'_>) -> Result<Headroom, BadInput> {
 }
 
 fn read_schedule(field: Field<'_>, limits: Option<Limits>) -> Result<Schedule, BadInput> {
-    field.only(&["name", "cron", "time_zone", "for", "min_nodes", "max_nodes", "headroom"])?;
+    field.only(SCHEDULE_KEYS)?;
     let mut read = Schedule::default();
     read.name = name(field.get("name"))?;
     read.cron = read_cron(field.get("cron"))?;

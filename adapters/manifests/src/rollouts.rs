@@ -3,7 +3,7 @@
 use ebbtide_engine::RolloutConfig;
 use ebbtide_input::{BadInput, Field};
 
-const KEYS: &[&str] = &["enabled", "namespaces", "validation_mode", "pin_by"];
+pub(crate) const KEYS: &[&str] = &["enabled", "namespaces", "validation_mode", "pin_by"];
 
 pub(crate) fn read_rollout_config(
     field: Field<'_>,

@@ -9,7 +9,7 @@ use ebbtide_input::{BadInput, Field, MAX_SETTINGS_BYTES, read_text};
 
 use crate::config::{if_set, parse_config, period, read_config};
 
-const AWS_KEYS: &[&str] = &[
+pub(crate) const AWS_KEYS: &[&str] = &[
     "fleet_instance_ready_timeout",
     "launch_template_id",
     "launch_template_version",

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 use crate::{read_allocatable, read_labels, read_taint};
 
+pub(crate) const KEYS: &[&str] = &["allocatable", "labels", "taints", "volume_limits"];
+
 /// Those of a person's own list, where a slip in a name would otherwise pass. With the limit on pods.
 pub(crate) fn read_resources(field: Field<'_>) -> Result<(Resources, u32), BadInput> {
     for (name, amount) in field.distinct()?.entries()? {
@@ -59,7 +61,7 @@ fn read_limits(field: Field<'_>) -> Result<Drivers, BadInput> {
 }
 
 pub(crate) fn read_template(field: Field<'_>) -> Result<NodeTemplate, BadInput> {
-    let field = field.only(&["allocatable", "labels", "taints", "volume_limits"])?;
+    let field = field.only(KEYS)?;
     read_machine(field, NodeTemplate::default())
 }
 

@@ -103,9 +103,9 @@ fn a_mistyped_override_is_an_error() {
 #[test]
 fn warnings_go_to_standard_error_and_a_bad_row_exits_2() {
     let folder = folder();
-    folder.write("groups.yaml", format!("{GROUPS}    drymode: false\n").as_bytes());
+    folder.write("groups.yaml", format!("{GROUPS}    scale_on_starv: false\n").as_bytes());
     let warned = folder.run("simulate s.yaml -o json");
-    assert!(warned.stderr.contains("did you mean `dry_mode`?") && warned.json().is_object());
+    assert!(warned.stderr.contains("did you mean `scale_on_starve`?") && warned.json().is_object());
     folder.write("jobs.csv", format!("{JOBS}0,60,lots,1Gi\n").as_bytes());
     folder.run("simulate s.yaml").assert_refused("line 5");
 }

@@ -1,4 +1,10 @@
 {{- if .Values.controller.enabled -}}
+{{- range $key := list "node_groups" "pause_removals" "removal" "notices" "rollouts" "packing" "scan_interval" "dry_mode" -}}
+{{- if hasKey $.Values $key }}{{ fail (printf "%s has no effect here; it belongs within config (docs/config.md)" $key) }}{{ end -}}
+{{- end -}}
+{{- if and .Values.existingConfigMap.name .Values.config.pause_removals -}}
+{{- fail "config.pause_removals has no effect with existingConfigMap; set it in that ConfigMap" -}}
+{{- end -}}
 {{- if not .Values.existingConfigMap.name -}}
 {{- if not (or .Values.config.node_groups .Values.config.rollouts.enabled) }}
 {{- fail "set config.node_groups, config.rollouts.enabled or existingConfigMap.name, or controller.enabled=false for the agent alone" }}

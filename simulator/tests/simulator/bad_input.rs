@@ -9,6 +9,11 @@ fn each_fault_is_named_with_its_key_and_what_is_accepted() {
         ("duration: 9999d".into(), "expected at most 3650d"),
         ("seed: 1\nseed: 2".into(), "`seed` is given twice"),
         ("config: nowhere.yaml".into(), "`config` is \"nowhere.yaml\"; expected a file"),
+        (config("pause_removals: true"), "it belongs at the top level of the config"),
+        (
+            format!("timeline: [{{at: 1h, {}}}]", config("dry_run: true")),
+            "`node_groups[0].dry_run` is not a known key; did you mean `dry_mode`?",
+        ),
         (config(""), "`machines` has no entry \"m\", from which node group \"ci\" buys"),
         (config("max_nodes: 0") + "\n" + &machines(""), "`machines.m.max_size` is missing"),
         (machines("boot: 1m"), "`machines.m.boot` is not a known key; did you mean `boot_time`?"),
