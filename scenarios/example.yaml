@@ -19,7 +19,7 @@ config:                  # an Escalator file works here too, or its path
       fast_node_removal_rate: 5
       scale_up_cool_down_period: 2m
       soft_delete_grace_period: 1m
-      hard_delete_grace_period: 2h
+      hard_delete_grace_period: 4000h   # a node tainted this long is removed, and its jobs are killed
       scale_on_starve: true
 machines:
   ci-nodes:

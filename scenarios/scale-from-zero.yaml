@@ -19,7 +19,7 @@ config:
       fast_node_removal_rate: 3
       scale_up_cool_down_period: 5m
       soft_delete_grace_period: 5m
-      hard_delete_grace_period: 24h
+      hard_delete_grace_period: 4000h
       scale_on_starve: true
     - <<: *pool
       name: cpu

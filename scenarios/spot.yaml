@@ -18,7 +18,7 @@ config:
       fast_node_removal_rate: 3
       scale_up_cool_down_period: 3m
       soft_delete_grace_period: 1m
-      hard_delete_grace_period: 2h
+      hard_delete_grace_period: 4000h
 machines:
   spot:
     initial: 8

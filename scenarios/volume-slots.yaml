@@ -19,7 +19,7 @@ config:
       fast_node_removal_rate: 2
       scale_up_cool_down_period: 2m
       soft_delete_grace_period: 1m
-      hard_delete_grace_period: 2h
+      hard_delete_grace_period: 4000h
 machines:
   test-nodes:
     initial: 1

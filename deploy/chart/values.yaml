@@ -9,6 +9,7 @@ imagePullSecrets: []
 controller: {enabled: true}
 
 # The config file (docs/config.md). A change reaches the controller without a restart.
+# Keep each group's hard_delete_grace_period longer than its longest job, or that job may be killed.
 config:
   node_groups: []
   # This also grants what rollouts need (docs/rollouts.md), so set it even with existingConfigMap.

@@ -92,7 +92,7 @@ fn another_config_shows_its_first_other_action() {
     let folder = recorded();
     folder.write(
         "wording.yaml",
-        folder.read("groups.yaml").replace("period: 2h", "period: 3h").as_bytes(),
+        folder.read("groups.yaml").replace("period: 4000h", "period: 3h").as_bytes(),
     );
     assert_eq!(folder.run("replay r --config wording.yaml -o json").json()["diverged"], 0);
     folder.write("larger.yaml", GROUPS.as_bytes());
@@ -129,7 +129,7 @@ fn one_command_says_why_a_node_is_still_there_or_went() {
     assert!(summary("5m").contains("untainted"), "{}", summary("5m"));
     assert!(
         summary("30m").contains("It holds default/job-2.")
-            && summary("30m").contains("the hard one ends in 1h4"),
+            && summary("30m").contains("the hard one ends in 166d15h"),
         "{}",
         summary("30m")
     );

@@ -81,7 +81,7 @@ node_group:
     slow_node_removal_rate: count
     fast_node_removal_rate: count
     soft_delete_grace_period: duration; A node tainted this long is removed if it is empty.
-    hard_delete_grace_period: duration; A node tainted this long is drained, whatever its pods say.
+    hard_delete_grace_period: duration; A node tainted this long is removed, and the jobs on it are killed.
     scale_up_cool_down_period: duration
     scale_on_starve: flag; Add a node for a pending pod that fits no untainted one.
     taint_effect: effect
