@@ -34,7 +34,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Exit status: 0 fine, 1 an expectation or verification failed, 2 bad input or usage.
 #[derive(Parser)]
 #[command(
-    version,
+    version = ebbtide_journal::ENGINE_VERSION,
     propagate_version = true,
     after_help = "To begin:\n  ebbtide example && ebbtide simulate scenario.yaml"
 )]

@@ -20,6 +20,11 @@ pub(crate) struct Arguments {
     /// Serve metrics, probes, status and explain here [default: :8080; for an agent, :9732]
     #[arg(long, value_name = "HOST:PORT")]
     address: Option<String>,
+    /// Answer /status and /explain, which name pods, beyond loopback too
+    #[arg(long, overrides_with = "no_expose_status")]
+    expose_status: bool,
+    #[arg(long, hide = true)]
+    no_expose_status: bool,
     /// 0 to 2 errors, 3 warnings, 4 decisions, 5 detail
     #[arg(short = 'v', long, visible_alias = "loglevel", value_name = "LEVEL", default_value_t = 4, value_parser = clap::value_parser!(u8).range(0..=5))]
     log_level: u8,
@@ -64,6 +69,7 @@ impl Arguments {
         (options.kubeconfig, options.journal) = (self.kubeconfig, self.journal);
         options.journal_bytes = self.journal_size.unwrap_or(default_journal_size);
         options.address = self.address.unwrap_or_else(|| default_address.to_owned());
+        options.exposes_status = self.expose_status;
         options
     }
 }

@@ -131,6 +131,22 @@ impl History {
         Ok(())
     }
 
+    /// Checks the frames of a segment that is not the last, without decoding their records.
+    pub(crate) fn check_closed_segment(&self, position: usize) -> Result<(), BadInput> {
+        let path = &self.segments[position].path;
+        let (mut file, header) = open_segment(path)?;
+        for number in header.first_frame..self.segments[position + 1].header.first_frame {
+            let frame = read_frame(&mut file, number);
+            let cause = match frame.map_err(|error| failed(path, "read", &error))? {
+                Frame::Whole(..) => continue,
+                Frame::EndOfFile => "either it is cut short, or the next segment is missing",
+                Frame::Broken(cause) => cause,
+            };
+            return Err(BadInput::new(path.display(), format_args!("is damaged: {cause}")));
+        }
+        Ok(())
+    }
+
     /// `None` if `visit` broke off.
     pub(crate) fn read_segment(
         &self,

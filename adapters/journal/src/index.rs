@@ -16,8 +16,8 @@ use ebbtide_engine::model::{Object, ObjectKey};
 use crate::{Entry, History};
 
 /// The folder's name carries the index's version.
-const FOLDER: &str = "index-1";
-const CHECKSUM_FILE: &str = "index-1.checksum";
+pub(crate) const FOLDER: &str = "index-1";
+pub(crate) const CHECKSUM_FILE: &str = "index-1.checksum";
 const CACHE_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

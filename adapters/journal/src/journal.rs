@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::ops::ControlFlow;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use ebbtide_engine::{Checkpoint, Decision, Engine, Event, Instant, Now, Span};
@@ -13,19 +14,23 @@ use crate::codec::Encoder;
 use crate::frame::{Header, encode_frame};
 use crate::head::{self, Head};
 use crate::history::{SEGMENT_EXTENSION, failed, segment_paths};
-use crate::{Cause, ENGINE_VERSION, Entry, History, Recorded};
+use crate::{Cause, ENGINE_VERSION, Entry, History, Recorded, aside};
 
 /// Trimming then keeps at least seven eighths of the limit.
 const SEGMENTS_WITHIN_LIMIT: u64 = 8;
 /// Explaining a moment replays one segment, so none may grow long.
 const MAX_SEGMENT_BYTES: u64 = 8 << 20;
+/// How much of the newest history is checked on opening. All of it would delay a start too long.
+const MAX_CHECKED_BYTES: u64 = 64 << 20;
 /// Ending a gap takes a whole checkpoint, which is too much to try at every batch.
 const GAP_RETRY: Span = Span::from_secs(10);
+
+pub(crate) const DRAFT_NAME: &str = "next.draft";
 
 /// The one writer of a journal's folder.
 pub struct Journal {
     folder: PathBuf,
-    size_limit: u64,
+    pub(crate) size_limit: u64,
     /// Locked for as long as this lives.
     head_file: File,
     next_frame: u64,
@@ -34,7 +39,7 @@ pub struct Journal {
     /// `None` before the first commit, and in a gap.
     open: Option<OpenSegment>,
     /// Recorded since the last commit that succeeded.
-    unwritten_events: u64,
+    pub(crate) unwritten_events: u64,
     last_try: Option<Instant>,
 }
 
@@ -71,15 +76,23 @@ impl Journal {
         size_limit: u64,
         warnings: &mut Vec<BadInput>,
     ) -> Result<(Self, Option<Resumed>), BadInput> {
+        let mut journal = Self::lock(folder, size_limit, warnings)?;
+        let resumed = journal.resume(warnings)?;
+        Ok((journal, resumed))
+    }
+
+    /// Takes the folder for this writer, and reads nothing in it yet.
+    pub(crate) fn lock(
+        folder: &Path,
+        size_limit: u64,
+        warnings: &mut Vec<BadInput>,
+    ) -> Result<Self, BadInput> {
         let unusable = |error| failed(folder, "used as a journal", &error);
         fs::create_dir_all(folder).map_err(unusable)?;
-        let mut others = folder
-            .read_dir()
-            .map_err(unusable)?
-            .flatten()
-            .filter(|entry| entry.file_name() != "lost+found");
+        let is_foreign = |path: &Path| !path.ends_with("lost+found") && !aside::is_aside(path);
+        let mut entries = folder.read_dir().map_err(unusable)?.flatten();
         if !folder.join(head::FILE_NAME).exists()
-            && others.next().is_some()
+            && entries.any(|entry| is_foreign(&entry.path()))
             && segment_paths(folder).map_err(unusable)?.is_empty()
         {
             warnings.push(BadInput::new(
@@ -99,7 +112,7 @@ impl Journal {
                 BadInput::new(folder.display(), "is a journal that another process is writing; stop that one, or use another folder")
             }
         })?;
-        let mut journal = Self {
+        Ok(Self {
             folder: folder.to_owned(),
             size_limit,
             head_file,
@@ -108,14 +121,24 @@ impl Journal {
             open: None,
             unwritten_events: 0,
             last_try: None,
-        };
-        let is_new =
-            segment_paths(folder).map_err(unusable)?.is_empty() && Head::read(folder).is_none();
-        let resumed = if is_new { None } else { journal.resume(warnings)? };
-        Ok((journal, resumed))
+        })
     }
 
-    fn resume(&mut self, warnings: &mut Vec<BadInput>) -> Result<Option<Resumed>, BadInput> {
+    /// Reads the folder that [`Self::lock`] took. An error means that the journal is damaged.
+    pub(crate) fn resume(
+        &mut self,
+        warnings: &mut Vec<BadInput>,
+    ) -> Result<Option<Resumed>, BadInput> {
+        let head_path = self.folder.join(head::FILE_NAME);
+        if Head::read(&self.folder).is_none() {
+            // An empty one was made just now, or by a writer that crashed before it was written.
+            if fs::metadata(&head_path).is_ok_and(|head| head.len() > 0) {
+                return Err(BadInput::new(head_path.display(), "is damaged"));
+            }
+            if segment_paths(&self.folder).is_ok_and(|paths| paths.is_empty()) {
+                return Ok(None);
+            }
+        }
         let history = History::open(&self.folder, warnings)?;
         let mut resumed = Resumed { engine: Engine::default(), last: Now::default() };
         let extent = history.read_segment(history.segment_count() - 1, warnings, &mut |entry| {
@@ -126,15 +149,22 @@ impl Journal {
             }
             ControlFlow::Continue(())
         })?;
-        for segment in history.segments {
+        for segment in &history.segments {
             let bytes = fs::metadata(&segment.path)
                 .map_err(|error| failed(&segment.path, "read", &error))?
                 .len();
             self.segments.push_back(SegmentFile {
-                path: segment.path,
+                path: segment.path.clone(),
                 first_frame: segment.header.first_frame,
                 bytes,
             });
+        }
+        let mut checked_bytes = 0;
+        for (position, segment) in self.segments.iter().enumerate().rev().skip(1) {
+            checked_bytes += segment.bytes;
+            if checked_bytes <= MAX_CHECKED_BYTES {
+                history.check_closed_segment(position)?;
+            }
         }
         let (Some(extent), Some(last)) = (extent, self.segments.back_mut()) else {
             return Ok(None);
@@ -218,12 +248,29 @@ impl Journal {
         self.segments.iter().map(|segment| segment.bytes).sum()
     }
 
+    /// Whether the folder still holds what was written. Writes to a deleted file succeed, so
+    /// nothing else would tell.
+    pub(crate) fn is_in_place(&self) -> bool {
+        let is_at = |file: &File, path: &Path| {
+            let identity = |file: fs::Metadata| (file.dev(), file.ino());
+            let found = fs::metadata(path).map(identity);
+            file.metadata().map(identity).is_ok_and(|own| found.is_ok_and(|found| found == own))
+        };
+        let has_its_bytes = |segment: &SegmentFile| {
+            fs::metadata(&segment.path).is_ok_and(|file| file.len() >= segment.bytes)
+        };
+        let open = self.open.as_ref().zip(self.segments.back());
+        is_at(&self.head_file, &self.folder.join(head::FILE_NAME))
+            && open.is_none_or(|(open, segment)| is_at(&open.file, &segment.path))
+            && self.segments.iter().all(has_its_bytes)
+    }
+
     /// Returns the segment's size.
     fn append(&mut self, open: &mut OpenSegment) -> io::Result<u64> {
-        let Some(segment) = self.segments.back_mut().filter(|_| !open.encoder.bytes.is_empty())
-        else {
-            return Ok(0);
-        };
+        let Some(segment) = self.segments.back_mut() else { return Ok(0) };
+        if open.encoder.bytes.is_empty() {
+            return Ok(segment.bytes);
+        }
         let frame = encode_frame(self.next_frame, &open.encoder.bytes)?;
         if let Err(error) = open.file.write_all(&frame).and_then(|()| open.file.sync_data()) {
             // Readers cope with leftovers, so this too may fail.
@@ -244,7 +291,7 @@ impl Journal {
         let mut start = Header { first_frame, start: now.wall }.encode();
         start.extend(encode_frame(first_frame, &std::mem::take(&mut encoder.bytes))?);
 
-        let draft = self.folder.join("next.draft");
+        let draft = self.folder.join(DRAFT_NAME);
         let path = self.folder.join(format!("{first_frame:020}.{SEGMENT_EXTENSION}"));
         let written = File::create(&draft).and_then(|mut file| {
             file.write_all(&start)?;

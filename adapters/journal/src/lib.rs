@@ -5,9 +5,11 @@
 //!
 //! Invariants:
 //! - What was committed is either read back whole, or the reader says where it is damaged.
+//! - A [`Keeper`] has a writer again as soon as the folder allows, whatever was done to it.
 //! - Readers take no lock and change no segment, so they can run beside the writer.
 //! - Every released format version stays readable: `tests/golden/` holds a file of each.
 
+mod aside;
 mod codec;
 mod entry;
 mod frame;
@@ -15,6 +17,7 @@ mod head;
 mod history;
 mod index;
 mod journal;
+mod keeper;
 mod recording;
 mod wire;
 
@@ -23,7 +26,9 @@ pub use frame::MAGIC;
 pub use history::History;
 pub use index::Subject;
 pub use journal::{Journal, Resumed};
+pub use keeper::Keeper;
 pub use recording::Recording;
 
-/// Written into every segment and checkpoint, to tell a changed decision from a fault.
-pub const ENGINE_VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The release, and after a `+` a checksum of the sources that a replay's result depends on. It is
+/// written into every segment and checkpoint, to tell a changed decision from a fault.
+pub const ENGINE_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("SOURCE_CHECKSUM"));

@@ -51,7 +51,7 @@ pub fn ask_controller(
         failed(&fault.with_advice("check its --address, and any kubectl port-forward"))
     })?;
     match status.as_u16() {
-        400 | 503 => Err(failed(&Fault::refused(body.trim()))),
+        400 | 403 | 503 => Err(failed(&Fault::refused(body.trim()))),
         _ => serde_json::from_str(&body)
             .map_err(|_| failed(&format_args!("does not answer as Ebbtide does ({status})"))),
     }

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use axum::extract::{Query, State};
+use axum::extract::{Query, Request, State};
 use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use ebbtide_input::{BadInput, quoted};
 use ebbtide_journal::History;
 use ebbtide_remote::lock;
@@ -19,13 +20,19 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
+use crate::connections::Endpoints;
 use crate::host::Host;
 use crate::inbox::Inbox;
 use crate::metrics::Metrics;
-use crate::{Answer, daemon_metrics};
+use crate::redact::{in_journal, redact_answer, redact_paths};
+use crate::{Answer, ProcessOptions, connections, daemon_metrics};
 
 /// A loop that answers nothing for this long is stuck.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Requests that may read the journal or wait to. More could take every connection from the probes.
+const MAX_READERS: usize = 16;
+/// The longest that a request waits for the journal to be read.
+const READING_TIMEOUT: Duration = Duration::from_secs(110);
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -42,6 +49,8 @@ pub(crate) struct Site {
     journal: Option<PathBuf>,
     /// Reading the journal builds a second engine, so only one request does at a time.
     reading: Arc<Semaphore>,
+    readers: Semaphore,
+    exposes_status: bool,
 }
 
 #[derive(Deserialize)]
@@ -77,23 +86,38 @@ impl Site {
         listener: TcpListener,
         inbox: Inbox,
         metrics: Arc<Metrics>,
-        journal: Option<PathBuf>,
+        options: &ProcessOptions,
     ) -> Arc<Self> {
-        let (stage, reading) = (Mutex::new(Stage::Starting), Arc::new(Semaphore::new(1)));
-        let site = Arc::new(Self { stage, inbox, metrics, journal, reading });
-        let routes = Router::new()
+        let site = Self::new(inbox, metrics, options);
+        if let Ok(address) = listener.local_addr() {
+            tracing::info!("serving HTTP on {address}");
+        }
+        tokio::spawn(connections::serve(listener, site.clone().routes()));
+        site
+    }
+
+    fn new(inbox: Inbox, metrics: Arc<Metrics>, options: &ProcessOptions) -> Arc<Self> {
+        Arc::new(Self {
+            stage: Mutex::new(Stage::Starting),
+            inbox,
+            metrics,
+            journal: options.journal.clone(),
+            reading: Arc::new(Semaphore::new(1)),
+            readers: Semaphore::new(MAX_READERS),
+            exposes_status: options.exposes_status,
+        })
+    }
+
+    fn routes(self: Arc<Self>) -> Router {
+        Router::new()
+            .route("/status", get(status))
+            .route("/explain", get(explain))
+            .route_layer(middleware::from_fn_with_state(self.clone(), require_loopback))
             .route("/healthz", get(health))
             .route("/readyz", get(readiness))
             .route("/metrics", get(scrape))
             .route("/ksmetrics", get(scrape_daemons))
-            .route("/status", get(status))
-            .route("/explain", get(explain))
-            .with_state(site.clone());
-        if let Ok(address) = listener.local_addr() {
-            tracing::info!("serving HTTP on {address}");
-        }
-        tokio::spawn(axum::serve(listener, routes).into_future());
-        site
+            .with_state(self)
     }
 
     pub(crate) fn enter(&self, stage: Stage) {
@@ -139,25 +163,51 @@ impl Site {
             .journal
             .clone()
             .ok_or_else(|| unavailable("it keeps no history; start it with --journal DIR"))?;
-        let turn = self.reading.clone().acquire_owned().await;
-        let answer = tokio::task::spawn_blocking(move || {
-            let (_turn, mut warnings) = (turn, Vec::new());
-            let history = History::open(&folder, &mut warnings)?;
-            let result =
-                read(&history, read_time("--at", at.as_deref(), &history)?, &mut warnings)?;
-            let warnings = alarms.into_iter().chain(warnings.iter().map(BadInput::to_string));
-            Ok(Json(Answer::new(&result, &Vec::from_iter(warnings))))
-        });
-        answer.await.map_err(|_| unavailable("the journal could not be read"))?.map_err(bad_request)
+        let _reader = self
+            .readers
+            .try_acquire()
+            .map_err(|_| unavailable("too many requests are reading the journal; try again"))?;
+        let answer = async {
+            let turn = self.reading.clone().acquire_owned().await;
+            let reading = tokio::task::spawn_blocking(move || {
+                let (_turn, mut warnings) = (turn, Vec::new());
+                let refusal = |error| match in_journal(&error, &folder) {
+                    Some(fault) => unavailable(&fault),
+                    None => bad_request(error),
+                };
+                let history = History::open(&folder, &mut warnings).map_err(refusal)?;
+                let at = read_time("--at", at.as_deref(), &history).map_err(bad_request)?;
+                let result = read(&history, at, &mut warnings).map_err(refusal)?;
+                let shown = |warning| in_journal(warning, &folder).unwrap_or(warning.to_string());
+                let warnings = Vec::from_iter(alarms.into_iter().chain(warnings.iter().map(shown)));
+                Ok(Json(redact_answer(Answer::new(&result, &warnings))))
+            });
+            reading.await.ok()
+        };
+        let answer = tokio::time::timeout(READING_TIMEOUT, answer).await.ok().flatten();
+        answer.ok_or_else(|| unavailable("the journal could not be read"))?
     }
 }
 
 fn unavailable(cause: &str) -> Refusal {
-    (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n"))
+    (StatusCode::SERVICE_UNAVAILABLE, redact_paths(cause) + "\n")
 }
 
 fn bad_request(error: BadInput) -> Refusal {
     (StatusCode::BAD_REQUEST, format!("{error}\n"))
+}
+
+async fn require_loopback(
+    State(site): State<Arc<Site>>,
+    Extension(endpoints): Extension<Endpoints>,
+    request: Request,
+    next: Next,
+) -> Response {
+    if site.exposes_status || endpoints.are_loopback() {
+        return next.run(request).await;
+    }
+    let cause = "it answers this only on loopback; use kubectl port-forward, or start it with --expose-status\n";
+    (StatusCode::FORBIDDEN, cause).into_response()
 }
 
 async fn health(State(site): State<Arc<Site>>) -> Result<&'static str, Refusal> {
@@ -206,11 +256,10 @@ async fn status(
     }
     let status = site.ask(|host| {
         let status = Status::of(&host.engine, &host.announcer.last, host.clock.now());
-        host.view
-            .has_been_complete()
-            .then(|| Json(Answer::new(&status, &host.metrics.alarms(host))))
+        host.view.has_been_complete().then(|| Answer::new(&status, &host.metrics.alarms(host)))
     });
-    status.await?.ok_or_else(|| unavailable("it is still listing the cluster"))
+    let answer = status.await?.ok_or_else(|| unavailable("it is still listing the cluster"))?;
+    Ok(Json(redact_answer(answer)))
 }
 
 async fn explain(
@@ -226,6 +275,39 @@ async fn explain(
 
 #[cfg(test)]
 mod tests {
+    use axum::body::Body;
+    use hyper::service::Service;
+    use hyper_util::service::TowerToHyperService;
+
+    use super::*;
+
+    /// The addresses are only compared: no socket is opened.
+    async fn status_of(route: &str, peer: &str, local: &str, exposes_status: bool) -> u16 {
+        let options = ProcessOptions { exposes_status, ..ProcessOptions::default() };
+        let site = Site::new(Inbox::new().0, Arc::new(Metrics::new(false).unwrap()), &options);
+        let endpoints = Endpoints { peer: peer.parse().unwrap(), local: local.parse().unwrap() };
+        let request = Request::get(route).extension(endpoints).body(Body::empty()).unwrap();
+        TowerToHyperService::new(site.routes()).call(request).await.unwrap().status().as_u16()
+    }
+
+    #[tokio::test]
+    async fn routes_that_name_pods_answer_only_on_loopback_unless_exposed() {
+        const STILL_STARTING: u16 = 503;
+        for route in ["/status", "/explain?kind=pod&name=a/b"] {
+            for loopback in ["127.0.0.1", "::1", "::ffff:127.0.0.1"] {
+                assert_eq!(status_of(route, loopback, loopback, false).await, STILL_STARTING);
+            }
+            // A service mesh's sidecar passes on others' requests from 127.0.0.6.
+            for peer in ["10.0.0.9", "::ffff:10.0.0.9", "127.0.0.6"] {
+                assert_eq!(status_of(route, peer, "10.0.0.1", false).await, 403);
+                assert_eq!(status_of(route, peer, "10.0.0.1", true).await, STILL_STARTING);
+            }
+        }
+        for route in ["/healthz", "/metrics", "/ksmetrics"] {
+            assert_eq!(status_of(route, "10.0.0.9", "10.0.0.1", false).await, 200);
+        }
+    }
+
     #[test]
     fn a_bare_port_means_every_interface() {
         let addresses = super::every_interface(":8080").unwrap().map(|address| address.to_string());

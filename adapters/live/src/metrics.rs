@@ -1,5 +1,7 @@
 //! Ebbtide's own metrics. `docs/metrics.md` lists them all.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use prometheus::core::Collector;
 use prometheus::{
     Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
@@ -17,7 +19,10 @@ pub(crate) struct Metrics {
     pub events: IntCounter,
     pub event_lag: Histogram,
     pub journal_bytes: IntGauge,
-    pub journal_failing: IntGauge,
+    journal_failing: IntGauge,
+    is_journal_unwritable: AtomicBool,
+    journals_set_aside: IntGauge,
+    pub journal_losses: IntCounter,
     pub config_invalid: IntGauge,
     pub cloud_failing: IntGauge,
     pub launch_record_failing: IntGauge,
@@ -91,7 +96,22 @@ impl Metrics {
             )?,
             event_lag: registered(&registry, Histogram::with_opts(lag))?,
             journal_bytes: gauge("journal_bytes", "The size of the journal's segments")?,
-            journal_failing: gauge("journal_failing", "1 while the journal cannot be written")?,
+            journal_failing: gauge(
+                "journal_failing",
+                "1 while the journal cannot be written, or a damaged one lies set aside",
+            )?,
+            is_journal_unwritable: AtomicBool::new(false),
+            journals_set_aside: gauge(
+                "journals_set_aside",
+                "Damaged journals that lie in the journal's folder",
+            )?,
+            journal_losses: registered(
+                &registry,
+                IntCounter::with_opts(options(
+                    "journal_losses_total",
+                    "Times that the journal's files were deleted or cut while in use",
+                )),
+            )?,
             config_invalid: controller_gauge(
                 "config_invalid",
                 "1 while the config file is invalid, and an older one is in force",
@@ -113,6 +133,16 @@ impl Metrics {
             actions_under_way: gauge("actions_under_way", "Actions that are queued or running")?,
             registry,
         })
+    }
+
+    pub(crate) fn set_journal_unwritable(&self, is_unwritable: bool) {
+        self.is_journal_unwritable.store(is_unwritable, Ordering::Relaxed);
+        self.journal_failing.set((is_unwritable || self.journals_set_aside.get() > 0).into());
+    }
+
+    pub(crate) fn set_journals_set_aside(&self, count: usize) {
+        self.journals_set_aside.set(count as i64);
+        self.set_journal_unwritable(self.is_journal_unwritable.load(Ordering::Relaxed));
     }
 
     /// Sets the gauges that are worked out only for a scrape.
@@ -175,8 +205,20 @@ impl Metrics {
                 "the config file is invalid, and an older one is in force; the log says why",
             ),
             (
-                self.journal_failing.get() > 0,
+                self.config_invalid.get() > 0 && host.engine.config().pause_removals,
+                "removals stay paused while the config file is invalid",
+            ),
+            (
+                self.is_journal_unwritable.load(Ordering::Relaxed),
                 "the journal cannot be written, so the history ends early",
+            ),
+            (
+                self.journals_set_aside.get() > 0,
+                "a damaged journal was set aside; delete `damaged-*` in the journal's folder to clear this alarm",
+            ),
+            (
+                self.journal_losses.get() > 0,
+                "files of the journal were deleted or cut while in use, so some history is lost",
             ),
         ];
         let ringing =

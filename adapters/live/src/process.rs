@@ -1,12 +1,12 @@
 //! What the controller and the agent both do to start and to stop.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ebbtide_cluster::{Api, Kind};
 use ebbtide_engine::Event;
 use ebbtide_input::BadInput;
-use ebbtide_journal::{Journal, Resumed};
+use ebbtide_journal::Keeper;
 use ebbtide_manifests::Settings;
 use ebbtide_remote::Permit;
 use tokio::signal::unix::{SignalKind, signal};
@@ -21,6 +21,7 @@ use crate::http::{Site, Stage, listen};
 use crate::inbox::{Inbox, Input};
 use crate::metrics::Metrics;
 use crate::recorder::Recorder;
+use crate::upkeep::Opening;
 use crate::view::View;
 
 /// `docs/running.md` describes each, as a flag.
@@ -31,6 +32,7 @@ pub struct ProcessOptions {
     pub journal: Option<PathBuf>,
     pub journal_bytes: u64,
     pub address: String,
+    pub exposes_status: bool,
 }
 
 /// A process that serves HTTP and holds its journal, and whose engine does not run yet.
@@ -43,29 +45,23 @@ pub(crate) struct Process {
     /// Rung when a write to the cloud has ended, or the config has changed.
     pub prompt: Arc<Notify>,
     inputs: mpsc::Receiver<Input>,
-    journal: Option<(Journal, Option<Resumed>)>,
+    journal: Option<Opening>,
 }
 
 impl Process {
     pub(crate) async fn start(options: &ProcessOptions, is_agent: bool) -> Result<Self, BadInput> {
-        let journal = options
-            .journal
-            .as_deref()
-            .map(|folder| open_journal(folder, options.journal_bytes))
-            .transpose()?;
-        if journal.is_none() {
-            tracing::warn!("without --journal, nothing can be explained or replayed later");
-        }
         let metrics =
             Arc::new(Metrics::new(is_agent).map_err(|error| BadInput::new("metrics", error))?);
         let (permit, (inbox, inputs)) = (Permit::default(), Inbox::new());
         let api = Api::new(options.kubeconfig.as_deref(), permit.clone()).await?;
-        let site = Site::serve(
-            listen(&options.address).await?,
-            inbox.clone(),
-            metrics.clone(),
-            options.journal.clone(),
-        );
+        let listener = listen(&options.address).await?;
+        let site = Site::serve(listener, inbox.clone(), metrics.clone(), options);
+        let journal = options.journal.as_deref().map(|folder| {
+            Opening::start(Keeper::new(folder, options.journal_bytes), metrics.clone(), is_agent)
+        });
+        if journal.is_none() {
+            tracing::warn!("without --journal, nothing can be explained or replayed later");
+        }
         Ok(Self { api, permit, metrics, site, inbox, prompt: Arc::default(), inputs, journal })
     }
 
@@ -86,16 +82,15 @@ impl Process {
                 self.inbox.0.clone(),
             ));
         }
-        let (journal, resumed) = self.journal.unzip();
-        let (engine, last) =
-            resumed.flatten().map(|resumed| (resumed.engine, resumed.last)).unzip();
+        let (recorder, resumed) = Recorder::take_over(self.journal, self.metrics.clone()).await;
+        let (engine, last) = resumed.map(|resumed| (resumed.engine, resumed.last)).unzip();
         let config = Event::Config(Arc::new(settings.borrow().config.clone()));
         let host = Host {
             engine: engine.unwrap_or_default(),
             clock: Clock::after(last),
             view,
             announcer,
-            recorder: Recorder::new(journal, self.metrics.clone()),
+            recorder,
             awaits_cloud: !hands.is_agent(),
             actions: Actions::new(hands, self.inbox),
             metrics: self.metrics,
@@ -106,13 +101,6 @@ impl Process {
         self.site.enter(Stage::Running);
         host.run(config, self.inputs, stop).await;
     }
-}
-
-fn open_journal(folder: &Path, size_limit: u64) -> Result<(Journal, Option<Resumed>), BadInput> {
-    let mut warnings = Vec::new();
-    let opened = Journal::open(folder, size_limit, &mut warnings);
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    opened
 }
 
 pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> Result<T, BadInput> {

@@ -1,17 +1,17 @@
 //! Writes the journal on another thread, so that a slow disk holds up nothing for long.
 
 use std::collections::VecDeque;
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_engine::{Decision, Engine, Event, Now};
-use ebbtide_journal::Journal;
+use ebbtide_journal::Resumed;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::Instant;
 
 use crate::clock::sleep_until;
 use crate::metrics::Metrics;
+use crate::upkeep::{CHECK_INTERVAL, Opening, Upkeep};
 
 /// The longest that a request waits for the disk.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -22,12 +22,11 @@ const MAX_BACKLOG: usize = 200_000;
 
 pub(crate) struct Recorder {
     /// Absent while `writing` has it, and if there is none.
-    journal: Option<Journal>,
-    writing: Option<JoinHandle<(Journal, Receipt)>>,
+    journal: Option<Upkeep>,
+    writing: Option<JoinHandle<Upkeep>>,
     batch: Batch,
-    /// When `batch` should go to the disk.
-    due: Option<Instant>,
-    wants_state: bool,
+    /// When `batch` should go to the disk, even if it is empty: the folder is checked then too.
+    due: Instant,
     /// Requests, with the end of their patience. The first `held_for_writing` wait for `writing`.
     held: VecDeque<(Instant, Decision)>,
     held_for_writing: usize,
@@ -40,25 +39,34 @@ struct Batch {
     lost: u64,
 }
 
-struct Receipt {
-    result: io::Result<()>,
-    wants_state: bool,
-}
-
 impl Recorder {
+    /// Waits only so long for the journal to open. One that opens later is not resumed from.
+    ///
     /// Call [`Self::flush`] before the first event, for the starting checkpoint.
-    pub(crate) fn new(journal: Option<Journal>, metrics: Arc<Metrics>) -> Self {
-        let (batch, held, due) = (Batch::default(), VecDeque::new(), Some(Instant::now()));
-        Self {
-            journal,
+    pub(crate) async fn take_over(
+        opening: Option<Opening>,
+        metrics: Arc<Metrics>,
+    ) -> (Self, Option<Resumed>) {
+        let mut recorder = Self {
+            journal: None,
             writing: None,
-            batch,
-            due,
-            wants_state: true,
-            held,
+            batch: Batch::default(),
+            due: Instant::now(),
+            held: VecDeque::new(),
             held_for_writing: 0,
             metrics,
-        }
+        };
+        let Some(opening) = opening else { return (recorder, None) };
+        let (mut task, patience) = opening.hand_over();
+        let Ok(mut opened) = tokio::time::timeout(patience, &mut task).await else {
+            tracing::error!("the journal is slow to open, so this process starts without it");
+            recorder.metrics.set_journal_unwritable(true);
+            recorder.writing = Some(task);
+            return (recorder, None);
+        };
+        let resumed = opened.as_mut().ok().and_then(|journal| journal.resumed.take());
+        recorder.take_back(opened.ok());
+        (recorder, resumed)
     }
 
     /// The requests among `decisions` come back from [`Self::released`].
@@ -79,10 +87,10 @@ impl Recorder {
             return;
         }
         let due = if self.held.len() > self.held_for_writing { moment } else { moment + GATHERING };
-        self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
+        self.due = self.due.min(due);
         if self.batch.lost > 0 || self.batch.entries.len() >= MAX_BACKLOG {
             self.batch.lost += 1 + std::mem::take(&mut self.batch.entries).len() as u64;
-            self.metrics.journal_failing.set(1);
+            self.metrics.set_journal_unwritable(true);
         } else {
             self.batch.entries.push((now, event, decisions));
         }
@@ -94,26 +102,23 @@ impl Recorder {
 
     /// Starts a write, if one is due. `engine` has handled every recorded event.
     pub(crate) fn flush(&mut self, now: Now, engine: &Engine) {
-        let is_due = self.due.is_some_and(|due| due <= Instant::now());
+        let is_due = self.due <= Instant::now();
         let Some(mut journal) = self.journal.take_if(|_| is_due) else { return };
         let batch = std::mem::take(&mut self.batch);
-        let state = self.wants_state.then(|| engine.checkpoint());
-        (self.due, self.held_for_writing) = (None, self.held.len());
+        let state = journal.wants_state.then(|| engine.checkpoint());
+        self.due = Instant::now() + CHECK_INTERVAL;
+        self.held_for_writing = self.held.len();
         self.writing = Some(spawn_blocking(move || {
             batch.add_to(&mut journal);
-            let mut wants_state = false;
-            let result = journal.commit_with(now, || {
-                wants_state = state.is_none();
-                state
-            });
-            (journal, Receipt { result, wants_state })
+            journal.commit(now, state);
+            journal
         }));
     }
 
     /// Waits for the requests that may now be carried out. It ends with none when a write is due.
     pub(crate) async fn released(&mut self) -> Vec<Decision> {
         let out_of_patience = self.held.front().map(|(end, _)| *end);
-        let due = self.due.filter(|_| self.journal.is_some());
+        let due = self.journal.is_some().then_some(self.due);
         let written = async {
             match &mut self.writing {
                 Some(writing) => writing.await,
@@ -134,22 +139,18 @@ impl Recorder {
         self.held.drain(..count).map(|(_, request)| request).collect()
     }
 
-    fn take_back(&mut self, written: Option<(Journal, Receipt)>) {
+    fn take_back(&mut self, journal: Option<Upkeep>) {
         self.writing = None;
-        let Some((journal, Receipt { result, wants_state })) = written else {
+        self.journal = journal;
+        let Some(journal) = &mut self.journal else {
             tracing::error!("the journal's writer has crashed; nothing more is recorded");
-            return self.metrics.journal_failing.set(1);
+            return self.metrics.set_journal_unwritable(true);
         };
-        match (&result, self.metrics.journal_failing.get()) {
-            (Err(error), 0) => tracing::error!(
-                "the journal cannot be written, and will have a gap: {error}; scaling goes on; free some space, or lower --journal-size"
-            ),
-            (Ok(()), 1) => tracing::info!("the journal is being written again"),
-            _ => {}
+        // The engine runs by now, so an earlier one's state only takes up memory.
+        journal.resumed = None;
+        if journal.wants_state {
+            self.due = self.due.min(Instant::now());
         }
-        self.metrics.journal_failing.set(result.is_err().into());
-        self.metrics.journal_bytes.set(i64::try_from(journal.size_bytes()).unwrap_or(i64::MAX));
-        (self.journal, self.wants_state) = (Some(journal), wants_state);
     }
 
     pub(crate) async fn close(mut self) {
@@ -159,7 +160,7 @@ impl Recorder {
         let Some(mut journal) = self.journal else { return };
         let closing = spawn_blocking(move || {
             self.batch.add_to(&mut journal);
-            journal.close()
+            journal.keeper.close()
         });
         if let Ok(Err(error)) = closing.await {
             tracing::error!("the journal's last events were not written: {error}");
@@ -168,12 +169,12 @@ impl Recorder {
 }
 
 impl Batch {
-    fn add_to(self, journal: &mut Journal) {
+    fn add_to(self, journal: &mut Upkeep) {
         if self.lost > 0 {
-            journal.lose(self.lost);
+            journal.keeper.lose(self.lost);
         }
         for (now, event, decisions) in &self.entries {
-            journal.record(*now, event, decisions);
+            journal.keeper.record(*now, event, decisions);
         }
     }
 }

@@ -20,6 +20,9 @@ pub struct Verification {
     pub diverged: u64,
     pub gaps: u64,
     pub first_difference: Option<Difference>,
+    /// The builds that made the recorded decisions, in their order.
+    pub recorded_by: Vec<String>,
+    pub replayed_by: &'static str,
 }
 
 /// The decisions on one event, as they were and as they are now.
@@ -86,7 +89,7 @@ pub fn verify(
     range: Range,
     warnings: &mut Vec<BadInput>,
 ) -> Result<Verification, BadInput> {
-    let mut result = Verification::default();
+    let mut result = Verification { replayed_by: ENGINE_VERSION, ..Verification::default() };
     Player::default().run(history, range, warnings, |player, mut entry| {
         result.gaps += u64::from(gap_in(&entry).is_some());
         let now = entry.now();
@@ -98,6 +101,9 @@ pub fn verify(
         let replayed: Vec<Recorded> = player.play(entry).iter().map(Recorded::from).collect();
         if let Some(recorded) = recorded {
             result.events += 1;
+            if result.recorded_by.last() != Some(&player.recorded_by) {
+                result.recorded_by.push(player.recorded_by.clone());
+            }
             if recorded.len() != replayed.len()
                 || !recorded.iter().zip(&replayed).all(|(a, b)| a.agrees_with(b))
             {
@@ -116,11 +122,16 @@ impl fmt::Display for Verification {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let gaps = if self.gaps > 0 { format!(" Gaps: {}.", self.gaps) } else { String::new() };
         let Some(first) = &self.first_difference else {
-            return writeln!(
-                f,
-                "Replayed {} events; every decision is the same.{gaps}",
-                self.events
-            );
+            writeln!(f, "Replayed {} events; every decision is the same.{gaps}", self.events)?;
+            if self.recorded_by.iter().any(|build| build != self.replayed_by) {
+                let recorded_by = self.recorded_by.join(", then ");
+                writeln!(
+                    f,
+                    "Build {recorded_by} recorded it and {} replayed it.",
+                    self.replayed_by
+                )?;
+            }
+            return Ok(());
         };
         writeln!(
             f,
@@ -130,11 +141,11 @@ impl fmt::Display for Verification {
         first.write(f, "replayed")?;
         match &first.recorded_by {
             same if same == first.replayed_by => {
-                writeln!(f, "Version {same} made both, so this is a fault.")
+                writeln!(f, "Build {same} made both, so this is a fault.")
             }
             other => writeln!(
                 f,
-                "Version {other} recorded it and {} replayed it, so the engine may have changed.",
+                "Build {other} recorded it and {} replayed it, so the engine may have changed.",
                 first.replayed_by
             ),
         }

@@ -51,7 +51,8 @@ fn a_changed_decision_is_found_and_laid_to_a_fault_or_to_the_version() {
     purchase.2.retain(|decision| decision.id.is_none());
     for (version, verdict) in [
         (ebbtide_journal::ENGINE_VERSION, "this is a fault"),
-        ("0.0.1", "the engine may have changed"),
+        // Another build of this release.
+        (env!("CARGO_PKG_VERSION"), "the engine may have changed"),
     ] {
         let result = verify(
             &recording(&steps, version, &folder.path().join("r")),

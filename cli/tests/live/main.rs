@@ -13,6 +13,7 @@ mod notices;
 mod operating;
 mod packing;
 mod planning;
+mod resilience;
 mod rollouts;
 mod scaling;
 mod stage;

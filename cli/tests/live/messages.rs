@@ -21,8 +21,6 @@ async fn assert_refused(command: &mut Command, cause: &str, advice: &str) {
 async fn each_obstacle_to_a_start_comes_with_advice() {
     let mut stage = Stage::mocked(1).await;
     let mut running = stage.controller("journal").await;
-    assert_refused(&mut stage.command("journal"), "another process is writing", "stop that one")
-        .await;
     assert_refused(
         stage.command("other").args(["--address", &running.address]),
         "in use",
@@ -30,19 +28,6 @@ async fn each_obstacle_to_a_start_comes_with_advice() {
     )
     .await;
     running.stop().await;
-
-    let segment = stage.plane.path("journal/00000000000000000000.segment");
-    let mut bytes = std::fs::read(&segment).unwrap();
-    bytes[8] += 1;
-    let checksum = crc32fast::hash(&bytes[..60]);
-    bytes[60..64].copy_from_slice(&checksum.to_le_bytes());
-    std::fs::write(&segment, bytes).unwrap();
-    assert_refused(
-        &mut stage.command("journal"),
-        "format version 2",
-        "Use that release or a later one",
-    )
-    .await;
 
     stage.aws.arrange("DescribeAutoScalingGroups", 1, Trouble::Refuse(403, "AccessDenied"));
     assert_refused(

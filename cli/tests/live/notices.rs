@@ -28,7 +28,7 @@ async fn stage(cloud: &str, values: &[&str]) -> Stage {
     stage
 }
 
-async fn agent_command(stage: &Stage, metadata_url: &str) -> Command {
+pub(crate) async fn agent_command(stage: &Stage, metadata_url: &str) -> Command {
     let ((arguments, kubeconfig), mut command) =
         (Chart::agent(&stage.plane, NODE).await, sealed(BINARY));
     command.current_dir(stage.plane.path("")).args(arguments).arg("--kubeconfig").arg(kubeconfig);

@@ -2,5 +2,6 @@
 
 mod damage;
 mod golden;
+mod keeping;
 mod kit;
 mod writing;
