@@ -64,7 +64,7 @@ struct Sources {
     /// GCE: how long a preempted machine lives [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     preemption_notice: Option<Span>,
-    /// GCE: how long a machine lives once maintenance is announced [default: 1h]
+    /// GCE: how long a machine lives once maintenance is announced [default: 60s, or 1h with accelerators]
     #[arg(long, visible_alias = "regular-vm-timeout", value_name = "DURATION", value_parser = period)]
     maintenance_notice: Option<Span>,
     /// AWS: the lifecycle hook's heartbeat time-out [default: 5m]
@@ -227,8 +227,7 @@ impl Arguments {
         metadata.url = sources.metadata_url;
         metadata.preemption_notice =
             sources.preemption_notice.unwrap_or(metadata.preemption_notice);
-        metadata.maintenance_notice =
-            sources.maintenance_notice.unwrap_or(metadata.maintenance_notice);
+        metadata.maintenance_notice = sources.maintenance_notice;
         metadata.lifecycle_timeout =
             sources.lifecycle_timeout.unwrap_or(metadata.lifecycle_timeout);
         metadata.lifecycle_hook = sources.aws_lifecycle_hook.filter(|name| !name.is_empty());
@@ -271,7 +270,7 @@ mod tests {
             ("cloud.google.com/impending-node-termination", "")
         );
         assert_eq!(
-            [read.metadata.maintenance_notice, read.notices.system_grace],
+            [read.metadata.maintenance_notice.unwrap(), read.notices.system_grace],
             [5400, 14].map(Span::from_secs)
         );
         assert!(read.reboot_command.is_empty());

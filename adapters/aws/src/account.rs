@@ -6,12 +6,22 @@ use aws_config::sts::AssumeRoleProvider;
 use aws_config::{BehaviorVersion, ConfigLoader, Region};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
-use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use ebbtide_remote::{Effect, Fault, causes};
 use tokio::sync::Mutex;
 
+use crate::proxy::sdk_client;
+
 const RENEW_BEFORE_EXPIRY: Duration = Duration::from_secs(5 * 60);
 const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(20);
+/// By the start of a region's name, the domain of each partition that is not `amazonaws.com`.
+const DOMAINS: [(&str, &str); 6] = [
+    ("cn-", "amazonaws.com.cn"),
+    ("eusc-", "amazonaws.eu"),
+    ("us-iso-", "c2s.ic.gov"),
+    ("us-isob-", "sc2s.sgov.gov"),
+    ("eu-isoe-", "cloud.adc-e.uk"),
+    ("us-isof-", "csp.hci.ic.gov"),
+];
 
 pub struct Account {
     pub(crate) region: String,
@@ -36,9 +46,7 @@ impl Account {
     }
 
     async fn load(loader: ConfigLoader, role: Option<&str>) -> Result<Self, Fault> {
-        let tls = Provider::Rustls(CryptoMode::Ring);
-        let client = aws_smithy_http_client::Builder::new().tls_provider(tls).build_https();
-        let sdk = loader.http_client(client).load().await;
+        let sdk = loader.http_client(sdk_client()).load().await;
         let (Some(region), Some(own)) = (sdk.region(), sdk.credentials_provider()) else {
             return Err(Fault::refused("no AWS region is set; set AWS_REGION"));
         };
@@ -105,18 +113,27 @@ impl Account {
 }
 
 fn public_url(host: &str, region: &str) -> String {
-    let country = if region.starts_with("cn-") { ".cn" } else { "" };
-    format!("https://{host}.{region}.amazonaws.com{country}")
+    let partition = DOMAINS.iter().find(|(prefix, _)| region.starts_with(prefix));
+    let domain = partition.map_or("amazonaws.com", |(_, domain)| domain);
+    format!("https://{host}.{region}.{domain}")
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn the_default_address_follows_the_region() {
-        assert_eq!(super::public_url("ec2", "eu-west-1"), "https://ec2.eu-west-1.amazonaws.com");
-        assert_eq!(
-            super::public_url("autoscaling", "cn-north-1"),
-            "https://autoscaling.cn-north-1.amazonaws.com.cn"
-        );
+    fn the_default_address_is_in_the_regions_partition() {
+        for host in [
+            "ec2.eu-west-1.amazonaws.com",
+            "ec2.us-gov-west-1.amazonaws.com",
+            "autoscaling.cn-north-1.amazonaws.com.cn",
+            "autoscaling.eusc-de-east-1.amazonaws.eu",
+            "ec2.us-iso-east-1.c2s.ic.gov",
+            "ec2.us-isob-east-1.sc2s.sgov.gov",
+            "ec2.eu-isoe-west-1.cloud.adc-e.uk",
+            "ec2.us-isof-south-1.csp.hci.ic.gov",
+        ] {
+            let parts = Vec::from_iter(host.split('.'));
+            assert_eq!(super::public_url(parts[0], parts[1]), format!("https://{host}"));
+        }
     }
 }

@@ -3,11 +3,11 @@
 use ebbtide_engine::WallTime;
 use ebbtide_engine::model::Name;
 use ebbtide_input::parse_rfc3339;
-use ebbtide_manifests::MachineMarks;
 use ebbtide_remote::Fault;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::asg::{Asg, LifecycleState, ZONE_REBALANCING};
 use crate::query::{Call, List, Service};
 
 pub(crate) const API: (&str, &str) = ("autoscaling", "2011-01-01");
@@ -20,6 +20,7 @@ pub(crate) struct AutoScaling(pub Service);
 #[derive(Deserialize)]
 struct Reply<T> {
     #[serde(rename = "DescribeAutoScalingGroupsResult", alias = "DescribeScalingActivitiesResult")]
+    #[serde(alias = "DescribeAutoScalingInstancesResult")]
     result: T,
 }
 
@@ -31,50 +32,21 @@ struct GroupPage {
     next_token: Option<String>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(crate) struct Asg {
-    #[serde(rename = "AutoScalingGroupName")]
-    pub name: String,
-    pub min_size: u32,
-    pub max_size: u32,
-    pub desired_capacity: u32,
+struct MembershipPage {
     #[serde(default)]
-    pub instances: List<Member>,
-    #[serde(default, rename = "VPCZoneIdentifier")]
-    pub subnets: String,
-    #[serde(default)]
-    availability_zones: List<String>,
-    #[serde(default)]
-    suspended_processes: List<Process>,
-    #[serde(default)]
-    tags: List<Tag>,
+    auto_scaling_instances: List<Membership>,
+    next_token: Option<String>,
 }
 
-#[derive(Debug, Deserialize)]
+/// The group of an instance, also of one in a warm pool.
+#[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(crate) struct Member {
+pub(crate) struct Membership {
     pub instance_id: String,
-    #[serde(default)]
-    pub availability_zone: String,
-    pub lifecycle_state: String,
-    #[serde(default)]
-    pub protected_from_scale_in: bool,
-    weighted_capacity: Option<String>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Process {
-    process_name: String,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Tag {
-    key: String,
-    #[serde(default)]
-    value: String,
+    pub auto_scaling_group_name: String,
+    pub lifecycle_state: LifecycleState,
 }
 
 #[derive(Deserialize)]
@@ -91,64 +63,6 @@ struct Activity {
     start_time: String,
     status_code: String,
     status_message: String,
-}
-
-impl Member {
-    pub(crate) fn is_ending(&self) -> bool {
-        self.lifecycle_state.starts_with("Terminat")
-    }
-
-    /// Whether it fills a place in the desired size.
-    pub(crate) fn counts(&self) -> bool {
-        self.lifecycle_state == "InService" || self.lifecycle_state.starts_with("Pending")
-    }
-}
-
-impl Asg {
-    pub(crate) fn member(&self, id: &str) -> Option<&Member> {
-        self.instances.items.iter().find(|member| member.instance_id == id)
-    }
-
-    pub(crate) fn is_tagged(&self) -> bool {
-        self.tags.items.iter().any(|tag| tag.key == ESCALATOR_TAG)
-    }
-
-    /// By the tags that cluster-autoscaler reads.
-    pub(crate) fn marks(&self) -> MachineMarks<'_> {
-        let under = |kind: &str| {
-            let prefix = format!("k8s.io/cluster-autoscaler/node-template/{kind}/");
-            let tags = self.tags.items.iter();
-            tags.filter_map(|tag| Some((tag.key.strip_prefix(&prefix)?, &*tag.value))).collect()
-        };
-        let mut marks = MachineMarks::default();
-        (marks.resources, marks.labels, marks.taints) =
-            (under("resources"), under("label"), under("taint"));
-        marks.zones = self.availability_zones.items.iter().map(|zone| &**zone).collect();
-        marks
-    }
-
-    pub(crate) fn warnings(&self) -> Vec<String> {
-        let is_suspended =
-            |name| self.suspended_processes.items.iter().any(|p| p.process_name == name);
-        let is_weighted = |member: &Member| {
-            member.weighted_capacity.as_ref().is_some_and(|weight| !matches!(&**weight, "" | "1"))
-        };
-        let faults = [
-            (
-                self.availability_zones.items.len() > 1 && !is_suspended("AZRebalance"),
-                "zone rebalancing is on, so AWS may terminate busy nodes; suspend the process AZRebalance, or use one group for each zone",
-            ),
-            (
-                is_suspended("Launch"),
-                "the process Launch is suspended, so purchases launch nothing; resume it",
-            ),
-            (
-                self.instances.items.iter().any(is_weighted),
-                "its instances have weights, and Ebbtide counts machines; give every instance type the weight 1",
-            ),
-        ];
-        faults.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned()).collect()
-    }
 }
 
 impl AutoScaling {
@@ -169,6 +83,26 @@ impl AutoScaling {
             }
         }
         Ok(groups)
+    }
+
+    /// Leaves out the instances that are in no group.
+    pub(crate) async fn memberships(&self, ids: &[&str]) -> Result<Vec<Membership>, Fault> {
+        let mut memberships = Vec::new();
+        for ids in ids.chunks(MAX_NAMES) {
+            let mut token = None;
+            loop {
+                let call = Call::new("DescribeAutoScalingInstances")
+                    .with_list("InstanceIds.member", ids)
+                    .with_any("NextToken", token);
+                let Reply::<MembershipPage> { result: page } = self.0.call(call).await?;
+                memberships.extend(page.auto_scaling_instances.items);
+                token = page.next_token.filter(|token| !token.is_empty());
+                if token.is_none() {
+                    break;
+                }
+            }
+        }
+        Ok(memberships)
     }
 
     /// Why the newest launch failed, if it did and began after `since`.
@@ -205,6 +139,11 @@ impl AutoScaling {
             self.write(call.with_list("InstanceIds.member", ids)).await?;
         }
         Ok(())
+    }
+
+    pub(crate) async fn suspend_zone_rebalancing(&self, name: &str) -> Result<(), Fault> {
+        let call = on_group("SuspendProcesses", name);
+        self.write(call.with_list("ScalingProcesses.member", [ZONE_REBALANCING])).await
     }
 
     /// This raises the desired size too.

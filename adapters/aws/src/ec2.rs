@@ -8,11 +8,13 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::auto_scaling::ESCALATOR_TAG;
-use crate::query::{Call, List, Service};
+use crate::query::{ALLOW_SERVICE_LINKED_ROLES, Call, List, NO_SERVICE_LINKED_ROLE, Service};
 
 pub(crate) const API: (&str, &str) = ("ec2", "2016-11-15");
 /// Names the group that a fleet's instance is to join, until it has.
 pub(crate) const BOUND_FOR_TAG: &str = "ebbtide.io/bound-for";
+/// The most that `MinTargetCapacity` may be.
+pub(crate) const MAX_FLEET_SIZE: u32 = 1000;
 const MAX_IDS: usize = 1000;
 
 pub(crate) struct Ec2(pub Service);
@@ -132,9 +134,13 @@ impl Ec2 {
         }
         let LaunchError { error_code, error_message } =
             fleet.error_set.items.into_iter().next().unwrap_or_default();
-        Err(Fault::refused(format_args!(
+        let fault = Fault::refused(format_args!(
             "the fleet launched nothing: {error_code}: {error_message}"
-        )))
+        ));
+        match &*error_code {
+            NO_SERVICE_LINKED_ROLE => Err(fault.with_advice(ALLOW_SERVICE_LINKED_ROLES)),
+            _ => Err(fault),
+        }
     }
 
     pub(crate) async fn terminate(&self, ids: &[&str]) -> Result<(), Fault> {
@@ -174,6 +180,10 @@ fn fleet_call(order: &Order<'_>) -> Call {
             order.template_id,
         )
         .with(format_args!("{CONFIG}.LaunchTemplateSpecification.Version"), version);
+    if settings.spot {
+        // The default, `lowest-price`, picks the pools that are interrupted most.
+        call = call.with("SpotOptions.AllocationStrategy", "price-capacity-optimized");
+    }
 
     let subnets = each_or_none(order.subnets.split(',').map(str::trim).filter(|s| !s.is_empty()));
     let types = each_or_none(settings.instance_types.iter().map(String::as_str));

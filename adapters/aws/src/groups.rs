@@ -11,8 +11,10 @@ use ebbtide_manifests::{AwsSettings, Settings};
 use ebbtide_remote::{Fault, Gate, Permit, lock, wall_time};
 
 use crate::Account;
-use crate::auto_scaling::{self, Asg, AutoScaling};
+use crate::asg::{Asg, Member};
+use crate::auto_scaling::{self, AutoScaling};
 use crate::ec2::{self, Ec2, Instance, Order};
+use crate::fleet::Attachments;
 use crate::query::Service;
 
 /// AWS throttles an account's writes at about this rate.
@@ -38,6 +40,7 @@ pub(crate) struct Memory {
     pub grown: WallTime,
     /// Instances of a fleet that EC2 does not list yet.
     pub unlisted: Vec<String>,
+    pub attachments: Attachments,
     /// The instances that a cancellation protected, and when.
     protected: (Vec<String>, WallTime),
 }
@@ -55,6 +58,11 @@ fn instance_id(provider_id: &str) -> Result<&str, Fault> {
     let id = provider_id.strip_prefix("aws://").and_then(|path| path.rsplit('/').next());
     id.filter(|id| id.starts_with("i-"))
         .ok_or_else(|| Fault::refused(format_args!("{provider_id:?} names no EC2 instance")))
+}
+
+/// AWS has no error code of its own for this.
+fn finds_no_instance(fault: &Fault) -> bool {
+    fault.to_string().to_ascii_lowercase().contains("instance id not found")
 }
 
 impl Aws {
@@ -82,7 +90,8 @@ impl Aws {
     async fn read_group(&self, asg: Asg, bound: Vec<Instance>) -> Group {
         let (mut group, name) = (Group::default(), Name::from(&*asg.name));
         let (unlisted, grown) = self.remember(&name, |m| (m.unlisted.len() as u32, m.grown));
-        let members = asg.instances.items.iter().filter(|member| member.counts());
+        let members =
+            asg.instances.items.iter().filter(|member| member.lifecycle_state.is_launched());
         group.machines =
             members.map(|m| provider_id(&m.availability_zone, &m.instance_id)).collect();
         let mut outside = unlisted;
@@ -99,7 +108,12 @@ impl Aws {
         report.desired = asg.desired_capacity.saturating_add(outside);
         report.launched = group.machines.len() as u32 + unlisted;
         report.templates = asg.marks().templates(&mut group.warnings);
-        if report.launched < report.desired {
+        report.replaces_on_advice = asg.capacity_rebalance;
+        if let Some(cause) = asg.other_unit() {
+            // Or the difference between units and instances would pass for launches under way.
+            report.desired = report.launched;
+            group.freeze(cause);
+        } else if report.launched < report.desired {
             let since = grown + (Span::ZERO - CLOCKS_AGREE_WITHIN);
             match self.auto_scaling.launch_failure(&name, since).await {
                 Ok(failure) => report.launch_failure = failure,
@@ -116,6 +130,23 @@ impl Aws {
         Ok(self.ec2.instances("instance-id", instance_id(provider_id)?).await?.pop())
     }
 
+    /// Scale-down leaves the zones uneven, and AWS would even them out by terminating busy nodes.
+    async fn stop_zone_rebalancing(&self, asg: &Asg) -> Result<(), Fault> {
+        if !asg.rebalances_zones() {
+            return Ok(());
+        }
+        self.auto_scaling.suspend_zone_rebalancing(&asg.name).await.map_err(|fault| {
+            fault.of_a_read().with_advice(
+                "AWS may terminate busy nodes until AZRebalance is suspended, so scale-down waits",
+            )
+        })?;
+        tracing::info!(
+            cloud_group = asg.name,
+            "suspended AZRebalance, which terminates busy nodes to even out the zones"
+        );
+        Ok(())
+    }
+
     async fn lift_protection(
         &self,
         group: &Group,
@@ -130,7 +161,7 @@ impl Aws {
             return Ok(());
         }
         let in_service =
-            |id: &&String| asg.member(id).is_some_and(|m| m.lifecycle_state == "InService");
+            |id: &&String| asg.member(id).is_some_and(|m| m.lifecycle_state.is_in_service());
         let left: Vec<String> = ids.iter().filter(in_service).cloned().collect();
         self.auto_scaling.protect(&report.name, &left, false).await?;
         self.remember(&report.name, |memory| memory.protected.0.retain(|id| !ids.contains(id)));
@@ -180,9 +211,7 @@ impl Cloud for Aws {
         };
         let (count, subnets) = (to.saturating_sub(group.report.desired), &seen.asg.subnets);
         let order = Order { group: name, count, template_id, subnets, settings: &settings, token };
-        let ids = self.ec2.create_fleet(&order).await?;
-        self.remember(name, |memory| memory.unlisted.extend(ids));
-        Ok(())
+        self.launch_fleets(name, order).await
     }
 
     /// AWS picks the victims of a lower size, and a launch may land at any moment. An idle node may
@@ -192,10 +221,18 @@ impl Cloud for Aws {
         if group.is_unsettled {
             return Err(Fault::refused("a fleet is still being attached"));
         }
-        let exposed = seen.asg.instances.items.iter();
-        let exposed =
-            exposed.filter(|m| m.lifecycle_state == "InService" && !m.protected_from_scale_in);
-        let ids: Vec<String> = exposed.map(|member| member.instance_id.clone()).collect();
+        let is_exposed = |member: &&Member| {
+            let state = &member.lifecycle_state;
+            state.is_launched() && !state.is_pending() && !member.protected_from_scale_in
+        };
+        let exposed = Vec::from_iter(seen.asg.instances.items.iter().filter(is_exposed));
+        if let Some(member) = exposed.iter().find(|m| !m.lifecycle_state.is_in_service()) {
+            return Err(Fault::refused(format_args!(
+                "{} cannot be protected from scale-in until it is InService again",
+                member.instance_id
+            )));
+        }
+        let ids = Vec::from_iter(exposed.iter().map(|member| member.instance_id.clone()));
         self.remember(name, |memory| {
             memory.protected.0.extend(ids.iter().cloned());
             memory.protected.1 = wall_time();
@@ -204,21 +241,46 @@ impl Cloud for Aws {
         self.auto_scaling.set_desired(name, to).await
     }
 
-    async fn terminate(&self, _group: &Group, provider_id: &str) -> Result<(), Fault> {
-        self.auto_scaling.terminate(instance_id(provider_id)?).await
+    async fn terminate(&self, group: &Group, provider_id: &str) -> Result<(), Fault> {
+        let (id, (_, seen)) = (instance_id(provider_id)?, self.recall(group)?);
+        self.stop_zone_rebalancing(&seen.asg).await?;
+        match self.auto_scaling.terminate(id).await {
+            // A fleet's instance that could not be attached is known only to EC2.
+            Err(fault) if seen.asg.member(id).is_none() && finds_no_instance(&fault) => {
+                self.ec2.terminate(&[id]).await
+            }
+            outcome => outcome,
+        }
     }
 
     /// Auto Scaling shuts an instance down only after load balancers and hooks have let it go.
     async fn is_kept_running(&self, provider_id: &str) -> Result<bool, Fault> {
         let id = instance_id(provider_id)?;
+        // A group does not list the instances that its hook holds on their way to the warm pool.
+        let has_pool = |m: &Memory| m.seen.as_ref().is_some_and(|s| s.asg.warm_pool.is_some());
+        let may_be_warm = lock(&self.groups).values().any(has_pool);
+        if may_be_warm
+            && let Some(member) = self.auto_scaling.memberships(&[id]).await?.pop()
+            && member.lifecycle_state.is_warm()
+        {
+            return Ok(member.lifecycle_state.is_entering_warm_pool());
+        }
         let lists_it = |m: &Memory| m.seen.as_ref().is_some_and(|s| s.asg.member(id).is_some());
         let is_member = lock(&self.groups).values().any(lists_it);
         Ok(is_member && self.instance(provider_id).await?.is_some_and(|i| i.is_running()))
     }
 
     async fn has_ended(&self, group: &Group, provider_id: &str) -> Result<bool, Fault> {
-        if let Some(member) = self.recall(group)?.1.asg.member(instance_id(provider_id)?) {
-            return Ok(member.is_ending());
+        let (id, (_, seen)) = (instance_id(provider_id)?, self.recall(group)?);
+        if let Some(member) = seen.asg.member(id) {
+            return Ok(member.lifecycle_state.is_ending());
+        }
+        // A group does not list its warm pool, whose instances EC2 keeps.
+        if seen.asg.warm_pool.is_some()
+            && let Some(member) = self.auto_scaling.memberships(&[id]).await?.pop()
+            && member.auto_scaling_group_name == seen.asg.name
+        {
+            return Ok(member.lifecycle_state.is_ending());
         }
         Ok(self.instance(provider_id).await?.is_none_or(|instance| instance.is_ending()))
     }
@@ -226,10 +288,14 @@ impl Cloud for Aws {
     async fn tend(&self, group: &Group, joined: &BTreeSet<Name>) -> Result<(), Fault> {
         let (memory, seen) = self.recall(group)?;
         let fleets = self.settle_fleets(&seen.asg, &seen.bound, &memory.settings, joined).await;
+        // A group without a Node has no pods to lose, and may be another cluster's.
+        let is_in_use = group.unusable.is_none() && !group.machines.is_disjoint(joined);
+        let suspension =
+            if is_in_use { self.stop_zone_rebalancing(&seen.asg).await } else { Ok(()) };
         if memory.settings.tagging && !seen.asg.is_tagged() {
             self.auto_scaling.tag(&seen.asg.name).await?;
         }
-        self.lift_protection(group, &memory, &seen.asg).await.and(fleets)
+        self.lift_protection(group, &memory, &seen.asg).await.and(suspension).and(fleets)
     }
 
     async fn launch_time(&self, provider_id: &str) -> Result<Option<WallTime>, Fault> {

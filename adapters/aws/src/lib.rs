@@ -4,11 +4,13 @@
 //! and never retries by itself. The SDK finds the credentials and the region.
 
 mod account;
+mod asg;
 mod auto_scaling;
 mod ec2;
 mod fleet;
 mod groups;
 mod lifecycle;
+mod proxy;
 mod query;
 
 pub use account::Account;

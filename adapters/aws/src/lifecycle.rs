@@ -7,34 +7,24 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::Account;
-use crate::auto_scaling::API;
+use crate::auto_scaling::{API, AutoScaling};
 use crate::query::{Call, List, Service};
 
-const FIND_GROUP: &str = "DescribeAutoScalingInstances";
-const LIST_HOOKS: &str = "DescribeLifecycleHooks";
-const COMPLETE: &str = "CompleteLifecycleAction";
 const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
 const WRITES_PER_SECOND: u32 = 2;
 
-pub struct LifecycleHooks(Service);
+pub struct LifecycleHooks(AutoScaling);
 
 #[derive(Deserialize)]
-struct Reply<T> {
-    #[serde(rename = "DescribeAutoScalingInstancesResult", alias = "DescribeLifecycleHooksResult")]
-    result: Page<T>,
+struct Reply {
+    #[serde(rename = "DescribeLifecycleHooksResult")]
+    result: Page,
 }
 
 #[derive(Deserialize)]
-struct Page<T> {
-    #[serde(rename = "AutoScalingInstances", alias = "LifecycleHooks")]
-    list: List<T>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Membership {
-    auto_scaling_group_name: String,
-    lifecycle_state: String,
+struct Page {
+    #[serde(rename = "LifecycleHooks")]
+    list: List<Hook>,
 }
 
 #[derive(Deserialize)]
@@ -44,11 +34,6 @@ struct Hook {
     lifecycle_transition: String,
 }
 
-/// Whether this IAM action is one of the calls made here.
-pub(crate) fn makes(action: &str) -> bool {
-    [FIND_GROUP, LIST_HOOKS, COMPLETE].iter().any(|call| action.ends_with(call))
-}
-
 impl LifecycleHooks {
     pub fn new(account: Account) -> Result<Self, Fault> {
         // A node speaks for itself, so there is no leader to wait for.
@@ -56,7 +41,9 @@ impl LifecycleHooks {
         permit.grant();
         let gate = Arc::new(Gate::new(permit, WRITES_PER_SECOND));
         let url = account.auto_scaling_url.clone();
-        Service::new(API, &url, Arc::new(account), gate).map(Self)
+        let mut service = Service::new(API, &url, Arc::new(account), gate)?;
+        service.policy = "iam-policy-agent.json";
+        Ok(Self(AutoScaling(service)))
     }
 
     /// Completes the `named` hook, or else the group's only terminating hook. Safe to repeat.
@@ -65,22 +52,19 @@ impl LifecycleHooks {
     }
 
     async fn try_to_complete(&self, instance: &str, named: Option<&str>) -> Result<(), Fault> {
-        let call = Call::new(FIND_GROUP).with_list("InstanceIds.member", [instance]);
-        let Reply::<Membership> { result } = self.0.call(call).await?;
-        let Some(membership) = result.list.items.first() else { return Ok(()) };
+        let Some(membership) = self.0.memberships(&[instance]).await?.pop() else { return Ok(()) };
         let group = &membership.auto_scaling_group_name;
         let hooks = self.terminating_hooks(group).await?;
         let Some(hook) = choose(group, &hooks, named)? else { return Ok(()) };
-        let call = Call::new(COMPLETE)
+        let call = Call::new("CompleteLifecycleAction")
             .with("AutoScalingGroupName", group)
             .with("LifecycleHookName", hook)
             .with("InstanceId", instance)
             .with("LifecycleActionResult", "CONTINUE");
-        match self.0.call::<IgnoredAny>(call).await {
+        match self.service().call::<IgnoredAny>(call).await {
             Ok(_) => Ok(()),
             Err(fault) if !finds_no_action(&fault) => Err(fault),
-            // The hook begins only at `Terminating:Wait`, once load balancers have let go.
-            Err(_) if membership.lifecycle_state == "Terminating" => Err(Fault::new(
+            Err(_) if membership.lifecycle_state.is_before_the_hook() => Err(Fault::new(
                 Effect::Deferred,
                 format_args!("{instance} has not reached the lifecycle hook {hook} yet; try later"),
             )),
@@ -88,9 +72,13 @@ impl LifecycleHooks {
         }
     }
 
+    fn service(&self) -> &Service {
+        &self.0.0
+    }
+
     async fn terminating_hooks(&self, group: &str) -> Result<Vec<String>, Fault> {
-        let call = Call::new(LIST_HOOKS).with("AutoScalingGroupName", group);
-        let Reply::<Hook> { result } = self.0.call(call).await?;
+        let call = Call::new("DescribeLifecycleHooks").with("AutoScalingGroupName", group);
+        let Reply { result } = self.service().call(call).await?;
         let hooks = result.list.items.into_iter().filter(|h| h.lifecycle_transition == TERMINATING);
         Ok(hooks.map(|hook| hook.lifecycle_hook_name).collect())
     }

@@ -22,6 +22,11 @@ const COME_BACK_LATER: [&str; 5] = [
     "ResourceContention",
     "ScalingActivityInProgress",
 ];
+const FLEET_ACTIONS: [&str; 4] =
+    ["autoscaling:AttachInstances", "ec2:CreateFleet", "ec2:DeleteTags", "ec2:TerminateInstances"];
+pub(crate) const NO_SERVICE_LINKED_ROLE: &str = "AuthFailure.ServiceLinkedRoleCreationNotPermitted";
+pub(crate) const ALLOW_SERVICE_LINKED_ROLES: &str =
+    "allow iam:CreateServiceLinkedRole, as deploy/iam-policy-fleets.json does";
 
 pub(crate) struct Service {
     /// As in signatures and IAM actions.
@@ -31,6 +36,8 @@ pub(crate) struct Service {
     client: Client,
     account: Arc<Account>,
     gate: Arc<Gate>,
+    /// The file in `deploy/` that allows its calls, but for those of fleets.
+    pub policy: &'static str,
 }
 
 pub(crate) struct Call {
@@ -96,7 +103,8 @@ impl Service {
                 "{url:?} is no HTTP URL; check AWS_ENDPOINT_URL and AWS_REGION"
             ))
         })?;
-        Ok(Self { name, version, client: http_client(&url, TIMEOUT)?, url, account, gate })
+        let client = http_client(&url, TIMEOUT)?;
+        Ok(Self { name, version, client, url, account, gate, policy: "iam-policy.json" })
     }
 
     pub(crate) async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T, Fault> {
@@ -124,7 +132,7 @@ impl Service {
                 if matches!(status.as_u16(), 401 | 403) {
                     self.account.forget_credentials().await;
                 }
-                read_failure(&action, status.as_u16(), &body)
+                read_failure(&action, self.policy, status.as_u16(), &body)
             }
         };
         Err(if is_write { fault } else { fault.of_a_read() })
@@ -157,7 +165,7 @@ impl Service {
     }
 }
 
-fn read_failure(action: &str, status: u16, body: &str) -> Fault {
+fn read_failure(action: &str, policy: &str, status: u16, body: &str) -> Fault {
     let mut failure: Failure = quick_xml::de::from_str(body).unwrap_or_default();
     while let Some(inner) = failure.error.take() {
         failure = *inner;
@@ -172,9 +180,11 @@ fn read_failure(action: &str, status: u16, body: &str) -> Fault {
     }
     match &*code {
         "AccessDenied" | "UnauthorizedOperation" => {
-            let whose = if crate::lifecycle::makes(action) { "-agent" } else { "" };
-            fault.with_advice(format_args!("allow {action}, as deploy/iam-policy{whose}.json does"))
+            let policy =
+                if FLEET_ACTIONS.contains(&action) { "iam-policy-fleets.json" } else { policy };
+            fault.with_advice(format_args!("allow {action}, as deploy/{policy} does"))
         }
+        NO_SERVICE_LINKED_ROLE => fault.with_advice(ALLOW_SERVICE_LINKED_ROLES),
         "InvalidClientTokenId" | "AuthFailure" | "SignatureDoesNotMatch" | "ExpiredToken" => {
             fault.with_advice("check the AWS credentials, and this machine's clock")
         }

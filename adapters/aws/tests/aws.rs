@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use ebbtide_aws::{Account, Aws};
 use ebbtide_cloud::{Cloud, Group, describe_one, remove, resize};
@@ -9,7 +10,7 @@ use ebbtide_engine::model::Name;
 use ebbtide_manifests::Settings;
 use ebbtide_remote::{Fault, Permit};
 use ebbtide_testkit::Machine;
-use ebbtide_testkit::aws::{self, REGION, Trouble, ZONE};
+use ebbtide_testkit::aws::{self, MockGroup, REGION, Trouble, ZONE};
 use ebbtide_testkit::contract::{Change, Subject, assert_refused};
 
 const FLEETS: &str = "launch_template_id: lt-1, launch_template_version: 7, lifecycle: spot, resource_tagging: true,
@@ -69,6 +70,16 @@ impl Setup {
 
     async fn tend(&self, joined: &[Name]) -> Result<(), Fault> {
         self.cloud.tend(&self.group().await, &BTreeSet::from_iter(joined.iter().cloned())).await
+    }
+
+    fn change_group(&self, change: impl FnOnce(&mut MockGroup)) {
+        self.mock.with_mock(|mock| change(mock.group("ci")));
+    }
+
+    /// As if all had been launched longer ago than a fleet's time-out.
+    fn age_instances(&self) {
+        let age = |instance: &mut aws::MockInstance| instance.launched -= Duration::from_secs(600);
+        self.mock.with_mock(|mock| mock.instances.iter_mut().for_each(age));
     }
 
     fn states(&self) -> Vec<&'static str> {
@@ -165,7 +176,17 @@ async fn the_group_is_not_tagged_without_the_permit() {
 async fn a_missing_permission_is_named() {
     let setup = Setup::new(FLEETS).await;
     setup.mock.arrange("CreateFleet", 1, Trouble::Refuse(403, "UnauthorizedOperation"));
-    assert_refused(setup.resize(2, 3).await, "allow ec2:CreateFleet");
+    assert_refused(
+        setup.resize(2, 3).await,
+        "allow ec2:CreateFleet, as deploy/iam-policy-fleets.json",
+    );
+    let code = "AuthFailure.ServiceLinkedRoleCreationNotPermitted";
+    setup.mock.arrange("CreateFleet", 1, Trouble::Refuse(403, code));
+    assert_refused(setup.resize(2, 3).await, "allow iam:CreateServiceLinkedRole");
+    let policy = include_str!("../../../deploy/iam-policy-fleets.json");
+    assert!(
+        policy.contains("iam:CreateServiceLinkedRole") && policy.contains("spot.amazonaws.com")
+    );
 }
 
 #[tokio::test]
@@ -184,18 +205,112 @@ async fn a_cancellation_protects_more_machines_than_one_call_can_name() {
 }
 
 #[tokio::test]
-async fn zone_rebalancing_is_warned_of_where_it_can_act() {
-    let setup = Setup::new("").await;
-    for (two_zones, suspended, warnings) in [(false, false, 0), (true, true, 0), (true, false, 1)] {
-        setup.mock.with_mock(|mock| {
-            (mock.group("ci").spans_two_zones, mock.group("ci").rebalancing_suspended) =
-                (two_zones, suspended);
-        });
-        assert_eq!(
-            setup.group().await.warnings.iter().filter(|w| w.contains("AZRebalance")).count(),
-            warnings
-        );
+async fn a_group_that_counts_other_units_is_frozen_even_when_empty() {
+    let units = [
+        (Some(4), None, "WeightedCapacity of 4"),
+        (None, Some("vcpu"), "DesiredCapacityType is vcpu"),
+        (None, Some("memory-mib"), "DesiredCapacityType is memory-mib"),
+    ];
+    for (weight, unit, cause) in units {
+        let setup = Setup::new("").await;
+        setup.change_group(|group| (group.weight, group.capacity_type) = (weight, unit));
+        for desired in [8, 0] {
+            setup.change_group(|group| (group.min, group.desired) = (0, desired));
+            let report = setup.group().await.report;
+            assert_eq!([report.min, report.desired, report.max], [report.launched; 3]);
+            assert_refused(setup.resize(report.desired, 1).await, cause);
+            assert_refused(setup.remove(&id(1)).await, cause);
+        }
+        assert_eq!(setup.mock.writes(), [""; 0]);
     }
+    let setup = Setup::new("").await;
+    setup.change_group(|group| (group.weight, group.capacity_type) = (Some(1), Some("units")));
+    setup.resize(2, 3).await.unwrap();
+}
+
+#[tokio::test]
+async fn zone_rebalancing_is_suspended_where_it_could_end_a_node() {
+    let setup = Setup::new("").await;
+    setup.tend(&[id(1)]).await.unwrap();
+    setup.change_group(|group| group.spans_two_zones = true);
+    setup.tend(&[]).await.unwrap();
+    assert_eq!(setup.mock.writes(), [""; 0]);
+    for _ in 0..2 {
+        setup.tend(&[id(1)]).await.unwrap();
+    }
+    assert_eq!(setup.mock.writes(), ["SuspendProcesses"]);
+    setup.change_group(|group| assert_eq!(group.suspended, ["AZRebalance"]));
+}
+
+#[tokio::test]
+async fn no_node_is_removed_until_zone_rebalancing_is_suspended() {
+    let setup = Setup::new("").await;
+    setup.change_group(|group| group.spans_two_zones = true);
+    setup.mock.arrange("SuspendProcesses", 1, Trouble::Refuse(403, "AccessDenied"));
+    assert_refused(setup.remove(&id(2)).await, "allow autoscaling:SuspendProcesses");
+    assert_eq!(setup.states(), ["running"; 2]);
+    setup.remove(&id(2)).await.unwrap();
+    assert_eq!(setup.states(), ["running", "shutting-down"]);
+}
+
+#[tokio::test]
+async fn what_aws_does_to_a_group_by_itself_is_reported() {
+    let setup = Setup::new("").await;
+    setup.change_group(|group| {
+        (group.max_instance_lifetime, group.warm_pool) = (Some(0), Some("Stopped"));
+    });
+    let group = setup.group().await;
+    assert!(!group.report.replaces_on_advice && group.warnings.is_empty(), "{group:?}");
+
+    setup.change_group(|group| {
+        group.capacity_rebalance = true;
+        group.suspended = vec!["Terminate".into()];
+        (group.max_instance_lifetime, group.warm_pool) = (Some(86_400), Some("Running"));
+    });
+    let group = setup.group().await;
+    assert!(group.report.replaces_on_advice && group.unusable.is_none());
+    for words in ["Terminate is suspended", "MaxInstanceLifetime", "set PoolState to Stopped"] {
+        assert!(group.warnings.iter().any(|warning| warning.contains(words)), "{words}");
+    }
+}
+
+#[tokio::test]
+async fn an_instance_in_the_warm_pool_is_no_capacity_and_is_removed_once() {
+    let setup = Setup::new("").await;
+    setup.change_group(|group| group.warm_pool = Some("Stopped"));
+    setup.mock.arrange(TERMINATE, 1, Trouble::LoseReply);
+    setup.remove(&id(2)).await.unwrap();
+    assert_eq!((setup.sizes().await, setup.mock.writes()), ((1, 1), vec![TERMINATE.into()]));
+
+    // Its Node stays while the agent may have a hook to complete.
+    assert!(setup.cloud.is_kept_running(&id(2)).await.unwrap());
+    setup.mock.with_mock(|mock| mock.instances[1].lifecycle_state = Some("Warmed:Running"));
+    assert!(!setup.cloud.is_kept_running(&id(2)).await.unwrap());
+}
+
+#[tokio::test]
+async fn an_instance_is_launched_unless_it_is_ending_or_set_aside() {
+    let setup = Setup::new("").await;
+    let launched =
+        ["Pending:Wait", "ReplacingRootVolume:Wait", "RootVolumeReplaced", "SomethingNew"];
+    let others = ["Terminating:Retained", "Warmed:Running", "Standby", "Detaching"];
+    for (states, count) in [(launched, 2), (others, 1)] {
+        for state in states {
+            setup.mock.with_mock(|mock| mock.instances[0].lifecycle_state = Some(state));
+            assert_eq!(setup.sizes().await, (2, count), "{state}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_cancellation_waits_for_an_instance_that_cannot_be_protected() {
+    let setup = Setup::new("").await;
+    setup.mock.with_mock(|mock| {
+        mock.instances[0].lifecycle_state = Some("ReplacingRootVolume");
+        mock.shortage = Some("none left");
+    });
+    setup.resize(2, 3).await.unwrap();
+    assert_refused(setup.resize(3, 2).await, "i-0001 cannot be protected");
 }
 
 #[tokio::test]
@@ -206,12 +321,20 @@ async fn a_fleet_is_bought_once_and_attached_by_whoever_leads() {
     let fleet = first.mock.calls("CreateFleet").remove(0);
     let keys = [
         "SpotOptions.MinTargetCapacity",
+        "SpotOptions.AllocationStrategy",
         "LaunchTemplateConfigs.1.LaunchTemplateSpecification.Version",
         "LaunchTemplateConfigs.1.Overrides.4.SubnetId",
         "LaunchTemplateConfigs.1.Overrides.4.InstanceType",
         "TagSpecification.2.Tag.1.Key",
     ];
-    let expected = ["25", "7", "subnet-b", "m6i.large", "k8s.io/atlassian-escalator/enabled"];
+    let expected = [
+        "25",
+        "price-capacity-optimized",
+        "7",
+        "subnet-b",
+        "m6i.large",
+        "k8s.io/atlassian-escalator/enabled",
+    ];
     assert_eq!(keys.map(|key| fleet.get(key)), expected);
 
     let second = Setup::process(first.mock, FLEETS);
@@ -245,4 +368,67 @@ async fn a_fleet_that_launches_nothing_says_why() {
     setup.mock.with_mock(|mock| mock.shortage = Some("none left"));
     assert_refused(setup.resize(2, 4).await, "InsufficientInstanceCapacity: none left");
     assert_eq!(setup.sizes().await, (2, 2));
+}
+
+#[tokio::test]
+async fn a_launch_too_large_for_one_fleet_is_split_and_made_once() {
+    let setup = Setup::new(FLEETS).await;
+    setup.change_group(|group| group.max = 3000);
+    setup.mock.arrange("CreateFleet", 1, Trouble::LoseReply);
+    setup.resize(2, 2102).await.unwrap();
+    let calls = setup.mock.calls("CreateFleet");
+    let sizes = Vec::from_iter(calls.iter().map(|call| call.get("SpotOptions.MinTargetCapacity")));
+    assert_eq!(sizes, ["1000", "1000", "1000", "100"]);
+    assert_eq!((setup.sizes().await, setup.states().len()), ((2102, 2102), 2102));
+}
+
+/// Longer than a listing can lag.
+async fn skip_minutes() {
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(180)).await;
+    tokio::time::resume();
+}
+
+#[tokio::test]
+async fn an_attached_instance_is_not_terminated_while_the_listing_lags() {
+    let first = Setup::new(FLEETS).await;
+    first.mock.with_mock(|mock| mock.attachments_lag = true);
+    first.resize(2, 4).await.unwrap();
+    first.age_instances();
+    for _ in 0..2 {
+        first.tend(&[]).await.unwrap();
+    }
+    assert_eq!((first.sizes().await, first.mock.calls("AttachInstances").len()), ((4, 4), 1));
+
+    // A new leader knows nothing of the attachment, and is refused.
+    let second = Setup::process(first.mock, FLEETS);
+    for _ in 0..2 {
+        assert_refused(second.tend(&[]).await, "is in a group");
+    }
+    // Auto Scaling has the last word, however old the listing is.
+    skip_minutes().await;
+    let outdated = second.group().await;
+    second.mock.with_mock(|mock| mock.attachments_lag = false);
+    assert_refused(second.cloud.tend(&outdated, &BTreeSet::new()).await, "is in a group");
+    second.tend(&[]).await.unwrap();
+    assert_eq!((second.sizes().await, second.states()), ((4, 4), vec!["running"; 4]));
+}
+
+#[tokio::test]
+async fn of_a_refused_batch_only_what_cannot_be_attached_is_terminated() {
+    let setup = Setup::new(FLEETS).await;
+    setup.resize(2, 6).await.unwrap();
+    setup.change_group(|group| group.max = 4);
+    setup.age_instances();
+    for _ in 0..2 {
+        assert_refused(setup.tend(&[]).await, "outside the group's limits");
+    }
+    assert_eq!(setup.states(), ["running"; 6]);
+    skip_minutes().await;
+    assert_refused(setup.tend(&[id(6)]).await, "outside the group's limits");
+    assert_eq!(setup.states()[2..], ["running", "running", "terminated", "running"]);
+
+    // The one that became a Node is removed as any node is.
+    setup.remove(&id(6)).await.unwrap();
+    assert_eq!((setup.sizes().await, setup.states()[5]), ((4, 4), "terminated"));
 }

@@ -47,6 +47,13 @@ pub(crate) struct ScalableSpec {
     paused: bool,
     #[serde(rename = "providerIDList")]
     pub provider_ids: Vec<String>,
+    template: MachineTemplate,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct MachineTemplate {
+    spec: MachineSpec,
 }
 
 #[derive(Default, Deserialize)]
@@ -91,6 +98,14 @@ pub(crate) struct Machine {
 struct MachineSpec {
     #[serde(rename = "providerID")]
     provider_id: String,
+    #[serde(rename = "infrastructureRef")]
+    infrastructure: InfrastructureRef,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct InfrastructureRef {
+    kind: String,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -159,6 +174,10 @@ impl Scalable {
         (marks.labels, marks.taints, marks.volume_limits) =
             (pairs("labels"), pairs("taints"), pairs("csi-driver"));
         marks
+    }
+
+    pub(crate) fn infrastructure_kind(&self) -> &str {
+        &self.spec.template.spec.infrastructure.kind
     }
 
     pub(crate) fn is_paused(&self) -> bool {

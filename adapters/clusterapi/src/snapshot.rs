@@ -9,6 +9,10 @@ use crate::resources::{MARK, Machine, Scalable};
 
 const LIMIT_PREFIX: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group";
 const CANNOT_TARGET: &str = "this MachinePool has no Machines, so no node of it can be removed by name; use a provider with MachinePool Machines, or a MachineDeployment";
+/// A MachinePool's provider picks the victims of a lower `replicas`, and these are known to pick
+/// the marked Machines. Others, such as AWS's, leave the choice to the cloud.
+const POOLS_THAT_HONOUR_MARKS: [&str; 2] = ["AzureMachinePool", "DockerMachinePool"];
+const REPLICAS_MANAGED_BY: &str = "cluster.x-k8s.io/replicas-managed-by";
 
 pub(crate) struct Snapshot {
     pub name: GroupName,
@@ -86,11 +90,23 @@ impl Snapshot {
             && !self.object.spec.provider_ids.is_empty()
     }
 
+    /// Why a lower `replicas` could end any of its Machines, marked or not.
+    fn ignores_marks(&self) -> Option<String> {
+        let kind = self.object.infrastructure_kind();
+        (self.name.kind == Kind::Pool && !POOLS_THAT_HONOUR_MARKS.contains(&kind)).then(|| {
+            format!(
+                "it is not scaled down, because a MachinePool of the kind {kind:?} is not known to honour {MARK}, and a busy node could be terminated; use a MachineDeployment"
+            )
+        })
+    }
+
     /// Passes only if a lower `replicas` would end the marked Machines, and no other.
     pub(crate) fn check_shrinking(&self) -> Result<(), Fault> {
         let (count, replicas) = (self.machines.len(), self.replicas());
         if self.lacks_machines() {
             Err(Fault::refused(CANNOT_TARGET))
+        } else if let Some(cause) = self.ignores_marks() {
+            Err(Fault::refused(cause))
         } else if self.is_rolling_out {
             Err(Fault::refused(
                 "a rollout is under way, so Cluster API could delete another Machine; scale-down waits for its end",
@@ -129,6 +145,14 @@ impl Snapshot {
             return Err(format!(
                 "its MachineDeployment would undo every change; name {}/{} instead",
                 self.name.namespace, owner.name
+            ));
+        }
+        // Cluster API takes any value but this one for true.
+        if let Some(manager) =
+            metadata.annotations.get(REPLICAS_MANAGED_BY).filter(|v| *v != "false")
+        {
+            return Err(format!(
+                "the annotation {REPLICAS_MANAGED_BY} is {manager:?}, so its provider would undo every change of replicas; remove the annotation"
             ));
         }
         let limit = |end| {
@@ -171,6 +195,12 @@ impl Snapshot {
         match self.limits() {
             Ok(limits) => (report.min, report.max) = limits,
             Err(cause) => group.freeze(cause),
+        }
+        if let Some(cause) = self.ignores_marks() {
+            // At its minimum, no node is drained for a removal that would be refused.
+            let report = &mut group.report;
+            report.min = report.desired.clamp(report.min, report.max);
+            group.warnings.push(cause);
         }
         group
     }

@@ -105,6 +105,13 @@ impl Compute {
         self.write(group, &path, self.post(&path, Some(&body)), token).await
     }
 
+    pub(crate) async fn stop_redistribution(&self, group: &GroupName) -> Result<(), Fault> {
+        let path = group.path(None);
+        let body = json!({"updatePolicy": {"instanceRedistributionType": "NONE"}});
+        let request = self.client.patch(self.url(&path)).json(&body);
+        self.write(group, &path, request, ebbtide_cloud::new_token()).await
+    }
+
     fn url(&self, path: &[&str]) -> Url {
         let mut url = self.base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {

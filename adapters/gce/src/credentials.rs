@@ -12,9 +12,11 @@ use serde::Deserialize;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Instant, timeout};
 
-const SCOPE: &str = "https://www.googleapis.com/auth/compute";
+use crate::credential_file;
+
+pub(crate) const SCOPE: &str = "https://www.googleapis.com/auth/compute";
 const TOKEN_PATH: &str = "/computeMetadata/v1/instance/service-accounts/default/token";
-const TIMEOUT: Duration = Duration::from_secs(20);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(20);
 const RENEW_BEFORE_EXPIRY: Duration = Duration::from_secs(60);
 
 pub struct Credentials(Source);
@@ -22,7 +24,8 @@ pub struct Credentials(Source);
 enum Source {
     Given(String),
     File(PathBuf),
-    Metadata(Box<MetadataServer>),
+    CredentialFile(PathBuf, Cached),
+    Metadata(Box<MetadataServer>, Cached),
     /// Google's usual search, made when the first token is needed.
     Default(OnceCell<Arc<dyn TokenProvider>>),
 }
@@ -31,30 +34,41 @@ enum Source {
 struct MetadataServer {
     url: Url,
     client: Client,
-    /// With the time to renew it.
-    cached: Mutex<Option<(String, Instant)>>,
 }
 
+/// A token, with the time to renew it.
+#[derive(Default)]
+struct Cached(Mutex<Option<(String, Instant)>>);
+
 #[derive(Deserialize)]
-struct Grant {
-    access_token: String,
-    expires_in: u32,
+pub(crate) struct Grant {
+    pub access_token: String,
+    pub expires_in: u32,
 }
 
 impl Credentials {
-    /// `CLOUDSDK_AUTH_ACCESS_TOKEN`, the server at `GCE_METADATA_HOST`, or else the application
-    /// default credentials. Nothing is sent yet.
+    /// `CLOUDSDK_AUTH_ACCESS_TOKEN`, the file in `GOOGLE_APPLICATION_CREDENTIALS`, the server at
+    /// `GCE_METADATA_HOST`, or else Google's usual search. Nothing is sent yet.
     pub fn from_environment() -> Result<Self, Fault> {
         Self::from_variables(|name| std::env::var_os(name).map(|v| v.to_string_lossy().into()))
     }
 
     fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Result<Self, Fault> {
         let variable = |name| variable(name).filter(|value| !value.is_empty());
-        match (variable("CLOUDSDK_AUTH_ACCESS_TOKEN"), variable("GCE_METADATA_HOST")) {
-            (Some(token), _) => Ok(Self::from_token(&token)),
-            (None, Some(host)) => Self::from_metadata_server(&host),
-            (None, None) => Ok(Self(Source::Default(OnceCell::new()))),
+        if let Some(token) = variable("CLOUDSDK_AUTH_ACCESS_TOKEN") {
+            Ok(Self::from_token(&token))
+        } else if let Some(path) = variable("GOOGLE_APPLICATION_CREDENTIALS") {
+            Ok(Self::from_credential_file(Path::new(&path)))
+        } else if let Some(host) = variable("GCE_METADATA_HOST") {
+            Self::from_metadata_server(&host)
+        } else {
+            Ok(Self(Source::Default(OnceCell::new())))
         }
+    }
+
+    /// A service account's key, a user's login, or the settings of workload identity federation.
+    pub fn from_credential_file(path: &Path) -> Self {
+        Self(Source::CredentialFile(path.to_owned(), Cached::default()))
     }
 
     pub fn from_token(token: &str) -> Self {
@@ -76,11 +90,7 @@ impl Credentials {
             ))
         })?;
         let client = http_client(&url, TIMEOUT)?;
-        Ok(Self(Source::Metadata(Box::new(MetadataServer {
-            url,
-            client,
-            cached: Mutex::default(),
-        }))))
+        Ok(Self(Source::Metadata(Box::new(MetadataServer { url, client }), Cached::default())))
     }
 
     pub(crate) async fn token(&self) -> Result<String, Fault> {
@@ -100,7 +110,10 @@ impl Credentials {
         match &self.0 {
             Source::Given(token) => Ok(token.clone()),
             Source::File(path) => read_text(path, MAX_SETTINGS_BYTES).map_err(|e| e.to_string()),
-            Source::Metadata(server) => server.token().await.map_err(|error| causes(&error)),
+            Source::CredentialFile(path, cached) => {
+                cached.or_else(credential_file::exchange(path)).await
+            }
+            Source::Metadata(server, cached) => cached.or_else(server.grant()).await,
             Source::Default(provider) => {
                 let token = async {
                     provider.get_or_try_init(gcp_auth::provider).await?.token(&[SCOPE]).await
@@ -112,8 +125,8 @@ impl Credentials {
 
     /// GCE has refused the token. Returns whether its source may have a newer one.
     pub(crate) async fn forget_token(&self) -> bool {
-        if let Source::Metadata(server) = &self.0 {
-            *server.cached.lock().await = None;
+        if let Source::CredentialFile(_, cached) | Source::Metadata(_, cached) = &self.0 {
+            *cached.0.lock().await = None;
         }
         !matches!(self.0, Source::Given(_))
     }
@@ -124,7 +137,10 @@ impl Credentials {
                 "renew CLOUDSDK_AUTH_ACCESS_TOKEN, or pass --gce-token-file for a token that rotates"
             }
             Source::File(_) => "check the file of --gce-token-file, and what renews it",
-            Source::Metadata(_) => {
+            Source::CredentialFile(..) => {
+                "check GOOGLE_APPLICATION_CREDENTIALS, or pass --gce-token-file"
+            }
+            Source::Metadata(..) => {
                 "check GCE_METADATA_HOST, and that the pod has a service account"
             }
             Source::Default(_) => {
@@ -134,18 +150,28 @@ impl Credentials {
     }
 }
 
-impl MetadataServer {
-    async fn token(&self) -> Result<String, reqwest::Error> {
-        let mut cached = self.cached.lock().await;
+impl Cached {
+    async fn or_else(
+        &self,
+        fetch: impl Future<Output = Result<Grant, String>>,
+    ) -> Result<String, String> {
+        let mut cached = self.0.lock().await;
         if let Some((token, _)) = cached.as_ref().filter(|(_, renewal)| Instant::now() < *renewal) {
             return Ok(token.clone());
         }
-        let request = self.client.get(self.url.clone()).header("Metadata-Flavor", "Google");
-        let grant: Grant = request.send().await?.error_for_status()?.json().await?;
+        let grant = fetch.await?;
         let lasts =
             Duration::from_secs(grant.expires_in.into()).saturating_sub(RENEW_BEFORE_EXPIRY);
         *cached = Some((grant.access_token.clone(), Instant::now() + lasts));
         Ok(grant.access_token)
+    }
+}
+
+impl MetadataServer {
+    async fn grant(&self) -> Result<Grant, String> {
+        let request = self.client.get(self.url.clone()).header("Metadata-Flavor", "Google");
+        let grant = async { request.send().await?.error_for_status()?.json().await };
+        grant.await.map_err(|error| causes(&error))
     }
 }
 
@@ -154,15 +180,18 @@ mod tests {
     use super::*;
 
     fn source(token: &str, host: &str) -> Result<Source, Fault> {
-        let variable =
-            |name: &str| Some(if name == "GCE_METADATA_HOST" { host } else { token }.into());
+        let variable = |name: &str| match name {
+            "CLOUDSDK_AUTH_ACCESS_TOKEN" => Some(token.into()),
+            "GCE_METADATA_HOST" => Some(host.into()),
+            _ => None,
+        };
         Credentials::from_variables(variable).map(|credentials| credentials.0)
     }
 
     #[test]
     fn a_given_token_comes_first_and_then_a_named_metadata_server() {
         assert!(matches!(source("fake", "127.0.0.1:1"), Ok(Source::Given(_))));
-        let Ok(Source::Metadata(server)) = source("", "127.0.0.1:1") else {
+        let Ok(Source::Metadata(server, _)) = source("", "127.0.0.1:1") else {
             panic!("another source")
         };
         assert_eq!(server.url.as_str(), format!("http://127.0.0.1:1{TOKEN_PATH}"));

@@ -1,6 +1,6 @@
 //! The [`Cloud`] trait, in terms of managed instance groups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use async_trait::async_trait;
@@ -14,11 +14,12 @@ use ebbtide_remote::{Effect, Fault, Permit, lock};
 use crate::Credentials;
 use crate::compute::Compute;
 use crate::names::{GroupName, InstanceName, Location};
-use crate::resources::{Instance, Manager, Member};
+use crate::resources::{Autoscaler, Instance, Manager, Member};
 
 /// A group has no maximum of its own, and GCE allows none to be this large.
 const NO_MAXIMUM: u32 = 100_000;
 const MAX_DELETED_AT_ONCE: usize = 1000;
+const STANDBY_POOL: &str = "it has a standby pool, whose instances can become Nodes and get pods before GCE stops them; set the stopped and suspended sizes to 0";
 
 pub struct Gce {
     compute: Compute,
@@ -26,6 +27,8 @@ pub struct Gce {
     home: Option<Location>,
     /// By cloud group, a node group that sets no `max_nodes`.
     unlimited: Mutex<BTreeMap<Name, Name>>,
+    /// The regional groups that redistributed their instances when they were last read.
+    redistributing: Mutex<BTreeSet<Name>>,
 }
 
 impl Gce {
@@ -36,7 +39,12 @@ impl Gce {
         permit: Permit,
     ) -> Result<Self, Fault> {
         let compute = Compute::new(endpoint, credentials, permit)?;
-        Ok(Self { compute, home: None, unlimited: Mutex::default() })
+        Ok(Self {
+            compute,
+            home: None,
+            unlimited: Mutex::default(),
+            redistributing: Mutex::default(),
+        })
     }
 
     pub fn with_bare_names_in(self, project: &str, zone: &str) -> Result<Self, Fault> {
@@ -53,21 +61,52 @@ impl Gce {
             .ok_or_else(|| Fault::refused("the group was never read"))
     }
 
+    /// Under an autoscaler, a regional group refuses a resize and a zonal one has it undone.
+    async fn rival_autoscaler(
+        &self,
+        place: &GroupName,
+        manager: &Manager,
+    ) -> Result<Option<String>, Fault> {
+        let Some(name) = manager.autoscaler() else { return Ok(None) };
+        let cause = format!(
+            "the GCE autoscaler {} sets its size; delete the autoscaler, or set its mode to OFF",
+            quoted(name)
+        );
+        match self.compute.get::<Autoscaler>(&place.location.path(&["autoscalers", name])).await {
+            Ok(Some(autoscaler)) if autoscaler.is_off() => Ok(None),
+            Ok(_) => Ok(Some(cause)),
+            Err(fault) if fault.effect == Effect::Refused => {
+                Ok(Some(format!("{cause}; its mode cannot be read: {fault}")))
+            }
+            Err(fault) => Err(fault),
+        }
+    }
+
     async fn read_group(&self, name: &Name) -> Result<Option<Group>, Fault> {
         let Some(place) = GroupName::parse(name, self.home.as_ref()) else { return Ok(None) };
         let Some(manager) = self.compute.get::<Manager>(&place.path(None)).await? else {
             return Ok(None);
         };
         let members = self.compute.members(&place).await?;
-        let launched = members.iter().filter(|member| member.is_launched());
+        let launched = members.iter().filter(|member| {
+            member.is_launched() && !(manager.has_standby_pool() && member.is_on_standby())
+        });
         let mut group = Group::default();
         group.machines = launched.filter_map(Member::instance).map(|i| i.provider_id()).collect();
-        group.warnings = manager.warnings(place.location.is_region());
+        group.warnings.extend(manager.has_standby_pool().then(|| STANDBY_POOL.to_owned()));
+        if place.location.is_region() && manager.redistributes() {
+            lock(&self.redistributing).insert(name.clone());
+        } else {
+            lock(&self.redistributing).remove(name);
+        }
         let report = &mut group.report;
         (report.name, report.max) = (name.clone(), NO_MAXIMUM);
         (report.desired, report.launched) = (manager.target_size, group.machines.len() as u32);
         let failure = members.iter().filter(|m| m.was_never_created()).find_map(Member::failure);
         report.launch_failure = failure.map(|cause| Fault::refused(cause).to_string().into());
+        if let Some(cause) = self.rival_autoscaler(&place, &manager).await? {
+            group.freeze(cause);
+        }
         if let Some(node_group) = lock(&self.unlimited).get(name) {
             group.freeze(format!(
                 "a managed instance group has no limits of its own; set max_nodes in node group {}",
@@ -164,6 +203,24 @@ impl Cloud for Gce {
             Some(member) => Ok(member.is_ending()),
             None => Ok(self.compute.get::<Instance>(&instance.path()).await?.is_none()),
         }
+    }
+
+    /// Scale-down leaves the zones uneven, and GCE would even them out by deleting busy nodes.
+    async fn tend(&self, group: &Group, joined: &BTreeSet<Name>) -> Result<(), Fault> {
+        let name = &group.report.name;
+        // A group without a Node has no pods to lose, and may be another cluster's.
+        let is_in_use = group.unusable.is_none() && !group.machines.is_disjoint(joined);
+        if !is_in_use || !lock(&self.redistributing).contains(name) {
+            return Ok(());
+        }
+        self.compute.stop_redistribution(&self.locate(group)?).await.map_err(|fault| {
+            fault.with_advice("GCE may delete busy nodes until instanceRedistributionType is NONE")
+        })?;
+        tracing::info!(
+            cloud_group = &**name,
+            "turned off instance redistribution, which deletes busy nodes to even out the zones"
+        );
+        Ok(())
     }
 
     async fn launch_time(&self, provider_id: &str) -> Result<Option<WallTime>, Fault> {

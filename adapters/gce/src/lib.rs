@@ -4,6 +4,7 @@
 //! here retries by itself.
 
 mod compute;
+mod credential_file;
 mod credentials;
 mod groups;
 mod names;

@@ -34,6 +34,18 @@ struct UpdatePolicy {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+pub(crate) struct Autoscaler {
+    autoscaling_policy: AutoscalingPolicy,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AutoscalingPolicy {
+    mode: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct MemberPage {
     pub managed_instances: Vec<Member>,
     pub next_page_token: String,
@@ -100,22 +112,23 @@ impl fmt::Display for Cause {
 }
 
 impl Manager {
-    pub(crate) fn warnings(&self, is_regional: bool) -> Vec<String> {
-        let faults = [
-            (
-                is_regional && self.update_policy.instance_redistribution_type != "NONE",
-                "instance redistribution is on, so GCE may delete busy nodes; set instanceRedistributionType to NONE, or use one group for each zone",
-            ),
-            (
-                !self.status.autoscaler.is_empty(),
-                "a GCE autoscaler is attached, and would size it too; delete the autoscaler",
-            ),
-            (
-                self.target_stopped_size > 0 || self.target_suspended_size > 0,
-                "it has a standby pool, whose instances Ebbtide counts as launched; set the stopped and suspended sizes to 0",
-            ),
-        ];
-        faults.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned()).collect()
+    pub(crate) fn redistributes(&self) -> bool {
+        self.update_policy.instance_redistribution_type != "NONE"
+    }
+
+    /// The name of the one that is attached.
+    pub(crate) fn autoscaler(&self) -> Option<&str> {
+        self.status.autoscaler.rsplit('/').next().filter(|name| !name.is_empty())
+    }
+
+    pub(crate) fn has_standby_pool(&self) -> bool {
+        self.target_stopped_size > 0 || self.target_suspended_size > 0
+    }
+}
+
+impl Autoscaler {
+    pub(crate) fn is_off(&self) -> bool {
+        self.autoscaling_policy.mode == "OFF"
     }
 }
 
@@ -141,6 +154,15 @@ impl Member {
     /// One that is being repaired counts, since its Node may still have to be removed.
     pub(crate) fn is_launched(&self) -> bool {
         !self.is_ending() && self.current_action != "ABANDONING" && !self.was_never_created()
+    }
+
+    /// Stopped or suspended, with no repair under way. In a standby pool, it is no capacity.
+    pub(crate) fn is_on_standby(&self) -> bool {
+        match &*self.current_action {
+            "STOPPING" | "SUSPENDING" => true,
+            "NONE" => matches!(&*self.instance_status, "STOPPED" | "TERMINATED" | "SUSPENDED"),
+            _ => false,
+        }
     }
 
     pub(crate) fn failure(&self) -> Option<&Cause> {

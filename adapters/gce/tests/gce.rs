@@ -1,6 +1,9 @@
 //! The adapter against the test kit's mock. Every test injects its token.
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use ebbtide_cloud::{Cloud, describe_one};
 use ebbtide_engine::model::Name;
 use ebbtide_gce::{Credentials, Gce};
@@ -10,7 +13,9 @@ use ebbtide_testkit::Machine;
 use ebbtide_testkit::contract::{
     Change, Subject, assert_group, assert_refused, remove, report, resize, running, short_of_three,
 };
-use ebbtide_testkit::gce::{self, PROJECT, REGION, TOKEN, Trouble, ZONE};
+use ebbtide_testkit::gce::{self, PROJECT, REGION, SUBJECT_TOKEN, TOKEN, Trouble, ZONE};
+use serde_json::{Value, json};
+use tempfile::TempDir;
 
 /// A group `ci` with the instances `ci-0001` and `ci-0002`.
 struct Setup {
@@ -176,15 +181,124 @@ async fn queued_and_flickering_instances_are_cancelled_but_not_one_under_repair(
 }
 
 #[tokio::test]
-async fn redistribution_and_an_autoscaler_are_warned_of() {
+async fn redistribution_is_turned_off_where_it_could_delete_a_node() {
     let setup = Setup::regional().await;
+    setup.mock.with_mock(|mock| mock.group("ci").redistributes = true);
+    setup.cloud.tend(&report(&setup).await, &BTreeSet::new()).await.unwrap();
+    assert_eq!(setup.writes(), 0);
+    for _ in 0..2 {
+        let group = report(&setup).await;
+        setup.cloud.tend(&group, &group.machines).await.unwrap();
+    }
+    assert!(setup.writes() == 1 && !setup.mock.with_mock(|mock| mock.group("ci").redistributes));
+}
+
+#[tokio::test]
+async fn a_group_is_frozen_unless_its_autoscaler_is_off() {
+    for setup in [Setup::zonal().await, Setup::regional().await] {
+        let victim = running(&setup, "ci").await.remove(0);
+        for mode in ["ON", "ONLY_SCALE_OUT"] {
+            setup.mock.with_mock(|mock| mock.group("ci").autoscaler = Some(mode));
+            let frozen = report(&setup).await.report;
+            assert_eq!((frozen.min, frozen.max), (2, 2));
+            assert_refused(resize(&setup, 2, 3).await, "the GCE autoscaler \"ci\" sets its size");
+            assert_refused(remove(&setup, &victim).await, "set its mode to OFF");
+        }
+        assert_eq!(setup.writes(), 0);
+        setup.mock.with_mock(|mock| mock.group("ci").autoscaler = Some("OFF"));
+        resize(&setup, 2, 3).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_standby_pool_is_no_capacity() {
+    let setup = Setup::zonal().await;
     setup.mock.with_mock(|mock| {
-        (mock.group("ci").redistributes, mock.group("ci").has_autoscaler) = (true, true)
+        mock.group("ci").suspended = 1;
+        mock.instances[0].status = "SUSPENDED";
     });
-    let warnings = report(&setup).await.warnings;
-    assert!(
-        warnings[0].contains("instanceRedistributionType") && warnings[1].contains("autoscaler")
-    );
+    let group = report(&setup).await;
+    assert!(group.report.launched == 2 && group.warnings[0].contains("standby pool"), "{group:?}");
+}
+
+/// `describe` gives the credential file, from the mock's URL and the file of a subject token.
+async fn with_credential_file(describe: impl FnOnce(&str, &Path) -> Value) -> (Setup, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, subject) = (folder.path().join("credentials.json"), folder.path().join("subject"));
+    std::fs::write(&subject, format!("{SUBJECT_TOKEN}\n")).unwrap();
+    let credentials = |mock: &gce::Gce| {
+        std::fs::write(&file, describe(&mock.url, &subject).to_string()).unwrap();
+        Credentials::from_credential_file(&file)
+    };
+    (Setup::new(false, credentials).await, folder)
+}
+
+fn federation(url: &str, source: Value) -> Value {
+    json!({
+        "type": "external_account",
+        "audience": "direct",
+        "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+        "token_url": format!("{url}/sts"),
+        "credential_source": source,
+    })
+}
+
+#[tokio::test]
+async fn a_federated_token_is_kept_until_it_is_refused() {
+    let (setup, folder) =
+        with_credential_file(|url, subject| federation(url, json!({"file": subject}))).await;
+    resize(&setup, 2, 3).await.unwrap();
+    setup.mock.rotate_token("newer");
+    resize(&setup, 3, 4).await.unwrap();
+    assert_eq!(setup.mock.calls("sts").len(), 2);
+
+    setup.mock.rotate_token("newest");
+    std::fs::write(folder.path().join("subject"), "expired").unwrap();
+    assert!(setup.read_fault().await.contains("HTTP 401"));
+    let fault = setup.read_fault().await;
+    assert!(fault.contains("/sts: HTTP 400: it is not trusted"), "{fault}");
+}
+
+#[tokio::test]
+async fn federation_takes_its_subject_from_a_url_and_impersonates() {
+    let (setup, _folder) = with_credential_file(|url, _| {
+        let format = json!({"type": "json", "subject_token_field_name": "id_token"});
+        let source = json!({"url": format!("{url}/subject"), "headers": {"Metadata": "True"}, "format": format});
+        let mut file = federation(url, source);
+        file["audience"] = json!("indirect");
+        file["service_account_impersonation_url"] = json!(format!("{url}/impersonate"));
+        file
+    })
+    .await;
+    resize(&setup, 2, 3).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_users_login_is_exchanged_for_a_token() {
+    let (setup, _folder) = with_credential_file(|url, _| {
+        json!({"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": SUBJECT_TOKEN, "token_uri": format!("{url}/oauth")})
+    })
+    .await;
+    resize(&setup, 2, 3).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_credential_file_that_cannot_be_used_is_named_with_the_cause() {
+    const NOWHERE: &str = "http://127.0.0.1:1";
+    let key = json!({"type": "service_account", "client_email": "a", "private_key": "b", "token_uri": NOWHERE});
+    for (file, cause) in [
+        (
+            federation(NOWHERE, json!({"environment_id": "aws1", "url": NOWHERE})),
+            "credential_source is AWS",
+        ),
+        (federation(NOWHERE, json!({"executable": {"command": "none"}})), "a program"),
+        (json!({"type": "gdch_service_account"}), "`gdch_service_account`, expected one of"),
+        (key, "its key cannot sign"),
+    ] {
+        let (setup, _folder) = with_credential_file(|_, _| file).await;
+        let fault = setup.read_fault().await;
+        assert!(fault.contains("credentials.json: ") && fault.contains(cause), "{fault}");
+    }
 }
 
 #[tokio::test]

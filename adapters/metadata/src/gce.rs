@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ebbtide_engine::Span;
 use ebbtide_engine::model::Notice;
 use ebbtide_remote::Fault;
 use reqwest::{Method, RequestBuilder};
@@ -23,6 +24,9 @@ const CLIENT_WAITS: Duration = Duration::from_secs(10);
 /// During host maintenance the server is usually away for less than a second.
 const SOON: Duration = Duration::from_millis(250);
 const UPCOMING_INTERVAL: Duration = Duration::from_secs(2);
+/// From `maintenance-event` to the stop, for a machine without accelerators and for one with them.
+const MAINTENANCE_NOTICE: Span = Span::from_secs(60);
+const MAINTENANCE_NOTICE_WITH_ACCELERATORS: Span = Span::from_secs(60 * 60);
 
 pub(crate) struct Gce {
     server: Server,
@@ -82,6 +86,17 @@ impl Gce {
         }
     }
 
+    fn maintenance(&self, text: &str) -> Parsed<Vec<Notice>> {
+        if let Some(within) = self.options.maintenance_notice {
+            return gce::maintenance_event(text, within);
+        }
+        let mut notices = gce::maintenance_event(text, MAINTENANCE_NOTICE)?;
+        for notice in &mut notices {
+            notice.with_accelerators = Some(MAINTENANCE_NOTICE_WITH_ACCELERATORS);
+        }
+        Ok(notices)
+    }
+
     async fn upcoming(&self) -> Result<Vec<Notice>, Fault> {
         let reply = send(self.get("instance/upcoming-maintenance?alt=json")).await?;
         let notices = match reply.status {
@@ -105,15 +120,12 @@ impl Metadata for Gce {
     }
 
     async fn follow(&self, source: &'static str, report: &(dyn Fn(Reading) + Send + Sync)) {
-        let Options { preemption_notice, maintenance_notice, .. } = self.options;
+        let preemption_notice = self.options.preemption_notice;
         match source {
             PREEMPTED => {
                 self.long_poll(source, report, |text| gce::preempted(text, preemption_notice)).await
             }
-            MAINTENANCE => {
-                let parse = |text: &str| gce::maintenance_event(text, maintenance_notice);
-                self.long_poll(source, report, parse).await
-            }
+            MAINTENANCE => self.long_poll(source, report, |text| self.maintenance(text)).await,
             UPCOMING => every(UPCOMING_INTERVAL, source, report, || self.upcoming()).await,
             _ => {
                 let refuse = || async { Err(no_such_source(source, self.sources())) };

@@ -35,8 +35,8 @@ pub struct Options {
     pub url: Option<String>,
     /// GCE: from `preempted` to the machine's end.
     pub preemption_notice: Span,
-    /// GCE: from `maintenance-event` to the machine's stop.
-    pub maintenance_notice: Span,
+    /// GCE: from `maintenance-event` to the machine's stop. By default, what GCE gives such a machine.
+    pub maintenance_notice: Option<Span>,
     /// AWS: how long the lifecycle hook holds an instance.
     pub lifecycle_timeout: Span,
     /// AWS: the hook to complete, where a group has several.
@@ -48,7 +48,7 @@ impl Default for Options {
         Self {
             url: None,
             preemption_notice: Span::from_secs(30),
-            maintenance_notice: Span::from_secs(60 * 60),
+            maintenance_notice: None,
             lifecycle_timeout: Span::from_secs(5 * 60),
             lifecycle_hook: None,
         }

@@ -35,11 +35,14 @@ fn build(url: &Url, timeout: Duration, is_direct: bool) -> Result<Client, Fault>
 }
 
 /// A proxy would reach its own loopback or metadata server, not ours.
-fn is_on_this_machine(url: &Url) -> bool {
+pub fn is_on_this_machine(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default();
     match host.trim_matches(['[', ']']).parse() {
         Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_link_local(),
-        Ok(IpAddr::V6(address)) => address.is_loopback(),
+        // EC2's metadata and credential servers are under fd00:ec2::/32.
+        Ok(IpAddr::V6(address)) => {
+            address.is_loopback() || address.segments().starts_with(&[0xfd00, 0xec2])
+        }
         Err(_) => host == "localhost",
     }
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use ebbtide_engine::{Span, WallTime};
 
 pub use fault::{Effect, Fault, causes};
-pub use http::{direct_http_client, http_client};
+pub use http::{direct_http_client, http_client, is_on_this_machine};
 pub use permit::{Gate, Permit};
 pub use retry::{Backoff, retry};
 

@@ -265,6 +265,13 @@ async fn a_group_that_cannot_be_scaled_safely_says_why() {
     assert_eq!(setup.kube.get(&setup.fleet.path(DEPLOYMENT, "ci")).await["spec"]["replicas"], 0);
 
     let pool = management.setup("MachinePool").await;
+    let of_kind =
+        |kind| json!({"spec": {"template": {"spec": {"infrastructureRef": {"kind": kind}}}}});
+    pool.change_group(of_kind("AWSMachinePool")).await;
+    let (group, victim) = (report(&pool).await, running(&pool, "ci").await.remove(0));
+    assert_refused(pool.cloud.terminate(&group, &victim).await, "is not known to honour");
+    assert_eq!((group.report.min, pool.writes()), (2, 0));
+    pool.change_group(of_kind("DockerMachinePool")).await;
     pool.change_group(json!({"spec": {"providerIDList": ["fake://a", "fake://b"]}})).await;
     pool.kube.delete(&pool.fleet.path("Machine", "")).await;
     pool.fleet.settle().await;

@@ -7,6 +7,7 @@ mod clusterapi;
 mod crashes;
 mod drains;
 mod faults;
+mod first_contact_clouds;
 mod launches;
 mod messages;
 mod notices;

@@ -14,7 +14,7 @@ const NODE: &str = "i-0001";
 const TAINT: &str = "ebbtide.io/impending-termination";
 
 /// Two nodes at 50%, each with one pod of the Deployment `web`.
-async fn stage(cloud: &str, values: &[&str]) -> Stage {
+pub(crate) async fn stage(cloud: &str, values: &[&str]) -> Stage {
     let provider = format!("agent.cloudProvider={cloud}");
     let stage =
         Stage::new(Aws::mock(), 2, &[&["agent.enabled=true", &provider], values].concat()).await;
@@ -49,7 +49,7 @@ async fn agent(stage: &Stage, metadata_url: &str, flags: &[&str]) -> Controller 
     Controller::ready(agent_command(stage, metadata_url).await.args(flags)).await
 }
 
-async fn notices(stage: &Stage) -> Value {
+pub(crate) async fn notices(stage: &Stage) -> Value {
     let node = stage.kube.get(&format!("/api/v1/nodes/{NODE}")).await;
     serde_json::from_str(
         node["metadata"]["annotations"]["ebbtide.io/notices"].as_str().unwrap_or("[]"),
@@ -57,7 +57,7 @@ async fn notices(stage: &Stage) -> Value {
     .unwrap()
 }
 
-async fn is_marked(stage: &Stage, marked: bool) {
+pub(crate) async fn is_marked(stage: &Stage, marked: bool) {
     eventually("the node's marks are as the notices call for", async || {
         taint_keys(stage, NODE).await.contains(&TAINT.into()) == marked
             && (notices(stage).await != json!([])) == marked
@@ -145,6 +145,7 @@ async fn on_gce_maintenance_is_drained_replaced_rebooted_and_cleared_and_a_preem
     let _controller = stage.controller("controller").await;
     let mut command = agent_command(&stage, &gce.url).await;
     command.args([
+        "--maintenance-notice=1h",
         "--exclude-pods=kept:kube-system",
         "--reboot-command",
         "/bin/sh -c 'echo once >> rebooted'",

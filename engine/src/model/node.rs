@@ -61,6 +61,13 @@ impl Node {
         self.taints.iter().find(|taint| taint.key == key)
     }
 
+    /// GKE's labels tell so too while a device plugin is down.
+    pub fn has_accelerators(&self) -> bool {
+        let labels = ["cloud.google.com/gke-accelerator", "cloud.google.com/gke-tpu-accelerator"];
+        self.allocatable.others().any(|(name, _)| super::is_accelerator(name))
+            || labels.iter().any(|key| self.labels.get(key).is_some())
+    }
+
     /// What another node like it would be, as far as the Node alone tells.
     pub fn template(&self) -> NodeTemplate {
         let mut labels = self.labels.clone();

@@ -17,6 +17,9 @@ pub struct Notice {
     pub awaits_approval: bool,
     /// The cloud goes on listing it after the reboot that it announced.
     pub lingers: bool,
+    /// The longer time that takes the place of [`Due::Within`]'s on a node with accelerators.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub with_accelerators: Option<Span>,
 }
 
 #[derive(

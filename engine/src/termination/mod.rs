@@ -131,11 +131,12 @@ impl Agent<'_> {
     fn weigh(&mut self, node: Option<&Node>) {
         let (config, now) = (self.engine.memory.config.clone(), self.now);
         let boot_id = node.map(|node| node.boot_id.clone()).unwrap_or_default();
+        let has_accelerators = node.is_some_and(Node::has_accelerators);
         let changes = self
             .memory
             .notices
             .all_mut()
-            .filter_map(|held| held.weigh(&config.notices, &boot_id, now));
+            .filter_map(|held| held.weigh(&config.notices, &boot_id, has_accelerators, now));
         let next_change = changes.min();
         self.wake_at(next_change);
         let unreported = self.memory.notices.all_mut().filter(|held| !held.is_reported);

@@ -152,10 +152,20 @@ impl Held {
         &mut self,
         config: &NoticeConfig,
         boot_id: &Name,
+        has_accelerators: bool,
         now: Now,
     ) -> Option<Instant> {
         let has_rebooted =
             self.shown.urgency == Urgency::Imminent && self.shown.predates_boot(boot_id);
+        let longer = self.told.as_ref().and_then(|told| told.with_accelerators);
+        let longer = longer.filter(|_| has_accelerators);
+        // The notice may have been heard before the Node was seen.
+        if let Some(span) = longer
+            && self.shown.deadline < Some(self.shown.since + span)
+        {
+            self.deadline = Some(self.since + span);
+            self.shown.deadline = Some(self.shown.since + span);
+        }
         match &self.told {
             // Only its source knows whether it still stands.
             None if has_rebooted => return None,
@@ -163,7 +173,7 @@ impl Held {
             // Its id is always the same, so this is a new notice.
             Some(Notice { due: Due::Within(span), .. }) if has_rebooted => {
                 self.shown.drained = false;
-                self.set_deadline(*span, now);
+                self.set_deadline(longer.unwrap_or(*span), now);
             }
             _ => {}
         }

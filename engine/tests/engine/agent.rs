@@ -72,6 +72,22 @@ fn evictions(stage: &mut Stage, time: &str) -> Vec<String> {
 }
 
 #[test]
+fn only_a_node_with_accelerators_has_the_longer_notice() {
+    let mut with_gpu = node("n", "1h");
+    with_gpu.allocatable.set("nvidia.com/gpu", 1);
+    let mut with_label = node("n", "1h");
+    with_label.labels.set("cloud.google.com/gke-accelerator", "nvidia-l4");
+    for (node, left) in [(node("n", "1h"), "60s"), (with_gpu, "1h"), (with_label, "1h")] {
+        let mut stage = agent_on(node, [], |_| {});
+        let mut stop = notice(NoticeKind::Maintenance, Due::Within(span("60s")));
+        stop.with_accelerators = Some(span("1h"));
+        hear(&mut stage, "events", [stop]);
+        stage.pass("10s");
+        assert_eq!(stage.node("n").notices[0].deadline, Some(START + span(left)));
+    }
+}
+
+#[test]
 fn defect_a_short_notice_is_split_and_no_pod_is_killed_outright() {
     let mut stage = agent([
         lasting("web", "shop", 600),

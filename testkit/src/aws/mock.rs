@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use axum::http::StatusCode;
 
-use super::{Call, Reply, ZONE};
+use super::{Call, MockGroup, Reply, ZONE};
 
 const GROUPS_IN_A_PAGE: usize = 2;
 const EC2_ACTIONS: [&str; 4] =
@@ -22,24 +22,11 @@ pub struct Mock {
     pub fleets_hang: bool,
     /// While it is set, instances that are shutting down have not reached their hooks.
     pub load_balancers_drain: bool,
+    /// While it is set, Auto Scaling does not list the instances that were just attached.
+    pub attachments_lag: bool,
     /// The instance and the hook of each lifecycle action that was completed.
     pub completed_hooks: Vec<(String, String)>,
     fleets_by_token: BTreeMap<String, Vec<String>>,
-}
-
-#[derive(Default)]
-pub struct MockGroup {
-    pub min: u32,
-    pub desired: u32,
-    pub max: u32,
-    pub spans_two_zones: bool,
-    pub rebalancing_suspended: bool,
-    pub tags: Vec<String>,
-    pub launching_hooks: Vec<&'static str>,
-    /// Each holds an instance that is `shutting-down`.
-    pub terminating_hooks: Vec<&'static str>,
-    /// The time and message of the last launch, if it failed.
-    pub failure: Option<(jiff::Timestamp, &'static str)>,
 }
 
 pub struct MockInstance {
@@ -47,6 +34,8 @@ pub struct MockInstance {
     pub group: Option<String>,
     /// As EC2 names it.
     pub state: &'static str,
+    /// What Auto Scaling says, in place of what follows from `state`.
+    pub lifecycle_state: Option<&'static str>,
     pub protected: bool,
     pub tag: Option<(String, String)>,
     pub launched: jiff::Timestamp,
@@ -64,8 +53,17 @@ pub(super) fn failure(call: &Call, status: u16, code: &str, message: &str) -> Re
     (StatusCode::from_u16(status).unwrap(), body)
 }
 
-fn each<T>(element: &str, all: impl IntoIterator<Item = T>, body: impl Fn(T) -> String) -> String {
+pub(super) fn each<T>(
+    element: &str,
+    all: impl IntoIterator<Item = T>,
+    body: impl Fn(T) -> String,
+) -> String {
     all.into_iter().map(|one| format!("<{element}>{}</{element}>", body(one))).collect()
+}
+
+fn asks_too_many(call: &Call) -> bool {
+    let least = |options| call.get(&format!("{options}.MinTargetCapacity")).parse().unwrap_or(0);
+    least("SpotOptions").max(least("OnDemandOptions")) > 1000
 }
 
 impl MockInstance {
@@ -100,7 +98,7 @@ impl Mock {
     pub(super) fn launch(&mut self) {
         for name in Vec::from_iter(self.groups.keys().cloned()) {
             let size = self.instances.iter().filter(|instance| instance.serves(&name)).count();
-            let desired = self.groups[&name].desired as usize;
+            let desired = self.groups[&name].desired_instances();
             let exposed = self.instances.iter_mut().filter(|i| i.serves(&name) && !i.protected);
             exposed
                 .take(size.saturating_sub(desired))
@@ -126,6 +124,7 @@ impl Mock {
             id: id.clone(),
             group,
             state,
+            lifecycle_state: None,
             protected: false,
             tag,
             launched,
@@ -146,6 +145,9 @@ impl Mock {
             "DescribeAutoScalingInstances" => Ok(self.describe_members(call)),
             "DescribeLifecycleHooks" => self.describe_hooks(call),
             "CompleteLifecycleAction" => self.complete_hook(call).map(|()| String::new()),
+            "CreateFleet" if asks_too_many(call) => {
+                Err(("InvalidParameterValue", "MinTargetCapacity is over 1000"))
+            }
             "CreateFleet" => Ok(self.create_fleet(call)),
             _ => self.change(call).map(|()| String::new()),
         };
@@ -184,6 +186,17 @@ impl Mock {
                 let lowers = call.get("ShouldDecrementDesiredCapacity") == "true";
                 self.resize(&group, |desired| desired - i64::from(lowers))?;
                 self.named(&id).for_each(|instance| instance.state = "shutting-down");
+                if self.groups[&group].rebalances_zones()
+                    && let Some(victim) = self.instances.iter_mut().find(|i| i.serves(&group))
+                {
+                    victim.state = "shutting-down";
+                }
+            }
+            "SuspendProcesses" => {
+                let group = self.groups.get_mut(name).ok_or(NO_SUCH_GROUP)?;
+                group
+                    .suspended
+                    .extend(call.list("ScalingProcesses.member").into_iter().map(String::from));
             }
             "SetInstanceProtection" if ids.len() <= 50 => {
                 self.named(&ids)
@@ -227,37 +240,24 @@ impl Mock {
             self.groups.iter().filter(|(name, _)| names.contains(&name.as_str())).skip(skipped),
         );
         let groups = each("member", found.iter().take(GROUPS_IN_A_PAGE), |(name, group)| {
-            let MockGroup { min, desired, max, .. } = group;
-            let members = self
-                .instances
-                .iter()
-                .filter(|i| i.group.as_ref() == Some(name) && i.state != "terminated");
-            let instances = each(
-                "member",
-                members,
-                |MockInstance { id, state, protected, .. }| {
-                    let state = if *state == "running" { "InService" } else { "Terminating:Wait" };
-                    format!(
+            let members = self.instances.iter().filter(|instance| {
+                instance.group.as_ref() == Some(name)
+                    && instance.state != "terminated"
+                    && !self.lifecycle_state(instance).starts_with("Warmed")
+            });
+            let (unlisted, members): (Vec<_>, Vec<_>) = members.partition(|i| self.lags_for(i));
+            let instances = each("member", members, |instance| {
+                let (MockInstance { id, protected, .. }, state) =
+                    (instance, self.lifecycle_state(instance));
+                format!(
                     "<InstanceId>{id}</InstanceId><AvailabilityZone>{ZONE}</AvailabilityZone>
                      <LifecycleState>{state}</LifecycleState><ProtectedFromScaleIn>{protected}</ProtectedFromScaleIn>"
                 )
-                },
-            );
-            let zones = each(
-                "member",
-                [ZONE].into_iter().chain(group.spans_two_zones.then_some("us-east-1b")),
-                str::to_owned,
-            );
-            let suspended =
-                each("member", group.rebalancing_suspended.then_some("AZRebalance"), |p| {
-                    format!("<ProcessName>{p}</ProcessName>")
-                });
-            let tags = each("member", &group.tags, |key| format!("<Key>{key}</Key>"));
+            });
+            let (desired, settings) = (group.desired - unlisted.len() as u32, group.settings());
             format!(
-                "<AutoScalingGroupName>{name}</AutoScalingGroupName><MinSize>{min}</MinSize><MaxSize>{max}</MaxSize>
-                 <DesiredCapacity>{desired}</DesiredCapacity><Instances>{instances}</Instances><Tags>{tags}</Tags>
-                 <AvailabilityZones>{zones}</AvailabilityZones><SuspendedProcesses>{suspended}</SuspendedProcesses>
-                 <VPCZoneIdentifier>subnet-a,subnet-b</VPCZoneIdentifier>"
+                "<AutoScalingGroupName>{name}</AutoScalingGroupName><DesiredCapacity>{desired}</DesiredCapacity>
+                 <Instances>{instances}</Instances>{settings}"
             )
         });
         let next = (found.len() > GROUPS_IN_A_PAGE).then_some(skipped + GROUPS_IN_A_PAGE);
@@ -279,17 +279,28 @@ impl Mock {
     }
 
     fn lifecycle_state(&self, instance: &MockInstance) -> &'static str {
-        match instance.state {
-            "running" => "InService",
-            _ if self.load_balancers_drain => "Terminating",
-            _ => "Terminating:Wait",
-        }
+        let is_reused =
+            instance.group.as_ref().is_some_and(|name| self.groups[name].warm_pool.is_some());
+        let usual = match (instance.state, is_reused, self.load_balancers_drain) {
+            ("running", ..) => "InService",
+            (_, false, true) => "Terminating",
+            (_, false, false) => "Terminating:Wait",
+            (_, true, true) => "Warmed:Pending",
+            (_, true, false) => "Warmed:Pending:Wait",
+        };
+        instance.lifecycle_state.unwrap_or(usual)
+    }
+
+    fn lags_for(&self, instance: &MockInstance) -> bool {
+        self.attachments_lag && instance.tag.is_some()
     }
 
     fn describe_members(&self, call: &Call) -> String {
         let ids = call.list("InstanceIds.member");
-        let named =
-            self.instances.iter().filter(|i| ids.contains(&&*i.id) && i.state != "terminated");
+        let named = self
+            .instances
+            .iter()
+            .filter(|i| ids.contains(&&*i.id) && i.state != "terminated" && !self.lags_for(i));
         let members = named.filter_map(|instance| Some((instance, instance.group.as_ref()?)));
         let members = each("member", members, |(instance, group)| {
             let (id, state) = (&instance.id, self.lifecycle_state(instance));
@@ -324,7 +335,10 @@ impl Mock {
         let waits = |instance: &MockInstance| {
             instance.id == id
                 && instance.group.as_deref() == Some(name)
-                && self.lifecycle_state(instance) == "Terminating:Wait"
+                && matches!(
+                    self.lifecycle_state(instance),
+                    "Terminating:Wait" | "Warmed:Pending:Wait"
+                )
         };
         let action = (id.to_owned(), hook.to_owned());
         if !self.instances.iter().any(waits)
@@ -347,7 +361,9 @@ impl Mock {
             "item",
             self.instances.iter().filter(passes),
             |instance @ MockInstance { id, launched, .. }| {
-                let state = if self.is_running(instance) { "running" } else { instance.state };
+                let is_warm = self.lifecycle_state(instance).starts_with("Warmed");
+                let state =
+                    if is_warm || self.is_running(instance) { "running" } else { instance.state };
                 format!(
                 "<instancesSet><item><instanceId>{id}</instanceId><instanceState><name>{state}</name></instanceState>
                  <launchTime>{launched}</launchTime><placement><availabilityZone>{ZONE}</availabilityZone></placement></item></instancesSet>"

@@ -1,6 +1,7 @@
 //! AWS on loopback: moto, or a mock for what moto ignores. Both stand behind one front, which
 //! records calls and makes them fail on request.
 
+mod group;
 mod mock;
 mod moto;
 
@@ -14,7 +15,8 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use ebbtide_remote::lock;
 
-pub use mock::{Mock, MockGroup, MockInstance};
+pub use group::MockGroup;
+pub use mock::{Mock, MockInstance};
 pub use moto::Moto;
 
 use crate::net::serve;

@@ -91,9 +91,12 @@ impl Fleet {
     /// A MachinePool gets Machines unless it has a `spec.providerIDList`.
     pub async fn add_group(&self, kind: &str, name: &str, [min, replicas, max]: [u32; 3]) {
         let annotations = json!({MIN_SIZE: min.to_string(), MAX_SIZE: max.to_string()});
+        let infrastructure =
+            if kind == "MachinePool" { "DockerMachinePool" } else { "DockerMachineTemplate" };
+        let machine = json!({"version": "v1", "infrastructureRef": {"kind": infrastructure}});
         let group = json!({
             "metadata": {"name": name, "annotations": annotations, "labels": {"pool": name}},
-            "spec": {"replicas": replicas, "template": {"spec": {"version": "v1"}}},
+            "spec": {"replicas": replicas, "template": {"spec": machine}},
         });
         self.0.create(kind, group, None).await.unwrap();
         self.settle().await;

@@ -32,7 +32,10 @@ pub struct MockGroup {
     pub size: u32,
     pub is_regional: bool,
     pub redistributes: bool,
-    pub has_autoscaler: bool,
+    /// The mode of its autoscaler, which has the group's name.
+    pub autoscaler: Option<&'static str>,
+    /// Its instances beyond `size`, which are `SUSPENDED`.
+    pub suspended: u32,
 }
 
 pub struct MockInstance {
@@ -47,13 +50,19 @@ pub struct MockInstance {
     pub is_queued: bool,
 }
 
+impl MockGroup {
+    fn refuses_resize(&self) -> bool {
+        self.is_regional && self.autoscaler.is_some_and(|mode| mode != "OFF")
+    }
+}
+
 impl MockInstance {
     pub(super) fn runs(&self) -> bool {
-        self.action == "NONE"
+        self.action == "NONE" && self.status != "SUSPENDED"
     }
 
     fn fills(&self, group: &str) -> bool {
-        self.group == group && self.action != "DELETING"
+        self.group == group && self.action != "DELETING" && self.status != "SUSPENDED"
     }
 
     fn partial_url(&self) -> String {
@@ -111,7 +120,10 @@ impl Mock {
                 match &*call.action {
                     "get" => Some(self.describe(name)),
                     "listManagedInstances" => Some(self.list(name, call)),
-                    "resize" | "deleteInstances" => match call.query.get("requestId") {
+                    "resize" if self.groups[name].refuses_resize() => {
+                        return refusal(412, "conditionNotMet", "it is autoscaled");
+                    }
+                    "resize" | "deleteInstances" | "patch" => match call.query.get("requestId") {
                         Some(id) if is_uuid(id) => Some(self.begin(name, id, call)),
                         _ => return refusal(400, "invalid", "requestId must be a UUID"),
                     },
@@ -122,6 +134,11 @@ impl Mock {
                 if self.groups.values().any(|group| holds(scope, place, group)) =>
             {
                 self.wait(name)
+            }
+            [scope, place, "autoscalers", name] => {
+                let group = self.groups.get(name).filter(|group| holds(scope, place, group));
+                let mode = group.and_then(|group| group.autoscaler);
+                mode.map(|mode| json!({"autoscalingPolicy": {"mode": mode}}))
             }
             ["zones", _, "instances", _] => {
                 let exists = self
@@ -144,9 +161,11 @@ impl Mock {
             let kind = if group.redistributes { "PROACTIVE" } else { "NONE" };
             manager["updatePolicy"] = json!({"instanceRedistributionType": kind});
         }
-        if group.has_autoscaler {
-            manager["status"]["autoscaler"] = json!("autoscalers/one");
+        if group.autoscaler.is_some() {
+            manager["status"]["autoscaler"] =
+                json!(format!("projects/{PROJECT}/autoscalers/{name}"));
         }
+        manager["targetSuspendedSize"] = json!(group.suspended);
         manager
     }
 
@@ -192,6 +211,11 @@ impl Mock {
     }
 
     fn change(&mut self, group: &str, call: &Call) -> Result<(), &'static str> {
+        if call.action == "patch" {
+            let kind = &call.body["updatePolicy"]["instanceRedistributionType"];
+            self.group(group).redistributes = kind != "NONE";
+            return Ok(());
+        }
         if call.action == "resize" {
             self.group(group).size = call.query["size"].parse().unwrap();
             return Ok(());

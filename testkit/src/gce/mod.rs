@@ -2,6 +2,7 @@
 //! that records calls and makes them fail on request.
 
 mod mock;
+mod tokens;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 
 pub use crate::aws::Trouble;
 pub use mock::{Mock, MockGroup, MockInstance};
+pub use tokens::SUBJECT_TOKEN;
 
 use crate::Machine;
 use crate::net::serve;
@@ -29,7 +31,7 @@ const TOKEN_PATH: &str = "/computeMetadata/v1/instance/service-accounts/default/
 
 #[derive(Clone, Debug)]
 pub struct Call {
-    /// The last segment of a POST's path; else `get`, or `token` at the metadata server.
+    /// The last segment of a POST's path; else `get` or `patch`, or `token` at the metadata server.
     pub action: String,
     pub query: BTreeMap<String, String>,
     pub body: Value,
@@ -101,7 +103,7 @@ impl Gce {
     }
 
     pub fn writes(&self) -> usize {
-        self.calls("resize").len() + self.calls("deleteInstances").len()
+        self.calls("resize").len() + self.calls("deleteInstances").len() + self.calls("patch").len()
     }
 }
 
@@ -116,6 +118,7 @@ async fn answer(State(front): State<Arc<Mutex<Front>>>, request: Parts, body: By
     let header = |name| request.headers.get(name).map_or("", |value| value.to_str().unwrap());
     let action = match request.method.as_str() {
         "POST" => path.rsplit('/').next().unwrap(),
+        "PATCH" => "patch",
         _ if path == TOKEN_PATH => "token",
         _ => "get",
     };
@@ -130,6 +133,9 @@ async fn answer(State(front): State<Arc<Mutex<Front>>>, request: Parts, body: By
     let trouble = front.troubles.extract_if(.., |(arranged, _)| arranged == action).next();
     if let Some((_, Trouble::Refuse(status, reason))) = trouble {
         return refusal(status, reason, "as the test arranged");
+    }
+    if let Some(reply) = tokens::answer(&request, &body, &front.token) {
+        return reply;
     }
     if action == "token" && header("metadata-flavor") == "Google" {
         let grant =

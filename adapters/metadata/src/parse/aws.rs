@@ -41,17 +41,18 @@ fn scheduled_event(event: &Value) -> Parsed<Option<Notice>> {
     Ok(Some(notice))
 }
 
+/// An instance that is bound for the warm pool must lose its pods too, whether it was in service
+/// or has registered while warming. On scale-in, the terminating hook holds it.
 pub(crate) fn lifecycle(text: &str, within: Span) -> Parsed<Vec<Notice>> {
-    match text.trim() {
-        "Terminated" => {
-            let mut notice = notice("terminated", NoticeKind::Termination, Due::Within(within));
-            notice.awaits_approval = true;
-            Ok(vec![notice])
-        }
-        "InService" | "Detached" | "Standby" | "Warmed:Running" | "Warmed:Stopped"
-        | "Warmed:Hibernated" | "Warmed:Terminated" => Ok(Vec::new()),
-        _ => Err(unexpected(text, "a lifecycle state such as InService or Terminated")),
-    }
+    let id = match text.trim() {
+        "Terminated" | "Warmed:Terminated" => "terminated",
+        "Warmed:Running" | "Warmed:Stopped" | "Warmed:Hibernated" => "warmed",
+        "InService" | "Detached" | "Standby" => return Ok(Vec::new()),
+        _ => return Err(unexpected(text, "a lifecycle state such as InService or Terminated")),
+    };
+    let mut notice = notice(id, NoticeKind::Termination, Due::Within(within));
+    notice.awaits_approval = true;
+    Ok(vec![notice])
 }
 
 /// The error does not quote it, in case it is a real one.
@@ -108,9 +109,13 @@ mod tests {
     }
 
     #[test]
-    fn only_terminated_ends_an_instance_in_service() {
-        for state in ["InService", "Standby", "Detached", "Warmed:Terminated"] {
+    fn a_termination_and_the_warm_pool_end_an_instances_service() {
+        for state in ["InService", "Standby", "Detached"] {
             assert_eq!(lifecycle(state, Span::ZERO), Ok(Vec::new()), "{state}");
+        }
+        for pool in ["Running", "Stopped", "Hibernated", "Terminated"] {
+            let notice = lifecycle(&format!("Warmed:{pool}"), Span::ZERO).unwrap().remove(0);
+            assert!(notice.kind == NoticeKind::Termination && notice.awaits_approval, "{pool}");
         }
     }
 }

@@ -30,7 +30,11 @@ async fn a_stop_for_maintenance_is_a_notice_and_a_migration_is_none() {
     let gce = Gce::start().await;
     gce.announce_maintenance();
     let mut feed = feed(&gce, "maintenance-event");
-    assert_eq!(feed.notice().await, (NoticeKind::Maintenance, Due::Within(Span::from_secs(3600))));
+    let notice = feed.notices(1).await.remove(0);
+    assert_eq!(
+        (notice.kind, notice.due, notice.with_accelerators),
+        (NoticeKind::Maintenance, Due::Within(Span::from_secs(60)), Some(Span::from_secs(3600)))
+    );
     gce.announce_migration();
     assert_eq!(feed.next().await, Ok(Vec::new()));
 }

@@ -62,14 +62,21 @@ async fn several_hooks_need_the_name_of_one() {
 
 #[tokio::test]
 async fn a_hook_that_has_not_begun_is_not_taken_for_done() {
-    let aws = group_with(&["drain"]).await;
-    aws.with_mock(|mock| mock.load_balancers_drain = true);
-    let reach_the_hook = async {
-        eventually("it tries again", async || aws.calls(COMPLETE).len() >= 2).await;
-        aws.with_mock(|mock| mock.load_balancers_drain = false);
-    };
-    tokio::join!(complete(&aws, None), reach_the_hook).0.unwrap();
-    assert_eq!(completed(&aws), ["drain"]);
+    for (state, warm_pool) in
+        [("InService", None), ("Terminating", None), ("Warmed:Pending", Some("Stopped"))]
+    {
+        let aws = group_with(&["drain"]).await;
+        aws.with_mock(|mock| {
+            mock.group("ci").warm_pool = warm_pool;
+            mock.instances[0].lifecycle_state = Some(state);
+        });
+        let reach_the_hook = async {
+            eventually("it tries again", async || aws.calls(COMPLETE).len() >= 2).await;
+            aws.with_mock(|mock| mock.instances[0].lifecycle_state = None);
+        };
+        tokio::join!(complete(&aws, None), reach_the_hook).0.unwrap();
+        assert_eq!(completed(&aws), ["drain"], "{state}");
+    }
 }
 
 #[tokio::test]
