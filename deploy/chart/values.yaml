@@ -39,10 +39,11 @@ lease:
   name: ""
 
 journal:
-  # Without a claim, the history ends with the pod. Scaling is safe either way.
-  persistent: true
+  # true gives each replica a claim. Without one, the history ends with the pod; scaling is safe either way.
+  # Left empty, an installed release stays as it is, and a new one has a claim only if a class is named.
+  persistent:
+  # A StatefulSet cannot change its claim: delete it with --cascade=orphan before such an upgrade.
   storageClassName: ""
-  # A StatefulSet cannot change these two: delete it with --cascade=orphan before the upgrade.
   volumeSize: 2Gi
   sizeLimit: 1Gi
 

@@ -46,3 +46,33 @@ subjects:
 {{- $scales := or .Values.config.node_groups .Values.existingConfigMap.name -}}
 {{ .Values.lease.name | default (ternary "ebbtide-rollouts" "escalator-leader-elect" (not $scales)) }}
 {{- end }}
+
+{{/* The names under which agents list their pods in a namespace. The agent has the same number. */}}
+{{- define "ebbtide.evictionLeases" -}}
+{{- $names := list -}}
+{{- range until 32 }}{{ $names = append $names (printf "ebbtide-evictions-%d" .) }}{{ end -}}
+{{ toJson $names }}
+{{- end }}
+
+{{/* "true" if the journal gets a claim. A StatefulSet cannot gain or lose one, so an installed one decides. */}}
+{{- define "ebbtide.hasClaim" -}}
+{{- if kindIs "bool" .Values.journal.persistent -}}
+{{ .Values.journal.persistent }}
+{{- else -}}
+{{- $installed := lookup "apps/v1" "StatefulSet" .Release.Namespace (include "ebbtide.name" .) -}}
+{{ not (empty (ternary .Values.journal.storageClassName ($installed.spec).volumeClaimTemplates (empty $installed))) }}
+{{- end -}}
+{{- end }}
+
+{{- define "ebbtide.policyPrefix" -}}
+{{ include "ebbtide.agentName" . }}.{{ .Release.Namespace }}
+{{- end }}
+
+{{/* In CEL: whether an agent makes the request, and the node that its token names. */}}
+{{- define "ebbtide.isAgent" -}}
+request.userInfo.username == {{ printf "system:serviceaccount:%s:%s" .Release.Namespace (include "ebbtide.agentName" .) | toJson }}
+{{- end }}
+
+{{- define "ebbtide.tokenNode" -}}
+request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+{{- end }}

@@ -24,6 +24,11 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction, events]
     verbs: [create]
+  # For agent-evictions.yaml. The agent uses server-side apply, whose `create` can be limited to names.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: {{ include "ebbtide.evictionLeases" . }}
+    verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -57,6 +62,14 @@ spec:
       priorityClassName: {{ $agent.priorityClassName | quote }}
       imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 8 }}
       nodeSelector: {{- toYaml $agent.nodeSelector | nindent 8 }}
+      # These nodes run no DaemonSets, or have no metadata server.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, hybrid]}
+                  - {key: type, operator: NotIn, values: [virtual-kubelet]}
       tolerations:
         - operator: Exists
       hostNetwork: {{ $agent.hostNetwork }}

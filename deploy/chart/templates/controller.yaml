@@ -1,5 +1,6 @@
 {{- if .Values.controller.enabled -}}
 {{- $name := include "ebbtide.name" . -}}
+{{- $hasClaim := eq (include "ebbtide.hasClaim" .) "true" -}}
 apiVersion: v1
 kind: Service
 metadata:
@@ -28,7 +29,9 @@ spec:
   template:
     metadata:
       labels: {{- include "ebbtide.labels" . | nindent 8 }}
-      annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
+      {{- /* An emptyDir would otherwise block the voluntary drain of the controller's node. */}}
+      {{- $evictable := dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "journal" }}
+      annotations: {{- merge (dict) (.Values.podAnnotations | default dict) $evictable | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
@@ -111,7 +114,7 @@ spec:
             {{- else }}
             name: {{ $name }}
             {{- end }}
-  {{- if not .Values.journal.persistent }}
+  {{- if not $hasClaim }}
         - name: journal
           emptyDir: {sizeLimit: {{ .Values.journal.volumeSize }}}
   {{- else }}

@@ -16,6 +16,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods, namespaces, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
+  # To learn whether a node must leave load balancers before it is terminated.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, volumeattachments, csistoragecapacities]
     verbs: [list, watch]
