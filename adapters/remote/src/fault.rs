@@ -1,5 +1,6 @@
 use std::error::Error;
 use std::fmt::Display;
+use std::time::Duration;
 
 /// A call that did not succeed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -9,6 +10,8 @@ pub struct Fault {
     pub effect: Effect,
     /// The HTTP status, if there was a reply.
     pub status: Option<u16>,
+    /// How long the server asked to be left alone.
+    pub retry_after: Option<Duration>,
     message: String,
 }
 
@@ -29,7 +32,8 @@ impl Fault {
         const MAX_CHARS: usize = 900;
         let message = message.to_string();
         let on_one_line = message.chars().map(|c| if c.is_control() { ' ' } else { c });
-        Self { effect, status: None, message: on_one_line.take(MAX_CHARS).collect() }
+        let message = on_one_line.take(MAX_CHARS).collect();
+        Self { effect, status: None, retry_after: None, message }
     }
 
     pub fn refused(message: impl Display) -> Self {
