@@ -133,6 +133,10 @@ pub enum Action {
         id: Name,
     },
     Reboot(Name),
+    /// Set our exclusion label, unless the node has that label already.
+    ExcludeFromLoadBalancers(NodeRef),
+    /// Remove the exclusion label if it is ours, unless the node is being drained.
+    IncludeInLoadBalancers(NodeRef),
     /// A pod that is there already under this name is done.
     CreatePod(Box<NewPod>),
     Write(Box<Write>),
@@ -196,6 +200,8 @@ impl Action {
             Self::Taint(node, _)
             | Self::Untaint(node, _)
             | Self::Drain(node, _)
+            | Self::ExcludeFromLoadBalancers(node)
+            | Self::IncludeInLoadBalancers(node)
             | Self::RemoveNode { node, .. }
             | Self::Announce { node, .. } => Some(&node.name),
             Self::Evict(Departure { node, .. })

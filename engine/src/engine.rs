@@ -48,6 +48,8 @@ pub struct Memory {
     pub(crate) next_step: Option<Instant>,
     #[serde(default)]
     pub(crate) rollouts: Rollouts,
+    #[serde(default, skip_serializing_if = "scaling::LoadBalancers::is_unused")]
+    pub(crate) load_balancers: scaling::LoadBalancers,
     #[serde(default)]
     pub(crate) packing: PackingMemory,
     #[serde(default, skip_serializing_if = "Machines::is_empty")]
@@ -105,6 +107,7 @@ impl Engine {
                 self.memory.rollouts.is_blind = !are_in_view;
                 self.review_rollouts(now.instant);
             }
+            Event::LoadBalancers(are_in_use) => self.memory.load_balancers.are_in_use = are_in_use,
             Event::Timer => self.wake(now, decisions),
             Event::Outcome(id, outcome) => self.settle(id, &outcome, now, decisions),
             Event::Notices { source, notices } => self.memory.agent.hear(&source, notices, now),
@@ -142,6 +145,7 @@ impl Engine {
                     || self.memory.agent.has_begun()
                     || self.memory.rollouts.has_begun()
             }
+            Event::LoadBalancers(in_use) => self.memory.load_balancers.are_in_use != *in_use,
             Event::Schedules(schedules) => self.memory.packing.schedules != *schedules,
             Event::DaemonsInView(are_in_view) => self.memory.rollouts.is_blind == *are_in_view,
             Event::Machines { cloud_group, added, removed } => {
@@ -280,6 +284,7 @@ impl Engine {
             engine.cluster.put(Object::Node(node.clone()));
         });
         self.remember_drivers(&name, &Drivers::new());
+        self.memory.load_balancers.observe(old.as_deref(), &node, now.instant);
         let tidings = match was_doomed {
             false if was_open => Tidings::Fresh,
             false if is_new => Tidings::Known,
@@ -430,6 +435,9 @@ impl Engine {
         self.attend_to_all_leaving(Tidings::None, now, decisions);
         self.attend_to_rollouts(now, decisions);
         scaling::pack(self, is_scan, now, decisions);
+        if is_scan {
+            scaling::undo_stray_exclusions(self, now.instant, decisions);
+        }
         self.plan_next_step(now.instant);
     }
 

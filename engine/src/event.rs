@@ -34,6 +34,8 @@ pub enum Event {
     /// Whether daemons, revisions and Settings are all in view, as they are until this says
     /// otherwise. A cluster may not have these kinds, so only rollouts wait for them.
     DaemonsInView(bool),
+    /// Whether the cluster has load balancers that send to its nodes. It has none until this says so.
+    LoadBalancers(bool),
     /// All the schedules that are in force, as `group/name`.
     Schedules(Vec<Name>),
     /// The provider ids that a cloud group has gained and lost. Until the first of these events,

@@ -44,6 +44,7 @@ pub enum Reason {
     DrainResumed,
     DrainEnded { verdict: Verdict, cause: Option<Name> },
     StrayDrain,
+    StrayExclusion,
     NewPods { pods: u32 },
 
     // For all that an agent does.
@@ -87,6 +88,7 @@ pub enum Reason {
     NoticesFirst { nodes: u32 },
     BackingOff { remaining_ms: Span, cause: Name },
     DeletionDelayed { annotation: Name },
+    LeavingLoadBalancers { remaining_ms: Span },
     ReplacementNotNeeded { usage: Usage },
 
     // To compare a dry run with another autoscaler.
@@ -441,6 +443,7 @@ impl fmt::Display for Reason {
                 cause.as_ref().map_or(Ok(()), |cause| write!(f, ": {cause}"))
             }
             Self::StrayDrain => write!(f, "it has a drain's taint, but no drain is called for"),
+            Self::StrayExclusion => write!(f, "it is excluded from load balancers, but is staying"),
             Self::NewPods { pods: count } => write!(f, "{} came during the drain", pods(count)),
             Self::Notice { kind, urgency, source, left_ms } => {
                 write!(f, "a {} notice (source: {source}) is {}", kind.code(), urgency.code())?;
@@ -466,6 +469,9 @@ impl fmt::Display for Reason {
             }
             Self::BackingOff { remaining_ms, cause } => {
                 write!(f, "the next try is in {remaining_ms}; the last one failed: {cause}")
+            }
+            Self::LeavingLoadBalancers { remaining_ms } => {
+                write!(f, "load balancers have {remaining_ms} left to stop sending to it")
             }
             Self::DeletionDelayed { annotation } => {
                 write!(f, "the annotation {annotation} asks for time")

@@ -52,6 +52,19 @@ impl Chart {
         Self { pod: plane.admin.get(&path).await["spec"]["template"]["spec"].clone() }
     }
 
+    /// Installs or upgrades a release as a user does, and returns its StatefulSet's spec.
+    pub async fn release(plane: &ControlPlane, name: &str, values: &[&str]) -> Value {
+        let mut helm = tool("kubernetes/bin/helm");
+        helm.current_dir(plane.path("")).env("HOME", plane.path("home"));
+        helm.args(["upgrade", "--install", name, SOURCE, "--kubeconfig=admin.kubeconfig"]);
+        helm.args(["--namespace", name, "--create-namespace", "--reset-values"]);
+        helm.args(["--set", "config.node_groups[0].name=unread"]);
+        helm.args(values.iter().flat_map(|value| ["--set", value]));
+        Process::run(&mut helm).await.succeeded();
+        let path = format!("/apis/apps/v1/namespaces/{name}/statefulsets");
+        plane.admin.list(&path).await.remove(0)["spec"].take()
+    }
+
     /// The arguments of the agent on this node, and a kubeconfig with its pod's own token.
     pub async fn agent(plane: &ControlPlane, node: &str) -> (Vec<String>, PathBuf) {
         let path =

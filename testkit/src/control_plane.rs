@@ -12,6 +12,21 @@ use crate::{Finished, Kube, Process, eventually, free_port, sealed};
 const CONTROLLERS: &str =
     "deployment,replicaset,daemonset,job,disruption,garbagecollector,podgc,persistentvolume-binder";
 
+/// As on GKE, a pod of these classes needs a ResourceQuota that names its class.
+const ADMISSION: &str = "
+apiVersion: apiserver.config.k8s.io/v1
+kind: AdmissionConfiguration
+plugins:
+  - name: ResourceQuota
+    configuration:
+      apiVersion: apiserver.config.k8s.io/v1
+      kind: ResourceQuotaConfiguration
+      limitedResources:
+        - resource: pods
+          matchScopes:
+            - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
+";
+
 pub struct ControlPlane {
     pub admin: Kube,
     api_server: Process,
@@ -37,6 +52,7 @@ impl ControlPlane {
             format!("{},admin,admin,system:masters\n", place.token),
         )
         .unwrap();
+        std::fs::write(place.path("admission.yaml"), ADMISSION).unwrap();
         let mut openssl = sealed("openssl");
         Process::run(openssl.args(["genrsa", "-out"]).arg(place.path("accounts.key")).arg("2048"))
             .await
@@ -64,6 +80,10 @@ impl ControlPlane {
     /// In a folder that is removed with the control plane.
     pub fn path(&self, name: &str) -> PathBuf {
         self.place.path(name)
+    }
+
+    pub fn api_server_id(&self) -> u32 {
+        self.api_server.id()
     }
 
     pub fn process_ids(&self) -> Vec<u32> {
@@ -141,6 +161,7 @@ impl Place {
              --endpoint-reconciler-type=none --service-cluster-ip-range=127.77.0.0/24 --cert-dir=certs
              --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged
              --disable-admission-plugins=ServiceAccount,TaintNodesByCondition
+             --admission-control-config-file=admission.yaml
              --service-account-issuer=https://127.0.0.1 --service-account-key-file=accounts.key
              --service-account-signing-key-file=accounts.key",
             self.etcd_url, self.port

@@ -33,7 +33,14 @@ struct Conduct {
     hides_pod_changes: bool,
     /// What the next watch of pods asks for, in place of its own.
     next_pod_version: Option<&'static str>,
+    /// The answer to the next watch of pods.
+    refusal: Option<Refusal>,
     is_cut: bool,
+}
+
+struct Refusal {
+    status: StatusCode,
+    retry_after_seconds: u32,
 }
 
 impl Relay {
@@ -61,17 +68,19 @@ impl Relay {
 
     /// Ends the watch of pods, and has the next one ask for a version that the server has forgotten.
     pub fn expire_pod_watch(&self) {
-        self.end_pod_watch("1");
+        lock(&self.shared.state).next_pod_version = Some("1");
+        self.end_pod_watch();
     }
 
-    /// The same with a version that cannot be, for a server that has forgotten nothing.
-    pub fn break_pod_watch(&self) {
-        self.end_pod_watch("none");
+    /// Ends the watch of pods, and answers the next one with this status and `Retry-After`.
+    pub fn refuse_pod_watch(&self, status: u16, retry_after_seconds: u32) {
+        let status = StatusCode::from_u16(status).unwrap();
+        lock(&self.shared.state).refusal = Some(Refusal { status, retry_after_seconds });
+        self.end_pod_watch();
     }
 
-    fn end_pod_watch(&self, next_version: &'static str) {
-        let mut state = lock(&self.shared.state);
-        (state.hides_pod_changes, state.next_pod_version) = (false, Some(next_version));
+    fn end_pod_watch(&self) {
+        lock(&self.shared.state).hides_pod_changes = false;
         self.shared.expiry.send_replace(());
     }
 
@@ -87,6 +96,10 @@ async fn forward(State(shared): State<Arc<Shared>>, mut request: Parts, body: By
     let is_cut = {
         let mut state = lock(&shared.state);
         state.requests.push(format!("{} {target}", request.method));
+        if is_pod_watch && let Some(refusal) = state.refusal.take() {
+            let headers = [(header::RETRY_AFTER, refusal.retry_after_seconds.to_string())];
+            return (refusal.status, headers, "the relay refuses this watch").into_response();
+        }
         if is_pod_watch && let Some(version) = state.next_pod_version.take() {
             target = target.replace("resourceVersion=", &format!("resourceVersion={version}&was="));
         }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use ebbtide_engine::WallTime;
 use ebbtide_input::BadInput;
 use ebbtide_remote::{Effect, Fault, Gate, Permit, causes};
-use http::{Method, Request, header};
+use http::{HeaderValue, Method, Request, header};
+use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 use tokio::time::timeout;
@@ -20,7 +21,7 @@ pub(crate) const GRANT_IT: &str = "grant it to this account, as the chart in dep
 
 #[derive(Clone)]
 pub struct Api {
-    pub(crate) client: kube::Client,
+    client: kube::Client,
     pub(crate) gate: Arc<Gate>,
     url: Arc<str>,
 }
@@ -118,30 +119,62 @@ impl Api {
         self.send(method, path, Some(body)).await.map(drop)
     }
 
+    /// Creates or overwrites an object, by server-side apply.
+    pub(crate) async fn apply(&self, path: &str, object: &Value) -> Result<(), Fault> {
+        let path = format!("{path}?fieldManager=ebbtide&force=true");
+        let mut request = request(Method::PATCH, &path, Some(object))?;
+        let format = HeaderValue::from_static("application/apply-patch+yaml");
+        request.headers_mut().insert(header::CONTENT_TYPE, format);
+        self.gate.pass().await?;
+        self.exchange(request).await.map(drop)
+    }
+
     pub(crate) async fn send(
         &self,
         method: Method,
         path: &str,
         body: Option<&Value>,
     ) -> Result<String, Fault> {
-        let reply = timeout(TIMEOUT, self.client.request_text(request(method, path, body)?)).await;
-        reply.map_err(|_| self.silence())?.map_err(|error| self.fault(error))
+        self.exchange(request(method, path, body)?).await
+    }
+
+    async fn exchange(&self, request: Request<Vec<u8>>) -> Result<String, Fault> {
+        let reply = async { self.text_of(self.open(request).await?).await };
+        timeout(TIMEOUT, reply).await.map_err(|_| self.silence())?
+    }
+
+    /// The body of a successful reply. kube's own calls would drop an error's `Retry-After`.
+    pub(crate) async fn open(&self, request: Request<Vec<u8>>) -> Result<Body, Fault> {
+        let reply = self.client.send(request.map(Body::from)).await;
+        let (head, body) = reply.map_err(|error| self.broken(&error))?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        // A proxy answers in plain text, and so does an overloaded API server.
+        let text = self.text_of(body).await?;
+        let status: Value = serde_json::from_str(&text).unwrap_or_default();
+        let message = status["message"].as_str().unwrap_or(text.trim());
+        let mut fault = Fault::from_status(head.status.as_u16(), message);
+        let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
+        fault.retry_after = seconds.and_then(|text| text.parse().ok()).map(Duration::from_secs);
+        Err(match head.status.as_u16() {
+            401 => fault.with_advice("the cluster does not accept these credentials; renew them"),
+            403 if message.contains(" cannot ") => fault.with_advice(GRANT_IT),
+            _ => fault,
+        })
+    }
+
+    async fn text_of(&self, body: Body) -> Result<String, Fault> {
+        let bytes = body.collect_bytes().await.map_err(|error| self.broken(&error))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
     pub(crate) fn silence(&self) -> Fault {
         Fault::new(Effect::Unknown, format_args!("{} did not answer in time", self.url))
     }
 
-    pub(crate) fn fault(&self, error: kube::Error) -> Fault {
-        let kube::Error::Api(status) = error else {
-            return Fault::new(Effect::Unknown, format_args!("{}: {}", self.url, causes(&error)));
-        };
-        let fault = Fault::from_status(status.code, &status.message);
-        match status.code {
-            401 => fault.with_advice("the cluster does not accept these credentials; renew them"),
-            403 if status.message.contains(" cannot ") => fault.with_advice(GRANT_IT),
-            _ => fault,
-        }
+    pub(crate) fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Fault {
+        Fault::new(Effect::Unknown, format_args!("{}: {}", self.url, causes(error)))
     }
 }
 

@@ -7,18 +7,22 @@
 mod access;
 mod api;
 mod config_map;
+mod confined;
 mod daemons;
 mod events;
 mod kinds;
 mod lease;
+mod load_balancers;
 mod nodes;
 mod objects;
+mod pages;
 mod pods;
 mod watch;
 
 pub use access::{Need, check_access};
 pub use api::Api;
 pub use config_map::ConfigMap;
+pub use confined::ConfinedEvictions;
 pub use daemons::Daemons;
 pub use events::{Regarding, Report};
 pub use kinds::Kind;

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use crate::api::escaped;
 use crate::kinds::whole;
-use crate::watch::Pages;
+use crate::load_balancers::{Exclusion, label_patch};
+use crate::pages::Pages;
 use crate::{Api, Kind};
 
 const CONFLICTS_IN_A_ROW: u32 = 3;
@@ -64,10 +65,26 @@ impl Api {
         key: &str,
         new: Option<&Taint>,
     ) -> Result<(), Fault> {
+        let edit = |taints: &mut Vec<Value>| {
+            taints.retain(|taint| taint["key"] != key);
+            taints.extend(new.map(|taint| json!(taint)));
+        };
+        let exclusion = if new.is_some() { Exclusion::SetIfDraining } else { Exclusion::Reconcile };
+        self.edit_node(node, exclusion, edit).await
+    }
+
+    /// Edits the taints. The same write brings our load balancer exclusion label into line, so that
+    /// no crash can part it from a drain's taint.
+    pub(crate) async fn edit_node(
+        &self,
+        node: &NodeRef,
+        exclusion: Exclusion,
+        edit: impl Fn(&mut Vec<Value>),
+    ) -> Result<(), Fault> {
         retry(|| async {
             let mut conflicts = 0;
             loop {
-                match self.try_to_replace_taint(node, key, new).await {
+                match self.try_to_edit_node(node, exclusion, &edit).await {
                     // Others write to Nodes all the time, and a notice cannot wait for a back-off.
                     Err(fault) if fault.status == Some(409) && conflicts < CONFLICTS_IN_A_ROW => {
                         conflicts += 1
@@ -79,21 +96,27 @@ impl Api {
         .await
     }
 
-    async fn try_to_replace_taint(
+    async fn try_to_edit_node(
         &self,
         node: &NodeRef,
-        key: &str,
-        new: Option<&Taint>,
+        exclusion: Exclusion,
+        edit: impl Fn(&mut Vec<Value>),
     ) -> Result<(), Fault> {
-        let raw = self.raw_node(node).await?;
-        let old = raw["spec"]["taints"].as_array().map_or(&[][..], Vec::as_slice);
-        let others = old.iter().filter(|taint| taint["key"] != key).cloned();
-        let taints: Vec<Value> = others.chain(new.map(|taint| json!(taint))).collect();
-        if taints == old {
-            return Ok(());
+        let mut raw = self.raw_node(node).await?;
+        let old = raw["spec"]["taints"].as_array().cloned().unwrap_or_default();
+        let mut taints = old.clone();
+        edit(&mut taints);
+        if let Some(spec) = raw["spec"].as_object_mut() {
+            spec.insert("taints".into(), json!(taints));
         }
         let version = &raw["metadata"]["resourceVersion"];
-        let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"taints": taints}});
+        let mut patch =
+            json!({"metadata": {"resourceVersion": version}, "spec": {"taints": taints}});
+        match label_patch(&raw, exclusion) {
+            Some(labels) => patch["metadata"]["labels"] = labels,
+            None if taints == old => return Ok(()),
+            None => {}
+        }
         self.patch_object(&["api", "v1", "nodes", &node.name], &patch).await
     }
 
@@ -110,11 +133,21 @@ impl Api {
             annotations[&**key] = json!(value.to_string());
         }
         let patch = json!({"metadata": {"uid": node.uid.to_string(), "annotations": annotations}});
-        self.write(Method::PATCH, &path(node), &patch).await
+        self.write(Method::PATCH, &path(node), &patch).await?;
+        // The label has a write of its own, which can lose a race without holding up the notices.
+        if let Err(fault) = self.reconcile_exclusion(node).await {
+            tracing::warn!("the node's load balancer exclusion label was not updated: {fault}");
+        }
+        Ok(())
     }
 
-    pub async fn has_node(&self, name: &str) -> Result<bool, Fault> {
-        Ok(self.read_object::<Value>(&["api", "v1", "nodes", name]).await?.is_some())
+    /// `None` if there is no Node of this name.
+    pub async fn find_node(&self, name: &str) -> Result<Option<NodeRef>, Fault> {
+        let raw = self.read_object::<Value>(&["api", "v1", "nodes", name]).await?;
+        match raw.map(|raw| Kind::NODE.read(&raw)).transpose()? {
+            Some(Object::Node(node)) => Ok(Some(node.as_ref().into())),
+            _ => Ok(None),
+        }
     }
 
     pub async fn delete_node(&self, node: &NodeRef) -> Result<(), Fault> {

@@ -13,15 +13,15 @@ use crate::{Api, Kind};
 const PAGE_SIZE: u32 = 250;
 
 #[derive(Deserialize)]
-struct Page<T> {
-    items: Vec<T>,
-    metadata: PageMetadata,
+pub(crate) struct Page<T> {
+    pub items: Vec<T>,
+    pub metadata: PageMetadata,
 }
 
 #[derive(Deserialize)]
-struct PageMetadata {
+pub(crate) struct PageMetadata {
     #[serde(default, rename = "continue")]
-    next: String,
+    pub next: String,
 }
 
 fn joined(path: &[&str]) -> String {

@@ -7,9 +7,6 @@ use serde_json::{Value, json};
 
 use crate::{Api, Kind};
 
-/// The chart's admission policy checks the evictions that carry it, and insists that an agent's do.
-const CHECKED_LABEL: &str = "ebbtide.io/from-node";
-
 fn path(pod: &Departure) -> String {
     Kind::POD.path_of(&pod.namespace, &pod.name)
 }
@@ -31,6 +28,8 @@ fn judged(result: Result<(), Fault>) -> Result<(), Fault> {
         Some(403) if says("DisruptedPods") || says("pdb disruptions allowed is negative") => {
             Effect::Deferred
         }
+        // Nothing can be created in a terminating namespace, but its controller will delete the pod.
+        Some(403) if says("because it is being terminated") => Effect::Deferred,
         Some(409) => Effect::Deferred,
         _ if fault.effect == Effect::Unknown => Effect::Deferred,
         _ => fault.effect,
@@ -39,8 +38,15 @@ fn judged(result: Result<(), Fault>) -> Result<(), Fault> {
 }
 
 impl Api {
-    pub async fn evict(&self, pod: &Departure, is_agent: bool) -> Result<(), Fault> {
-        let labels = is_agent.then(|| json!({CHECKED_LABEL: "true"}));
+    pub async fn evict(&self, pod: &Departure) -> Result<(), Fault> {
+        self.evict_with(pod, None).await
+    }
+
+    pub(crate) async fn evict_with(
+        &self,
+        pod: &Departure,
+        labels: Option<Value>,
+    ) -> Result<(), Fault> {
         let eviction = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -74,6 +80,11 @@ mod tests {
             (
                 403,
                 "DisruptedPods map too big - too many evictions not confirmed by PDB controller",
+                Err(Deferred),
+            ),
+            (
+                403,
+                "unable to create new content in namespace a because it is being terminated",
                 Err(Deferred),
             ),
             (403, "User \"a\" cannot create resource \"pods/eviction\"", Err(Refused)),

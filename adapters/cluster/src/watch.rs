@@ -1,30 +1,35 @@
-//! Lists a kind, then follows it.
+//! Lists a kind, then follows it. A broken watch resumes from the last version that it saw.
 //!
 //! kube's own watcher does not say when it has caught up after an error, and the engine must know.
-//! So any break here is reported, and mended by a new list.
 
 use std::collections::BTreeSet;
-use std::pin::pin;
 use std::time::Duration;
 
 use ebbtide_engine::model::{Object, ObjectKey};
 use ebbtide_input::Value;
 use ebbtide_manifests::{Stored, read_stored};
 use ebbtide_remote::{Backoff, Effect, Fault};
-use futures_util::{AsyncBufReadExt, StreamExt};
+use futures_util::{AsyncBufReadExt, StreamExt, TryStreamExt};
 use http::Method;
+use http_body_util::BodyExt;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::sync::mpsc::Sender;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::api::{escaped, parse, request};
+use crate::pages::Pages;
 use crate::{Api, Kind};
 
-const PAGE_SIZE: u32 = 500;
 /// The server ends each watch after this long, so longer silence means a dead connection.
 const WATCH_SECONDS: u64 = 50;
 const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 10);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
+/// A failure after this long is the first of a new series.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
+/// A resumed watch first gets what it has missed, with no mark at the end. It has caught up once it
+/// falls quiet or, on a busy kind, has run for the longer time.
+const CAUGHT_UP_WHEN_QUIET_FOR: Duration = Duration::from_millis(500);
+const CAUGHT_UP_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub enum Change {
@@ -33,23 +38,10 @@ pub enum Change {
     Gone(ObjectKey),
     /// These are all the objects of the kind, and each has been sent. Any other is gone.
     Listed(Kind, BTreeSet<ObjectKey>),
-    /// Changes go unseen until the next [`Change::Listed`].
+    /// Changes go unseen until the next [`Change::Listed`] or [`Change::Resumed`].
     Broken(Kind, Fault),
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: PageMetadata,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PageMetadata {
-    resource_version: String,
-    #[serde(default, rename = "continue")]
-    next: String,
+    /// The changes that were missed have been sent.
+    Resumed(Kind),
 }
 
 #[derive(Deserialize)]
@@ -61,17 +53,45 @@ struct WatchEvent {
 
 /// Sends the changes to objects that match `fields`, a field selector, until nobody receives them.
 pub async fn watch<T: From<Change>>(api: Api, kind: Kind, fields: String, to: Sender<T>) {
-    let watcher = Watcher { api, kind, fields, to };
-    let new_backoff = || Backoff::up_to(Duration::from_secs(15));
-    let mut backoff = new_backoff();
+    let mut watcher =
+        Watcher { api, kind, fields, to, version: None, listed: None, is_stale: false };
+    let mut backoff = Backoff::up_to(LONGEST_BACKOFF);
+    let mut has_failed = false;
     while !watcher.to.is_closed() {
         let began = Instant::now();
-        let Err(fault) = watcher.list_and_follow().await;
-        watcher.send(Change::Broken(kind, fault)).await;
-        if began.elapsed() > LONGEST_SILENCE {
-            backoff = new_backoff();
+        let result = watcher.watch_once().await;
+        if began.elapsed() > STABLE_AFTER {
+            backoff = Backoff::up_to(LONGEST_BACKOFF);
+            has_failed = false;
         }
-        backoff.pause().await;
+        let Err(fault) = result else {
+            // A server that ends every watch at once must not be asked in a tight loop.
+            sleep_until(began + Duration::from_secs(1)).await;
+            continue;
+        };
+        if needs_a_list(&fault, has_failed) {
+            watcher.version = None;
+        }
+        // One dropped connection is mended as fast as a watch that has timed out, so it stops nothing.
+        let was_dropped = fault.status.is_none() && began.elapsed() < LONGEST_SILENCE;
+        if has_failed || !was_dropped || watcher.version.is_none() {
+            watcher.is_stale = true;
+            watcher.send(Change::Broken(kind, fault.clone())).await;
+        }
+        has_failed = true;
+        backoff.pause_after(&fault).await;
+    }
+}
+
+/// Whether the watch can never go on from its version.
+fn needs_a_list(fault: &Fault, has_failed_before: bool) -> bool {
+    match fault.status {
+        // The version is forgotten or invalid, or the kind's CRD is gone with all its objects.
+        Some(400 | 404 | 410 | 422) => true,
+        // The cluster has been restored from a backup.
+        Some(_) => fault.to_string().contains("Too large resource version"),
+        // An unreadable line may have been cut short, but not twice.
+        None => fault.effect == Effect::Refused && has_failed_before,
     }
 }
 
@@ -80,6 +100,12 @@ struct Watcher<T> {
     kind: Kind,
     fields: String,
     to: Sender<T>,
+    /// Every change up to this one has been sent. `None` if a list is needed.
+    version: Option<String>,
+    /// The keys of a list, until a watch is accepted: a list that cannot be followed is no view.
+    listed: Option<BTreeSet<ObjectKey>>,
+    /// Whether the receiver's last news is [`Change::Broken`].
+    is_stale: bool,
 }
 
 impl<T: From<Change>> Watcher<T> {
@@ -88,22 +114,38 @@ impl<T: From<Change>> Watcher<T> {
         let _ = self.to.send(change.into()).await;
     }
 
-    async fn list_and_follow(&self) -> Result<std::convert::Infallible, Fault> {
-        let (mut keys, mut pages) =
-            (BTreeSet::new(), Pages::new(&self.api, self.kind, &self.fields));
-        while let Some(page) = pages.next().await? {
-            for stored in page {
-                keys.extend(stored.key.clone());
-                self.send_seen(stored).await;
+    async fn watch_once(&mut self) -> Result<(), Fault> {
+        let version = match self.version.clone() {
+            Some(version) => version,
+            None => self.list().await?,
+        };
+        self.follow(&version).await
+    }
+
+    /// Returns the list's version.
+    async fn list(&mut self) -> Result<String, Fault> {
+        let mut keys = BTreeSet::new();
+        let mut pages = Pages::new(&self.api, self.kind, &self.fields);
+        let mut backoff = Backoff::up_to(LONGEST_BACKOFF);
+        while let Some(page) = pages.next().await.transpose() {
+            match page {
+                Ok(page) => {
+                    for stored in page {
+                        keys.extend(stored.key.clone());
+                        self.send_seen(stored).await;
+                    }
+                }
+                // To start again from the first page would add to an overloaded server's work.
+                Err(fault) if fault.status == Some(429) => {
+                    self.send(Change::Broken(self.kind, fault.clone())).await;
+                    backoff.pause_after(&fault).await;
+                }
+                Err(fault) => return Err(fault),
             }
         }
-        let mut listed = Some(Change::Listed(self.kind, keys));
-        loop {
-            let began = Instant::now();
-            self.follow(&mut pages.version, &mut listed).await?;
-            // A server that ends every watch at once must not be asked in a tight loop.
-            tokio::time::sleep_until(began + Duration::from_secs(1)).await;
-        }
+        self.listed = Some(keys);
+        self.version = Some(pages.version.clone());
+        Ok(pages.version)
     }
 
     async fn send_seen(&self, stored: Stored) {
@@ -115,70 +157,92 @@ impl<T: From<Change>> Watcher<T> {
         }
     }
 
-    /// `listed` is sent once the watch is accepted: a list that cannot be followed is no view.
-    async fn follow(&self, version: &mut String, listed: &mut Option<Change>) -> Result<(), Fault> {
+    /// Returns when the server ends the watch.
+    async fn follow(&mut self, version: &str) -> Result<(), Fault> {
         let path = format!(
             "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&fieldSelector={}&resourceVersion={}",
             self.kind.path(),
             escaped(&self.fields),
             escaped(version)
         );
-        let opened = self.api.client.request_stream(request(Method::GET, &path, None)?);
-        let opened = timeout(LONGEST_SILENCE, opened).await.map_err(|_| self.api.silence())?;
-        let mut lines = pin!(opened.map_err(|error| self.api.fault(error))?.lines());
-        if let Some(listed) = listed.take() {
-            self.send(listed).await;
+        let body = self.api.open(request(Method::GET, &path, None)?);
+        let body = timeout(LONGEST_SILENCE, body).await.map_err(|_| self.api.silence())??;
+        let mut lines =
+            body.into_data_stream().map_err(std::io::Error::other).into_async_read().lines();
+        if let Some(keys) = self.listed.take() {
+            self.is_stale = false;
+            self.send(Change::Listed(self.kind, keys)).await;
         }
-        while let Some(line) =
-            timeout(LONGEST_SILENCE, lines.next()).await.map_err(|_| self.api.silence())?
-        {
-            let line = line.map_err(|error| Fault::new(Effect::Deferred, error))?;
-            let WatchEvent { what, object } = parse(&line)?;
-            let text =
-                |value: Option<&Value>| value.and_then(Value::as_text).unwrap_or("").to_owned();
-            if what == "ERROR" {
-                let code = text(object.get("code")).parse().unwrap_or(500);
-                return Err(Fault::from_status(code, text(object.get("message"))));
-            }
-            *version = text(object.get("metadata").and_then(|meta| meta.get("resourceVersion")));
-            if what == "BOOKMARK" {
-                continue;
-            }
-            match read_stored(self.kind.name, object) {
-                Stored { key: Some(key), .. } if what == "DELETED" => {
-                    self.send(Change::Gone(key)).await
+        let opened = Instant::now();
+        loop {
+            let patience = if self.is_stale { CAUGHT_UP_WHEN_QUIET_FOR } else { LONGEST_SILENCE };
+            let is_quiet = match timeout(patience, lines.next()).await {
+                Ok(Some(line)) => {
+                    self.take_in(&line.map_err(|error| self.api.broken(&error))?).await?;
+                    false
                 }
-                stored => self.send_seen(stored).await,
+                Ok(None) => return Ok(()),
+                Err(_) if self.is_stale => true,
+                Err(_) => return Err(self.api.silence()),
+            };
+            if self.is_stale && (is_quiet || opened.elapsed() >= CAUGHT_UP_AFTER) {
+                self.is_stale = false;
+                self.send(Change::Resumed(self.kind)).await;
             }
+        }
+    }
+
+    async fn take_in(&mut self, line: &str) -> Result<(), Fault> {
+        let WatchEvent { what, object } = parse(line).map_err(Fault::refused)?;
+        let text = |value: Option<&Value>| value.and_then(Value::as_text).unwrap_or("").to_owned();
+        if what == "ERROR" {
+            let code = text(object.get("code")).parse().unwrap_or(500);
+            let mut fault = Fault::from_status(code, text(object.get("message")));
+            let seconds =
+                text(object.get("details").and_then(|details| details.get("retryAfterSeconds")));
+            fault.retry_after = seconds.parse().ok().map(Duration::from_secs);
+            return Err(fault);
+        }
+        let version = text(object.get("metadata").and_then(|meta| meta.get("resourceVersion")));
+        // A watch from no version would start at the present, and miss deletions.
+        if !version.is_empty() {
+            self.version = Some(version);
+        }
+        if what == "BOOKMARK" {
+            return Ok(());
+        }
+        match read_stored(self.kind.name, object) {
+            Stored { key: Some(key), .. } if what == "DELETED" => {
+                self.send(Change::Gone(key)).await
+            }
+            stored => self.send_seen(stored).await,
         }
         Ok(())
     }
 }
 
-/// A consistent list, read a page at a time.
-pub(crate) struct Pages<'a> {
-    api: &'a Api,
-    kind: Kind,
-    fields: &'a str,
-    /// `None` after the last page.
-    next: Option<String>,
-    version: String,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl<'a> Pages<'a> {
-    pub(crate) fn new(api: &'a Api, kind: Kind, fields: &'a str) -> Self {
-        Self { api, kind, fields, next: Some(String::new()), version: String::new() }
-    }
-
-    pub(crate) async fn next(&mut self) -> Result<Option<Vec<Stored>>, Fault> {
-        let Some(token) = self.next.take() else { return Ok(None) };
-        let (path, fields, token) = (self.kind.path(), escaped(self.fields), escaped(&token));
-        let path = format!("{path}?limit={PAGE_SIZE}&fieldSelector={fields}&continue={token}");
-        let text = self.api.get_text(&path).await?;
-        let Page { metadata, items } = parse(&text)?;
-        self.version = metadata.resource_version;
-        self.next = Some(metadata.next).filter(|token| !token.is_empty());
-        let read = |item: &RawValue| Ok(read_stored(self.kind.name, parse(item.get())?));
-        items.into_iter().flatten().map(read).collect::<Result<_, _>>().map(Some)
+    #[test]
+    fn only_a_version_that_is_lost_for_good_needs_a_list() {
+        for (status, message, is_needed) in [
+            (410, "too old resource version: 1 (9)", true),
+            (504, "Timeout: Too large resource version: 9, current: 1", true),
+            (404, "the server could not find the requested resource", true),
+            (504, "upstream timed out", false),
+            (429, "Too many requests", false),
+            (401, "Unauthorized", false),
+        ] {
+            assert_eq!(
+                needs_a_list(&Fault::from_status(status, message), true),
+                is_needed,
+                "{message}"
+            );
+        }
+        assert!(!needs_a_list(&Fault::new(Effect::Unknown, "connection refused"), true));
+        let unreadable = Fault::refused("the reply is not an API server's");
+        assert_eq!([false, true].map(|again| needs_a_list(&unreadable, again)), [false, true]);
     }
 }

@@ -1,7 +1,7 @@
 scan_interval: 45s
 pause_removals: true
 packing: {batch_window: 1500ms, max_batch_window: 9s, patience: 0s, mean_wait_target: 1m, max_hourly_spend: 12.5, gang_label: gang}
-removal: {max_parallel: 4, max_parallel_drains: 2, max_grace_period: 1m, eviction_timeout: 3m, detach_timeout: 0s,
+removal: {max_parallel: 4, max_parallel_drains: 2, max_grace_period: 1m, eviction_timeout: 3m, detach_timeout: 0s, load_balancer_delay: 5s,
   hard_drain_timeout: 6m, retry_after: 7m, eviction_lifetime: 8m}
 notices: {enabled: false, early_replacement: false, system_pod_grace_period: 5s, lead_time: 48h, advice_lifetime: 1m,
   drain_on_advice: true, drain_on_freeze: true}

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use ebbtide_cluster::{Kind, Need, check_access};
-use ebbtide_engine::{AgentConfig, NoticeConfig};
+use ebbtide_cluster::{Api, ConfinedEvictions, Kind, Need, check_access};
+use ebbtide_engine::{AgentConfig, NodeRef, NoticeConfig};
 use ebbtide_input::{BadInput, quoted};
 use ebbtide_manifests::Settings;
 use ebbtide_metadata::{Metadata, Options, Platform, Reading};
@@ -100,13 +100,15 @@ async fn prepare(
     check_access(&process.api, &kinds, &[Need::to_watch(&kinds), Need::to_drain()].concat())
         .await?;
     let place = format!("--node {}", quoted(&agent.node));
-    if !process.api.has_node(&agent.node).await.map_err(|fault| BadInput::new(&place, fault))? {
+    let found = process.api.find_node(&agent.node).await;
+    let Some(node) = found.map_err(|fault| BadInput::new(&place, fault))? else {
         return Err(BadInput::new(
             place,
             "is no Node of this cluster; give the name that `kubectl get nodes` shows",
         ));
-    }
+    };
     process.permit.grant();
+    tokio::spawn(mend_exclusion(process.api.clone(), node.clone()));
 
     for source in metadata.sources() {
         tokio::spawn(listen_to(
@@ -116,12 +118,20 @@ async fn prepare(
             process.metrics.clone(),
         ));
     }
-    let role = Role::Agent { metadata, reboot_command: options.reboot_command.clone() };
+    let evictions = Arc::new(ConfinedEvictions::new(process.api.clone(), node));
+    let role = Role::Agent { metadata, reboot_command: options.reboot_command.clone(), evictions };
     let hands = Hands { api: process.api.clone(), role };
     let announcer = Announcer::new(hands.clone(), slack, process.metrics.clone());
     let mut settings = Settings::default();
     (settings.config.agent, settings.config.notices) = (Some(agent), options.notices.clone());
     Ok((process, hands, announcer, settings))
+}
+
+/// An earlier agent may have stopped between writing its notices and writing the label.
+async fn mend_exclusion(api: Api, node: NodeRef) {
+    if let Err(fault) = api.reconcile_exclusion(&node).await {
+        tracing::warn!("the node's load balancer exclusion label was not checked: {fault}");
+    }
 }
 
 /// A poll that fails tells the engine nothing, so what it last heard stands.

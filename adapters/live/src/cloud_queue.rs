@@ -133,8 +133,16 @@ impl CloudQueue {
     async fn check_removal(&self, request: &Decision) -> Result<(), Fault> {
         let objection = match &request.action {
             Action::RemoveNode { node, .. } => {
-                let (node, pods) = self.api.inspect(node).await?;
-                request.objection_to_removal(&self.settings.borrow().config, &node, &pods)
+                let (current, pods) = self.api.inspect(node).await?;
+                let objection =
+                    request.objection_to_removal(&self.settings.borrow().config, &current, &pods);
+                // The Node may outlast its machine, and not every load balancer shows as a Service.
+                if objection.is_none()
+                    && let Err(fault) = self.api.exclude_from_load_balancers(node).await
+                {
+                    tracing::warn!(node = &*node.name, "it stays in load balancers: {fault}");
+                }
+                objection
             }
             Action::RemoveMachine { machine, .. } => self.objection_to_terminating(machine).await?,
             _ => Some("it is no removal"),

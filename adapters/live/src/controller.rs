@@ -13,6 +13,7 @@ use crate::announce::Announcer;
 use crate::hands::{Hands, Role};
 use crate::http::Stage;
 use crate::launch_record::LaunchRecord;
+use crate::load_balancers::poll_load_balancers;
 use crate::poller::Poller;
 use crate::process::{Process, block_on, stop_signal};
 use crate::providers::connect_cloud;
@@ -139,6 +140,7 @@ impl Controller {
         };
         tokio::spawn(poller.run());
         tokio::spawn(watch_daemons(process.api.clone(), settings.clone(), process.inbox.clone()));
+        poll_load_balancers(process.api.clone(), process.inbox.clone()).await;
         let watches = Kind::ALL.map(|kind| (kind, String::new())).into();
         process.host(watches, (hands, announcer), settings, stop).await;
     }

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use ebbtide_cloud::Cloud;
-use ebbtide_cluster::{Api, Daemons};
+use ebbtide_cluster::{Api, ConfinedEvictions, Daemons};
 use ebbtide_engine::{Action, Decision};
 use ebbtide_manifests::Settings;
 use ebbtide_metadata::Metadata;
@@ -32,6 +32,7 @@ pub(crate) enum Role {
     Agent {
         metadata: Arc<dyn Metadata>,
         reboot_command: Vec<String>,
+        evictions: Arc<ConfinedEvictions>,
     },
 }
 
@@ -69,7 +70,12 @@ impl Hands {
             }
             (Action::Drain(_, None), _) => Ok(()),
             (Action::Untaint(node, key), _) => api.replace_taint(node, key, None).await,
-            (Action::Evict(pod), _) => api.evict(pod, self.is_agent()).await,
+            (Action::ExcludeFromLoadBalancers(node), _) => {
+                api.exclude_from_load_balancers(node).await
+            }
+            (Action::IncludeInLoadBalancers(node), _) => api.reconcile_exclusion(node).await,
+            (Action::Evict(pod), Role::Agent { evictions, .. }) => evictions.evict(pod).await,
+            (Action::Evict(pod), _) => api.evict(pod).await,
             (Action::DeletePod(pod), _) => api.delete_pod(pod).await,
             (Action::Announce { node, notices, flag }, _) => {
                 api.announce(node, notices, flag.as_ref()).await

@@ -135,6 +135,7 @@ impl Host {
             Input::Notices(source, notices) => {
                 self.tell(Event::Notices { source: source.into(), notices })
             }
+            Input::LoadBalancers(are_in_use) => self.tell(Event::LoadBalancers(are_in_use)),
             Input::Ended(request, result) => {
                 self.actions.note_end();
                 self.end(&request, result);

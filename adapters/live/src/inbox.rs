@@ -18,6 +18,8 @@ pub(crate) enum Input {
     /// With the time that the read began.
     CloudGroups(Vec<Group>, Instant),
     Notices(&'static str, Vec<Notice>),
+    /// Whether the cluster has any.
+    LoadBalancers(bool),
     Ended(Box<Decision>, Result<(), Fault>),
     Question(Box<dyn FnOnce(&Host) + Send>),
 }

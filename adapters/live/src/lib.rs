@@ -26,6 +26,7 @@ mod host;
 mod http;
 mod inbox;
 mod launch_record;
+mod load_balancers;
 mod logs;
 mod metrics;
 mod options;

@@ -36,6 +36,21 @@ impl View {
         self.has_been_complete
     }
 
+    fn note_caught_up(&mut self, kind: Kind) -> Vec<Event> {
+        let mut events = Vec::new();
+        self.broken.remove(&kind);
+        if self.unlisted_of_rollouts.remove(&kind) && self.has_daemons() {
+            tracing::info!("the view of the daemons is complete");
+            events.push(Event::DaemonsInView(true));
+        }
+        if self.unlisted.remove(&kind) && self.is_complete() {
+            tracing::info!("the view of the cluster is complete");
+            self.has_been_complete = true;
+            events.push(Event::ViewComplete);
+        }
+        events
+    }
+
     pub(crate) fn events(&mut self, change: Change, engine: &Engine) -> Vec<Event> {
         match change {
             Change::Seen(object) => vec![Event::Seen(object)],
@@ -44,19 +59,9 @@ impl View {
                 let known = engine.cluster().objects().map(|object| object.key());
                 let missed =
                     known.filter(|key| Kind::of(key) == Some(kind) && !listed.contains(key));
-                let mut events: Vec<Event> = missed.map(Event::Gone).collect();
-                self.broken.remove(&kind);
-                if self.unlisted_of_rollouts.remove(&kind) && self.has_daemons() {
-                    tracing::info!("the view of the daemons is complete");
-                    events.push(Event::DaemonsInView(true));
-                }
-                if self.unlisted.remove(&kind) && self.is_complete() {
-                    tracing::info!("the view of the cluster is complete");
-                    self.has_been_complete = true;
-                    events.push(Event::ViewComplete);
-                }
-                events
+                missed.map(Event::Gone).chain(self.note_caught_up(kind)).collect()
             }
+            Change::Resumed(kind) => self.note_caught_up(kind),
             Change::Broken(kind, fault) if Kind::OF_ROLLOUTS.contains(&kind) => {
                 self.unlisted_of_rollouts.insert(kind);
                 let cause = match fault.status {
@@ -78,7 +83,7 @@ impl View {
                 match self.broken.insert(kind) {
                     true => tracing::warn!(
                         kind = kind.name,
-                        "a watch is broken, so the view is stale until a new list: {fault}"
+                        "a watch is broken, so the view is stale until it has caught up: {fault}"
                     ),
                     false => {
                         tracing::debug!(kind = kind.name, "the watch is still broken: {fault}")

@@ -11,6 +11,7 @@ pub(crate) const REMOVAL_KEYS: &[&str] = &[
     "max_grace_period",
     "eviction_timeout",
     "detach_timeout",
+    "load_balancer_delay",
     "hard_drain_timeout",
     "retry_after",
     "eviction_lifetime",
@@ -37,6 +38,8 @@ pub(crate) fn read_removal(
     read.max_grace = field.get("max_grace_period").or(read.max_grace, period)?;
     read.eviction_timeout = field.get("eviction_timeout").or(read.eviction_timeout, period)?;
     read.detach_timeout = field.get("detach_timeout").or(read.detach_timeout, zero_or_more)?;
+    read.load_balancer_delay =
+        field.get("load_balancer_delay").or(read.load_balancer_delay, zero_or_more)?;
     read.hard_drain_timeout =
         field.get("hard_drain_timeout").or(read.hard_drain_timeout, |field| {
             longer_than(field, Span::from_millis(9999), "at least 10s")

@@ -103,7 +103,7 @@ pub(crate) async fn run() {
             peak_megabytes(controller.id()).unwrap()
         );
         if lists <= RELISTS {
-            relay.break_pod_watch();
+            relay.refuse_pod_watch(410, 0);
         }
     }
 

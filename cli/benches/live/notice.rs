@@ -2,20 +2,21 @@
 //! the chart's admission policy.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::time::Instant;
 
 use ebbtide_testkit::metadata::Gce;
 use ebbtide_testkit::{Chart, ControlPlane, Kubelets, Machine, Process, STOP_TIME_ANNOTATION};
 use ebbtide_testkit::{eventually, pause, pod, sealed};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::stage::{BINARY, PODS};
-use crate::usage::peak_megabytes;
+use crate::usage::{cpu_seconds, peak_megabytes};
 
 const ON_THE_NODE: usize = 110;
 
-async fn fill(plane: &ControlPlane, prefix: &str, count: usize, node: Option<&str>) {
-    for number in 0..count {
+async fn fill(plane: &ControlPlane, prefix: &str, numbers: Range<usize>, node: Option<&str>) {
+    for number in numbers {
         let mut pod = pod(&format!("{prefix}-{number}"), "10m");
         pod["metadata"]["labels"] = json!({"batch": prefix});
         pod["metadata"]["annotations"] = json!({STOP_TIME_ANNOTATION: "1h"});
@@ -42,14 +43,14 @@ pub(crate) async fn run() {
     agent.says("the view of the cluster is complete").await;
 
     println!(
-        "other pods in the namespace | seconds until all {ON_THE_NODE} are terminating | agent's peak MB resident"
+        "other pods in the namespace | seconds until all {ON_THE_NODE} are terminating | evicted | API server's CPU seconds | agent's peak MB resident"
     );
     let mut others = 0;
-    for wanted in [0, 0, 0, 0, 0, 500] {
-        fill(&plane, "other", wanted - others, None).await;
+    for wanted in [0, 0, 0, 500, 5000, 5000, 5000] {
+        fill(&plane, "other", others..wanted, None).await;
         others = wanted;
+        fill(&plane, "own", 0..ON_THE_NODE, Some("node-1")).await;
         kubelets.rest(false);
-        fill(&plane, "own", ON_THE_NODE, Some("node-1")).await;
         let running = format!("{PODS}?fieldSelector=status.phase%3DRunning");
         eventually("all run", async || plane.admin.list(&running).await.len() == ON_THE_NODE).await;
         // Real kubelets do not poll the API server, nor share its cores.
@@ -57,6 +58,7 @@ pub(crate) async fn run() {
         pause(2000).await;
 
         let (mut next_change, mut terminating) = (plane.admin.watch(PODS).await, BTreeSet::new());
+        let (cpu_before, _) = cpu_seconds(plane.api_server_id());
         let start = Instant::now();
         gce.preempt();
         while terminating.len() < ON_THE_NODE {
@@ -66,11 +68,19 @@ pub(crate) async fn run() {
             }
         }
         let seconds = start.elapsed().as_secs_f64();
-        plane.admin.delete(&format!("{PODS}?labelSelector=batch%3Down")).await;
+        let cpu = cpu_seconds(plane.api_server_id()).0 - cpu_before;
+        let own = format!("{PODS}?labelSelector=batch%3Down");
+        // A pod whose eviction is too slow is deleted, which sets no such condition.
+        let is_evicted = |pod: &&Value| pod["status"].to_string().contains("DisruptionTarget");
+        let evicted = plane.admin.list(&own).await.iter().filter(is_evicted).count();
+        plane.admin.delete(&own).await;
         gce.withdraw_preemption();
         let is_clear =
             async || plane.admin.get("/api/v1/nodes/node-1").await["spec"]["taints"].is_null();
         eventually("the taint is gone", is_clear).await;
-        println!("{others:>27} | {seconds:>37.2} | {:.1}", peak_megabytes(agent.id()).unwrap());
+        println!(
+            "{others:>27} | {seconds:>37.2} | {evicted:>7} | {cpu:>24.2} | {:.1}",
+            peak_megabytes(agent.id()).unwrap()
+        );
     }
 }

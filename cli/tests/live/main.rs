@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod clouds;
+mod cluster;
 mod clusterapi;
 mod crashes;
 mod drains;

@@ -35,7 +35,10 @@ pub use daemon_status::{Condition, Conditions, DaemonStatus, PodCounts, Revision
 pub use disruption::{Budget, EvictionTerms, SafeToEvict};
 pub use labels::{Labelled, Labels, Operator, Requirement, Selector};
 pub use name::{Name, Uid};
-pub use node::{CloudGroup, HOSTNAME_LABEL, Node, NodeTemplate, ZONE_LABEL};
+pub use node::{
+    CloudGroup, HOSTNAME_LABEL, LOAD_BALANCER_EXCLUSION_LABEL, Node, NodeTemplate, OUR_EXCLUSION,
+    ZONE_LABEL,
+};
 pub use notice::{Announcement, Due, Notice, NoticeKind, Urgency};
 pub use peers::{HostPort, Namespace, PodTerm, Spread};
 pub use pod::{Owner, OwnerKind, Pod, PodPhase};

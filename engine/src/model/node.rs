@@ -5,13 +5,17 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Announcement, Drivers, Labels, Name, NodeOverrides, NoticeKind, Pod, Resources, Taint, Uid,
-    Urgency,
+    Announcement, DRAINING_TAINT, Drivers, Labels, Name, NodeOverrides, NoticeKind, Pod, Resources,
+    Taint, Uid, Urgency,
 };
 use crate::WallTime;
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+pub const LOAD_BALANCER_EXCLUSION_LABEL: &str =
+    "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The value that tells our exclusion label from one that somebody else has set.
+pub const OUR_EXCLUSION: &str = "ebbtide";
 
 const NO_DELETE_ANNOTATION: &str = "atlassian.com/no-delete";
 /// With the value `true`, these keep a node out of scale-down altogether.
@@ -68,10 +72,24 @@ impl Node {
             || labels.iter().any(|key| self.labels.get(key).is_some())
     }
 
+    /// Whether the controller is draining it, or its agent has a deadline. Load balancers should
+    /// then stop sending to it.
+    pub fn is_being_drained(&self) -> bool {
+        self.taint(DRAINING_TAINT).is_some()
+            || self.notices.iter().any(|notice| notice.urgency == Urgency::Imminent)
+    }
+
+    pub(crate) fn has_our_exclusion_label(&self) -> bool {
+        self.labels.get(LOAD_BALANCER_EXCLUSION_LABEL).is_some_and(|value| value == OUR_EXCLUSION)
+    }
+
     /// What another node like it would be, as far as the Node alone tells.
     pub fn template(&self) -> NodeTemplate {
         let mut labels = self.labels.clone();
         labels.remove(HOSTNAME_LABEL);
+        if self.has_our_exclusion_label() {
+            labels.remove(LOAD_BALANCER_EXCLUSION_LABEL);
+        }
         NodeTemplate {
             labels,
             taints: self.taints.iter().filter(|taint| !taint.is_transient()).cloned().collect(),

@@ -196,6 +196,7 @@ impl Scan<'_> {
         let deadline = self.drain_mut(&node.uid).and_then(|drain| drain.deadline());
         let delay = self
             .deletion_delay(&node.name)
+            .or_else(|| self.await_load_balancers(&node.name))
             .map(|end| deadline.map_or(end, |deadline| end.min(deadline)));
         if let Some(end) = delay.filter(|&end| end > self.now.instant) {
             self.drain_mut(&node.uid).into_iter().for_each(|drain| drain.wake = Some(end));

@@ -108,6 +108,9 @@ impl Scan<'_> {
         if is_due && !node.cordoned && node.protection().is_none() {
             match self.objection_to_any_removal() {
                 Some(objection) => self.hold_node(name, objection),
+                // The cloud will not wait with a preemption, so the controller does not either.
+                None if kind != NoticeKind::Preemption
+                    && self.await_load_balancers(name).is_some() => {}
                 None => {
                     let was_full = self.room_to_buy() == 0;
                     self.request_removal(name, Reason::Doomed { kind, pods });

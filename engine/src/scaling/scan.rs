@@ -247,6 +247,7 @@ impl<'a> Scan<'a> {
         {
             Some(objection) => self.hold_node(name, objection),
             None if self.deletion_delay(name).is_some() => {}
+            None if self.await_load_balancers(name).is_some() => {}
             None => self.request_removal(name, reason),
         }
     }

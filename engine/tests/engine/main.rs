@@ -6,6 +6,7 @@ mod counts;
 mod defects;
 mod doom;
 mod drain;
+mod load_balancers;
 mod memory;
 mod operating;
 mod packing;

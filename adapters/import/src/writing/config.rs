@@ -46,6 +46,7 @@ pub(super) fn write_config(config: &Config) -> Value {
             ("max_grace_period", span(own.max_grace)),
             ("eviction_timeout", span(own.eviction_timeout)),
             ("detach_timeout", span(own.detach_timeout)),
+            ("load_balancer_delay", span(own.load_balancer_delay)),
             ("hard_drain_timeout", span(own.hard_drain_timeout)),
             ("retry_after", span(own.retry_after)),
             ("eviction_lifetime", span(own.eviction_lifetime)),

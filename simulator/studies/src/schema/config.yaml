@@ -34,6 +34,7 @@ config:
         max_grace_period: duration
         eviction_timeout: duration
         detach_timeout: duration
+        load_balancer_delay: duration
         hard_drain_timeout: duration
         retry_after: duration
         eviction_lifetime: duration
