@@ -58,7 +58,8 @@ pub struct RemovalConfig {
     /// Over all groups. `None` is no limit.
     pub max_parallel: Option<u32>,
     pub max_parallel_drains: Option<u32>,
-    pub max_grace: Span,
+    /// For a drain with no deadline. `None` gives each pod its whole grace period.
+    pub max_grace: Option<Span>,
     pub eviction_timeout: Span,
     pub detach_timeout: Span,
     pub load_balancer_delay: Span,
@@ -73,7 +74,7 @@ impl Default for RemovalConfig {
         Self {
             max_parallel: None,
             max_parallel_drains: None,
-            max_grace: minutes(10),
+            max_grace: None,
             eviction_timeout: minutes(2),
             detach_timeout: minutes(2),
             load_balancer_delay: minutes(1),
@@ -202,12 +203,17 @@ pub struct GroupConfig {
 }
 
 impl GroupConfig {
+    /// Whether the node has the group's label. [`Engine::groups_of`](crate::Engine::groups_of)
+    /// also goes by its provider id.
     pub fn has_node(&self, node: &Node) -> bool {
         node.labels.get(&self.label_key) == Some(&self.label_value)
     }
 
-    /// Whether the pod is this group's demand. Where it runs does not matter, and it may be the
-    /// demand of other groups too.
+    pub fn shares_label_with(&self, other: &Self) -> bool {
+        (&self.label_key, &self.label_value) == (&other.label_key, &other.label_value)
+    }
+
+    /// Whether the pod asks for this group's nodes. It may ask for those of other groups too.
     pub fn has_pod(&self, pod: &Pod) -> bool {
         if pod.is_finished() || pod.is_of_a_daemon_set() {
             return false;
@@ -250,10 +256,6 @@ impl GroupConfig {
     /// A group that packs buys for any pod that fits its nodes.
     pub fn may_serve(&self, pod: &Pod) -> bool {
         self.packing().is_some() || self.has_pod(pod)
-    }
-
-    pub(crate) fn packs(&self, node: &Node) -> bool {
-        self.packing().is_some() && self.has_node(node)
     }
 
     pub fn packing(&self) -> Option<&Packing> {

@@ -16,7 +16,7 @@ use crate::rollout::{Fleets, Rollouts};
 use crate::scaling::{self, CloudAccount, GroupMemory, Groups, PackingMemory, Tidings};
 use crate::termination::{self, AgentMemory};
 use crate::{Action, ActionId, Cluster, Config, Decision, Event, GroupStatus, Instant, Now};
-use crate::{GroupFigures, Outcome, Reason, Removals, Span, Verdict};
+use crate::{GroupConfig, GroupFigures, Outcome, Reason, Removals, Span, Verdict};
 
 #[derive(Clone, Debug, Default)]
 pub struct Engine {
@@ -75,11 +75,15 @@ impl Engine {
             Event::Seen(object) => self.see(object, now, decisions),
             Event::Gone(key) => self.forget(&key, now, decisions),
             Event::CloudGroup(group) => {
-                self.memory.clouds.entry(group.name.clone()).or_default().report(group);
+                let account = self.memory.clouds.entry(group.name.clone()).or_default();
+                account.report(group, now.instant);
+                for name in self.groups.doomed.clone() {
+                    self.change_node(&name, |engine| engine.heed_notices(&name, now));
+                }
                 self.call_for_check(now.instant);
             }
             Event::Machines { cloud_group, added, removed } => {
-                self.memory.machines.update(&cloud_group, &added, &removed);
+                self.list_machines(&cloud_group, &added, &removed, now);
             }
             Event::ViewStale => self.memory.view_complete = false,
             Event::Restarted => {
@@ -217,6 +221,23 @@ impl Engine {
         &self.cluster
     }
 
+    /// The groups that the node belongs to. There are several only if it has the labels of several,
+    /// or one of them is in dry mode.
+    pub fn groups_of(&self, node: &str) -> impl Iterator<Item = &GroupConfig> {
+        self.positions_of(node).map(|position| &self.memory.config.groups[position])
+    }
+
+    pub(crate) fn positions_of(&self, node: &str) -> impl Iterator<Item = usize> + use<'_> {
+        let known = self.cluster.node(node).zip(self.memory.records.get(node));
+        known.into_iter().flat_map(|(view, record)| {
+            self.groups.membership.groups_of(view.node(), record).map(|(position, _)| position)
+        })
+    }
+
+    pub fn machines(&self) -> &Machines {
+        &self.memory.machines
+    }
+
     pub fn config(&self) -> &Config {
         &self.memory.config
     }
@@ -280,8 +301,12 @@ impl Engine {
                 .records
                 .get_or_insert_with(name.clone(), || NodeRecord::new(&node, now));
             record.observe(&node, now);
-            record.heed_notices(&node, &engine.memory.config.notices, now);
+            if record.cloud_group.is_none() {
+                let listed = engine.memory.machines.cloud_group_of(&node.provider_id);
+                record.cloud_group = listed.cloned();
+            }
             engine.cluster.put(Object::Node(node.clone()));
+            engine.heed_notices(&name, now);
         });
         self.remember_drivers(&name, &Drivers::new());
         self.memory.load_balancers.observe(old.as_deref(), &node, now.instant);
@@ -295,7 +320,34 @@ impl Engine {
             self.attend_to_drains(now, decisions);
         }
         self.node_changed(old.as_deref(), Some(&node), now, decisions);
+        if old.is_some_and(|old| old.allocatable != node.allocatable) {
+            self.learn_templates_again();
+        }
         self.pack_node(&name, now.instant);
+    }
+
+    fn heed_notices(&mut self, name: &str, now: Now) {
+        let Memory { records, config, clouds, .. } = &mut self.memory;
+        if let Some((view, record)) = self.cluster.node(name).zip(records.get_mut(name)) {
+            let cloud = record.cloud_group.as_ref().and_then(|name| clouds.get(name));
+            let replaces_on_advice = cloud.is_some_and(|cloud| cloud.reported.replaces_on_advice);
+            record.heed_notices(view.node(), &config.notices, replaces_on_advice, now);
+        }
+    }
+
+    /// A node stays in its cloud group when its machine is no longer listed, since a machine that
+    /// is ending leaves the list before its Node is gone.
+    fn list_machines(&mut self, cloud_group: &Name, added: &[Name], removed: &[Name], now: Now) {
+        let is_first_list = !self.memory.machines.knows(cloud_group);
+        self.memory.machines.update(cloud_group, added, removed);
+        for machine in added {
+            let Some(name) = self.groups.node_of(machine).cloned() else { continue };
+            self.change_record(&name, |record| record.cloud_group = Some(cloud_group.clone()));
+            self.pack_node(&name, now.instant);
+        }
+        if is_first_list {
+            self.groups = Groups::build(&self.memory, &self.cluster);
+        }
     }
 
     fn lose_node(&mut self, name: &Name, now: Now, decisions: &mut Vec<Decision>) {
@@ -360,6 +412,7 @@ impl Engine {
         change(self);
         count(self, 1);
         if let Some(view) = self.cluster.node(name) {
+            self.groups.assign_residents(&self.cluster, view, self.memory.records.get(name));
             self.fleets.values_mut().for_each(|fleet| fleet.touch(&view.node().name));
             self.groups
                 .rooms
@@ -387,13 +440,21 @@ impl Engine {
         };
         memory.groups.retain(|name, _| same_group(name));
         for (name, record) in memory.records.sorted_mut() {
-            let node = self.cluster.node(name).map(|view| view.node());
-            node.into_iter().for_each(|node| record.heed_notices(node, &config.notices, now));
-            if !config.groups.iter().any(|g| g.dry_mode && node.is_some_and(|n| g.has_node(n))) {
+            let Some(node) = self.cluster.node(name).map(|view| view.node()) else { continue };
+            // A taint that packing has not stamped yet must not look old to thresholds either.
+            if self.groups.membership.packing_group_of(node, record).is_some()
+                && let Some(mark) = &mut record.mark
+            {
+                mark.is_packings = true;
+            }
+            if !config.groups.iter().any(|group| group.dry_mode && group.has_node(node)) {
                 record.pretended = None;
             }
         }
         memory.config = config;
+        for name in Vec::from_iter(self.memory.records.sorted().map(|(name, _)| name.clone())) {
+            self.heed_notices(&name, now);
+        }
         self.groups = Groups::build(&self.memory, &self.cluster);
     }
 
@@ -458,6 +519,11 @@ impl Engine {
         self.memory.agent.answered(&decision.action, outcome);
         if let (Some(cause), Some(1..)) = (&failure, decision.action.nodes_added()) {
             self.purchase_refused(&decision, cause, now.instant);
+        }
+        if let (Some(_), Action::RemoveMachine { cloud_group, .. }) = (&failure, &decision.action)
+            && let Some(account) = self.memory.clouds.get_mut(cloud_group)
+        {
+            account.termination_failed(now.instant);
         }
         if failure.is_some() && self.stop_expecting(&decision, now.instant) {
             if let Some(record) =

@@ -39,8 +39,9 @@ pub use config::{
 pub use decision::{Action, ActionId, Decision, Departure, NodeRef};
 pub use engine::{Checkpoint, Engine, Memory};
 pub use event::{Event, Outcome};
+pub use membership::Machines;
 pub use reason::{Reason, Usage};
 pub use removal::{PodResult, RecentEviction, RemovalResult, Removals, Underway, Verdict};
 pub use rollout::{Edit, NewPod, Step, Write};
-pub use scaling::{Comparison, GroupFigures, GroupStatus, Largest};
+pub use scaling::{Comparison, GroupFigures, GroupStatus, Largest, UnjoinedMachines};
 pub use time::{Instant, Now, Span, WallTime};

@@ -28,6 +28,7 @@ pub enum Reason {
     AboveMaximum { open: u32, max: u32 },
     Unhealthy { unready_ms: Span, grace_ms: Span },
     UnreadableStamp { value: Name },
+    PolicyChanged { to_packing: bool },
     NoRoomForDaemon { daemon: Name, limit: u32 },
 
     // To remove a node.
@@ -110,6 +111,8 @@ pub enum Reason {
     NeverUsable { lacks: Name, timeout_ms: Span },
     NeverJoined { machine: Name, timeout_ms: Span },
     LaunchFailed { unfilled: u32, cause: Name },
+    ForeignMachines { machine: Name, machines: u32 },
+    MostLaunchesFailed { kept: u32, unjoined: u32, nodes: u32 },
 
     // To close, drain or remove one.
     NotNeeded { pods: u32, room_left: u32 },
@@ -128,6 +131,7 @@ pub enum Reason {
     SpendCapped { spending: Price, price: Price, cap: Price },
     FailingTogether { unready: u32, nodes: u32, limit_percent: u32 },
     RunsOut { pods: u32 },
+    StuckTerminating { pod: Name, overdue_ms: Span },
     PodsFitNowhereElse { pods: u32 },
     Batching { pod: Name },
     HeadroomFitsNoNode,
@@ -209,6 +213,27 @@ impl fmt::Display for Reason {
             Self::NeverJoined { machine, timeout_ms } => {
                 write!(f, "machine {machine} has no Node after {timeout_ms}")
             }
+            Self::ForeignMachines { machine, machines } => write!(
+                f,
+                "the cloud group has {} with no Node in this cluster, such as {machine}; Ebbtide is not known to have launched them and leaves them alone; check the kubeconfig's context and cloud_provider_group_name",
+                Count(*machines, "machine")
+            ),
+            Self::MostLaunchesFailed { kept, unjoined, nodes: count } => write!(
+                f,
+                "the cloud group has {} with no Node, and {}; {} that never joined will not be terminated until a new one joins",
+                Count(*unjoined, "machine"),
+                nodes(count),
+                Count(*kept, "launched machine")
+            ),
+            Self::PolicyChanged { to_packing: true } => {
+                write!(f, "its taint is marked as packing's, so no hard deadline counts from it")
+            }
+            Self::PolicyChanged { to_packing: false } => {
+                write!(f, "it was tainted under packing, so its grace periods start now")
+            }
+            Self::StuckTerminating { pod, overdue_ms } => {
+                write!(f, "pod {pod} is still Terminating {overdue_ms} after its grace period")
+            }
             Self::LaunchFailed { unfilled, cause } => {
                 write!(f, "{} could not be launched: {cause}", nodes(unfilled))
             }
@@ -227,11 +252,9 @@ impl fmt::Display for Reason {
                 write!(f, "its {} can move, and would fit on other nodes", pods(count))
             }
             Self::RetiredAndEmpty { stuck_pods: 0 } => write!(f, "empty, and closed for good"),
-            Self::RetiredAndEmpty { stuck_pods } => write!(
-                f,
-                "not Ready, and empty but for {} whose grace period is over",
-                pods(stuck_pods)
-            ),
+            Self::RetiredAndEmpty { stuck_pods } => {
+                write!(f, "empty but for {} whose grace period is over", pods(stuck_pods))
+            }
             Self::RoomEnough { open, closed, on_order } => write!(
                 f,
                 "nothing is called for, with {open} open, {closed} closed and {on_order} on order"
@@ -452,7 +475,7 @@ impl fmt::Display for Reason {
             Self::NoNotice => write!(f, "no notice stands"),
             Self::Blocked { pod, cause } => write!(f, "pod {pod} blocks the drain: {cause}"),
             Self::NoRoomElsewhere { pod } => {
-                write!(f, "it is not drained, since pod {pod} would fit no other node")
+                write!(f, "it is kept, since pod {pod} would fit no other node")
             }
             Self::TooManyRemovals { underway, limit } => {
                 write!(f, "{} under way, and max_parallel is {limit}", Count(*underway, "removal"))

@@ -1,12 +1,15 @@
 //! The one record of each node, which all concerns share.
 
+use alloc::vec::Vec;
+
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    CLOSED_TAINT, DRAINING_TAINT, Drivers, FORCED_TAINT, Name, Node, NoticeKind, Uid, Urgency,
+    CLOSED_TAINT, DRAINING_TAINT, Drivers, FORCED_TAINT, Name, Node, NoticeKind, PACKING_STAMP,
+    Uid, Urgency, stamp_time,
 };
 use crate::scaling::NodeUse;
-use crate::{ActionId, Instant, NoticeConfig, Now, Span, WallTime};
+use crate::{ActionId, Instant, NoticeConfig, Now, WallTime};
 
 /// Where a node stands for scaling. Escalator calls the first two untainted and tainted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +59,18 @@ pub(crate) struct NodeRecord {
     pub is_full: bool,
     #[serde(default, skip_serializing_if = "NodeUse::is_unused")]
     pub usage: NodeUse,
+    /// The cloud group that last listed its provider id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cloud_group: Option<Name>,
+    /// It has been NotReady for so long that thresholds count it as no capacity.
+    #[serde(default, skip_serializing_if = "core::ops::Not::not")]
+    pub is_down: bool,
+    /// Pods that landed during a drain, past its taint. Their replacements would too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pods_past_the_taint: Vec<Uid>,
+    /// When a scale-down last passed over it, since one of its pods fitted no other node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passed_over: Option<Instant>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +81,16 @@ pub(crate) struct Doom {
     /// `deadline` as the Node has it.
     stamp: Option<WallTime>,
     pub drained: bool,
+    /// The cloud has advised a rebalance, and launches the replacement by itself.
+    #[serde(default)]
+    is_being_rebalanced: bool,
+}
+
+impl Doom {
+    /// Whether the node no longer fills a place in its cloud group's desired size.
+    pub(crate) fn is_replaced_by_the_cloud(&self) -> bool {
+        self.kind == NoticeKind::Termination || self.is_being_rebalanced
+    }
 }
 
 /// Removals or drains that have failed in a row.
@@ -81,6 +106,9 @@ pub(crate) struct Mark {
     pub value: Name,
     /// `None` if the value is not a time.
     pub since: Option<Instant>,
+    /// It was set under `packing`, which has no hard deadline, so none may be counted from it.
+    #[serde(default, skip_serializing_if = "core::ops::Not::not")]
+    pub is_packings: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,8 +121,11 @@ pub(crate) enum Change {
 
 impl Mark {
     pub(crate) fn read(value: &Name, now: Now) -> Self {
-        let stamp = value.parse().ok().map(|secs| WallTime::ZERO + Span::from_secs(secs));
-        Self { value: value.clone(), since: stamp.map(|stamp| now.instant_of(stamp)) }
+        Self {
+            value: value.clone(),
+            since: stamp_time(value).map(|stamp| now.instant_of(stamp)),
+            is_packings: value.starts_with(PACKING_STAMP),
+        }
     }
 }
 
@@ -120,6 +151,10 @@ impl NodeRecord {
             delayed_since: None,
             is_full: false,
             usage: NodeUse::default(),
+            cloud_group: None,
+            is_down: false,
+            pods_past_the_taint: Vec::new(),
+            passed_over: None,
         };
         record.observe(node, now);
         record
@@ -127,6 +162,7 @@ impl NodeRecord {
 
     pub(crate) fn observe(&mut self, node: &Node, now: Now) {
         self.unready_since = (!node.ready).then(|| self.unready_since.unwrap_or(now.instant));
+        self.is_down &= !node.ready;
         let value = node.taint(CLOSED_TAINT).map(|taint| &taint.value);
         if value != self.mark.as_ref().map(|mark| &mark.value) {
             self.mark = value.map(|value| self.read_mark(value, now));
@@ -137,7 +173,10 @@ impl NodeRecord {
             }
         }
         let arrived = match &self.expected {
-            Some((_, Change::Close(_))) => self.mark.as_ref().is_some_and(|m| m.since.is_some()),
+            Some((_, Change::Close(own))) => self
+                .mark
+                .as_ref()
+                .is_some_and(|mark| mark.since.is_some() && mark.is_packings == own.is_packings),
             Some((_, Change::Reopen)) => self.mark.is_none(),
             Some((_, Change::Undrain)) => node.taint(DRAINING_TAINT).is_none(),
             Some((_, Change::Remove)) | None => false,
@@ -147,12 +186,23 @@ impl NodeRecord {
         }
     }
 
-    pub(crate) fn heed_notices(&mut self, node: &Node, config: &NoticeConfig, now: Now) {
+    pub(crate) fn heed_notices(
+        &mut self,
+        node: &Node,
+        config: &NoticeConfig,
+        replaces_on_advice: bool,
+        now: Now,
+    ) {
         let notice = node.dooming_notice().filter(|_| config.enabled && config.early_replacement);
         let earlier = self.doom.take();
         self.doom = notice.map(|notice| Doom {
             kind: notice.kind,
             urgency: notice.urgency,
+            // The preemption that follows the advice has its replacement already.
+            is_being_rebalanced: replaces_on_advice
+                && node.notices.iter().any(|own| {
+                    own.kind == NoticeKind::Rebalance && own.urgency >= Urgency::Advisory
+                }),
             deadline: match earlier {
                 Some(earlier) if earlier.stamp == notice.deadline => earlier.deadline,
                 _ => notice.deadline.map(|deadline| now.instant_at(deadline)),

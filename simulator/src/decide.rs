@@ -5,8 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use ebbtide_engine::model::{CloudGroup, Name, Object};
-use ebbtide_engine::{Action, Config, Engine, Event, GroupStatus, Instant, Now, Span, WallTime};
-use ebbtide_input::BadInput;
+use ebbtide_engine::{
+    Action, Config, Engine, Event, GroupConfig, GroupStatus, Instant, Now, Span, WallTime,
+};
+use ebbtide_input::{BadInput, quoted};
 use ebbtide_manifests::{Calendar, Dump};
 use serde::Serialize;
 
@@ -40,6 +42,16 @@ pub fn decide(
         .any(|object| matches!(object, Object::Pod(pod) if pod.wants_node() && has_claims(&pod)))
     {
         warnings.extend(missing_storage(dump, true));
+    }
+    for group in &config.groups {
+        if let Some(first) = earlier_with_label(&config, group) {
+            let (place, first) =
+                (format!("node group {}", quoted(&group.name)), quoted(&first.name));
+            let cause = format!(
+                "has the label of {first}, and a dump does not say which cloud group has a node, so all count as {first}'s"
+            );
+            warnings.push(BadInput::new(place, cause));
+        }
     }
     let now = Now { instant: Instant::ZERO, wall: now };
     let mut engine = Engine::default();
@@ -77,6 +89,11 @@ pub fn decide(
     first
 }
 
+fn earlier_with_label<'a>(config: &'a Config, group: &GroupConfig) -> Option<&'a GroupConfig> {
+    let mut earlier = config.groups.iter().take_while(|other| other.name != group.name);
+    earlier.find(|other| other.shares_label_with(group) && other.dry_mode == group.dry_mode)
+}
+
 fn assumed_cloud_groups(config: &Config, dump: &Dump) -> Vec<CloudGroup> {
     let mut clouds = BTreeMap::<_, CloudGroup>::new();
     let nodes: Vec<_> = dump
@@ -89,7 +106,9 @@ fn assumed_cloud_groups(config: &Config, dump: &Dump) -> Vec<CloudGroup> {
         cloud.name = group.cloud_group.clone();
         cloud.min = cloud.min.saturating_add(min);
         cloud.max = cloud.max.saturating_add(max);
-        cloud.desired += nodes.iter().filter(|node| group.has_node(node)).count() as u32;
+        if earlier_with_label(config, group).is_none() {
+            cloud.desired += nodes.iter().filter(|node| group.has_node(node)).count() as u32;
+        }
         cloud.launched = cloud.desired;
     }
     clouds.into_values().collect()

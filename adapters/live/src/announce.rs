@@ -51,8 +51,8 @@ impl Announcer {
         let Event::Seen(Object::Node(node)) = event else { return };
         let known = engine.cluster().node(&node.name).map(|view| &view.node().provider_id);
         if !node.provider_id.is_empty() && known != Some(&node.provider_id) {
-            let own = engine.config().groups.iter().filter(|group| group.has_node(node));
-            let groups: Vec<Name> = own.map(|group| group.name.clone()).collect();
+            let own = engine.machines().group_of(engine.config(), node);
+            let groups = Vec::from_iter(own.map(|group| group.name.clone()));
             if !groups.is_empty() {
                 let _ =
                     self.errands.try_send(Errand::TimeRegistration { node: node.clone(), groups });

@@ -34,6 +34,8 @@ pub(crate) struct Metrics {
     notices: IntGaugeVec,
     removals_under_way: IntGaugeVec,
     removal_results: IntCounterVec,
+    foreign_machines: IntGaugeVec,
+    failed_launches_kept: IntGaugeVec,
 }
 
 pub(crate) fn registered<T: Collector + Clone + 'static>(
@@ -80,6 +82,16 @@ impl Metrics {
                 "removals_under_way",
                 "Removals under way",
                 &["node_group", "kind"],
+            )?,
+            foreign_machines: gauges(
+                "foreign_machines",
+                "Machines with no Node that Ebbtide is not known to have launched",
+                &["node_group"],
+            )?,
+            failed_launches_kept: gauges(
+                "failed_launches_kept",
+                "Launched machines that never joined, and are not being terminated",
+                &["node_group"],
             )?,
             removal_results: registered(
                 &registry,
@@ -154,6 +166,17 @@ impl Metrics {
         if host.view.has_been_complete() {
             self.dashboard.show_groups(&host.engine, host.clock.now().instant);
             self.show_leaving(host);
+            self.show_unjoined(host);
+        }
+    }
+
+    fn show_unjoined(&self, host: &Host) {
+        self.foreign_machines.reset();
+        self.failed_launches_kept.reset();
+        for group in host.engine.unjoined_machines(host.clock.now().instant) {
+            let labels = [&*group.name];
+            self.foreign_machines.with_label_values(&labels).set(group.foreign.into());
+            self.failed_launches_kept.with_label_values(&labels).set(group.failed_and_kept.into());
         }
     }
 
@@ -223,7 +246,15 @@ impl Metrics {
         ];
         let ringing =
             alarms.into_iter().filter(|(rings, _)| *rings).map(|(_, text)| text.to_owned());
+        let unjoined = host.engine.unjoined_machines(host.clock.now().instant);
+        let unjoined = unjoined.iter().filter(|group| group.foreign + group.failed_and_kept > 0);
         ringing
+            .chain(unjoined.map(|group| {
+                format!(
+                    "machines of group {} have no Node and are left running: {} that Ebbtide launched, and {} others; check the kubeconfig's context, cloud_provider_group_name and how the machines boot",
+                    group.name, group.failed_and_kept, group.foreign
+                )
+            }))
             .chain(
                 unknown
                     .map(|source| format!("the notices of {source} are unknown; the log says why")),

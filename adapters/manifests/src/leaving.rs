@@ -35,7 +35,7 @@ pub(crate) fn read_removal(
     let mut read = RemovalConfig::default();
     read.max_parallel = limit("max_parallel")?;
     read.max_parallel_drains = limit("max_parallel_drains")?;
-    read.max_grace = field.get("max_grace_period").or(read.max_grace, period)?;
+    read.max_grace = field.get("max_grace_period").optional(period)?;
     read.eviction_timeout = field.get("eviction_timeout").or(read.eviction_timeout, period)?;
     read.detach_timeout = field.get("detach_timeout").or(read.detach_timeout, zero_or_more)?;
     read.load_balancer_delay =

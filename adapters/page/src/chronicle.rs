@@ -39,7 +39,9 @@ pub struct Chronicle {
     config: Arc<Config>,
     /// With whether its wait has been counted. It is never iterated.
     pods: HashMap<Uid, (Arc<Pod>, bool)>,
-    nodes: BTreeMap<Name, Arc<Node>>,
+    /// Each with the cloud group that counts it.
+    nodes: BTreeMap<Name, (Arc<Node>, Option<Name>)>,
+    machines: ebbtide_engine::Machines,
     clouds: BTreeMap<Name, Cloud>,
     daemons: BTreeMap<Name, Arc<Daemon>>,
     waits: [u64; WAIT_BINS.len() + 1],
@@ -164,7 +166,9 @@ impl Chronicle {
         (self.series.levels, self.pods, self.nodes) = Default::default();
         self.clouds.values_mut().for_each(|cloud| cloud.nodes = 0);
         let objects = state.objects.clone();
-        self.config = Arc::new(Engine::restore(state).config().clone());
+        let engine = Engine::restore(state);
+        self.config = Arc::new(engine.config().clone());
+        self.machines = engine.machines().clone();
         objects.into_iter().for_each(|object| self.hear(&Event::Seen(object)));
     }
 
@@ -185,7 +189,12 @@ impl Chronicle {
             }
             Event::Seen(Object::Node(node)) => self.see_node(node),
             Event::Gone(ObjectKey::Node(name)) => {
-                self.nodes.remove(name).into_iter().for_each(|node| self.count_node(&node, -1))
+                if let Some((node, cloud)) = self.nodes.remove(name) {
+                    self.count_node(&node, cloud, -1);
+                }
+            }
+            Event::Machines { cloud_group, added, removed } => {
+                return self.machines.update(cloud_group, added, removed);
             }
             Event::Seen(Object::Daemon(daemon)) => return self.see_daemon(daemon),
             Event::CloudGroup(report) => {
@@ -194,10 +203,10 @@ impl Chronicle {
                 cloud.report = report.clone();
             }
             Event::Config(config) => {
-                let nodes = self.nodes.clone();
-                nodes.values().for_each(|node| self.count_node(node, -1));
                 self.config = config.clone();
-                nodes.values().for_each(|node| self.count_node(node, 1));
+                for (node, _) in self.nodes.clone().into_values() {
+                    self.see_node(&node);
+                }
             }
             _ => return,
         }
@@ -245,7 +254,7 @@ impl Chronicle {
         }
     }
 
-    fn count_node(&mut self, node: &Node, sign: i64) {
+    fn count_node(&mut self, node: &Node, cloud: Option<Name>, sign: i64) {
         let is_leaving = node.dooming_notice().is_some() || node.taint(DRAINING_TAINT).is_some();
         let is_closed = node.cordoned || node.taint(CLOSED_TAINT).is_some();
         let state =
@@ -254,19 +263,23 @@ impl Chronicle {
         if node.ready {
             self.count(CAPACITY, &node.allocatable, sign as f64);
         }
-        if let Some(group) = self.config.groups.iter().find(|group| group.has_node(node)) {
-            let cloud = self.clouds.entry(group.cloud_group.clone()).or_default();
+        if let Some(cloud) = cloud {
+            let cloud = self.clouds.entry(cloud).or_default();
             cloud.settle(self.series.now);
             cloud.nodes += sign;
         }
     }
 
     fn see_node(&mut self, node: &Arc<Node>) {
-        let old = self.nodes.insert(node.name.clone(), node.clone());
-        old.iter().for_each(|old| self.count_node(old, -1));
-        self.count_node(node, 1);
+        let group = self.machines.group_of(&self.config, node);
+        let cloud = group.map(|group| group.cloud_group.clone());
+        let old = self.nodes.insert(node.name.clone(), (node.clone(), cloud.clone()));
+        if let Some((old, cloud)) = &old {
+            self.count_node(old, cloud.clone(), -1);
+        }
+        self.count_node(node, cloud, 1);
         let is_new = |id: &Name| {
-            old.as_ref().is_some_and(|old| old.notices.iter().all(|known| known.id != *id))
+            old.as_ref().is_some_and(|(old, _)| old.notices.iter().all(|known| known.id != *id))
         };
         for notice in
             node.notices.iter().filter(|notice| self.start.is_some() && is_new(&notice.id))

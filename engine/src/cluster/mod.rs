@@ -12,7 +12,7 @@ use alloc::borrow::Cow;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 
-pub(crate) use node_view::Domain;
+pub(crate) use node_view::{Domain, Unknown};
 pub use node_view::{DriverSlots, NodeView};
 pub use nodes::NodeId;
 use nodes::Nodes;

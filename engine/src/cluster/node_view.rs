@@ -10,8 +10,8 @@ use super::{Cluster, NodeId, Storage};
 use crate::lookup::hash_of;
 use crate::model::{
     CLOSED_TAINT, CsiNode, DRAINING_TAINT, Drivers, HOSTNAME_LABEL, HostPort, Labelled, Labels,
-    NOTICE_TAINT, Name, Node, NodeTemplate, PORTWORX, Plugin, Pod, Resources, Shared, Taint, Uid,
-    Volume, VolumeSource,
+    NEW_NODE, NOTICE_TAINT, Name, Node, NodeTemplate, PORTWORX, Plugin, Pod, Resources, Shared,
+    Taint, Uid, Volume, VolumeSource, ZONE_LABEL, is_zone_label,
 };
 
 /// A node with the running totals of its residents: the bound pods that have not finished.
@@ -33,15 +33,31 @@ pub struct NodeView {
     pub(crate) has_limits: bool,
     pub(crate) has_faults: bool,
     has_imagined_pods: bool,
+    /// It is made from a template, so nothing has been published about it yet.
+    pub(crate) is_new: bool,
+    unknown: Unknown,
     /// Apart, to keep small what every placement and every pod event reads.
     details: Box<Details>,
+}
+
+/// What a node may turn out to have, though its view lacks it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Unknown {
+    pub labels: bool,
+    pub zone: bool,
+    /// CSI drivers too.
+    pub resources: bool,
+}
+
+impl Unknown {
+    pub(crate) const ALL: Self = Self { labels: true, zone: true, resources: true };
 }
 
 /// What placement reads of a Node, less what sets it apart from others of its group. Thousands of
 /// nodes share a few of these, so judging them all stays within the processor's cache.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct NodeKind {
-    labels: Labels,
+    pub labels: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub allocatable: Resources,
@@ -63,8 +79,18 @@ impl Labelled for NodeView {
         if key == HOSTNAME_LABEL {
             self.hostname.as_ref().map(|(name, _)| name)
         } else {
-            self.kind.labels.get(key)
+            // A CSI driver's own zone label follows the standard one.
+            let follows = || self.unknown.labels && is_zone_label(key);
+            self.kind
+                .labels
+                .get(key)
+                .or_else(|| follows().then(|| self.kind.labels.get(ZONE_LABEL))?)
         }
+    }
+
+    fn may_gain(&self, key: &str) -> bool {
+        (self.unknown.zone && is_zone_label(key))
+            || (self.unknown.labels && self.label(key).is_none())
     }
 }
 
@@ -95,14 +121,22 @@ pub struct DriverSlots {
 impl NodeView {
     /// A node made from `template`, holding only its daemons.
     pub fn fresh(cluster: &Cluster, template: &NodeTemplate) -> Self {
-        // No real node can have this name, so no pod is pinned to it.
-        let mut view = Self::of(template.node("(new node)".into()));
+        let mut view = Self { is_new: true, ..Self::of(template.node(NEW_NODE.into())) };
         template
             .daemons
             .iter()
             .for_each(|pod| view.reserve_for_daemon(cluster.storage(), pod.clone()));
         view.assume_drivers(template.drivers.clone());
         view
+    }
+
+    /// A pod that fits such a view may fit the node. It must not be placed there.
+    pub(crate) fn with_unknown(self, unknown: Unknown) -> Self {
+        Self { unknown, ..self }
+    }
+
+    pub(crate) fn may_gain_resources(&self) -> bool {
+        self.unknown.resources
     }
 
     /// Another of a node that is only imagined.

@@ -38,6 +38,12 @@ pub(crate) struct Counted {
 }
 
 impl Storage {
+    /// Whether any CSIStorageCapacity of the class, however small, is about the node.
+    pub(crate) fn has_capacity_for(&self, class: &Name, node: &super::NodeView) -> bool {
+        let mut of_class = self.capacities.values().filter(|capacity| capacity.class == *class);
+        of_class.any(|capacity| capacity.nodes.as_ref().is_some_and(|nodes| nodes.matches(node)))
+    }
+
     /// By `namespace/name`.
     pub fn claim(&self, key: &str) -> Option<&Arc<Claim>> {
         self.claims.get(key)

@@ -40,6 +40,11 @@ impl Labels {
 /// Something that a selector can be held against.
 pub trait Labelled {
     fn label(&self, key: &str) -> Option<&Name>;
+
+    /// Whether it may turn out to have the label, with any value.
+    fn may_gain(&self, _key: &str) -> bool {
+        false
+    }
 }
 
 impl Labelled for Labels {
@@ -100,7 +105,10 @@ pub struct Selector(pub Vec<Requirement>);
 
 impl Selector {
     pub fn matches(&self, labelled: &impl Labelled) -> bool {
-        self.0.iter().all(|requirement| requirement.accepts(labelled.label(&requirement.key)))
+        self.0.iter().all(|requirement| {
+            let key = &requirement.key;
+            requirement.accepts(labelled.label(key)) || labelled.may_gain(key)
+        })
     }
 }
 

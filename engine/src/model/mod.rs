@@ -39,6 +39,7 @@ pub use node::{
     CloudGroup, HOSTNAME_LABEL, LOAD_BALANCER_EXCLUSION_LABEL, Node, NodeTemplate, OUR_EXCLUSION,
     ZONE_LABEL,
 };
+pub(crate) use node::{NEW_NODE, is_zone_label};
 pub use notice::{Announcement, Due, Notice, NoticeKind, Urgency};
 pub use peers::{HostPort, Namespace, PodTerm, Spread};
 pub use pod::{Owner, OwnerKind, Pod, PodPhase};
@@ -52,8 +53,8 @@ pub use storage::{
     StorageCapacity, StorageClass, Volume,
 };
 pub use taint::{
-    CLOSED_TAINT, DRAINING_TAINT, DRIVER_TAINT_PREFIX, FORCED_TAINT, NOTICE_TAINT, STARTING_TAINT,
-    Taint, TaintEffect, Toleration,
+    CLOSED_TAINT, DRAINING_TAINT, DRIVER_TAINT_PREFIX, FORCED_TAINT, NOTICE_TAINT, PACKING_STAMP,
+    STARTING_TAINT, Taint, TaintEffect, Toleration, stamp_time,
 };
 pub(crate) use volume_source::{
     BETA_REGION_LABEL, BETA_ZONE_LABEL, PORTWORX, Plugin, REGION_LABEL, UNCOUNTED_PLUGINS,

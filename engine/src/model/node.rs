@@ -17,6 +17,9 @@ pub const LOAD_BALANCER_EXCLUSION_LABEL: &str =
 /// The value that tells our exclusion label from one that somebody else has set.
 pub const OUR_EXCLUSION: &str = "ebbtide";
 
+/// No real node can have this name, so no pod is pinned to it.
+pub(crate) const NEW_NODE: &str = "(new node)";
+
 const NO_DELETE_ANNOTATION: &str = "atlassian.com/no-delete";
 /// With the value `true`, these keep a node out of scale-down altogether.
 const EXEMPTING_ANNOTATIONS: [&str; 2] =
@@ -90,6 +93,13 @@ impl Node {
         if self.has_our_exclusion_label() {
             labels.remove(LOAD_BALANCER_EXCLUSION_LABEL);
         }
+        // Drivers of local volumes label each node with its own name.
+        let names = [Some(&self.name), self.labels.get(HOSTNAME_LABEL)];
+        for (key, value) in self.labels.iter() {
+            if key != HOSTNAME_LABEL && key.contains('/') && names.contains(&Some(value)) {
+                labels.set(key.clone(), NEW_NODE);
+            }
+        }
         NodeTemplate {
             labels,
             taints: self.taints.iter().filter(|taint| !taint.is_transient()).cloned().collect(),
@@ -134,6 +144,11 @@ impl Node {
     pub(crate) fn deletion_delay(&self) -> Option<&Name> {
         self.annotations.iter().map(|(key, _)| key).find(|key| key.starts_with(DELAY_ANNOTATIONS))
     }
+}
+
+/// Whether the label's value is the node's zone: the standard label, or a CSI driver's own.
+pub(crate) fn is_zone_label(key: &str) -> bool {
+    key.ends_with("/zone")
 }
 
 /// A node that does not exist yet.

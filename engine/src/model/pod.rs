@@ -77,6 +77,24 @@ impl Pod {
         self.is_owned_by(OwnerKind::DaemonSet) || self.is_owned_by(OwnerKind::Revision)
     }
 
+    /// Whether it is a replica of a service: it never ends by itself, and its controller makes it
+    /// again elsewhere with no work lost.
+    pub(crate) fn is_replica(&self) -> bool {
+        self.is_owned_by(OwnerKind::ReplicaSet) || self.is_owned_by(OwnerKind::StatefulSet)
+    }
+
+    /// The pod that will take this one's place. Its ephemeral volumes will be new ones.
+    pub(crate) fn successor(&self) -> Self {
+        let mut pod =
+            Self { node: None, terminating: false, phase: PodPhase::Pending, ..self.clone() };
+        let is_ephemeral = |volume: &Volume| matches!(volume, Volume::Ephemeral { .. });
+        if pod.shape.rules.volumes.iter().any(is_ephemeral) {
+            pod.shape =
+                pod.shape.with_rules(|rules| rules.volumes.retain(|volume| !is_ephemeral(volume)));
+        }
+        pod
+    }
+
     pub fn is_finished(&self) -> bool {
         matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
     }

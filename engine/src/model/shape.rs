@@ -70,7 +70,9 @@ pub struct NodeRules {
 impl NodeRules {
     /// Whether the node selector and the required affinity accept `node`.
     pub fn selects(&self, node: &NodeView) -> bool {
-        self.selector.iter().all(|(key, value)| node.label(key) == Some(value))
+        self.selector
+            .iter()
+            .all(|(key, value)| node.label(key) == Some(value) || node.may_gain(key))
             && self.required.as_ref().is_none_or(|terms| terms.iter().any(|t| t.matches(node)))
     }
 

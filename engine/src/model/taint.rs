@@ -1,11 +1,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::Name;
-use crate::Span;
+use crate::{Span, WallTime};
 
 /// Closes a node to new pods. Its value is the Unix second when it was set. Escalator uses the
 /// same key, so either program can take over from the other.
 pub const CLOSED_TAINT: &str = "atlassian.com/escalator";
+/// Under `packing` that value begins with this. Packing leaves busy nodes tainted for hours, and
+/// Escalator would read a bare number as a hard deadline that is long past.
+pub const PACKING_STAMP: &str = "packing-";
 /// Set by others, to have a node removed as soon as it is empty.
 pub const FORCED_TAINT: &str = "atlassian.com/escalator-force";
 /// Marks a node that the controller is draining. Its value is the Unix second when that began.
@@ -16,6 +19,12 @@ pub const NOTICE_TAINT: &str = "ebbtide.io/impending-termination";
 pub const STARTING_TAINT: &str = "ebbtide.io/starting";
 /// With a CSI driver's name after it, keeps pods off a node while that driver is replaced.
 pub const DRIVER_TAINT_PREFIX: &str = "csi.ebbtide.io/";
+
+/// The time in the value of one of our taints.
+pub fn stamp_time(value: &str) -> Option<WallTime> {
+    let seconds = value.strip_prefix(PACKING_STAMP).unwrap_or(value).parse().ok()?;
+    Some(WallTime::ZERO + Span::from_secs(seconds))
+}
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,

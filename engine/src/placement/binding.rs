@@ -22,6 +22,7 @@ pub struct Binding {
 }
 
 pub(super) struct Binder<'a> {
+    storage: &'a Storage,
     bound: Vec<Bound<'a>>,
     /// Smallest first.
     unbound: Vec<Unbound<'a>>,
@@ -55,7 +56,7 @@ type Matches<'a> = SmallVec<[Option<&'a Arc<PersistentVolume>>; 4]>;
 
 impl<'a> Binder<'a> {
     pub(super) fn new(storage: &'a Storage, claims: &[&'a Arc<Claim>]) -> Result<Self, Objection> {
-        let mut binder = Self { bound: Vec::new(), unbound: Vec::new() };
+        let mut binder = Self { storage, bound: Vec::new(), unbound: Vec::new() };
         for &claim in claims {
             let class = storage.class(claim.spec.class_name()).filter(|class| class.waits_for_pod);
             match (&claim.volume, class) {
@@ -119,6 +120,8 @@ impl<'a> Binder<'a> {
                 } else if room_on
                     .as_ref()
                     .is_some_and(|places| !places.iter().any(|p| p.matches(view)))
+                    // A driver publishes a node's capacity, or a zone's, only once it runs there.
+                    && (!view.is_new || self.storage.has_capacity_for(&class.name, view))
                 {
                     faults.no_space = Some(&claim.key);
                 } else {

@@ -146,7 +146,7 @@ impl<'a> Probe<'a> {
             claims.judge(view)?;
         }
         match &self.skews {
-            Some(skews) => skews.judge(view)?,
+            Some(skews) => skews.judge(view, self.overlooks_our_taints)?,
             None => super::spread::require_labels(&rules.spread, view)?,
         }
         let beside_peer = judge_imagined_pods(self.cluster, self.pod, view)?;
@@ -157,7 +157,9 @@ impl<'a> Probe<'a> {
 /// The resources of which the node has less free than the pod asks for.
 pub(super) fn shortfalls<'a>(pod: &'a Pod, view: &'a NodeView) -> impl Iterator<Item = &'a str> {
     let (asked, used, all) = (&pod.shape.requests, view.requested(), &view.kind().allocatable);
-    let lacks = |asked, used, all| asked != 0 && asked + used > all;
+    let lacks = |asked, used, all| {
+        asked != 0 && asked + used > all && !(all == 0 && view.may_gain_resources())
+    };
     let cpu = lacks(asked.cpu, used.cpu, all.cpu).then_some(CPU);
     let memory = lacks(asked.memory, used.memory, all.memory).then_some(MEMORY);
     let others =

@@ -19,6 +19,9 @@ struct Skew<'a> {
     counts: Vec<u32>,
     least: u32,
     counts_itself: bool,
+    /// By [`NodeId::index`](crate::NodeId::index), the pods of each node that is left out for its
+    /// taints. Empty unless the constraint honours taints.
+    on_tainted_node: Vec<Option<u32>>,
 }
 
 impl<'a> Skews<'a> {
@@ -33,18 +36,26 @@ impl<'a> Skews<'a> {
         )
     }
 
-    pub(super) fn judge<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
-        for Skew { constraint, domains, counts, least, counts_itself } in &self.0 {
-            let key = &constraint.topology_key;
+    /// `untaints` says that the node's taints will be lifted first, so that it counts too.
+    pub(super) fn judge<'v>(
+        &'v self,
+        view: &'v NodeView,
+        untaints: bool,
+    ) -> Result<(), Rejection<'v>> {
+        for skew in &self.0 {
+            let Spread { topology_key: key, max_skew, .. } = skew.constraint;
             let domain = view.domain(key).ok_or(Rejection::SpreadLabelMissing(key))?;
-            let here = domains.get(&domain).map_or(0, |&at| counts[at]) + u32::from(*counts_itself);
-            if here.saturating_sub(*least) > constraint.max_skew {
-                return Err(Rejection::Skew {
-                    key,
-                    here,
-                    least: *least,
-                    max_skew: constraint.max_skew,
-                });
+            let position = skew.domains.get(&domain).copied();
+            let mut here = position.map_or(0, |at| skew.counts[at]);
+            let mut least = skew.least;
+            let left_out = view.id.and_then(|id| *skew.on_tainted_node.get(id.index())?);
+            if let Some(pods) = left_out.filter(|_| untaints) {
+                here += pods;
+                least = skew.least_with(position, here);
+            }
+            here += u32::from(skew.counts_itself);
+            if here.saturating_sub(least) > *max_skew {
+                return Err(Rejection::Skew { key, here, least, max_skew: *max_skew });
             }
         }
         Ok(())
@@ -64,12 +75,17 @@ impl<'a> Skew<'a> {
         }
         let rules = &*pod.shape.rules;
         let (mut domains, mut counts) = (Lookup::default(), Vec::new());
+        let mut on_tainted_node =
+            vec![None; if constraint.honours_taints { on_node.len() } else { 0 }];
         for (id, node) in cluster.nodes() {
             if let Some(domain) = node.domain(&constraint.topology_key)
                 && (rules.spread.len() == 1 || require_labels(&rules.spread, node).is_ok())
                 && (constraint.ignores_node_affinity || rules.nodes.selects(node))
-                && (!constraint.honours_taints || rules.nodes.blocking_taint(node).is_none())
             {
+                if constraint.honours_taints && rules.nodes.blocking_taint(node).is_some() {
+                    on_tainted_node[id.index()] = Some(on_node[id.index()]);
+                    continue;
+                }
                 let at = domains.get(&domain).copied().unwrap_or_else(|| {
                     domains.insert(domain, counts.len());
                     counts.push(0);
@@ -82,7 +98,17 @@ impl<'a> Skew<'a> {
         let least = counts.iter().copied().min().filter(|_| has_enough_domains).unwrap_or(0);
         let counts_itself =
             constraint.selector.as_ref().is_some_and(|selector| selector.matches(&*pod.labels));
-        Self { constraint, domains, counts, least, counts_itself }
+        Self { constraint, domains, counts, least, counts_itself, on_tainted_node }
+    }
+
+    /// The least count, if the domain at `position`, or a further one, had `count` pods.
+    fn least_with(&self, position: Option<usize>, count: u32) -> u32 {
+        let domains = self.counts.len() + usize::from(position.is_none());
+        if domains < self.constraint.min_domains as usize {
+            return 0;
+        }
+        let others = self.counts.iter().enumerate().filter(|(at, _)| Some(*at) != position);
+        others.map(|(_, count)| *count).fold(count, u32::min)
     }
 }
 
@@ -91,6 +117,6 @@ pub(super) fn require_labels<'a>(
     node: &NodeView,
 ) -> Result<(), Rejection<'a>> {
     let mut keys = constraints.iter().map(|constraint| &constraint.topology_key);
-    keys.find(|key| node.label(key).is_none())
+    keys.find(|key| node.label(key).is_none() && !node.may_gain(key))
         .map_or(Ok(()), |key| Err(Rejection::SpreadLabelMissing(key)))
 }

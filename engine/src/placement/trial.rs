@@ -4,7 +4,9 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::{Filter, Probe};
-use crate::model::{Claim, Name, NodeTemplate, Object, ObjectKey, PersistentVolume, Pod, Uid};
+use crate::model::{
+    Claim, Name, Node, NodeTemplate, Object, ObjectKey, PersistentVolume, Pod, Taint, Uid,
+};
 use crate::{Cluster, NodeId, NodeView};
 
 /// Changes to a cluster that are undone when this is dropped. Each costs what the event would.
@@ -70,6 +72,20 @@ impl<'a> Trial<'a> {
     /// Puts an evicted pod back, whether or not it still fits.
     pub fn restore(&mut self, pod: Arc<Pod>) {
         self.put(Object::Pod(pod));
+    }
+
+    /// The scheduler keeps capacity for a pending pod on the node that it is nominated to.
+    pub(crate) fn bind_to_nominated_node(&mut self, pod: &Pod) {
+        self.restore(Arc::new(Pod { node: pod.nominated.clone(), ..pod.clone() }));
+    }
+
+    /// Replaces the node's taints that have this key.
+    pub(crate) fn set_taint(&mut self, node: &Name, key: &str, taint: Option<Taint>) {
+        let Some(view) = self.cluster.node(node) else { return };
+        let mut node = Node::clone(view.node());
+        node.taints.retain(|own| own.key != key);
+        node.taints.extend(taint);
+        self.put(Object::Node(Arc::new(node)));
     }
 
     /// Adds a node that holds its daemons, and returns its name.

@@ -59,7 +59,9 @@ impl<'a> NewVolumes<'a> {
         };
         for volume in self.volumes.iter().filter(|volume| volume.needs_driver && counts(volume)) {
             let driver = &volume.counted.id.driver;
-            if !view.driver(driver).is_some_and(|slots| slots.installed) {
+            if !view.driver(driver).is_some_and(|slots| slots.installed)
+                && !view.may_gain_resources()
+            {
                 return Err(Rejection::DriverMissing(driver));
             }
         }

@@ -49,7 +49,10 @@ impl<'a> Zones<'a> {
             let own = view.label(key).or_else(|| view.label(fallback));
             let matches =
                 own.is_some_and(|own| own == wanted || zones_in(wanted).any(|zone| *own == zone));
-            if !matches && LABELS.iter().any(|(key, _)| view.label(key).is_some()) {
+            if !matches
+                && !view.may_gain(key)
+                && LABELS.iter().any(|(key, _)| view.label(key).is_some())
+            {
                 return Err(Rejection::Zone {
                     volume,
                     key: if view.label(key).is_some() { key } else { fallback },

@@ -24,12 +24,12 @@ pub(crate) struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub(super) fn residents(self, view: &'a NodeView) -> impl Iterator<Item = &'a Arc<Pod>> {
+    pub(crate) fn residents(self, view: &'a NodeView) -> impl Iterator<Item = &'a Arc<Pod>> {
         view.residents().filter_map(|uid| self.cluster.pod(uid))
     }
 
     /// The first pod of the node that blocks its drain.
-    pub(crate) fn first_blocker(self, view: &'a NodeView) -> Option<Reason> {
+    pub(super) fn first_blocker(self, view: &'a NodeView) -> Option<Reason> {
         let blocked = |pod: &Arc<Pod>| Some((pod.full_name(), self.objection(pod, true)?));
         let (pod, cause) = self.residents(view).filter_map(blocked).min()?;
         Some(Reason::Blocked { pod, cause })
@@ -42,13 +42,13 @@ impl<'a> Judge<'a> {
             .count() as u32
     }
 
-    pub(super) fn is_overdue(self, pod: &Pod) -> bool {
+    pub(crate) fn is_overdue(self, pod: &Pod) -> bool {
         pod.grace_ends.is_some_and(|end| self.now.wall - end >= OVERDUE_AFTER)
     }
 
     /// cluster-autoscaler's rules, the first match winning, except that an explicit block beats
     /// every allowance.
-    pub(super) fn objection(self, pod: &Pod, with_budgets: bool) -> Option<Name> {
+    pub(crate) fn objection(self, pod: &Pod, with_budgets: bool) -> Option<Name> {
         let terms = &pod.shape.rules.eviction;
         let age = |since: Option<_>| since.map_or(Span::ZERO, |since| self.now.wall - since);
         if pod.terminating || is_drained_as_daemon(pod) {
@@ -86,6 +86,15 @@ impl<'a> Judge<'a> {
             0 => format!("disruption budget {} allows no eviction", spent.key()).into(),
             _ => spent_by_doom(spent),
         })
+    }
+
+    /// Whether evicting it early loses work, or goes against its owner's wish.
+    pub(super) fn should_run_on(self, pod: &Pod) -> bool {
+        let terms = &pod.shape.rules.eviction;
+        let age = pod.started.map_or(Span::ZERO, |since| self.now.wall - since);
+        let is_protected = terms.undisturbed_for.is_some_and(|period| age < period)
+            || terms.safe_to_evict.is_some_and(|safe| safe != SafeToEvict::Yes);
+        !is_drained_as_daemon(pod) && (is_protected || !pod.is_replica())
     }
 
     /// The API server would allow this eviction, but it does not know what else is about to go.

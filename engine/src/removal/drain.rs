@@ -11,6 +11,7 @@ use super::eviction::{Allowance, Attempt, Outbox, State};
 use super::waves::{Timetable, Wave};
 use super::{PodResult, Verdict};
 use crate::model::{Name, OwnerKind, Pod, Uid};
+use crate::time::earlier;
 use crate::{Config, Instant, NodeView, Outcome, Reason, Span};
 
 /// From seeing the taint to the second look: bindings that raced it have landed by then.
@@ -20,7 +21,8 @@ const TAINT_TIMEOUT: Span = Span::from_secs(60);
 const TAINT_TIMEOUT_UNDER_NOTICE: Span = Span::from_secs(1);
 /// Pods that come later than this tolerate the taint, and their replacements would too.
 const LATECOMERS_WITHIN: Span = Span::from_secs(10);
-/// Daemons are evicted as a courtesy, so no drain waits for them longer than this.
+/// Daemons are evicted as a courtesy. A drain waits this long for them, or with no deadline for
+/// their grace period if that is longer.
 const DAEMON_TIMEOUT: Span = Span::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +43,15 @@ pub(crate) struct Drain {
     has_claims: bool,
     /// When the next step is due, if no event brings it sooner.
     pub wake: Option<Instant>,
+    /// Its notice left so much time that Jobs and protected pods get the chance to finish.
+    #[serde(default)]
+    pub lets_pods_finish: bool,
+    /// How many of the pods in `attempts` have gone.
+    #[serde(default)]
+    gone: u32,
+    /// One of them tolerates the node's taints, so its replacement may land there at any moment.
+    #[serde(default)]
+    pub expects_pods_back: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,6 +117,9 @@ impl Drain {
             volumes,
             has_claims,
             wake,
+            lets_pods_finish: false,
+            gone: 0,
+            expects_pods_back: false,
         }
     }
 
@@ -127,6 +141,10 @@ impl Drain {
     pub(crate) fn has_overslept(&self, now: Instant) -> bool {
         matches!(self.stage, Stage::Tainting | Stage::Settling)
             && self.deadline().is_some_and(|end| now > end + SETTLING)
+    }
+
+    pub(crate) fn has_progressed(&self) -> bool {
+        self.gone > 0
     }
 
     pub(crate) fn has_seen_its_taint(&self) -> bool {
@@ -240,6 +258,17 @@ impl Drain {
         !(pod.is_owned_by(OwnerKind::Node) || is_spared || stays)
     }
 
+    /// Whether the pod seems to have come in place of one that was evicted, as its own would.
+    fn is_a_replacement(&self, pod: &Pod, context: &Context<'_>) -> bool {
+        // Only a drain that did not wait for bindings to settle can meet a pod that raced the taint.
+        let may_have_raced = self.is_under_notice(context)
+            && pod.shape.rules.nodes.blocking_taint(context.view).is_some();
+        let is_sibling = |attempt: &Attempt| {
+            attempt.state != State::Waiting && attempt.owner.is_some() && attempt.owner == pod.owner
+        };
+        !may_have_raced && self.attempts.values().any(is_sibling)
+    }
+
     /// Adds the node's pods of some waves to those that must go.
     fn enlist(&mut self, context: &Context<'_>, is_wanted: impl Fn(Wave) -> bool) {
         let (judge, storage) = (context.judge, context.judge.cluster.storage());
@@ -247,10 +276,13 @@ impl Drain {
             if self.attempts.contains_key(&pod.uid)
                 || !is_wanted(Wave::of(pod))
                 || !Self::may_take(pod, context)
+                || self.is_a_replacement(pod, context)
             {
                 continue;
             }
             self.attempts.insert(pod.uid.clone(), Attempt::new(pod, judge.now.instant));
+            self.expects_pods_back |= Wave::of(pod) != Wave::Daemons
+                && pod.shape.rules.nodes.blocking_taint(context.view).is_none();
             for key in pod.shape.rules.volumes.iter().filter_map(|volume| pod.claim_key(volume)) {
                 self.has_claims = true;
                 self.volumes.extend(storage.claim(&key).and_then(|claim| claim.volume.clone()));
@@ -287,22 +319,25 @@ impl Drain {
                 judge.cluster.pod(uid).filter(|pod| pod.host().is_some() && !judge.is_overdue(pod));
             let Some(pod) = pod else { continue };
             left.push(uid.clone());
+            let runs_on = self.lets_pods_finish && judge.should_run_on(pod);
             let next = if pod.terminating {
                 pod.grace_ends.map(|end| judge.now.instant + (end - judge.now.wall) + OVERDUE_AFTER)
             } else if timetable.is_none()
-                && (context.gives_way || judge.objection(pod, false).is_some())
+                && (context.gives_way || runs_on || judge.objection(pod, false).is_some())
             {
                 None
             } else {
-                let cap = match &timetable {
-                    Some(timetable) => timetable.longest_grace(attempt.wave),
-                    None => Some(context.config.removal.max_grace),
-                };
                 let own = pod.shape.rules.eviction.grace;
+                let grace = match &timetable {
+                    Some(table) => {
+                        table.longest_grace(attempt.wave).map_or(own, |cap| own.min(cap))
+                    }
+                    None => whole_grace(pod, context),
+                };
                 let end = timetable
                     .as_ref()
                     .map(|timetable| timetable.end_of(last).min(timetable.end_of(attempt.wave)));
-                let allowance = Allowance { grace: cap.map_or(own, |cap| own.min(cap)), end };
+                let allowance = Allowance { grace, end, runs_on };
                 attempt.press((pod, allowance), &self.reason, context, outbox)
             };
             wake = wake.into_iter().chain(next).min();
@@ -327,13 +362,21 @@ impl Drain {
             Wave::Daemons => Stage::Finished,
         };
         let (left, wake) = self.press(wave, context, outbox);
+        let pressed = self.attempts.values().filter(|attempt| attempt.wave <= wave).count();
+        let gone = (pressed - left.len()) as u32;
+        if self.manner == Manner::Voluntary && wave != Wave::Daemons && gone > self.gone {
+            (self.gone, self.since) = (gone, now);
+        }
         let limit = match self.timetable(context) {
             _ if left.is_empty() => return Turn::Enter(next),
             Some(timetable) if wave != Wave::Daemons => timetable.end_of(wave),
             _ if wave == Wave::Daemons
                 && left.iter().all(|uid| self.attempts[uid].wave == wave) =>
             {
-                self.since + DAEMON_TIMEOUT
+                let pods = left.iter().filter_map(|uid| context.judge.cluster.pod(uid));
+                let graces = pods.map(|pod| whole_grace(pod, context) + OVERDUE_AFTER);
+                let graces = graces.filter(|_| self.deadline().is_none());
+                self.since + graces.fold(DAEMON_TIMEOUT, Span::max)
             }
             Some(timetable) => timetable.end_of(wave),
             None => match self.time_limit(&left, context) {
@@ -349,32 +392,36 @@ impl Drain {
     }
 
     /// When a voluntary drain gives up on the pods that are `left`; the error if that is now.
+    /// A budget lets pods go one after another, so the time for a refused pod runs only while no
+    /// other is terminating, and starts again whenever one has gone.
     fn time_limit(&self, left: &[Uid], context: &Context<'_>) -> Result<Instant, Turn> {
-        let (judge, removal) = (context.judge, &context.config.removal);
-        let to_accept = self.since + removal.eviction_timeout;
-        let to_leave = to_accept + removal.max_grace + OVERDUE_AFTER;
-        let mut limit = to_leave;
-        for (pod, attempt) in
-            left.iter().filter_map(|uid| judge.cluster.pod(uid).zip(self.attempts.get(uid)))
-        {
-            let is_going = pod.terminating || attempt.state == State::Accepted;
+        let (judge, timeout) = (context.judge, context.config.removal.eviction_timeout);
+        let pods = left.iter().filter_map(|uid| judge.cluster.pod(uid).zip(self.attempts.get(uid)));
+        let is_going =
+            |pod: &Pod, attempt: &Attempt| pod.terminating || attempt.state == State::Accepted;
+        let is_any_going = pods.clone().any(|(pod, attempt)| is_going(pod, attempt));
+        let mut limit = None;
+        for (pod, attempt) in pods {
             let fail = |verdict, cause: &str| {
                 Err(Turn::Fail(verdict, format!("pod {} {cause}", attempt.pod).into()))
             };
-            if let Some(cause) = judge.objection(pod, false).filter(|_| !is_going) {
+            if is_going(pod, attempt) {
+                let asked_to_end = attempt.since.max(self.since) + whole_grace(pod, context);
+                let ends = pod.grace_ends.map_or(asked_to_end, |end| judge.now.instant_at(end));
+                if judge.now.instant >= ends + OVERDUE_AFTER + timeout {
+                    return fail(Verdict::FailedToEvict, "is still terminating");
+                }
+                earlier(&mut limit, ends + OVERDUE_AFTER + timeout);
+            } else if let Some(cause) = judge.objection(pod, false) {
                 return fail(Verdict::Abandoned, &format!("blocks the drain: {cause}"));
-            } else if !is_going
-                && (attempt.state == State::Refused || judge.now.instant >= to_accept)
+            } else if attempt.state == State::Refused
+                || (!is_any_going && judge.now.instant >= self.since + timeout)
             {
                 let cause = attempt.refusal.as_deref().unwrap_or("there was no answer");
                 return fail(Verdict::FailedToEvict, &format!("was not evicted: {cause}"));
-            } else if judge.now.instant >= to_leave {
-                return fail(Verdict::FailedToEvict, "is still terminating");
-            } else if !is_going {
-                limit = to_accept;
             }
         }
-        Ok(limit)
+        Ok(limit.unwrap_or(self.since + timeout))
     }
 
     /// Ending a machine with a volume attached keeps that volume from its next node for minutes.
@@ -398,4 +445,10 @@ impl Drain {
         let wake = self.press(Wave::System, context, outbox).1.filter(|&wake| wake < limit);
         Turn::at(wake.unwrap_or(limit), context.judge.now.instant, next)
     }
+}
+
+/// What a pod gets in a drain that has no deadline.
+fn whole_grace(pod: &Pod, context: &Context<'_>) -> Span {
+    let own = pod.shape.rules.eviction.grace;
+    context.config.removal.max_grace.map_or(own, |cap| own.min(cap))
 }

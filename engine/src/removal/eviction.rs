@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::drain::Context;
 use super::waves::Wave;
-use crate::model::{Name, Pod};
+use crate::model::{Name, Owner, Pod};
 use crate::requests::Requests;
 use crate::{Action, Decision, Departure, Instant, Outcome, Reason, Span};
 
@@ -17,6 +17,8 @@ const PATIENCE: Span = Span::from_secs(40);
 const PATIENCE_AT_THE_END: Span = Span::from_secs(2);
 /// For a deletion to reach the kubelet.
 const MARGIN: Span = Span::from_secs(1);
+/// For the answer to an eviction that was put off for as long as it could be.
+const TIME_TO_ASK: Span = Span::from_secs(4);
 
 pub(super) struct Outbox<'a> {
     pub requests: &'a mut Requests,
@@ -29,11 +31,13 @@ pub(super) struct Attempt {
     pub pod: Name,
     pub wave: Wave,
     pub state: State,
-    /// When `state` began.
-    since: Instant,
+    /// When `state` began. For an accepted eviction, when it was asked for.
+    pub since: Instant,
     /// The last refusal.
     pub refusal: Option<Name>,
     is_deleting: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +56,8 @@ pub(super) struct Allowance {
     pub grace: Span,
     /// By then it must be gone, whatever its budget says.
     pub end: Option<Instant>,
+    /// It is left running until only its grace period remains before `end`.
+    pub runs_on: bool,
 }
 
 impl Attempt {
@@ -63,6 +69,7 @@ impl Attempt {
             since: now,
             refusal: None,
             is_deleting: false,
+            owner: pod.owner.clone(),
         }
     }
 
@@ -84,7 +91,10 @@ impl Attempt {
         let last_call = allowance.end.map(|end| end - allowance.grace - MARGIN);
         let (retry, pause) = match self.state {
             State::Accepted => return (None, None),
-            State::Waiting => return (Some(self.since), None),
+            State::Waiting => {
+                let latest = last_call.filter(|_| allowance.runs_on).map(|at| at - TIME_TO_ASK);
+                return (latest.max(Some(self.since)), None);
+            }
             State::Asked => (PATIENCE, PATIENCE_AT_THE_END),
             State::Deferred | State::Refused if self.is_deleting => {
                 (RETRY_AFTER, RETRY_DELETION_AFTER)

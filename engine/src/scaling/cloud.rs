@@ -1,11 +1,15 @@
 //! What is believed of a cloud group: its last report, and our writes since.
 
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{CloudGroup, Name};
 use crate::{Instant, Span};
+
+/// After the cloud has refused to terminate a machine that never joined.
+const PAUSE_AFTER_A_REFUSAL: Span = Span::from_secs(10 * 60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct CloudAccount {
@@ -19,10 +23,18 @@ pub(crate) struct CloudAccount {
     unjoined: Option<(u32, Instant)>,
     /// Launched machines that are no longer expected to join.
     pub lost: u32,
+    /// When each machine that has no Node was first reported.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unjoined_since: BTreeMap<Name, Instant>,
+    /// No machine is terminated for never joining before then.
+    #[serde(default)]
+    pub next_termination: Instant,
 }
 
 impl CloudAccount {
-    pub(crate) fn report(&mut self, group: Arc<CloudGroup>) {
+    pub(crate) fn report(&mut self, group: Arc<CloudGroup>, now: Instant) {
+        let since = |machine: &Name| self.unjoined_since.get(machine).copied().unwrap_or(now);
+        self.unjoined_since = group.unjoined.iter().map(|m| (m.clone(), since(m))).collect();
         // A report read while a write is under way may or may not include it.
         if self.unanswered_writes == 0 {
             self.desired = group.desired;
@@ -31,6 +43,10 @@ impl CloudAccount {
             self.unfilled_purchases = 0;
         }
         self.reported = group;
+    }
+
+    pub(crate) fn termination_failed(&mut self, now: Instant) {
+        self.next_termination = now + PAUSE_AFTER_A_REFUSAL;
     }
 
     /// `change` is that of the desired size.

@@ -4,7 +4,7 @@ use alloc::string::ToString;
 use alloc::vec::Vec;
 
 use super::scan::{Mode, Scan, decision, names, stamp};
-use crate::model::{CLOSED_TAINT, DRAINING_TAINT, Name, Node, Taint, TaintEffect, Uid};
+use crate::model::{CLOSED_TAINT, DRAINING_TAINT, Name, Node, Pod, Taint, TaintEffect, Uid};
 use crate::record::{Change, Mark, Setback};
 use crate::removal::{self, Drain, Judge, Manner, Progress, Removal, Verdict};
 use crate::{Action, Decision, Engine, Instant, Now, Reason, Span};
@@ -33,8 +33,47 @@ impl Scan<'_> {
 
     /// Why a node that is being drained already should be drained on.
     fn standing_cause(&self, name: &Name) -> Option<Reason> {
-        let since = self.record(name).mark.as_ref()?.since?;
-        self.cause_to_drain(self.now.instant - since, self.view(name).workload_pods())
+        let age = self.age_of(self.record(name).mark.as_ref()?)?;
+        self.cause_to_drain(age, self.view(name).workload_pods())
+    }
+
+    /// The first pod that blocks a voluntary drain of the node.
+    pub(super) fn blocker(&self, name: &Name) -> Option<Reason> {
+        self.blocker_among(name, true, |_| true)
+    }
+
+    pub(super) fn blocker_among(
+        &self,
+        name: &Name,
+        with_budgets: bool,
+        is_asked: impl Fn(&Pod) -> bool,
+    ) -> Option<Reason> {
+        let judge = self.judge();
+        let objection = |pod: &Pod| {
+            judge.objection(pod, with_budgets).or_else(|| self.why_it_would_return(name, pod))
+        };
+        let pods = judge.residents(self.view(name)).filter(|pod| is_asked(pod));
+        let blocked = pods.filter_map(|pod| objection(pod).map(|cause| (pod.full_name(), cause)));
+        blocked.min().map(|(pod, cause)| Reason::Blocked { pod, cause })
+    }
+
+    /// Evicting a pod whose replacement lands on the same node would only be repeated.
+    fn why_it_would_return(&self, node: &Name, pod: &Pod) -> Option<Name> {
+        let tolerates = |key, effect| {
+            let mut tolerations = pod.shape.rules.nodes.tolerations.iter();
+            effect == TaintEffect::PreferNoSchedule
+                || tolerations.any(|toleration| toleration.matches_parts(key, "", effect))
+        };
+        if pod.terminating || removal::is_drained_as_daemon(pod) {
+            None
+        } else if tolerates(DRAINING_TAINT, TaintEffect::NoSchedule)
+            && tolerates(CLOSED_TAINT, self.config.taint_effect)
+        {
+            Some("it tolerates the drain's taints, so its replacement could land here again".into())
+        } else {
+            let has_returned = self.record(node).pods_past_the_taint.contains(&pod.uid);
+            has_returned.then(|| "it landed here during an earlier drain, past its taint".into())
+        }
     }
 
     pub(super) fn judge(&self) -> Judge<'_> {
@@ -133,8 +172,8 @@ impl Scan<'_> {
         if nodes > 0 {
             return Some(Reason::NoticesFirst { nodes });
         }
-        let blocker = self.judge().first_blocker(self.view(name));
-        blocker.or_else(|| self.pod_without_room(name).map(|pod| Reason::NoRoomElsewhere { pod }))
+        self.blocker(name)
+            .or_else(|| self.pod_without_room(name).map(|pod| Reason::NoRoomElsewhere { pod }))
     }
 
     /// A node with our drain's taint but no drain was left by a crash or by a failed untaint.
@@ -202,10 +241,17 @@ impl Scan<'_> {
             self.drain_mut(&node.uid).into_iter().for_each(|drain| drain.wake = Some(end));
             return Ok(());
         }
+        let may_return = self.drain_mut(&node.uid).is_some_and(|drain| drain.expects_pods_back);
         let reason = match (pods, deadline) {
+            // The last look before the termination would find the replacement, and start all over.
+            (0, Some(_)) if may_return => Reason::DrainTimedOut { pods },
             (0, _) => Reason::Drained,
             (pods, Some(_)) => Reason::DrainTimedOut { pods },
-            (pods, None) => return Err(Reason::NewPods { pods }),
+            (pods, None) => {
+                let landed = Vec::from_iter(self.view(&node.name).residents().cloned());
+                self.engine.change_record(&node.name, |record| record.pods_past_the_taint = landed);
+                return Err(Reason::NewPods { pods });
+            }
         };
         self.objection_to_any_removal().map_or(Ok(()), Err)?;
         self.request_removal(&node.name, reason);
@@ -247,10 +293,11 @@ pub(crate) fn advance_drain(
     if is_being_removed || !engine.memory.view_complete {
         return;
     }
-    let is_its_group = |g: &crate::GroupConfig| {
-        Some(&g.name) == group.as_ref() && g.has_node(&node) && !g.dry_mode
+    let is_its_group = |&position: &usize| {
+        let own = &config.groups[position];
+        Some(&own.name) == group.as_ref() && !own.dry_mode && !config.dry_run
     };
-    let position = config.groups.iter().position(is_its_group).filter(|_| !config.dry_run);
+    let position = engine.positions_of(&name).find(is_its_group);
     let (Some(position), None) = (position, cause_to_abandon(&node, engine)) else {
         let cause = cause_to_abandon(&node, engine).unwrap_or("the node is no longer in its group");
         return end_removal(engine, uid, (Verdict::Abandoned, Some(cause.into())), now, decisions);
@@ -285,10 +332,14 @@ pub(crate) fn end_removal(
     let Some(Removal { node, group, drain, .. }) = removal else { return };
     let (config, stays) =
         (engine.memory.config.clone(), !matches!(verdict, Verdict::Removed | Verdict::Vanished));
+    let has_progressed =
+        verdict == Verdict::FailedToEvict && drain.as_ref().is_some_and(Drain::has_progressed);
     engine.change_record(&node.name, |record| {
         record.is_draining = false;
         if stays {
-            let count = record.setback.as_ref().map_or(0, |setback| setback.count);
+            // A drain that has moved a pod has not failed in the same way again.
+            let earlier = record.setback.as_ref().filter(|_| !has_progressed);
+            let count = earlier.map_or(0, |setback| setback.count);
             // An empty node gets a second try at the next scan, since that disturbs nobody.
             let doublings = count.checked_sub(u32::from(drain.is_none()));
             let factor = doublings.map_or(0, |doublings| 1 << doublings.min(MAX_DOUBLINGS));

@@ -2,7 +2,8 @@
 
 use alloc::vec::Vec;
 
-use super::room::demand;
+use super::demand::demand;
+use super::pending::Excluded;
 use super::scan::names;
 use crate::model::{Amount, Name, Resources};
 use crate::{Engine, Instant};
@@ -43,7 +44,7 @@ impl Largest {
 
 pub(crate) fn figures(engine: &Engine, now: Instant) -> Vec<GroupFigures> {
     let groups = engine.memory.config.groups.iter().zip(&engine.groups.indexes);
-    let figures = groups.map(|(config, index)| {
+    let figures = groups.enumerate().map(|(position, (config, index))| {
         let memory = engine.memory.groups.get(&config.name);
         let pending = index.pending.iter().filter_map(|uid| engine.cluster.pod(uid));
         let open = names(&index.open).filter_map(|name| engine.cluster.node(name));
@@ -58,7 +59,7 @@ pub(crate) fn figures(engine: &Engine, now: Instant) -> Vec<GroupFigures> {
         let last_purchase = memory.and_then(|memory| memory.last_purchase);
         GroupFigures {
             name: config.name.clone(),
-            demand: demand(engine, config, index),
+            demand: demand(engine, config, index, &Excluded::of(engine, position, now)),
             capacity: index.capacity.clone(),
             largest_pending: Largest::of(pending.map(|pod| pod.shape.requests.clone())),
             largest_available: Largest::of(room.into_iter()),

@@ -2,9 +2,24 @@
 
 use alloc::vec::Vec;
 
-use super::scan::{Scan, names};
-use crate::Reason;
+use super::CloudAccount;
+use super::scan::{Scan, names, on_order};
 use crate::model::Name;
+use crate::{Engine, Limits, Reason};
+
+/// The size and the maximum of the group or of its cloud group, whichever allows fewer launches.
+pub(super) fn tighter_bound(
+    engine: &Engine,
+    position: usize,
+    cloud: &CloudAccount,
+    limits: Limits,
+) -> (u32, u32) {
+    let launching = on_order(engine, &engine.memory.config.groups[position], cloud);
+    let own_size =
+        (engine.groups.indexes[position].machines() + cloud.lost).saturating_add(launching);
+    let room = |&(size, max): &(u32, u32)| max.saturating_sub(size);
+    core::cmp::min_by_key((own_size, limits.max), (cloud.desired, cloud.reported.max), room)
+}
 
 impl Scan<'_> {
     pub(super) fn grow(&mut self, wanted: u32, reason: &Reason) {
@@ -52,7 +67,7 @@ impl Scan<'_> {
         let candidates = names(&self.index().closed).rev();
         let chosen: Vec<Name> = candidates
             .filter(|name| self.may_change(name) && self.unhealthy_for(name).is_none())
-            .filter(|name| !self.record(name).is_full)
+            .filter(|name| !self.record(name).is_full && !self.record(name).is_down)
             .take(wanted.min(room) as usize)
             .cloned()
             .collect();
@@ -62,16 +77,8 @@ impl Scan<'_> {
         chosen.len() as u32
     }
 
-    /// The size and the maximum of the group or of its cloud group, whichever leaves less room.
     pub(super) fn tighter_bound(&self) -> (u32, u32) {
-        let cloud = self.cloud();
-        let own_size = (self.index().machines() + cloud.lost).saturating_add(self.on_order());
-        let room = |&(size, max): &(u32, u32)| max.saturating_sub(size);
-        core::cmp::min_by_key(
-            (own_size, self.limits.max),
-            (cloud.desired, cloud.reported.max),
-            room,
-        )
+        tighter_bound(self.engine, self.position, self.cloud(), self.limits)
     }
 
     pub(super) fn room_to_buy(&self) -> u32 {
@@ -87,6 +94,9 @@ impl Scan<'_> {
                 desired: cloud.desired,
                 launched: cloud.reported.launched,
             });
+        }
+        if let Some(reason) = self.new_nodes_failing() {
+            return self.hold(reason);
         }
         let (size, max) = self.tighter_bound();
         let count = wanted.min(self.room_to_buy());

@@ -2,12 +2,73 @@
 
 use alloc::vec::Vec;
 
+use super::index::size;
 use super::scan::{Scan, names};
 use crate::model::Name;
 use crate::record::Phase;
 use crate::{Reason, Span};
 
+/// Longer than a kubelet's restart, and shorter than Kubernetes waits before it evicts the pods.
+const DOWN_AFTER: Span = Span::from_secs(3 * 60);
+/// A node that is down may come back, so it is not tainted before then.
+const TAINTED_AFTER: Span = Span::from_secs(10 * 60);
+/// Fewer unready nodes than this are never taken for one common fault.
+pub(super) const FEWEST_FAILING_TOGETHER: u32 = 3;
+const PAUSE_AFTER_FAILING_NODES: Span = Span::from_secs(3600);
+
 impl Scan<'_> {
+    /// A node that is still starting has `node_join_timeout` to become Ready.
+    pub(super) fn mark_nodes_down(&mut self) {
+        let now = self.now.instant;
+        let after = self.config.health_check.as_ref().map_or(DOWN_AFTER, |check| check.grace);
+        let down = names(&self.index().unready).filter(|name| {
+            let record = self.record(name);
+            !record.is_down
+                && record.unready_since.is_some_and(|since| now - since >= after)
+                && (!self.was_never_ready(name) || now - record.born >= self.config.join_timeout)
+        });
+        for name in Vec::from_iter(down.cloned()) {
+            self.engine.change_record(&name, |record| record.is_down = true);
+        }
+    }
+
+    fn was_never_ready(&self, name: &Name) -> bool {
+        let record = self.record(name);
+        record.unready_since.is_some_and(|since| since - record.born < Span::from_secs(60))
+    }
+
+    /// Whether the newest nodes never became Ready, so that more would not either.
+    pub(super) fn new_nodes_failing(&self) -> Option<Reason> {
+        let has_failed = |name: &&Name| self.record(name).is_down && self.was_never_ready(name);
+        let mut newest = names(&self.index().all).rev().peekable();
+        let age = self.now.instant - self.record(newest.peek()?).born;
+        let failed = newest.take_while(has_failed).count() as u32;
+        (failed >= FEWEST_FAILING_TOGETHER && age < PAUSE_AFTER_FAILING_NODES).then(|| {
+            let cause = alloc::format!("its newest {failed} nodes never became Ready").into();
+            Reason::GroupBackedOff { remaining_ms: PAUSE_AFTER_FAILING_NODES - age, cause }
+        })
+    }
+
+    /// Many at once point to a fault that may pass, and are left alone.
+    pub(super) fn close_nodes_that_are_down(&mut self) {
+        let index = self.index();
+        let failed =
+            names(&index.unready).filter(|name| !self.was_never_ready(name)).count() as u32;
+        if self.removals_paused()
+            || (failed >= FEWEST_FAILING_TOGETHER && 3 * failed > size(&index.all))
+        {
+            return;
+        }
+        let due = names(&index.down).filter_map(|name| {
+            let unready_ms = self.now.instant - self.record(name).unready_since?;
+            let may_close = self.may_change(name) && self.view(name).node().exemption().is_none();
+            (may_close && unready_ms >= TAINTED_AFTER).then(|| (name.clone(), unready_ms))
+        });
+        for (name, unready_ms) in Vec::from_iter(due) {
+            self.close(&name, Reason::Unhealthy { unready_ms, grace_ms: TAINTED_AFTER });
+        }
+    }
+
     /// How long the node has been unready, if both that and its age pass the grace period.
     pub(super) fn unhealthy_for(&self, name: &Name) -> Option<Span> {
         let grace = self.config.health_check.as_ref()?.grace;

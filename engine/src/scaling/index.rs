@@ -5,9 +5,11 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use crate::engine::Memory;
-use crate::model::{Name, Node, NoticeKind, Pod, Resources, Uid};
-use crate::record::{NodeRecord, Phase};
-use crate::{Cluster, Config, GroupConfig, WallTime};
+use crate::lookup::Lookup;
+use crate::membership::Membership;
+use crate::model::{Name, Node, Pod, Resources, Uid};
+use crate::record::{Doom, NodeRecord, Phase};
+use crate::{Cluster, Config, GroupConfig, NodeView, WallTime};
 
 /// Nodes from oldest to newest, then by name.
 pub(super) type ByAge = BTreeSet<(WallTime, Name)>;
@@ -15,6 +17,12 @@ pub(super) type ByAge = BTreeSet<(WallTime, Name)>;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Groups {
     config: Arc<Config>,
+    pub membership: Membership,
+    nodes_by_provider_id: Lookup<Name, Name>,
+    /// The pending pods that have a nominated node.
+    pub(super) nominated: BTreeSet<Uid>,
+    /// The Terminating pods, by when their grace period ends.
+    pub(super) terminating: BTreeSet<(WallTime, Uid)>,
     /// In the order of `config.groups`.
     pub(super) indexes: Vec<GroupIndex>,
     /// Of any group or none.
@@ -25,9 +33,11 @@ pub(crate) struct Groups {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct GroupIndex {
-    /// Every node that is not being removed. The next six sets divide it.
+    /// Every node that is not being removed. The next seven sets divide it.
     pub all: ByAge,
     pub open: ByAge,
+    /// Untainted, but NotReady for too long to be capacity. Only thresholds have these.
+    pub down: ByAge,
     pub closed: ByAge,
     pub forced: ByAge,
     pub cordoned: ByAge,
@@ -45,20 +55,34 @@ pub(super) struct GroupIndex {
     pub pending: BTreeSet<Uid>,
     /// Kept only under `exclude_tainted_node_pods`.
     pub demand_by_node: BTreeMap<Name, Resources>,
+    /// Whether it counts a pod that runs on a node without its label, or on one that is not known.
+    /// Of the groups with one label, the first does.
+    counts_any_node: bool,
+    /// The nodes for whose pods the opposite holds: another's if it does, its own if it does not.
+    excepted_nodes: BTreeSet<Name>,
 }
 
 impl Groups {
     pub(crate) fn build(memory: &Memory, cluster: &Cluster) -> Self {
-        let indexes = memory.config.groups.iter().map(|_| GroupIndex::default()).collect();
+        let membership = Membership::new(&memory.config, &memory.machines);
+        let indexes = (0..memory.config.groups.len()).map(|position| GroupIndex {
+            counts_any_node: membership.with_same_label(position)[0] == position,
+            ..GroupIndex::default()
+        });
         let mut groups = Self {
             config: memory.config.clone(),
-            indexes,
-            doomed: BTreeSet::new(),
+            indexes: indexes.collect(),
+            membership,
             rooms: super::packing::Rooms::build(&memory.config, cluster),
+            ..Self::default()
         };
         for (name, record) in memory.records.sorted() {
-            if let Some(view) = cluster.node(name) {
-                groups.count_node(view.node(), record, 1);
+            let Some(view) = cluster.node(name) else { continue };
+            groups.count_node(view.node(), record, 1);
+            for position in 0..groups.indexes.len() {
+                if groups.is_excepted(position, view.node(), record) {
+                    groups.indexes[position].excepted_nodes.insert(name.clone());
+                }
             }
         }
         for pod in cluster.pods() {
@@ -72,14 +96,63 @@ impl Groups {
         if record.doom.is_some() {
             count_in(&mut self.doomed, &node.name, sign);
         }
-        for (config, index) in self.config.groups.iter().zip(&mut self.indexes) {
-            if config.has_node(node) {
-                index.count_node(node, record, record.phase(node, config.dry_mode), sign);
+        if sign < 0 {
+            self.nodes_by_provider_id.remove(&node.provider_id);
+        } else if !node.provider_id.is_empty() {
+            self.nodes_by_provider_id.insert(node.provider_id.clone(), node.name.clone());
+        }
+        for (position, config) in self.membership.groups_of(node, record) {
+            self.indexes[position].count_node(config, node, record, sign);
+        }
+    }
+
+    pub(crate) fn node_of(&self, provider_id: &Name) -> Option<&Name> {
+        self.nodes_by_provider_id.get(provider_id)
+    }
+
+    fn is_excepted(&self, position: usize, node: &Node, record: &NodeRecord) -> bool {
+        self.config.groups[position].has_node(node)
+            && self.membership.has_node(position, node, record)
+                != self.indexes[position].counts_any_node
+    }
+
+    /// Moves the demand of a node's pods, if the node has changed its group. It has no `record`
+    /// when it is about to go.
+    pub(crate) fn assign_residents(
+        &mut self,
+        cluster: &Cluster,
+        view: &NodeView,
+        record: Option<&NodeRecord>,
+    ) {
+        let node = view.node();
+        for position in 0..self.indexes.len() {
+            let is_excepted = record.is_some_and(|record| self.is_excepted(position, node, record));
+            let (config, index) = (&self.config.groups[position], &mut self.indexes[position]);
+            if is_excepted == index.excepted_nodes.contains(&node.name) {
+                continue;
+            }
+            let residents = view.residents().filter_map(|uid| cluster.pod(uid));
+            let pods = Vec::from_iter(residents.filter(|pod| config.has_pod(pod)));
+            for pod in &pods {
+                index.count_pod(config, pod, -1);
+            }
+            count_in(&mut index.excepted_nodes, &node.name, if is_excepted { 1 } else { -1 });
+            for pod in &pods {
+                index.count_pod(config, pod, 1);
             }
         }
     }
 
     pub(crate) fn replace_pod(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
+        for (pod, sign) in [(old, -1), (new, 1)] {
+            let Some(pod) = pod else { continue };
+            if pod.nominated.is_some() && pod.wants_node() {
+                count_in(&mut self.nominated, &pod.uid, sign);
+            }
+            if let Some(end) = pod.grace_ends {
+                count_in(&mut self.terminating, &(end, pod.uid.clone()), sign);
+            }
+        }
         let same_groups = old.zip(new).filter(|(old, new)| is_claimed_the_same(old, new));
         if same_groups
             .is_some_and(|(old, new)| (&old.node, old.terminating) == (&new.node, new.terminating))
@@ -123,9 +196,12 @@ fn count_in<T: Ord + Clone>(set: &mut BTreeSet<T>, item: &T, sign: i32) {
 }
 
 impl GroupIndex {
-    fn count_node(&mut self, node: &Node, record: &NodeRecord, phase: Phase, sign: i32) {
+    fn count_node(&mut self, config: &GroupConfig, node: &Node, record: &NodeRecord, sign: i32) {
         let key = (record.created, node.name.clone());
+        let phase = record.phase(node, config.dry_mode);
+        let is_down = record.is_down && config.packing().is_none();
         let class = match phase {
+            Phase::Open if is_down => &mut self.down,
             Phase::Open => &mut self.open,
             Phase::Closed => &mut self.closed,
             Phase::Forced => &mut self.forced,
@@ -136,10 +212,10 @@ impl GroupIndex {
         };
         count_in(class, &key, sign);
         count_in(&mut self.all, &key, sign);
-        if record.doom.as_ref().is_some_and(|doom| doom.kind == NoticeKind::Termination) {
+        if record.doom.as_ref().is_some_and(Doom::is_replaced_by_the_cloud) {
             count_in(&mut self.released, &key, sign);
         }
-        if phase == Phase::Open {
+        if phase == Phase::Open && !is_down {
             self.capacity.add_times(&node.allocatable, sign);
         }
         if !node.ready && phase != Phase::Cordoned {
@@ -147,7 +223,18 @@ impl GroupIndex {
         }
     }
 
+    /// For a pod that asks for the group. No launch helps one that a scheduling gate holds.
+    pub(super) fn is_demand(&self, pod: &Pod) -> bool {
+        match &pod.node {
+            Some(node) => self.counts_any_node != self.excepted_nodes.contains(node),
+            None => pod.wants_node(),
+        }
+    }
+
     fn count_pod(&mut self, config: &GroupConfig, pod: &Pod, sign: i32) {
+        if !self.is_demand(pod) {
+            return;
+        }
         self.demand.add_times(&pod.shape.requests, sign);
         self.pods = self.pods.saturating_add_signed(sign);
         if pod.wants_node() {
@@ -173,6 +260,7 @@ impl GroupIndex {
     pub(super) fn counts(&self, config: &GroupConfig, pod: &Pod) -> bool {
         let is_excluded = |node: &Name| self.shut_nodes().any(|name| name == node);
         config.has_pod(pod)
+            && self.is_demand(pod)
             && !(config.thresholds().exclude_tainted_node_pods
                 && pod.node.as_ref().is_some_and(is_excluded))
     }

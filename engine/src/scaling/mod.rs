@@ -4,6 +4,7 @@
 //! `index` and `cloud` keep the numbers that it reads. `packing` is the other policy.
 
 mod cloud;
+mod demand;
 mod drains;
 mod figures;
 mod grow;
@@ -11,16 +12,21 @@ mod health;
 mod index;
 mod load;
 mod load_balancers;
+mod machine_kinds;
 mod packing;
+mod pending;
+mod relocation;
 mod replace;
-mod room;
 mod rotate;
 mod scan;
 mod shadow;
 mod shrink;
 mod starve;
 mod status;
+mod stuck;
+mod template;
 mod threshold;
+mod unjoined;
 
 use alloc::vec::Vec;
 
@@ -33,14 +39,16 @@ pub use figures::{GroupFigures, Largest};
 pub(crate) use index::Groups;
 pub(crate) use load_balancers::{LoadBalancers, undo_stray_exclusions};
 pub(crate) use packing::{NodeUse, PackingMemory, pack};
+use pending::Excluded;
 pub(crate) use replace::{Tidings, serve_doomed};
 use scan::{Mode, Scan};
 pub use shadow::Comparison;
 pub(crate) use shadow::compare;
 pub use status::GroupStatus;
 pub(crate) use status::statuses;
+pub use unjoined::UnjoinedMachines;
 
-use crate::model::{CLOSED_TAINT, NodeTemplate};
+use crate::model::{CLOSED_TAINT, Name, NodeTemplate};
 use crate::{Action, Decision, Engine, Instant, Now, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +67,15 @@ pub(crate) struct GroupMemory {
     shadow: shadow::Shadow,
     #[serde(default)]
     supply: packing::Supply,
+    /// Whether `template` is from a node that had been up for long enough to have all that it gets.
+    #[serde(default)]
+    has_settled_template: bool,
+    /// The keys of the taints that several of its nodes have kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    lasting_taints: Vec<Name>,
+    /// How many were last reported.
+    #[serde(default)]
+    foreign_machines: u32,
 }
 
 /// Scans every group that has thresholds, in the config's order.
@@ -72,10 +89,13 @@ pub(crate) fn scan(engine: &mut Engine, now: Now, decisions: &mut Vec<Decision>)
             scan.resume_or_undo_drains();
         }
     }
-    for (position, group) in config.groups.iter().enumerate().filter(|(_, g)| g.packing().is_none())
-    {
+    let with_thresholds = config.groups.iter().enumerate().filter(|(_, g)| g.packing().is_none());
+    // Before any group acts, so that groups with one label agree on whose demand each pod is.
+    let excluded = with_thresholds.clone().map(|(at, _)| Excluded::of(engine, at, now.instant));
+    for (excluded, (position, group)) in Vec::from_iter(excluded).into_iter().zip(with_thresholds) {
         match Scan::begin(engine, position, group, now, decisions) {
             Ok(mut scan) => {
+                scan.excluded = excluded.into();
                 scan.run();
                 if scan.mode == Mode::Shadow {
                     scan.report_unmet_wishes();

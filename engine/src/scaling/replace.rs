@@ -5,10 +5,10 @@
 
 use alloc::vec::Vec;
 
-use super::index::size;
 use super::load::Load;
 use super::scan::{Scan, names};
 use crate::model::{CLOSED_TAINT, Name, NoticeKind, Urgency};
+use crate::record::Doom;
 use crate::{Decision, Engine, Now, Reason, Span};
 
 const DYING_TAKES: Span = Span::from_secs(60);
@@ -33,10 +33,11 @@ pub(crate) fn serve_doomed(
     decisions: &mut Vec<Decision>,
 ) {
     let config = engine.memory.config.clone();
-    let Some(node) = engine.cluster.node(name).map(|view| view.node().clone()) else { return };
-    for (position, group) in
-        config.groups.iter().enumerate().filter(|(_, g)| g.has_node(&node) && !g.dry_mode)
-    {
+    for position in Vec::from_iter(engine.positions_of(name)) {
+        let group = &config.groups[position];
+        if group.dry_mode {
+            continue;
+        }
         let Ok(mut scan) = Scan::begin(engine, position, group, now, decisions) else { continue };
         scan.within_mode(|scan| {
             if tidings != Tidings::None {
@@ -62,9 +63,8 @@ impl Scan<'_> {
             matches!(doom.kind, NoticeKind::Preemption | NoticeKind::Termination)
         });
         let is_kept = view.node().cordoned || view.node().protection().is_some();
-        let since = record.closing_mark(self.config.dry_mode).and_then(|mark| mark.since);
-        let cause = since
-            .and_then(|since| self.cause_to_drain(self.now.instant - since, view.workload_pods()));
+        let age = record.closing_mark(self.config.dry_mode).and_then(|mark| self.age_of(mark));
+        let cause = age.and_then(|age| self.cause_to_drain(age, view.workload_pods()));
         if let Some(reason @ Reason::HardDeadline { .. }) = cause
             && !is_certain
             && !is_kept
@@ -82,6 +82,8 @@ impl Scan<'_> {
         };
         let (kind, pods, node) = (doom.kind, view.workload_pods(), view.node());
         let is_due = match (kind, doom.urgency) {
+            // Removing it would lower the desired size, and its agent needs the Node to the end.
+            _ if doom.is_replaced_by_the_cloud() => false,
             (NoticeKind::Preemption, _) => {
                 let late_by = doom
                     .deadline
@@ -92,8 +94,6 @@ impl Scan<'_> {
                     late_by.is_some_and(|late| pods == 0 || late < DYING_TAKES || !node.ready);
                 !node.has_rebooted_since_its_notice() && (is_dying || (doom.drained && pods == 0))
             }
-            // Its group has let it go, and its agent needs the Node to the end.
-            (NoticeKind::Termination, _) => false,
             (NoticeKind::Rebalance, _) => pods == 0 && self.spent_budget(false).is_none(),
             // It will come back, and is kept unless it was on its way out anyway.
             (_, Urgency::Imminent) => {
@@ -141,14 +141,10 @@ impl Scan<'_> {
             &capacity,
             &self.view(name).node().allocatable,
         );
-        let (usage, pods) =
-            (load.usage(), self.view(name).workload_pods() + size(&self.index().pending));
+        let (usage, pods) = (load.usage(), self.view(name).workload_pods() + self.pending_pods());
         // If its group wants another in its place, that one is on order already.
-        let is_released = self
-            .record(name)
-            .doom
-            .as_ref()
-            .is_some_and(|doom| doom.kind == NoticeKind::Termination);
+        let is_released =
+            self.record(name).doom.as_ref().is_some_and(Doom::is_replaced_by_the_cloud);
         let is_needed = serving < self.limits.min
             || (serving == 0 && pods > 0)
             || match tidings {

@@ -2,10 +2,12 @@
 
 use alloc::string::ToString;
 use alloc::vec::Vec;
+use core::cell::OnceCell;
 
 use super::index::{ByAge, GroupIndex, size};
+use super::pending::Excluded;
 use super::{CloudAccount, GroupMemory};
-use crate::model::{CLOSED_TAINT, Name, Taint};
+use crate::model::{CLOSED_TAINT, Name, PACKING_STAMP, Taint};
 use crate::record::{Change, Mark, NodeRecord};
 use crate::removal::Removal;
 use crate::{
@@ -28,6 +30,8 @@ pub(super) struct Scan<'a> {
     /// What a shadow scan assumes, until it ends.
     assumed: Vec<Name>,
     desired_at_start: u32,
+    /// Worked out once, so that what the scan itself does cannot change it.
+    pub excluded: OnceCell<Excluded>,
 }
 
 /// What becomes of a scan's decisions.
@@ -102,6 +106,7 @@ impl<'a> Scan<'a> {
             earlier,
             assumed,
             desired_at_start,
+            excluded: OnceCell::new(),
         })
     }
 
@@ -109,6 +114,7 @@ impl<'a> Scan<'a> {
         self.within_mode(|scan| {
             scan.give_back_doomed_nodes();
             scan.apply_thresholds();
+            scan.report_foreign_machines();
         });
     }
 
@@ -199,11 +205,23 @@ impl<'a> Scan<'a> {
     }
 
     pub(super) fn close(&mut self, name: &Name, reason: Reason) {
-        let value = stamp(self.now);
-        let mark = Mark { value: value.clone(), since: Some(self.now.instant) };
+        let is_packings = self.config.packing().is_some();
+        let prefix = if is_packings { PACKING_STAMP } else { "" };
+        let value = alloc::format!("{prefix}{}", stamp(self.now)).into();
+        self.set_mark(name, Mark { value, since: Some(self.now.instant), is_packings }, reason);
+    }
+
+    pub(super) fn set_mark(&mut self, name: &Name, mark: Mark, reason: Reason) {
+        let value = mark.value.clone();
         let taint = Taint { key: CLOSED_TAINT.into(), value, effect: self.config.taint_effect };
         let action = Action::Taint(self.view(name).node().as_ref().into(), taint);
         self.change(name, Change::Close(mark), action, reason);
+    }
+
+    /// How long the mark has counted toward this group's periods. `None` if it needs a new stamp.
+    pub(super) fn age_of(&self, mark: &Mark) -> Option<Span> {
+        let counts = !mark.is_packings || self.config.packing().is_some();
+        Some(self.now.instant - mark.since.filter(|_| counts)?)
     }
 
     pub(super) fn reopen(&mut self, name: &Name, reason: Reason) {

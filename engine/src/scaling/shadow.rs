@@ -116,7 +116,8 @@ pub(crate) fn compare(engine: &mut Engine, event: &Event, now: Now, notes: &mut 
 
 fn deed_shown_by(event: &Event, engine: &Engine, group: &GroupConfig) -> Option<Deed> {
     let member = |name: &Name| {
-        engine.cluster.node(name).map(|view| view.node()).filter(|node| group.has_node(node))
+        let is_member = engine.groups_of(name).any(|own| own.name == group.name);
+        engine.cluster.node(name).map(|view| view.node()).filter(|_| is_member)
     };
     let is_closed = |node: &Node| node.taint(CLOSED_TAINT).is_some();
     match event {

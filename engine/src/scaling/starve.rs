@@ -4,16 +4,31 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
 use super::scan::{Scan, names};
+use super::template::{in_zone, is_like};
 use crate::model::{Drivers, Name, NodeTemplate, ZONE_LABEL};
 use crate::placement::{Probe, Signature};
 use crate::{NodeView, Reason};
+
+/// A cloud knows nothing of daemons, and of few labels and resources. A node that was seen does.
+fn add_what_was_seen(described: &mut NodeTemplate, seen: &NodeTemplate) {
+    described.daemons.clone_from(&seen.daemons);
+    let zone = described.labels.get(ZONE_LABEL).cloned();
+    let labels = seen.labels.iter().chain(described.labels.iter());
+    described.labels = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
+    if is_like(seen, described) {
+        described.allocatable.clone_from(&seen.allocatable);
+    }
+    if let Some(zone) = zone {
+        *described = in_zone(core::mem::take(described), &zone);
+    }
+}
 
 impl Scan<'_> {
     /// The reason to add a node, if a pending pod would fit only that.
     pub(super) fn starvation(&mut self) -> Option<Reason> {
         if !self.config.thresholds().scale_on_starve
             || self.open() >= self.limits.max
-            || self.index().pending.is_empty()
+            || self.pending_pods() == 0
         {
             return None;
         }
@@ -27,7 +42,11 @@ impl Scan<'_> {
         let mut hopeless = None;
         for pod in index.pending.iter().filter_map(|uid| cluster.pod(uid)) {
             // A nominated pod only waits for its victims to end.
-            if pod.nominated.is_some() || !judged.insert(Signature::of(cluster, pod)) {
+            let is_nominated = self.engine.nominated_node(pod).is_some();
+            if is_nominated
+                || self.excluded().pods.contains(&pod.uid)
+                || !judged.insert(Signature::of(cluster, pod))
+            {
                 continue;
             }
             let probe = Probe::new(cluster, pod);
@@ -42,7 +61,7 @@ impl Scan<'_> {
                 cause: probe.objections(&fresh[0]).swap_remove(0).detail.into(),
             });
         }
-        self.hold(hopeless?);
+        self.hold(hopeless.filter(|_| self.excluded().unschedulable.is_none())?);
         None
     }
 
@@ -124,11 +143,11 @@ impl Scan<'_> {
                 if template.drivers.is_empty() {
                     template.drivers = self.known_drivers();
                 }
-                // A cloud knows nothing of daemons; a node that was seen does.
                 if described {
-                    template.daemons = seen.daemons.clone();
+                    add_what_was_seen(template, seen);
                 }
             }
+            self.engine.drop_daemons_of_other_nodes(template);
             self.engine.add_daemons(template);
         }
         templates

@@ -3,9 +3,10 @@ use core::fmt;
 
 use serde::Serialize;
 
+use super::demand::demand;
 use super::index::size;
 use super::load::Load;
-use super::room::demand;
+use super::pending::Excluded;
 use super::scan::{limits, on_order};
 use crate::model::Name;
 use crate::{Comparison, Engine, Limits, Usage};
@@ -37,15 +38,19 @@ pub struct GroupStatus {
 
 pub(crate) fn statuses(engine: &Engine) -> Vec<GroupStatus> {
     let groups = engine.memory.config.groups.iter().zip(&engine.groups.indexes);
-    let statuses = groups.map(|(config, index)| {
+    let statuses = groups.enumerate().map(|(position, (config, index))| {
+        let excluded = Excluded::of(engine, position, engine.memory.last_scan.unwrap_or_default());
         let cloud = engine.memory.clouds.get(&config.cloud_group);
-        let load =
-            Load::highest(config.thresholds(), &demand(engine, config, index), &index.capacity);
+        let load = Load::highest(
+            config.thresholds(),
+            &demand(engine, config, index, &excluded),
+            &index.capacity,
+        );
         GroupStatus {
             name: config.name.clone(),
             dry_mode: config.dry_mode,
             limits: cloud.map(|cloud| limits(engine, config, cloud)).or(config.limits),
-            untainted: size(&index.open),
+            untainted: size(&index.open) + size(&index.down),
             tainted: size(&index.closed),
             forced: size(&index.forced),
             cordoned: size(&index.cordoned),

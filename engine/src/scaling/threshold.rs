@@ -1,11 +1,13 @@
 //! The `threshold` policy: Escalator's scan, without its known defects.
 //! `docs/threshold.md` lists the steps and the differences.
 
-use super::index::size;
 use super::load::Load;
+use super::machine_kinds::MachineKinds;
 use super::scan::{Scan, names};
 use crate::model::{CPU, MEMORY};
 use crate::{Reason, Span};
+
+const ONE_DAY: Span = Span::from_secs(24 * 3600);
 
 /// What a group's numbers call for.
 pub(super) enum Wish {
@@ -17,12 +19,14 @@ pub(super) enum Wish {
 impl Scan<'_> {
     pub(super) fn apply_thresholds(&mut self) {
         self.remember_newest_node();
+        self.mark_nodes_down();
         self.close_unhealthy_nodes();
         self.close_full_nodes();
         let (open, min, max) = (self.open(), self.limits.min, self.limits.max);
         if open < min {
             // Nodes that cannot be reopened may be all that keeps the group at its maximum.
             if self.room_to_buy() == 0 {
+                self.close_nodes_that_are_down();
                 self.remove_forced_nodes();
                 self.reap(true);
             }
@@ -58,6 +62,9 @@ impl Scan<'_> {
                 // At the maximum no closed node can be reopened, so none is worth keeping.
                 if open == max {
                     self.reap(false);
+                } else if self.room_to_buy() == 0 {
+                    self.close_nodes_that_are_down();
+                    self.reap(true);
                 }
                 self.grow(count, &reason);
             }
@@ -66,9 +73,15 @@ impl Scan<'_> {
                 self.close_oldest(excess, &Reason::AboveMaximum { open, max });
                 match wish {
                     Wish::Shrink(count, reason) => {
+                        self.close_nodes_that_are_down();
                         self.close_oldest(count.saturating_sub(excess), &reason);
                     }
-                    Wish::Stay(reason) if excess == 0 => self.hold(reason),
+                    Wish::Stay(reason) if excess == 0 => {
+                        if reason == Reason::NoDemand {
+                            self.close_nodes_that_are_down();
+                        }
+                        self.hold(reason);
+                    }
                     _ => {}
                 }
             }
@@ -108,6 +121,9 @@ impl Scan<'_> {
     }
 
     fn wish(&mut self) -> Wish {
+        if let Some(reason) = self.excluded().unschedulable.clone() {
+            self.hold(reason);
+        }
         match self.wish_by_load() {
             wish @ Wish::Grow(..) => wish,
             wish => match self.starvation().or_else(|| self.overdue_rotation()) {
@@ -161,30 +177,36 @@ impl Scan<'_> {
             None => u32::from(!Load::highest(thresholds, &demand, &demand).is_zero()),
         };
         // Pods that request nothing still need a node.
-        match wanted.max(size(&index.pending).min(1)) {
+        match wanted.max(self.pending_pods().min(1)) {
             0 => Wish::Stay(Reason::NoDemand),
-            wanted => Wish::Grow(wanted, Reason::FromZero { pods: index.pods, wanted }),
+            wanted => Wish::Grow(
+                wanted,
+                Reason::FromZero { pods: index.pods - self.excluded().pods.len() as u32, wanted },
+            ),
         }
     }
 
     /// A group at its minimum never shrinks, so it takes one more node to retire an old one.
     fn overdue_rotation(&self) -> Option<Reason> {
         let (max_age_ms, index) = (self.config.max_node_age?, self.index());
-        let oldest = names(&index.open).next()?;
+        // A launch for a node that a scale-down would pass over is only terminated again.
+        let oldest = names(&index.open).find(|name| {
+            let passed_over = self.record(name).passed_over;
+            self.view(name).node().exemption().is_none()
+                && passed_over.is_none_or(|at| self.now.instant - at > max_age_ms.max(ONE_DAY))
+        })?;
         let age_ms = self.now.instant - self.record(oldest).born;
         (self.open() == self.limits.min && index.closed.is_empty() && age_ms > max_age_ms)
             .then(|| Reason::NodeTooOld { node: oldest.clone(), age_ms, max_age_ms })
     }
 
     fn remember_newest_node(&mut self) {
-        let newest = names(&self.index().all)
-            .rev()
-            .map(|name| self.view(name))
-            .filter(|view| view.node().notices.is_empty())
-            .find(|view| view.node().allocatable.cpu > 0 && view.node().allocatable.memory > 0);
-        let Some(mut template) = newest.map(|view| view.template(&self.engine.cluster)) else {
-            return;
-        };
+        let kinds = MachineKinds::of(self.engine, self.position, self.now.instant);
+        let Some(newest) = kinds.nodes().next() else { return };
+        let mut template = newest.template(&self.engine.cluster);
+        let (is_settled, lasting_taints) = (kinds.is_settled(newest), kinds.lasting_taints());
+        let memory = self.memory_mut();
+        (memory.has_settled_template, memory.lasting_taints) = (is_settled, lasting_taints);
         // The newest node's drivers may not have registered yet.
         let remembered = &mut self.memory_mut().template;
         if let Some(earlier) = remembered.take().filter(|_| template.drivers.is_empty()) {

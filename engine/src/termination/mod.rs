@@ -204,6 +204,7 @@ impl Agent<'_> {
 
     fn drain(&mut self, node: &Node) {
         let now = self.now;
+        let has_time = self.cause_to_drain().is_some_and(|(held, _)| held.leaves_time_to_finish());
         let wanted = self
             .cause_to_drain()
             .map(|(held, end)| (held.reason(now.instant), self.manner(held, end), end));
@@ -237,6 +238,10 @@ impl Agent<'_> {
                 });
                 self.request(Action::Drain(node.into(), None), reason);
             }
+        }
+        let removal = self.engine.memory.tracker.get_mut(&node.uid);
+        if let Some(drain) = removal.and_then(|removal| removal.drain.as_mut()) {
+            drain.lets_pods_finish = has_time;
         }
         if let Some(Progress::Finished) = removal::step(self.engine, &node.uid, now, self.decisions)
         {

@@ -15,6 +15,9 @@ const NEAR: Span = Span::from_secs(3600);
 /// What is assumed of a machine that is still there although its time is up or unknown.
 pub(super) const LAST_MOMENTS: Span = Span::from_secs(30);
 
+/// With less time than this, a job does better to start again elsewhere at once.
+const TIME_TO_FINISH: Span = Span::from_secs(4 * 60);
+
 /// By source and id. Each source speaks only for its own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Notices {
@@ -137,6 +140,11 @@ impl Held {
 
     fn set_deadline(&mut self, left: Span, now: Now) {
         (self.deadline, self.shown.deadline) = (Some(now.instant + left), Some(now.wall + left));
+    }
+
+    /// It is judged from when the notice came, so that a restarted agent judges the same.
+    pub(super) fn leaves_time_to_finish(&self) -> bool {
+        self.deadline.is_some_and(|deadline| deadline - self.since >= TIME_TO_FINISH)
     }
 
     pub(super) fn awaits_approval(&self) -> bool {

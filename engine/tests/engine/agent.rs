@@ -316,7 +316,23 @@ fn defect_distant_maintenance_waits_for_the_lead_time_and_overrides_nothing_unti
     let mut stage = agent_on(node("n", "1h"), pods, |config| config.notices.lead_time = span("3h"));
     hear(&mut stage, "events", [scheduled("5h")]);
     assert_eq!(stage.pass("239m"), ["7200 taint n", "7200 drain n", "7205 evict web 30"]);
-    assert_eq!(stage.pass("2m"), ["14400 drain n", "14400 evict build 30", "14430 evict csi 30"]);
+    assert_eq!(stage.pass("61m"), ["14400 drain n", "17935 evict build 30", "17965 evict csi 30"]);
+}
+
+#[test]
+fn jobs_run_on_under_a_long_notice_until_only_their_grace_period_is_left() {
+    let job =
+        || replica("job", "n", "ownerReferences: [{kind: Job, name: j, controller: true}]", "");
+    let evicted = |notice| {
+        let mut stage = agent_on(node("n", "1h"), [job(), lasting("web", "a", 30)], |config| {
+            config.notices.lead_time = span("3h")
+        });
+        hear(&mut stage, "events", [notice]);
+        Vec::from_iter(stage.pass("3h").into_iter().filter(|line| line.contains("evict")))
+    };
+    assert_eq!(evicted(scheduled("15m")), ["0 evict web 30", "865 evict job 30"]);
+    assert_eq!(evicted(scheduled("2h")), ["5 evict web 30", "7165 evict job 30"]);
+    assert_eq!(evicted(preemption("2m")), ["0 evict web 30", "0 evict job 30"]);
 }
 
 #[test]

@@ -112,7 +112,8 @@ fn a_bound_pending_pod_is_not_starved() {
 
 #[test]
 fn a_pod_too_big_for_any_node_is_not_starved() {
-    let mut story = Story::with_nodes(STARVE, 2).demand("11");
+    let mut story =
+        Story::with_nodes(STARVE, 2).pods([pod("busy", "cpu: 9", "n1"), pod("big", "cpu: 11", "")]);
     assert_eq!(story.scan(), NOTHING);
     assert_eq!(story.reasons(), ["fits_no_new_node", "within_thresholds"]);
 }

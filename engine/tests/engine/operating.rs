@@ -44,7 +44,7 @@ fn a_pause_stops_every_removal_but_no_growth() {
     assert_eq!(story.scan(), NOTHING);
     assert_eq!(story.reasons(), ["removals_paused"; 3]);
 
-    story.see_pod(pod("work", "cpu: 20", ""));
+    let mut story = story.demand("20");
     assert_eq!(story.scan_after("1m"), ["untaint due", "scale 3..4"]);
     story.succeed();
     reconfigure(&mut story, |config| config.pause_removals = false);
@@ -60,7 +60,8 @@ fn capacity_that_cannot_be_launched_is_cancelled_once_it_is_not_needed() {
     assert_eq!(story.scan_after("2m"), NOTHING);
     assert_eq!(story.reasons(), ["launch_failing"]);
 
-    story.see_pod(pod("work", "cpu: 10", ""));
+    story.tell(Event::Gone(ObjectKey::Pod(pod("work-0", "", "").uid)));
+    story.see_pod(pod("work", "cpu: 0", ""));
     assert_eq!(story.scan_after("1m"), ["scale 4..2"]);
     assert_eq!(story.scan_after("1m"), NOTHING);
 }

@@ -139,10 +139,13 @@ impl Story {
         self
     }
 
-    /// With one pending pod of this many cores.
+    /// With pending pods of this many cores in all, each of which fits a node.
     #[must_use]
     pub(crate) fn demand(self, cores: &str) -> Self {
-        self.pods([pod("work", &format!("cpu: {cores}"), "")])
+        let full_nodes = cores.parse::<u32>().map_or(0, |cores| (cores - 1) / 10);
+        let rest = cores.parse::<u32>().map_or(cores.into(), |n| (n - 10 * full_nodes).to_string());
+        let full = (0..full_nodes).map(|number| pod(&format!("work-{number}"), "cpu: 10", ""));
+        self.pods(full).pods([pod("work", &format!("cpu: {rest}"), "")])
     }
 
     pub(crate) fn tell(&mut self, event: Event) -> Vec<Decision> {

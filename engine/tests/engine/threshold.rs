@@ -125,13 +125,16 @@ fn extra_resources_count_only_when_asked_for() {
     let story = |settings| {
         let mut gpu_node = node("a", "1h");
         gpu_node.allocatable.set("nvidia.com/gpu", 4);
-        Story::new(settings, [gpu_node]).pods([pod("p", "cpu: 5, nvidia.com/gpu: 7", "")])
+        Story::new(settings, [gpu_node]).pods([
+            pod("p", "cpu: 4, nvidia.com/gpu: 4", ""),
+            pod("q", "cpu: 1, nvidia.com/gpu: 3", ""),
+        ])
     };
     assert_eq!(story("").scan(), NOTHING);
     assert_eq!(story("extra_resources: [nvidia.com/gpu]").scan(), ["scale 1..3"]);
 
     let mut without_gpus = Story::with_nodes("extra_resources: [nvidia.com/gpu]", 1);
-    without_gpus.see_pod(pod("p", "cpu: 5, nvidia.com/gpu: 7", ""));
+    without_gpus.see_pod(pod("p", "cpu: 5, nvidia.com/gpu: 7", "n1"));
     assert_eq!(without_gpus.scan(), NOTHING);
 }
 
@@ -184,7 +187,7 @@ fn why_a_node_is_kept_is_said_once() {
 
 #[test]
 fn absurd_requests_do_not_overflow() {
-    let pods = (0..4).map(|n| pod(&format!("p{n}"), "cpu: 9e15, memory: 1e30", ""));
+    let pods = (0..4).map(|n| pod(&format!("p{n}"), "cpu: 9e15, memory: 1e30", "n1"));
     assert_eq!(Story::with_nodes("", 2).pods(pods).scan(), ["scale 2..20"]);
 }
 

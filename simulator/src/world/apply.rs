@@ -158,12 +158,24 @@ impl<'a> World<'a> {
                 applied.name
             ));
         }
-        let group = self.cloud.iter().position(|pool| pool.spec.has_node(applied));
+        // Groups that have one label often differ in their zones.
+        let zone = applied.labels.get(ZONE_LABEL);
+        let labelled =
+            self.cloud.iter().enumerate().filter(|(_, pool)| pool.spec.has_node(applied));
+        let best = labelled.min_by_key(|(_, pool)| {
+            pool.spec.templates.iter().all(|template| template.labels.get(ZONE_LABEL) != zone)
+        });
+        let group = best.map(|(group, _)| group);
         group.into_iter().for_each(|group| self.cloud[group].desired += 1);
         let (meter, machine) =
             (group.unwrap_or(self.ungrouped()), Machine::of(&applied.allocatable));
         let mut node = applied.clone();
         node.created.get_or_insert(self.clock().wall);
+        if let Some(pool) = self.cloud.get_mut(meter) {
+            // Made from the name, since dumps that are written by hand omit it or repeat it.
+            node.provider_id = format!("applied/{}", node.name).into();
+            pool.listing.add(node.provider_id.clone());
+        }
         self.count_machine(meter, machine, 1);
         let zone = self.cloud.get_mut(meter).and_then(|pool| {
             let zone = pool

@@ -11,6 +11,7 @@ use ebbtide_engine::{Event, Instant, NodeRef, Span};
 
 use super::World;
 use super::agenda::Happening;
+use super::listing::Listing;
 use crate::chance::Stream;
 use crate::report::Machine;
 use crate::scenario::{HORIZON, MachineGroup};
@@ -20,7 +21,10 @@ pub(super) struct CloudPool<'a> {
     pub desired: u32,
     /// Machines that have no Node.
     unjoined: BTreeMap<Name, Unjoined>,
-    /// Of those, the ones that will join.
+    /// The launches that the controller has asked for, and that are still to come.
+    requested: u32,
+    pub listing: Listing,
+    /// Of the machines that have no Node, the ones that will join.
     pub booting: u32,
     /// Its nodes that are not yet usable.
     pub warming: u32,
@@ -43,6 +47,8 @@ struct Unjoined {
     zone: usize,
     machine: Machine,
     will_join: bool,
+    /// The controller asked for it. The cloud also launches by itself, in place of a lost machine.
+    is_requested: bool,
 }
 
 impl<'a> CloudPool<'a> {
@@ -52,6 +58,8 @@ impl<'a> CloudPool<'a> {
             spec,
             desired: 0,
             unjoined: BTreeMap::new(),
+            requested: 0,
+            listing: Listing::default(),
             booting: 0,
             warming: 0,
             sold_out_until: vec![Instant::ZERO; spec.templates.len()],
@@ -101,6 +109,7 @@ impl World<'_> {
             return Err("the size is outside the group's limits");
         }
         pool.desired = to;
+        pool.requested = (pool.requested + to).saturating_sub(from);
         self.launch_missing(group);
         Ok(())
     }
@@ -154,6 +163,7 @@ impl World<'_> {
 
     fn end_before_joining(&mut self, group: usize, unjoined: &Unjoined, name: &Name) {
         self.cloud[group].by_zone[unjoined.zone] -= 1;
+        self.cloud[group].listing.remove(name);
         self.count_machine(group, unjoined.machine, -1);
         self.settle_bill(group, name);
         self.launch_missing(group);
@@ -263,7 +273,10 @@ impl World<'_> {
             (Machine::of(&pool.spec.templates[zone].allocatable), &mut self.meters[group]);
         machine.is_spot = meter.tariff.wants_spot(meter.machines, meter.spot_machines);
         meter.count_unjoined(1, self.now);
-        pool.unjoined.insert(name.clone(), Unjoined { zone, machine, will_join });
+        let is_requested = pool.requested > 0;
+        pool.requested -= u32::from(is_requested);
+        pool.unjoined.insert(name.clone(), Unjoined { zone, machine, will_join, is_requested });
+        pool.listing.add(name.clone());
         self.count_machine(group, machine, 1);
         Some(name)
     }
@@ -288,12 +301,14 @@ impl World<'_> {
             self.end_before_joining(group, &unjoined, &name);
             return self.report_cloud_group(group);
         }
+        let provider_id = name.clone();
         // The timeline may have taken the name meanwhile.
         let name = if self.nodes.contains_key(&name) { self.unused_name(group) } else { name };
         self.waiting.last_join = self.now;
         self.meters[group].replacements.extend(replaces.map(|since| self.now - since));
         let mut node = template.node(name.clone());
         (node.uid, node.created) = (self.new_uid(), Some(self.clock().wall));
+        node.provider_id = provider_id;
         // The nodes that are there at the start have been up for a while.
         let is_new = self.controller.watching;
         node.taints.retain(|taint| is_new || taint.key != STARTING_TAINT);
@@ -340,23 +355,25 @@ impl World<'_> {
         (0..self.cloud.len()).for_each(|group| self.report_cloud_group(group));
     }
 
-    pub(super) fn cloud_report(&self, group: usize) -> Option<Event> {
-        if self.faults.refuses_cloud_calls() {
-            return None;
+    /// What the controller learns when it reads the group, if it can.
+    pub(super) fn cloud_report(&mut self, group: usize) -> Vec<Event> {
+        if self.faults.refuses_cloud_calls() || self.controller.is_down {
+            return Vec::new();
         }
-
+        let pool = &mut self.cloud[group];
+        let machines = pool.listing.news(&pool.spec.name, &self.controller);
         let (pool, mut report) = (&self.cloud[group], CloudGroup::default());
         report.name = pool.spec.name.clone();
         (report.min, report.max) = (pool.spec.min_size, pool.spec.max_size);
         (report.desired, report.launched) = (pool.desired, self.meters[group].machines);
         report.launch_failure =
             self.launch_failure(group).filter(|_| report.launched < report.desired).map(Name::from);
-        if self.packs(group) {
-            report.unjoined = pool.unjoined.keys().cloned().collect();
-        }
+        report.unjoined = pool.unjoined.keys().cloned().collect();
+        let requested = pool.unjoined.iter().filter(|(_, machine)| machine.is_requested);
+        report.own_launches = requested.map(|(name, _)| name.clone()).collect();
         report.price = Some(Price(libm::round(pool.spec.tariff.price * 1e6) as u64))
             .filter(|price| price.0 > 0);
         report.templates = pool.spec.templates.clone();
-        Some(Event::CloudGroup(Arc::new(report)))
+        machines.into_iter().chain([Event::CloudGroup(Arc::new(report))]).collect()
     }
 }

@@ -82,7 +82,7 @@ impl World<'_> {
     pub(super) fn wake_controller(&mut self) {
         // Without faults, every change is reported as it happens and polling would add nothing.
         if self.faults.are_scripted {
-            let reports = (0..self.cloud.len()).filter_map(|group| self.cloud_report(group));
+            let reports = (0..self.cloud.len()).flat_map(|group| self.cloud_report(group));
             Vec::from_iter(reports).into_iter().for_each(|report| self.tell_if_news(report));
             self.controller.timer = None;
         }

@@ -28,6 +28,7 @@ mod faults;
 mod hazards;
 mod jobs;
 mod kubelet;
+mod listing;
 mod lulls;
 mod nodes;
 mod people;

@@ -104,6 +104,9 @@ impl World<'_> {
         if let Some(state) = self.nodes.remove(name) {
             self.count_machine(state.meter, state.machine, -1);
             self.settle_bill(state.meter, name);
+            if let Some(pool) = self.cloud.get_mut(state.meter) {
+                pool.listing.remove(&node.provider_id);
+            }
             state.zone.into_iter().for_each(|zone| self.cloud[state.meter].by_zone[zone] -= 1);
         }
     }

@@ -138,7 +138,7 @@ fn a_voluntary_drain_never_breaks_a_budget() {
 fn a_withdrawn_notice_reopens_the_node() {
     let timeline = "timeline: [{at: 10m, notice: {node: m-1, kind: maintenance, within: 30m}}, {at: 15m, withdraw: {node: m-1}}]";
     let run = run(&[&machines("initial: 1"), TRACE, timeline], "0,3600,6");
-    assert_eq!((lines(&run, "untaint"), run.end()), (vec!["900 untaint m-1".to_owned()], 4500.0));
+    assert_eq!((lines(&run, "untaint"), run.end()), (vec!["900 untaint m-1".to_owned()], 3600.0));
 }
 
 #[test]
@@ -150,7 +150,8 @@ fn a_machine_comes_back_from_maintenance() {
         (lines(&run, "untaint"), run.report.total.nodes_bought),
         (vec!["1080 untaint m-1".to_owned()], 0)
     );
-    assert_eq!(run.report.total.disruptions.restart_seconds.max, 480.0);
+    // The job runs until 35 s before the machine stops.
+    assert_eq!(run.report.total.disruptions.restart_seconds.max, 35.0 + 180.0);
 }
 
 #[test]

@@ -47,6 +47,7 @@ struct Reader<'a> {
     nodes: BTreeMap<Name, LiveNode>,
     /// By cloud group: its joined nodes, and when each of its other machines was launched.
     machines: BTreeMap<Name, (u32, VecDeque<i64>)>,
+    listed: ebbtide_engine::Machines,
     /// Runs that were cut short, with when. The simulation makes its
     /// own retries, so such a run and its retry are one job.
     cut_short: BTreeMap<RetryKey, VecDeque<(i64, Job)>>,
@@ -68,6 +69,7 @@ pub(super) fn read(
         pods,
         nodes,
         machines,
+        listed: Default::default(),
         cut_short,
         is_an_agents: false,
     };
@@ -122,7 +124,9 @@ impl Reader<'_> {
         if objects.is_empty() {
             return;
         }
-        self.configure(Arc::new(Engine::restore(state).config().clone()));
+        let engine = Engine::restore(state);
+        self.listed = engine.machines().clone();
+        self.configure(Arc::new(engine.config().clone()));
         let kept = BTreeSet::from_iter(objects.iter().map(Object::key));
         let known = self
             .pods
@@ -153,11 +157,8 @@ impl Reader<'_> {
 
     fn count_in_its_cloud(&mut self, name: &Name) -> Option<Name> {
         let live = self.nodes.get_mut(name).filter(|live| live.joined.is_some())?;
-        let groups = &self.evidence.configs.last()?.1.groups;
-        live.cloud = groups
-            .iter()
-            .find(|group| group.has_node(&live.node))
-            .map(|group| group.cloud_group.clone());
+        let group = self.listed.group_of(&self.evidence.configs.last()?.1, &live.node);
+        live.cloud = group.map(|group| group.cloud_group.clone());
         self.machines.entry(live.cloud.clone()?).or_default().0 += 1;
         live.cloud.clone()
     }
@@ -170,6 +171,9 @@ impl Reader<'_> {
                 Vec::from_iter(self.evidence.clouds.keys().cloned())
                     .iter()
                     .for_each(|name| self.count_launches(name));
+            }
+            Event::Machines { cloud_group, added, removed } => {
+                self.listed.update(&cloud_group, &added, &removed);
             }
             Event::CloudGroup(group) => {
                 self.evidence.clouds.entry(group.name.clone()).or_default().described =

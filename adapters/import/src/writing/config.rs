@@ -43,7 +43,7 @@ pub(super) fn write_config(config: &Config) -> Value {
         vec![
             ("max_parallel", own.max_parallel.into()),
             ("max_parallel_drains", own.max_parallel_drains.into()),
-            ("max_grace_period", span(own.max_grace)),
+            ("max_grace_period", own.max_grace.map(span).into()),
             ("eviction_timeout", span(own.eviction_timeout)),
             ("detach_timeout", span(own.detach_timeout)),
             ("load_balancer_delay", span(own.load_balancer_delay)),

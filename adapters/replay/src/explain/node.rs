@@ -24,8 +24,7 @@ impl NodeStory {
     fn why_kept(&self, scene: &Scene<'_>, view: &NodeView) -> Vec<String> {
         let node = view.node();
         let leaving = Leaving::of(scene.engine, scene.now).lines_about(&node.name);
-        let Some(group) = scene.engine.config().groups.iter().find(|group| group.has_node(node))
-        else {
+        let Some(group) = scene.engine.groups_of(&node.name).next() else {
             let role = match scene.engine.config().agent {
                 Some(_) => "It is this agent's node.",
                 None => "It is in no node group, so it is left alone.",

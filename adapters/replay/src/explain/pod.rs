@@ -55,8 +55,8 @@ fn own_cause(pod: &Pod) -> Option<&'static str> {
 fn cause_in(engine: &Engine, pod: &Pod, groups: &[&GroupConfig]) -> Option<&'static str> {
     let probe = Probe::ignoring_other_pods(engine.cluster(), pod);
     let nodes = engine.cluster().nodes().map(|(_, view)| view);
-    let mut nodes =
-        nodes.filter(|view| groups.iter().any(|group| group.has_node(view.node()))).peekable();
+    let is_theirs = |node: &str| engine.groups_of(node).any(|own| groups.contains(&own));
+    let mut nodes = nodes.filter(|view| is_theirs(&view.node().name)).peekable();
     let is_buying = |status: &GroupStatus| {
         status.on_order > 0 && groups.iter().any(|group| group.name == status.name)
     };

@@ -1,12 +1,15 @@
 //! Ready is not usable: a new node is on order until it has all that its pods need.
 
+use alloc::collections::BTreeSet;
 use alloc::format;
 use alloc::vec::Vec;
 
-use super::super::scan::{Mode, Scan, decision};
-use super::templates::has_same_owner;
+use super::super::scan::{Mode, Scan, decision, names};
+use super::super::template::has_same_owner;
 use crate::model::Attachment;
-use crate::model::{Name, NodeTemplate, STARTING_TAINT, TaintEffect, ZONE_LABEL, is_accelerator};
+use crate::model::{
+    Name, NodeTemplate, STARTING_TAINT, Taint, TaintEffect, ZONE_LABEL, is_accelerator,
+};
 use crate::time::earlier;
 use crate::{Action, Cluster, Decision, NodeView, Reason, Span};
 
@@ -16,8 +19,26 @@ const REPEAT_AFTER: Span = Span::from_secs(30);
 /// What a node still lacks.
 struct Lack {
     what: Name,
-    /// Pods can run there all the same.
-    is_mild: bool,
+    severity: Severity,
+}
+
+/// What becomes of a node that still lacks something when its admission times out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Severity {
+    /// It is rejected, unless it has pods by then.
+    Grave,
+    /// Pods can run there all the same, so it is rejected only if its start-up taint still holds it.
+    Mild,
+    /// Only some pods need it, and the group's nodes may not have it at all, so it is admitted.
+    Optional,
+}
+
+/// What pods need of a node that may appear only after it is Ready.
+#[derive(Default)]
+struct LateNeeds {
+    resources: BTreeSet<Name>,
+    /// Those whose driver publishes its capacity.
+    storage_classes: BTreeSet<Name>,
 }
 
 /// A node may advertise more slots than it has. Only its owner can lower that, so the pod is named.
@@ -40,30 +61,72 @@ impl Scan<'_> {
     pub(super) fn admit_nodes(&mut self) -> bool {
         let joining = Vec::from_iter(self.joining_nodes().cloned());
         self.learn();
-        let (templates, mut has_changed) =
-            (if joining.is_empty() { Vec::new() } else { self.next_nodes() }, false);
+        if joining.is_empty() {
+            return false;
+        }
+        let templates = self.next_nodes();
+        let needs = self.late_needs(templates.first());
+        let mut has_changed = false;
         for name in &joining {
-            has_changed |= self.admit(name, templates.first());
+            has_changed |= self.admit(name, templates.first(), &needs);
         }
         self.learn();
         has_changed
     }
 
-    fn admit(&mut self, name: &Name, template: Option<&NodeTemplate>) -> bool {
-        let (view, now) = (self.view(name), self.now.instant);
+    fn late_needs(&self, template: Option<&NodeTemplate>) -> LateNeeds {
+        let (cluster, storage) = (&self.engine.cluster, self.engine.cluster.storage());
+        let pending = || self.rooms().pending.iter().filter_map(|uid| cluster.pod(uid));
+        let mut needs = LateNeeds::default();
+        for (name, _) in template.into_iter().flat_map(|template| template.allocatable.others()) {
+            let mut nodes = names(&self.index().all).map(|node| self.view(node));
+            if !is_accelerator(name)
+                && (nodes.any(|view| view.requested().get(name) > 0)
+                    || pending().any(|pod| pod.shape.requests.get(name) > 0))
+            {
+                needs.resources.insert(name.clone());
+            }
+        }
+        if storage.drivers.values().any(|driver| driver.reports_capacity) {
+            let keys = pending()
+                .flat_map(|pod| pod.shape.rules.volumes.iter().filter_map(|v| pod.claim_key(v)));
+            let unbound = keys.filter_map(|key| storage.claim(&key)).filter(|claim| !claim.bound);
+            for class in unbound.filter_map(|claim| storage.class(claim.spec.class_name())) {
+                if storage.driver(&class.provisioner).is_some_and(|driver| driver.reports_capacity)
+                {
+                    needs.storage_classes.insert(class.name.clone());
+                }
+            }
+        }
+        needs
+    }
+
+    fn admit(&mut self, name: &Name, template: Option<&NodeTemplate>, needs: &LateNeeds) -> bool {
+        let (view, record, now) = (self.view(name), self.record(name), self.now.instant);
         let (is_held, is_busy) =
             (view.node().taint(STARTING_TAINT).is_some(), view.workload_pods() > 0);
-        let (born, timeout_ms) = (self.record(name).born, self.packing().admission_timeout);
-        match self
-            .lack(view, template)
-            .filter(|lack| is_held || !(lack.is_mild && now >= born + timeout_ms))
-        {
-            Some(lack) if now < born + timeout_ms => {
+        let (born, timeout_ms) = (record.born, self.packing().admission_timeout);
+        // It may have been usable before this process saw it, and be NotReady only for a moment.
+        let recovers_by = record.unready_since.map(|since| since + self.packing().unready_after);
+        let deadline = (born + timeout_ms)
+            .max(recovers_by.unwrap_or(born).min(born + timeout_ms + timeout_ms));
+        let is_inherited = !record.usage.was_seen_starting && now >= born + timeout_ms;
+        let lack = self.lack(view, template, needs).filter(|_| is_held || !is_inherited);
+        match lack {
+            Some(lack) if now < deadline => {
                 self.hold_node(name, Reason::NotYetUsable { lacks: lack.what });
-                earlier(&mut self.engine.memory.packing.next_check, born + timeout_ms);
+                if let Some(record) = self.engine.memory.records.get_mut(name) {
+                    record.usage.was_seen_starting = true;
+                }
+                earlier(&mut self.engine.memory.packing.next_check, deadline);
                 return false;
             }
-            Some(lack) if !is_busy || is_held => return self.reject(name, lack.what),
+            Some(Lack { what, severity: Severity::Grave }) if !is_busy || is_held => {
+                return self.reject(name, what);
+            }
+            Some(Lack { what, severity: Severity::Mild }) if is_held => {
+                return self.reject(name, what);
+            }
             _ if is_held && self.mode == Mode::Act => return self.release(name),
             _ => {}
         }
@@ -120,21 +183,30 @@ impl Scan<'_> {
         true
     }
 
-    fn lack(&self, view: &NodeView, template: Option<&NodeTemplate>) -> Option<Lack> {
+    fn lack(
+        &self,
+        view: &NodeView,
+        template: Option<&NodeTemplate>,
+        needs: &LateNeeds,
+    ) -> Option<Lack> {
         let node = view.node();
-        let (grave, mild) =
-            (|what: Name| Lack { what, is_mild: false }, |what: Name| Lack { what, is_mild: true });
-        let mut taints = node
+        let grave = |what: Name| Lack { what, severity: Severity::Grave };
+        let mild = |what: Name| Lack { what, severity: Severity::Mild };
+        let taints = node
             .taints
             .iter()
             .filter(|t| t.effect != TaintEffect::PreferNoSchedule && t.key != STARTING_TAINT);
-        // A taint that the group's nodes do not keep is somebody's start-up taint.
-        let taint = taints.find(|taint| {
+        let listed = taints.clone().find(|taint| {
             taint.is_transient() && !taint.key.starts_with(crate::model::DRIVER_TAINT_PREFIX)
                 || self.packing().startup_taints.contains(&taint.key)
-                || template
-                    .is_some_and(|template| template.taints.iter().all(|own| own.key != taint.key))
         });
+        // A taint that the group's nodes do not keep is somebody's start-up taint. A mere
+        // description may have left it out.
+        let unexpected = taints.clone().find(|taint| {
+            template.is_some_and(|template| template.taints.iter().all(|own| own.key != taint.key))
+                && !self.is_tolerated_by_name(view, &taint.key)
+        });
+        let lifting = |taint: &Taint| Name::from(format!("the lifting of taint {}", taint.key));
         let mut devices = template.into_iter().flat_map(|template| template.allocatable.others());
         let device =
             devices.find(|(name, _)| is_accelerator(name) && node.allocatable.get(name) == 0);
@@ -143,23 +215,41 @@ impl Scan<'_> {
             .find(|driver| !view.csi_node().is_some_and(|csi| csi.drivers.contains_key(*driver)));
         let daemon =
             self.unready_daemon(view).map(|daemon| format!("a Ready pod of {daemon}").into());
+        let taint = listed.or(unexpected.filter(|_| daemon.is_some() || !self.is_only_described()));
         let graver = (!node.ready)
             .then(|| "the condition Ready".into())
             .or(device.map(|(name, _)| name.clone()));
         // A daemon that is not Ready is the likeliest cause of all else.
-        match (
-            daemon,
-            graver.or(taint.map(|taint| format!("the lifting of taint {}", taint.key).into())),
-        ) {
+        match (daemon, graver.or(taint.map(lifting))) {
             (Some(daemon), Some(other)) => {
                 Some(grave(format!("{daemon}, and {other}", daemon = daemon as Name).into()))
             }
             (None, Some(other)) => Some(grave(other)),
             (Some(daemon), None) => Some(mild(daemon)),
-            (None, None) => {
-                driver.map(|driver| mild(format!("the volume limit of {driver}").into()))
-            }
+            (None, None) => driver
+                .map(|driver| mild(format!("the volume limit of {driver}").into()))
+                .or_else(|| {
+                    let what = unexpected.map(lifting).or_else(|| self.unmet_need(view, needs))?;
+                    Some(Lack { what, severity: Severity::Optional })
+                }),
         }
+    }
+
+    /// Workloads tolerate a taint that stays, and only daemons one that is lifted at start-up.
+    fn is_tolerated_by_name(&self, view: &NodeView, key: &Name) -> bool {
+        let uids = view.residents().chain(&self.rooms().pending);
+        let pods =
+            uids.filter_map(|uid| self.engine.cluster.pod(uid)).filter(|pod| !pod.is_daemon());
+        let mut tolerations = pods.flat_map(|pod| &pod.shape.rules.nodes.tolerations);
+        tolerations.any(|toleration| toleration.key.as_ref() == Some(key))
+    }
+
+    fn unmet_need(&self, view: &NodeView, needs: &LateNeeds) -> Option<Name> {
+        let storage = self.engine.cluster.storage();
+        let resource = needs.resources.iter().find(|name| view.node().allocatable.get(name) == 0);
+        let class = needs.storage_classes.iter().find(|name| !storage.has_capacity_for(name, view));
+        let capacity = class.map(|class| format!("the storage capacity of class {class}").into());
+        resource.cloned().or(capacity)
     }
 
     /// A daemon that should have a Ready pod on the node by now, and has none.

@@ -43,7 +43,7 @@ impl Planner<'_> {
     }
 
     /// Why the offer can sell no more.
-    fn limit(&self, at: usize) -> Option<Reason> {
+    pub(super) fn limit(&self, at: usize) -> Option<Reason> {
         let offer = &self.offers[at];
         let cap =
             self.config.packing.max_hourly_spend.filter(|_| self.affordable(offer) == Some(0));
@@ -55,7 +55,7 @@ impl Planner<'_> {
         (self.orders[at].bought >= offer.may_buy).then(|| offer.limit.clone()).or(over_cap)
     }
 
-    fn plan_purchase(&mut self, at: usize, reason: impl FnOnce() -> Reason) {
+    pub(super) fn plan_purchase(&mut self, at: usize, reason: impl FnOnce() -> Reason) {
         let orders = &mut self.orders[at];
         orders.bought += 1;
         orders.cause.get_or_insert_with(reason);
@@ -77,7 +77,7 @@ impl Planner<'_> {
         let mut candidates =
             self.fitting_offers(pod, batch, shunned_group).or_else(|cause| match batch.origin {
                 Origin::Expiring(_) => Err(Shortfall::Unserved(cause)),
-                _ => self.learn_by_buying(pod, left, cause),
+                _ => Err(self.launch_one_and_look(pod, left, cause)),
             })?;
         let is_on_order =
             |c: &&Candidate| self.orders[c.offer].claimed < self.offers[c.offer].on_order;
@@ -142,33 +142,6 @@ impl Planner<'_> {
         Some(Vec::from_iter(candidates))
             .filter(|all| !all.is_empty())
             .ok_or_else(|| self.objection_to_new_nodes(pod, &probe))
-    }
-
-    /// Of a group that has never had a node, and that nothing describes, one is bought to see.
-    fn learn_by_buying<T>(
-        &mut self,
-        pod: &Pod,
-        pods: u32,
-        cause: crate::model::Name,
-    ) -> Result<T, Shortfall> {
-        let may_suit = |offer: &&Offer| {
-            let group = &self.config.groups[offer.position];
-            offer.templates.is_empty()
-                && (group.has_pod(pod) || pod.shape.rules.nodes.selector.is_empty())
-        };
-        let Some(at) = self.offers.iter().position(|offer| may_suit(&offer)) else {
-            return Err(Shortfall::Unserved(cause));
-        };
-        let coming = self.offers[at].on_order + self.offers[at].unusable + self.orders[at].bought;
-        match self.limit(at) {
-            Some(limit) if coming == 0 => return Err(Shortfall::Limited(at, limit)),
-            None if coming == 0 => self.plan_purchase(at, || Reason::FromZero { pods, wanted: 1 }),
-            _ => {}
-        }
-        Err(Shortfall::Limited(
-            at,
-            Reason::AwaitsNodes { pod: pod.full_name(), on_order: coming.max(1) },
-        ))
     }
 
     /// By the user's priority, then by the price of what a node would really hold.

@@ -30,6 +30,9 @@ pub(crate) struct PackingMemory {
     pub(super) stuck: BTreeSet<Name>,
     /// Those in force, as `group/name`.
     pub schedules: Vec<Name>,
+    /// Pending pods that got no node, and that a group with thresholds may serve instead.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub left_to_thresholds: BTreeSet<Uid>,
 }
 
 impl PackingMemory {
@@ -49,9 +52,14 @@ pub(super) struct Doubt {
     pub has_room_since: Option<Instant>,
     /// New nodes that took no pod, and that it does not fit.
     pub wasted: BTreeSet<Name>,
+    /// It fits only some of the group's zones, which further launches will get to.
+    pub needs_a_zone: bool,
     /// Nothing is done for it until then, for this cause.
     pub shunned: Option<(Instant, Name)>,
     pub shuns: u32,
+    /// The nodes that were launched for it in vain before those in `wasted`, and in how many rounds.
+    pub wasted_earlier: u32,
+    pub wasted_rounds: u32,
 }
 
 /// How a group's purchases have gone, and what they bring.
@@ -72,8 +80,12 @@ pub(crate) struct Supply {
     pub(super) bad_nodes: u32,
     /// Since when the cloud has launched less than it was asked for.
     pub(super) short_since: Option<Instant>,
-    /// Launched machines with no Node, and when each was first seen or last asked to go.
+    /// The failed launches that have been counted, and from when each may be terminated.
     pub(super) unjoined: BTreeMap<Name, Instant>,
+    /// Whether `most_launches_failed` has been reported, and still holds.
+    pub(super) keeps_failed_launches: bool,
+    /// The daemons that two of its nodes have had, by [`daemon_key`](super::super::template::daemon_key).
+    pub(super) usual_daemons: BTreeSet<Name>,
     /// The group that its last purchase would have come from, had that not been backed off.
     pub(super) stands_in_for: Option<Name>,
     pub(super) last_hold: Option<Name>,
@@ -87,6 +99,8 @@ pub(crate) struct Supply {
 #[serde(default)]
 pub(crate) struct NodeUse {
     pub(super) admitted: Option<Instant>,
+    /// It was seen before its admission had timed out, so it is known never to have been usable.
+    pub(super) was_seen_starting: bool,
     /// The keys of the taints that it has had ever since. Any other is no part of its kind.
     pub(super) native_taints: Vec<Name>,
     /// Or since when it has last been wanted as a reserve.
@@ -101,7 +115,7 @@ pub(crate) struct NodeUse {
     /// It has been, and is not retired again before then.
     pub(super) reprieved_until: Instant,
     pub(super) stands_in_for: Option<Name>,
-    /// Its pods are not tried elsewhere before then.
+    /// Its pods could not be moved, and are not tried elsewhere again before then.
     pub(super) next_move: Instant,
     /// When its start-up taint may again be asked to go.
     pub(super) next_untaint: Instant,

@@ -17,8 +17,10 @@ mod reserve;
 mod rooms;
 mod routing;
 mod shrink;
+mod spare;
 mod supply;
 mod templates;
+mod unknown;
 mod wanted;
 
 use alloc::vec::Vec;
@@ -117,6 +119,7 @@ impl Round<'_> {
                     scan.remove_forced_nodes();
                     scan.retire_unready_nodes();
                     scan.close_full_nodes();
+                    scan.report_foreign_machines();
                 }
                 let has_failed = scan.watch_supply(depth == Depth::Scan);
                 scan.admit_nodes() | has_failed
@@ -164,6 +167,7 @@ impl Round<'_> {
                     scan.engine.refresh_rooms(now);
                     scan.renew(&offer, &orders);
                     scan.shrink(&offer, &orders);
+                    scan.stamp_as_packings();
                 }
                 if depth == Depth::Scan
                     && !scan.decided().iter().any(|d| !matches!(d.action, Action::Hold(Some(_))))

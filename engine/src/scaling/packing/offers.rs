@@ -15,6 +15,8 @@ pub(super) struct Offer {
     pub price: Option<Price>,
     /// A new node for each zone. They are left out when the plan has nothing to place.
     pub templates: Vec<NodeView>,
+    /// What a new node may turn out to be, if the templates may leave something out.
+    pub possible: Vec<NodeView>,
     /// The room on a new node.
     pub size: Size,
     /// What each node that is not yet usable will be, with the pods that it has already.
@@ -78,6 +80,7 @@ impl Scan<'_> {
             price: self.packing().price.or(self.cloud().reported.price),
             size: Size::default(),
             templates: Vec::new(),
+            possible: Vec::new(),
             joining: Vec::new(),
             unusable,
             on_order,
@@ -103,6 +106,7 @@ impl Scan<'_> {
         let fresh = |template: NodeTemplate| NodeView::fresh(&self.engine.cluster, &template);
         let joining = self.joining_nodes().filter_map(|name| self.as_it_will_be(name, &templates));
         offer.joining = joining.map(fresh).collect();
+        offer.possible = self.possible_nodes(&templates);
         offer.templates = templates.into_iter().map(fresh).collect();
         offer.size = offer.templates.first().map(Size::free_on_fresh).unwrap_or_default();
     }

@@ -8,6 +8,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
+use super::super::relocation::workloads_on;
 use super::doubts::TIME_TO_BE_SCHEDULED;
 use super::memory::Doubt;
 use super::offers::Offer;
@@ -15,7 +16,7 @@ use super::reserve::Stock;
 use super::rooms::{Class, Room, Rooms, Size, Tally};
 use super::wanted::{self, Batch, Origin};
 use crate::lookup::Lookup;
-use crate::model::{Name, Pod, Price, Uid};
+use crate::model::{CLOSED_TAINT, Name, Pod, Price, Uid};
 use crate::placement::{Probe, Trial};
 use crate::record::NodeRecord;
 use crate::time::earlier;
@@ -84,6 +85,7 @@ pub(super) struct Planner<'a> {
     pub suits: BTreeMap<usize, Vec<bool>>,
     pub doubts: &'a mut BTreeMap<Uid, Doubt>,
     unserved: Vec<Reason>,
+    left_to_thresholds: BTreeSet<Uid>,
     pub now: Instant,
 }
 
@@ -91,6 +93,7 @@ pub(super) fn plan(engine: &mut Engine, offers: Vec<Offer>, now: Instant) -> Out
     engine.refresh_rooms(now);
     let batches = wanted::batches(engine, &offers, now);
     let spending = super::choice::spending(engine);
+    let nominated = Vec::from_iter(engine.nominated_pods().cloned());
     let Engine { cluster, memory, groups, .. } = engine;
     let Some(rooms) = &mut groups.rooms else {
         return Outcome { groups: Vec::new(), unserved: Vec::new() };
@@ -100,7 +103,7 @@ pub(super) fn plan(engine: &mut Engine, offers: Vec<Offer>, now: Instant) -> Out
         memory.packing.doubts.retain(|uid, _| firsts.contains(uid));
     }
     let vacating = offers.iter().flat_map(|offer| &offer.vacating);
-    let moving = vacating.flat_map(|name| wanted::workloads(cluster, name));
+    let moving = vacating.flat_map(|name| workloads_on(cluster, name));
     let pods = Vec::from_iter(batches.iter().map(|batch| &batch.pods[0]).chain(moving));
     let least = pods.iter().map(|pod| Size::of(pod)).reduce(Size::least);
     let mut planner = Planner {
@@ -117,13 +120,21 @@ pub(super) fn plan(engine: &mut Engine, offers: Vec<Offer>, now: Instant) -> Out
         suits: BTreeMap::new(),
         doubts: &mut memory.packing.doubts,
         unserved: Vec::new(),
+        left_to_thresholds: BTreeSet::new(),
         now,
     };
+    for pod in &nominated {
+        planner.hold_capacity_for(pod);
+    }
     planner.run(&batches);
+    let left_to_thresholds = core::mem::take(&mut planner.left_to_thresholds);
     let (orders, unserved) =
         (core::mem::take(&mut planner.orders), core::mem::take(&mut planner.unserved));
     planner.undo_rooms(0);
     drop(planner);
+    if offers.iter().any(|offer| !memory.config.groups[offer.position].dry_mode) {
+        memory.packing.left_to_thresholds = left_to_thresholds;
+    }
     let times = memory.packing.doubts.values().flat_map(|doubt| {
         [
             doubt.has_room_since.map(|since| since + TIME_TO_BE_SCHEDULED),
@@ -156,6 +167,18 @@ impl Planner<'_> {
             let stock =
                 Stock::of(self.rooms, self.tally(offer), offer, offer.on_order - orders.claimed);
             (self.orders[at].stock, self.orders[at].affordable) = (stock, self.affordable(offer));
+        }
+    }
+
+    fn hold_capacity_for(&mut self, nominated: &Pod) {
+        let node = nominated.nominated.as_ref();
+        let Some(id) = node.and_then(|name| self.trial.cluster().node_id(name)) else { return };
+        self.trial.bind_to_nominated_node(nominated);
+        let room = self.room_mut(id.index());
+        room.free.add(&Size::of(nominated), -1);
+        room.used.add(&Size::of(nominated), 1);
+        if let Some(at) = self.offer_of(&self.rooms.all[id.index()]) {
+            self.orders[at].needed.extend(node.cloned());
         }
     }
 
@@ -225,6 +248,9 @@ impl Planner<'_> {
             return;
         };
         self.leave_unreplaced(&first.origin);
+        if !matches!(shortfall, Shortfall::Limited(_, Reason::AwaitsNodes { .. })) {
+            self.leave_to_thresholds(&batches[unit], left);
+        }
         let (pod, pods) =
             (first.pods[0].full_name(), if first.gang.is_some() { size } else { left });
         let cause = match (shortfall, &first.gang) {
@@ -246,6 +272,16 @@ impl Planner<'_> {
             cause.filter(|_| first.origin == Origin::Pending && self.unserved.len() < MOST_UNSERVED)
         {
             self.unserved.push(Reason::Unserved { pod, pods, cause });
+        }
+    }
+
+    /// `left` pods of one batch got no node, or all of several did.
+    fn leave_to_thresholds(&mut self, unit: &[Batch], left: u32) {
+        let mut others = self.config.groups.iter().filter(|group| group.packing().is_none());
+        if unit[0].origin == Origin::Pending && others.any(|g| g.has_pod(&unit[0].pods[0])) {
+            let count = if unit[0].gang.is_some() { usize::MAX } else { left as usize };
+            let pods = unit.iter().flat_map(|batch| &batch.pods).rev().take(count);
+            self.left_to_thresholds.extend(pods.map(|pod| pod.uid.clone()));
         }
     }
 
@@ -322,6 +358,10 @@ impl Planner<'_> {
             true => self.trial.place_past_our_taints(pod, &name).ok()?,
             false => self.trial.take_room(pod, id?).ok()?,
         }
+        // Spread constraints may count a node only while it is untainted.
+        if class == Class::Closed && self.has_peer_rules {
+            self.trial.set_taint(&name, CLOSED_TAINT, None);
+        }
         let (offer, room) = (self.offer_of(&self.rooms.all[index]), self.room_mut(index));
         room.free.add(need, -1);
         room.used.add(need, 1);
@@ -341,7 +381,7 @@ impl Planner<'_> {
     fn serve(&mut self, batches: &[Batch], at: usize) -> Result<(), (u32, Shortfall)> {
         let Batch { pods, need, origin, .. } = &batches[at];
         let (first, count) = (&pods[0], pods.len() as u32);
-        if let Some(cause) = self.cause_to_shun(first, origin) {
+        if let Some(cause) = self.cause_to_shun(first) {
             return Err((count, Shortfall::Unserved(cause)));
         }
         let shunned_group = match origin {
@@ -364,9 +404,10 @@ impl Planner<'_> {
             // A node that turns one pod away turns its like away too, unless they depend on each other.
             start = if pod.shape.rules.reads_other_pods() { 0 } else { start };
             let found = self.first_fit(pod, need, &rooms, start);
-            if left == count && *origin == Origin::Pending {
+            if left == count {
                 let class = found.map(|found| self.rooms.all[rooms[found]].class);
-                self.weigh_doubt(pod, class).map_err(|cause| (left, Shortfall::Unserved(cause)))?;
+                self.weigh_doubt(pod, origin, class)
+                    .map_err(|cause| (left, Shortfall::Unserved(cause)))?;
             }
             start = found.unwrap_or(rooms.len());
             if found.is_none() {
@@ -405,9 +446,8 @@ impl Planner<'_> {
     fn vacate(&mut self, offer: usize, name: &Name) {
         let Some(id) = self.trial.cluster().node_id(name) else { return };
         let Room { class: Class::Closed, rank, .. } = self.rooms.all[id.index()] else { return };
-        let pods: Vec<Arc<Pod>> = wanted::workloads(self.trial.cluster(), name)
-            .map(|pod| wanted::successor(pod))
-            .collect();
+        let pods: Vec<Arc<Pod>> =
+            workloads_on(self.trial.cluster(), name).map(|pod| Arc::new(pod.successor())).collect();
         let reopened =
             |this: &Self| this.orders.iter().map(|orders| orders.reopened.len()).sum::<usize>();
         let before = reopened(self);

@@ -2,12 +2,13 @@
 
 use alloc::vec::Vec;
 
+use super::super::health::FEWEST_FAILING_TOGETHER;
 use super::super::index::size;
+use super::super::relocation::workloads_on;
 use super::super::scan::{Scan, names};
 use super::offers::Offer;
 use super::planner::Orders;
-use super::rooms::{Class, is_movable};
-use super::wanted::workloads;
+use super::rooms::Class;
 use crate::model::Name;
 use crate::record::Phase;
 use crate::{Reason, Span};
@@ -18,8 +19,6 @@ const STAND_IN_STAYS: Span = Span::from_secs(15 * 60);
 /// How long a group that cannot buy does without a retired node, in the hope that it runs empty.
 /// A node that is then reopened stays for as long.
 pub(super) const TIME_TO_RUN_OUT: Span = Span::from_secs(3600);
-/// Fewer unready nodes than this are never taken for one common fault.
-const FEWEST_FAILING_TOGETHER: u32 = 3;
 
 impl Scan<'_> {
     pub(super) fn retire(&mut self, name: &Name, reason: Reason) {
@@ -62,7 +61,7 @@ impl Scan<'_> {
         let (record, now) = (self.record(name), self.now.instant);
         // Any other runs empty by itself.
         let is_in_use = record.usage.is_lively(now)
-            || workloads(&self.engine.cluster, name).any(|pod| is_movable(pod));
+            || workloads_on(&self.engine.cluster, name).any(|pod| pod.is_replica());
         (sells && is_in_use && now >= record.born + STAND_IN_STAYS)
             .then_some(Reason::StandInNotNeeded { group })
     }

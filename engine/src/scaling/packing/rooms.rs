@@ -4,10 +4,10 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
-use crate::model::{Amount, Name, OwnerKind, Pod, Resources, Uid, is_accelerator};
+use crate::model::{Amount, Name, Pod, Resources, Uid, is_accelerator};
 use crate::record::{NodeRecord, Phase};
 use crate::removal::is_drained_as_daemon;
-use crate::{Cluster, Config, Engine, Instant, NodeId, NodeView};
+use crate::{Cluster, Config, Engine, GroupConfig, Instant, NodeId, NodeView};
 
 /// Millicores, bytes, accelerators, pods and volumes. The last is only an estimate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -164,7 +164,7 @@ impl Residents {
         self.volumes += sign * pod.shape.rules.volumes.len() as i64;
         if !pod.is_daemon() {
             self.used.add(&Size::of(pod), sign);
-            self.unmovable += sign * i64::from(!is_movable(pod) && !is_drained_as_daemon(pod));
+            self.unmovable += sign * i64::from(!pod.is_replica() && !is_drained_as_daemon(pod));
         }
     }
 }
@@ -315,10 +315,6 @@ impl Rooms {
     }
 }
 
-pub(super) fn is_movable(pod: &Pod) -> bool {
-    pod.is_owned_by(OwnerKind::ReplicaSet) || pod.is_owned_by(OwnerKind::StatefulSet)
-}
-
 impl Engine {
     pub(super) fn refresh_rooms(&mut self, now: Instant) {
         let Some(rooms) = &mut self.groups.rooms else { return };
@@ -329,7 +325,9 @@ impl Engine {
             let new = node.map(|(view, record)| {
                 let residents = rooms.residents[id.index()]
                     .get_or_insert_with(|| Residents::of(&self.cluster, view));
-                measure(residents, &self.memory.config, (id, view), record, now)
+                let group = self.groups.membership.packing_group_of(view.node(), record);
+                let group = group.map(|position| (position, &self.memory.config.groups[position]));
+                measure(residents, group, (id, view), record, now)
             });
             let old = rooms.replace(id, new.unwrap_or_default());
             let new = &rooms.all[id.index()];
@@ -355,13 +353,14 @@ impl Engine {
 
 fn measure(
     residents: &Residents,
-    config: &Config,
+    group: Option<(usize, &GroupConfig)>,
     (id, view): (NodeId, &NodeView),
     record: &mut NodeRecord,
     now: Instant,
 ) -> Room {
     let node = view.node();
-    let group = config.groups.iter().position(|group| group.packs(node));
+    let is_dry = group.is_some_and(|(_, config)| config.dry_mode);
+    let group = group.map(|(position, _)| position);
     let (used, free) = (residents.used, Size::free_on(view, residents.volumes));
     let is_movable = residents.unmovable == 0 && used.pods() > 0;
     let mut room = Room {
@@ -388,7 +387,6 @@ fn measure(
         // The fewer pods a node has, the sooner the last of them is likely to end.
         None => room.used.pods() * 1000 + share,
     };
-    let is_dry = group.is_some_and(|position| config.groups[position].dry_mode);
     room.class = match (record.phase(node, is_dry), group) {
         (Phase::Open, Some(_)) if record.usage.admitted.is_none() => Class::Joining,
         (Phase::Closed, Some(_)) if record.usage.is_retired || record.is_full => Class::Retired,

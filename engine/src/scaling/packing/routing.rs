@@ -5,7 +5,7 @@ use super::rooms::Size;
 use crate::model::{Name, Object, Pod};
 use crate::record::NodeRecord;
 use crate::time::earlier;
-use crate::{Engine, GroupConfig, Instant};
+use crate::{Engine, Instant};
 
 impl Engine {
     /// After the batching window, and the rest that the last plan has earned.
@@ -63,13 +63,13 @@ impl Engine {
                 .count()
                 > 0
         {
-            self.memory.groups.values_mut().for_each(|memory| memory.supply.must_relearn = true);
+            self.learn_templates_again();
         }
-        let packs = |view: &crate::NodeView| {
-            self.memory.config.groups.iter().any(|group| group.packs(view.node()))
-        };
         match self.cluster.node(name).zip(self.memory.records.get(name)) {
-            Some((view, record)) if record.usage.admitted.is_none() && packs(view) => {
+            Some((view, record))
+                if record.usage.admitted.is_none()
+                    && self.groups.membership.packing_group_of(view.node(), record).is_some() =>
+            {
                 self.call_for_check(now)
             }
             Some(_) => self.offer_change(now),
@@ -94,6 +94,10 @@ impl Engine {
         }
         match new.or(old) {
             Some(Object::CsiNode(csi_node)) => self.pack_node(&csi_node.name, now),
+            Some(Object::Capacity(_)) => {
+                self.call_for_check(now);
+                self.offer_change(now);
+            }
             _ => self.offer_change(now),
         }
     }
@@ -133,10 +137,11 @@ impl Engine {
             let Some(view) = self.cluster.node(host).filter(|_| hosts[0] != hosts[1]) else {
                 continue;
             };
-            let packs = |group: &&GroupConfig| group.packs(view.node());
             if hosts[1].is_none()
-                && let Some(group) = self.memory.config.groups.iter().find(packs)
-                && let Some(memory) = self.memory.groups.get_mut(&group.name)
+                && let Some(record) = self.memory.records.get(host)
+                && let Some(position) = self.groups.membership.packing_group_of(view.node(), record)
+                && let Some(memory) =
+                    self.memory.groups.get_mut(&self.memory.config.groups[position].name)
             {
                 memory.supply.turnover.count(Size::of(pod).worth(), now);
             }
@@ -151,7 +156,10 @@ impl Engine {
         }
         if has_arrival {
             let due = self.time_for_a_plan(now);
-            self.memory.packing.last_arrival = Some(now);
+            // A pod in a list may have been pending for long, so it is no sign of a burst.
+            if self.memory.view_complete {
+                self.memory.packing.last_arrival = Some(now);
+            }
             earlier(&mut self.memory.packing.arrivals_due, due);
         } else if hosts[0] != hosts[1] {
             self.call_for_review(now);
@@ -164,7 +172,7 @@ impl Engine {
     fn pack_daemon_pod(&mut self, node: &Name, changes_overhead: bool, now: Instant) {
         self.pack_node(node, now);
         if changes_overhead {
-            self.memory.groups.values_mut().for_each(|memory| memory.supply.must_relearn = true);
+            self.learn_templates_again();
         }
     }
 }

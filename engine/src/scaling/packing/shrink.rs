@@ -1,18 +1,17 @@
 //! Shrinking without killing: close what is not needed, move what can be moved, and remove what
 //! has long been empty.
 
-use alloc::collections::BinaryHeap;
 use alloc::vec::Vec;
-use core::cmp::Reverse;
 
-use super::super::scan::Scan;
+use super::super::scan::{Mode, Scan, names};
+use super::super::stuck::STUCK_AFTER;
 use super::REVIEW_INTERVAL;
 use super::offers::Offer;
 use super::planner::Orders;
 use super::renewal::TIME_TO_RUN_OUT;
-use super::rooms::{Class, Room, Size};
-use crate::model::Name;
-use crate::record::NodeRecord;
+use super::rooms::{Class, Room};
+use crate::model::{Name, PACKING_STAMP};
+use crate::record::{Mark, NodeRecord};
 use crate::time::earlier;
 use crate::{Instant, Reason, Span};
 
@@ -83,7 +82,7 @@ impl Scan<'_> {
                 && self.view(&room.name).node().protection().is_none()
         });
         rooms.truncate(MOST_MOVES_TRIED);
-        let is_free = |room: &Room| self.judge().first_blocker(self.view(&room.name)).is_none();
+        let is_free = |room: &Room| self.blocker(&room.name).is_none();
         let (closed, retired): (Vec<_>, Vec<_>) =
             rooms.into_iter().partition(|room| room.class == Class::Closed || !is_free(room));
         let names = |rooms: Vec<Room>| rooms.into_iter().map(|room| room.name).collect();
@@ -95,6 +94,8 @@ impl Scan<'_> {
             return;
         }
         self.move_pods(offer, orders);
+        self.retire_nodes_of_stuck_pods(orders);
+        self.engine.refresh_rooms(self.now.instant);
         let idle = self.rooms_where(|room| {
             room.class == Class::Retired || (room.class <= Class::Closed && room.is_empty())
         });
@@ -129,7 +130,13 @@ impl Scan<'_> {
                 (offer.retired.contains(name), self.view(name).workload_pods());
             let vacated =
                 orders.vacated.iter().find(|(own, _)| own == name).map(|(_, is_ready)| *is_ready);
-            let objection = match (self.judge().first_blocker(self.view(name)), vacated) {
+            // A budget may allow the drain later, but other blockers stay.
+            if !is_retired && let Some(blocker) = self.blocker_among(name, false, |_| true) {
+                self.open_again(name, blocker.clone());
+                self.put_off_moving(name, blocker);
+                continue;
+            }
+            let objection = match (self.blocker(name), vacated) {
                 (Some(blocker), _) => blocker,
                 // The nodes that its pods go to are being opened, or bought.
                 (None, Some(false)) => {
@@ -144,9 +151,51 @@ impl Scan<'_> {
                     continue;
                 }
             };
-            self.hold_node(name, objection);
-            let again = self.now.instant + MOVE_AGAIN_AFTER;
-            self.engine.change_record(name, |record| record.usage.next_move = again);
+            self.put_off_moving(name, objection);
+        }
+    }
+
+    pub(super) fn put_off_moving(&mut self, name: &Name, objection: Reason) {
+        self.hold_node(name, objection);
+        let again = self.now.instant + MOVE_AGAIN_AFTER;
+        self.engine.change_record(name, |record| record.usage.next_move = again);
+    }
+
+    /// A busy node that was tainted under thresholds keeps its time, but gets packing's kind of value.
+    pub(super) fn stamp_as_packings(&mut self) {
+        let inherited = names(&self.index().closed).filter_map(|name| {
+            let mark = self.record(name).closing_mark(false).filter(|mark| mark.since.is_some())?;
+            let is_due = !mark.value.starts_with(PACKING_STAMP)
+                && self.mode == Mode::Act
+                && self.may_change(name)
+                && self.view(name).workload_pods() > 0;
+            let value = || alloc::format!("{PACKING_STAMP}{}", mark.value).into();
+            is_due.then(|| (name.clone(), Mark { value: value(), is_packings: true, ..*mark }))
+        });
+        for (name, mark) in Vec::from_iter(inherited) {
+            self.set_mark(&name, mark, Reason::PolicyChanged { to_packing: true });
+        }
+    }
+
+    /// A pod that stays Terminating, say for a finalizer, would keep its node for ever.
+    fn retire_nodes_of_stuck_pods(&mut self, orders: &Orders) {
+        let (mut surplus, _) = self.surplus(&orders.stock);
+        for name in self.nodes_with_overdue_pods() {
+            let Some((pod, overdue_ms)) = self.stuck_pod(&name) else { continue };
+            let reason = Reason::StuckTerminating { pod, overdue_ms };
+            let may_go = overdue_ms >= STUCK_AFTER
+                && surplus > 0
+                && self.may_change(&name)
+                && !orders.needed.contains(&name)
+                && self.view(&name).node().protection().is_none();
+            match may_go {
+                _ if self.record(&name).usage.is_retired => {}
+                true => {
+                    surplus -= 1;
+                    self.retire(&name, reason);
+                }
+                false => self.hold_node(&name, reason),
+            }
         }
     }
 
@@ -171,6 +220,7 @@ impl Scan<'_> {
             let view = self.view(&name);
             // No kubelet is there to say that they have stopped.
             let is_dead = !view.node().ready && self.judge().workloads_left(view) == 0;
+            let is_dead = is_dead || self.holds_only_stuck_pods(&name);
             match view.workload_pods() {
                 // Trying to move its pods gives the reason.
                 1.. if !is_dead
@@ -233,70 +283,5 @@ impl Scan<'_> {
                 _ => {}
             }
         }
-    }
-
-    /// The scheduler spreads pods over the open nodes, so none of them empties unless it is closed.
-    /// Room is counted in pods of the group's average size.
-    fn close_spare_nodes(&mut self, orders: &Orders) {
-        let (open, max, now) = (self.open(), self.max(), self.now.instant);
-        let Some(typical) = orders.stock.typical_pod().or((open > max).then(Size::default)) else {
-            return;
-        };
-        let rooms = self.rooms().of_group(self.position).filter(|room| room.class == Class::Open);
-        let (mut usable, mut room_left, mut lowest) = (0, 0, None::<&Room>);
-        for room in rooms.clone() {
-            (usable, room_left) = (usable + 1, room_left + room.free.copies_of(&typical));
-            if lowest.is_none_or(|low| (room.rank, &room.name) < (low.rank, &low.name)) {
-                lowest = Some(room);
-            }
-        }
-        if room_left == 0 && open <= max {
-            return;
-        }
-        let rollouts = &self.engine.memory.rollouts;
-        // Most reviews stop at the first node, so the others are ranked only if need be.
-        let first = lowest.filter(|room| !rollouts.is_canary(&room.name));
-        let rest = core::iter::once_with(|| {
-            let others = rooms.filter(|room| first.is_none_or(|first| first.id != room.id));
-            let mut ranked = BinaryHeap::from_iter(others.filter_map(|room| {
-                Some(Reverse((
-                    rollouts.is_canary(&room.name),
-                    room.rank,
-                    &room.name,
-                    room.id?.index(),
-                )))
-            }));
-            core::iter::from_fn(move || ranked.pop()).map(|Reverse((.., at))| &self.rooms().all[at])
-        });
-        let (mut closing, mut promised) = (Vec::new(), 0);
-        for room in first.into_iter().chain(rest.flatten()) {
-            let (name, pods, copies) =
-                (&room.name, room.used.pods(), room.free.copies_of(&typical));
-            // Jobs end and others come: with no room for some, the node would be wanted back at once.
-            let successors = pods / if room.is_movable { 1 } else { 2 };
-            let open = open - closing.len() as u32;
-            if open <= max
-                && (usable <= self.limits.min.max(1) || room_left - copies <= promised + successors)
-            {
-                break;
-            }
-            (room_left, promised) = (room_left - copies, promised + successors);
-            let is_busy =
-                orders.needed.contains(name) || self.record(name).usage.stays_open_until > now;
-            let reason = match open > max {
-                _ if !self.may_change(name) || self.view(name).node().exemption().is_some() => {
-                    continue;
-                }
-                true => Reason::AboveMaximum { open, max },
-                false if is_busy => continue,
-                false => Reason::NotNeeded {
-                    pods: pods as u32,
-                    room_left: room_left.try_into().unwrap_or(u32::MAX),
-                },
-            };
-            closing.push((name.clone(), reason));
-            usable -= 1;
-        }
-        closing.into_iter().for_each(|(name, reason)| self.close(&name, reason));
     }
 }

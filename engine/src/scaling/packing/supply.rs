@@ -4,6 +4,7 @@ use alloc::format;
 use alloc::vec::Vec;
 
 use super::super::scan::{Mode, Scan, decision};
+use super::super::unjoined::{A_FEW, LateMachines};
 use super::Supply;
 use super::rooms::Rooms;
 use crate::model::Name;
@@ -18,6 +19,8 @@ const AFTER_A_STOCK_OUT: Patience = (Span::from_secs(60), Span::from_secs(10 * 6
 /// Trying again costs money here.
 pub(crate) const AFTER_BAD_NODES: Patience = (Span::from_secs(10 * 60), Span::from_secs(3 * 3600));
 const BAD_NODES_TOLERATED: u32 = 2;
+/// Machines that never joined are terminated a few at a time, this far apart.
+const BETWEEN_TERMINATIONS: Span = Span::from_secs(60);
 
 pub(super) fn doubled((first, longest): Patience, times: u32) -> Span {
     Span::from_millis(first.millis() << times.min(16)).min(longest)
@@ -119,43 +122,77 @@ impl Scan<'_> {
         is_news
     }
 
+    /// Returns whether a launch has newly failed, or one that had is being terminated.
     fn give_up_on_machines(&mut self) -> bool {
-        let (reported, now, timeout_ms) =
-            (self.cloud().reported.clone(), self.now.instant, self.config.join_timeout);
-        let known = core::mem::take(&mut self.supply_mut().unjoined);
-        let since = |machine: &Name| (machine.clone(), known.get(machine).copied().unwrap_or(now));
-        self.supply_mut().unjoined = reported.unjoined.iter().map(since).collect();
+        let (now, timeout) = (self.now.instant, self.config.join_timeout);
+        let times = self.cloud().unjoined_since.values().map(|&since| since + timeout);
+        if let Some(due) = times.filter(|&due| due > now).min() {
+            earlier(&mut self.engine.memory.packing.next_check, due);
+        }
+        if self.mode != Mode::Act {
+            return false;
+        }
+        let late = LateMachines::of(self.engine, self.config, now);
+        let mut counted = core::mem::take(&mut self.supply_mut().unjoined);
+        let mut is_news = false;
+        for (_, machine) in &late.failed {
+            let next_try = counted.remove(machine);
+            if next_try.is_none() {
+                let cause = Name::from(format!("machine {machine} did not join within {timeout}"));
+                self.count_bad_node(cause.clone());
+                self.start_back_off(AFTER_A_STOCK_OUT, cause);
+                is_news = true;
+            }
+            self.supply_mut().unjoined.insert(machine.clone(), next_try.unwrap_or(now));
+        }
+        let allowed = self.terminations_allowed(&late);
+        self.terminate_failed_launches(&late, allowed) | is_news
+    }
+
+    fn terminations_allowed(&mut self, late: &LateMachines) -> usize {
+        let reason = late.reason_to_keep(self.engine, self.position);
+        let were_kept =
+            core::mem::replace(&mut self.supply_mut().keeps_failed_launches, reason.is_some());
+        let Some(reason) = reason else { return A_FEW };
+        if !were_kept {
+            self.note(None, reason);
+        }
+        // Only a launch that joins ends this state, so a group at its maximum makes way for one.
+        let now = self.now.instant;
+        let may_launch = self.supply().back_off.as_ref().is_none_or(|(until, _)| *until <= now);
+        let is_full = self.room_to_buy() == 0 && self.on_order() == 0;
+        usize::from(may_launch && is_full && late.foreign.is_empty())
+    }
+
+    fn terminate_failed_launches(&mut self, late: &LateMachines, allowed: usize) -> bool {
+        let (now, timeout_ms) = (self.now.instant, self.config.join_timeout);
+        let reported = &self.cloud().reported;
         // With more, some Node has another provider id than its machine, and may be at work.
         let missing =
             reported.launched.saturating_sub(self.engine.groups.joined(&self.config.cloud_group));
-        if reported.unjoined.len() as u32 > missing || self.mode != Mode::Act {
+        if late.failed.len() as u32 > missing || self.cloud().next_termination > now {
             return false;
         }
-        let late = self.supply().unjoined.iter().filter(|(_, since)| now >= **since + timeout_ms);
-        let late = Vec::from_iter(late.map(|(machine, _)| machine.clone()));
-        for machine in &late {
-            self.supply_mut().unjoined.insert(machine.clone(), now);
-            let cause = Name::from(format!("machine {machine} did not join within {timeout_ms}"));
-            self.count_bad_node(cause.clone());
-            self.start_back_off(AFTER_A_STOCK_OUT, cause);
-            if self.objection_to_any_removal().is_none() {
-                let action = Action::RemoveMachine {
-                    machine: machine.clone(),
-                    cloud_group: self.config.cloud_group.clone(),
-                };
-                let mut request = decision(
-                    self.config,
-                    action,
-                    Reason::NeverJoined { machine: machine.clone(), timeout_ms },
-                );
-                self.cloud_mut().begin_write(-1);
-                self.engine.memory.requests.issue(&mut request, now);
-                self.push(request);
+        let machines = late.failed.iter().map(|(_, machine)| machine);
+        let due = machines.filter(|machine| self.supply().unjoined[*machine] <= now);
+        let mut has_terminated = false;
+        for machine in Vec::from_iter(due.take(allowed)) {
+            if self.objection_to_any_removal().is_some() {
+                break;
             }
+            self.supply_mut().unjoined.insert(machine.clone(), now + timeout_ms);
+            let action = Action::RemoveMachine {
+                machine: machine.clone(),
+                cloud_group: self.config.cloud_group.clone(),
+            };
+            let reason = Reason::NeverJoined { machine: machine.clone(), timeout_ms };
+            let mut request = decision(self.config, action, reason);
+            self.cloud_mut().begin_write(-1);
+            self.cloud_mut().next_termination = now + BETWEEN_TERMINATIONS;
+            self.engine.memory.requests.issue(&mut request, now);
+            self.push(request);
+            has_terminated = true;
         }
-        if let Some(&first) = self.supply().unjoined.values().min() {
-            earlier(&mut self.engine.memory.packing.next_check, first + timeout_ms);
-        }
-        !late.is_empty()
+        has_terminated
     }
 }

@@ -5,17 +5,23 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::super::scan::{Scan, names};
-use crate::model::{Name, NodeTemplate, Pod, ZONE_LABEL, zone_label_of};
+use super::super::template::{daemon_key, has_same_owner, in_zone, is_like};
+use crate::cluster::Unknown;
+use crate::model::{Name, NodeTemplate, OwnerKind, Pod, ZONE_LABEL, is_accelerator};
 use crate::{Engine, NodeView};
 
 /// Of the newest nodes, so that one that has lost its GPUs does not teach that the group has none.
 const NODES_TO_LEARN_FROM: usize = 8;
-
-pub(super) fn has_same_owner(a: &Pod, b: &Pod) -> bool {
-    (&a.namespace, &a.owner) == (&b.namespace, &b.owner)
-}
+const OS_LABEL: &str = "kubernetes.io/os";
+const ARCH_LABEL: &str = "kubernetes.io/arch";
 
 impl Engine {
+    pub(crate) fn learn_templates_again(&mut self) {
+        for memory in self.memory.groups.values_mut() {
+            memory.supply.must_relearn = true;
+        }
+    }
+
     /// The pod's DaemonSet has changed or gone, so its pods no longer tell what a new node gets.
     pub(super) fn forget_overhead(&mut self, pod: &Pod) {
         for (template, _) in
@@ -41,23 +47,39 @@ impl Engine {
     }
 }
 
-/// Whether `seen` is a machine of the described kind, less what its kubelet keeps back.
-fn is_like(seen: &NodeTemplate, described: &NodeTemplate) -> bool {
-    described
-        .allocatable
-        .iter()
-        .all(|(name, amount)| (amount * 3 / 4..=amount).contains(&seen.allocatable.get(name)))
+/// A resource that most of the newest nodes have may not have appeared on the very newest yet.
+fn add_usual_resources(template: &mut NodeTemplate, newest: &[&NodeView]) {
+    for (name, amount) in newest.iter().flat_map(|view| view.node().allocatable.others()) {
+        let holders = newest.iter().filter(|view| view.node().allocatable.get(name) > 0);
+        if template.allocatable.get(name) == 0 && 2 * holders.count() > newest.len() {
+            template.allocatable.set(name, amount);
+        }
+    }
 }
 
-fn in_zone(mut template: NodeTemplate, zone: &Name) -> NodeTemplate {
-    let own =
-        template.labels.iter().map(|(key, _)| key).filter(|key| key.ends_with("/zone")).cloned();
-    let of_drivers =
-        template.drivers.keys().filter_map(|driver| zone_label_of(driver)).chain([ZONE_LABEL]);
-    for key in Vec::from_iter(own.chain(of_drivers.map(Name::from))) {
-        template.labels.set(key, zone.clone());
+/// A label or resource that a later node lacked is the old node's own, unless all of several have it.
+fn drop_what_a_newer_node_lacked(
+    template: &mut NodeTemplate,
+    newer: &NodeTemplate,
+    present: &[&NodeView],
+) {
+    let is_on_all =
+        |has: &dyn Fn(&NodeView) -> bool| present.len() > 1 && present.iter().all(|view| has(view));
+    let source = template.clone();
+    for (key, _) in source.labels.iter() {
+        if newer.labels.get(key).is_none()
+            && !is_on_all(&|view| view.node().labels.get(key).is_some())
+        {
+            template.labels.remove(key);
+        }
     }
-    template
+    for (name, _) in source.allocatable.others().filter(|(name, _)| !is_accelerator(name)) {
+        if newer.allocatable.get(name) == 0
+            && !is_on_all(&|view| view.node().allocatable.get(name) > 0)
+        {
+            template.allocatable.set(name, 0);
+        }
+    }
 }
 
 impl Scan<'_> {
@@ -92,9 +114,10 @@ impl Scan<'_> {
                 && node.allocatable.cpu > 0
         });
         let newest = Vec::from_iter(usable.take(NODES_TO_LEARN_FROM).map(|name| self.view(name)));
-        let Some(view) = newest
-            .iter()
-            .min_by_key(|view| core::cmp::Reverse(view.node().allocatable.others().count()))
+        let accelerators = |view: &NodeView| {
+            view.node().allocatable.others().filter(|(name, _)| is_accelerator(name)).count()
+        };
+        let Some(view) = newest.iter().min_by_key(|view| core::cmp::Reverse(accelerators(view)))
         else {
             return;
         };
@@ -102,6 +125,13 @@ impl Scan<'_> {
             daemons: self.daemon_pods_of(view),
             ..view.template(&self.engine.cluster)
         };
+        add_usual_resources(&mut template, &newest);
+        let mut born = self.record(&view.node().name).born;
+        let usual_daemons = self.usual_daemons(&template, view, &newest);
+        if let Some((newer, since)) = self.supply().learned.as_ref().filter(|(_, at)| *at > born) {
+            drop_what_a_newer_node_lacked(&mut template, newer, &newest);
+            born = *since;
+        }
         let records = || newest.iter().map(|view| self.record(&view.node().name));
         template.taints.retain(|taint| {
             records().all(|record| record.usage.native_taints.contains(&taint.key))
@@ -109,7 +139,8 @@ impl Scan<'_> {
         let timeout = self.packing().admission_timeout;
         let is_doubtful = newest.len() == 1
             && records().all(|record| record.usage.admitted >= Some(record.born + timeout));
-        let (born, supply) = (self.record(&view.node().name).born, self.supply_mut());
+        let supply = self.supply_mut();
+        supply.usual_daemons = usual_daemons;
         supply.has_doubtful_taints = is_doubtful;
         if let Some((earlier, _)) = supply.learned.take().filter(|_| template.drivers.is_empty()) {
             template.drivers = earlier.drivers;
@@ -117,15 +148,81 @@ impl Scan<'_> {
         supply.learned = Some((template, born));
     }
 
+    /// Those of the template's daemons that some other node than `source` has had too.
+    fn usual_daemons(
+        &self,
+        template: &NodeTemplate,
+        source: &NodeView,
+        newest: &[&NodeView],
+    ) -> BTreeSet<Name> {
+        let is_elsewhere = |pod: &&Arc<Pod>| pod.destination() != Some(&source.node().name);
+        let present = Vec::from_iter(newest.iter().flat_map(|view| self.daemon_pods_of(view)));
+        let earlier = self.supply().learned.iter().flat_map(|(learned, _)| &learned.daemons);
+        let others = present.iter().chain(earlier).filter(is_elsewhere).map(|pod| daemon_key(pod));
+        let seen = BTreeSet::from_iter(others.chain(self.supply().usual_daemons.iter().cloned()));
+        template
+            .daemons
+            .iter()
+            .map(|pod| daemon_key(pod))
+            .filter(|key| seen.contains(key))
+            .collect()
+    }
+
+    /// Whether only the config or the cloud tells what the next node will be.
+    pub(super) fn is_only_described(&self) -> bool {
+        match (&self.supply().learned, &self.supply().described) {
+            (Some((seen, born)), Some((described, since))) => {
+                born <= since && !is_like(seen, described)
+            }
+            (learned, _) => learned.is_none(),
+        }
+    }
+
+    /// What the next node may turn out to be, where `templates` rest on too little to rule a pod out.
+    pub(super) fn possible_nodes(&self, templates: &[NodeTemplate]) -> Vec<NodeView> {
+        let fresh = |template: &NodeTemplate| NodeView::fresh(&self.engine.cluster, template);
+        if templates.is_empty() {
+            let mut template = NodeTemplate { max_pods: u32::MAX, ..NodeTemplate::default() };
+            template.labels.set(self.config.label_key.clone(), self.config.label_value.clone());
+            return Vec::from([fresh(&template).with_unknown(Unknown::ALL)]);
+        }
+        let possible = templates.iter().filter_map(|template| {
+            if self.is_only_described() {
+                let mut template = template.clone();
+                if self.description()?.labels.get(OS_LABEL).is_none() {
+                    template.labels.remove(OS_LABEL);
+                }
+                return Some(
+                    fresh(&template).with_unknown(Unknown { zone: false, ..Unknown::ALL }),
+                );
+            }
+            template.daemons.iter().find(|pod| self.may_be_one_nodes_own(pod))?;
+            let mut template = template.clone();
+            template.daemons.retain(|pod| !self.may_be_one_nodes_own(pod));
+            Some(fresh(&template))
+        });
+        possible.collect()
+    }
+
+    /// A static pod, or a daemon that selects a label which somebody may have put on that one node.
+    fn may_be_one_nodes_own(&self, pod: &Pod) -> bool {
+        let rules = &self.engine.spec_of_daemon(pod).shape.rules.nodes;
+        let of_terms = rules.required.iter().flatten().flat_map(|term| &term.labels.0);
+        let mut keys = rules.selector.iter().map(|(key, _)| key).chain(of_terms.map(|r| &r.key));
+        let is_selective = pod.is_owned_by(OwnerKind::Node)
+            || keys.any(|key| ![&*self.config.label_key, OS_LABEL, ARCH_LABEL].contains(&&**key));
+        is_selective && !self.supply().usual_daemons.contains(&daemon_key(pod))
+    }
+
     /// A real node beats a description, unless that is of another machine and has come since.
     fn base_template(&self) -> Option<NodeTemplate> {
         let (learned, described) =
             (self.supply().learned.as_ref(), self.supply().described.as_ref());
         let mut template = match (learned, described) {
-            (Some((seen, born)), Some((described, since))) => {
-                let (mut first, second) = match born > since || is_like(seen, described) {
-                    true => (seen.clone(), described),
-                    false => {
+            (Some((seen, _)), Some((described, _))) => {
+                let (mut first, second) = match self.is_only_described() {
+                    false => (seen.clone(), described),
+                    true => {
                         (NodeTemplate { daemons: seen.daemons.clone(), ..described.clone() }, seen)
                     }
                 };
@@ -152,8 +249,8 @@ impl Scan<'_> {
             !taint.is_transient() && !self.packing().startup_taints.contains(&taint.key)
         });
         template.labels.set(self.config.label_key.clone(), self.config.label_value.clone());
-        if template.labels.get("kubernetes.io/os").is_none() {
-            template.labels.set("kubernetes.io/os", "linux");
+        if template.labels.get(OS_LABEL).is_none() {
+            template.labels.set(OS_LABEL, "linux");
         }
         Some(template)
     }
@@ -177,6 +274,7 @@ impl Scan<'_> {
             None => Vec::from([base]),
         };
         for template in &mut templates {
+            self.engine.drop_daemons_of_other_nodes(template);
             self.engine.add_daemon_sets(template);
             self.engine.add_daemons(template);
         }

@@ -6,12 +6,12 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
+use super::super::relocation::workloads_on;
 use super::offers::Offer;
-use super::rooms::{Size, is_movable};
-use crate::model::{Name, Pod, Volume};
+use super::rooms::Size;
+use crate::model::{Name, Pod};
 use crate::placement::Signature;
-use crate::removal::is_drained_as_daemon;
-use crate::{Cluster, Engine, Instant};
+use crate::{Engine, Instant};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Origin {
@@ -53,34 +53,10 @@ pub(super) fn is_anything_wanted(engine: &Engine) -> bool {
         || tracker.evictions().any(|eviction| !eviction.replaced)
 }
 
-pub(super) fn workloads<'a>(
-    cluster: &'a Cluster,
-    node: &str,
-) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
-    let residents = cluster.node(node).into_iter().flat_map(|view| view.residents());
-    residents
-        .filter_map(|uid| cluster.pod(uid))
-        .filter(|pod| !is_drained_as_daemon(pod) && !pod.terminating)
-}
-
-/// The pod that will take this one's place. Its ephemeral volumes will be new ones.
-pub(super) fn successor(pod: &Pod) -> Arc<Pod> {
-    let mut pod = Pod { node: None, terminating: false, phase: Default::default(), ..pod.clone() };
-    let is_ephemeral = |volume: &Volume| matches!(volume, Volume::Ephemeral { .. });
-    if pod.shape.rules.volumes.iter().any(is_ephemeral) {
-        pod.shape =
-            pod.shape.with_rules(|rules| rules.volumes.retain(|volume| !is_ephemeral(volume)));
-    }
-    Arc::new(pod)
-}
-
 fn displaced(engine: &Engine, offers: &[Offer], now: Instant) -> Vec<(Arc<Pod>, Origin)> {
-    let (cluster, tracker, groups) =
-        (&engine.cluster, &engine.memory.tracker, &engine.memory.config.groups);
+    let (cluster, tracker) = (&engine.cluster, &engine.memory.tracker);
     let is_ours = |name: &&Name| {
-        cluster.node(name).is_some_and(|view| {
-            offers.iter().any(|offer| groups[offer.position].has_node(view.node()))
-        })
+        engine.positions_of(name).any(|own| offers.iter().any(|offer| offer.position == own))
     };
     let draining = tracker
         .draining()
@@ -98,9 +74,9 @@ fn displaced(engine: &Engine, offers: &[Offer], now: Instant) -> Vec<(Arc<Pod>, 
         .iter()
         .flat_map(|offer| &offer.expiring)
         .map(|(name, _)| (name, Origin::Expiring(name.clone())));
-    let residents = leaving
-        .chain(expiring)
-        .flat_map(|(name, origin)| workloads(cluster, name).map(move |pod| (pod, origin.clone())));
+    let residents = leaving.chain(expiring).flat_map(|(name, origin)| {
+        workloads_on(cluster, name).map(move |pod| (pod, origin.clone()))
+    });
     let evicted =
         tracker.evictions().filter(|eviction| !eviction.replaced).filter_map(|eviction| {
             // Until its deletion shows, it is among its node's residents.
@@ -109,13 +85,13 @@ fn displaced(engine: &Engine, offers: &[Offer], now: Instant) -> Vec<(Arc<Pod>, 
         });
     // A job runs out where it is. Only while others keep coming does its room need a replacement.
     let needs_room = |(pod, origin): &(&Arc<Pod>, Origin)| match origin {
-        Origin::Expiring(node) if !is_movable(pod) => {
+        Origin::Expiring(node) if !pod.is_replica() => {
             engine.memory.records.get(node).is_some_and(|record| record.usage.is_lively(now))
         }
         _ => pod.owner.is_some(),
     };
     let all = residents.chain(evicted).filter(needs_room);
-    all.map(|(pod, origin)| (successor(pod), origin)).collect()
+    all.map(|(pod, origin)| (Arc::new(pod.successor()), origin)).collect()
 }
 
 /// By priority, then pending before displaced, gangs first, and the largest first.
@@ -128,8 +104,8 @@ pub(super) fn batches(engine: &Engine, offers: &[Offer], now: Instant) -> Vec<Ba
         .flat_map(|rooms| &rooms.pending)
         .filter_map(|uid| cluster.pod(uid));
     // A nominated pod only waits for its victims to end.
-    let pending =
-        pending.filter(|pod| pod.nominated.is_none()).map(|pod| (pod.clone(), Origin::Pending));
+    let pending = pending.filter(|pod| engine.nominated_node(pod).is_none());
+    let pending = pending.map(|pod| (pod.clone(), Origin::Pending));
     let mut alike = BTreeMap::<_, Vec<Arc<Pod>>>::new();
     for (pod, origin) in pending.chain(displaced(engine, offers, now)) {
         let gang = pod.labels.get(&config.packing.gang_label).filter(|_| origin == Origin::Pending);

@@ -4,6 +4,7 @@ mod admission;
 mod buying;
 mod properties;
 mod renewal;
+mod settling;
 mod shrinking;
 
 use crate::kit::Run;

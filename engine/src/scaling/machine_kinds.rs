@@ -1,0 +1,160 @@
+//! Under thresholds: which pods a group's machines could ever hold. A pod that is ruled out gets no
+//! node, so only what is certain rules it out.
+
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+use core::cell::OnceCell;
+
+use super::scan::names;
+use super::template::{in_zone, is_like};
+use crate::cluster::Unknown;
+use crate::model::{Name, NodeTemplate, ZONE_LABEL};
+use crate::placement::Probe;
+use crate::{Engine, GroupConfig, Instant, NodeView, Span};
+
+/// By this age a node has the labels and devices that it will get, and has lost its start-up taints.
+const SETTLED_AFTER: Span = Span::from_secs(15 * 60);
+
+pub(super) struct MachineKinds<'a> {
+    engine: &'a Engine,
+    config: &'a GroupConfig,
+    position: usize,
+    now: Instant,
+    /// Most pods fit the newest node, and the others cost a walk of all nodes.
+    newest: OnceCell<Vec<NodeView>>,
+    all: OnceCell<Vec<NodeView>>,
+    in_any_zone: OnceCell<Vec<NodeView>>,
+}
+
+impl<'a> MachineKinds<'a> {
+    pub(super) fn of(engine: &'a Engine, position: usize, now: Instant) -> Self {
+        let config = &engine.memory.config.groups[position];
+        let (newest, all, in_any_zone) = Default::default();
+        Self { engine, config, position, now, newest, all, in_any_zone }
+    }
+
+    /// A new node that the pod fits, in a zone where the group is known to launch.
+    pub(super) fn fitting(&self, probe: &Probe<'_>) -> Option<&NodeView> {
+        let fits = |view: &&NodeView| probe.fits(view);
+        self.newest().iter().find(fits).or_else(|| self.all().iter().find(fits))
+    }
+
+    /// Where the cloud does not name the group's zones, it may have more than its nodes show.
+    pub(super) fn may_fit_in_another_zone(&self, probe: &Probe<'_>) -> bool {
+        let views = self.in_any_zone.get_or_init(|| {
+            let unknown = Unknown { zone: true, ..self.unknown() };
+            let views = self.all().iter().filter(|_| self.zones().is_empty());
+            views.map(|view| view.clone().with_unknown(unknown)).collect()
+        });
+        views.iter().any(|view| probe.fits(view))
+    }
+
+    /// For a pod that fits none.
+    pub(super) fn objection(&self, probe: &Probe<'_>) -> Name {
+        let first = self.newest().iter().flat_map(|view| probe.objections(view)).next();
+        first.map(|objection| objection.detail.into()).unwrap_or_default()
+    }
+
+    pub(super) fn is_settled(&self, view: &NodeView) -> bool {
+        let record = self.engine.memory.records.get(&view.node().name);
+        view.node().ready && record.is_some_and(|record| self.now - record.born >= SETTLED_AFTER)
+    }
+
+    /// The keys of the taints that a new node would have too. One node's may be a person's.
+    pub(super) fn lasting_taints(&self) -> Vec<Name> {
+        let mut settled = self.nodes().filter(|view| self.is_settled(view));
+        let memory = self.engine.memory.groups.get(&self.config.name);
+        let mut keys = memory.map(|memory| memory.lasting_taints.clone()).unwrap_or_default();
+        let Some(newest) = settled.next() else { return keys };
+        let others = [settled.next(), settled.next_back()];
+        if others[0].is_some() {
+            let own = newest.node().taints.iter().filter(|taint| !taint.is_transient());
+            keys = own.map(|taint| taint.key.clone()).collect();
+        }
+        let sample = others.into_iter().flatten().chain([newest]);
+        keys.retain(|key| sample.clone().all(|view| view.node().taint(key).is_some()));
+        keys
+    }
+
+    /// The newest first. An agent may have tainted a node with any key, so those with a notice are left out.
+    pub(super) fn nodes(&self) -> impl DoubleEndedIterator<Item = &'a NodeView> + use<'a> {
+        let engine = self.engine;
+        let nodes = names(&engine.groups.indexes[self.position].all).rev();
+        nodes.filter_map(|name| engine.cluster.node(name)).filter(|view| {
+            let node = view.node();
+            node.notices.is_empty() && node.allocatable.cpu > 0 && node.allocatable.memory > 0
+        })
+    }
+
+    fn described(&self) -> &'a [NodeTemplate] {
+        let cloud = self.engine.memory.clouds.get(&self.config.cloud_group);
+        cloud.map_or(&[], |cloud| &cloud.reported.templates)
+    }
+
+    fn zones(&self) -> BTreeSet<&'a Name> {
+        self.described().iter().filter_map(|template| template.labels.get(ZONE_LABEL)).collect()
+    }
+
+    fn unknown(&self) -> Unknown {
+        let memory = self.engine.memory.groups.get(&self.config.name);
+        let is_known = self.nodes().any(|view| self.is_settled(view))
+            || (self.nodes().next().is_none() && memory.is_some_and(|m| m.has_settled_template));
+        Unknown { labels: !is_known, resources: !is_known, zone: false }
+    }
+
+    fn newest(&self) -> &[NodeView] {
+        self.newest.get_or_init(|| self.views_like(self.nodes().take(1)))
+    }
+
+    fn all(&self) -> &[NodeView] {
+        self.all.get_or_init(|| {
+            let mut seen = BTreeSet::new();
+            let unlike = self
+                .nodes()
+                .filter(|view| seen.insert((&view.kind().allocatable, &view.kind().labels)));
+            self.views_like(unlike)
+        })
+    }
+
+    /// New nodes like these, or like the last one seen, and like the cloud's description.
+    fn views_like(&self, nodes: impl Iterator<Item = &'a NodeView>) -> Vec<NodeView> {
+        let (engine, config) = (self.engine, self.config);
+        let mut templates = Vec::from_iter(nodes.map(|view| view.template(&engine.cluster)));
+        if templates.is_empty() {
+            let memory = engine.memory.groups.get(&config.name);
+            templates.extend(memory.and_then(|memory| memory.template.clone()));
+        }
+        let lasting = self.lasting_taints();
+        let description = self.described().iter().find(|template| template.allocatable.cpu > 0);
+        let is_described = |key: &Name| {
+            description.is_some_and(|template| template.taints.iter().any(|own| own.key == *key))
+        };
+        for template in &mut templates {
+            template
+                .taints
+                .retain(|taint| lasting.contains(&taint.key) || is_described(&taint.key));
+        }
+        let mut kinds = Vec::from_iter(templates.into_iter().map(|t| (t, self.unknown())));
+        // The group's machines may have been changed since its nodes were launched.
+        let partial = Unknown { zone: false, ..Unknown::ALL };
+        match description {
+            Some(described) if kinds.iter().any(|(seen, _)| is_like(seen, described)) => {}
+            Some(described) => kinds.push((described.clone(), partial)),
+            None if kinds.is_empty() => {
+                kinds.push((NodeTemplate { max_pods: u32::MAX, ..Default::default() }, partial));
+            }
+            None => {}
+        }
+        let (zones, mut views) = (self.zones(), Vec::new());
+        for (mut template, unknown) in kinds {
+            template.labels.set(config.label_key.clone(), config.label_value.clone());
+            template.taints.retain(|taint| !taint.is_transient());
+            let zonal = zones.iter().map(|zone| in_zone(template.clone(), zone));
+            for mut template in zonal.chain(zones.is_empty().then(|| template.clone())) {
+                engine.drop_daemons_of_other_nodes(&mut template);
+                views.push(NodeView::fresh(&engine.cluster, &template).with_unknown(unknown));
+            }
+        }
+        views
+    }
+}

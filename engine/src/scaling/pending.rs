@@ -1,0 +1,154 @@
+//! Under thresholds: whose demand a pending pod is. It is nobody's if no launch could help it, and
+//! that of only one among the groups that have the same label.
+
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+
+use super::grow::tighter_bound;
+use super::index::size;
+use super::machine_kinds::MachineKinds;
+use super::scan::{limits, names, on_order};
+use crate::model::{Amount, HOSTNAME_LABEL, Pod, Resources, Uid};
+use crate::placement::Probe;
+use crate::{Engine, Instant, NodeView, Reason};
+
+/// Shares of a node are counted in millionths.
+const ONE_NODE: i64 = 1_000_000;
+
+/// The pending pods that ask for a group, and are not its demand.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Excluded {
+    pub pods: BTreeSet<Uid>,
+    pub requests: Resources,
+    /// About the first that fits no machine.
+    pub unschedulable: Option<Reason>,
+}
+
+/// One of the groups that have the label.
+struct Candidate<'a> {
+    position: usize,
+    kinds: MachineKinds<'a>,
+    /// What is left of the nodes that are launching or empty, and of those that it could add.
+    coming: i64,
+    addable: i64,
+    /// How many pods it has been given that spread over zones.
+    spread_pods: u32,
+}
+
+impl Excluded {
+    pub(super) fn of(engine: &Engine, position: usize, now: Instant) -> Self {
+        let (groups, mut excluded) = (&engine.memory.config.groups, Self::default());
+        let pending = &engine.groups.indexes[position].pending;
+        if pending.is_empty() || groups[position].packing().is_some() {
+            return excluded;
+        }
+        let peers = engine.groups.membership.with_same_label(position).iter();
+        let peers = peers.filter(|&&peer| groups[peer].packing().is_none());
+        let mut candidates = Vec::from_iter(peers.map(|&peer| Candidate::new(engine, peer, now)));
+        let is_dry = groups[position].dry_mode;
+        let packing =
+            Vec::from_iter(groups.iter().filter(|g| g.packing().is_some() && g.dry_mode == is_dry));
+        for pod in pending.iter().filter_map(|uid| engine.cluster.pod(uid)) {
+            let is_packings = packing.iter().any(|group| group.has_pod(pod))
+                && !engine.memory.packing.left_to_thresholds.contains(&pod.uid);
+            if !is_packings {
+                match assign(engine, pod, &mut candidates) {
+                    Some(owner) if owner == position => continue,
+                    None if excluded.unschedulable.is_none() => {
+                        let probe = Probe::ignoring_other_pods(&engine.cluster, pod);
+                        let own = candidates.iter().find(|own| own.position == position);
+                        excluded.unschedulable = own.map(|own| Reason::FitsNoNewNode {
+                            pod: pod.full_name(),
+                            cause: own.kinds.objection(&probe),
+                        });
+                    }
+                    _ => {}
+                }
+            }
+            excluded.pods.insert(pod.uid.clone());
+            excluded.requests += &pod.shape.requests;
+        }
+        excluded
+    }
+}
+
+impl<'a> Candidate<'a> {
+    fn new(engine: &'a Engine, position: usize, now: Instant) -> Self {
+        let kinds = MachineKinds::of(engine, position, now);
+        let mut candidate = Self { position, kinds, coming: 0, addable: 0, spread_pods: 0 };
+        let (config, index) =
+            (&engine.memory.config.groups[position], &engine.groups.indexes[position]);
+        let is_shared = engine.groups.membership.with_same_label(position).len() > 1;
+        let Some(cloud) = engine.memory.clouds.get(&config.cloud_group).filter(|_| is_shared)
+        else {
+            return candidate;
+        };
+        let untainted = names(&index.open).filter_map(|name| engine.cluster.node(name));
+        let empty = untainted.filter(|view| view.workload_pods() == 0).count() as i64;
+        let is_failing = cloud.launch_failure().is_some();
+        let unlaunched =
+            if is_failing { cloud.desired.saturating_sub(cloud.reported.launched) } else { 0 };
+        let launching = on_order(engine, config, cloud).saturating_sub(unlaunched);
+        let (nodes, max) = tighter_bound(engine, position, cloud, limits(engine, config, cloud));
+        let is_unhealthy = engine.memory.groups.get(&config.name).is_some_and(|memory| memory.sick);
+        let launchable = if is_failing || is_unhealthy { 0 } else { max.saturating_sub(nodes) };
+        candidate.coming = (empty + i64::from(launching)) * ONE_NODE;
+        candidate.addable = (i64::from(launchable) + i64::from(size(&index.closed))) * ONE_NODE;
+        candidate
+    }
+}
+
+/// The position of the group whose demand the pod is: the first that has a node coming for it, else
+/// the first that can add one.
+fn assign(engine: &Engine, pod: &Pod, candidates: &mut [Candidate<'_>]) -> Option<usize> {
+    let probe = Probe::ignoring_other_pods(&engine.cluster, pod);
+    if let [only] = candidates {
+        let may_fit =
+            only.kinds.fitting(&probe).is_some() || only.kinds.may_fit_in_another_zone(&probe);
+        return may_fit.then_some(only.position);
+    }
+    let groups = &engine.memory.config.groups;
+    let asked = || (0..candidates.len()).filter(|&at| groups[candidates[at].position].has_pod(pod));
+    let fitting = asked().filter_map(|at| Some((at, candidates[at].kinds.fitting(&probe)?)));
+    let beside_others = spreads_over_zones(pod).then(|| Probe::new(&engine.cluster, pod));
+    let ranked = fitting.map(|(at, view)| {
+        let (candidate, share) = (&candidates[at], share_of(view, pod));
+        let lacks = |left: i64| left < share.max(1);
+        let is_full = lacks(candidate.coming) && lacks(candidate.addable);
+        // Such pods are dealt out in turn, beginning where the next one can go.
+        let turn = beside_others.as_ref().map(|probe| (candidate.spread_pods, !probe.fits(view)));
+        ((is_full, turn, lacks(candidate.coming), at), share)
+    });
+    let Some(((.., at), share)) = ranked.min() else {
+        let at = asked().find(|&at| candidates[at].kinds.may_fit_in_another_zone(&probe))?;
+        return Some(candidates[at].position);
+    };
+    let chosen = &mut candidates[at];
+    chosen.spread_pods += u32::from(beside_others.is_some());
+    if chosen.coming >= share.max(1) {
+        chosen.coming -= share;
+    } else {
+        chosen.addable -= share;
+    }
+    Some(chosen.position)
+}
+
+fn spreads_over_zones(pod: &Pod) -> bool {
+    let rules = &pod.shape.rules;
+    let of_terms = rules.affinity.iter().chain(&rules.anti_affinity).map(|term| &term.topology_key);
+    rules
+        .spread
+        .iter()
+        .map(|spread| &spread.topology_key)
+        .chain(of_terms)
+        .any(|key| key != HOSTNAME_LABEL)
+}
+
+/// Of a node that holds only such pods. It is 0 if the node's size is not known.
+fn share_of(view: &NodeView, pod: &Pod) -> i64 {
+    let known = pod.shape.requests.iter().filter(|(name, _)| view.node().allocatable.get(name) > 0);
+    let copies = known.map(|(name, asked)| {
+        (view.node().allocatable.get(name) - view.requested().get(name)) / asked.max(1)
+    });
+    copies.min().map_or(0, |copies| (Amount::from(ONE_NODE) / copies.max(1)) as i64)
+}
