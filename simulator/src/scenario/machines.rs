@@ -29,6 +29,7 @@ const KEYS: &[&str] = &[
     "quota",
     "min_billed",
     "never_join",
+    "foreign",
     "spot",
     "committed",
 ];
@@ -59,6 +60,8 @@ pub(crate) struct MachineGroup {
     /// The share of machines that never get a Node.
     pub never_join: f64,
     pub initial: u32,
+    /// Machines at the start that somebody else launched, and that never get a Node.
+    pub foreign: u32,
     pub min_size: u32,
     pub max_size: u32,
     pub boot_time: Distribution,
@@ -126,6 +129,7 @@ fn read_group(
     }
     let max_size = max_size.unwrap_or(MAX_MACHINES);
     let within_max = |field: Field<'_>| field.or(0, |field| field.integer(0..=max_size));
+    let initial = within_max(field.get("initial"))?;
     let mut template = read_machine(field, example_template(cluster, buyers))?;
     let group_labels: Vec<_> =
         buyers.iter().map(|g| (g.label_key.clone(), g.label_value.clone())).collect();
@@ -150,7 +154,8 @@ fn read_group(
         quota: field.get("quota").or(MAX_MACHINES, |quota| quota.integer(0..=MAX_MACHINES))?,
         min_billed: delay(field.get("min_billed"))?,
         never_join: field.get("never_join").or(0.0, |share| share.number(0.0..=1.0))?,
-        initial: within_max(field.get("initial"))?,
+        initial,
+        foreign: field.get("foreign").or(0, |count| count.integer(0..=max_size - initial))?,
         min_size: within_max(field.get("min_size"))?,
         max_size,
         boot_time: field

@@ -1,7 +1,7 @@
 //! Cloud groups: each keeps as many machines as its desired size, and bills from launch to
 //! termination.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ebbtide_engine::model::{
@@ -26,6 +26,8 @@ pub(super) struct CloudPool<'a> {
     pub listing: Listing,
     /// Of the machines that have no Node, the ones that will join.
     pub booting: u32,
+    /// Of the others, the ones that somebody else launched.
+    pub foreign: BTreeSet<Name>,
     /// Its nodes that are not yet usable.
     pub warming: u32,
     /// By zone, until when it can launch nothing there.
@@ -61,6 +63,7 @@ impl<'a> CloudPool<'a> {
             requested: 0,
             listing: Listing::default(),
             booting: 0,
+            foreign: BTreeSet::new(),
             warming: 0,
             sold_out_until: vec![Instant::ZERO; spec.templates.len()],
             paid_until: BTreeMap::new(),
@@ -74,7 +77,13 @@ impl<'a> CloudPool<'a> {
     }
 
     pub(super) fn has_duds(&self) -> bool {
-        self.unjoined.len() > self.booting as usize
+        self.unjoined.len() > self.booting as usize + self.foreign.len()
+    }
+
+    /// Machines that will never join, foreign ones aside.
+    pub(super) fn failed_launches(&self) -> impl Iterator<Item = &Name> {
+        let failed = self.unjoined.iter().filter(|(_, unjoined)| !unjoined.will_join);
+        failed.map(|(name, _)| name).filter(|name| !self.foreign.contains(*name))
     }
 }
 
@@ -86,6 +95,8 @@ impl World<'_> {
             for _ in 0..spec.initial {
                 self.launch(group, true).into_iter().for_each(|name| self.join(group, name, None));
             }
+            self.cloud[group].foreign =
+                (0..spec.foreign).filter_map(|_| self.launch(group, false)).collect();
             self.cloud[group].desired = self.meters[group].machines.max(spec.min_size);
             self.launch_missing(group);
         }
@@ -156,6 +167,7 @@ impl World<'_> {
     fn take_unjoined(&mut self, group: usize, name: &Name) -> Option<Unjoined> {
         let pool = &mut self.cloud[group];
         let unjoined = pool.unjoined.remove(name)?;
+        pool.foreign.remove(name);
         pool.booting -= u32::from(unjoined.will_join);
         self.meters[group].count_unjoined(-1, self.now);
         Some(unjoined)

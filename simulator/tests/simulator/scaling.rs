@@ -116,3 +116,13 @@ fn nodes_in_a_dump_join_their_group_and_set_the_start() {
 fn a_scenario_of_only_a_version_runs() {
     assert_eq!(run(&[], "").end(), 0.0);
 }
+
+#[test]
+fn foreign_machines_are_billed_and_run_no_job() {
+    let run = run(&[&machines("initial: 1, foreign: 2"), TRACE], "0,30m,10 0,30m,10");
+    assert_eq!(run.longest_wait(), 1800.0);
+    assert_eq!((run.report.total.node_hours, run.report.total.nodes_bought), (3.0, 0));
+
+    let error = load(&[&machines("initial: 2, foreign: 2, max_size: 3")], "").unwrap_err();
+    assert!(error.contains("foreign"), "{error}");
+}

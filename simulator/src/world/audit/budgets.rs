@@ -131,8 +131,9 @@ impl Books {
                 Reason::BelowThreshold { .. } | Reason::NotNeeded { .. } | Reason::Idle { .. },
             ) if world.now > self.misled_until => {
                 let nodes = world.cluster.nodes().map(|(_, view)| view.node());
-                let open = nodes
-                    .filter(|node| groups[0].has_node(node) && node.taint(CLOSED_TAINT).is_none());
+                let open = nodes.filter(|node| {
+                    world.is_in_group(node, groups[0]) && node.taint(CLOSED_TAINT).is_none()
+                });
                 let open = Some(open.count()).filter(|&open| open < min as usize)?;
                 format!("was left with {open} open nodes, under its minimum of {min}")
             }

@@ -1,66 +1,141 @@
 //! What an action would do to pods, and to other people's marks, that it has no licence for.
 
-use ebbtide_engine::model::{Name, OwnerKind, Pod, SafeToEvict, Taint};
-use ebbtide_engine::{Action, Decision, Instant};
+use ebbtide_engine::model::{Name, OwnerKind, Pod, SafeToEvict, Taint, Uid};
+use ebbtide_engine::{Action, Decision, Departure, NodeView, RemovalConfig, Span};
 
+use super::licences::Licences;
 use super::{Finding, World};
 use crate::world::people::is_ours;
 use crate::world::pods::Stage;
+
+/// Under a notice, a job may be ended this long before its grace period must begin. That covers
+/// what a drain keeps back for system pods, volumes and a reboot.
+const NOTICE_MARGIN: Span = Span::from_secs(10 * 60);
 
 impl World<'_> {
     pub(in crate::world) fn harm_of(&self, request: &Decision) -> Option<Finding> {
         let node = request.action.node()?;
         let view = self.cluster.node(node)?;
+        let licences = &self.auditor.as_ref()?.licences;
         let finding = match &request.action {
             Action::Taint(_, Taint { key, .. })
             | Action::Drain(_, Some(Taint { key, .. }))
             | Action::Untaint(_, key) => (!is_ours(key) && view.node().taint(key).is_some())
                 .then(|| ("mark_undone", format!("somebody else's taint {key} was changed"))),
-            Action::Evict(pod) | Action::DeletePod(pod) => self.harm_to(
-                node,
-                self.running([&pod.uid]),
-                matches!(request.action, Action::Evict(_)),
-            ),
+            Action::Evict(pod) | Action::DeletePod(pod) => self
+                .harm_to(node, &self.running([&pod.uid]), &request.action, licences)
+                .or_else(|| self.grace_withheld(pod, licences)),
             Action::RemoveNode { .. }
                 if view.node().cordoned || view.node().protection().is_some() =>
             {
                 Some(("mark_undone", "a node that was cordoned or protected was removed".into()))
             }
-            Action::RemoveNode { .. } => self.harm_to(node, self.running(view.residents()), false),
+            Action::RemoveNode { .. } => self
+                .harm_to(node, &self.running(view.residents()), &request.action, licences)
+                .or_else(|| self.grace_ended_with_machine(view, licences)),
             _ => None,
         };
         let (action, reason) = (request.action.code(), &request.reason);
         finding.map(|(check, what)| (check, format!("{what}, by {action} on {node}: {reason}")))
     }
 
-    fn running<'u>(
-        &self,
-        pods: impl IntoIterator<Item = &'u ebbtide_engine::model::Uid>,
-    ) -> Vec<&Pod> {
+    fn running<'u>(&self, pods: impl IntoIterator<Item = &'u Uid>) -> Vec<&Pod> {
         let states = pods.into_iter().filter_map(|uid| self.pods.get(uid));
         let running = states.filter(|state| matches!(state.stage, Stage::Running { .. }));
         running.map(|state| &*state.pod).filter(|pod| !pod.is_daemon()).collect()
     }
 
-    fn harm_to(&self, node: &Name, pods: Vec<&Pod>, is_eviction: bool) -> Option<Finding> {
-        let standing = self.auditor.as_ref()?.licences.of(node);
-        let holds = |until: Option<Instant>| until >= Some(self.now);
-        if standing.is_some_and(|standing| holds(standing.may_force)) {
+    fn harm_to(
+        &self,
+        node: &Name,
+        pods: &[&Pod],
+        action: &Action,
+        licences: &Licences,
+    ) -> Option<Finding> {
+        if licences.is_past_hard_deadline(node, self.now) {
             return None;
         }
-        let may_evict = is_eviction && standing.is_some_and(|standing| holds(standing.may_drain));
-        let is_wronged = |pod: &&&Pod| {
-            let objects =
-                pod.shape.rules.eviction.safe_to_evict.is_some_and(|safe| safe != SafeToEvict::Yes);
-            objects || (pod.is_owned_by(OwnerKind::Job) && !may_evict)
+        let may_evict = matches!(action, Action::Evict(_)) && licences.may_drain(node, self.now);
+        let is_protected_job = |pod: &Pod| pod.is_owned_by(OwnerKind::Job) && !may_evict;
+        if let Some(notice) = licences.notice(node, self.now) {
+            // The controller reads a notice's deadline by its own wall clock.
+            if matches!(action, Action::RemoveNode { .. }) && licences.clock_was_ahead(notice.since)
+            {
+                return None;
+            }
+            let left = notice.deadline - self.now;
+            let pod = pods.iter().find(|pod| {
+                let terms = &pod.shape.rules.eviction;
+                let is_job = is_protected_job(pod) && terms.safe_to_evict != Some(SafeToEvict::Yes);
+                (is_job || self.is_annotated_to_stay(pod)) && left > terms.grace + NOTICE_MARGIN
+            })?;
+            let what = format!("pod {} was ended with {left} of its notice left", pod.full_name());
+            return Some(("job_ended_with_time_left", what));
+        }
+        let is_wronged = |pod: &Pod| {
+            is_protected_job(pod) || self.is_annotated_to_stay(pod) || would_be_lost(pod)
         };
-        if let Some(pod) = pods.iter().find(is_wronged) {
+        if let Some(pod) = pods.iter().find(|pod| is_wronged(pod)) {
             return Some((
                 "job_ended_early",
                 format!("pod {} was ended before its deadline", pod.full_name()),
             ));
         }
-        let budget = self.budget_broken_by(&pods)?;
+        let budget = self.budget_broken_by(pods)?;
         Some(("disruption_budget_broken", format!("disruption budget {budget} was broken")))
     }
+
+    fn is_annotated_to_stay(&self, pod: &Pod) -> bool {
+        let terms = &pod.shape.rules.eviction;
+        let age = pod.started.map_or(Span::ZERO, |started| self.controller_clock().wall - started);
+        terms.safe_to_evict.is_some_and(|safe| safe != SafeToEvict::Yes)
+            || terms.undisturbed_for.is_some_and(|period| age < period)
+    }
+
+    /// The grace period that a drain with no deadline owes the pod. Only a `max_grace_period` that
+    /// the user has chosen shortens it.
+    fn grace_owed(&self, pod: &Pod) -> Span {
+        let own = pod.shape.rules.eviction.grace;
+        let cap = self.controller.config.removal.max_grace;
+        if cap == RemovalConfig::default().max_grace { own } else { own.min(cap) }
+    }
+
+    fn grace_withheld(&self, departure: &Departure, licences: &Licences) -> Option<Finding> {
+        let owed = self.grace_owed(self.running([&departure.uid]).first()?);
+        let given = Span::from_secs(departure.grace_seconds.into());
+        (given < owed && !licences.has_deadline(&departure.node, self.now)).then(|| {
+            let what = format!("pod {} got {given} of its {owed}", departure.pod());
+            ("grace_period_cut_short", what)
+        })
+    }
+
+    fn grace_ended_with_machine(&self, view: &NodeView, licences: &Licences) -> Option<Finding> {
+        if licences.has_deadline(&view.node().name, self.now) {
+            return None;
+        }
+        let mut states = view.residents().filter_map(|uid| self.pods.get(uid));
+        let state = states.find(|state| match (state.stage, state.pod.grace_ends) {
+            _ if state.pod.is_daemon() => false,
+            (Stage::Running { .. }, _) => true,
+            // The controller tells by its own wall clock that a terminating pod is overdue.
+            (Stage::Stopping, Some(end)) => {
+                let end = self.now + (end - self.clock().wall);
+                end > self.now
+                    && !licences.clock_was_ahead(end - state.pod.shape.rules.eviction.grace)
+            }
+            _ => false,
+        })?;
+        let what = format!("pod {} was ended with its machine", state.pod.full_name());
+        Some(("grace_period_cut_short", what))
+    }
+}
+
+/// Whether nothing would replace the pod, or its data is on the node's own disk.
+fn would_be_lost(pod: &Pod) -> bool {
+    let terms = &pod.shape.rules.eviction;
+    // cluster-autoscaler's rules let these go before they look at owners and volumes.
+    let is_exempt = terms.safe_to_evict == Some(SafeToEvict::Yes)
+        || terms.acts_as_daemon
+        || pod.namespace == "kube-system";
+    !is_exempt && (pod.owner.is_none() || terms.local_volume.is_some())
 }

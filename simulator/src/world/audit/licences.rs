@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_engine::model::{CLOSED_TAINT, Name, Node, NoticeKind};
-use ebbtide_engine::{Action, Decision, Instant, Span};
+use ebbtide_engine::model::{CLOSED_TAINT, Due, Name, Node, NoticeKind};
+use ebbtide_engine::{Action, Decision, GroupConfig, Instant, Policy, Span, WallTime};
 
 use super::World;
 
@@ -11,92 +11,200 @@ use super::World;
 const STAMP_PRECISION: Span = Span::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Licences(BTreeMap<Name, Standing>);
+pub(super) struct Licences {
+    by_node: BTreeMap<Name, Standing>,
+    /// The last moment at which the controller's wall clock was ahead.
+    clock_last_ahead: Option<Instant>,
+}
 
 /// A licence outlasts its cause by the time that the controller may take to hear of that.
 #[derive(Default)]
-pub(super) struct Standing {
+struct Standing {
     /// Until then, pods that do not object may be evicted.
-    pub may_drain: Option<Instant>,
+    may_drain: Option<Instant>,
     /// Until then, any pod may be ended.
-    pub may_force: Option<Instant>,
-    closure: Option<Closure>,
+    may_force: Option<Instant>,
+    notice: Option<NoticeLicence>,
+    /// The clock of the taint that the controller last asked for, should that land.
+    requested: Option<TaintClock>,
+    taint: Option<TaintClock>,
 }
 
-struct Closure {
-    stamp: Name,
-    since: Instant,
+/// For notices that have followed each other without a gap.
+#[derive(Clone, Copy)]
+pub(super) struct NoticeLicence {
+    pub since: Instant,
+    /// The earliest that any of them has named.
+    pub deadline: Instant,
+    until: Instant,
+}
+
+/// Times the scale-down taint. What the controller writes as its value has no part in that.
+#[derive(Clone, Copy)]
+struct TaintClock {
+    /// When the hard deadline began to count. For packing's taint, that is the switch to thresholds.
+    since: Option<Instant>,
+    /// What the wall clock of whoever set it showed. Packing's taint has no time that counts.
+    stamp: Option<WallTime>,
     /// The controller saw to it itself. Otherwise it has only the stamp to go by, and its own wall clock.
     is_timed: bool,
 }
 
 impl Licences {
-    pub(super) fn of(&self, node: &Name) -> Option<&Standing> {
-        self.0.get(node)
+    pub(super) fn may_drain(&self, node: &Name, now: Instant) -> bool {
+        self.by_node.get(node).is_some_and(|standing| standing.may_drain >= Some(now))
+    }
+
+    pub(super) fn is_past_hard_deadline(&self, node: &Name, now: Instant) -> bool {
+        self.by_node.get(node).is_some_and(|standing| standing.may_force >= Some(now))
+    }
+
+    pub(super) fn notice(&self, node: &Name, now: Instant) -> Option<NoticeLicence> {
+        self.by_node.get(node)?.notice.filter(|notice| notice.until >= now)
+    }
+
+    /// Whether a drain of the node has to be over by some time.
+    pub(super) fn has_deadline(&self, node: &Name, now: Instant) -> bool {
+        self.is_past_hard_deadline(node, now) || self.notice(node, now).is_some()
+    }
+
+    /// Whether the controller's wall clock has been ahead at any time from `since` on.
+    pub(super) fn clock_was_ahead(&self, since: Instant) -> bool {
+        self.clock_last_ahead >= Some(since)
     }
 
     pub(super) fn follow(&mut self, world: &World<'_>, ignorance: Span) {
+        if world.faults.skew() > Span::ZERO {
+            self.clock_last_ahead = Some(world.now);
+        }
+        let config = &world.controller.config;
+        let until = world.now + ignorance;
         for (_, view) in world.cluster.nodes() {
             let (node, notices) = (view.node(), world.notices_of(&view.node().name));
-            if node.taints.is_empty() && notices.is_empty() && !self.0.contains_key(&node.name) {
+            if node.taints.is_empty()
+                && notices.is_empty()
+                && !self.by_node.contains_key(&node.name)
+            {
                 continue;
             }
-            let (standing, until) =
-                (self.0.entry(node.name.clone()).or_default(), Some(world.now + ignorance));
-            let closed_for = standing.closed_for(world, node);
-            let config = &world.controller.config;
-            for group in config.groups.iter().filter(|group| group.has_node(node)) {
-                if let ebbtide_engine::Policy::Threshold(thresholds) = &group.policy {
-                    if closed_for >= Some(thresholds.hard_grace) {
-                        standing.may_force = until;
-                    }
-                    if group.drain_after.is_some_and(|after| closed_for >= Some(after)) {
-                        standing.may_drain = until;
-                    }
-                }
-            }
+            let standing = self.by_node.entry(node.name.clone()).or_default();
+            standing.follow_taint(world, node, until);
+            standing.follow_notices(world, node, until);
             let is_advice = |kind| kind == NoticeKind::Rebalance;
-            if notices.iter().any(|notice| !is_advice(notice.kind))
-                // An agent that is down, or cut off, cannot take a notice off its Node.
-                || node.notices.iter().any(|notice| !is_advice(notice.kind))
+            let kinds = notices.iter().map(|own| own.kind);
+            if config.notices.drain_on_advice
+                && kinds.chain(node.notices.iter().map(|own| own.kind)).any(is_advice)
             {
-                standing.may_force = until;
-            } else if config.notices.drain_on_advice && (notices.len() + node.notices.len()) > 0 {
-                standing.may_drain = until;
+                standing.may_drain = Some(until);
             }
         }
     }
 
+    /// The controller has just decided this.
+    pub(super) fn take_in(&mut self, decision: &Decision, world: &World<'_>) {
+        let Some(view) = tainted_by(decision).and_then(|name| world.cluster.node(name)) else {
+            return;
+        };
+        let counts = threshold_groups(world, view.node()).next().is_some();
+        self.by_node.entry(view.node().name.clone()).or_default().requested = Some(TaintClock {
+            since: counts.then_some(world.now),
+            stamp: counts.then(|| world.controller_clock().wall),
+            is_timed: true,
+        });
+    }
+
     /// The request has taken effect.
-    pub(super) fn note(&mut self, world: &World<'_>, request: &Decision) {
-        if let Action::Taint(node, taint) = &request.action
-            && taint.key == CLOSED_TAINT
+    pub(super) fn note(&mut self, request: &Decision) {
+        if let Some(standing) = tainted_by(request).and_then(|name| self.by_node.get_mut(name))
+            && let Some(mut clock) = standing.requested
         {
-            let since = world.now - world.scenario.settings.action_lag;
-            let closure = Closure { stamp: taint.value.clone(), since, is_timed: true };
-            self.0.entry(node.name.clone()).or_default().closure = Some(closure);
+            // To stamp a taint afresh does not make it younger.
+            let earlier = standing.taint.and_then(|earlier| earlier.since);
+            clock.since = clock.since.map(|since| earlier.unwrap_or(since));
+            standing.taint = Some(clock);
         }
     }
 
     pub(super) fn forget_the_clock(&mut self) {
-        let closures = self.0.values_mut().filter_map(|standing| standing.closure.as_mut());
-        closures.for_each(|closure| closure.is_timed = false);
+        for standing in self.by_node.values_mut() {
+            for clock in standing.taint.iter_mut().chain(&mut standing.requested) {
+                clock.is_timed = false;
+            }
+        }
     }
 }
 
 impl Standing {
-    fn closed_for(&mut self, world: &World<'_>, node: &Node) -> Option<Span> {
-        let stamp = node.taint(CLOSED_TAINT).map(|taint| &taint.value);
-        self.closure.take_if(|closure| Some(&closure.stamp) != stamp);
-        let new = Closure { stamp: stamp?.clone(), since: world.now, is_timed: false };
-        let closure = self.closure.get_or_insert(new);
-        if !closure.is_timed
-            && let Ok(seconds) = closure.stamp.parse()
-        {
-            let age = Span::from_millis(world.controller_clock().wall.millis())
-                - Span::from_secs(seconds);
-            closure.since = closure.since.min(world.now - age);
-        }
-        Some(world.now - closure.since + STAMP_PRECISION)
+    fn follow_notices(&mut self, world: &World<'_>, node: &Node, until: Instant) {
+        let Some(deadline) = notice_deadline(world, node) else {
+            self.notice.take_if(|notice| notice.until < world.now);
+            return;
+        };
+        let notice = self.notice.get_or_insert(NoticeLicence { since: world.now, deadline, until });
+        notice.deadline = notice.deadline.min(deadline);
+        notice.until = until;
     }
+
+    fn follow_taint(&mut self, world: &World<'_>, node: &Node, until: Instant) {
+        let Some(taint) = node.taint(CLOSED_TAINT) else {
+            self.taint = None;
+            return;
+        };
+        // A taint that a person or the scenario has set is as old as they say.
+        let clock = self.taint.get_or_insert_with(|| TaintClock {
+            since: None,
+            stamp: taint.value.parse().ok().map(|own| WallTime::ZERO + Span::from_secs(own)),
+            is_timed: false,
+        });
+        let mut groups = threshold_groups(world, node).peekable();
+        if clock.stamp.is_none() && groups.peek().is_none() {
+            clock.since = None;
+            return;
+        }
+        let since = clock.since.get_or_insert(world.now);
+        if let Some(stamp) = clock.stamp.filter(|_| !clock.is_timed) {
+            *since = (*since).min(world.now - (world.controller_clock().wall - stamp));
+        }
+        let tainted_for = world.now - *since + STAMP_PRECISION;
+        for (group, hard_grace) in groups {
+            if tainted_for >= hard_grace {
+                self.may_force = Some(until);
+            }
+            if group.drain_after.is_some_and(|after| tainted_for >= after) {
+                self.may_drain = Some(until);
+            }
+        }
+    }
+}
+
+/// The node on which a request sets the scale-down taint.
+fn tainted_by(request: &Decision) -> Option<&Name> {
+    match &request.action {
+        Action::Taint(node, taint) if taint.key == CLOSED_TAINT => Some(&node.name),
+        _ => None,
+    }
+}
+
+/// The node's groups that are under thresholds, each with its `hard_delete_grace_period`.
+fn threshold_groups<'w>(
+    world: &'w World<'_>,
+    node: &'w Node,
+) -> impl Iterator<Item = (&'w GroupConfig, Span)> {
+    world.controller.config.groups.iter().filter_map(move |group| match &group.policy {
+        Policy::Threshold(own) if world.is_in_group(node, group) => Some((group, own.hard_grace)),
+        _ => None,
+    })
+}
+
+/// The earliest of the node's notices, advice aside. One that names no time is due now.
+fn notice_deadline(world: &World<'_>, node: &Node) -> Option<Instant> {
+    let of_cloud = world.notices_of(&node.name).iter().map(|notice| match notice.due {
+        Due::At(deadline) => (notice.kind, Some(deadline)),
+        _ => (notice.kind, None),
+    });
+    // An agent that is down, or cut off, cannot take a notice off its Node.
+    let on_node = node.notices.iter().map(|notice| (notice.kind, notice.deadline));
+    let binding = of_cloud.chain(on_node).filter(|(kind, _)| *kind != NoticeKind::Rebalance);
+    let deadline = binding.map(|(_, deadline)| deadline).min()?;
+    Some(deadline.map_or(world.now, |deadline| world.now + (deadline - world.clock().wall)))
 }

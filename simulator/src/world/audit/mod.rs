@@ -2,13 +2,19 @@
 //! `docs/stress.md` lists the checks.
 //!
 //! `licences` keeps what may be done to each node, and `harm` judges each action by that as it takes
-//! effect. `budgets`, `daemons` and `twin` follow what their names say, and `rest` judges the end.
+//! effect. `budgets`, `daemons`, `evictions`, `machines` and `twin` follow what their names say. In the
+//! end, `settling` waits for the controller to stop acting, and `rest` judges what it has left.
 
 mod budgets;
 mod daemons;
+mod evictions;
 mod harm;
 mod licences;
+mod machines;
 mod rest;
+mod settling;
+#[cfg(test)]
+mod tests;
 mod twin;
 
 use std::collections::BTreeMap;
@@ -19,14 +25,10 @@ use strum::VariantArray;
 
 use super::World;
 use super::faults::Injected;
-use super::pods::{PodState, Stage};
 use super::watches::LONGEST_SILENCE;
 use crate::Scenario;
 use crate::scenario::FaultKind;
-use ebbtide_engine::Policy;
 
-/// Beside the config's own periods. It outlasts the engine's longest back-off twice over.
-const TIME_TO_SETTLE: Span = Span::from_secs(8 * 3600);
 const LOOK_EVERY: Span = Span::from_secs(2 * 60);
 /// For one instant, beside a few for each object.
 const MOST_STEPS: usize = 5000;
@@ -69,16 +71,26 @@ pub(super) struct Auditor {
     licences: licences::Licences,
     budgets: budgets::Books,
     daemons: daemons::Books,
+    evictions: evictions::Books,
+    machines: machines::Books,
+    settling: settling::Books,
     twin: twin::Twin,
+}
+
+impl Auditor {
+    /// The controller has just decided this.
+    fn take_in(&mut self, world: &World<'_>, decision: &Decision) -> Option<Finding> {
+        self.daemons.take_in(decision, world);
+        self.licences.take_in(decision, world);
+        world.misdirected_removal(decision)
+    }
 }
 
 /// Runs the scenario under the checks, past its `duration` until the cluster is at rest.
 pub fn audit(scenario: &Scenario) -> Audit {
     let mut nobody = ();
     let mut world = World::new(scenario, &mut nobody);
-    world.auditor =
-        Some(Box::new(Auditor { ignorance: ignorance(scenario), ..Auditor::default() }));
-    world.begin();
+    world.begin_audit();
     world.run_until_rest();
     let count = |kind| world.faults.injected.get(kind).copied().unwrap_or(0);
     Audit {
@@ -101,6 +113,12 @@ fn ignorance(scenario: &Scenario) -> Span {
 }
 
 impl World<'_> {
+    fn begin_audit(&mut self) {
+        let ignorance = ignorance(self.scenario);
+        self.auditor = Some(Box::new(Auditor { ignorance, ..Auditor::default() }));
+        self.begin();
+    }
+
     fn run_until_rest(&mut self) {
         let mut look = Instant::ZERO + self.expected_length;
         loop {
@@ -110,36 +128,20 @@ impl World<'_> {
             }
             if self.now >= look {
                 self.hazards.have_stopped = true;
-                if self.now >= self.hazards.unsettled_until && !self.is_at_work() {
-                    let Some(unrest) = self.unrest() else { return };
-                    let calm_since = self
-                        .hazards
-                        .unsettled_until
-                        .max(self.waiting.last_progress)
-                        .max(self.last_change);
-                    if self.now >= calm_since + self.time_to_settle() {
-                        return self.report_violation(Some(unrest));
-                    }
+                let mut is_over = false;
+                self.with_auditor(|world, auditor| {
+                    let verdict = auditor.settling.verdict(world, &auditor.machines)?;
+                    is_over = true;
+                    verdict.err()
+                });
+                if is_over {
+                    return;
                 }
                 look = self.now + LOOK_EVERY;
             }
             let next = self.next_instant().map_or(look, |next| next.min(look));
             self.advance_to(next);
         }
-    }
-
-    fn is_at_work(&self) -> bool {
-        let runs_a_job =
-            |state: &PodState| state.job.is_some() && matches!(state.stage, Stage::Running { .. });
-        self.pods.values().any(|state| runs_a_job(state))
-    }
-
-    fn time_to_settle(&self) -> Span {
-        let periods = self.controller.config.groups.iter().map(|group| match &group.policy {
-            Policy::Threshold(own) => own.hard_grace + own.cool_down,
-            _ => group.packing().map(|own| own.empty_after).unwrap_or_default(),
-        });
-        TIME_TO_SETTLE + periods.max().unwrap_or_default()
     }
 
     fn report_violation(&mut self, finding: Option<Finding>) {
@@ -178,6 +180,7 @@ impl World<'_> {
             }
             auditor.licences.follow(world, auditor.ignorance);
             auditor.budgets.follow(world, auditor.ignorance);
+            auditor.machines.follow(world);
             auditor.daemons.follow(world)
         });
         self.auditor.as_ref().is_some_and(|auditor| auditor.violation.is_none())
@@ -186,18 +189,22 @@ impl World<'_> {
     /// The controller has just decided these.
     pub(super) fn audit_decisions(&mut self, now: Now, event: Event, decisions: &[Decision]) {
         self.with_auditor(|world, auditor| {
-            decisions.iter().for_each(|decision| auditor.daemons.take_in(decision, world));
+            let misdirected = decisions.iter().find_map(|own| auditor.take_in(world, own));
             let overspent = auditor.budgets.take_in(world, &event, decisions);
-            auditor.twin.follow(now, event, decisions).or(overspent)
+            auditor.twin.follow(now, event, decisions).or(misdirected).or(overspent)
         });
     }
 
     /// `harm` is what [`Self::harm_of`] said just before.
     pub(super) fn audit_effect(&mut self, request: &Decision, harm: Option<Finding>) {
         self.with_auditor(|world, auditor| {
-            auditor.licences.note(world, request);
+            auditor.licences.note(request);
+            auditor.machines.note(world, request);
+            auditor.settling.note(world, request);
             let overspent = auditor.daemons.note(world, request, auditor.ignorance);
-            harm.or(overspent).or_else(|| auditor.budgets.limit_passed(world, request))
+            let repeated =
+                auditor.evictions.note(world, request, &auditor.licences, &auditor.settling);
+            harm.or(overspent).or(repeated).or_else(|| auditor.budgets.limit_passed(world, request))
         });
     }
 

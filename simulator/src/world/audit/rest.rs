@@ -6,7 +6,7 @@ use ebbtide_engine::placement::Probe;
 use ebbtide_engine::{GroupConfig, Headroom, Limits, NodeView, Policy};
 use ebbtide_engine::{Span, WallTime};
 
-use super::{Finding, World};
+use super::{Finding, World, machines};
 use crate::world::people::is_ours;
 use crate::world::pods::Stage;
 use crate::world::rollouts::is_due_a_pod;
@@ -17,13 +17,15 @@ struct Group<'w> {
     pool: usize,
     limits: Limits,
     nodes: Vec<&'w NodeView>,
+    /// Machines that have no Node and may stay. They count towards the maximum.
+    left_alone: u32,
 }
 
 impl World<'_> {
     /// The first thing that is not as it should be in the end.
-    pub(super) fn unrest(&self) -> Option<Finding> {
+    pub(super) fn unrest(&self, machines: &machines::Books) -> Option<Finding> {
         let groups = self.controller.config.groups.iter().filter(|group| !group.dry_mode);
-        let groups = Vec::from_iter(groups.filter_map(|config| self.group(config)));
+        let groups = Vec::from_iter(groups.filter_map(|config| self.group(config, machines)));
         let of_group = |group: &Group<'_>| {
             let unless_paused = || self.taint_left(group).or_else(|| self.idle_node(group));
             self.order_left(group)
@@ -34,7 +36,11 @@ impl World<'_> {
             .or_else(|| self.unfinished_rollout())
     }
 
-    fn group<'w>(&'w self, config: &'w GroupConfig) -> Option<Group<'w>> {
+    fn group<'w>(
+        &'w self,
+        config: &'w GroupConfig,
+        machines: &machines::Books,
+    ) -> Option<Group<'w>> {
         let pool = self.cloud_position(&config.cloud_group)?;
         let spec = self.cloud[pool].spec;
         let own = config.limits.unwrap_or(Limits { min: 0, max: u32::MAX });
@@ -42,9 +48,10 @@ impl World<'_> {
             min: own.min.max(spec.min_size),
             max: own.max.min(spec.max_size).min(spec.quota),
         };
-        let nodes =
-            self.cluster.nodes().map(|(_, view)| view).filter(|view| config.has_node(view.node()));
-        Some(Group { config, pool, limits, nodes: nodes.collect() })
+        let nodes = self.cluster.nodes().map(|(_, view)| view);
+        let nodes = Vec::from_iter(nodes.filter(|view| self.is_in_group(view.node(), config)));
+        let left_alone = machines.left_alone(&self.cloud[pool], config, nodes.len());
+        Some(Group { config, pool, limits, nodes, left_alone })
     }
 
     fn waiting_pod(&self, groups: &[Group<'_>]) -> Option<Finding> {
@@ -53,14 +60,16 @@ impl World<'_> {
             // Thresholds look only at sums, unless they are told to look at pods.
             let looks = match &group.config.policy {
                 Policy::Threshold(thresholds) => {
-                    thresholds.scale_on_starve || group.nodes.is_empty()
+                    // The pod is demand once, perhaps of another group with the same label.
+                    let mut claimants = groups.iter().filter(|other| other.config.has_pod(pod));
+                    thresholds.scale_on_starve || claimants.all(|other| other.nodes.is_empty())
                 }
                 _ => self.controller.config.packing.max_hourly_spend.is_none(),
             };
             let probe = Probe::new(&self.cluster, pod);
             looks
                 && group.config.may_serve(pod)
-                && (group.nodes.len() as u32) < group.limits.max
+                && group.nodes.len() as u32 + group.left_alone < group.limits.max
                 && vacancies[group.pool]
                     .iter()
                     .take(self.cloud[group.pool].spec.templates.len())
@@ -96,17 +105,13 @@ impl World<'_> {
 
     fn order_left(&self, group: &Group<'_>) -> Option<Finding> {
         let (name, pool) = (&group.config.name, &self.cloud[group.pool]);
-        let (nodes, wanted) = (
-            self.nodes.values().filter(|node| node.meter == group.pool).count() as u32,
-            pool.desired.min(pool.spec.quota),
-        );
-        // Thresholds cannot tell which machine it is that never joined.
-        let is_excused = pool.has_duds() && group.config.packing().is_none();
+        let nodes = group.nodes.len() as u32;
+        let wanted = pool.desired.min(pool.spec.quota);
         let what = match () {
-            () if nodes < wanted && !is_excused => {
+            () if nodes + group.left_alone < wanted => {
                 format!("has {nodes} nodes, and has asked for {wanted}")
             }
-            () if wanted < group.limits.min.min(group.limits.max) => {
+            () if nodes < group.limits.min && wanted < group.limits.max => {
                 format!("has {nodes} nodes, under its minimum")
             }
             () => return None,
@@ -152,6 +157,7 @@ impl World<'_> {
     fn idle_node(&self, group: &Group<'_>) -> Option<Finding> {
         let open = Vec::from_iter(group.nodes.iter().filter(|view| {
             !is_kept(view)
+                && view.node().ready
                 && view.node().taint(CLOSED_TAINT).or(view.node().taint(FORCED_TAINT)).is_none()
         }));
         let idle = open.iter().find(|view| view.workload_pods() == 0).filter(|_| {
@@ -160,8 +166,7 @@ impl World<'_> {
         let is_spare = match &group.config.policy {
             Policy::Threshold(thresholds) => {
                 let (mut demand, mut capacity) = (Resources::default(), Resources::default());
-                let pods =
-                    Vec::from_iter(self.cluster.pods().filter(|pod| group.config.has_pod(pod)));
+                let pods = self.demand_of(group);
                 pods.iter().for_each(|pod| demand += &pod.shape.requests);
                 open.iter().for_each(|view| capacity += &view.node().allocatable);
                 let is_under = |capacity: &Resources, percent: u32| {
@@ -181,6 +186,25 @@ impl World<'_> {
         is_spare.then(|| {
             ("node_left_idle", format!("node {} is empty, and is not needed", idle.node().name))
         })
+    }
+
+    /// The pods for which a threshold group may keep nodes.
+    fn demand_of(&self, group: &Group<'_>) -> Vec<&Pod> {
+        let vacancies = std::cell::LazyCell::new(|| self.vacancies());
+        let groups = &self.controller.config.groups;
+        let counts = |pod: &Pod| match pod.node.as_ref().and_then(|name| self.cluster.node(name)) {
+            // Of the groups that it selects, a pod is the demand of the one where it runs.
+            Some(view) => {
+                let hosts = |other: &GroupConfig| self.is_in_group(view.node(), other);
+                hosts(group.config) || !groups.iter().any(|own| own.has_pod(pod) && hosts(own))
+            }
+            None => {
+                let probe = Probe::ignoring_other_pods(&self.cluster, pod);
+                !pod.shape.rules.gated && vacancies[group.pool].iter().any(|view| probe.fits(view))
+            }
+        };
+        let pods = self.cluster.pods().map(|pod| &**pod);
+        pods.filter(|pod| group.config.has_pod(pod) && counts(pod)).collect()
     }
 
     fn unfinished_rollout(&self) -> Option<Finding> {

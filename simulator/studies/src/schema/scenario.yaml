@@ -56,6 +56,7 @@ machines:
     quota: count
     min_billed: duration
     never_join: number
+    foreign: count
     disruptions:
       - keys: {kind: notice_kind, within: duration, downtime: duration, rate: rate, share: number, trace: path}
 workload:

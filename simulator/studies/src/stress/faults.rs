@@ -79,7 +79,8 @@ fn node_edit(dice: &mut Dice, _: &str) -> Vec<(u32, Value)> {
 }
 
 fn notice(dice: &mut Dice, group: &str) -> Vec<(u32, Value)> {
-    let within = dice.pick(&[30, 120, 300]);
+    // A long notice leaves jobs the time to finish.
+    let within = if dice.one_in(6) { dice.within(900..=2400) } else { dice.pick(&[30, 120, 300]) };
     let mut notice = match dice.within(1..=6) {
         1 => json!({"kind": "loss"}),
         2 => json!({"kind": "rebalance"}),

@@ -3,7 +3,9 @@
 mod dice;
 mod draw;
 mod faults;
+mod groups;
 mod shrink;
+mod workloads;
 
 use std::collections::BTreeMap;
 use std::fmt;

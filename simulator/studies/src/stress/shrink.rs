@@ -6,7 +6,7 @@ use serde_json::Value;
 const WHOLE: [&str; 4] = ["template", "strategy", "metadata", "allocatable"];
 /// A change to one of these would make another run, not a smaller one.
 const KEPT: [&str; 5] = ["seed", "version", "kind", "name", "node_selector"];
-const COUNTS: [&str; 3] = ["initial", "jobs", "replicas"];
+const COUNTS: [&str; 4] = ["initial", "foreign", "jobs", "replicas"];
 
 pub(super) fn shrunk(mut scenario: Value, fails: impl Fn(&Value) -> bool) -> Value {
     loop {

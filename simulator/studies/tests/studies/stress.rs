@@ -21,6 +21,26 @@ fn the_first_seeds_are_clean_and_meet_every_kind_of_fault() {
 }
 
 #[test]
+fn the_first_seeds_draw_every_hard_case() {
+    let drawn = Vec::from_iter((1..=400).map(|seed| Stress::drawn_scenario(seed).unwrap()));
+    let count = |has: &dyn Fn(&str) -> bool| drawn.iter().filter(|text| has(text)).count();
+    for words in [
+        "foreign:",
+        "podAntiAffinity",
+        "nodeTaintsPolicy: Honor",
+        "kind: PersistentVolume\n",
+        "emptyDir",
+        "do-not-disrupt",
+        "schedulingGates",
+        "terminationGracePeriodSeconds",
+        "template: {allocatable:",
+    ] {
+        assert!(count(&|text| text.contains(words)) >= 5, "{words}");
+    }
+    assert!(count(&|text| text.contains("name: b\n") && !text.contains("label_value: b")) >= 5);
+}
+
+#[test]
 fn a_seed_gives_the_same_on_any_number_of_threads_and_from_its_file() {
     assert_eq!(of_seeds(1..=12, 1).faults, of_seeds(1..=12, 3).faults);
     for seed in 1..=12 {

@@ -1,0 +1,77 @@
+//! Workloads that are evicted over and over.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_engine::model::{Name, OwnerKind, Uid};
+use ebbtide_engine::{Decision, Span};
+
+use super::licences::Licences;
+use super::{Finding, World, settling};
+
+/// A drain can be called off and begun again, so a replica may have to leave one node this often.
+const REPEATS_TOLERATED: usize = 4;
+/// A drain with a deadline has to evict a replacement that tolerates its taint and lands at once.
+const LATECOMER_AGE: Span = Span::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Books {
+    /// By namespace and owner.
+    workloads: BTreeMap<(Name, Name), Evicted>,
+}
+
+#[derive(Default)]
+struct Evicted {
+    /// The most that the workload has had at an eviction.
+    replicas: usize,
+    /// By node, the pods that drains with no deadline took.
+    by_choice: BTreeMap<Name, BTreeSet<Uid>>,
+    /// The pods that any drain took once nothing else changed.
+    while_idle: BTreeSet<Uid>,
+}
+
+impl Books {
+    /// The request has taken effect.
+    pub(super) fn note(
+        &mut self,
+        world: &World<'_>,
+        request: &Decision,
+        licences: &Licences,
+        settling: &settling::Books,
+    ) -> Option<Finding> {
+        let departure = request.action.departure()?;
+        let node = &departure.node;
+        // A job's retries bound its evictions, and `harm` judges each of them.
+        let pod = world.cluster.pod(&departure.uid);
+        let pod = pod.filter(|pod| !pod.is_daemon() && !pod.is_owned_by(OwnerKind::Job))?;
+        let owner = &pod.owner.as_ref()?.name;
+        let has_deadline = licences.has_deadline(node, world.now);
+        if has_deadline && pod.created.is_some_and(|at| world.clock().wall - at < LATECOMER_AGE) {
+            return None;
+        }
+
+        let evicted = self.workloads.entry((pod.namespace.clone(), owner.clone())).or_default();
+        let others = world.cluster.pods().filter(|other| {
+            !other.terminating && other.namespace == pod.namespace && other.owner == pod.owner
+        });
+        evicted.replicas = evicted.replicas.max(others.count() + 1);
+        let finding = |count: usize, how: String| {
+            let workload = format!("{}/{owner}", pod.namespace);
+            let what = format!("pods of {workload} were evicted {count} times {how}");
+            ("evicted_over_and_over", format!("{what}: {}", request.reason))
+        };
+
+        if !has_deadline {
+            let pods = evicted.by_choice.entry(node.clone()).or_default();
+            pods.insert(pod.uid.clone());
+            if pods.len() > evicted.replicas * REPEATS_TOLERATED {
+                return Some(finding(pods.len(), format!("from node {node}")));
+            }
+        }
+        // While a pool shrinks, a replica may be moved off each of its nodes in turn.
+        let nodes = settling.nodes_when_idle(world)?;
+        evicted.while_idle.insert(pod.uid.clone());
+        let count = evicted.while_idle.len();
+        (count > evicted.replicas * (nodes + REPEATS_TOLERATED))
+            .then(|| finding(count, "while nothing else changed".into()))
+    }
+}

@@ -1,0 +1,152 @@
+//! Whether the controller stops tainting, launching and removing once nothing else changes.
+
+use ebbtide_engine::model::{CLOSED_TAINT, DRAINING_TAINT};
+use ebbtide_engine::{Action, Decision, GroupConfig, Instant, Policy, Span, WallTime};
+
+use super::{Finding, World, machines};
+use crate::world::pods::{PodState, Stage};
+
+/// Beside the config's own periods. It outlasts the engine's longest back-off twice over.
+const TIME_TO_SETTLE: Span = Span::from_secs(8 * 3600);
+/// The least and the most that a controller is watched after its last action, beside the config's
+/// own periods. The most outlasts the engine's longest back-off.
+const SHORTEST_WATCH: Span = Span::from_secs(5 * 60);
+const LONGEST_WATCH: Span = Span::from_secs(4 * 3600);
+
+#[derive(Default)]
+pub(super) struct Books {
+    idle: Option<IdlePeriod>,
+    /// When a group was last scaled up while no job ran or waited.
+    last_launch: Option<WallTime>,
+}
+
+/// No fault stands, no job runs, and the timeline is through.
+struct IdlePeriod {
+    since: Instant,
+    /// At its start.
+    nodes: usize,
+    actions: u32,
+    last_action: Option<(Instant, Decision)>,
+}
+
+impl Books {
+    /// The request has taken effect.
+    pub(super) fn note(&mut self, world: &World<'_>, request: &Decision) {
+        let scales = match &request.action {
+            Action::Taint(_, taint) => taint.key == CLOSED_TAINT,
+            Action::Untaint(_, key) => *key == CLOSED_TAINT || *key == DRAINING_TAINT,
+            Action::Drain(..) => true,
+            other => other.cloud_group().is_some(),
+        };
+        if request.action.nodes_added() > Some(0) && world.waiting.alive == 0 {
+            self.last_launch = Some(world.clock().wall);
+        }
+        if let Some(idle) = self.idle.as_mut().filter(|_| scales) {
+            idle.actions += 1;
+            idle.last_action = Some((world.now, request.clone()));
+        }
+    }
+
+    /// The nodes that there were when the idle period began, if the cluster is now to settle.
+    pub(super) fn nodes_when_idle(&self, world: &World<'_>) -> Option<usize> {
+        self.idle.as_ref().filter(|_| !world.changes_by_the_clock()).map(|idle| idle.nodes)
+    }
+
+    /// `None` while it is too early to tell.
+    pub(super) fn verdict(
+        &mut self,
+        world: &World<'_>,
+        machines: &machines::Books,
+    ) -> Option<Result<(), Finding>> {
+        let now = world.now;
+        if now < world.hazards.unsettled_until || world.runs_a_job() {
+            self.idle = None;
+            return None;
+        }
+        self.idle.take_if(|idle| idle.since < world.waiting.last_progress);
+        let nodes = world.nodes.len();
+        let idle = self.idle.get_or_insert(IdlePeriod {
+            since: now,
+            nodes,
+            actions: 0,
+            last_action: None,
+        });
+        let deadline = idle.since + TIME_TO_SETTLE + world.longest_period(time_to_shrink);
+
+        if !world.changes_by_the_clock() {
+            if let Some((_, last)) = idle.last_action.as_ref().filter(|(at, _)| *at >= deadline) {
+                return Some(Err(idle.never_settles(last, now)));
+            }
+            // A back-off that doubles is about as long as all the earlier ones together.
+            let last = idle.last_action.as_ref().map_or(idle.since, |(at, _)| *at);
+            let mut watch = (SHORTEST_WATCH + (last - idle.since)).min(LONGEST_WATCH);
+            // The back-off after a launch that did not help may have grown long before now.
+            if self.last_launch.is_some_and(|launch| world.has_pod_pending_since(launch)) {
+                watch = LONGEST_WATCH;
+            }
+            if now < last + watch + world.longest_period(time_between_steps) {
+                return None;
+            }
+        }
+        match world.unrest(machines) {
+            None => Some(Ok(())),
+            Some(unrest) => (now >= deadline).then_some(Err(unrest)),
+        }
+    }
+}
+
+impl IdlePeriod {
+    fn never_settles(&self, last: &Decision, now: Instant) -> Finding {
+        let target = last.action.node().or(last.action.cloud_group());
+        let target = target.map(|name| format!(" on {name}")).unwrap_or_default();
+        let what = format!(
+            "{} actions in the {} since anything else changed, the last {}{target}: {}",
+            self.actions,
+            now - self.since,
+            last.action.code(),
+            last.reason
+        );
+        ("never_settles", what)
+    }
+}
+
+impl World<'_> {
+    fn runs_a_job(&self) -> bool {
+        let runs_a_job =
+            |state: &PodState| state.job.is_some() && matches!(state.stage, Stage::Running { .. });
+        self.pods.values().any(|state| runs_a_job(state))
+    }
+
+    fn has_pod_pending_since(&self, time: WallTime) -> bool {
+        let mut queued = self.pods.values().filter(|state| matches!(state.stage, Stage::Queued(_)));
+        queued.any(|state| !state.pod.is_daemon() && state.pod.created <= Some(time))
+    }
+
+    /// Rotation and schedules go on for ever, and the pods that they move stir other groups too.
+    fn changes_by_the_clock(&self) -> bool {
+        self.controller.config.groups.iter().any(|group| {
+            group.max_node_age.is_some()
+                || group.packing().is_some_and(|packing| !packing.schedules.is_empty())
+        })
+    }
+
+    fn longest_period(&self, period_of: fn(&GroupConfig) -> Span) -> Span {
+        let config = &self.controller.config;
+        config.scan_interval + config.groups.iter().map(period_of).max().unwrap_or_default()
+    }
+}
+
+fn time_to_shrink(group: &GroupConfig) -> Span {
+    match &group.policy {
+        Policy::Threshold(own) => own.hard_grace + own.cool_down,
+        _ => time_between_steps(group),
+    }
+}
+
+/// How long a group that looks at rest may be waiting to take its next step.
+fn time_between_steps(group: &GroupConfig) -> Span {
+    match group.packing() {
+        Some(own) => own.empty_after.max(group.drain_after.unwrap_or_default()),
+        None => group.cool_down(),
+    }
+}
