@@ -1,7 +1,7 @@
 //! What an action would do to pods, and to other people's marks, that it has no licence for.
 
 use ebbtide_engine::model::{Name, OwnerKind, Pod, SafeToEvict, Taint, Uid};
-use ebbtide_engine::{Action, Decision, Departure, NodeView, RemovalConfig, Span};
+use ebbtide_engine::{Action, Decision, Departure, NodeView, Span};
 
 use super::licences::Licences;
 use super::{Finding, World};
@@ -96,8 +96,7 @@ impl World<'_> {
     /// the user has chosen shortens it.
     fn grace_owed(&self, pod: &Pod) -> Span {
         let own = pod.shape.rules.eviction.grace;
-        let cap = self.controller.config.removal.max_grace;
-        if cap == RemovalConfig::default().max_grace { own } else { own.min(cap) }
+        self.controller.config.removal.max_grace.map_or(own, |cap| own.min(cap))
     }
 
     fn grace_withheld(&self, departure: &Departure, licences: &Licences) -> Option<Finding> {
