@@ -71,6 +71,11 @@ impl Scan<'_> {
         let (thresholds, index) = (self.config.thresholds(), self.index());
         let mut capacity = index.capacity.clone();
         capacity -= &self.view(name).node().allocatable;
+        // A node that is NotReady may never take the place of one that is.
+        let unready = index.unready.intersection(&index.open).filter(|(_, other)| other != name);
+        for (_, other) in unready {
+            capacity -= &self.view(other).node().allocatable;
+        }
         let load = Load::highest_of_kinds(thresholds, demand, &capacity, &index.capacity);
         if !load.is_below(thresholds.scale_up_percent) {
             return Some(Reason::WouldReachThreshold {

@@ -74,7 +74,7 @@ fn desired_size_does_not_climb_while_the_cloud_has_no_machines() {
 fn the_failure_threshold_stops_purchases_until_a_machine_launches() {
     let mut story = Story::with_nodes("scale_up_failure_threshold: 2", 1);
     for (name, expected) in [("p", &["scale 1..2"][..]), ("q", &["scale 2..4"]), ("r", &[])] {
-        story.see_pod(pod(name, "cpu: 14", ""));
+        (0..2).for_each(|half| story.see_pod(pod(&format!("{name}{half}"), "cpu: 7", "")));
         assert_eq!(story.scan_after("5m"), expected);
         story.succeed();
     }

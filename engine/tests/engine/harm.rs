@@ -95,11 +95,14 @@ fn under_thresholds_a_node_that_is_down_is_no_capacity_and_makes_way_at_the_maxi
 
 #[test]
 fn thresholds_pause_launches_while_the_newest_nodes_never_become_ready() {
-    let never_ready = (2..5).map(|n| unready(node(&format!("n{n}"), "20m"), "20m"));
-    let nodes = [node("n1", "9h")].into_iter().chain(never_ready);
-    let mut story = Story::new("", nodes).pods([pod("a", "cpu: 6", "n1"), pod("b", "cpu: 6", "")]);
-    assert_eq!(story.scan(), NOTHING);
-    assert_eq!(story.reasons(), ["group_backed_off"]);
+    for (age, reason) in [("20m", "would_reach_threshold"), ("40m", "group_backed_off")] {
+        let never_ready = (2..5).map(|n| unready(node(&format!("n{n}"), age), age));
+        let nodes = [node("n1", "9h")].into_iter().chain(never_ready);
+        let mut story =
+            Story::new("", nodes).pods([pod("a", "cpu: 6", "n1"), pod("b", "cpu: 6", "")]);
+        assert_eq!(story.scan(), NOTHING);
+        assert_eq!(story.reasons(), [reason]);
+    }
 }
 
 #[test]

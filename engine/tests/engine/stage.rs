@@ -83,7 +83,10 @@ impl Stage {
     fn carry_out(&mut self, action: Action) {
         match action {
             Action::Taint(node, taint) | Action::Drain(node, Some(taint)) => {
-                self.edit(&node.name, |node| node.taints.push(taint))
+                self.edit(&node.name, |node| {
+                    node.taints.retain(|own| own.key != taint.key);
+                    node.taints.push(taint);
+                })
             }
             Action::Untaint(node, key) => {
                 self.edit(&node.name, |node| node.taints.retain(|taint| taint.key != key))

@@ -12,7 +12,7 @@ fn a_purchase_locks_the_group_for_the_cool_down() {
     let mut story = Story::with_nodes("", 2).demand("20");
     assert_eq!(story.scan(), ["scale 2..3"]);
     story.succeed();
-    story.see_pod(pod("more", "cpu: 20", ""));
+    let mut story = story.demand("40");
     assert_eq!(story.scan_after("1m"), NOTHING);
     assert_eq!(story.decisions[0].reason, Reason::CoolingDown { remaining_ms: span("1m") });
     assert_eq!(story.scan_after("1m"), ["scale 3..6"]);
@@ -158,7 +158,7 @@ fn dry_mode_pretends_from_memory_and_disregards_real_marks() {
     assert_eq!(story.scan(), NOTHING);
     assert_eq!(story.pretences(), ["taint a", "taint b"]);
 
-    story.see_pod(pod("p", "cpu: 30", ""));
+    let mut story = story.demand("30");
     assert_eq!(story.scan_after("1m"), NOTHING);
     assert_eq!(story.pretences(), ["untaint b", "untaint a", "scale 3..5"]);
     story.scan_after("1m");

@@ -138,7 +138,10 @@ impl Scan<'_> {
         });
         let timeout = self.packing().admission_timeout;
         let is_doubtful = newest.len() == 1
-            && records().all(|record| record.usage.admitted >= Some(record.born + timeout));
+            && records().all(|record| {
+                !record.usage.was_seen_starting
+                    && record.usage.admitted >= Some(record.born + timeout)
+            });
         let supply = self.supply_mut();
         supply.usual_daemons = usual_daemons;
         supply.has_doubtful_taints = is_doubtful;
