@@ -97,8 +97,8 @@ impl<'a> MachineKinds<'a> {
 
     fn unknown(&self) -> Unknown {
         let memory = self.engine.memory.groups.get(&self.config.name);
-        let is_known = self.nodes().any(|view| self.is_settled(view))
-            || (self.nodes().next().is_none() && memory.is_some_and(|m| m.has_settled_template));
+        let is_known = memory.is_some_and(|memory| memory.settled_template.is_some())
+            || self.nodes().any(|view| self.is_settled(view));
         Unknown { labels: !is_known, resources: !is_known, zone: false }
     }
 
@@ -116,13 +116,17 @@ impl<'a> MachineKinds<'a> {
         })
     }
 
-    /// New nodes like these, or like the last one seen, and like the cloud's description.
+    /// New nodes like these, or like those last seen, and like the cloud's description.
     fn views_like(&self, nodes: impl Iterator<Item = &'a NodeView>) -> Vec<NodeView> {
         let (engine, config) = (self.engine, self.config);
         let mut templates = Vec::from_iter(nodes.map(|view| view.template(&engine.cluster)));
-        if templates.is_empty() {
-            let memory = engine.memory.groups.get(&config.name);
-            templates.extend(memory.and_then(|memory| memory.template.clone()));
+        if let Some(memory) = engine.memory.groups.get(&config.name) {
+            if templates.is_empty() {
+                templates.extend(memory.template.clone());
+            }
+            if !self.nodes().any(|view| self.is_settled(view)) {
+                templates.extend(memory.settled_template.clone());
+            }
         }
         let lasting = self.lasting_taints();
         let description = self.described().iter().find(|template| template.allocatable.cpu > 0);

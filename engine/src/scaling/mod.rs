@@ -67,9 +67,12 @@ pub(crate) struct GroupMemory {
     shadow: shadow::Shadow,
     #[serde(default)]
     supply: packing::Supply,
-    /// Whether `template` is from a node that had been up for long enough to have all that it gets.
+    /// From the last node seen that had been up for long enough to have all that it gets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    settled_template: Option<NodeTemplate>,
+    /// Whether the last scan found a pod that fits no untainted node, but would fit a new one.
     #[serde(default)]
-    has_settled_template: bool,
+    is_starved: bool,
     /// The keys of the taints that several of its nodes have kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     lasting_taints: Vec<Name>,

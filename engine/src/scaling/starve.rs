@@ -26,8 +26,9 @@ fn add_what_was_seen(described: &mut NodeTemplate, seen: &NodeTemplate) {
 impl Scan<'_> {
     /// The reason to add a node, if a pending pod would fit only that.
     pub(super) fn starvation(&mut self) -> Option<Reason> {
+        // A group that has grown to its maximum for the pod must not shrink, only to grow again.
         if !self.config.thresholds().scale_on_starve
-            || self.open() >= self.limits.max
+            || (self.open() >= self.limits.max && !self.memory().is_starved)
             || self.pending_pods() == 0
         {
             return None;

@@ -126,10 +126,12 @@ impl Scan<'_> {
         }
         match self.wish_by_load() {
             wish @ Wish::Grow(..) => wish,
-            wish => match self.starvation().or_else(|| self.overdue_rotation()) {
-                Some(reason) => Wish::Grow(1, reason),
-                None => wish,
-            },
+            wish => {
+                let starvation = self.starvation();
+                self.memory_mut().is_starved = starvation.is_some();
+                let reason = starvation.or_else(|| self.overdue_rotation());
+                reason.map_or(wish, |reason| Wish::Grow(1, reason))
+            }
         }
     }
 
@@ -204,9 +206,12 @@ impl Scan<'_> {
         let kinds = MachineKinds::of(self.engine, self.position, self.now.instant);
         let Some(newest) = kinds.nodes().next() else { return };
         let mut template = newest.template(&self.engine.cluster);
-        let (is_settled, lasting_taints) = (kinds.is_settled(newest), kinds.lasting_taints());
+        let settled = kinds.nodes().find(|view| kinds.is_settled(view));
+        let settled = settled.map(|view| view.template(&self.engine.cluster));
+        let lasting_taints = kinds.lasting_taints();
         let memory = self.memory_mut();
-        (memory.has_settled_template, memory.lasting_taints) = (is_settled, lasting_taints);
+        memory.settled_template = settled.or(memory.settled_template.take());
+        memory.lasting_taints = lasting_taints;
         // The newest node's drivers may not have registered yet.
         let remembered = &mut self.memory_mut().template;
         if let Some(earlier) = remembered.take().filter(|_| template.drivers.is_empty()) {
