@@ -101,7 +101,7 @@ async fn foreign_machines_are_left_alone(stage: &Stage) {
 
 async fn many_failed_launches_are_kept(stage: &Stage) {
     stage.aws.add_group("broken", [0, 0, 30]).await;
-    stage.configure(&packing(&group("broken", 6, "3s")));
+    stage.configure(&packing(&group("broken", 20, "3s")));
     let mut controller = start_with_journal(stage, "broken").await;
     controller.shows(r#"ebbtide_failed_launches_kept{node_group="broken"}"#, 6).await;
     controller.scans(4).await;
