@@ -482,9 +482,11 @@ impl Engine {
                 scaling::end_removal(self, &node.uid, ending, now, decisions);
             }
         }
-        self.memory
-            .tracker
-            .forget_the_old(self.memory.config.removal.eviction_lifetime, now.instant);
+        self.memory.tracker.forget_the_old(
+            &self.cluster,
+            self.memory.config.removal.eviction_lifetime,
+            now.instant,
+        );
         let is_scan = self.is_scan_due(now.instant);
         if let Some(due) = self.memory.next_scan.filter(|_| is_scan) {
             self.memory.last_scan = Some(now.instant);

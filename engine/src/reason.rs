@@ -131,6 +131,7 @@ pub enum Reason {
     SpendCapped { spending: Price, price: Price, cap: Price },
     FailingTogether { unready: u32, nodes: u32, limit_percent: u32 },
     RunsOut { pods: u32 },
+    DaemonMissing { pod: Name, daemon: Name },
     StuckTerminating { pod: Name, overdue_ms: Span },
     PodsFitNowhereElse { pods: u32 },
     Batching { pod: Name },
@@ -230,6 +231,9 @@ impl fmt::Display for Reason {
             }
             Self::PolicyChanged { to_packing: false } => {
                 write!(f, "it was tainted under packing, so its grace periods start now")
+            }
+            Self::DaemonMissing { pod, daemon } => {
+                write!(f, "pod {pod} has not started, and a taint would keep daemon {daemon} away")
             }
             Self::StuckTerminating { pod, overdue_ms } => {
                 write!(f, "pod {pod} is still Terminating {overdue_ms} after its grace period")

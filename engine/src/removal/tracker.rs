@@ -211,11 +211,21 @@ impl Tracker {
         self.evictions.values().flatten()
     }
 
-    pub(crate) fn forget_the_old(&mut self, eviction_lifetime: Span, now: Instant) {
+    /// A pod that is slow to stop is remembered until it has, so that it never counts beside its
+    /// replacement.
+    pub(crate) fn forget_the_old(
+        &mut self,
+        cluster: &Cluster,
+        eviction_lifetime: Span,
+        now: Instant,
+    ) {
         let old = self.results.partition_point(|(at, _)| now - *at >= RESULTS_KEPT_FOR);
         self.results.drain(..old);
         self.evictions.retain(|_, of_owner| {
-            of_owner.retain(|eviction| now - eviction.at < eviction_lifetime);
+            of_owner.retain(|eviction| {
+                now - eviction.at < eviction_lifetime
+                    || (eviction.replaced && cluster.pod(&eviction.pod.uid).is_some())
+            });
             !of_owner.is_empty()
         });
     }

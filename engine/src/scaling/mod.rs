@@ -28,6 +28,7 @@ mod template;
 mod threshold;
 mod unjoined;
 
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
@@ -48,7 +49,7 @@ pub use status::GroupStatus;
 pub(crate) use status::statuses;
 pub use unjoined::UnjoinedMachines;
 
-use crate::model::{CLOSED_TAINT, Name, NodeTemplate};
+use crate::model::{CLOSED_TAINT, Name, NodeTemplate, Uid};
 use crate::{Action, Decision, Engine, Instant, Now, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +74,9 @@ pub(crate) struct GroupMemory {
     /// Whether the last scan found a pod that fits no untainted node, but would fit a new one.
     #[serde(default)]
     is_starved: bool,
+    /// Starved pods that growing to the maximum did not help, and until when they are passed over.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    launched_in_vain: BTreeMap<Uid, Instant>,
     /// The keys of the taints that several of its nodes have kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     lasting_taints: Vec<Name>,

@@ -82,7 +82,7 @@ impl Scan<'_> {
     }
 
     /// A replica that would fit no schedulable node if this one were tainted: one of its own, or of
-    /// a node of the group that is tainted already. Its eviction would only call for a launch.
+    /// a node that is tainted already. Its eviction would only call for a launch.
     pub(super) fn replica_without_room(&mut self, name: &Name) -> Option<Name> {
         let cluster = &self.engine.cluster;
         let replicas_on = |node: &Name| {
@@ -90,7 +90,13 @@ impl Scan<'_> {
             replicas.map(|pod| Arc::new(Pod { node: pod.node.clone(), ..pod.successor() }))
         };
         let own = Vec::from_iter(replicas_on(name));
-        let ahead = Vec::from_iter(names(&self.index().closed).flat_map(replicas_on));
+        // Packing drains a node only when its pods have a place, but a hard deadline does not ask.
+        let groups = self.engine.memory.config.groups.iter().zip(&self.engine.groups.indexes);
+        let groups = groups.filter(|(group, _)| {
+            group.name == self.config.name || (group.packing().is_none() && !group.dry_mode)
+        });
+        let tainted = groups.flat_map(|(_, index)| names(&index.closed));
+        let ahead = Vec::from_iter(tainted.flat_map(replicas_on));
         if own.is_empty() && ahead.is_empty() {
             return None;
         }

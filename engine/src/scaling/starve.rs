@@ -1,13 +1,17 @@
 //! `scale_on_starve`: a pod that fits no open node, though the percentages look fine.
 
 use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use super::machine_kinds::MachineKinds;
 use super::scan::{Scan, names};
 use super::template::{in_zone, is_like};
-use crate::model::{Drivers, Name, NodeTemplate, ZONE_LABEL};
+use crate::model::{Drivers, Name, NodeTemplate, Pod, ZONE_LABEL};
 use crate::placement::{Probe, Signature};
-use crate::{NodeView, Reason};
+use crate::{NodeView, Reason, Span};
+
+const PAUSE_AFTER_LAUNCHES_IN_VAIN: Span = Span::from_secs(24 * 3600);
 
 /// A cloud knows nothing of daemons, and of few labels and resources. A node that was seen does.
 fn add_what_was_seen(described: &mut NodeTemplate, seen: &NodeTemplate) {
@@ -26,6 +30,31 @@ fn add_what_was_seen(described: &mut NodeTemplate, seen: &NodeTemplate) {
 impl Scan<'_> {
     /// The reason to add a node, if a pending pod would fit only that.
     pub(super) fn starvation(&mut self) -> Option<Reason> {
+        let (now, cluster) = (self.now.instant, &self.engine.cluster);
+        let memory = self.engine.memory.groups.get_mut(&self.config.name)?;
+        memory.launched_in_vain.retain(|uid, until| *until > now && cluster.pod(uid).is_some());
+        let pod = self.starved_pod();
+        self.memory_mut().is_starved = pod.is_some();
+        let pod = pod?;
+        if self.has_grown_in_vain() {
+            self.memory_mut()
+                .launched_in_vain
+                .insert(pod.uid.clone(), now + PAUSE_AFTER_LAUNCHES_IN_VAIN);
+            return self.starvation();
+        }
+        Some(Reason::Starved { pod: pod.full_name() })
+    }
+
+    /// Whether it can grow no further, and a node has stood empty that should have helped.
+    fn has_grown_in_vain(&self) -> bool {
+        let kinds = MachineKinds::of(self.engine, self.position, self.now.instant);
+        let mut untainted = names(&self.index().open).map(|name| self.view(name));
+        self.room_to_buy() + self.on_order() == 0
+            && self.index().closed.is_empty()
+            && untainted.any(|view| view.workload_pods() == 0 && kinds.is_settled(view))
+    }
+
+    fn starved_pod(&mut self) -> Option<Arc<Pod>> {
         // A group that has grown to its maximum for the pod must not shrink, only to grow again.
         if !self.config.thresholds().scale_on_starve
             || (self.open() >= self.limits.max && !self.memory().is_starved)
@@ -47,6 +76,7 @@ impl Scan<'_> {
             if is_nominated
                 || self.excluded().pods.contains(&pod.uid)
                 || !judged.insert(Signature::of(cluster, pod))
+                || self.memory().launched_in_vain.contains_key(&pod.uid)
             {
                 continue;
             }
@@ -55,7 +85,7 @@ impl Scan<'_> {
                 continue;
             }
             if fresh.iter().any(|view| probe.fits(view)) {
-                return Some(Reason::Starved { pod: pod.full_name() });
+                return Some(pod.clone());
             }
             hopeless.get_or_insert_with(|| Reason::FitsNoNewNode {
                 pod: pod.full_name(),

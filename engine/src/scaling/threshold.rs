@@ -127,9 +127,7 @@ impl Scan<'_> {
         match self.wish_by_load() {
             wish @ Wish::Grow(..) => wish,
             wish => {
-                let starvation = self.starvation();
-                self.memory_mut().is_starved = starvation.is_some();
-                let reason = starvation.or_else(|| self.overdue_rotation());
+                let reason = self.starvation().or_else(|| self.overdue_rotation());
                 reason.map_or(wish, |reason| Wish::Grow(1, reason))
             }
         }

@@ -2,11 +2,12 @@
 
 use alloc::collections::BTreeSet;
 use alloc::format;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::super::scan::{Mode, Scan, decision, names};
 use super::super::template::has_same_owner;
-use crate::model::Attachment;
+use crate::model::{Attachment, DAEMON_LABEL, Pod};
 use crate::model::{
     Name, NodeTemplate, STARTING_TAINT, Taint, TaintEffect, ZONE_LABEL, is_accelerator,
 };
@@ -254,22 +255,28 @@ impl Scan<'_> {
 
     /// A daemon that should have a Ready pod on the node by now, and has none.
     fn unready_daemon(&self, view: &NodeView) -> Option<Name> {
-        let (pods, cluster) = (self.daemon_pods_of(view), &self.engine.cluster);
-        let owner = |pod: &crate::model::Pod| {
-            let extended = pod.labels.get(crate::model::DAEMON_LABEL);
-            let name =
-                extended.or(pod.owner.as_ref().map(|owner| &owner.name)).unwrap_or(&pod.name);
-            Name::from(format!("{}/{name}", pod.namespace))
-        };
+        let pods = self.daemon_pods_of(view);
         let unready = pods
             .iter()
             .filter(|pod| !pod.ready && pod.is_of_a_daemon_set())
-            .map(|pod| owner(pod))
+            .map(|pod| daemon_name(pod))
             .min();
-        let mut native = cluster.daemon_sets().filter(|set| set.pod.shape.rules.nodes.admit(view));
-        let native = native
-            .find(|set| !pods.iter().any(|pod| has_same_owner(pod, &set.pod)))
-            .map(|set| owner(&set.pod));
-        unready.or(native).or_else(|| self.engine.daemon_without_a_pod(view, &pods))
+        unready.or_else(|| self.daemon_without_a_pod(view, &pods))
     }
+
+    /// `pods` are the node's daemon pods.
+    pub(super) fn daemon_without_a_pod(&self, view: &NodeView, pods: &[Arc<Pod>]) -> Option<Name> {
+        let sets = self.engine.cluster.daemon_sets();
+        let mut due = sets.filter(|set| set.pod.shape.rules.nodes.admit(view));
+        let native = due.find(|set| !pods.iter().any(|pod| has_same_owner(pod, &set.pod)));
+        native
+            .map(|set| daemon_name(&set.pod))
+            .or_else(|| self.engine.daemon_without_a_pod(view, pods))
+    }
+}
+
+fn daemon_name(pod: &Pod) -> Name {
+    let extended = pod.labels.get(DAEMON_LABEL);
+    let name = extended.or(pod.owner.as_ref().map(|owner| &owner.name)).unwrap_or(&pod.name);
+    format!("{}/{name}", pod.namespace).into()
 }

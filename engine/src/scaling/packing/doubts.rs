@@ -70,6 +70,7 @@ impl Planner<'_> {
             self.keep_nodes(doubt.wasted.iter());
         }
         if doubt != Doubt::default() {
+            doubt.is_running = *origin != Origin::Pending;
             self.doubts.insert(pod.uid.clone(), doubt);
         }
         back_off.map_or(Ok(()), |(_, cause)| Err(cause))
@@ -80,7 +81,9 @@ impl Planner<'_> {
     fn keep_nodes<'n>(&mut self, names: impl Iterator<Item = &'n Name>) {
         for name in names {
             let room = self.trial.cluster().node_id(name).map(|id| &self.rooms.all[id.index()]);
-            if let Some(at) = room.and_then(|room| self.offer_of(room)) {
+            let Some(at) = room.and_then(|room| self.offer_of(room)) else { continue };
+            let offer = &self.offers[at];
+            if self.limit(at).is_none() || offer.on_order + offer.unusable > 0 {
                 self.orders[at].needed.insert(name.clone());
             }
         }

@@ -52,6 +52,8 @@ pub(super) struct Doubt {
     pub has_room_since: Option<Instant>,
     /// New nodes that took no pod, and that it does not fit.
     pub wasted: BTreeSet<Name>,
+    /// It is to move from its node, and so is only in some plans.
+    pub is_running: bool,
     /// It fits only some of the group's zones, which further launches will get to.
     pub needs_a_zone: bool,
     /// Nothing is done for it until then, for this cause.

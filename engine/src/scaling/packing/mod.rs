@@ -119,6 +119,7 @@ impl Round<'_> {
                     scan.remove_forced_nodes();
                     scan.retire_unready_nodes();
                     scan.close_full_nodes();
+                    scan.untaint_for_missing_daemons();
                     scan.report_foreign_machines();
                 }
                 let has_failed = scan.watch_supply(depth == Depth::Scan);

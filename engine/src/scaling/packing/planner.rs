@@ -100,7 +100,9 @@ pub(super) fn plan(engine: &mut Engine, offers: Vec<Offer>, now: Instant) -> Out
     };
     if !memory.packing.doubts.is_empty() {
         let firsts = BTreeSet::from_iter(batches.iter().map(|batch| &batch.pods[0].uid));
-        memory.packing.doubts.retain(|uid, _| firsts.contains(uid));
+        memory.packing.doubts.retain(|uid, doubt| {
+            firsts.contains(uid) || (doubt.is_running && cluster.pod(uid).is_some())
+        });
     }
     let vacating = offers.iter().flat_map(|offer| &offer.vacating);
     let moving = vacating.flat_map(|name| workloads_on(cluster, name));

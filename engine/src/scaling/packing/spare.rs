@@ -1,7 +1,7 @@
 //! Tainting the nodes that a group does not need. The scheduler spreads pods over all schedulable
 //! nodes, so none of them would empty by itself.
 
-use alloc::collections::BinaryHeap;
+use alloc::collections::{BTreeMap, BinaryHeap};
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
@@ -10,7 +10,7 @@ use super::super::scan::Scan;
 use super::planner::Orders;
 use super::rooms::{Class, Room, Size};
 use crate::Reason;
-use crate::model::Name;
+use crate::model::{Name, PodPhase};
 
 impl Scan<'_> {
     /// A node that could not be emptied stays schedulable, so that others can be drained onto it.
@@ -31,8 +31,36 @@ impl Scan<'_> {
         }
     }
 
-    /// Jobs end by themselves, so only replicas can object.
+    /// A pod that tolerates the taint can land on a node whose daemons a failed drain has evicted.
+    /// It may wait for one of them, such as a CSI driver, and hold the node for ever.
+    pub(super) fn untaint_for_missing_daemons(&mut self) {
+        let tainted = self.rooms().idle_or_shut(self.position).filter(|room| {
+            let is_sound = || self.record(&room.name).usage.is_sound;
+            room.class == Class::Closed || (room.class == Class::Retired && is_sound())
+        });
+        let lacking =
+            tainted.filter_map(|room| Some((&room.name, self.missing_daemon(&room.name)?)));
+        let lacking = BTreeMap::from_iter(lacking.map(|(name, reason)| (name.clone(), reason)));
+        for (name, reason) in lacking {
+            if self.open() + self.on_order() < self.max() {
+                self.open_again(&name, reason);
+            }
+        }
+    }
+
+    fn missing_daemon(&self, name: &Name) -> Option<Reason> {
+        let mut pods = workloads_on(&self.engine.cluster, name);
+        let pod = pods.find(|pod| pod.phase == PodPhase::Pending)?.full_name();
+        let view = self.view(name);
+        let daemon = self.daemon_without_a_pod(&view.emptied(), &self.daemon_pods_of(view))?;
+        Some(Reason::DaemonMissing { pod, daemon })
+    }
+
+    /// Jobs that run end by themselves, so of those that run only replicas can object.
     fn objection_to_emptying(&mut self, name: &Name) -> Option<Reason> {
+        if let Some(reason) = self.missing_daemon(name) {
+            return Some(reason);
+        }
         self.config.drain_after?;
         let pods = Vec::from_iter(workloads_on(&self.engine.cluster, name));
         pods.iter().find(|pod| pod.is_replica())?;

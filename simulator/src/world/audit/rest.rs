@@ -59,10 +59,15 @@ impl World<'_> {
         let would_be_served = |pod: &Pod, group: &Group<'_>| {
             // Thresholds look only at sums, unless they are told to look at pods.
             let looks = match &group.config.policy {
-                Policy::Threshold(thresholds) => {
-                    // The pod is demand once, perhaps of another group with the same label.
-                    let mut claimants = groups.iter().filter(|other| other.config.has_pod(pod));
-                    thresholds.scale_on_starve || claimants.all(|other| other.nodes.is_empty())
+                // The pod is demand once, perhaps of another group with the same label.
+                Policy::Threshold(_) => {
+                    let claimants = || groups.iter().filter(|other| other.config.has_pod(pod));
+                    let looks_at_pods = |other: &Group<'_>| match &other.config.policy {
+                        Policy::Threshold(thresholds) => thresholds.scale_on_starve,
+                        _ => true,
+                    };
+                    claimants().all(looks_at_pods)
+                        || claimants().all(|other| other.nodes.is_empty())
                 }
                 _ => self.controller.config.packing.max_hourly_spend.is_none(),
             };
