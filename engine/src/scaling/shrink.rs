@@ -4,6 +4,7 @@ use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
 use super::load::Load;
+use super::relocation::workloads_on;
 use super::scan::{Scan, names};
 use crate::Reason;
 use crate::model::{Name, Resources};
@@ -18,6 +19,9 @@ impl Scan<'_> {
         }
         let above_cloud_minimum = self.cloud().desired.saturating_sub(self.cloud().reported.min);
         let (mut demand, mut closed, mut passed_over) = (self.demand(), 0, 0);
+        if self.config.thresholds().exclude_tainted_node_pods {
+            names(&self.index().closed).for_each(|name| demand += &self.requests_of_replicas(name));
+        }
         let mut candidates = VecDeque::new();
         while closed < count {
             if candidates.is_empty() {
@@ -28,6 +32,7 @@ impl Scan<'_> {
             let mut demand_left = demand.clone();
             if let Some(excluded) = self.index().demand_by_node.get(&name) {
                 demand_left -= excluded;
+                demand_left += &self.requests_of_replicas(&name);
             }
             let is_by_choice = self.open() <= self.limits.max;
             let objection = if self.open() <= self.limits.min {
@@ -52,6 +57,17 @@ impl Scan<'_> {
             self.close(&name, reason.clone());
             (demand, closed) = (demand_left, closed + 1);
         }
+    }
+
+    /// `exclude_tainted_node_pods` leaves them out, but they are demand again once they have moved.
+    fn requests_of_replicas(&self, node: &Name) -> Resources {
+        let mut requests = Resources::default();
+        for pod in workloads_on(&self.engine.cluster, node) {
+            if pod.is_replica() && self.config.has_pod(pod) {
+                requests += &pod.shape.requests;
+            }
+        }
+        requests
     }
 
     /// The oldest first. A canary that is tainted must be picked again, and its time starts again.

@@ -107,17 +107,20 @@ impl Scan<'_> {
         let (is_held, is_busy) =
             (view.node().taint(STARTING_TAINT).is_some(), view.workload_pods() > 0);
         let (born, timeout_ms) = (record.born, self.packing().admission_timeout);
-        // It may have been usable before this process saw it, and be NotReady only for a moment.
+        // An old node may have been usable before this process saw it. One that the start-up taint
+        // holds has not, and may look old only because our clock is ahead.
+        let if_first_look =
+            if now < born + timeout_ms { Some(born) } else { is_held.then_some(now) };
+        let starting_since = record.usage.starting_since.or(if_first_look);
+        let lack = starting_since.and_then(|_| self.lack(view, template, needs));
+        let timeout = starting_since.unwrap_or(born) + timeout_ms;
         let recovers_by = record.unready_since.map(|since| since + self.packing().unready_after);
-        let deadline = (born + timeout_ms)
-            .max(recovers_by.unwrap_or(born).min(born + timeout_ms + timeout_ms));
-        let is_inherited = !record.usage.was_seen_starting && now >= born + timeout_ms;
-        let lack = self.lack(view, template, needs).filter(|_| is_held || !is_inherited);
+        let deadline = recovers_by.map_or(timeout, |at| at.clamp(timeout, timeout + timeout_ms));
         match lack {
             Some(lack) if now < deadline => {
                 self.hold_node(name, Reason::NotYetUsable { lacks: lack.what });
                 if let Some(record) = self.engine.memory.records.get_mut(name) {
-                    record.usage.was_seen_starting = true;
+                    record.usage.starting_since = starting_since;
                 }
                 earlier(&mut self.engine.memory.packing.next_check, deadline);
                 return false;

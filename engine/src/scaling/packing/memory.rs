@@ -101,8 +101,8 @@ pub(crate) struct Supply {
 #[serde(default)]
 pub(crate) struct NodeUse {
     pub(super) admitted: Option<Instant>,
-    /// It was seen before its admission had timed out, so it is known never to have been usable.
-    pub(super) was_seen_starting: bool,
+    /// When its admission timeout began, if it is known not to have been usable before.
+    pub(super) starting_since: Option<Instant>,
     /// The keys of the taints that it has had ever since. Any other is no part of its kind.
     pub(super) native_taints: Vec<Name>,
     /// Or since when it has last been wanted as a reserve.

@@ -155,7 +155,7 @@ impl Planner<'_> {
             offer.expiring.iter().for_each(|(name, _)| self.set_aside(name));
             offer.joining.iter().for_each(|fresh| _ = self.imagine(at, fresh));
         }
-        for batch in batches.iter().filter(|batch| batch.origin != Origin::Pending) {
+        for batch in batches.iter().filter(|batch| matches!(batch.origin, Origin::Displaced(_))) {
             batch.pods.iter().for_each(|pod| self.trial.evict(&pod.uid));
         }
         let mut at = 0;
@@ -241,7 +241,14 @@ impl Planner<'_> {
     fn serve_unit(&mut self, batches: &[Batch], unit: core::ops::Range<usize>) {
         let (first, size) =
             (&batches[unit.start], batches[unit.clone()].iter().map(|b| b.pods.len() as u32).sum());
-        let serve = |this: &mut Self| unit.clone().try_for_each(|at| this.serve(batches, at));
+        let serve = |this: &mut Self| {
+            // They stay if they find no place, so no other pod may count on their leaving before.
+            if first.origin.whole_node().is_some() {
+                let pods = batches[unit.clone()].iter().flat_map(|batch| &batch.pods);
+                pods.for_each(|pod| this.trial.evict(&pod.uid));
+            }
+            unit.clone().try_for_each(|at| this.serve(batches, at))
+        };
         let Err((left, shortfall)) = (if first.stands_or_falls_with(first) {
             self.all_or_nothing(serve)
         } else {
@@ -400,7 +407,9 @@ impl Planner<'_> {
         for (left, pod) in (1..=count).rev().zip(pods) {
             let reason = || match origin {
                 Origin::Pending => Reason::PodsNeedRoom { pod: pod.full_name(), pods: left },
-                Origin::Displaced(node) => Reason::PodsDisplaced { node: node.clone(), pods: left },
+                Origin::Displaced(node) | Origin::Replaced(node) => {
+                    Reason::PodsDisplaced { node: node.clone(), pods: left }
+                }
                 Origin::Expiring(node) => Reason::ReplacesOld { node: node.clone() },
             };
             // A node that turns one pod away turns its like away too, unless they depend on each other.

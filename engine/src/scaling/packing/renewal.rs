@@ -81,6 +81,11 @@ impl Scan<'_> {
         if (self.config.max_node_age.is_none() && !others_have_failed) || self.removals_paused() {
             return Vec::new();
         }
+        // At its minimum it needs a launch of its own first, and its maximum may leave no way to one.
+        let cannot_launch = self.room_to_buy() + self.on_order() == 0;
+        if cannot_launch && self.open() <= self.limits.min && !self.index().closed.is_empty() {
+            return Vec::new();
+        }
         let due = names(&self.index().open).filter_map(|name| {
             let reason = self.overdue_age(name).or_else(|| self.needless_stand_in(name))?;
             self.may_expire(name).then(|| (name.clone(), reason))

@@ -131,7 +131,8 @@ impl Scan<'_> {
             let vacated =
                 orders.vacated.iter().find(|(own, _)| own == name).map(|(_, is_ready)| *is_ready);
             // A budget may allow the drain later, but other blockers stay.
-            let may_untaint = !is_retired && self.open() + self.on_order() < self.max();
+            let may_untaint =
+                !self.record(name).usage.is_retired && self.open() + self.on_order() < self.max();
             if may_untaint && let Some(blocker) = self.blocker_among(name, false, |_| true) {
                 self.open_again(name, blocker.clone());
                 self.put_off_moving(name, blocker);

@@ -139,7 +139,7 @@ impl Scan<'_> {
         let timeout = self.packing().admission_timeout;
         let is_doubtful = newest.len() == 1
             && records().all(|record| {
-                !record.usage.was_seen_starting
+                record.usage.starting_since.is_none()
                     && record.usage.admitted >= Some(record.born + timeout)
             });
         let supply = self.supply_mut();

@@ -16,13 +16,20 @@ use crate::{Engine, Instant};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Origin {
     Pending,
-    /// From this node, which is doomed, draining or retired.
+    /// From this node, which has a notice or is being drained.
     Displaced(Name),
+    /// Its node is tainted for good, and is drained once all its pods have a place.
+    Replaced(Name),
     /// Its node is to be closed once there is room for such pods elsewhere.
     Expiring(Name),
 }
 
 impl Origin {
+    /// Set if capacity for only some of a node's pods is of no use. Those that wait least come last.
+    pub(super) fn whole_node(&self) -> Option<Self> {
+        matches!(self, Self::Replaced(_) | Self::Expiring(_)).then(|| self.clone())
+    }
+
     pub(super) fn expiring(&self) -> Option<&Name> {
         if let Self::Expiring(node) = self { Some(node) } else { None }
     }
@@ -38,9 +45,9 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    /// Room for some of a gang's pods, or for some of an expiring node's, is of no use.
+    /// Room for some of a gang's pods, or for some of a node that is being replaced, is of no use.
     pub(super) fn stands_or_falls_with(&self, other: &Self) -> bool {
-        (self.gang.is_some() || self.origin.expiring().is_some())
+        (self.gang.is_some() || self.origin.whole_node().is_some())
             && (&self.gang, &self.origin) == (&other.gang, &other.origin)
     }
 }
@@ -62,14 +69,10 @@ fn displaced(engine: &Engine, offers: &[Offer], now: Instant) -> Vec<(Arc<Pod>, 
         .draining()
         .map(|removal| &removal.node.name)
         .filter(|name| !engine.groups.doomed.contains(*name));
-    let leaving = engine
-        .groups
-        .doomed
-        .iter()
-        .chain(draining)
-        .filter(is_ours)
-        .chain(offers.iter().flat_map(|o| &o.retired));
+    let leaving = engine.groups.doomed.iter().chain(draining).filter(is_ours);
     let leaving = leaving.map(|name| (name, Origin::Displaced(name.clone())));
+    let replaced = offers.iter().flat_map(|offer| &offer.retired);
+    let leaving = leaving.chain(replaced.map(|name| (name, Origin::Replaced(name.clone()))));
     let expiring = offers
         .iter()
         .flat_map(|offer| &offer.expiring)
@@ -142,7 +145,7 @@ pub(super) fn batches(engine: &Engine, offers: &[Offer], now: Instant) -> Vec<Ba
             (Reverse(first.shape.rules.priority), None)
         };
         let place = (
-            batch.origin.expiring().cloned(),
+            batch.origin.whole_node(),
             priority,
             batch.origin != Origin::Pending,
             batch.gang.is_none(),

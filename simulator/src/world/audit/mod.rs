@@ -141,6 +141,11 @@ impl World<'_> {
             }
             let next = self.next_instant().map_or(look, |next| next.min(look));
             self.advance_to(next);
+            // What was licensed after the last step has been so until now.
+            self.with_auditor(|world, auditor| {
+                auditor.licences.follow(world, auditor.ignorance);
+                None
+            });
         }
     }
 

@@ -1,7 +1,9 @@
 //! Whether the cluster has settled, once nothing more goes wrong.
 
 use ebbtide_engine::model::Node;
-use ebbtide_engine::model::{CLOSED_TAINT, FORCED_TAINT, Pod, Resources, Stage as RolloutStage};
+use ebbtide_engine::model::{
+    CLOSED_TAINT, FORCED_TAINT, Pod, Resources, STARTING_TAINT, Stage as RolloutStage,
+};
 use ebbtide_engine::placement::Probe;
 use ebbtide_engine::{GroupConfig, Headroom, Limits, NodeView, Policy};
 use ebbtide_engine::{Span, WallTime};
@@ -22,18 +24,18 @@ struct Group<'w> {
 }
 
 impl World<'_> {
-    /// The first thing that is not as it should be in the end.
-    pub(super) fn unrest(&self, machines: &machines::Books) -> Option<Finding> {
+    /// What is not as it should be in the end: the first finding of each check, for each group.
+    pub(super) fn unrest(&self, machines: &machines::Books) -> Vec<Finding> {
         let groups = self.controller.config.groups.iter().filter(|group| !group.dry_mode);
         let groups = Vec::from_iter(groups.filter_map(|config| self.group(config, machines)));
-        let of_group = |group: &Group<'_>| {
-            let unless_paused = || self.taint_left(group).or_else(|| self.idle_node(group));
-            self.order_left(group)
-                .or_else(|| (!self.controller.config.pause_removals).then(unless_paused)?)
-        };
-        self.waiting_pod(&groups)
-            .or_else(|| groups.iter().find_map(of_group))
-            .or_else(|| self.unfinished_rollout())
+        let mut findings = vec![self.waiting_pod(&groups)];
+        for group in &groups {
+            findings.push(self.order_left(group));
+            if !self.controller.config.pause_removals {
+                findings.extend([self.taint_left(group), self.idle_node(group)]);
+            }
+        }
+        findings.into_iter().flatten().chain(self.unfinished_rollout()).collect()
     }
 
     fn group<'w>(
@@ -140,6 +142,8 @@ impl World<'_> {
                         || (is_busy && node.taint(FORCED_TAINT).is_some())
                 }
                 FORCED_TAINT => is_busy,
+                // It never became usable, and a pod that tolerates both taints holds it.
+                STARTING_TAINT => is_busy && node.taint(CLOSED_TAINT).is_some(),
                 other => !is_ours(other),
             };
             let taint = node.taints.iter().find(|taint| !may_stay(&taint.key))?;

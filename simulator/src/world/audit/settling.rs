@@ -1,5 +1,7 @@
 //! Whether the controller stops tainting, launching and removing once nothing else changes.
 
+use std::collections::BTreeMap;
+
 use ebbtide_engine::model::{CLOSED_TAINT, DRAINING_TAINT};
 use ebbtide_engine::{Action, Decision, GroupConfig, Instant, Policy, Span, WallTime};
 
@@ -12,6 +14,8 @@ const TIME_TO_SETTLE: Span = Span::from_secs(8 * 3600);
 /// own periods. The most outlasts the engine's longest back-off.
 const SHORTEST_WATCH: Span = Span::from_secs(5 * 60);
 const LONGEST_WATCH: Span = Span::from_secs(4 * 3600);
+/// Under rotation one drain may follow another, so a finding counts only if it stands this long.
+const LONGEST_ROTATION: Span = Span::from_secs(2 * 3600);
 
 #[derive(Default)]
 pub(super) struct Books {
@@ -27,6 +31,8 @@ struct IdlePeriod {
     nodes: usize,
     actions: u32,
     last_action: Option<(Instant, Decision)>,
+    /// Those of the last look, each with since when it has stood.
+    findings: BTreeMap<Finding, Instant>,
 }
 
 impl Books {
@@ -70,6 +76,7 @@ impl Books {
             nodes,
             actions: 0,
             last_action: None,
+            findings: BTreeMap::new(),
         });
         let deadline = idle.since + TIME_TO_SETTLE + world.longest_period(time_to_shrink);
 
@@ -88,10 +95,16 @@ impl Books {
                 return None;
             }
         }
-        match world.unrest(machines) {
-            None => Some(Ok(())),
-            Some(unrest) => (now >= deadline).then_some(Err(unrest)),
+        let findings = world.unrest(machines);
+        let since = |finding: &Finding| idle.findings.get(finding).copied().unwrap_or(now);
+        idle.findings = findings.iter().map(|own| (own.clone(), since(own))).collect();
+        if now < deadline {
+            return findings.is_empty().then_some(Ok(()));
         }
+        let counts = |finding: &Finding| {
+            !world.changes_by_the_clock() || now - idle.findings[finding] >= LONGEST_ROTATION
+        };
+        Some(findings.into_iter().find(counts).map_or(Ok(()), Err))
     }
 }
 
