@@ -34,6 +34,13 @@ pub(super) fn demand(
 }
 
 impl Scan<'_> {
+    pub(super) fn take_pending_pods(&mut self, excluded: Excluded) {
+        let is_shared = self.engine.groups.membership.with_same_label(self.position).len() > 1;
+        let own = self.index().pending.difference(&excluded.pods).take_while(|_| is_shared);
+        self.memory_mut().assigned_pods = own.cloned().collect();
+        self.excluded = excluded.into();
+    }
+
     pub(super) fn excluded(&self) -> &Excluded {
         self.excluded.get_or_init(|| Excluded::of(self.engine, self.position, self.now.instant))
     }

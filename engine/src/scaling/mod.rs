@@ -28,7 +28,7 @@ mod template;
 mod threshold;
 mod unjoined;
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
@@ -74,6 +74,9 @@ pub(crate) struct GroupMemory {
     /// Whether the last scan found a pod that fits no untainted node, but would fit a new one.
     #[serde(default)]
     is_starved: bool,
+    /// The pending pods that were its demand at the last scan, if other groups have its label.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    assigned_pods: BTreeSet<Uid>,
     /// Starved pods that growing to the maximum did not help, and until when they are passed over.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     launched_in_vain: BTreeMap<Uid, Instant>,
@@ -102,7 +105,7 @@ pub(crate) fn scan(engine: &mut Engine, now: Now, decisions: &mut Vec<Decision>)
     for (excluded, (position, group)) in Vec::from_iter(excluded).into_iter().zip(with_thresholds) {
         match Scan::begin(engine, position, group, now, decisions) {
             Ok(mut scan) => {
-                scan.excluded = excluded.into();
+                scan.take_pending_pods(excluded);
                 scan.run();
                 if scan.mode == Mode::Shadow {
                     scan.report_unmet_wishes();

@@ -98,8 +98,8 @@ impl<'a> Candidate<'a> {
     }
 }
 
-/// The position of the group whose demand the pod is: the first that has a node coming for it, else
-/// the first that can add one.
+/// The position of the group whose demand the pod is. Of those that can add a node, it is the one
+/// that had the pod at the last scan, else the first that has a node coming, else the first.
 fn assign(engine: &Engine, pod: &Pod, candidates: &mut [Candidate<'_>]) -> Option<usize> {
     let probe = Probe::ignoring_other_pods(&engine.cluster, pod);
     if let [only] = candidates {
@@ -117,7 +117,9 @@ fn assign(engine: &Engine, pod: &Pod, candidates: &mut [Candidate<'_>]) -> Optio
         let is_full = lacks(candidate.coming) && lacks(candidate.addable);
         // Such pods are dealt out in turn, beginning where the next one can go.
         let turn = beside_others.as_ref().map(|probe| (candidate.spread_pods, !probe.fits(view)));
-        ((is_full, turn, lacks(candidate.coming), at), share)
+        let group = engine.memory.groups.get(&groups[candidate.position].name);
+        let had_it = group.is_some_and(|memory| memory.assigned_pods.contains(&pod.uid));
+        ((is_full, !had_it, turn, lacks(candidate.coming), at), share)
     });
     let Some(((.., at), share)) = ranked.min() else {
         let at = asked().find(|&at| candidates[at].kinds.may_fit_in_another_zone(&probe))?;

@@ -137,17 +137,21 @@ fn storage_capacity_that_is_published_node_by_node_is_awaited_and_not_taken_for_
 
 #[test]
 fn a_taint_that_a_description_omits_is_learned_and_fails_no_node() {
-    let first_hour = |spec: &str| {
+    let with_a_node = |spec: &str| {
         let mut stage = Stage::new(Story::with_nodes(DESCRIBED, 0));
         stage.add(wanting("p", "cpu: 1", spec));
         stage.pass("1m");
         join(&mut stage, tainted(node("n1", "0s"), "dedicated", "ci"));
-        assert_eq!(launches(stage.pass("1h")), NOTHING);
-        assert!(stage.why("never_usable").starts_with("no decision"));
-        stage.why("not_yet_usable")
+        stage
     };
-    assert!(first_hour("").ends_with("taint dedicated"));
-    assert!(
-        first_hour("tolerations: [{key: dedicated, operator: Exists}]").starts_with("no decision")
-    );
+    let mut stage = with_a_node("tolerations: [{key: dedicated, operator: Exists}]");
+    stage.pass("1m");
+    assert!(stage.why("not_yet_usable").starts_with("no decision"));
+
+    // On one node it may have been a person's, so a second is launched.
+    let mut stage = with_a_node("");
+    assert_eq!(launches(stage.pass("30m")), ["0..1"]);
+    join(&mut stage, tainted(node("n2", "0s"), "dedicated", "ci"));
+    assert_eq!(launches(stage.pass("6h")), NOTHING);
+    assert!(stage.why("never_usable").starts_with("no decision"));
 }

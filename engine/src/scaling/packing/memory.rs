@@ -71,7 +71,7 @@ pub(crate) struct Supply {
     /// From a usable node, with when that was born.
     pub(super) learned: Option<(NodeTemplate, Instant)>,
     pub(super) must_relearn: bool,
-    /// Its taints are those of one old node, and may have been a person's.
+    /// Its taints are those of one node that was admitted late, and may have been a person's.
     pub(super) has_doubtful_taints: bool,
     pub(super) zones: BTreeSet<Name>,
     /// What the config or the cloud says of its machines, and since when.
@@ -119,6 +119,8 @@ pub(crate) struct NodeUse {
     pub(super) stands_in_for: Option<Name>,
     /// Its pods could not be moved, and are not tried elsewhere again before then.
     pub(super) next_move: Instant,
+    /// How often nodes have been launched or untainted for its pods, which are still on it.
+    pub(super) move_attempts: u32,
     /// When its start-up taint may again be asked to go.
     pub(super) next_untaint: Instant,
 }

@@ -216,6 +216,8 @@ impl Scan<'_> {
             .clone()
             .filter(|_| orders.bought > 0)
             .or(reserve.map(|(_, reason)| reason));
+        let untaints = orders.reopened.iter().map(|(_, reason)| reason);
+        self.count_move_attempts(untaints.chain(reason.iter().filter(|_| count > 0)));
         if let Some(reason) = reason.filter(|_| count > 0) {
             self.buy(count, reason);
             self.supply_mut().stands_in_for.clone_from(&orders.stands_in_for);

@@ -1,5 +1,6 @@
 //! What one group has to offer to a plan, and what it asks of it.
 
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
 use super::super::scan::Scan;
@@ -34,6 +35,8 @@ pub(super) struct Offer {
     /// Closed nodes whose pods could be moved: those that may be reopened, and those that may not.
     pub vacating: Vec<Name>,
     pub retired: Vec<Name>,
+    /// Those of `vacating` that hold a pod which blocks their drain.
+    pub blocked: BTreeSet<Name>,
     /// Retired nodes that may be reopened for a pod for which nothing can be bought.
     pub last_resort: Vec<Name>,
 }
@@ -89,6 +92,7 @@ impl Scan<'_> {
             may_buy,
             limit,
             expiring,
+            blocked: vacating.iter().filter(|name| self.blocker(name).is_some()).cloned().collect(),
             vacating,
             retired,
             last_resort: self.recallable_nodes(),

@@ -50,6 +50,8 @@ pub(super) struct Orders {
     /// Nodes whose pods all fit on others that are open already, or will be.
     pub vacated: Vec<(Name, bool)>,
     pub stock: Stock,
+    /// As it would be if no node were vacated, which is never a reason for a launch.
+    pub stock_before_moves: Stock,
     /// How many more nodes the cap on spending allows.
     pub affordable: Option<u32>,
 }
@@ -164,12 +166,20 @@ impl Planner<'_> {
             at += unit.len();
         }
         for (at, offer) in self.offers.iter().enumerate() {
-            offer.vacating.iter().for_each(|name| self.vacate(at, name));
-            let orders = &self.orders[at];
-            let stock =
-                Stock::of(self.rooms, self.tally(offer), offer, offer.on_order - orders.claimed);
-            (self.orders[at].stock, self.orders[at].affordable) = (stock, self.affordable(offer));
+            self.orders[at].stock_before_moves = self.stock(at);
+            let unblocked = offer.vacating.iter().filter(|name| !offer.blocked.contains(*name));
+            unblocked.for_each(|name| self.vacate(at, name));
+            self.orders[at].stock = match self.orders[at].vacated.is_empty() {
+                true => self.orders[at].stock_before_moves.clone(),
+                false => self.stock(at),
+            };
+            self.orders[at].affordable = self.affordable(offer);
         }
+    }
+
+    fn stock(&self, at: usize) -> Stock {
+        let offer = &self.offers[at];
+        Stock::of(self.rooms, self.tally(offer), offer, offer.on_order - self.orders[at].claimed)
     }
 
     fn hold_capacity_for(&mut self, nominated: &Pod) {
@@ -257,6 +267,12 @@ impl Planner<'_> {
             return;
         };
         self.leave_unreplaced(&first.origin);
+        // It stays, so no floor or headroom needs another in its place.
+        if let Some(id) =
+            first.origin.expiring().and_then(|name| self.trial.cluster().node_id(name))
+        {
+            self.room_mut(id.index()).class = Class::Open;
+        }
         if !matches!(shortfall, Shortfall::Limited(_, Reason::AwaitsNodes { .. })) {
             self.leave_to_thresholds(&batches[unit], left);
         }

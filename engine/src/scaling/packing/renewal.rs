@@ -1,11 +1,12 @@
 //! Nodes that are closed for good: old ones, stand-ins that are no longer needed, and dead ones.
 
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
 use super::super::health::FEWEST_FAILING_TOGETHER;
 use super::super::index::size;
 use super::super::relocation::workloads_on;
-use super::super::scan::{Scan, names};
+use super::super::scan::{Mode, Scan, names};
 use super::offers::Offer;
 use super::planner::Orders;
 use super::rooms::Class;
@@ -20,7 +21,33 @@ const STAND_IN_STAYS: Span = Span::from_secs(15 * 60);
 /// A node that is then reopened stays for as long.
 pub(super) const TIME_TO_RUN_OUT: Span = Span::from_secs(3600);
 
+/// After so many launches or untaints for one node's pods it is left alone for an hour, and after
+/// each few more for a day.
+const FIRST_MOVE_ATTEMPTS: u32 = 8;
+const LATER_MOVE_ATTEMPTS: u32 = 3;
+const LONGEST_PAUSE: Span = Span::from_secs(24 * 3600);
+
 impl Scan<'_> {
+    /// The scheduler or the cloud may keep undoing a plan to empty a node, and each try costs.
+    pub(super) fn count_move_attempts<'r>(&mut self, reasons: impl Iterator<Item = &'r Reason>) {
+        let nodes = reasons.filter_map(|reason| match reason {
+            Reason::PodsDisplaced { node, .. } | Reason::ReplacesOld { node } => Some(node),
+            _ => None,
+        });
+        for node in BTreeSet::from_iter(nodes.filter(|_| self.mode == Mode::Act)) {
+            let Some(record) = self.engine.memory.records.get_mut(node) else { continue };
+            let usage = &mut record.usage;
+            usage.move_attempts += 1;
+            let pause = match usage.move_attempts.checked_sub(FIRST_MOVE_ATTEMPTS) {
+                Some(0) => TIME_TO_RUN_OUT,
+                Some(later) if later % LATER_MOVE_ATTEMPTS == 0 => LONGEST_PAUSE,
+                _ => continue,
+            };
+            usage.next_move = self.now.instant + pause;
+            usage.reprieved_until = usage.next_move;
+        }
+    }
+
     pub(super) fn retire(&mut self, name: &Name, reason: Reason) {
         let is_sound =
             matches!(reason, Reason::NodeTooOld { .. } | Reason::StandInNotNeeded { .. });

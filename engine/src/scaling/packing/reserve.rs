@@ -143,7 +143,7 @@ impl Scan<'_> {
                 self.open_again(name, Reason::BelowMinimum { open: self.open(), min });
             }
         }
-        let (surplus, reason) = self.surplus(stock);
+        let (surplus, reason) = self.surplus(&orders.stock_before_moves);
         let lacking = u32::try_from(-surplus).ok()?;
         // Expiring nodes are not in the stock, but they are there.
         let replaced = offer.expiring.first().filter(|_| lacking as usize <= offer.expiring.len());

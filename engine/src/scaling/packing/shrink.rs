@@ -160,7 +160,9 @@ impl Scan<'_> {
     pub(super) fn put_off_moving(&mut self, name: &Name, objection: Reason) {
         self.hold_node(name, objection);
         let again = self.now.instant + MOVE_AGAIN_AFTER;
-        self.engine.change_record(name, |record| record.usage.next_move = again);
+        self.engine.change_record(name, |record| {
+            record.usage.next_move = again.max(record.usage.next_move)
+        });
     }
 
     /// A busy node that was tainted under thresholds keeps its time, but gets packing's kind of value.

@@ -137,11 +137,14 @@ impl Scan<'_> {
             records().all(|record| record.usage.native_taints.contains(&taint.key))
         });
         let timeout = self.packing().admission_timeout;
+        // A second node that keeps the same taints shows that they were no person's.
+        let is_confirmed = self.supply().learned.as_ref().is_some_and(|(earlier, since)| {
+            earlier.taints == template.taints
+                && (*since != born || !self.supply().has_doubtful_taints)
+        });
         let is_doubtful = newest.len() == 1
-            && records().all(|record| {
-                record.usage.starting_since.is_none()
-                    && record.usage.admitted >= Some(record.born + timeout)
-            });
+            && !is_confirmed
+            && records().all(|record| record.usage.admitted >= Some(record.born + timeout));
         let supply = self.supply_mut();
         supply.usual_daemons = usual_daemons;
         supply.has_doubtful_taints = is_doubtful;
