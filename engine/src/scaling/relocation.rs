@@ -82,7 +82,7 @@ impl Scan<'_> {
     }
 
     /// A replica that would fit no schedulable node if this one were tainted: one of its own, or of
-    /// a node that is tainted already. Its eviction would only call for a launch.
+    /// a node that is tainted or leaving already. Its eviction would only call for a launch.
     pub(super) fn replica_without_room(&mut self, name: &Name) -> Option<Name> {
         let cluster = &self.engine.cluster;
         let replicas_on = |node: &Name| {
@@ -96,8 +96,19 @@ impl Scan<'_> {
             group.name == self.config.name || (group.packing().is_none() && !group.dry_mode)
         });
         let tainted = groups.flat_map(|(_, index)| names(&index.closed));
-        let ahead = Vec::from_iter(tainted.flat_map(replicas_on));
-        if own.is_empty() && ahead.is_empty() {
+        // The replacement of an evicted replica may not have been bound yet.
+        let pending = self.index().pending.iter().filter_map(|uid| cluster.pod(uid));
+        let pending = pending.filter(|pod| {
+            pod.is_replica() && pod.nominated.is_none() && !self.excluded().pods.contains(&pod.uid)
+        });
+        let ahead = Vec::from_iter(tainted.flat_map(replicas_on).chain(pending.cloned()));
+        let is_any_moving = self.engine.memory.tracker.evictions().any(|own| !own.replaced)
+            || self
+                .engine
+                .leaving_nodes()
+                .into_iter()
+                .any(|node| replicas_on(node).next().is_some());
+        if own.is_empty() && ahead.is_empty() && !is_any_moving {
             return None;
         }
         let effect = self.config.taint_effect;
