@@ -203,9 +203,8 @@ pub struct GroupConfig {
 }
 
 impl GroupConfig {
-    /// Whether the node has the group's label. [`Engine::groups_of`](crate::Engine::groups_of)
-    /// also goes by its provider id.
-    pub fn has_node(&self, node: &Node) -> bool {
+    /// That alone does not make it a member: see [`Engine::groups_of`](crate::Engine::groups_of).
+    pub fn has_label_of(&self, node: &Node) -> bool {
         node.labels.get(&self.label_key) == Some(&self.label_value)
     }
 

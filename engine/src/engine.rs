@@ -76,7 +76,7 @@ impl Engine {
             Event::Gone(key) => self.forget(&key, now, decisions),
             Event::CloudGroup(group) => {
                 let account = self.memory.clouds.entry(group.name.clone()).or_default();
-                account.report(group, now.instant);
+                account.report(group, now);
                 for name in self.groups.doomed.clone() {
                     self.change_node(&name, |engine| engine.heed_notices(&name, now));
                 }
@@ -447,7 +447,7 @@ impl Engine {
             {
                 mark.is_packings = true;
             }
-            if !config.groups.iter().any(|group| group.dry_mode && group.has_node(node)) {
+            if !config.groups.iter().any(|group| group.dry_mode && group.has_label_of(node)) {
                 record.pretended = None;
             }
         }

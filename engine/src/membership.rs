@@ -33,7 +33,7 @@ impl Machines {
     pub fn group_of<'a>(&self, config: &'a Config, node: &Node) -> Option<&'a GroupConfig> {
         let listed_in = self.cloud_group_of(&node.provider_id);
         config.groups.iter().find(|group| {
-            group.has_node(node) && listed_in.is_none_or(|name| *name == group.cloud_group)
+            group.has_label_of(node) && listed_in.is_none_or(|name| *name == group.cloud_group)
         })
     }
 
@@ -100,7 +100,7 @@ impl Membership {
             // The cloud controller sets a Node's provider id only after it has registered.
             None => !self.is_listed[peer] || (node.provider_id.is_empty() && peers.len() == 1),
         };
-        self.config.groups[position].has_node(node)
+        self.config.groups[position].has_label_of(node)
             && peers.iter().find(may_have) == Some(&position)
     }
 

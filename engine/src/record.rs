@@ -65,6 +65,9 @@ pub(crate) struct NodeRecord {
     /// It has been NotReady for so long that thresholds count it as no capacity.
     #[serde(default, skip_serializing_if = "core::ops::Not::not")]
     pub is_down: bool,
+    /// It is new and lacks a resource that pods need, so thresholds count it as launching.
+    #[serde(default, skip_serializing_if = "core::ops::Not::not")]
+    pub awaits_device: bool,
     /// Pods that landed during a drain, past its taint. Their replacements would too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods_past_the_taint: Vec<Uid>,
@@ -153,6 +156,7 @@ impl NodeRecord {
             usage: NodeUse::default(),
             cloud_group: None,
             is_down: false,
+            awaits_device: false,
             pods_past_the_taint: Vec::new(),
             passed_over: None,
         };

@@ -107,7 +107,7 @@ fn assumed_cloud_groups(config: &Config, dump: &Dump) -> Vec<CloudGroup> {
         cloud.min = cloud.min.saturating_add(min);
         cloud.max = cloud.max.saturating_add(max);
         if earlier_with_label(config, group).is_none() {
-            cloud.desired += nodes.iter().filter(|node| group.has_node(node)).count() as u32;
+            cloud.desired += nodes.iter().filter(|node| group.has_label_of(node)).count() as u32;
         }
         cloud.launched = cloud.desired;
     }

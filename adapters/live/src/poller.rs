@@ -1,12 +1,12 @@
 //! Reads the cloud groups: every few seconds, and after each write.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_cloud::{Cloud, Group, NoCloud, Reading, describe_all};
-use ebbtide_engine::GroupConfig;
 use ebbtide_engine::model::Name;
+use ebbtide_engine::{GroupConfig, WallTime};
 use ebbtide_input::{BadInput, quoted};
 use ebbtide_manifests::Settings;
 use ebbtide_remote::{Backoff, Fault, Permit, duration};
@@ -19,6 +19,11 @@ use crate::metrics::Metrics;
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+/// Each is a call to the cloud, and a wrong context can make hundreds of machines foreign.
+const LAUNCH_TIMES_PER_POLL: usize = 20;
+
+/// By provider id, for the machines that have been asked about.
+type LaunchTimes = BTreeMap<Name, Option<WallTime>>;
 
 pub(crate) struct Poller {
     pub cloud: Arc<dyn Cloud>,
@@ -73,10 +78,12 @@ impl Poller {
         let new_backoff = || Backoff::up_to(Duration::from_secs(60));
         let (mut backoff, mut standing) = (new_backoff(), BTreeSet::new());
         let mut unreadable = BTreeSet::new();
+        let mut launch_times = LaunchTimes::new();
         loop {
             let settings = self.settings.borrow().clone();
             let mut warnings = BTreeSet::new();
-            let result = self.poll(&settings, &mut unreadable, &mut warnings).await;
+            let result =
+                self.poll(&settings, &mut unreadable, &mut launch_times, &mut warnings).await;
             let is_unsettled = match result {
                 Ok(is_unsettled) => is_unsettled,
                 Err(fault) => {
@@ -102,6 +109,7 @@ impl Poller {
         &self,
         settings: &Settings,
         unreadable: &mut BTreeSet<Name>,
+        launch_times: &mut LaunchTimes,
         warnings: &mut BTreeSet<String>,
     ) -> Result<bool, Fault> {
         let began = Instant::now();
@@ -112,10 +120,12 @@ impl Poller {
         self.metrics.dashboard.show_cloud(self.cloud.name(), &settings.config, &groups);
         let joined = self.inbox.ask(|host| host.provider_ids()).await.flatten();
         self.launches.update(&*self.cloud, &groups, began, joined.as_ref()).await;
-        let reports = groups.iter().map(|group| self.with_unjoined(group, joined.as_ref()));
+        let mut reports =
+            Vec::from_iter(groups.iter().map(|group| self.with_unjoined(group, joined.as_ref())));
+        self.add_launch_times(&mut reports, launch_times).await;
         // The provider `none` has not looked for them.
         let missing = missing.iter().filter(|_| self.cloud.name() != NoCloud.name());
-        let reports = reports.chain(missing.map(empty_group)).collect();
+        reports.extend(missing.map(empty_group));
         self.inbox.send(Input::CloudGroups(reports, began)).await;
         for group in &groups {
             let name = &group.report.name;
@@ -147,6 +157,23 @@ impl Poller {
         warnings.extend(missing.iter().map(ToString::to_string));
         for (name, fault) in &reading.unreadable {
             warnings.insert(format!("cloud group {} cannot be read: {fault}", quoted(name)));
+        }
+    }
+
+    /// Tells a machine that is booting from one that will never be a Node here.
+    async fn add_launch_times(&self, groups: &mut [Group], known: &mut LaunchTimes) {
+        let (mut earlier, mut calls) = (std::mem::take(known), 0);
+        for Group { report, .. } in groups {
+            for machine in report.unjoined.iter().filter(|id| !report.own_launches.contains(id)) {
+                let mut time = earlier.remove(machine);
+                if time.is_none() && calls < LAUNCH_TIMES_PER_POLL {
+                    calls += 1;
+                    // Without an answer the machine counts from now, and the next poll asks again.
+                    time = self.cloud.launch_time(machine).await.ok();
+                }
+                known.extend(time.map(|time| (machine.clone(), time)));
+                report.launch_times.extend(time.flatten().map(|time| (machine.clone(), time)));
+            }
         }
     }
 

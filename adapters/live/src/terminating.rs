@@ -73,7 +73,7 @@ fn terminating_nodes(host: &Host) -> Vec<NodeRef> {
     }
     let is_terminating = |node: &Node| {
         node.taint(FORCED_TAINT).is_some_and(|taint| taint.value == TERMINATING)
-            && config.groups.iter().any(|group| !group.dry_mode && group.has_node(node))
+            && config.groups.iter().any(|group| !group.dry_mode && group.has_label_of(node))
     };
     let nodes = host.engine.cluster().nodes().map(|(_, view)| &**view.node());
     nodes.filter(|node| is_terminating(node)).map(NodeRef::from).collect()

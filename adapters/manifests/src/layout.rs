@@ -36,6 +36,8 @@ const OTHER_NAMES: &[(&str, &str)] = &[
     ("disable_removals", "pause_removals"),
     ("disable_scale_down", "pause_removals"),
     ("scale_down_enabled", "pause_removals"),
+    ("min", "min_nodes"),
+    ("max", "max_nodes"),
     ("min_size", "min_nodes"),
     ("max_size", "max_nodes"),
 ];

@@ -1,5 +1,4 @@
 //! Keys in the wrong place, and near misses of safety keys.
-#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 use ebbtide_manifests::{Settings, touches_safety_key};
 

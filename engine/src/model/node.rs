@@ -204,6 +204,9 @@ pub struct CloudGroup {
     /// never had a Node. No other machine can be a failed launch.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub own_launches: Vec<Name>,
+    /// When the cloud launched the others of `unjoined`, as far as it says.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub launch_times: BTreeMap<Name, WallTime>,
     /// The cloud launches a replacement by itself when it advises a rebalance.
     #[serde(default, skip_serializing_if = "core::ops::Not::not")]
     pub replaces_on_advice: bool,

@@ -25,6 +25,10 @@ const LATECOMERS_WITHIN: Span = Span::from_secs(10);
 /// their grace period if that is longer.
 const DAEMON_TIMEOUT: Span = Span::from_secs(60);
 
+/// A budget allows the next eviction only once the last pod's replacement is Ready. So when a pod has
+/// gone, a refusal may last this many times `eviction_timeout`.
+const TIMEOUTS_FOR_A_REPLACEMENT: i64 = 5;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Drain {
     pub reason: Reason,
@@ -396,6 +400,10 @@ impl Drain {
     /// other is terminating, and starts again whenever one has gone.
     fn time_limit(&self, left: &[Uid], context: &Context<'_>) -> Result<Instant, Turn> {
         let (judge, timeout) = (context.judge, context.config.removal.eviction_timeout);
+        let timeout = match self.has_progressed() {
+            true => Span::from_millis(timeout.millis().saturating_mul(TIMEOUTS_FOR_A_REPLACEMENT)),
+            false => timeout,
+        };
         let pods = left.iter().filter_map(|uid| judge.cluster.pod(uid).zip(self.attempts.get(uid)));
         let is_going =
             |pod: &Pod, attempt: &Attempt| pod.terminating || attempt.state == State::Accepted;

@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{CloudGroup, Name};
-use crate::{Instant, Span};
+use crate::{Instant, Now, Span};
 
 /// After the cloud has refused to terminate a machine that never joined.
 const PAUSE_AFTER_A_REFUSAL: Span = Span::from_secs(10 * 60);
@@ -23,7 +23,7 @@ pub(crate) struct CloudAccount {
     unjoined: Option<(u32, Instant)>,
     /// Launched machines that are no longer expected to join.
     pub lost: u32,
-    /// When each machine that has no Node was first reported.
+    /// When each machine that has no Node was launched, or else first reported.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unjoined_since: BTreeMap<Name, Instant>,
     /// No machine is terminated for never joining before then.
@@ -32,8 +32,12 @@ pub(crate) struct CloudAccount {
 }
 
 impl CloudAccount {
-    pub(crate) fn report(&mut self, group: Arc<CloudGroup>, now: Instant) {
-        let since = |machine: &Name| self.unjoined_since.get(machine).copied().unwrap_or(now);
+    pub(crate) fn report(&mut self, group: Arc<CloudGroup>, now: Now) {
+        let since = |machine: &Name| {
+            let first_report = self.unjoined_since.get(machine).copied().unwrap_or(now.instant);
+            let launch = group.launch_times.get(machine);
+            launch.map_or(first_report, |&time| now.instant_of(time).min(first_report))
+        };
         self.unjoined_since = group.unjoined.iter().map(|m| (m.clone(), since(m))).collect();
         // A report read while a write is under way may or may not include it.
         if self.unanswered_writes == 0 {
@@ -77,10 +81,18 @@ impl CloudAccount {
 
     /// A machine that never joins would otherwise stand in for a purchase for ever. Capacity
     /// that the cloud has not launched is not given up on: asking for more would not help.
-    pub(super) fn give_up_on_late_machines(&mut self, joined: u32, timeout: Span, now: Instant) {
+    /// `foreign` machines are late already, however new this process is.
+    pub(super) fn give_up_on_late_machines(
+        &mut self,
+        joined: u32,
+        foreign: u32,
+        timeout: Span,
+        now: Instant,
+    ) {
         let unjoined = self.reported.launched.min(self.desired).saturating_sub(joined);
         let since = self.unjoined.filter(|(count, _)| *count == unjoined).map_or(now, |(_, t)| t);
         self.unjoined = Some((unjoined, since));
-        self.lost = if now - since >= timeout { unjoined } else { self.lost.min(unjoined) };
+        self.lost =
+            if now - since >= timeout { unjoined } else { self.lost.max(foreign).min(unjoined) };
     }
 }

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 
 use super::index::size;
+use super::machine_kinds::{MachineKinds, SETTLED_AFTER};
 use super::scan::{Scan, names};
 use crate::model::Name;
 use crate::record::Phase;
@@ -29,6 +30,26 @@ impl Scan<'_> {
         });
         for name in Vec::from_iter(down.cloned()) {
             self.engine.change_record(&name, |record| record.is_down = true);
+        }
+    }
+
+    /// A device plugin advertises its resource some time after the node is Ready. Until then the
+    /// node counts as launching, or the pods that need the device would call for more and more.
+    pub(super) fn mark_nodes_awaiting_devices(&mut self) {
+        let (index, now) = (self.index(), self.now.instant);
+        let kinds = MachineKinds::of(self.engine, self.position, now);
+        let wanted = index.demand.others().map(|(name, _)| name);
+        let wanted = Vec::from_iter(wanted.filter(|name| kinds.usual_amount(name) > 0));
+        let is_young = |name: &&Name| now - self.record(name).born < SETTLED_AFTER;
+        let young =
+            names(&index.open).rev().take_while(|name| !wanted.is_empty() && is_young(name));
+        let changed = young.chain(names(&index.starting)).filter(|name| {
+            let allocatable = &self.view(name).node().allocatable;
+            let awaits = is_young(name) && wanted.iter().any(|own| allocatable.get(own) == 0);
+            awaits != self.record(name).awaits_device
+        });
+        for name in Vec::from_iter(changed.cloned()) {
+            self.engine.change_record(&name, |record| record.awaits_device = !record.awaits_device);
         }
     }
 

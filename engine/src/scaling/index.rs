@@ -33,11 +33,13 @@ pub(crate) struct Groups {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct GroupIndex {
-    /// Every node that is not being removed. The next seven sets divide it.
+    /// Every node that is not being removed. The next eight sets divide it.
     pub all: ByAge,
     pub open: ByAge,
     /// Untainted, but NotReady for too long to be capacity. Only thresholds have these.
     pub down: ByAge,
+    /// Untainted, but still waiting for a device. Only thresholds have these.
+    pub starting: ByAge,
     pub closed: ByAge,
     pub forced: ByAge,
     pub cordoned: ByAge,
@@ -111,7 +113,7 @@ impl Groups {
     }
 
     fn is_excepted(&self, position: usize, node: &Node, record: &NodeRecord) -> bool {
-        self.config.groups[position].has_node(node)
+        self.config.groups[position].has_label_of(node)
             && self.membership.has_node(position, node, record)
                 != self.indexes[position].counts_any_node
     }
@@ -200,8 +202,10 @@ impl GroupIndex {
         let key = (record.created, node.name.clone());
         let phase = record.phase(node, config.dry_mode);
         let is_down = record.is_down && config.packing().is_none();
+        let is_starting = record.awaits_device && config.packing().is_none();
         let class = match phase {
             Phase::Open if is_down => &mut self.down,
+            Phase::Open if is_starting => &mut self.starting,
             Phase::Open => &mut self.open,
             Phase::Closed => &mut self.closed,
             Phase::Forced => &mut self.forced,
@@ -215,7 +219,7 @@ impl GroupIndex {
         if record.doom.as_ref().is_some_and(Doom::is_replaced_by_the_cloud) {
             count_in(&mut self.released, &key, sign);
         }
-        if phase == Phase::Open && !is_down {
+        if phase == Phase::Open && !is_down && !is_starting {
             self.capacity.add_times(&node.allocatable, sign);
         }
         if !node.ready && phase != Phase::Cordoned {
@@ -251,9 +255,9 @@ impl GroupIndex {
         }
     }
 
-    /// The nodes that fill a place in the cloud group's size.
+    /// The nodes that fill a place in the cloud group's size, and do not count as launching.
     pub(super) fn machines(&self) -> u32 {
-        size(&self.all) - size(&self.released)
+        size(&self.all) - size(&self.released) - size(&self.starting)
     }
 
     /// Whether [`Self::counted_demand`] includes this pod.

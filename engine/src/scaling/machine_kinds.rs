@@ -6,14 +6,14 @@ use alloc::vec::Vec;
 use core::cell::OnceCell;
 
 use super::scan::names;
-use super::template::{in_zone, is_like};
+use super::template::{daemon_key, in_zone, is_like};
 use crate::cluster::Unknown;
-use crate::model::{Name, NodeTemplate, ZONE_LABEL};
+use crate::model::{Amount, Name, NodeTemplate, ZONE_LABEL};
 use crate::placement::Probe;
 use crate::{Engine, GroupConfig, Instant, NodeView, Span};
 
 /// By this age a node has the labels and devices that it will get, and has lost its start-up taints.
-const SETTLED_AFTER: Span = Span::from_secs(15 * 60);
+pub(super) const SETTLED_AFTER: Span = Span::from_secs(15 * 60);
 
 pub(super) struct MachineKinds<'a> {
     engine: &'a Engine,
@@ -23,14 +23,15 @@ pub(super) struct MachineKinds<'a> {
     /// Most pods fit the newest node, and the others cost a walk of all nodes.
     newest: OnceCell<Vec<NodeView>>,
     all: OnceCell<Vec<NodeView>>,
+    possible: OnceCell<Vec<NodeView>>,
     in_any_zone: OnceCell<Vec<NodeView>>,
 }
 
 impl<'a> MachineKinds<'a> {
     pub(super) fn of(engine: &'a Engine, position: usize, now: Instant) -> Self {
         let config = &engine.memory.config.groups[position];
-        let (newest, all, in_any_zone) = Default::default();
-        Self { engine, config, position, now, newest, all, in_any_zone }
+        let (newest, all, possible, in_any_zone) = Default::default();
+        Self { engine, config, position, now, newest, all, possible, in_any_zone }
     }
 
     /// A new node that the pod fits, in a zone where the group is known to launch.
@@ -39,20 +40,57 @@ impl<'a> MachineKinds<'a> {
         self.newest().iter().find(fits).or_else(|| self.all().iter().find(fits))
     }
 
+    /// A new node that the pod may fit, given what is not known of it yet.
+    pub(super) fn possibly_fitting(&self, probe: &Probe<'_>) -> Option<&NodeView> {
+        let views = self.possible.get_or_init(|| {
+            let has_few_nodes = self.nodes().nth(1).is_none();
+            let possible = self.templates_like(self.unlike_nodes()).into_iter().map(|kind| {
+                let (mut template, unknown) = kind;
+                if has_few_nodes {
+                    template
+                        .daemons
+                        .retain(|pod| !self.engine.may_be_one_nodes_own(self.config, pod));
+                }
+                NodeView::fresh(&self.engine.cluster, &template).with_unknown(unknown)
+            });
+            possible.collect()
+        });
+        views.iter().find(|view| probe.fits(view))
+    }
+
     /// Where the cloud does not name the group's zones, it may have more than its nodes show.
     pub(super) fn may_fit_in_another_zone(&self, probe: &Probe<'_>) -> bool {
         let views = self.in_any_zone.get_or_init(|| {
-            let unknown = Unknown { zone: true, ..self.unknown() };
+            let unknown = Unknown { zone: true, ..Unknown::default() };
             let views = self.all().iter().filter(|_| self.zones().is_empty());
             views.map(|view| view.clone().with_unknown(unknown)).collect()
         });
         views.iter().any(|view| probe.fits(view))
     }
 
+    /// How much of a resource a node of the group has, once that has appeared.
+    pub(super) fn usual_amount(&self, resource: &str) -> Amount {
+        let memory = self.engine.memory.groups.get(&self.config.name);
+        let remembered = memory.and_then(|memory| memory.settled_template.as_ref());
+        let of_templates = self.described().iter().chain(remembered).map(|own| &own.allocatable);
+        let all = of_templates.chain(self.nodes().map(|view| &view.node().allocatable));
+        all.map(|amounts| amounts.get(resource)).find(|&amount| amount > 0).unwrap_or(0)
+    }
+
+    /// The daemons that its newest and its oldest node both have, if those are two.
+    pub(super) fn usual_daemons(&self) -> Option<BTreeSet<Name>> {
+        let mut nodes = self.nodes();
+        let [newest, oldest] = [nodes.next()?, nodes.next_back()?].map(|view| {
+            let pods = view.residents().filter_map(|uid| self.engine.cluster.pod(uid));
+            BTreeSet::from_iter(pods.filter(|pod| pod.is_daemon()).map(|pod| daemon_key(pod)))
+        });
+        Some(&newest & &oldest)
+    }
+
     /// For a pod that fits none.
-    pub(super) fn objection(&self, probe: &Probe<'_>) -> Name {
+    pub(super) fn objection(&self, probe: &Probe<'_>) -> Option<Name> {
         let first = self.newest().iter().flat_map(|view| probe.objections(view)).next();
-        first.map(|objection| objection.detail.into()).unwrap_or_default()
+        first.map(|objection| objection.detail.into())
     }
 
     pub(super) fn is_settled(&self, view: &NodeView) -> bool {
@@ -91,7 +129,7 @@ impl<'a> MachineKinds<'a> {
         cloud.map_or(&[], |cloud| &cloud.reported.templates)
     }
 
-    fn zones(&self) -> BTreeSet<&'a Name> {
+    pub(super) fn zones(&self) -> BTreeSet<&'a Name> {
         self.described().iter().filter_map(|template| template.labels.get(ZONE_LABEL)).collect()
     }
 
@@ -107,17 +145,26 @@ impl<'a> MachineKinds<'a> {
     }
 
     fn all(&self) -> &[NodeView] {
-        self.all.get_or_init(|| {
-            let mut seen = BTreeSet::new();
-            let unlike = self
-                .nodes()
-                .filter(|view| seen.insert((&view.kind().allocatable, &view.kind().labels)));
-            self.views_like(unlike)
-        })
+        self.all.get_or_init(|| self.views_like(self.unlike_nodes()))
     }
 
-    /// New nodes like these, or like those last seen, and like the cloud's description.
+    fn unlike_nodes(&self) -> impl Iterator<Item = &'a NodeView> + use<'a> {
+        let mut seen = BTreeSet::new();
+        self.nodes()
+            .filter(move |view| seen.insert((&view.kind().allocatable, &view.kind().labels)))
+    }
+
     fn views_like(&self, nodes: impl Iterator<Item = &'a NodeView>) -> Vec<NodeView> {
+        let templates = self.templates_like(nodes);
+        templates.iter().map(|(own, _)| NodeView::fresh(&self.engine.cluster, own)).collect()
+    }
+
+    /// New nodes like these, or like those last seen, and like the cloud's description. Each comes
+    /// with what it may leave out.
+    fn templates_like(
+        &self,
+        nodes: impl Iterator<Item = &'a NodeView>,
+    ) -> Vec<(NodeTemplate, Unknown)> {
         let (engine, config) = (self.engine, self.config);
         let mut templates = Vec::from_iter(nodes.map(|view| view.template(&engine.cluster)));
         if let Some(memory) = engine.memory.groups.get(&config.name) {
@@ -149,16 +196,16 @@ impl<'a> MachineKinds<'a> {
             }
             None => {}
         }
-        let (zones, mut views) = (self.zones(), Vec::new());
+        let (zones, mut in_each_zone) = (self.zones(), Vec::new());
         for (mut template, unknown) in kinds {
             template.labels.set(config.label_key.clone(), config.label_value.clone());
             template.taints.retain(|taint| !taint.is_transient());
             let zonal = zones.iter().map(|zone| in_zone(template.clone(), zone));
             for mut template in zonal.chain(zones.is_empty().then(|| template.clone())) {
                 engine.drop_daemons_of_other_nodes(&mut template);
-                views.push(NodeView::fresh(&engine.cluster, &template).with_unknown(unknown));
+                in_each_zone.push((template, unknown));
             }
         }
-        views
+        in_each_zone
     }
 }

@@ -77,12 +77,15 @@ pub(crate) struct GroupMemory {
     /// The pending pods that were its demand at the last scan, if other groups have its label.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     assigned_pods: BTreeSet<Uid>,
-    /// Starved pods that growing to the maximum did not help, and until when they are passed over.
+    /// Starved workloads that growing to the maximum did not help, and until when they are passed over.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    launched_in_vain: BTreeMap<Uid, Instant>,
+    launched_in_vain: BTreeMap<Name, Instant>,
     /// The keys of the taints that several of its nodes have kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     lasting_taints: Vec<Name>,
+    /// The daemons that two of its nodes have had, by [`template::daemon_key`].
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    usual_daemons: BTreeSet<Name>,
     /// How many were last reported.
     #[serde(default)]
     foreign_machines: u32,

@@ -6,6 +6,7 @@ use core::cell::OnceCell;
 
 use super::index::{ByAge, GroupIndex, size};
 use super::pending::Excluded;
+use super::unjoined::LateMachines;
 use super::{CloudAccount, GroupMemory};
 use crate::model::{CLOSED_TAINT, Name, PACKING_STAMP, Taint};
 use crate::record::{Change, Mark, NodeRecord};
@@ -81,11 +82,12 @@ impl<'a> Scan<'a> {
         if !engine.memory.view_complete {
             return Err(Reason::ViewIncomplete);
         }
+        let foreign = LateMachines::of(engine, config, now.instant).foreign.len() as u32;
         let Some(cloud) = engine.memory.clouds.get_mut(&config.cloud_group) else {
             return Err(Reason::CloudGroupUnknown { cloud_group: config.cloud_group.clone() });
         };
         let joined = engine.groups.joined(&config.cloud_group);
-        cloud.give_up_on_late_machines(joined, config.join_timeout, now.instant);
+        cloud.give_up_on_late_machines(joined, foreign, config.join_timeout, now.instant);
         let cloud = &engine.memory.clouds[&config.cloud_group];
         let (limits, desired_at_start) = (limits(engine, config, cloud), cloud.desired);
         engine.memory.groups.entry(config.name.clone()).or_default();

@@ -13,6 +13,12 @@ use crate::{NodeView, Reason, Span};
 
 const PAUSE_AFTER_LAUNCHES_IN_VAIN: Span = Span::from_secs(24 * 3600);
 
+/// As `namespace/name`. A pod's replacement fares as the pod did.
+fn workload_of(pod: &Pod) -> Name {
+    let name = pod.owner.as_ref().map_or(&pod.name, |owner| &owner.name);
+    alloc::format!("{}/{name}", pod.namespace).into()
+}
+
 /// A cloud knows nothing of daemons, and of few labels and resources. A node that was seen does.
 fn add_what_was_seen(described: &mut NodeTemplate, seen: &NodeTemplate) {
     described.daemons.clone_from(&seen.daemons);
@@ -30,16 +36,15 @@ fn add_what_was_seen(described: &mut NodeTemplate, seen: &NodeTemplate) {
 impl Scan<'_> {
     /// The reason to add a node, if a pending pod would fit only that.
     pub(super) fn starvation(&mut self) -> Option<Reason> {
-        let (now, cluster) = (self.now.instant, &self.engine.cluster);
-        let memory = self.engine.memory.groups.get_mut(&self.config.name)?;
-        memory.launched_in_vain.retain(|uid, until| *until > now && cluster.pod(uid).is_some());
+        let now = self.now.instant;
+        self.memory_mut().launched_in_vain.retain(|_, until| *until > now);
         let pod = self.starved_pod();
         self.memory_mut().is_starved = pod.is_some();
         let pod = pod?;
         if self.has_grown_in_vain() {
             self.memory_mut()
                 .launched_in_vain
-                .insert(pod.uid.clone(), now + PAUSE_AFTER_LAUNCHES_IN_VAIN);
+                .insert(workload_of(&pod), now + PAUSE_AFTER_LAUNCHES_IN_VAIN);
             return self.starvation();
         }
         Some(Reason::Starved { pod: pod.full_name() })
@@ -76,7 +81,7 @@ impl Scan<'_> {
             if is_nominated
                 || self.excluded().pods.contains(&pod.uid)
                 || !judged.insert(Signature::of(cluster, pod))
-                || self.memory().launched_in_vain.contains_key(&pod.uid)
+                || self.memory().launched_in_vain.contains_key(&workload_of(pod))
             {
                 continue;
             }

@@ -7,7 +7,10 @@ use crate::model::{
     NEW_NODE, Name, NodeTemplate, OwnerKind, Pod, Selector, ZONE_LABEL, is_zone_label,
     zone_label_of,
 };
-use crate::{Engine, NodeView};
+use crate::{Engine, GroupConfig, NodeView};
+
+pub(super) const OS_LABEL: &str = "kubernetes.io/os";
+const ARCH_LABEL: &str = "kubernetes.io/arch";
 
 pub(super) fn has_same_owner(a: &Pod, b: &Pod) -> bool {
     (&a.namespace, &a.owner) == (&b.namespace, &b.owner)
@@ -23,10 +26,9 @@ pub(super) fn daemon_key(pod: &Pod) -> Name {
 
 /// Whether `seen` is a machine of the described kind, less what its kubelet keeps back.
 pub(super) fn is_like(seen: &NodeTemplate, described: &NodeTemplate) -> bool {
-    described
-        .allocatable
-        .iter()
-        .all(|(name, amount)| (amount * 3 / 4..=amount).contains(&seen.allocatable.get(name)))
+    described.allocatable.iter().all(|(name, amount)| {
+        ((amount * 3 / 4).max(1)..=amount).contains(&seen.allocatable.get(name))
+    })
 }
 
 pub(super) fn in_zone(mut template: NodeTemplate, zone: &Name) -> NodeTemplate {
@@ -45,6 +47,18 @@ impl Engine {
     pub(super) fn spec_of_daemon<'a>(&'a self, pod: &'a Pod) -> &'a Pod {
         let mut sets = self.cluster.daemon_sets();
         sets.find(|set| has_same_owner(&set.pod, pod)).map_or(pod, |set| &set.pod)
+    }
+
+    /// A static pod, or a daemon that selects a label which somebody may have put on that one node,
+    /// unless two of the group's nodes have had it.
+    pub(super) fn may_be_one_nodes_own(&self, group: &GroupConfig, pod: &Pod) -> bool {
+        let rules = &self.spec_of_daemon(pod).shape.rules.nodes;
+        let of_terms = rules.required.iter().flatten().flat_map(|term| &term.labels.0);
+        let mut keys = rules.selector.iter().map(|(key, _)| key).chain(of_terms.map(|r| &r.key));
+        let is_selective = pod.is_owned_by(OwnerKind::Node)
+            || keys.any(|key| ![&*group.label_key, OS_LABEL, ARCH_LABEL].contains(&&**key));
+        let memory = self.memory.groups.get(&group.name);
+        is_selective && memory.is_none_or(|memory| !memory.usual_daemons.contains(&daemon_key(pod)))
     }
 
     /// Drops the daemons that the template's node had for its name, its zone or a label of its own.

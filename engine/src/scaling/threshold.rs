@@ -20,6 +20,7 @@ impl Scan<'_> {
     pub(super) fn apply_thresholds(&mut self) {
         self.remember_newest_node();
         self.mark_nodes_down();
+        self.mark_nodes_awaiting_devices();
         self.close_unhealthy_nodes();
         self.close_full_nodes();
         let (open, min, max) = (self.open(), self.limits.min, self.limits.max);
@@ -207,7 +208,11 @@ impl Scan<'_> {
         let settled = kinds.nodes().find(|view| kinds.is_settled(view));
         let settled = settled.map(|view| view.template(&self.engine.cluster));
         let lasting_taints = kinds.lasting_taints();
+        let usual_daemons = kinds.usual_daemons();
         let memory = self.memory_mut();
+        if let Some(daemons) = usual_daemons {
+            memory.usual_daemons = daemons;
+        }
         memory.settled_template = settled.or(memory.settled_template.take());
         memory.lasting_taints = lasting_taints;
         // The newest node's drivers may not have registered yet.

@@ -62,18 +62,22 @@ impl LateMachines {
         Self { failed, foreign }
     }
 
+    /// Whether some launch has failed, and no node has joined since.
+    pub(super) fn are_the_latest(&self, engine: &Engine, position: usize) -> bool {
+        let newest = names(&engine.groups.indexes[position].all).next_back();
+        let born = newest.and_then(|name| engine.memory.records.get(name)).map(|own| own.born);
+        self.failed.first().is_some_and(|(due, _)| born <= Some(*due))
+    }
+
     /// Why the failed launches are kept: it looks as if the fault is not in the machines.
     pub(super) fn reason_to_keep(&self, engine: &Engine, position: usize) -> Option<Reason> {
-        let (first_due, _) = self.failed.first()?;
+        self.failed.first()?;
         let cloud_group = &engine.memory.config.groups[position].cloud_group;
         let nodes = engine.groups.joined(cloud_group);
         let unjoined = self.failed.len() + self.foreign.len();
         let is_wrong_cluster = nodes == 0 && !self.foreign.is_empty();
-        let newest = names(&engine.groups.indexes[position].all).next_back();
-        let has_joined_since = newest
-            .and_then(|name| engine.memory.records.get(name))
-            .is_some_and(|record| record.born > *first_due);
-        let most_failed = unjoined > A_FEW.max(nodes as usize) && !has_joined_since;
+        let most_failed =
+            unjoined > A_FEW.max(nodes as usize) && self.are_the_latest(engine, position);
         (is_wrong_cluster || most_failed).then_some(Reason::MostLaunchesFailed {
             kept: self.failed.len() as u32,
             unjoined: unjoined as u32,

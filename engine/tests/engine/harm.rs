@@ -69,9 +69,11 @@ fn thresholds_launch_nothing_for_a_pod_that_no_node_would_get() {
 }
 
 #[test]
-fn thresholds_count_a_pod_for_which_a_new_node_may_yet_get_a_device() {
-    let pods = (0..2).map(|number| pod(&format!("p{number}"), "cpu: 7, nvidia.com/gpu: 1", ""));
-    assert_eq!(Story::new("", [node("n1", "2m")]).pods(pods).scan(), ["scale 1..2"]);
+fn thresholds_count_only_one_of_the_pods_for_which_a_new_node_may_yet_get_a_device() {
+    let pods = (0..20).map(|number| pod(&format!("p{number}"), "cpu: 5, nvidia.com/gpu: 1", ""));
+    let mut story = Story::new("", [node("n1", "2m")]).pods(pods);
+    assert_eq!(story.scan(), NOTHING);
+    assert_eq!(story.engine.groups()[0].usage.demand, 5000);
 }
 
 #[test]
@@ -155,4 +157,41 @@ fn a_drain_with_no_deadline_gives_pods_and_daemons_their_whole_grace_period() {
         log[log.len() - 3..],
         ["5 evict web 3600", "3605 evict logs 300", "3905 remove_node n1"]
     );
+}
+
+#[test]
+fn thresholds_count_a_node_as_launching_until_its_device_has_appeared() {
+    let mut old = node("old", "9h");
+    old.allocatable.set("nvidia.com/gpu", 1);
+    let pods =
+        [pod("a", "cpu: 1, nvidia.com/gpu: 1", "old"), pod("b", "cpu: 1, nvidia.com/gpu: 1", "")];
+    let nodes = [old, node("new-1", "1m"), node("new-2", "1m")];
+    let settings = "scale_on_starve: true, extra_resources: [nvidia.com/gpu]";
+    let mut stage = Stage::new(Story::new(settings, nodes).pods(pods));
+    assert_eq!(stage.pass("10m"), NOTHING);
+    assert_eq!(stage.story.engine.groups()[0].on_order, 2);
+}
+
+#[test]
+fn thresholds_do_not_rule_a_pod_out_by_the_quirks_of_their_only_node() {
+    let mut gateway = node("n1", "9h");
+    gateway.labels.set("gateway", "true");
+    let spec = format!("nodeName: n1, nodeSelector: {{gateway: 'true'}}, {}", container("cpu: 3"));
+    let daemon = pod_with("gw", "ownerReferences: [{kind: DaemonSet, name: gw}]", &spec);
+    assert_eq!(Story::new("", [gateway]).pods([daemon]).demand("9").scan(), ["scale 1..2"]);
+
+    let mut story = Story::with_nodes("", 1).pods([pod("p", "cpu: 9, nvidia.com/gpu: 1", "")]);
+    let mut described = node("any", "0s").template();
+    described.allocatable.set("nvidia.com/gpu", 1);
+    story.report_cloud(|cloud| cloud.templates = vec![described]);
+    assert_eq!(story.scan(), ["scale 1..2"]);
+}
+
+#[test]
+fn thresholds_launch_nothing_for_pods_whose_affinity_no_new_node_would_meet() {
+    let affinity = "affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
+      [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: missing}}}]}}";
+    let waiting = (0..30).map(|number| replica(&format!("p{number}"), "", "", affinity));
+    let mut story = Story::with_nodes("", 1).pods([pod("a", "cpu: 5", "n1")]).pods(waiting);
+    assert_eq!(story.scan(), NOTHING);
 }

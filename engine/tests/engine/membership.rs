@@ -177,3 +177,30 @@ fn advice_launches_nothing_where_the_cloud_replaces_the_machine_itself() {
         assert_eq!(log(settings, true), NOTHING, "{settings}");
     }
 }
+
+#[test]
+fn a_foreign_machine_that_was_launched_long_ago_holds_up_no_launch() {
+    let mut stage = unjoined(0, 0, 1);
+    stage.story.report_cloud(|cloud| cloud.launch_times = [("foreign1".into(), ago("9h"))].into());
+    stage.add(pod("work", "cpu: 1", ""));
+    let log = stage.pass("10s");
+    assert!(log.len() == 1 && log[0].ends_with("scale 1..2"), "{log:?}");
+}
+
+#[test]
+fn thresholds_turn_to_the_other_group_when_the_firsts_machines_never_join() {
+    let mut story = fill_both_and_queue(two_groups("node_join_timeout: 5m", ""), 1);
+    story.scan();
+    story.succeed();
+    story.report_cloud(|cloud| {
+        cloud.launched = 2;
+        (cloud.unjoined, cloud.own_launches) = (ids("dud", 1), ids("dud", 1));
+    });
+    for _ in 0..8 {
+        story.scan_after("1m");
+        if !launches(&story).is_empty() {
+            break;
+        }
+    }
+    assert_eq!(launches(&story), ["asg2 1"]);
+}

@@ -155,3 +155,10 @@ fn a_taint_that_a_description_omits_is_learned_and_fails_no_node() {
     assert_eq!(launches(stage.pass("6h")), NOTHING);
     assert!(stage.why("never_usable").starts_with("no decision"));
 }
+
+#[test]
+fn the_taint_of_an_only_node_that_was_there_before_us_rules_no_pod_out() {
+    let mut stage = busy([tainted(node("n1", "9h"), "debug", "")]);
+    stage.add(pod("p", "cpu: 1", ""));
+    assert_eq!(launches(stage.pass("1m")), ["1..2"]);
+}

@@ -224,7 +224,7 @@ fn nodes_of<'a>(cluster: &'a Dump, groups: &[&GroupConfig]) -> impl Iterator<Ite
         Manifest::Object(Object::Node(node)) => Some(&**node),
         _ => None,
     });
-    nodes.filter(|node| groups.iter().any(|group| group.has_node(node)))
+    nodes.filter(|node| groups.iter().any(|group| group.has_label_of(node)))
 }
 
 fn newest_node<'a>(cluster: &'a Dump, groups: &[&GroupConfig]) -> Option<&'a Node> {

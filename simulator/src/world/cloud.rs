@@ -383,6 +383,11 @@ impl World<'_> {
         report.unjoined = pool.unjoined.keys().cloned().collect();
         let requested = pool.unjoined.iter().filter(|(_, machine)| machine.is_requested);
         report.own_launches = requested.map(|(name, _)| name.clone()).collect();
+        // Foreign machines have been running since before the start.
+        let a_day_earlier =
+            self.clock().wall + (Instant::ZERO - self.now) + Span::from_secs(-86_400);
+        report.launch_times =
+            pool.foreign.iter().map(|name| (name.clone(), a_day_earlier)).collect();
         report.price = Some(Price(libm::round(pool.spec.tariff.price * 1e6) as u64))
             .filter(|price| price.0 > 0);
         report.templates = pool.spec.templates.clone();

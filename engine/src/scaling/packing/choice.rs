@@ -74,11 +74,11 @@ impl Planner<'_> {
     ) -> Result<usize, Shortfall> {
         let batch = &batches[at];
         let pod = &batch.pods[batch.pods.len() - left as usize];
-        let mut candidates =
-            self.fitting_offers(pod, batch, shunned_group).or_else(|cause| match batch.origin {
-                Origin::Expiring(_) => Err(Shortfall::Unserved(cause)),
-                _ => Err(self.launch_one_and_look(pod, left, cause)),
-            })?;
+        let fitting = self.fitting_offers(pod, batch, shunned_group);
+        let mut candidates = fitting.map_err(|cause| match batch.origin {
+            Origin::Expiring(_) => Shortfall::Unserved(cause),
+            _ => self.launch_one_and_look(pod, left, cause),
+        })?;
         let is_on_order =
             |c: &&Candidate| self.orders[c.offer].claimed < self.offers[c.offer].on_order;
         let chosen = match candidates

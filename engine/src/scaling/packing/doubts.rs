@@ -66,7 +66,7 @@ impl Planner<'_> {
         if let Some((pause, cause)) = &back_off {
             doubt.shunned = Some((self.now + *pause, cause.clone()));
         }
-        if doubt.needs_a_zone {
+        if doubt.needs_a_zone && self.fits_a_new_node(pod) {
             self.keep_nodes(doubt.wasted.iter());
         }
         if doubt != Doubt::default() {
@@ -74,6 +74,11 @@ impl Planner<'_> {
             self.doubts.insert(pod.uid.clone(), doubt);
         }
         back_off.map_or(Ok(()), |(_, cause)| Err(cause))
+    }
+
+    fn fits_a_new_node(&self, pod: &Pod) -> bool {
+        let probe = Probe::new(self.trial.cluster(), pod);
+        self.offers.iter().flat_map(|offer| &offer.templates).any(|view| probe.fits(view))
     }
 
     /// A cloud launches where the group has fewest, so it gets to the pod's zone only while the

@@ -86,8 +86,6 @@ pub(crate) struct Supply {
     pub(super) unjoined: BTreeMap<Name, Instant>,
     /// Whether `most_launches_failed` has been reported, and still holds.
     pub(super) keeps_failed_launches: bool,
-    /// The daemons that two of its nodes have had, by [`daemon_key`](super::super::template::daemon_key).
-    pub(super) usual_daemons: BTreeSet<Name>,
     /// The group that its last purchase would have come from, had that not been backed off.
     pub(super) stands_in_for: Option<Name>,
     pub(super) last_hold: Option<Name>,

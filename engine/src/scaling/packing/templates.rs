@@ -5,15 +5,13 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::super::scan::{Scan, names};
-use super::super::template::{daemon_key, has_same_owner, in_zone, is_like};
+use super::super::template::{OS_LABEL, daemon_key, has_same_owner, in_zone, is_like};
 use crate::cluster::Unknown;
-use crate::model::{Name, NodeTemplate, OwnerKind, Pod, ZONE_LABEL, is_accelerator};
+use crate::model::{Name, NodeTemplate, Pod, ZONE_LABEL, is_accelerator};
 use crate::{Engine, NodeView};
 
 /// Of the newest nodes, so that one that has lost its GPUs does not teach that the group has none.
 const NODES_TO_LEARN_FROM: usize = 8;
-const OS_LABEL: &str = "kubernetes.io/os";
-const ARCH_LABEL: &str = "kubernetes.io/arch";
 
 impl Engine {
     pub(crate) fn learn_templates_again(&mut self) {
@@ -145,8 +143,8 @@ impl Scan<'_> {
         let is_doubtful = newest.len() == 1
             && !is_confirmed
             && records().all(|record| record.usage.admitted >= Some(record.born + timeout));
+        self.memory_mut().usual_daemons = usual_daemons;
         let supply = self.supply_mut();
-        supply.usual_daemons = usual_daemons;
         supply.has_doubtful_taints = is_doubtful;
         if let Some((earlier, _)) = supply.learned.take().filter(|_| template.drivers.is_empty()) {
             template.drivers = earlier.drivers;
@@ -165,7 +163,7 @@ impl Scan<'_> {
         let present = Vec::from_iter(newest.iter().flat_map(|view| self.daemon_pods_of(view)));
         let earlier = self.supply().learned.iter().flat_map(|(learned, _)| &learned.daemons);
         let others = present.iter().chain(earlier).filter(is_elsewhere).map(|pod| daemon_key(pod));
-        let seen = BTreeSet::from_iter(others.chain(self.supply().usual_daemons.iter().cloned()));
+        let seen = BTreeSet::from_iter(others.chain(self.memory().usual_daemons.iter().cloned()));
         template
             .daemons
             .iter()
@@ -202,22 +200,15 @@ impl Scan<'_> {
                     fresh(&template).with_unknown(Unknown { zone: false, ..Unknown::ALL }),
                 );
             }
-            template.daemons.iter().find(|pod| self.may_be_one_nodes_own(pod))?;
-            let mut template = template.clone();
-            template.daemons.retain(|pod| !self.may_be_one_nodes_own(pod));
-            Some(fresh(&template))
+            let mut plain = template.clone();
+            plain.daemons.retain(|pod| !self.engine.may_be_one_nodes_own(self.config, pod));
+            if self.supply().has_doubtful_taints {
+                let described = self.description().map_or(&[][..], |described| &described.taints);
+                plain.taints.retain(|taint| described.contains(taint));
+            }
+            (plain != *template).then(|| fresh(&plain))
         });
         possible.collect()
-    }
-
-    /// A static pod, or a daemon that selects a label which somebody may have put on that one node.
-    fn may_be_one_nodes_own(&self, pod: &Pod) -> bool {
-        let rules = &self.engine.spec_of_daemon(pod).shape.rules.nodes;
-        let of_terms = rules.required.iter().flatten().flat_map(|term| &term.labels.0);
-        let mut keys = rules.selector.iter().map(|(key, _)| key).chain(of_terms.map(|r| &r.key));
-        let is_selective = pod.is_owned_by(OwnerKind::Node)
-            || keys.any(|key| ![&*self.config.label_key, OS_LABEL, ARCH_LABEL].contains(&&**key));
-        is_selective && !self.supply().usual_daemons.contains(&daemon_key(pod))
     }
 
     /// A real node beats a description, unless that is of another machine and has come since.

@@ -45,8 +45,8 @@ fn a_hard_deadline_stops_a_pod_that_tolerates_every_taint_once() {
 fn a_drain_goes_on_for_as_long_as_its_budget_lets_one_pod_go_after_another() {
     let db = service("db", 16, "100m", "terminationGracePeriodSeconds: 200");
     let budget = "{kind: PodDisruptionBudget, metadata: {name: b}, spec: {maxUnavailable: 1, selector: {matchLabels: {app: db}}}}";
-    let slow = "images: {db: {stop_time: 150s}}";
-    let run = run(&[&pool("", "initial: 2"), &cluster(&[&db, budget], "1h"), slow], "");
+    let slow = "images: {db: {stop_time: 150s, start_time: 3m}}";
+    let run = run(&[&pool("", "initial: 2"), &cluster(&[&db, budget], "2h"), slow], "");
     assert_eq!((run.times("drain").len(), run.report.total.nodes_removed), (1, 1));
 }
 
