@@ -120,10 +120,14 @@ impl<'a> Candidate<'a> {
         let is_failing = cloud.launch_failure().is_some();
         let unlaunched =
             if is_failing { cloud.desired.saturating_sub(cloud.reported.launched) } else { 0 };
-        let launching = on_order(engine, config, cloud).saturating_sub(unlaunched);
+        let late = LateMachines::of(engine, config, now);
+        // The group's own scan gives up on a late machine only after this.
+        let newly_late =
+            ((late.failed.len() + late.foreign.len()) as u32).saturating_sub(cloud.lost);
+        let launching = on_order(engine, config, cloud).saturating_sub(unlaunched + newly_late);
         let (nodes, max) = tighter_bound(engine, position, cloud, limits(engine, config, cloud));
         let is_unhealthy = engine.memory.groups.get(&config.name).is_some_and(|memory| memory.sick);
-        let never_join = LateMachines::of(engine, config, now).are_the_latest(engine, position);
+        let never_join = late.are_the_latest(engine, position);
         let launchable =
             if is_failing || is_unhealthy || never_join { 0 } else { max.saturating_sub(nodes) };
         candidate.coming = (empty + i64::from(launching)) * ONE_NODE;

@@ -150,7 +150,7 @@ fn a_taint_that_a_description_omits_is_learned_and_fails_no_node() {
 
     // On one node it may have been a person's, so a second is launched.
     let mut stage = with_a_node("");
-    assert_eq!(launches(stage.pass("30m")), ["0..1"]);
+    assert_eq!(launches(stage.pass("17m")), ["1..2"]);
     join(&mut stage, tainted(node("n2", "0s"), "dedicated", "ci"));
     assert_eq!(launches(stage.pass("6h")), NOTHING);
     assert!(stage.why("never_usable").starts_with("no decision"));
