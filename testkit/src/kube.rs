@@ -115,3 +115,13 @@ pub fn job(name: &str, pods: u32, cpu: &str, duration: &str) -> Value {
     let template = json!({"metadata": {"annotations": {DURATION_ANNOTATION: duration}}, "spec": pod("", cpu)["spec"]});
     json!({"metadata": {"name": name}, "spec": {"parallelism": pods, "completions": pods, "template": template}})
 }
+
+/// A [`pod`] that counts as a service's replica, so that a notice of any length evicts it at once.
+/// Its owner's API version is not served, so no controller replaces it and no collector deletes it.
+pub fn replica(name: &str, cpu: &str) -> Value {
+    let mut pod = pod(name, cpu);
+    pod["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": "apps/v1beta2", "kind": "ReplicaSet", "name": name, "uid": name, "controller": true,
+    }]);
+    pod
+}

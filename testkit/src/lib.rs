@@ -20,7 +20,7 @@ mod relay;
 
 pub use chart::Chart;
 pub use control_plane::ControlPlane;
-pub use kube::{Kube, job, pod};
+pub use kube::{Kube, job, pod, replica};
 pub use kubelets::{CRASHING_IMAGE, Kubelets, Machine, STOP_TIME_ANNOTATION};
 pub use net::{Webhook, eventually, free_port, http_get, pause};
 pub use process::{Finished, Process, sealed};

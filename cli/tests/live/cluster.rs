@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ebbtide_testkit::aws::Aws;
 use ebbtide_testkit::metadata::Gce;
 use ebbtide_testkit::{
-    Chart, ControlPlane, Kube, Method, Relay, STOP_TIME_ANNOTATION, eventually, pod, sealed,
+    Chart, ControlPlane, Kube, Method, Relay, STOP_TIME_ANNOTATION, eventually, replica, sealed,
 };
 use serde_json::{Value, json};
 
@@ -31,7 +31,7 @@ async fn set_exclusion(stage: &Stage, node: &str, value: &str) {
 
 /// A Ready pod with the label `app`, which takes its whole grace period to stop.
 async fn run_pod(stage: &Stage, namespace: &str, name: &str, app: &str, node: &str) -> Value {
-    let mut pod = pod(name, "0");
+    let mut pod = replica(name, "0");
     pod["metadata"]["labels"] = json!({"app": app});
     pod["metadata"]["annotations"] = json!({
         STOP_TIME_ANNOTATION: "1h", "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",

@@ -78,7 +78,7 @@ async fn cloud_errors_buy_nothing_twice() {
     let controller = stage.controller("journal").await;
     stage.runs_pods(4).await;
     controller.says("allow autoscaling:SetDesiredCapacity").await;
-    controller.says("zone rebalancing is on").await;
+    controller.says("suspended AZRebalance").await;
 
     aws.with_mock(|mock| mock.shortage = Some("no capacity in this zone"));
     stage.add_pods("more", 2).await;

@@ -3,7 +3,7 @@
 use ebbtide_testkit::aws::Aws;
 use ebbtide_testkit::metadata::{Azure, Gce, Imds, Trouble};
 use ebbtide_testkit::{
-    Chart, Method, Process, STOP_TIME_ANNOTATION, Webhook, eventually, pause, pod, sealed,
+    Chart, Method, Process, STOP_TIME_ANNOTATION, Webhook, eventually, pause, replica, sealed,
 };
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -89,7 +89,7 @@ async fn assert_outlasts_troubles(
 }
 
 async fn add_to_node(stage: &Stage, namespace: &str, name: &str, grace: u32, stop_time: &str) {
-    let mut pod = pod(name, "0");
+    let mut pod = replica(name, "0");
     pod["metadata"]["annotations"] = json!({STOP_TIME_ANNOTATION: stop_time});
     (pod["spec"]["nodeName"], pod["spec"]["terminationGracePeriodSeconds"]) =
         (NODE.into(), grace.into());

@@ -66,7 +66,8 @@ impl Planner<'_> {
         if let Some((pause, cause)) = &back_off {
             doubt.shunned = Some((self.now + *pause, cause.clone()));
         }
-        if doubt.needs_a_zone && self.fits_a_new_node(pod) {
+        let awaits_a_node = matches!(class, None | Some(Class::Imagined));
+        if doubt.needs_a_zone && awaits_a_node && self.fits_a_new_node(pod) {
             self.keep_nodes(doubt.wasted.iter());
         }
         if doubt != Doubt::default() {

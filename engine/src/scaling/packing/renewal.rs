@@ -110,11 +110,14 @@ impl Scan<'_> {
         }
         // At its minimum it needs a launch of its own first, and its maximum may leave no way to one.
         let cannot_launch = self.room_to_buy() + self.on_order() == 0;
-        if cannot_launch && self.open() <= self.limits.min && !self.index().closed.is_empty() {
+        let is_at_both_limits = cannot_launch && self.open() <= self.limits.min;
+        if is_at_both_limits && !self.index().closed.is_empty() {
             return Vec::new();
         }
         let due = names(&self.index().open).filter_map(|name| {
-            let reason = self.overdue_age(name).or_else(|| self.needless_stand_in(name))?;
+            // Only an old node may go before its replacement is there.
+            let as_stand_in = || self.needless_stand_in(name).filter(|_| !is_at_both_limits);
+            let reason = self.overdue_age(name).or_else(as_stand_in)?;
             self.may_expire(name).then(|| (name.clone(), reason))
         });
         // The room that was found for their load is not yet taken, and must not be counted twice.

@@ -55,7 +55,7 @@ fn what_was_found_stays_mended() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/found");
     let paths =
         Vec::from_iter(std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
-    assert!(paths.len() >= 29);
+    assert!(paths.len() >= 31);
     for path in paths {
         let stress = Stress::of_scenario(&Scenario::load(&path, &[], &mut Vec::new()).unwrap());
         assert_eq!(stress.violations, 0, "{}: {stress}", path.display());
