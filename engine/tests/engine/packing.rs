@@ -1,8 +1,5 @@
 //! What the simulated world cannot stage: admission that changes a pod, and a cluster that lies.
 
-use ebbtide_engine::Event;
-use ebbtide_engine::model::{Node, Object};
-
 use crate::stage::*;
 use crate::story::*;
 
@@ -12,12 +9,6 @@ fn stage(settings: &str, nodes: u32) -> Stage {
     let mut stage = Stage::new(Story::with_nodes(&format!("{PACKING}, {settings}"), nodes));
     stage.pass("1s");
     stage
-}
-
-fn join(stage: &mut Stage, mut node: Node) {
-    node.created = Some(stage.story.now.wall);
-    stage.story.report_cloud(|cloud| cloud.launched += 1);
-    stage.tell(Event::Seen(Object::Node(node.into())));
 }
 
 fn purchases(log: &[String]) -> usize {
@@ -34,7 +25,7 @@ fn a_daemon_that_admission_makes_bigger_wastes_one_node_and_then_the_cause_is_to
     ));
     stage.add(pod("big", "cpu: 9", ""));
     assert_eq!(stage.pass("2m"), ["2 scale 0..1"]);
-    join(&mut stage, node("n1", "0s"));
+    stage.join(node("n1", "0s"));
     let mut admitted = daemon("agent-1", "cpu: 1630m", "n1");
     admitted.ready = true;
     stage.add(admitted);

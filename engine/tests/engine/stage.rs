@@ -46,6 +46,13 @@ impl Stage {
         self.tell(Event::Seen(Object::Node(node.into())));
     }
 
+    /// A machine that was launched has just become this Node.
+    pub(crate) fn join(&mut self, mut node: Node) {
+        node.created = Some(self.story.now.wall);
+        self.story.report_cloud(|cloud| cloud.launched += 1);
+        self.tell(Event::Seen(Object::Node(node.into())));
+    }
+
     pub(crate) fn add(&mut self, pod: Pod) {
         self.tell(Event::Seen(Object::Pod(pod.into())));
     }

@@ -1,7 +1,6 @@
 //! What a template does not say may be there, and one node's quirks are not its group's.
 
-use ebbtide_engine::Event;
-use ebbtide_engine::model::{Node, Object};
+use ebbtide_engine::model::Node;
 
 use crate::stage::*;
 use crate::story::*;
@@ -20,12 +19,6 @@ fn busy(nodes: impl IntoIterator<Item = Node>) -> Stage {
     let mut stage = Stage::new(Story::new("policy: packing", nodes).pods(pods));
     stage.pass("1s");
     stage
-}
-
-fn join(stage: &mut Stage, mut node: Node) {
-    node.created = Some(stage.story.now.wall);
-    stage.story.report_cloud(|cloud| cloud.launched += 1);
-    stage.tell(Event::Seen(Object::Node(node.into())));
 }
 
 fn launches(log: Vec<String>) -> Vec<String> {
@@ -47,7 +40,7 @@ fn one_node_is_launched_for_what_a_description_leaves_out_and_no_more_if_it_lack
         let mut stage = Stage::new(Story::with_nodes(DESCRIBED, 0));
         (0..3).for_each(|number| stage.add(wanting(&format!("p{number}"), requests, spec)));
         assert_eq!(launches(stage.pass("2m")), ["0..1"], "{requests} {spec}");
-        join(&mut stage, node("n1", "0s"));
+        stage.join(node("n1", "0s"));
         assert_eq!(launches(stage.pass("6h")), NOTHING, "{requests} {spec}");
     }
 }
@@ -77,7 +70,7 @@ fn a_node_is_launching_until_a_resource_that_pods_need_has_appeared() {
     let mut stage = busy([old]);
     stage.add(pod("p", "cpu: 5, example.com/fuse: 1", ""));
     assert_eq!(launches(stage.pass("1m")), ["1..2"]);
-    join(&mut stage, node("new", "0s"));
+    stage.join(node("new", "0s"));
     assert_eq!(launches(stage.pass("5m")), NOTHING);
     assert!(stage.why("not_yet_usable").ends_with("example.com/fuse"));
     // It never does, so it was the old node's own.
@@ -90,7 +83,7 @@ fn a_resource_that_appears_late_on_the_first_node_is_learned() {
     let mut stage = Stage::new(Story::with_nodes(&settings, 0));
     (0..3).for_each(|number| stage.add(pod(&format!("p{number}"), "example.com/fuse: 1", "")));
     stage.pass("1m");
-    join(&mut stage, node("n1", "0s"));
+    stage.join(node("n1", "0s"));
     assert_eq!(stage.pass("5m"), NOTHING);
     stage.edit("n1", |node| node.allocatable.set("example.com/fuse", 1));
     assert_eq!(launches(stage.pass("10s")), ["1..3"]);
@@ -130,7 +123,7 @@ fn storage_capacity_that_is_published_node_by_node_is_awaited_and_not_taken_for_
         "volumes: [{name: v, persistentVolumeClaim: {claimName: v}}]",
     ));
     assert_eq!(launches(stage.pass("1m")), ["1..2"]);
-    join(&mut stage, node("new", "0s"));
+    stage.join(node("new", "0s"));
     assert_eq!(launches(stage.pass("5m")), NOTHING);
     assert!(stage.why("not_yet_usable").ends_with("the storage capacity of class lvm"));
 }
@@ -141,7 +134,7 @@ fn a_taint_that_a_description_omits_is_learned_and_fails_no_node() {
         let mut stage = Stage::new(Story::with_nodes(DESCRIBED, 0));
         stage.add(wanting("p", "cpu: 1", spec));
         stage.pass("1m");
-        join(&mut stage, tainted(node("n1", "0s"), "dedicated", "ci"));
+        stage.join(tainted(node("n1", "0s"), "dedicated", "ci"));
         stage
     };
     let mut stage = with_a_node("tolerations: [{key: dedicated, operator: Exists}]");
@@ -151,7 +144,7 @@ fn a_taint_that_a_description_omits_is_learned_and_fails_no_node() {
     // On one node it may have been a person's, so a second is launched.
     let mut stage = with_a_node("");
     assert_eq!(launches(stage.pass("17m")), ["1..2"]);
-    join(&mut stage, tainted(node("n2", "0s"), "dedicated", "ci"));
+    stage.join(tainted(node("n2", "0s"), "dedicated", "ci"));
     assert_eq!(launches(stage.pass("6h")), NOTHING);
     assert!(stage.why("never_usable").starts_with("no decision"));
 }
