@@ -34,8 +34,6 @@ pub(crate) struct Evidence {
     pub taken: Option<i64>,
     /// The time over which nodes and pods were watched.
     pub watched: Option<Range<i64>>,
-    /// Those that a job file has, which are not tied to its jobs.
-    pub loose_waits: Vec<i64>,
     /// From binding to running.
     pub start_times: Vec<i64>,
     /// Each from when it was in force.
@@ -74,7 +72,9 @@ pub(crate) struct Job {
     pub wait: Option<i64>,
     /// `None` if it had not started when the record ends.
     pub duration: Option<i64>,
-    /// Millicores, bytes and GPUs.
+    /// How many pods start together and end together.
+    pub pods: u32,
+    /// Millicores, bytes and GPUs of each pod.
     pub size: [i64; 3],
     pub pod: Arc<Pod>,
     pub place: Place,
@@ -116,6 +116,7 @@ impl Job {
             submit,
             wait: run.as_ref().map(|run| (run.start - submit).max(0)),
             duration: run.map(|run| (run.end - run.start).max(0)),
+            pods: 1,
             size: ["cpu", "memory", GPU].map(amount),
             pod,
             place,

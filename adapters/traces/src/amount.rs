@@ -1,4 +1,4 @@
-//! Cells that hold CPU, memory or GPUs.
+//! Cells that hold CPU, memory, GPUs or a count of pods.
 
 use ebbtide_input::Decimal;
 
@@ -10,6 +10,8 @@ use crate::units::{self, Scale};
 const MAX_CPU_MILLIS: i64 = 1_000_000_000;
 const MAX_MEMORY_BYTES: i64 = 1 << 50;
 const MAX_GPUS: i64 = 1_000_000;
+/// The most pods that one job may have.
+pub const MAX_PODS: u32 = 100_000;
 
 /// No job runs in less.
 pub(crate) const LEAST_LIKELY_MEMORY_BYTES: i64 = 1 << 20;
@@ -65,6 +67,15 @@ pub(crate) fn gpus(text: &str, notation: &Notation) -> Result<(i64, bool), Advic
         Some((whole, number.round_times(PARTS.unsigned_abs())? != whole * PARTS))
     });
     counted.ok_or_else(|| "expected a number of GPUs from 0 to a million".into())
+}
+
+pub(crate) fn pods(text: &str, notation: &Notation) -> Result<i64, Advice> {
+    let whole = notation.number(text)?.and_then(|number| {
+        number.ceil_times(1).filter(|&count| number.ceil_times(1000) == count.checked_mul(1000))
+    });
+    whole
+        .filter(|count| (1..=MAX_PODS.into()).contains(count))
+        .ok_or_else(|| format!("expected a whole number of pods from 1 to {MAX_PODS}"))
 }
 
 /// A number, with the unit that the cell itself gives it.

@@ -18,9 +18,10 @@ pub(crate) enum Content {
     /// Slurm's `16G` is 16 GiB, and its plain numbers are MiB.
     SlurmMemory,
     Gpus,
+    Pods,
 }
 
-/// Milliseconds, millicores, bytes or GPUs.
+/// Milliseconds, millicores, bytes, GPUs or pods.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Reading {
     pub(crate) value: i64,
@@ -44,6 +45,7 @@ impl Content {
             Self::Cpu(unit) => amount::cpu_millis(text, *unit, notation).map(Reading::of),
             Self::Memory(unit) => amount::memory_bytes(text, *unit, notation).map(Reading::of),
             Self::SlurmMemory => amount::slurm_bytes(text, notation).map(Reading::of),
+            Self::Pods => amount::pods(text, notation).map(Reading::of),
             Self::Gpus => amount::gpus(text, notation)
                 .map(|(whole, rounded_up)| Reading { rounded_up, ..Reading::of(whole) }),
         }

@@ -34,8 +34,6 @@ pub struct Hints {
 #[non_exhaustive]
 pub struct Guessed {
     pub trace: Trace,
-    /// From submission to the recorded start, of the jobs that have both.
-    pub waits_ms: Vec<i64>,
     /// How each column is read.
     pub guesses: Vec<String>,
     pub unused_columns: Vec<String>,
@@ -85,25 +83,8 @@ pub fn guess_trace(name: &str, text: &str, hints: &Hints) -> Result<Guessed, Bad
             columns.push((role.key().to_owned(), column));
         }
     }
-    let take = |columns: &mut Vec<(String, Value)>, key: &str| {
-        columns.iter().position(|(own, _)| own == key).map(|at| columns.remove(at).1)
-    };
-    let mut for_waits = vec![("submit".to_owned(), columns[0].1.clone())];
-    for_waits.extend(take(&mut columns.clone(), "start").map(|start| ("end".to_owned(), start)));
-    if !columns.iter().any(|(key, _)| key == "end") {
-        take(&mut columns, "start");
-    }
     columns.extend(hints.columns.get("node_selector").map(|v| ("node_selector".into(), v.clone())));
-    let mut trace = guesser.read(columns)?;
-    let mut waits_ms = Vec::new();
-    if for_waits.len() == 2 {
-        let none = Value::map([("value", 0.into())]);
-        for_waits.extend(["cpu", "memory", "gpu"].map(|key| (key.to_owned(), none.clone())));
-        match guesser.read(for_waits) {
-            Ok(waits) => waits_ms.extend(waits.jobs.iter().map(|job| job.duration_ms)),
-            Err(error) => trace.warnings.push(error.within("the recorded waits are left out")),
-        }
-    }
+    let trace = guesser.read(columns)?;
     let selector = hints.columns.get("node_selector").and_then(|v| v.get("column")?.as_text());
     let is_used = |at: usize| {
         guesser.found.iter().flatten().any(|(index, _)| *index == at)
@@ -112,7 +93,7 @@ pub fn guess_trace(name: &str, text: &str, hints: &Hints) -> Result<Guessed, Bad
     let unused =
         table.header.iter().enumerate().filter(|(at, name)| !is_used(*at) && !name.is_empty());
     let unused_columns = unused.map(|(_, name)| name.clone()).collect();
-    Ok(Guessed { trace, waits_ms, guesses, unused_columns })
+    Ok(Guessed { trace, guesses, unused_columns })
 }
 
 fn stated_header(hints: &Hints, role: Role) -> Option<&str> {
@@ -295,6 +276,7 @@ impl Guesser<'_> {
             Role::Start | Role::Duration => Some("skip"),
             Role::End => Some("last"),
             Role::Gpu => Some("0"),
+            Role::Pods => Some("1"),
             Role::Submit | Role::Cpu | Role::Memory => None,
         }
     }
@@ -309,7 +291,7 @@ impl Guesser<'_> {
         let least = cells.numbers.iter().copied().find(|&number| number > 0.0).unwrap_or(most);
         let (heading, median) = (Heading::new(name), cells.numbers[cells.numbers.len() / 2]);
         let (unit, choices) = match role {
-            Role::Gpu => return Ok(None),
+            Role::Gpu | Role::Pods => return Ok(None),
             Role::Submit | Role::Start | Role::End => {
                 let by_size = match most {
                     1e9..4e9 => Some("unix"),
@@ -399,8 +381,9 @@ impl Guesser<'_> {
     fn read(&self, columns: Vec<(String, Value)>) -> Result<Trace, BadInput> {
         let decimal = self.hints.decimal.clone().map_or(Value::Null, Value::from);
         let workload = Value::map([("columns", Value::Map(columns)), ("decimal", decimal)]);
-        let mapping =
-            Mapping::read(Document::new("--column, --unit or --decimal", workload).root())?;
+        let mapping = Mapping::read_with_waits(
+            Document::new("--column, --unit or --decimal", workload).root(),
+        )?;
         for (role, name) in mapping.required_headers() {
             let missing = || self.ask(format_args!("has no column {} for {role}", quoted(name)));
             self.table.column(name)?.ok_or_else(missing)?;

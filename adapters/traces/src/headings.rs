@@ -62,6 +62,7 @@ pub(crate) fn score(role: Role, heading: &Heading) -> u32 {
         Role::Memory => ("mem memory ram", MEASURED),
         Role::Gpu if heading.has("milli mem memory type model spec") => return 0,
         Role::Gpu => ("gpu gpus ngpus", MEASURED),
+        Role::Pods => return 3 * u32::from(heading.0 == [role.key()]),
     };
     if !heading.has(words) || heading.has(against) || heading.has("by id user") {
         return 0;

@@ -96,7 +96,9 @@ impl<'a> JobReader<'a> {
         Ok(TraceJob {
             line: row.line,
             submit_ms: self.values.or_zero(Role::Submit),
+            wait_ms: self.wait_ms(),
             duration_ms: self.duration_ms(row)?,
+            pods: self.values.get(Role::Pods).map_or(1, |pods| pods.value as u32),
             cpu_millis: self.values.or_zero(Role::Cpu),
             memory_bytes: self.values.or_zero(Role::Memory),
             gpus: self.values.or_zero(Role::Gpu),
@@ -123,6 +125,11 @@ impl<'a> JobReader<'a> {
             kind(first.dated)
         );
         Err(self.layout.table.error(row.line, cause))
+    }
+
+    fn wait_ms(&self) -> Option<i64> {
+        let (submit, start) = (self.values.get(Role::Submit)?, self.values.get(Role::Start)?);
+        (submit.dated == start.dated).then(|| (start.value - submit.value).max(0))
     }
 
     fn duration_ms(&self, row: Row<'_>) -> Result<i64, BadInput> {

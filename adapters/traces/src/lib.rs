@@ -26,6 +26,7 @@ use std::path::Path;
 
 use ebbtide_input::{BadInput, MAX_DATA_BYTES, read_text};
 
+pub use amount::MAX_PODS;
 pub use guess::{Guessed, Hints, guess_trace};
 pub use mapping::Mapping;
 pub use reclaims::{Reclaim, read_reclaims};
@@ -52,7 +53,11 @@ pub struct TraceJob {
     /// The line of the file on which the row starts, from 1.
     pub line: u64,
     pub submit_ms: i64,
+    /// From submission to the recorded start, if the file has one.
+    pub wait_ms: Option<i64>,
     pub duration_ms: i64,
+    /// How many pods start together and end together, from 1 to [`MAX_PODS`]. The sizes are each pod's.
+    pub pods: u32,
     pub cpu_millis: i64,
     pub memory_bytes: i64,
     pub gpus: i64,

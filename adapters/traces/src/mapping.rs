@@ -8,12 +8,12 @@ use crate::selector::SelectorColumn;
 use crate::time::{self, TimeUnit};
 use crate::units::{self, Scale, Units};
 
-/// How to read a trace file. The default is the header `submit,duration,cpu,memory[,gpu]`.
+/// How to read a trace file. The default is the header `submit,duration,cpu,memory[,gpu][,pods]`.
 #[derive(Clone, Debug)]
 pub struct Mapping {
     pub(crate) delimiter: Option<u8>,
     pub(crate) decimal: Option<Mark>,
-    /// In the order of [`Role`]. There is an `End` or a `Duration`, and a `Start` only with an `End`.
+    /// In the order of [`Role`]. There is an `End` or a `Duration`.
     pub(crate) columns: Vec<Column>,
     pub(crate) selector: Option<SelectorColumn>,
 }
@@ -27,6 +27,7 @@ pub(crate) enum Role {
     Cpu,
     Memory,
     Gpu,
+    Pods,
 }
 
 #[derive(Clone, Debug)]
@@ -40,7 +41,7 @@ pub(crate) struct Column {
 #[derive(Clone, Debug)]
 pub(crate) enum Source {
     Header(String),
-    /// The column named after the role, or 0 if the file has none.
+    /// The column named after the role, or its default if the file has none.
     OptionalHeader,
     Constant(Reading),
 }
@@ -57,7 +58,7 @@ pub(crate) enum Empty {
 
 impl Default for Mapping {
     fn default() -> Self {
-        let roles = [Role::Submit, Role::Duration, Role::Cpu, Role::Memory, Role::Gpu];
+        let roles = [Role::Submit, Role::Duration, Role::Cpu, Role::Memory, Role::Gpu, Role::Pods];
         let columns = roles.map(Column::standard).into();
         Self { delimiter: None, decimal: None, columns, selector: None }
     }
@@ -69,6 +70,17 @@ impl Mapping {
 
     /// Reads [`Self::KEYS`] and checks all beneath them. The workload's other keys are the caller's.
     pub fn read(workload: Field<'_>) -> Result<Self, BadInput> {
+        let mapping = Self::read_with_waits(workload)?;
+        let columns = workload.get("columns");
+        if columns.get("start").is_present() && !columns.get("end").is_present() {
+            let cause = "is given without `end`; it serves only to measure a duration";
+            return Err(columns.get("start").error(cause));
+        }
+        Ok(mapping)
+    }
+
+    /// Also takes a `start` beside a `duration`, where it gives only the recorded wait.
+    pub(crate) fn read_with_waits(workload: Field<'_>) -> Result<Self, BadInput> {
         let keys = [&Role::ALL.map(Role::key)[..], &[SelectorColumn::KEY]].concat();
         let columns = workload.map()?.get("columns").only(&keys)?;
         let mapping = Self {
@@ -121,9 +133,6 @@ fn read_columns(columns: Field<'_>) -> Result<Vec<Column>, BadInput> {
     if end.is_present() && duration.is_present() {
         return Err(end.error("is given with `duration`; expected one of the two"));
     }
-    if start.is_present() && !end.is_present() {
-        return Err(start.error("is given without `end`; it serves only to measure a duration"));
-    }
     let in_use = |role: &Role| match role {
         Role::Start => start.is_present(),
         Role::End => end.is_present(),
@@ -137,8 +146,16 @@ fn read_columns(columns: Field<'_>) -> Result<Vec<Column>, BadInput> {
 }
 
 impl Role {
-    pub(crate) const ALL: [Self; 7] =
-        [Self::Submit, Self::Start, Self::End, Self::Duration, Self::Cpu, Self::Memory, Self::Gpu];
+    pub(crate) const ALL: [Self; 8] = [
+        Self::Submit,
+        Self::Start,
+        Self::End,
+        Self::Duration,
+        Self::Cpu,
+        Self::Memory,
+        Self::Gpu,
+        Self::Pods,
+    ];
 
     /// The key under `columns`, which is also the standard header.
     pub(crate) fn key(self) -> &'static str {
@@ -150,6 +167,7 @@ impl Role {
             Self::Cpu => "cpu",
             Self::Memory => "memory",
             Self::Gpu => "gpu",
+            Self::Pods => "pods",
         }
     }
 
@@ -159,7 +177,7 @@ impl Role {
                 &["column", "value", "unit", "format", "empty"]
             }
             Self::Duration | Self::Cpu | Self::Memory => &["column", "value", "unit", "empty"],
-            Self::Gpu => &["column", "value", "empty"],
+            Self::Gpu | Self::Pods => &["column", "value", "empty"],
         }
     }
 
@@ -170,6 +188,7 @@ impl Role {
             Self::Cpu => Content::Cpu(None),
             Self::Memory => Content::Memory(None),
             Self::Gpu => Content::Gpus,
+            Self::Pods => Content::Pods,
         }
     }
 }
@@ -177,12 +196,12 @@ impl Role {
 impl Column {
     fn standard(role: Role) -> Self {
         let named = Self::named(role, role.key());
-        match role {
-            Role::Gpu => {
-                Self { source: Source::OptionalHeader, empty: Empty::Use(Reading::of(0)), ..named }
-            }
-            _ => named,
-        }
+        let default = match role {
+            Role::Gpu => 0,
+            Role::Pods => 1,
+            _ => return named,
+        };
+        Self { source: Source::OptionalHeader, empty: Empty::Use(Reading::of(default)), ..named }
     }
 
     fn named(role: Role, header: &str) -> Self {

@@ -129,7 +129,9 @@ fn row_above_header(layout: &Layout<'_>) -> Option<String> {
 
 fn unread_optional_column(layout: &Layout<'_>, mapping: &Mapping) -> Option<String> {
     let absent = mapping.columns.iter().find(|column| {
-        matches!(column.source, Source::OptionalHeader) && layout.find(column.role).is_none()
+        column.role == Role::Gpu
+            && matches!(column.source, Source::OptionalHeader)
+            && layout.find(column.role).is_none()
     });
     let key = absent?.role.key();
     let names = layout.table.header.iter().enumerate();

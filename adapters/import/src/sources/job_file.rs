@@ -10,7 +10,8 @@ use ebbtide_traces::{Hints, guess_trace};
 use crate::Request;
 use crate::evidence::{Evidence, Job, Place};
 
-const KEYS: [&str; 8] = ["submit", "start", "end", "duration", "cpu", "memory", "gpu", "group"];
+const KEYS: [&str; 9] =
+    ["submit", "start", "end", "duration", "cpu", "memory", "gpu", "pods", "group"];
 const MOST_COLUMNS: usize = 1000;
 const WRAPPERS: [&str; 7] = ["jobs", "items", "data", "results", "records", "rows", "builds"];
 
@@ -55,13 +56,13 @@ pub(super) fn read(
     let places = Vec::from_iter(trace.node_selectors.iter().map(place));
     evidence.jobs.extend(trace.jobs.iter().map(|job| Job {
         submit: job.submit_ms,
-        wait: None,
+        wait: job.wait_ms,
         duration: Some(job.duration_ms),
+        pods: job.pods,
         size: [job.cpu_millis, job.memory_bytes, job.gpus],
         pod: pod.clone(),
         place: places[job.node_selector].clone(),
     }));
-    evidence.loose_waits.append(&mut guessed.waits_ms);
     let remarks = &mut evidence.remarks;
     guessed.guesses.iter().for_each(|guess| remarks.guess(guess));
     remarks.leave_out("rows of jobs that never ran", trace.skipped_rows as usize);

@@ -156,12 +156,10 @@ fn window(evidence: &Evidence, request: &Request) -> Result<Range<i64>, BadInput
 impl Writer<'_> {
     /// Jobs that were there at the start arrive then, with what is left of them. Returns the waits.
     fn cut_jobs_to_the_window(&mut self) -> Vec<i64> {
-        let (Evidence { jobs, remarks, loose_waits, .. }, window) =
-            (&mut self.evidence, &self.window);
+        let (Evidence { jobs, remarks, .. }, window) = (&mut self.evidence, &self.window);
         let usual = percentile(&Vec::from_iter(jobs.iter().filter_map(|job| job.duration)), 50)
             .unwrap_or(3_600_000);
-        let is_whole = self.request.from.is_none() && self.request.to.is_none();
-        let mut waits = if is_whole { std::mem::take(loose_waits) } else { Vec::new() };
+        let mut waits = Vec::new();
         jobs.retain_mut(|job| {
             let began = job.submit + job.wait.unwrap_or(0);
             if job.submit >= window.end

@@ -103,6 +103,7 @@ impl Writer<'_> {
 
     /// It holds numbers and dates alone.
     fn trace(&self, jobs: &[&Job]) -> String {
+        let has_gangs = jobs.iter().any(|job| job.pods > 1);
         let rows = jobs.iter().map(|job| {
             let submit = if self.evidence.is_undated {
                 seconds(job.submit - self.window.start)
@@ -110,13 +111,15 @@ impl Writer<'_> {
                 format_rfc3339(job.submit)
             };
             let ([cpu, memory, gpus], duration) = (job.size, seconds(job.duration.unwrap_or(0)));
+            let pods = if has_gangs { format!(",{}", job.pods) } else { String::new() };
             format!(
-                "{submit},{duration},{},{},{gpus}\n",
+                "{submit},{duration},{},{},{gpus}{pods}\n",
                 amount("cpu", cpu.into()),
                 amount("memory", memory.into())
             )
         });
-        format!("submit,duration,cpu,memory,gpu\n{}", String::from_iter(rows))
+        let pods = if has_gangs { ",pods" } else { "" };
+        format!("submit,duration,cpu,memory,gpu{pods}\n{}", String::from_iter(rows))
     }
 
     pub(super) fn cluster(&mut self) -> Result<Value, BadInput> {

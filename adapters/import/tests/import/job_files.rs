@@ -115,3 +115,12 @@ fn a_column_may_name_the_group_and_a_window_keeps_what_is_left_of_running_jobs()
             && found.file("jobs-2.csv").ends_with("gpu\n10,10,40,0,0\n")
     );
 }
+
+#[test]
+fn a_window_keeps_the_real_waits_of_its_jobs() {
+    let text = "submit,start,end,cpu\n0,10,50,1\n20,30,200,1\n100,140,200,1";
+    let found = outcome(&[("j.csv", text)], |request| request.from = Some("1m".into())).unwrap();
+    // The second job was running at 1m, and has the time from then to its recorded end.
+    assert!(found.file("jobs.csv").ends_with("gpu\n0,140,1,0,0\n40,60,1,0,0\n"));
+    assert_eq!(found.observed("wait_seconds.max"), 40.0);
+}
