@@ -8,3 +8,4 @@ mod kit;
 mod simulate;
 mod stress;
 mod studies;
+mod waits;

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Measures, Report};
+use crate::Scenario;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Expected {
@@ -25,6 +26,9 @@ pub struct Expectation {
     pub max: Option<f64>,
     pub actual: f64,
     pub met: bool,
+    /// It bounds the wait of jobs that can never run, and the run ended without waiting for them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_job_can_run: bool,
 }
 
 impl Expected {
@@ -56,15 +60,25 @@ impl Expected {
         &self.key
     }
 
-    pub(super) fn check_all(all: &[Self], report: &Report) -> Vec<Expectation> {
+    pub(super) fn check_all(scenario: &Scenario, report: &Report) -> Vec<Expectation> {
         let numbers = numbers(report);
         let check = |Self { key, min, max }: Self| {
             let actual = numbers.get(&key).copied().unwrap_or(f64::NAN);
-            let met = (min.unwrap_or(f64::MIN)..=max.unwrap_or(f64::MAX)).contains(&actual);
-            Expectation { key, min, max, actual, met }
+            let is_within = (min.unwrap_or(f64::MIN)..=max.unwrap_or(f64::MAX)).contains(&actual);
+            let no_job_can_run = max.is_some()
+                && scenario.duration.is_none()
+                && is_wait_of_only_unschedulable_jobs(&key, &numbers);
+            Expectation { key, min, max, actual, met: is_within && !no_job_can_run, no_job_can_run }
         };
-        all.iter().cloned().map(check).collect()
+        scenario.expected.iter().cloned().map(check).collect()
     }
+}
+
+fn is_wait_of_only_unschedulable_jobs(key: &str, numbers: &BTreeMap<String, f64>) -> bool {
+    let Some((figure, _)) = key.rsplit_once('.') else { return false };
+    let scope = figure.strip_suffix("wait_seconds").or(figure.strip_suffix("wait_so_far_seconds"));
+    let jobs = |count: &str| numbers.get(&format!("{}jobs.{count}", scope?)).copied();
+    jobs("unschedulable") > Some(0.0) && jobs("unschedulable") == jobs("submitted")
 }
 
 /// A key may be written with dots, or as nested maps.
@@ -118,7 +132,7 @@ fn read_bounds(key: String, field: Field<'_>) -> Result<Expected, BadInput> {
     }
 }
 
-/// Every number in the report's JSON, by its path.
+/// See [`Report::numbers`].
 pub(super) fn numbers(report: &Report) -> BTreeMap<String, f64> {
     fn collect(path: &str, value: &Value, into: &mut BTreeMap<String, f64>) {
         into.extend(value.as_f64().map(|number| (path.to_owned(), number)));
@@ -130,6 +144,10 @@ pub(super) fn numbers(report: &Report) -> BTreeMap<String, f64> {
             );
         }
     }
+    let mut report = report.clone();
+    for measures in report.groups.values_mut().chain([&mut report.total]) {
+        measures.wait_seconds = measures.wait_so_far_seconds;
+    }
     let mut numbers = BTreeMap::new();
     collect("", &serde_json::to_value(report).unwrap_or_default(), &mut numbers);
     numbers
@@ -137,7 +155,8 @@ pub(super) fn numbers(report: &Report) -> BTreeMap<String, f64> {
 
 impl fmt::Display for Expectation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} is {}; expected ", self.key, self.actual)?;
+        let aside = if self.no_job_can_run { " so far, and no job can ever run" } else { "" };
+        write!(f, "{} is {}{aside}; expected ", self.key, self.actual)?;
         match (self.min, self.max) {
             (Some(min), Some(max)) if min == max => write!(f, "{min}"),
             (Some(min), Some(max)) => write!(f, "{min} to {max}"),

@@ -65,6 +65,8 @@ fn change_all(levels: &mut [Level; 3], machine: Machine, sign: i32, now: Instant
 pub(crate) struct Meter {
     pub jobs: JobCounts,
     pub waits: Vec<Span>,
+    /// What the jobs that never started had waited when they failed or the run ended.
+    pub open_waits: Vec<Span>,
     /// The waits of jobs that are submitted earlier are left out.
     pub waits_from: Instant,
     pub longest_open_wait: Span,

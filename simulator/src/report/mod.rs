@@ -4,6 +4,7 @@ mod expect;
 mod meter;
 mod notes;
 mod rollouts;
+mod services;
 mod text;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ pub(crate) use expect::Expected;
 pub(crate) use meter::{Cause, Machine, Meter};
 pub(crate) use notes::Notes;
 pub use rollouts::{RolloutReport, RolloutTotals, RolloutVerdict};
+pub(crate) use services::ServiceWaits;
 pub use text::figure;
 
 use crate::Scenario;
@@ -30,7 +32,11 @@ pub struct Report {
     #[serde(flatten)]
     pub total: Measures,
     pub simulated_seconds: f64,
-    /// The longest that a pod other than a job or a daemon had no node.
+    /// How many pods other than jobs and daemons needed a node.
+    pub service_pods: u64,
+    /// How long they had none. One that never got a node counts at the wait that it has had.
+    pub service_wait_seconds: Waits,
+    /// The longest of those.
     pub longest_service_wait_seconds: f64,
     /// Handled by the engine.
     pub events: u64,
@@ -51,6 +57,11 @@ pub struct Measures {
     pub jobs: JobCounts,
     /// From submission to first start, over the jobs that started.
     pub wait_seconds: Waits,
+    /// The same over all jobs: one that never started counts at the wait that it has had.
+    pub wait_so_far_seconds: Waits,
+    /// How many jobs are in `wait_so_far_seconds` and not in `wait_seconds`.
+    #[serde(skip)]
+    jobs_without_start: u64,
     /// The longest wait so far of a job that had not started when the run was cut off.
     pub longest_open_wait_seconds: f64,
     pub held_up_seconds: HeldUp,
@@ -107,7 +118,7 @@ pub struct JobCounts {
     pub failed: u64,
     /// Waiting or running when the run was cut off.
     pub unfinished: u64,
-    /// The part of `unfinished` that is missing from the waits.
+    /// The part of `unfinished` that is missing from `wait_seconds`.
     pub never_started: u64,
 }
 
@@ -150,7 +161,7 @@ pub struct Utilisation {
 /// What only the world as a whole knows.
 pub(crate) struct Totals {
     pub end: Instant,
-    pub longest_service_wait: Span,
+    pub service_waits: ServiceWaits,
     pub peak_nodes: u32,
     pub events: u64,
     pub rollouts: Vec<RolloutReport>,
@@ -167,10 +178,14 @@ impl Report {
         let groups = titles.chain([UNGROUPED.into()]).zip(&meters);
         let is_used = |meter: &Meter| meter.peak_machines > 0 || meter.jobs.submitted > 0;
         let shown = groups.filter(|(title, meter)| *title != UNGROUPED || is_used(meter));
+        let service_pods = totals.service_waits.waits.len() as u64;
+        let service_wait_seconds = Waits::of(totals.service_waits.waits);
         let mut report = Self {
             total: Measures { peak_nodes: totals.peak_nodes, ..Measures::of(&meters, totals.end) },
             simulated_seconds: seconds(totals.end - Instant::ZERO),
-            longest_service_wait_seconds: seconds(totals.longest_service_wait),
+            service_pods,
+            service_wait_seconds,
+            longest_service_wait_seconds: service_wait_seconds.max,
             events: totals.events,
             seed: scenario.seed,
             groups: shown
@@ -184,11 +199,13 @@ impl Report {
             notes: notes.remarks,
             expectations: Vec::new(),
         };
-        report.expectations = Expected::check_all(&scenario.expected, &report);
+        report.expectations = Expected::check_all(scenario, &report);
         report
     }
 
-    /// Every number in its JSON, by a path such as `wait_seconds.p95`.
+    /// Every number in its JSON, by a path such as `wait_seconds.p95`, as bounds and studies read
+    /// it: `wait_seconds` has the values of `wait_so_far_seconds`, so that to start no job is no
+    /// way to look quick.
     pub fn numbers(&self) -> BTreeMap<String, f64> {
         expect::numbers(self)
     }
@@ -200,6 +217,11 @@ impl Report {
 }
 
 impl Measures {
+    /// Whether the group had no node, no job and no cost.
+    pub fn is_unused(&self) -> bool {
+        self.peak_nodes == 0 && self.jobs.submitted == 0 && self.cost == 0.0
+    }
+
     fn of(meters: &[Meter], end: Instant) -> Self {
         let sum = |of: &dyn Fn(&Meter) -> Amount| meters.iter().map(of).sum::<Amount>() as f64;
         let count = |of: fn(&Meter) -> u64| meters.iter().map(of).sum::<u64>();
@@ -222,9 +244,17 @@ impl Measures {
         let spread =
             |of: fn(&Meter) -> &Vec<Span>| Waits::of(meters.iter().flat_map(of).copied().collect());
         let open_waits = meters.iter().map(|meter| meter.longest_open_wait);
+        let wait_seconds = spread(|meter| &meter.waits);
+        let jobs_without_start = count(|meter| meter.open_waits.len() as u64);
+        let all_waits = meters.iter().flat_map(|meter| meter.waits.iter().chain(&meter.open_waits));
         Self {
             jobs,
-            wait_seconds: spread(|meter| &meter.waits),
+            wait_seconds,
+            wait_so_far_seconds: match jobs_without_start {
+                0 => wait_seconds,
+                _ => Waits::of(all_waits.copied().collect()),
+            },
+            jobs_without_start,
             longest_open_wait_seconds: seconds(open_waits.max().unwrap_or_default()),
             held_up_seconds: HeldUp {
                 booting: held_up(Cause::Booting),

@@ -10,11 +10,16 @@ impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "Simulated {} with seed {}.\n", time(self.simulated_seconds), self.seed)?;
         write_summary(f, &self.total)?;
+        self.write_waits(f)?;
+        write_disruptions(f, &self.total.disruptions)?;
         self.rollouts.iter().try_for_each(|rollout| rollout.fmt(f))?;
         if !self.groups.is_empty() {
             writeln!(f)?;
+        }
+        if !self.groups.values().all(Measures::is_unused) {
             self.write_groups(f)?;
         }
+        self.write_unused_groups(f)?;
         if !(self.not_modelled.is_empty() && self.notes.is_empty()) {
             writeln!(f)?;
         }
@@ -36,7 +41,7 @@ impl Display for Report {
 }
 
 fn write_summary(f: &mut Formatter<'_>, total: &Measures) -> fmt::Result {
-    let Measures { jobs, wait_seconds: wait, utilisation: used, .. } = total;
+    let Measures { jobs, utilisation: used, .. } = total;
     let (cost, hours) = (decimal(total.cost, 2), decimal(total.node_hours, 1));
     let spot = (total.spot_node_hours > 0.0)
         .then(|| format!(", {} of them spot", percent(total.spot_node_hours / total.node_hours)));
@@ -68,19 +73,12 @@ fn write_summary(f: &mut Formatter<'_>, total: &Measures) -> fmt::Result {
     if total.pods_preempted > 0 {
         write!(f, "; pods preempted: {}", whole(total.pods_preempted))?;
     }
+    writeln!(f)
+}
+
+fn spread(wait: &Waits) -> String {
     let [mean, p50, p95, p99, max] = [wait.mean, wait.p50, wait.p95, wait.p99, wait.max].map(time);
-    writeln!(f, "\nWait      mean {mean}, median {p50}, p95 {p95}, p99 {p99}, max {max}")?;
-    if jobs.never_started > 0 {
-        let (count, longest) = (whole(jobs.never_started), time(total.longest_open_wait_seconds));
-        writeln!(
-            f,
-            "          without {count} that had not started by the end, after up to {longest}"
-        )?;
-    }
-    for (index, (share, cause)) in causes(&total.held_up_seconds).into_iter().enumerate() {
-        writeln!(f, "{:<9}{:>5} {cause}", if index == 0 { "Held up" } else { "" }, percent(share))?;
-    }
-    write_disruptions(f, &total.disruptions)
+    format!("mean {mean}, median {p50}, p95 {p95}, p99 {p99}, max {max}")
 }
 
 fn write_disruptions(f: &mut Formatter<'_>, all: &Disruptions) -> fmt::Result {
@@ -158,6 +156,50 @@ fn causes(held_up: &HeldUp) -> Vec<(f64, &'static str)> {
 }
 
 impl Report {
+    fn write_waits(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let total = &self.total;
+        let has_services = self.service_pods > 0;
+        if total.jobs.submitted > 0 || !has_services {
+            writeln!(f, "Wait      {}", spread(&total.wait_so_far_seconds))?;
+        }
+        if total.jobs_without_start > 0 {
+            let count = whole(total.jobs_without_start);
+            writeln!(f, "          with {count} that never started, at their wait so far")?;
+            if total.jobs_without_start < total.jobs.submitted {
+                writeln!(f, "          without those: {}", spread(&total.wait_seconds))?;
+            }
+        }
+        if has_services {
+            let pods = if self.service_pods == 1 { "pod" } else { "pods" };
+            let waits = spread(&self.service_wait_seconds);
+            writeln!(
+                f,
+                "Services  {} {pods} waited for a node: {waits}",
+                whole(self.service_pods)
+            )?;
+        }
+        for (index, (share, cause)) in causes(&total.held_up_seconds).into_iter().enumerate() {
+            let title = if index == 0 { "Held up" } else { "" };
+            writeln!(f, "{title:<9}{:>5} {cause}", percent(share))?;
+        }
+        Ok(())
+    }
+
+    fn write_unused_groups(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        const MOST_NAMED: usize = 8;
+        let unused = self.groups.iter().filter(|(_, group)| group.is_unused());
+        let names = Vec::from_iter(unused.map(|(name, _)| &**name));
+        let title = "Unused, with no node and no job:";
+        match names.len() {
+            0 => Ok(()),
+            1..=MOST_NAMED => writeln!(f, "{title} {}.", names.join(", ")),
+            count => {
+                let named = names[..MOST_NAMED].join(", ");
+                writeln!(f, "{title} {named} and {} more.", count - MOST_NAMED)
+            }
+        }
+    }
+
     fn write_groups(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let header = [
             "group",
@@ -172,7 +214,8 @@ impl Report {
             "held up most by",
         ];
         let mut rows = vec![header.map(str::to_owned)];
-        rows.extend(self.groups.iter().map(|(name, group)| {
+        let used = self.groups.iter().filter(|(_, group)| !group.is_unused());
+        rows.extend(used.map(|(name, group)| {
             [
                 name.to_string(),
                 decimal(group.cost, 2),
@@ -181,8 +224,8 @@ impl Report {
                 percent(group.utilisation.cpu),
                 whole(group.jobs.submitted),
                 whole(group.jobs.killed),
-                time(group.wait_seconds.mean),
-                time(group.wait_seconds.p95),
+                time(group.wait_so_far_seconds.mean),
+                time(group.wait_so_far_seconds.p95),
                 group.held_up_most_by().unwrap_or("-").to_owned(),
             ]
         }));

@@ -82,6 +82,14 @@ impl Agenda {
         self.order.peek().map(|Reverse((at, ..))| *at)
     }
 
+    /// The jobs that have no pod, because they wait out a retry's delay.
+    pub(super) fn retrying_jobs(&self) -> impl Iterator<Item = &Job> {
+        self.happenings.iter().filter_map(|(_, happening)| match happening {
+            Happening::JobRetries(job) => Some(&**job),
+            _ => None,
+        })
+    }
+
     pub(super) fn take_due(&mut self, now: Instant) -> Option<Happening> {
         self.next_time().filter(|&at| at <= now)?;
         self.order.pop().map(|Reverse((.., key))| self.happenings.remove(key))

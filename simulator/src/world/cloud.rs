@@ -40,6 +40,8 @@ pub(super) struct CloudPool<'a> {
     pub by_zone: Vec<u32>,
     /// Machines that were struck and not yet replaced: when, and until when a launch counts.
     unreplaced: VecDeque<(Instant, Instant)>,
+    /// Machines that had no Node within `node_join_timeout`, and have since joined or been terminated.
+    timed_out: usize,
     names_issued: u64,
     boot_times: Stream,
     duds: Stream,
@@ -49,6 +51,7 @@ struct Unjoined {
     zone: usize,
     machine: Machine,
     will_join: bool,
+    launched: Instant,
     /// The controller asked for it. The cloud also launches by itself, in place of a lost machine.
     is_requested: bool,
 }
@@ -71,6 +74,7 @@ impl<'a> CloudPool<'a> {
             closed: 0,
             by_zone: vec![0; spec.templates.len()],
             unreplaced: VecDeque::new(),
+            timed_out: 0,
             names_issued: 0,
             boot_times,
         }
@@ -78,6 +82,12 @@ impl<'a> CloudPool<'a> {
 
     pub(super) fn has_duds(&self) -> bool {
         self.unjoined.len() > self.booting as usize + self.foreign.len()
+    }
+
+    /// How many of its machines have had no Node within `timeout`, foreign ones aside.
+    pub(super) fn machines_timed_out(&self, timeout: Span, now: Instant) -> usize {
+        let own = self.unjoined.iter().filter(|(name, _)| !self.foreign.contains(*name));
+        self.timed_out + own.filter(|(_, machine)| now - machine.launched > timeout).count()
     }
 
     /// Machines that will never join, foreign ones aside.
@@ -149,6 +159,7 @@ impl World<'_> {
         self.cloud[group].unjoined.get(machine).ok_or("it has joined, or ended")?;
         self.lower_desired_size(group)?;
         if let Some(unjoined) = self.take_unjoined(group, machine) {
+            self.cloud[group].timed_out += 1;
             self.end_before_joining(group, &unjoined, machine);
         }
         Ok(())
@@ -287,7 +298,8 @@ impl World<'_> {
         meter.count_unjoined(1, self.now);
         let is_requested = pool.requested > 0;
         pool.requested -= u32::from(is_requested);
-        pool.unjoined.insert(name.clone(), Unjoined { zone, machine, will_join, is_requested });
+        let unjoined = Unjoined { zone, machine, will_join, launched: self.now, is_requested };
+        pool.unjoined.insert(name.clone(), unjoined);
         pool.listing.add(name.clone());
         self.count_machine(group, machine, 1);
         Some(name)
@@ -306,6 +318,9 @@ impl World<'_> {
 
     pub(super) fn join(&mut self, group: usize, name: Name, replaces: Option<Instant>) {
         let Some(unjoined) = self.take_unjoined(group, &name) else { return };
+        if self.buyer(group).is_some_and(|own| self.now - unjoined.launched > own.join_timeout) {
+            self.cloud[group].timed_out += 1;
+        }
         let (spec, zone) = (self.cloud[group].spec, unjoined.zone);
         let template = &spec.templates[zone];
         if self.is_zone_down(group, zone) {

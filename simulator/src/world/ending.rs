@@ -76,18 +76,7 @@ impl World<'_> {
         if cut_off && self.scenario.duration.is_none() {
             self.notes.add(format!("The run was stopped at the limit of {HORIZON}."));
         }
-        for state in self.pods.values() {
-            let Some(job) = &state.job else { continue };
-            let meter = &mut self.meters[job.meter];
-            let unplaced =
-                matches!(state.stage, Stage::Unqueued | Stage::Queued(_) | Stage::Attaching { .. });
-            if unplaced && (job.prospect == Prospect::FitsNowhere || !cut_off) {
-                meter.jobs.unschedulable += 1;
-            } else if !job.has_started {
-                meter.jobs.never_started += 1;
-                meter.longest_open_wait = meter.longest_open_wait.max(job.age(self.now));
-            }
-        }
+        self.count_jobs_left(cut_off);
         if !cut_off && self.waiting.alive > self.waiting.hopeless {
             self.notes.add(format!(
                 "Jobs that would fit an empty machine, but for which no room was made or whose volumes \
@@ -95,20 +84,63 @@ impl World<'_> {
                 self.waiting.alive - self.waiting.hopeless
             ));
         }
-        let unplaced = self.pods.values().filter(|state| state.host.is_none());
-        let open_waits = unplaced.map(|state| state.service_wait(self.scenario.start, self.now));
-        let longest_service_wait = open_waits.fold(self.longest_service_wait, Span::max);
-        if longest_service_wait > LONG_SERVICE_WAIT {
-            self.notes.add(format!("A pod that is no job had no node for {longest_service_wait}."));
-        }
+        self.count_pending_services();
+        self.note_join_timeouts();
         self.settle_all_bills();
         let totals = Totals {
             end: self.now,
             peak_nodes: self.peak_nodes,
-            longest_service_wait,
+            service_waits: self.service_waits,
             events: self.controller.events,
             rollouts: self.rollouts.into_reports(self.now),
         };
         Report::new(self.scenario, self.meters, totals, self.notes)
+    }
+
+    /// `cut_off` says that the run's time is up, so that waiting jobs might still have run.
+    fn count_jobs_left(&mut self, cut_off: bool) {
+        let with_pods =
+            self.pods.values().filter_map(|state| Some((state.job.as_ref()?, state.stage)));
+        let retrying = self.agenda.retrying_jobs().map(|job| (job, Stage::Stopping));
+        for (job, stage) in with_pods.chain(retrying) {
+            let meter = &mut self.meters[job.meter];
+            job.count_open_wait(meter, self.now);
+            let unplaced =
+                matches!(stage, Stage::Unqueued | Stage::Queued(_) | Stage::Attaching { .. });
+            if unplaced && (job.prospect == Prospect::FitsNowhere || !cut_off) {
+                meter.jobs.unschedulable += 1;
+            } else if !job.has_started {
+                meter.jobs.never_started += 1;
+                meter.longest_open_wait = meter.longest_open_wait.max(job.age(self.now));
+            }
+        }
+    }
+
+    fn count_pending_services(&mut self) {
+        for state in self.pods.values().filter(|state| state.host.is_none()) {
+            self.service_waits.add(&state.pod, state.service_wait(self.scenario.start, self.now));
+        }
+        if let Some((wait, pod)) = self.service_waits.longest()
+            && *wait > LONG_SERVICE_WAIT
+        {
+            self.notes.add(format!("Pod {pod} had no node for {wait}."));
+        }
+    }
+
+    fn note_join_timeouts(&mut self) {
+        for position in 0..self.cloud.len() {
+            let Some(group) = self.buyer(position) else { continue };
+            let timeout = group.join_timeout;
+            let machines = match self.cloud[position].machines_timed_out(timeout, self.now) {
+                0 => continue,
+                1 => "1 machine".to_owned(),
+                count => format!("{count} machines"),
+            };
+            self.notes.add(format!(
+                "Group {} gave up on {machines} that had no Node within its node_join_timeout of \
+                 {timeout}. Keep that above the boot time.",
+                group.name
+            ));
+        }
     }
 }

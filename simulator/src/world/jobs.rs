@@ -46,6 +46,13 @@ impl Job {
         }
     }
 
+    /// Counts its wait so far, if it never started. The job or the run is over.
+    pub(super) fn count_open_wait(&self, meter: &mut Meter, now: Instant) {
+        if !self.has_started && self.submitted >= meter.waits_from {
+            meter.open_waits.push(self.age(now));
+        }
+    }
+
     pub(super) fn move_to(&mut self, meter: usize, meters: &mut [Meter]) {
         meters[self.meter].jobs.submitted -= 1;
         self.meter = meter;
@@ -150,6 +157,7 @@ impl World<'_> {
 
     fn fail(&mut self, job: &Job) {
         self.meters[job.meter].jobs.failed += 1;
+        job.count_open_wait(&mut self.meters[job.meter], self.now);
         self.job_is_over(job);
     }
 

@@ -21,8 +21,7 @@ impl World<'_> {
         let (pod, Some((id, meter))) = (state.pod.clone(), state.host) else { return };
         self.waiting.move_pod(state, Stage::Attaching { bound: self.now });
         state.is_metered = true;
-        self.longest_service_wait =
-            self.longest_service_wait.max(state.service_wait(self.scenario.start, self.now));
+        self.service_waits.add(&pod, state.service_wait(self.scenario.start, self.now));
         self.meters[meter].count_pod(&pod, 1, self.now);
         if !pod.shape.rules.volumes.is_empty() {
             let links = self.want_volumes(&pod, pod.phase == PodPhase::Running);

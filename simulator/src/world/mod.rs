@@ -49,7 +49,7 @@ use ebbtide_engine::model::{Name, Uid};
 use ebbtide_engine::{Cluster, Decision, Engine, Event, Instant, Now, Span};
 use foldhash::HashMap;
 
-use crate::report::{Meter, Notes};
+use crate::report::{Meter, Notes, ServiceWaits};
 use crate::scenario::{Arrival, Change, HORIZON};
 use crate::scheduler::Scheduler;
 use crate::{ActionLine, Report, Scenario};
@@ -150,7 +150,7 @@ struct World<'a> {
     /// One for each cloud group, then one for the rest.
     meters: Vec<Meter>,
     peak_nodes: u32,
-    longest_service_wait: Span,
+    service_waits: ServiceWaits,
     notes: Notes,
 }
 
@@ -211,7 +211,7 @@ impl<'a> World<'a> {
                 .map(|tariff| Meter::new(tariff, Instant::ZERO + scenario.waits_from))
                 .collect(),
             peak_nodes: 0,
-            longest_service_wait: Span::ZERO,
+            service_waits: ServiceWaits::default(),
             notes,
         }
     }

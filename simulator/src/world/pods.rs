@@ -202,6 +202,9 @@ impl World<'_> {
     /// The pod's work is over, done or not. Its job and its keeper learn of that here, once.
     pub(super) fn end_run(&mut self, uid: &Uid, succeeded: bool) {
         let Some(state) = self.pods.get_mut(uid) else { return };
+        if state.host.is_none() && state.stage != Stage::Stopping {
+            self.service_waits.add(&state.pod, state.service_wait(self.scenario.start, self.now));
+        }
         let (stage, job) = (std::mem::replace(&mut state.stage, Stage::Stopping), state.job.take());
         match stage {
             Stage::Stopping => return,
@@ -228,10 +231,6 @@ impl World<'_> {
         self.follow_driver_pod(uid, false);
         let Some(state) = self.pods.remove(uid) else { return };
         self.erase(ObjectKey::Pod(uid.clone()));
-        if state.host.is_none() {
-            self.longest_service_wait =
-                self.longest_service_wait.max(state.service_wait(self.scenario.start, self.now));
-        }
         if let Some((id, meter)) = state.host {
             self.scheduler.pod_left(&self.cluster, id, &state.pod);
             self.meters[meter].count_pod(&state.pod, -i32::from(state.is_metered), self.now);
@@ -254,11 +253,11 @@ impl World<'_> {
 }
 
 impl PodState {
-    /// How long it has existed in this run, if it is neither a job nor a daemon and may be scheduled.
-    pub(super) fn service_wait(&self, start: WallTime, now: Instant) -> Span {
+    /// How long it has existed in this run, if it is Pending, no job or daemon, and not gated.
+    pub(super) fn service_wait(&self, start: WallTime, now: Instant) -> Option<Span> {
         let is_service = self.job.is_none() && !self.pod.is_daemon() && !self.pod.shape.rules.gated;
         let created = self.pod.created.map_or(Span::ZERO, |created| created.max(start) - start);
-        if is_service { now - Instant::ZERO - created } else { Span::ZERO }
+        (is_service && self.pod.phase == PodPhase::Pending).then(|| now - Instant::ZERO - created)
     }
 
     fn is_running_workload(&self) -> bool {

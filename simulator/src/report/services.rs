@@ -1,0 +1,27 @@
+//! How long pods other than jobs and daemons waited for a node.
+
+use ebbtide_engine::Span;
+use ebbtide_engine::model::{Name, Pod};
+
+#[derive(Debug, Default)]
+pub(crate) struct ServiceWaits {
+    pub(super) waits: Vec<Span>,
+    longest: Option<(Span, Name)>,
+}
+
+impl ServiceWaits {
+    /// `wait` is `None` for a pod that is no service's.
+    pub(crate) fn add(&mut self, pod: &Pod, wait: Option<Span>) {
+        let Some(wait) = wait else { return };
+        self.waits.push(wait);
+        if self.longest.as_ref().is_none_or(|(longest, _)| wait >= *longest) {
+            // Names break ties, since pods are added in no fixed order at the end of a run.
+            self.longest = self.longest.take().max(Some((wait, pod.full_name())));
+        }
+    }
+
+    /// The longest wait, and the pod that had it.
+    pub(crate) fn longest(&self) -> Option<&(Span, Name)> {
+        self.longest.as_ref()
+    }
+}
