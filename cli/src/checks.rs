@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ebbtide_input::BadInput;
-use ebbtide_studies::{Subject, find_scenarios};
+use ebbtide_studies::{Subject, files_under_test, find_scenarios};
 
 use crate::Verdict;
 use crate::output::{Output, complain};
@@ -44,7 +44,8 @@ pub(crate) fn test(arguments: TestArguments, output: &mut Output) -> Result<Verd
         .map(|path| find_scenarios(path))
         .collect::<Result<Vec<_>, _>>()?
         .concat();
-    let junit = OutputFiles::new(arguments.force, scenarios.iter().map(AsRef::as_ref))
+    let inputs = if arguments.junit.is_some() { files_under_test(&scenarios) } else { Vec::new() };
+    let junit = OutputFiles::new(arguments.force, inputs.iter().map(AsRef::as_ref))
         .claim(arguments.junit, Kind::Junit)?;
     let suite =
         ebbtide_studies::test(&scenarios, arguments.update, &Bar::new(), &mut output.warnings);

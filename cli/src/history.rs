@@ -1,12 +1,11 @@
 //! `replay`, `explain` and `status`: the commands that read a journal or a recording.
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{self, BufWriter};
 use std::path::PathBuf;
 
 use ebbtide_engine::WallTime;
-use ebbtide_input::{BadInput, unwritable};
+use ebbtide_input::{BadInput, OutputFile, unwritable};
 use ebbtide_journal::History;
 use ebbtide_live::ask_controller;
 use ebbtide_manifests::Settings;
@@ -90,7 +89,8 @@ pub(crate) fn replay(arguments: ReplayArguments, output: &mut Output) -> Result<
         to: read_time("--to", arguments.to.as_deref(), &history)?,
     };
     let inputs = [&arguments.history].into_iter().chain(&arguments.mode.config).map(AsRef::as_ref);
-    let html = OutputFiles::new(arguments.force, inputs).claim(arguments.html, Kind::Page)?;
+    let mut files = OutputFiles::new(arguments.force, inputs);
+    let html = files.claim(arguments.html, Kind::Page)?;
     let write_page = |summary: &dyn Display| {
         let title = arguments.history.display().to_string();
         write_if_claimed(html, || {
@@ -105,10 +105,12 @@ pub(crate) fn replay(arguments: ReplayArguments, output: &mut Output) -> Result<
             warnings,
         )?)?,
         Mode { export: Some(path), .. } => {
-            let file = File::create_new(&path).map_err(|error| unwritable(&path, &error))?;
-            let written = write_recording(&history, range, file, warnings)
-                .and_then(|w| w.map_err(|error| unwritable(&path, &error)));
-            written.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
+            // An export may be all that is left of a journal, so only --force replaces one.
+            files.claim(Some(path.clone()), Kind::Settings)?;
+            let mut file = OutputFile::create(&path)?;
+            write_recording(&history, range, &mut file, warnings)?
+                .map_err(|error| unwritable(&path, &error))?;
+            file.commit()?;
         }
         Mode { config: Some(path), .. } => {
             let config = Settings::load(&path, warnings)?.config;

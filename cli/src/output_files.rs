@@ -1,10 +1,10 @@
 //! Files that flags name. None replaces anything but an earlier output of its own kind, unless forced.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use ebbtide_input::{BadInput, unwritable};
+use ebbtide_input::{BadInput, OutputFile, is_same_file, link_target, unwritable};
 use ebbtide_page::Page;
 
 #[derive(Clone, Copy)]
@@ -14,7 +14,7 @@ pub(crate) enum Kind {
     Page,
     Junit,
     Table,
-    /// One that people edit.
+    /// One that people edit, or that cannot be made again.
     Settings,
 }
 
@@ -53,7 +53,9 @@ pub(crate) struct OutputFiles {
 /// A path that may be written. It is checked before the work, and touched only after it.
 pub(crate) struct Claim(pub PathBuf);
 
+/// The absolute path with no links, also of a file that is yet to be made.
 fn real(path: &Path) -> Option<PathBuf> {
+    let path = link_target(path).unwrap_or(path.to_owned());
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     path.canonicalize().ok().or_else(|| Some(folder.canonicalize().ok()?.join(path.file_name()?)))
 }
@@ -63,7 +65,21 @@ impl OutputFiles {
         Force { force }: Force,
         inputs: impl IntoIterator<Item = &'a Path>,
     ) -> Self {
-        Self { force, taken: inputs.into_iter().filter_map(real).collect() }
+        let mut taken = Vec::new();
+        for input in inputs {
+            if input == Path::new("-") {
+                // The shell may have opened a file as standard input.
+                taken.extend(real(Path::new("/dev/stdin")).filter(|path| path.is_file()));
+            }
+            taken.extend(real(input));
+            // A journal is a folder, and each of its files may have a hard link elsewhere.
+            taken.extend(input.read_dir().into_iter().flatten().flatten().map(|file| file.path()));
+        }
+        Self { force, taken }
+    }
+
+    fn is_taken(&self, place: &Path) -> bool {
+        self.taken.iter().any(|other| place.starts_with(other) || is_same_file(other, place))
     }
 
     pub(crate) fn claim(
@@ -75,7 +91,7 @@ impl OutputFiles {
         let refuse = |cause: &str| Err(BadInput::new(path.display(), cause));
         // Its folder may be a journal, even one that is yet to be made.
         let (place, folder) = (real(&path), path.parent().and_then(real));
-        if place.iter().chain(&folder).any(|own| self.taken.contains(own)) {
+        if place.iter().chain(&folder).any(|own| self.is_taken(own)) {
             return refuse(
                 "is an input of this scenario, or another output; write to a file of its own",
             );
@@ -83,7 +99,8 @@ impl OutputFiles {
         let Some(place) = place.filter(|place| !place.is_dir()) else {
             return refuse("cannot be written: expected a file in a folder that exists");
         };
-        if path.is_file() && !self.force {
+        // A file behind /dev/stdout is added to, and not replaced.
+        if link_target(&path).is_some_and(|target| target.is_file()) && !self.force {
             let mut start = Vec::new();
             File::open(&path)
                 .and_then(|file| file.take(200).read_to_end(&mut start))
@@ -99,9 +116,7 @@ impl OutputFiles {
 
 impl Claim {
     pub(crate) fn write(&self, text: &str) -> Result<(), BadInput> {
-        File::create(&self.0)
-            .and_then(|mut file| file.write_all(text.as_bytes()))
-            .map_err(|error| unwritable(&self.0, &error))
+        OutputFile::with(&self.0, text)?.commit()
     }
 }
 

@@ -1,11 +1,10 @@
 //! The files that `simulate` writes as it goes.
 
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use ebbtide_engine::{Decision, Engine, Event, Instant, Now};
-use ebbtide_input::{BadInput, unwritable};
+use ebbtide_input::{BadInput, OutputFile, unwritable};
 use ebbtide_journal::{Journal, Recording};
 use ebbtide_page::{Chronicle, Page};
 use ebbtide_simulator::{ActionLine, Observer, Report, Scenario};
@@ -34,8 +33,8 @@ pub(crate) struct RunFileArguments {
 }
 
 pub(crate) struct RunFiles {
-    transcript: Option<Sink<BufWriter<File>>>,
-    recording: Option<Sink<Recording<File>>>,
+    transcript: Option<Sink<BufWriter<OutputFile>>>,
+    recording: Option<Sink<Recording<OutputFile>>>,
     journal: Option<Sink<Journal>>,
     page: Option<(Claim, Chronicle)>,
     events: u64,
@@ -50,10 +49,9 @@ struct Sink<W> {
 impl<W> Sink<W> {
     fn create(
         Claim(path): Claim,
-        wrap: impl FnOnce(File) -> io::Result<W>,
+        wrap: impl FnOnce(OutputFile) -> io::Result<W>,
     ) -> Result<Self, BadInput> {
-        let writer =
-            File::create(&path).and_then(wrap).map_err(|error| unwritable(&path, &error))?;
+        let writer = wrap(OutputFile::create(&path)?).map_err(|error| unwritable(&path, &error))?;
         Ok(Self { path, writer: Ok(writer) })
     }
 
@@ -65,13 +63,8 @@ impl<W> Sink<W> {
         }
     }
 
-    fn finish(
-        sink: Option<Self>,
-        finish: impl FnOnce(W) -> io::Result<()>,
-    ) -> Result<(), BadInput> {
-        sink.map_or(Ok(()), |sink| {
-            sink.writer.and_then(finish).map_err(|error| unwritable(&sink.path, &error))
-        })
+    fn close<T>(self, close: impl FnOnce(W) -> io::Result<T>) -> Result<T, BadInput> {
+        self.writer.and_then(close).map_err(|error| unwritable(&self.path, &error))
     }
 }
 
@@ -162,8 +155,12 @@ impl RunFiles {
         let page = self.page.map_or(Ok(()), |(claim, chronicle)| {
             claim.write(&Page::of_simulation(title, report, chronicle).to_html())
         });
-        let transcript = Sink::finish(self.transcript, |mut file| file.flush());
-        let recording = Sink::finish(self.recording, |recording| recording.finish().map(drop));
-        transcript.and(recording).and(page).and(Sink::finish(self.journal, Journal::close))
+        let transcript = self
+            .transcript
+            .map_or(Ok(()), |sink| sink.close(|buffer| Ok(buffer.into_inner()?))?.commit());
+        let recording =
+            self.recording.map_or(Ok(()), |sink| sink.close(Recording::finish)?.commit());
+        let journal = self.journal.map_or(Ok(()), |sink| sink.close(Journal::close));
+        transcript.and(recording).and(page).and(journal)
     }
 }

@@ -234,10 +234,9 @@ pub(crate) fn compare(
         config.iter().map(|path| Variant::of_config(path)).collect::<Result<_, _>>()?;
     let (subject, bar) = (Subject::of(&sources, None, reading, output)?, Bar::new());
     let study = common.open(&subject.path, &bar, output)?;
-    let mut outputs = OutputFiles::new(
-        files.force,
-        study.baseline().inputs().chain(sources.iter().chain(&config).map(AsRef::as_ref)),
-    );
+    let inputs = options.inputs(&study)?;
+    let mut outputs =
+        OutputFiles::new(files.force, inputs.iter().chain(&sources).map(AsRef::as_ref));
     let (html, csv) =
         (outputs.claim(files.html, Kind::Page)?, outputs.claim(files.csv, Kind::Table)?);
     let comparison = ebbtide_studies::compare(&study, &options)?;
@@ -303,13 +302,12 @@ pub(crate) fn plan(arguments: PlanArguments, output: &mut Output) -> Result<Verd
     if write.is_some() && study.baseline().config_document().is_none() {
         return Err(BadInput::new("--write", "the scenario has no `config` to write"));
     }
-    let mut outputs = OutputFiles::new(
-        files.force,
-        study.baseline().inputs().chain(merge.iter().map(AsRef::as_ref)),
-    );
+    let search = Search::new(&study, options)?;
+    let mut outputs =
+        OutputFiles::new(files.force, search.inputs().iter().chain(&merge).map(AsRef::as_ref));
     let (html, csv) =
         (outputs.claim(files.html, Kind::Page)?, outputs.claim(files.csv, Kind::Table)?);
-    let (write, search) = (outputs.claim(write, Kind::Settings)?, Search::new(&study, options)?);
+    let write = outputs.claim(write, Kind::Settings)?;
     if let Some(shard) = shard {
         let line = search.run_shard(shard)?.to_line();
         bar.0.finish_and_clear();

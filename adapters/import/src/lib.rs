@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use ebbtide_input::{BadInput, on_one_line, unwritable};
+use ebbtide_input::{BadInput, OutputFile, on_one_line, unwritable};
 use serde::Serialize;
 
 pub use sources::is_scenario;
@@ -106,10 +106,10 @@ impl Imported {
             ));
         }
         std::fs::create_dir_all(folder).map_err(|error| unwritable(folder, &error))?;
-        for (name, text) in &self.files {
-            std::fs::write(folder.join(name), text)
-                .map_err(|error| unwritable(&folder.join(name), &error))?;
-        }
+        // All are written before any is replaced, so that a full disk leaves no mix of two imports.
+        let drafts =
+            self.files.iter().map(|(name, text)| OutputFile::with(&folder.join(name), text));
+        drafts.collect::<Result<Vec<_>, _>>()?.into_iter().try_for_each(OutputFile::commit)?;
         Ok(folder.join(writing::SCENARIO_FILE))
     }
 

@@ -83,7 +83,7 @@ fn an_exported_range_stands_alone() {
         (&lines[0]["time"], &lines[lines.len() - 1]["time"]),
         (&json!("2026-03-02T00:10:00Z"), &json!("2026-03-02T00:30:00Z"))
     );
-    folder.run("replay j --export part").assert_refused("part: cannot be written");
+    folder.run("replay j --export part").assert_refused("part: exists already");
     folder.run("replay j --from 9h").assert_refused("has nothing there");
 }
 

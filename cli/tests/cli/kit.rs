@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
+const BINARY: &str = env!("CARGO_BIN_EXE_ebbtide");
 pub(crate) const GROUPS: &str = include_str!("../../../scenarios/data/ci-groups.yaml");
 
 /// A scratch folder in which the binary runs.
@@ -40,10 +41,19 @@ impl Folder {
         self.pipe(arguments, "")
     }
 
-    /// The environment is empty, so that no real cluster or cloud can be found.
     pub(crate) fn pipe(&self, arguments: &str, input: &str) -> Finished {
-        let mut child = Command::new(env!("CARGO_BIN_EXE_ebbtide"))
-            .args(arguments.split(' '))
+        self.finish(Command::new(BINARY).args(arguments.split(' ')), input)
+    }
+
+    /// In `script`, `ebbtide` runs the binary.
+    pub(crate) fn shell(&self, script: &str) -> Finished {
+        let script = format!(r#"ebbtide() {{ "$0" "$@"; }}; {script}"#);
+        self.finish(Command::new("/bin/sh").args(["-c", &script, BINARY]), "")
+    }
+
+    /// The environment is empty, so that no real cluster or cloud can be found.
+    fn finish(&self, command: &mut Command, input: &str) -> Finished {
+        let mut child = command
             .current_dir(self.0.path())
             .env_clear()
             .env("AWS_EC2_METADATA_DISABLED", "true")

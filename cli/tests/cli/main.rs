@@ -5,6 +5,7 @@ mod decide;
 mod fit;
 mod history;
 mod kit;
+mod outputs;
 mod simulate;
 mod stress;
 mod studies;

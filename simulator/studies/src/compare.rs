@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::PathBuf;
 
 use ebbtide_input::{BadInput, did_you_mean, quoted};
 use ebbtide_simulator::{Report, figure, simulate};
@@ -31,6 +32,13 @@ pub struct ComparisonOptions {
 impl Default for ComparisonOptions {
     fn default() -> Self {
         Self { seeds: 10, variants: Vec::new(), grid: Vec::new(), keys: Vec::new() }
+    }
+}
+
+impl ComparisonOptions {
+    /// The files that the baseline and the variants read.
+    pub fn inputs(&self, study: &Study<'_>) -> Result<Vec<PathBuf>, BadInput> {
+        Ok(study.inputs(list_variants(study, self)?.iter()))
     }
 }
 

@@ -25,7 +25,7 @@ pub use plan::{Candidate, Check, Limit, Plan, PlanOptions, Search, Shard, ShardR
 pub use schema::{Subject, json_schema};
 pub use stress::{Failure, Stress};
 pub use study::{Progress, Study};
-pub use suite::{Case, Suite, find_scenarios, snapshot, test};
+pub use suite::{Case, Suite, files_under_test, find_scenarios, snapshot, test};
 pub use validate::{Validated, validate};
 
 /// A scenario that needs no other file.

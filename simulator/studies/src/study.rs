@@ -4,7 +4,9 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use ebbtide_input::{BadInput, Document, MAX_SETTINGS_BYTES, parse_document, quoted, read_text};
+use ebbtide_input::{
+    BadInput, Document, MAX_SETTINGS_BYTES, Value, parse_document, quoted, read_text,
+};
 use ebbtide_simulator::{Override, Scenario};
 
 use crate::Variant;
@@ -104,6 +106,16 @@ impl Study<'_> {
         Ok(scenario)
     }
 
+    /// The files that the baseline and these variants read.
+    pub(crate) fn inputs<'v>(&self, variants: impl Iterator<Item = &'v Variant>) -> Vec<PathBuf> {
+        let folder = self.path.parent().unwrap_or(Path::new(""));
+        let mut paths = Vec::from_iter(self.baseline.inputs().map(PathBuf::from));
+        for change in variants.flat_map(|variant| &variant.changes) {
+            add_named_files(change.value(), folder, &mut paths);
+        }
+        paths
+    }
+
     /// `count` seeds, of which the first comes `skipped` after the scenario's own. Without chance
     /// in the scenario, one stands for all.
     pub(crate) fn seeds(scenario: &Scenario, skipped: u32, count: u32) -> Vec<u64> {
@@ -121,5 +133,22 @@ impl Study<'_> {
     ) -> Vec<R> {
         self.progress.expect(tasks.len());
         run_all(tasks, self.threads, self.progress, run)
+    }
+}
+
+/// Any text that names a file counts, so that the files of a variant that is not valid do too.
+fn add_named_files(value: &Value, folder: &Path, paths: &mut Vec<PathBuf>) {
+    match value {
+        Value::List(items) => items.iter().for_each(|item| add_named_files(item, folder, paths)),
+        Value::Map(entries) => {
+            entries.iter().for_each(|(_, item)| add_named_files(item, folder, paths));
+        }
+        Value::Text(name) => {
+            let path = folder.join(&**name);
+            if path.is_file() && !paths.contains(&path) {
+                paths.push(path);
+            }
+        }
+        _ => {}
     }
 }

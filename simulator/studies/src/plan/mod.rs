@@ -10,6 +10,7 @@ mod text;
 mod verdict;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use ebbtide_engine::Span;
 use ebbtide_input::BadInput;
@@ -81,6 +82,11 @@ impl<'a> Search<'a> {
             .flatten();
         let points = draw_points(&options.ranges, options.candidates.into(), study.baseline.seed());
         Ok(Self { study, options, cut, points })
+    }
+
+    /// The files that the baseline and the candidates read.
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        self.study.inputs(self.options.ranges.iter().flat_map(|range| &range.choices))
     }
 
     pub fn run(&self) -> Result<Plan, BadInput> {

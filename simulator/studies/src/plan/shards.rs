@@ -68,24 +68,7 @@ impl Search<'_> {
             Vec::from_iter(self.study.settings.iter().map(|change| (change.key(), change.value())));
         let mut text = serde_json::to_string(&(env!("CARGO_PKG_VERSION"), &self.options, settings))
             .unwrap_or_default();
-        // Some candidates may read files that the baseline does not.
-        let choices = self.options.ranges.iter().flat_map(|range| &range.choices);
-        let may_name_files = |choice: &&crate::Variant| {
-            choice.changes.iter().any(|change| {
-                crate::choices::shown(change.value()).contains(['.', '/'])
-                    && !matches!(change.value(), ebbtide_input::Value::Number(_))
-            })
-        };
-        let mut paths = Vec::from_iter(self.study.baseline.inputs().map(PathBuf::from));
-        for scenario in
-            choices.filter(may_name_files).filter_map(|choice| self.study.load(choice).ok())
-        {
-            let new = Vec::from_iter(
-                scenario.inputs().map(PathBuf::from).filter(|path| !paths.contains(path)),
-            );
-            paths.extend(new);
-        }
-        for path in paths {
+        for path in self.inputs() {
             text += &format!("{:x}", md5::compute(read_text(&path, MAX_DATA_BYTES)?));
         }
         Ok(format!("{:x}", md5::compute(text)))

@@ -98,6 +98,20 @@ fn is_scenario(path: &Path) -> bool {
         }
 }
 
+/// The scenarios, and the files that they name.
+fn inputs_of(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let mut inputs = paths.to_vec();
+    for scenario in paths.iter().flat_map(|path| Scenario::load(path, &[], &mut Vec::new())) {
+        inputs.extend(scenario.inputs().map(PathBuf::from));
+    }
+    inputs
+}
+
+/// Every file that [`test`] reads for these scenarios.
+pub fn files_under_test(paths: &[PathBuf]) -> Vec<PathBuf> {
+    inputs_of(paths).into_iter().chain(paths.iter().map(|path| snapshots::path_for(path))).collect()
+}
+
 /// With `update`, snapshots that differ are written.
 pub fn test(
     paths: &[PathBuf],
@@ -106,6 +120,7 @@ pub fn test(
     warnings: &mut Vec<BadInput>,
 ) -> Suite {
     let mut suite = Suite::default();
+    let update = update.then(|| inputs_of(paths));
     progress.expect(paths.len());
     for (at, path) in paths.iter().enumerate() {
         let mut case = Case { scenario: path.display().to_string(), ..Case::default() };
@@ -117,7 +132,7 @@ pub fn test(
                 path.display(),
                 format_args!("would share its snapshot with {}; rename one", other.display()),
             )),
-            None => run_case(&mut case, path, update, warnings),
+            None => run_case(&mut case, path, update.as_deref(), warnings),
         };
         case.error = outcome.err().map(|error| error.to_string());
         match (&case.error, case.has_failed()) {
@@ -131,10 +146,11 @@ pub fn test(
     suite
 }
 
+/// `update` is present if the snapshot may be written, and lists the files that it must not be.
 fn run_case(
     case: &mut Case,
     path: &Path,
-    update: bool,
+    update: Option<&[PathBuf]>,
     warnings: &mut Vec<BadInput>,
 ) -> Result<(), BadInput> {
     let (report, text) = snapshot(&Scenario::load(path, &[], warnings)?);
@@ -142,9 +158,9 @@ fn run_case(
         report.expectations.iter().filter(|line| !line.met).map(ToString::to_string).collect();
     let stored = snapshots::Stored::read(path)?;
     case.diff = stored.diff(&text);
-    if update && case.diff.is_some() {
+    if let Some(inputs) = update.filter(|_| case.diff.is_some()) {
         case.diff.take_if(|_| stored.is_missing());
-        stored.replace(&text)?;
+        stored.replace(&text, inputs)?;
         case.updated = true;
     }
     Ok(())

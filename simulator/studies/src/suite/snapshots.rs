@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ebbtide_input::{BadInput, MAX_SETTINGS_BYTES, read_text, unwritable};
+use ebbtide_input::{BadInput, MAX_SETTINGS_BYTES, OutputFile, is_same_file, read_text};
 use ebbtide_simulator::{ActionLine, Observer, Report, Scenario, simulate};
 
 /// Enough of a transcript to see how a story begins; the counts cover the rest.
@@ -90,8 +90,12 @@ impl Stored {
         (old != new).then(diff)
     }
 
-    pub(super) fn replace(&self, new: &str) -> Result<(), BadInput> {
-        std::fs::write(&self.path, format!("---\n{}\n---\n{}\n", self.header, new.trim_end()))
-            .map_err(|error| unwritable(&self.path, &error))
+    pub(super) fn replace(&self, new: &str, inputs: &[PathBuf]) -> Result<(), BadInput> {
+        if inputs.iter().any(|input| is_same_file(input, &self.path)) {
+            let cause = "is an input of a scenario, so it cannot hold a snapshot; move it away";
+            return Err(BadInput::new(self.path.display(), cause));
+        }
+        let text = format!("---\n{}\n---\n{}\n", self.header, new.trim_end());
+        OutputFile::with(&self.path, &text)?.commit()
     }
 }
