@@ -24,7 +24,6 @@ machines:
     boot_time: 2m
     price_per_hour: 0.77
     allocatable: {cpu: 16, memory: 64Gi}
-jobs: {retry_delay: 10s}
 workloads:
   - name: report
     node_selector: {pool: batch}

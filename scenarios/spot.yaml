@@ -30,7 +30,6 @@ machines:
       - {rate: 0.1/h, within: 2m}
       - {rate: 12/d, share: 0.6, within: 2m}
 kubelet: {start_time: 2s, stop_time: 10s}
-jobs: {retry_delay: 10s}
 workloads:
   - name: build
     node_selector: {pool: ci}

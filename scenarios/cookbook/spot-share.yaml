@@ -8,7 +8,6 @@ machines:
     allocatable: {cpu: 16, memory: 64Gi}
     spot: {share: 0, price_per_hour: 0.27}
     disruptions: [{rate: 0.1/h, within: 2m}]
-jobs: {retry_delay: 10s}
 workloads:
   - name: build
     node_selector: {pool: ci}

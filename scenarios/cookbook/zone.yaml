@@ -7,7 +7,6 @@ machines:
     price_per_hour: 0.77
     allocatable: {cpu: 16, memory: 64Gi}
     zones: [a, b, c]
-jobs: {retry_delay: 10s}
 workloads:
   - name: build
     node_selector: {pool: ci}

@@ -36,6 +36,8 @@ pub struct Runtime {
     pub images: Vec<Name>,
     /// From the annotation `ebbtide.io/duration`.
     pub duration: Option<Span>,
+    /// A ReplicaSet that scales in deletes the pods with the lowest first.
+    pub deletion_cost: i32,
     pub priority_class: Option<Name>,
     /// Whether the spec has a `priority`, which then needs no class.
     pub has_priority: bool,
@@ -138,6 +140,9 @@ pub(crate) fn read_runtime(object: Field<'_>) -> Result<Arc<Runtime>, BadInput> 
     runtime.has_priority = spec.get("priority").is_present();
     runtime.unscored_preferences = unscored_preferences(spec)?;
     runtime.duration = read_duration_annotation(meta)?;
+    let cost = meta.get("annotations").get("controller.kubernetes.io/pod-deletion-cost");
+    // As for the ReplicaSet controller, one that is no number is 0.
+    runtime.deletion_cost = cost.integer(i32::MIN..=i32::MAX).unwrap_or(0);
     Ok(Arc::new(runtime))
 }
 

@@ -248,8 +248,8 @@ async fn simulated(folder: &Path, jobs: &[Job], reclaims: &[f64]) -> Vec<Figures
         "machines": {"ci": {"boot_time": format!("{BOOT_TIME}s200ms"), "allocatable": {"cpu": 4, "memory": "16Gi"}}},
         "workloads": [{"trace": "jobs.csv", "node_selector": {"pool": "ci"}}],
         "timeline": Vec::from_iter(reclaims.iter().map(notice)),
-        // Kubernetes' own ways, and the test kit's kubelets, which look every 200 ms.
-        "scheduler": {"ties": "random", "order": "back_off"}, "jobs": {"retry_delay": "10s"}, "kubelet": {"start_time": "200ms"},
+        // The test kit's kubelets look every 200 ms.
+        "kubelet": {"start_time": "200ms"},
     });
     std::fs::write(folder.join("scenario.json"), scenario.to_string()).unwrap();
     let mut runs = Vec::new();

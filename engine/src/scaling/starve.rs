@@ -8,7 +8,7 @@ use super::machine_kinds::MachineKinds;
 use super::scan::{Scan, names};
 use super::template::{in_zone, is_like};
 use crate::model::{Drivers, Name, NodeTemplate, Pod, ZONE_LABEL};
-use crate::placement::{Probe, Signature};
+use crate::placement::{Probe, Signature, Trial};
 use crate::{NodeView, Reason, Span};
 
 const PAUSE_AFTER_LAUNCHES_IN_VAIN: Span = Span::from_secs(24 * 3600);
@@ -97,8 +97,57 @@ impl Scan<'_> {
                 cause: probe.objections(&fresh[0]).swap_remove(0).detail.into(),
             });
         }
-        self.hold(hopeless.filter(|_| self.excluded().unschedulable.is_none())?);
-        None
+        let gang = self.starved_gang(&fresh);
+        if gang.is_none() {
+            self.hold(hopeless.filter(|_| self.excluded().unschedulable.is_none())?);
+        }
+        gang
+    }
+
+    /// A pod of a gang whose pods each fit an untainted node, but not all at once. A gang scheduler
+    /// binds none of them.
+    fn starved_gang(&mut self, fresh: &[NodeView]) -> Option<Arc<Pod>> {
+        let label = &self.engine.memory.config.packing.gang_label;
+        let mut gangs = BTreeMap::<_, Vec<Arc<Pod>>>::new();
+        for pod in self.index().pending.iter().filter_map(|uid| self.engine.cluster.pod(uid)) {
+            if let Some(gang) = pod.labels.get(label)
+                && !self.excluded().pods.contains(&pod.uid)
+                && !self.memory().launched_in_vain.contains_key(&workload_of(pod))
+            {
+                gangs.entry((pod.namespace.clone(), gang.clone())).or_default().push(pod.clone());
+            }
+        }
+        gangs.first_key_value()?;
+        let untainted = Vec::from_iter(names(&self.index().open).cloned());
+        let at_most = untainted.len()
+            + self.index().closed.len()
+            + (self.room_to_buy() + self.on_order()) as usize;
+        gangs.into_values().find_map(|pods| {
+            let mut trial = Trial::new(&mut self.engine.cluster);
+            let mut nodes = untainted.clone();
+            let mut starved = None;
+            // Those that turned the last pod away turn its like away too.
+            let mut passed = 0;
+            for (at, pod) in pods.iter().enumerate() {
+                if at > 0 && (pod.shape != pods[at - 1].shape || pod.shape.rules.reads_other_pods())
+                {
+                    passed = 0;
+                }
+                passed += nodes[passed..]
+                    .iter()
+                    .take_while(|node| trial.place(pod, node).is_err())
+                    .count();
+                if passed == nodes.len() {
+                    let probe = Probe::new(trial.cluster(), pod);
+                    let view = fresh.iter().find(|view| probe.fits(view))?;
+                    drop(probe);
+                    nodes.push(trial.add_copy(view).1);
+                    trial.place(pod, &nodes[passed]).ok()?;
+                    starved.get_or_insert_with(|| pod.clone());
+                }
+            }
+            starved.filter(|_| nodes.len() <= at_most)
+        })
     }
 
     /// Whether closing the node would leave too few slots for the group's volumes, so that its pods

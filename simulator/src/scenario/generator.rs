@@ -2,14 +2,15 @@
 
 use ebbtide_engine::{Span, WallTime};
 use ebbtide_input::{BadInput, Field, parse_duration};
+use ebbtide_traces::MAX_PODS;
 
-use super::workloads::Size;
+use super::workloads::{Size, Submission};
 use super::{HORIZON, delay, span, span_millis};
 use crate::chance::{Distribution, Stream, read_weighted};
 
 const KEYS: &[&str] = &[
     "rate", "from", "until", "count", "daily", "weekly", "bursts", "duration", "cpu", "memory",
-    "gpu", "sizes",
+    "gpu", "pods", "sizes",
 ];
 pub(super) const MAX_JOBS: u32 = 20_000_000;
 const DAY: i64 = 86_400_000;
@@ -27,7 +28,15 @@ pub(super) struct Generator {
     /// Each repeat is listed.
     bursts: Vec<Burst>,
     duration: Distribution,
-    sizes: Vec<(f64, [Distribution; 3])>,
+    sizes: Vec<(f64, Sizes)>,
+}
+
+#[derive(Clone, Debug)]
+struct Sizes {
+    cpu: Distribution,
+    memory: Distribution,
+    gpus: Distribution,
+    pods: Distribution,
 }
 
 /// Factors on the rate, each for an equal part of a period.
@@ -51,11 +60,16 @@ impl Generator {
         let until =
             field.only(KEYS)?.get("until").optional(span)?.into_iter().chain(duration).min();
         let count = field.get("count").optional(|count| count.integer(0..=MAX_JOBS))?;
-        let fallback = [fallback.cpu, fallback.memory, fallback.gpus].map(Distribution::fixed);
+        let fallback = Sizes {
+            cpu: Distribution::fixed(fallback.cpu),
+            memory: Distribution::fixed(fallback.memory),
+            gpus: Distribution::fixed(fallback.gpus),
+            pods: Distribution::fixed(1),
+        };
         let common = read_size(field, &fallback)?;
         let sizes = field.get("sizes").or(vec![(1.0, common.clone())], |list| {
             read_weighted(list, |item| {
-                read_size(item.only(&["weight", "cpu", "memory", "gpu"])?, &common)
+                read_size(item.only(&["weight", "cpu", "memory", "gpu", "pods"])?, &common)
             })
         })?;
         let generator = Self {
@@ -102,13 +116,8 @@ impl Generator {
         steady.min(self.count.into()) + self.bursts.iter().map(|b| f64::from(b.jobs)).sum::<f64>()
     }
 
-    /// Submission time, duration and size, in order of submission.
-    pub(super) fn jobs(
-        &self,
-        seed: u64,
-        name: &str,
-        start: WallTime,
-    ) -> impl Iterator<Item = (Span, Span, Size)> {
+    /// Of submission, in order.
+    pub(super) fn times(&self, seed: u64, name: &str, start: WallTime) -> Vec<Span> {
         let stream = |purpose| Stream::new(seed, purpose, name);
         let mut times = self.poisson_times(&mut stream("arrivals"), start);
         let mut spread = stream("bursts");
@@ -117,11 +126,29 @@ impl Generator {
             times.extend((0..burst.jobs).map(offset).map(|ms| burst.at + Span::from_millis(ms)));
         }
         times.sort_unstable();
-        let (mut durations, mut sizes) = (stream("durations"), stream("sizes"));
-        times.into_iter().map(move |at| {
-            let [cpu, memory, gpus] =
-                sizes.pick(&self.sizes).each_ref().map(|d| d.draw(&mut sizes));
-            (at, Span::from_millis(self.duration.draw(&mut durations)), Size { cpu, memory, gpus })
+        times
+    }
+
+    /// A job for each of `times`.
+    pub(super) fn jobs(
+        &self,
+        times: Vec<Span>,
+        seed: u64,
+        name: &str,
+    ) -> impl Iterator<Item = Submission> + use<'_> {
+        let [mut durations, mut sizes, mut counts] =
+            ["durations", "sizes", "pods"].map(|purpose| Stream::new(seed, purpose, name));
+        times.into_iter().zip(1..).map(move |(at, number)| {
+            let Sizes { cpu, memory, gpus, pods } = sizes.pick(&self.sizes);
+            let [cpu, memory, gpus] = [cpu, memory, gpus].map(|size| size.draw(&mut sizes));
+            Submission {
+                at,
+                duration: Span::from_millis(self.duration.draw(&mut durations)),
+                size: Size { cpu, memory, gpus },
+                pods: pods.draw(&mut counts).clamp(1, MAX_PODS.into()) as u32,
+                selector: 0,
+                number,
+            }
         })
     }
 
@@ -185,20 +212,21 @@ pub(super) fn read_rate(field: Field<'_>) -> Result<f64, BadInput> {
     })
 }
 
-fn read_size(
-    field: Field<'_>,
-    fallback: &[Distribution; 3],
-) -> Result<[Distribution; 3], BadInput> {
+fn read_size(field: Field<'_>, fallback: &Sizes) -> Result<Sizes, BadInput> {
     let read = |key, factor, fallback: &Distribution| {
         field
             .get(key)
             .or(fallback.clone(), |field| Distribution::read(field, |f| f.quantity(factor)))
     };
-    Ok([
-        read("cpu", 1000, &fallback[0])?,
-        read("memory", 1, &fallback[1])?,
-        read("gpu", 1, &fallback[2])?,
-    ])
+    let count = |field: Field<'_>| field.integer(1..=MAX_PODS).map(i64::from);
+    Ok(Sizes {
+        cpu: read("cpu", 1000, &fallback.cpu)?,
+        memory: read("memory", 1, &fallback.memory)?,
+        gpus: read("gpu", 1, &fallback.gpus)?,
+        pods: field
+            .get("pods")
+            .or(fallback.pods.clone(), |pods| Distribution::read(pods, count))?,
+    })
 }
 
 fn read_bursts(list: Field<'_>, until: Option<Span>) -> Result<Vec<Burst>, BadInput> {

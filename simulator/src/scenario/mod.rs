@@ -1,5 +1,6 @@
 //! Scenario files, read and checked in full before anything runs. See `docs/scenarios.md`.
 
+mod arrivals;
 mod faults;
 mod files;
 mod generator;
@@ -23,6 +24,7 @@ use ebbtide_input::{
 };
 use ebbtide_manifests::Dump;
 
+pub(crate) use arrivals::{Arrival, Arrivals};
 pub(crate) use faults::{Fault, FaultKind, Feed, NodeEdit};
 use files::Files;
 pub(crate) use hazards::{Fate, Timing};
@@ -32,7 +34,7 @@ pub use overrides::Override;
 pub(crate) use settings::{SchedulerSettings, Scoring, Settings, Ties};
 pub(crate) use tariff::Tariff;
 pub(crate) use timeline::{Change, Target};
-pub(crate) use workloads::{Arrival, GPU, JobSource};
+pub(crate) use workloads::{GPU, JobSource};
 
 use crate::report::Expected;
 
@@ -64,6 +66,8 @@ const KEYS: &[&str] = &[
 const DEFAULT_START: WallTime = WallTime::from_millis(1_772_409_600_000);
 /// No run goes past this. Times beyond it are nearly always a mistaken unit.
 pub(crate) const HORIZON: Span = Span::from_secs(3650 * 86_400);
+/// A run stops, and fails, when more pods than this exist at once. Each takes over a kilobyte.
+pub(crate) const MAX_PODS_AT_ONCE: usize = 1_000_000;
 
 /// A checked scenario, with every file that it names already read.
 #[derive(Clone, Debug)]
@@ -182,16 +186,10 @@ impl Scenario {
     }
 
     /// Every job of the workloads, in order of submission.
-    pub(crate) fn arrivals(&self) -> Vec<Arrival> {
-        let mut arrivals = Vec::new();
-        for (index, source) in self.sources.iter().enumerate() {
-            arrivals.append(&mut source.arrivals(index, self.seed, self.start));
-        }
-        arrivals.retain(|job| self.closes_at.is_none_or(|end| job.at < end));
-
-        arrivals.retain(|arrival| self.duration.is_none_or(|end| arrival.at <= end));
-        arrivals.sort_by_key(|arrival| arrival.at);
-        arrivals
+    pub(crate) fn arrivals(&self) -> Arrivals<'_> {
+        let last_before_closing = self.closes_at.map(|end| end - Span::from_millis(1));
+        let until = self.duration.into_iter().chain(last_before_closing).min();
+        Arrivals::new(&self.sources, self.seed, self.start, until)
     }
 }
 

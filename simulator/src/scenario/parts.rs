@@ -54,7 +54,7 @@ impl Scenario {
     /// A time by which about `share` of the jobs have come, or of `duration` has passed if there
     /// are none. It is a whole number of days where that is near. `None` if a side would be empty.
     pub fn time_by_which(&self, share: f64) -> Option<Span> {
-        let times = Vec::from_iter(self.arrivals().iter().map(|job| job.at.millis()));
+        let times = Vec::from_iter(self.arrivals().map(|job| job.at.millis()));
         let (first, exact, last) = match times[..] {
             [] => {
                 self.duration.map(|all| (0, (all.millis() as f64 * share) as i64, all.millis()))?

@@ -5,7 +5,8 @@ use std::ops::Range;
 use ebbtide_engine::{Span, WallTime};
 use ebbtide_input::{BadInput, Field, parse_rfc3339};
 
-use super::{Arrival, HORIZON, span};
+use super::workloads::{Submission, Submissions};
+use super::{HORIZON, span};
 use crate::chance::Stream;
 
 const DAY: i64 = 86_400_000;
@@ -69,12 +70,31 @@ impl Reshape {
         if self.window.start.millis() == i64::MIN / 4 { Span::ZERO } else { self.window.start }
     }
 
-    /// `jobs` are in order of submission.
-    pub(super) fn apply(&self, jobs: &mut Vec<Arrival>, seed: u64, name: &str) {
+    /// `jobs` are in order of submission, and so are those returned. `last` is the time of the last.
+    pub(super) fn apply<'a>(
+        &'a self,
+        jobs: Submissions<'a>,
+        last: Option<Span>,
+        seed: u64,
+        name: &str,
+    ) -> (Submissions<'a>, Option<Span>) {
+        if self.scale == 1.0 && self.times == 1 {
+            let inside = jobs.filter(|job| self.window.contains(&job.at));
+            let shifted = inside.map(|job| Submission { at: job.at - self.shift(), ..job });
+            return (Box::new(shifted), last.map(|last| last.min(self.window.end) - self.shift()));
+        }
+        let mut jobs = Vec::from_iter(jobs);
+        self.copy(&mut jobs, seed, name);
+        jobs.sort_unstable_by_key(|job| (job.at, job.number));
+        let last = jobs.last().map(|job| job.at);
+        (Box::new(jobs.into_iter()), last)
+    }
+
+    fn copy(&self, jobs: &mut Vec<Submission>, seed: u64, name: &str) {
         let mut numbers = jobs.iter().map(|job| job.number).max().unwrap_or(0);
-        let mut copy = |job: &Arrival, later: i64| {
+        let mut copy = |job: &Submission, later: i64| {
             numbers = numbers.wrapping_add(1);
-            Arrival { at: job.at + Span::from_millis(later), number: numbers, ..job.clone() }
+            Submission { at: job.at + Span::from_millis(later), number: numbers, ..*job }
         };
         jobs.retain(|job| self.window.contains(&job.at));
         jobs.iter_mut().for_each(|job| job.at = job.at - self.shift());
@@ -84,12 +104,13 @@ impl Reshape {
             for (position, job) in originals.iter().enumerate() {
                 let gap = originals.get(position + 1).map_or(Span::ZERO, |next| next.at - job.at);
                 let count = (self.scale + stream.uniform()) as u32;
-                jobs.extend((count > 0).then(|| job.clone()));
+                jobs.extend((count > 0).then_some(*job));
                 let room = gap.min(LATEST_COPY).millis() as f64;
                 jobs.extend((1..count).map(|_| copy(job, (stream.uniform() * room) as i64)));
             }
         }
         let (every, count) = (self.every.map_or((last / DAY + 1) * DAY, Span::millis), jobs.len());
+        jobs.reserve_exact(count * (self.times as usize - 1));
         for round in 1..i64::from(self.times) {
             for position in 0..count {
                 jobs.push(copy(&jobs[position], round * every));

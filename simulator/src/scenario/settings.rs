@@ -6,11 +6,13 @@ use ebbtide_engine::Span;
 use ebbtide_engine::model::Name;
 use ebbtide_input::{BadInput, Field};
 
-use super::delay;
 use super::images::{ImageBehaviour, TIMES};
+use super::{delay, span};
 
 /// A Kubernetes Job's default `backoffLimit`.
 const DEFAULT_RETRIES: u32 = 6;
+/// The Job controller's first back-off.
+const DEFAULT_RETRY_DELAY: Span = Span::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -29,6 +31,7 @@ pub(crate) struct Settings {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SchedulerSettings {
     pub scoring: Scoring,
+    pub balanced_allocation: bool,
     pub ties: Ties,
     /// Waiting pods are tried in the order of kube-scheduler's back-off, and not of arrival.
     pub backs_off: bool,
@@ -50,7 +53,13 @@ pub(crate) enum Ties {
 
 impl Settings {
     pub(super) fn read(root: Field<'_>) -> Result<Self, BadInput> {
-        let scheduler = root.get("scheduler").only(&["scoring", "ties", "order", "lag"])?;
+        let scheduler = root.get("scheduler").only(&[
+            "scoring",
+            "balanced_allocation",
+            "ties",
+            "order",
+            "lag",
+        ])?;
         let controller = root.get("controller").only(&["watch_lag", "action_lag"])?;
         let jobs = root.get("jobs").only(&["retries", "retry_delay"])?;
         let storage = root.get("storage").only(&["attach_time", "detach_time"])?;
@@ -72,16 +81,17 @@ impl Settings {
                 scoring: scheduler
                     .get("scoring")
                     .or(Scoring::LeastAllocated, |f| f.choice(&scorings))?,
-                ties: scheduler.get("ties").or(Ties::Oldest, |f| f.choice(&ties))?,
+                balanced_allocation: scheduler.get("balanced_allocation").or(true, Field::flag)?,
+                ties: scheduler.get("ties").or(Ties::Random, |f| f.choice(&ties))?,
                 backs_off: scheduler
                     .get("order")
-                    .or(false, |f| f.choice(&[("arrival", false), ("back_off", true)]))?,
+                    .or(true, |f| f.choice(&[("arrival", false), ("back_off", true)]))?,
                 lag: delay(scheduler.get("lag"))?,
             },
             watch_lag: delay(controller.get("watch_lag"))?,
             action_lag: delay(controller.get("action_lag"))?,
             retries: jobs.get("retries").or(DEFAULT_RETRIES, retries)?,
-            retry_delay: delay(jobs.get("retry_delay"))?,
+            retry_delay: jobs.get("retry_delay").or(DEFAULT_RETRY_DELAY, span)?,
             attach_time: delay(storage.get("attach_time"))?,
             detach_time: delay(storage.get("detach_time"))?,
             has_flaws: images.values().any(|image| image.flaw.is_some()),

@@ -6,8 +6,7 @@ use ebbtide_engine::model::{Name, Owner, OwnerKind, Shape, Shared};
 use ebbtide_engine::{Span, WallTime};
 use ebbtide_input::{BadInput, Field};
 use ebbtide_manifests::{PodManifest, read_labels, read_toleration};
-use ebbtide_traces::{Mapping, Trace, read_trace};
-use foldhash::HashMap;
+use ebbtide_traces::{Mapping, Trace, TraceJob, read_trace};
 
 use super::files::Files;
 use super::generator::{Generator, MAX_JOBS};
@@ -36,17 +35,21 @@ enum Jobs {
     Generated(Generator),
 }
 
-/// A job to be submitted.
-#[derive(Clone, Debug)]
-pub(crate) struct Arrival {
+/// A job as a trace or a generator gives it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Submission {
     pub at: Span,
     pub duration: Span,
-    pub shape: Shared<Shape>,
-    /// The position of its [`JobSource`].
-    pub source: u32,
+    /// Of each pod.
+    pub size: Size,
+    pub pods: u32,
+    /// Which of a trace's node selectors it has.
+    pub selector: u32,
     /// Its line in a trace, or its count in a generator.
     pub number: u32,
 }
+
+pub(super) type Submissions<'a> = Box<dyn Iterator<Item = Submission> + 'a>;
 
 /// Millicores, bytes and GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,8 +66,18 @@ pub(super) fn read(
     files: &mut Files<'_>,
 ) -> Result<Vec<JobSource>, BadInput> {
     let mut sources: Vec<JobSource> = Vec::new();
+    let mut copied_jobs = 0.0;
     for field in list.items()? {
-        let source = read_source(field, sources.len(), start, duration, files)?;
+        let (source, count) = read_source(field, sources.len(), start, duration, files)?;
+        // Jobs that are scaled or repeated are all held in memory.
+        if ["scale", "repeat"].iter().any(|key| field.get(key).is_present()) {
+            copied_jobs += count;
+        }
+        if copied_jobs > f64::from(MAX_JOBS) {
+            return Err(field.error(format_args!(
+                "makes up to {copied_jobs:.0} jobs, with the scaled or repeated workloads before it; the limit is {MAX_JOBS}"
+            )));
+        }
         if sources.iter().any(|earlier| earlier.name == source.name) {
             return Err(field.get("name").expected("a name that no other workload has"));
         }
@@ -94,13 +107,14 @@ pub(super) fn read(
     Ok(sources)
 }
 
+/// Also returns about how many jobs it makes.
 fn read_source(
     field: Field<'_>,
     position: usize,
     start: WallTime,
     duration: Option<Span>,
     files: &mut Files<'_>,
-) -> Result<JobSource, BadInput> {
+) -> Result<(JobSource, f64), BadInput> {
     field.only(&[KEYS, Reshape::KEYS, Mapping::KEYS].concat())?;
     // A dated trace's window is read again once the first date is known.
     let is_trace = field.get("trace").is_present();
@@ -129,15 +143,8 @@ fn read_source(
         );
     }
     let count = count * f64::from(reshape.times);
-    if count > f64::from(MAX_JOBS)
-        && ["scale", "repeat"].iter().any(|key| field.get(key).is_present())
-    {
-        return Err(
-            field.error(format_args!("makes up to {count:.0} jobs; the limit is {MAX_JOBS}"))
-        );
-    }
     let retries = field.get("retries").optional(settings::retries)?;
-    Ok(JobSource { name, template: Arc::new(template), retries, jobs, reshape })
+    Ok((JobSource { name, template: Arc::new(template), retries, jobs, reshape }, count))
 }
 
 fn read_template(
@@ -214,61 +221,52 @@ impl JobSource {
         matches!(self.jobs, Jobs::Generated(_)) || self.reshape.scale != 1.0
     }
 
-    pub(super) fn arrivals(&self, position: usize, seed: u64, start: WallTime) -> Vec<Arrival> {
-        let mut to = Vec::new();
-        let mut shapes: HashMap<(Size, usize), Shared<Shape>> = HashMap::default();
-        let mut add =
-            |at, duration, size: Size, (variant, base): (usize, &Shared<Shape>), number| {
-                let shape = shapes.entry((size, variant)).or_insert_with(|| {
-                    base.with(|shape| {
-                        shape.requests.cpu = size.cpu.into();
-                        shape.requests.memory = size.memory.into();
-                        shape.requests.set(GPU, size.gpus.into());
-                    })
-                });
-                to.push(Arrival {
-                    at,
-                    duration,
-                    shape: shape.clone(),
-                    source: position as u32,
-                    number,
-                });
-            };
+    /// The shapes that its jobs have, sizes aside, by [`Submission::selector`].
+    pub(super) fn shapes(&self) -> Vec<Shared<Shape>> {
         let base = &self.template.pod.shape;
+        let selecting = |pairs: &Vec<(String, String)>| {
+            base.with_node_rules(|rules| {
+                pairs.iter().for_each(|(key, value)| rules.selector.set(&**key, &**value));
+            })
+        };
         match &self.jobs {
+            Jobs::Generated(_) => vec![base.clone()],
+            Jobs::Trace(trace, _) => trace.node_selectors.iter().map(selecting).collect(),
+        }
+    }
+
+    /// Its jobs in order of submission, and about when the last one comes.
+    pub(super) fn submissions(
+        &self,
+        seed: u64,
+        start: WallTime,
+    ) -> (Submissions<'_>, Option<Span>) {
+        let (jobs, last): (Submissions<'_>, _) = match &self.jobs {
             Jobs::Generated(generator) => {
-                for ((at, duration, size), number) in
-                    generator.jobs(seed, &self.name, start).zip(1..)
-                {
-                    add(at, duration, size, (0, base), number);
-                }
+                let times = generator.times(seed, &self.name, start);
+                let last = times.last().copied();
+                (Box::new(generator.jobs(times, seed, &self.name)), last)
             }
             Jobs::Trace(trace, origin) => {
-                let selecting = |pairs: &Vec<(String, String)>| {
-                    base.with_node_rules(|rules| {
-                        pairs.iter().for_each(|(key, value)| rules.selector.set(&**key, &**value));
-                    })
-                };
-                let variants: Vec<_> = trace.node_selectors.iter().map(selecting).collect();
                 // A trace with no GPUs leaves the template's alone.
-                let least_gpus =
-                    if trace.jobs.iter().any(|job| job.gpus > 0) { 0 } else { size_of(base).gpus };
-                for job in &trace.jobs {
-                    add(
-                        Span::from_millis(job.submit_ms - origin),
-                        Span::from_millis(job.duration_ms),
-                        Size {
-                            cpu: job.cpu_millis,
-                            memory: job.memory_bytes,
-                            gpus: job.gpus.max(least_gpus),
-                        },
-                        (job.node_selector, &variants[job.node_selector]),
-                        job.line as u32,
-                    );
-                }
+                let has_gpus = trace.jobs.iter().any(|job| job.gpus > 0);
+                let least_gpus = if has_gpus { 0 } else { size_of(&self.template.pod.shape).gpus };
+                let submission = move |job: &TraceJob| Submission {
+                    at: Span::from_millis(job.submit_ms - origin),
+                    duration: Span::from_millis(job.duration_ms),
+                    size: Size {
+                        cpu: job.cpu_millis,
+                        memory: job.memory_bytes,
+                        gpus: job.gpus.max(least_gpus),
+                    },
+                    pods: job.pods,
+                    selector: job.node_selector as u32,
+                    number: job.line as u32,
+                };
+                let last = trace.jobs.last().map(|job| submission(job).at);
+                (Box::new(trace.jobs.iter().map(submission)), last)
             }
-        }
-        self.reshape.apply(&mut to, seed, &self.name);
-        to
+        };
+        self.reshape.apply(jobs, last, seed, &self.name)
     }
 }

@@ -1,34 +1,38 @@
 //! An ordered set that finds the first entry with enough room without visiting the others.
 //!
 //! It is a treap in which every subtree knows the most room that it has in each dimension.
+//! Dimensions after those of [`Room`] are for [`FitTree::best`].
 
 /// Amounts in a few dimensions. Having enough in each is necessary for a fit, not sufficient.
 pub(super) type Room = [i64; 4];
 
-pub(super) fn widest(a: Room, b: Room) -> Room {
-    std::array::from_fn(|dimension| a[dimension].max(b[dimension]))
+pub(super) fn widest<const N: usize>(mut a: [i64; N], b: [i64; N]) -> [i64; N] {
+    for dimension in 0..N {
+        a[dimension] = a[dimension].max(b[dimension]);
+    }
+    a
 }
 
-fn covers(room: &Room, need: &Room) -> bool {
+fn covers(room: &[i64], need: &Room) -> bool {
     room.iter().zip(need).all(|(room, need)| room >= need)
 }
 
 type Link = Option<u32>;
 
 #[derive(Debug)]
-struct Entry<K, V> {
+struct Entry<K, V, const N: usize> {
     key: K,
     value: V,
-    room: Room,
+    room: [i64; N],
     /// Over this entry and all below it.
-    most_room: Room,
+    most_room: [i64; N],
     rank: u64,
     children: [Link; 2],
 }
 
 #[derive(Debug)]
-pub(super) struct FitTree<K, V> {
-    entries: Vec<Entry<K, V>>,
+pub(super) struct FitTree<K, V, const N: usize = 4> {
+    entries: Vec<Entry<K, V, N>>,
     free: Vec<u32>,
     root: Link,
     last_rank: u64,
@@ -36,19 +40,19 @@ pub(super) struct FitTree<K, V> {
     path: Vec<(u32, usize)>,
 }
 
-impl<K, V> Default for FitTree<K, V> {
+impl<K, V, const N: usize> Default for FitTree<K, V, N> {
     fn default() -> Self {
         Self { entries: Vec::new(), free: Vec::new(), root: None, last_rank: 0, path: Vec::new() }
     }
 }
 
-impl<K: Ord + Copy, V: Copy> FitTree<K, V> {
+impl<K: Ord + Copy, V: Copy, const N: usize> FitTree<K, V, N> {
     pub(super) fn is_empty(&self) -> bool {
         self.root.is_none()
     }
 
     /// `key` must not be in the tree.
-    pub(super) fn insert(&mut self, key: K, value: V, room: Room) {
+    pub(super) fn insert(&mut self, key: K, value: V, room: [i64; N]) {
         // Ranks only keep the tree shallow; no result depends on them.
         self.last_rank = self.last_rank.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         let entry =
@@ -98,13 +102,71 @@ impl<K: Ord + Copy, V: Copy> FitTree<K, V> {
         need: &Room,
         accept: &mut impl FnMut(V) -> bool,
     ) -> Option<(K, V)> {
-        self.first_below(self.root, after, need, accept)
+        self.first_below(self.root, [after, None], need, accept)
+    }
+
+    /// The same, of the keys between two others.
+    pub(super) fn first_between(
+        &self,
+        after: K,
+        before: K,
+        need: &Room,
+        accept: &mut impl FnMut(V) -> bool,
+    ) -> Option<(K, V)> {
+        self.first_below(self.root, [Some(after), Some(before)], need, accept)
+    }
+
+    /// Of the entries that have room for `need` and that `accept` takes, the one with the highest
+    /// `score`, and that score. A score must never fall when one of its dimensions grows.
+    pub(super) fn best(
+        &self,
+        need: &Room,
+        score: &impl Fn(&[i64; N]) -> i64,
+        accept: &mut impl FnMut(V) -> bool,
+    ) -> Option<(i64, K, V)> {
+        let mut best = (i64::MIN, None);
+        let root = self.root.filter(|&root| covers(&self.entry(root).most_room, need))?;
+        self.best_below(root, need, score, accept, &mut best);
+        let entry = self.entry(best.1?);
+        Some((best.0, entry.key, entry.value))
+    }
+
+    /// Tries the entry and its two subtrees, the most promising first.
+    fn best_below(
+        &self,
+        at: u32,
+        need: &Room,
+        score: &impl Fn(&[i64; N]) -> i64,
+        accept: &mut impl FnMut(V) -> bool,
+        best: &mut (i64, Link),
+    ) {
+        let entry = self.entry(at);
+        let bound = |room: &[i64; N]| if covers(room, need) { score(room) } else { i64::MIN };
+        let of_child = |side: usize| match entry.children[side] {
+            Some(child) => (bound(&self.entry(child).most_room), child),
+            None => (i64::MIN, at),
+        };
+        let mut parts = [(bound(&entry.room), at), of_child(0), of_child(1)];
+        for (first, second) in [(0, 1), (1, 2), (0, 1)] {
+            if parts[first].0 < parts[second].0 {
+                parts.swap(first, second);
+            }
+        }
+        for (bound, part) in parts {
+            if bound <= best.0 {
+                return;
+            } else if part != at {
+                self.best_below(part, need, score, accept, best);
+            } else if accept(entry.value) {
+                *best = (bound, Some(at));
+            }
+        }
     }
 
     fn first_below(
         &self,
         link: Link,
-        after: Option<K>,
+        bounds @ [after, before]: [Option<K>; 2],
         need: &Room,
         accept: &mut impl FnMut(V) -> bool,
     ) -> Option<(K, V)> {
@@ -113,17 +175,20 @@ impl<K: Ord + Copy, V: Copy> FitTree<K, V> {
             return None;
         }
         if after.is_none_or(|after| entry.key > after) {
-            if let Some(found) = self.first_below(entry.children[0], after, need, accept) {
+            if let Some(found) = self.first_below(entry.children[0], bounds, need, accept) {
                 return Some(found);
+            }
+            if before.is_some_and(|before| entry.key >= before) {
+                return None;
             }
             if covers(&entry.room, need) && accept(entry.value) {
                 return Some((entry.key, entry.value));
             }
         }
-        self.first_below(entry.children[1], after, need, accept)
+        self.first_below(entry.children[1], bounds, need, accept)
     }
 
-    fn entry(&self, at: u32) -> &Entry<K, V> {
+    fn entry(&self, at: u32) -> &Entry<K, V, N> {
         &self.entries[at as usize]
     }
 
@@ -200,6 +265,12 @@ mod tests {
             assert_eq!(
                 tree.first(after, &need, &mut |key| wanted(key)).map(|f| f.0),
                 scanned.map(|f| *f.0)
+            );
+            let score = |room: &Room| room[0].min(room[1] - 2) + room[3];
+            let fitting = plain.iter().filter(|&(&k, room)| covers(room, &need) && wanted(k));
+            assert_eq!(
+                tree.best(&need, &score, &mut |key| wanted(key)).map(|found| found.0),
+                fitting.map(|(_, room)| score(room)).max()
             );
         }
     }

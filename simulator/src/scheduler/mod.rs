@@ -2,10 +2,12 @@
 //! routine between them.
 
 mod fit_tree;
+mod gang;
 mod node_index;
 mod preemption;
 mod queue;
 mod room;
+mod score;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,8 +20,8 @@ use crate::scenario::SchedulerSettings;
 use fit_tree::{Room, widest};
 use node_index::NodeIndex;
 use preemption::Started;
-pub(crate) use queue::Ticket;
-use queue::{ClassKey, Queue, Reach, Turn};
+use queue::{ClassKey, Queue, Queued, Reach, Turn};
+pub(crate) use queue::{Gang, Ticket};
 
 /// Up to this many nodes with new room are tried one by one, and more through the index.
 const FEW_NODES: usize = 8;
@@ -40,6 +42,8 @@ pub(crate) struct Scheduler {
     /// Parked classes that may now fit anywhere.
     woken: BTreeSet<usize>,
     residents_by_priority: BTreeMap<i32, u64>,
+    /// The rest of a gang whose first pod has been handed out, in reverse.
+    gang_placements: Vec<Placement>,
 }
 
 impl Scheduler {
@@ -52,6 +56,7 @@ impl Scheduler {
             on_offer,
             woken,
             residents_by_priority,
+            gang_placements: Vec::new(),
         }
     }
 
@@ -112,21 +117,28 @@ impl Scheduler {
         cluster: &Cluster,
         pod: Arc<Pod>,
         only_on: Option<NodeId>,
+        gang: Option<&Gang>,
     ) -> Ticket {
         let rules = pod.shape.rules.clone();
         let key = ClassKey {
             rules: rules.clone(),
             namespace: pod.namespace.clone(),
-            labels: pod.labels.clone(),
+            labels: gang.map_or(&pod.labels, |gang| &gang.labels).clone(),
             is_workload: !pod.is_daemon(),
             only_on: only_on.map(NodeId::index),
             own_claims: OwnClaims::of(cluster, &pod),
+            gang_size: gang.map(|gang| gang.pods.len()),
         };
         let reach = || {
             only_on
                 .map_or_else(|| Reach::Any(self.nodes.register(cluster, &rules.nodes)), Reach::Only)
         };
-        self.queue.push(key, reach, pod)
+        self.queue.push(key, reach, Queued { pod, gang: gang.map(|gang| gang.pods.clone()) })
+    }
+
+    /// Puts a pod before all others of its priority. Not to be called during a pass.
+    pub(crate) fn move_to_front(&mut self, ticket: Ticket) -> Ticket {
+        self.queue.move_to_front(ticket)
     }
 
     /// Takes a pod out of the queue. Not to be called during a pass.
@@ -158,9 +170,9 @@ impl Scheduler {
         }
     }
 
-    /// Whether a class was woken, whose pods may come before the next in turn.
+    /// Whether a class was woken, whose pods may come before the next in turn. A gang is never parted.
     pub(crate) fn has_woken_pods(&self) -> bool {
-        !self.woken.is_empty()
+        !self.woken.is_empty() && self.gang_placements.is_empty()
     }
 
     /// Ends a pass early. The next one makes its offers again.
@@ -175,13 +187,19 @@ impl Scheduler {
         cluster: &mut Cluster,
         started: Started<'_>,
     ) -> Option<Placement> {
+        if let Some(placement) = self.gang_placements.pop() {
+            return Some(placement);
+        }
         loop {
             let turn = self.queue.next_turn()?;
-            let placement = match self.choose(cluster, &turn) {
-                Some(node) => {
-                    Some(Placement { pod: turn.pod.uid.clone(), node, victims: Vec::new() })
-                }
-                None => self.preempt(cluster, &turn, started),
+            let placement = if let Some(gang) = &turn.gang {
+                self.gang_placements = self.place_gang(cluster, gang, turn.class);
+                self.gang_placements.pop()
+            } else if let Some(node) = self.choose(cluster, &turn.pod, turn.class, turn.was_parked)
+            {
+                Some(Placement { pod: turn.pod.uid.clone(), node, victims: Vec::new() })
+            } else {
+                self.preempt(cluster, &turn, started)
             };
             if placement.is_some() {
                 self.queue.remove(turn.ticket);
@@ -200,8 +218,16 @@ impl Scheduler {
         }
     }
 
-    fn choose(&mut self, cluster: &Cluster, turn: &Turn) -> Option<NodeId> {
-        let (class, probe) = (&mut self.queue.classes[turn.class], Probe::new(cluster, &turn.pod));
+    /// A pod that `was_parked` can fit only the nodes that have gained room.
+    fn choose(
+        &mut self,
+        cluster: &Cluster,
+        pod: &Pod,
+        class: usize,
+        was_parked: bool,
+    ) -> Option<NodeId> {
+        let class = &mut self.queue.classes[class];
+        let probe = Probe::new(cluster, pod);
         if probe.is_refused() {
             class.rejected_by.add(Filter::PreFilter);
             return None;
@@ -216,18 +242,19 @@ impl Scheduler {
             Reach::Only(id) => return fits(id).then_some(id),
             Reach::Any(rules) => rules,
         };
-        if turn.was_parked && self.on_offer.len() <= FEW_NODES {
+        if was_parked && self.on_offer.len() <= FEW_NODES {
             let mut fitting = self.on_offer.iter().copied().filter(|&id| fits(id));
             if let (only, None) = (fitting.next(), fitting.next()) {
                 return only;
             }
         }
-        self.nodes.best(rules, &turn.pod, &room::needed_by(&turn.pod), &mut fits)
+        self.nodes.best(rules, pod, &mut fits)
     }
 
     fn may_preempt(&self, class: usize) -> bool {
-        let rules = &self.queue.classes[class].key.rules;
+        let ClassKey { rules, gang_size, .. } = &self.queue.classes[class].key;
         !rules.never_preempts
+            && gang_size.is_none()
             && self.residents_by_priority.range(..rules.priority).any(|(_, count)| *count > 0)
     }
 

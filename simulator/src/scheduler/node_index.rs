@@ -1,8 +1,8 @@
 //! Finds the best node for a pod without looking at every node.
 //!
-//! Nodes of one size that every known set of node rules treats alike form a pool. Within a pool
-//! the order by score is the same for every pod, so the best node is the first that fits. A search
-//! costs one tree descent for each pool that admits the pod.
+//! Nodes of one size that every known set of node rules treats alike form a pool. Each pool is a
+//! tree that knows the best scores below each branch, so a search costs about one descent for each
+//! pool that admits the pod.
 
 use std::collections::BTreeMap;
 
@@ -12,10 +12,11 @@ use foldhash::HashMap;
 
 use super::fit_tree::{FitTree, Room};
 use super::room;
+use super::score::{Load, Penalties, WHOLE_SCORE};
 use crate::chance::Stream;
 use crate::scenario::{SchedulerSettings, Scoring, Ties};
 
-/// kube-scheduler's weights; resources have 1.
+/// kube-scheduler's weights; allocation and balance have 1.
 const TAINT_WEIGHT: f64 = 3.0;
 const AFFINITY_WEIGHT: f64 = 2.0;
 
@@ -37,12 +38,36 @@ struct PoolKey {
     regards: Vec<Option<Regard>>,
 }
 
-/// Better scores first, then the tie-break, then the order of joining.
-type Rank = (i64, u32, u32);
+/// The lowest bits of a score in a pool's tree, which break its ties.
+const TIE_BITS: u32 = 28;
+const TIE_MASK: u32 = (1 << TIE_BITS) - 1;
+
+/// A node's place in its pool's tree. Nodes with equal loads stand together.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    load: [i64; 2],
+    /// The lowest wins.
+    tie: u32,
+    joined: u32,
+}
+
+/// The dimensions of a pool's tree after those of [`Room`]: a node's score for allocation, and that
+/// with its skew taken off and added.
+const ALLOCATION: usize = 4;
+const IF_CPU_LEADS: usize = 5;
+const IF_MEMORY_LEADS: usize = 6;
+
+/// The best node of one pool.
+struct Finalist {
+    id: NodeId,
+    regard: Regard,
+    penalty: i64,
+    tie: u32,
+}
 
 struct Pool {
     key: PoolKey,
-    nodes: FitTree<Rank, NodeId>,
+    nodes: FitTree<Rank, NodeId, 7>,
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +75,7 @@ struct Place {
     id: NodeId,
     pool: usize,
     rank: Rank,
-    load: [Amount; 2],
+    load: Load,
 }
 
 pub(super) struct NodeIndex {
@@ -75,10 +100,37 @@ fn regard(rules: &NodeRules, node: &NodeView) -> Option<Regard> {
     })
 }
 
-/// The mean of the CPU and memory fractions.
-fn fullness(load: [Amount; 2], size: [Amount; 2]) -> f64 {
-    let fraction = |at: usize| room::narrow(load[at]) as f64 / room::narrow(size[at]).max(1) as f64;
-    (fraction(0) + fraction(1)) / 2.0
+impl Pool {
+    /// With `pivot`, nodes of equal load are tried from that tie-break on, in a circle.
+    fn finalist(
+        &self,
+        regard: Regard,
+        pod: &Pod,
+        settings: &SchedulerSettings,
+        pivot: Option<u32>,
+        fits: &mut impl FnMut(NodeId) -> bool,
+    ) -> Option<Finalist> {
+        let load = Load::of(pod);
+        let added = load.penalties(self.key.size, settings);
+        let skew = (!load.is_best_effort()).then_some(added.skew << TIE_BITS);
+        let score = |of: &[i64; 7]| match skew {
+            Some(skew) => (of[IF_CPU_LEADS] - skew).min(of[IF_MEMORY_LEADS] + skew),
+            None => of[ALLOCATION],
+        };
+        let need = room::needed_by(pod);
+        let (score, rank, id) = self.nodes.best(&need, &score, fits)?;
+        let past_pivot = pivot.filter(|&pivot| pivot > rank.tie).and_then(|pivot| {
+            let after = Rank { tie: pivot, joined: 0, ..rank };
+            self.nodes.first_between(after, Rank { tie: u32::MAX, ..rank }, &need, fits)
+        });
+        let (rank, id) = past_pivot.unwrap_or((rank, id));
+        Some(Finalist {
+            id,
+            regard,
+            penalty: added.allocation + (-score >> TIE_BITS),
+            tie: rank.tie.wrapping_sub(pivot.unwrap_or(0)) & TIE_MASK,
+        })
+    }
 }
 
 impl NodeIndex {
@@ -105,7 +157,8 @@ impl NodeIndex {
         });
         let place = self.take(id).unwrap_or_else(|| {
             self.joined += 1;
-            Place { id, pool, rank: (0, 0, self.joined), load: [0; 2] }
+            let rank = Rank { joined: self.joined, ..Rank::default() };
+            Place { id, pool, rank, load: Load::default() }
         });
         self.file(cluster, Place { pool, ..place });
     }
@@ -116,10 +169,9 @@ impl NodeIndex {
 
     /// `pod` has come onto the node (`sign` 1) or left it (-1).
     pub(super) fn count_pod(&mut self, cluster: &Cluster, id: NodeId, pod: &Pod, sign: Amount) {
-        if let Some(place) = self.take(id) {
-            let size = room::scored_size(pod);
-            let load = [0, 1].map(|at| place.load[at] + sign * size[at]);
-            self.file(cluster, Place { load, ..place });
+        if let Some(mut place) = self.take(id) {
+            place.load.add(Load::of(pod), sign);
+            self.file(cluster, place);
         }
     }
 
@@ -153,46 +205,38 @@ impl NodeIndex {
 
     /// The node with the highest score among those that `fits` accepts.
     pub(super) fn best(
-        &self,
+        &mut self,
         rules: RulesId,
         pod: &Pod,
-        need: &Room,
         fits: &mut impl FnMut(NodeId) -> bool,
     ) -> Option<NodeId> {
+        // Without it, a node that drew a high tie-break would lose every tie while it stays empty.
+        let pivot = self.draw_tie();
         let mut finalists = self.pools.iter().filter_map(|pool| {
-            let regard = pool.key.regards[rules.0]?;
-            let (rank, id) = pool.nodes.first(None, need, fits)?;
-            Some((id, rank, regard, pool.key.size))
+            pool.finalist(pool.key.regards[rules.0]?, pod, &self.settings, pivot, fits)
         });
         let first = finalists.next()?;
-        let Some(second) = finalists.next() else { return Some(first.0) };
+        let Some(second) = finalists.next() else { return Some(first.id) };
         let finalists: Vec<_> = [first, second].into_iter().chain(finalists).collect();
 
         // As in kube-scheduler, each of these is scaled by its highest value among feasible nodes.
         let highest = |of: fn(&Regard) -> u32| {
-            f64::from(finalists.iter().map(|f| of(&f.2)).fold(1, u32::max))
+            f64::from(finalists.iter().map(|finalist| of(&finalist.regard)).fold(1, u32::max))
         };
-        let (most_taints, most_preference) =
-            (highest(|r| r.disliked_taints), highest(|r| r.preference));
-        let added = room::scored_size(pod);
-        let score = |&(id, _, regard, size): &(NodeId, Rank, Regard, [Amount; 2])| {
-            let load = self.places[id.index()].map_or([0; 2], |place| place.load);
+        let most_taints = highest(|regard| regard.disliked_taints);
+        let most_preference = highest(|regard| regard.preference);
+        let score = |Finalist { regard, penalty, .. }: &Finalist| {
             AFFINITY_WEIGHT * f64::from(regard.preference) / most_preference
                 - TAINT_WEIGHT * f64::from(regard.disliked_taints) / most_taints
-                - self.penalty([0, 1].map(|at| load[at] + added[at]), size)
+                - *penalty as f64 / WHOLE_SCORE as f64
         };
-        let tie = |rank: Rank| (rank.1, rank.2);
-        let best = finalists
-            .iter()
-            .min_by(|a, b| score(b).total_cmp(&score(a)).then(tie(a.1).cmp(&tie(b.1))));
-        best.map(|finalist| finalist.0)
+        let best =
+            finalists.iter().min_by(|a, b| score(b).total_cmp(&score(a)).then(a.tie.cmp(&b.tie)));
+        best.map(|finalist| finalist.id)
     }
 
-    fn penalty(&self, load: [Amount; 2], size: [Amount; 2]) -> f64 {
-        match self.settings.scoring {
-            Scoring::LeastAllocated => fullness(load, size),
-            Scoring::MostAllocated => -fullness(load, size),
-        }
+    fn draw_tie(&mut self) -> Option<u32> {
+        (self.settings.ties == Ties::Random).then(|| self.tie_breaks.bits() as u32 & TIE_MASK)
     }
 
     fn pool_for(&mut self, key: PoolKey) -> usize {
@@ -210,11 +254,22 @@ impl NodeIndex {
 
     fn file(&mut self, cluster: &Cluster, mut place: Place) {
         let Some(view) = cluster.node_at(place.id) else { return };
-        place.rank.0 = (self.penalty(place.load, self.pools[place.pool].key.size) * 1e12) as i64;
-        if self.settings.ties == Ties::Random {
-            place.rank.1 = self.tie_breaks.bits() as u32;
-        }
-        self.pools[place.pool].nodes.insert(place.rank, place.id, room::free_on(view));
+        let Penalties { allocation, skew } =
+            place.load.penalties(self.pools[place.pool].key.size, &self.settings);
+        // Among nodes of like skew a subtree's bound is exact. But where the fullest nodes score
+        // best, most of those do not fit, and it matters more that they stand together.
+        place.rank.load = match self.settings.scoring {
+            Scoring::LeastAllocated => [skew, allocation],
+            Scoring::MostAllocated => [allocation, skew],
+        };
+        place.rank.tie = self.draw_tie().unwrap_or(place.rank.joined & TIE_MASK);
+        let score = |penalty: i64| -(penalty << TIE_BITS) - i64::from(place.rank.tie);
+        let [cpu, memory, pods, devices]: Room = room::free_on(view);
+        let mut dimensions = [cpu, memory, pods, devices, 0, 0, 0];
+        dimensions[ALLOCATION] = score(allocation);
+        dimensions[IF_CPU_LEADS] = score(allocation + skew);
+        dimensions[IF_MEMORY_LEADS] = score(allocation - skew);
+        self.pools[place.pool].nodes.insert(place.rank, place.id, dimensions);
         if self.places.len() <= place.id.index() {
             self.places.resize(place.id.index() + 1, None);
         }

@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ebbtide_engine::NodeId;
-use ebbtide_engine::model::{Labels, Name, Pod, Rules, Shape, Shared};
+use ebbtide_engine::model::{Labels, Name, Pod, Rules, Shape, Shared, Uid};
 use ebbtide_engine::placement::{Filters, OwnClaims};
 use foldhash::HashMap;
 use slab::Slab;
@@ -19,13 +19,28 @@ use super::fit_tree::{FitTree, Room};
 use super::node_index::RulesId;
 use super::room;
 
-/// A pod's place in the queue: daemons first, then by priority, then in order of arrival.
+/// A pod's place in the queue: daemons first, then by priority, then by position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket {
     is_workload: bool,
     priority: Reverse<i32>,
-    arrival: u64,
+    /// Rising for pods that join at the back, and falling for those that move to the front.
+    position: i64,
     line: usize,
+}
+
+/// The pods of a job that are bound together or not at all. The first stands for all in the queue.
+#[derive(Clone)]
+pub(crate) struct Gang {
+    pub pods: Arc<[Uid]>,
+    /// Those of its pods, without the one that names the gang.
+    pub labels: Shared<Labels>,
+}
+
+#[derive(Clone)]
+pub(super) struct Queued {
+    pub pod: Arc<Pod>,
+    pub gang: Option<Arc<[Uid]>>,
 }
 
 /// What pods must share, requests aside, to be judged alike.
@@ -37,6 +52,7 @@ pub(super) struct ClassKey {
     pub is_workload: bool,
     pub only_on: Option<usize>,
     pub own_claims: OwnClaims,
+    pub gang_size: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,7 +76,7 @@ pub(super) struct Class {
 struct Line {
     class: usize,
     /// In order of ticket.
-    pods: VecDeque<(Ticket, Arc<Pod>)>,
+    pods: VecDeque<(Ticket, Queued)>,
     parked: bool,
 }
 
@@ -68,6 +84,7 @@ struct Line {
 pub(super) struct Turn {
     pub ticket: Ticket,
     pub pod: Arc<Pod>,
+    pub gang: Option<Arc<[Uid]>>,
     pub class: usize,
     /// If so, it can fit only the nodes that have gained room.
     pub was_parked: bool,
@@ -82,7 +99,7 @@ pub(super) struct Queue {
     class_ids: HashMap<ClassKey, usize>,
     lines: Slab<Line>,
     turns: BTreeSet<Ticket>,
-    arrivals: u64,
+    positions_issued: i64,
 }
 
 impl Queue {
@@ -90,7 +107,7 @@ impl Queue {
         &mut self,
         key: ClassKey,
         reach: impl FnOnce() -> Reach,
-        pod: Arc<Pod>,
+        queued: Queued,
     ) -> Ticket {
         let (is_workload, priority) = (key.is_workload, Reverse(key.rules.priority));
         let class = *self.class_ids.entry(key).or_insert_with_key(|key| {
@@ -105,27 +122,44 @@ impl Queue {
             })
         });
         let new_line = || self.lines.insert(Line { class, pods: VecDeque::new(), parked: false });
-        let line = *self.classes[class].lines.entry(pod.shape.clone()).or_insert_with(new_line);
-        self.arrivals += 1;
-        let ticket = Ticket { is_workload, priority, arrival: self.arrivals, line };
+        let shape = queued.pod.shape.clone();
+        let line = *self.classes[class].lines.entry(shape).or_insert_with(new_line);
+        self.positions_issued += 1;
+        let ticket = Ticket { is_workload, priority, position: self.positions_issued, line };
         if self.lines[line].pods.is_empty() {
             self.turns.insert(ticket);
         }
-        self.lines[line].pods.push_back((ticket, pod));
+        self.lines[line].pods.push_back((ticket, queued));
         ticket
+    }
+
+    /// Puts a pod before all others of its priority, and returns its new ticket.
+    pub(super) fn move_to_front(&mut self, ticket: Ticket) -> Ticket {
+        let Some(at) = self.find(ticket) else { return ticket };
+        self.unfile(ticket.line);
+        self.positions_issued += 1;
+        let new = Ticket { position: -self.positions_issued, ..ticket };
+        let pods = &mut self.lines[ticket.line].pods;
+        if let Some((_, queued)) = pods.remove(at) {
+            pods.push_front((new, queued));
+        }
+        self.file(ticket.line);
+        new
+    }
+
+    /// Where a pod stands in its line.
+    fn find(&self, ticket: Ticket) -> Option<usize> {
+        self.lines[ticket.line].pods.binary_search_by_key(&ticket, |(own, _)| *own).ok()
     }
 
     /// The line stays parked if it was.
     pub(super) fn remove(&mut self, ticket: Ticket) {
-        let Ok(at) = self.lines[ticket.line].pods.binary_search_by_key(&ticket, |(own, _)| *own)
-        else {
-            return;
-        };
+        let Some(at) = self.find(ticket) else { return };
         self.unfile(ticket.line);
         let Line { class, pods, .. } = &mut self.lines[ticket.line];
         let (class, removed) = (*class, pods.remove(at));
         match removed.filter(|_| pods.is_empty()) {
-            Some((_, last)) => self.drop_line(class, ticket.line, &last.shape),
+            Some((_, last)) => self.drop_line(class, ticket.line, &last.pod.shape),
             None => self.file(ticket.line),
         }
     }
@@ -146,12 +180,8 @@ impl Queue {
     pub(super) fn next_turn(&mut self) -> Option<Turn> {
         let ticket = self.turns.pop_first()?;
         let line = &self.lines[ticket.line];
-        Some(Turn {
-            ticket,
-            pod: line.pods[0].1.clone(),
-            class: line.class,
-            was_parked: line.parked,
-        })
+        let Queued { pod, gang } = line.pods[0].1.clone();
+        Some(Turn { ticket, pod, gang, class: line.class, was_parked: line.parked })
     }
 
     pub(super) fn park(&mut self, ticket: Ticket) {
@@ -181,7 +211,7 @@ impl Queue {
     /// A parked pod that stands for its class.
     pub(super) fn parked_pod(&self, class: usize) -> Option<&Pod> {
         let (_, line) = self.classes[class].parked.first(None, &[i64::MIN; 4], &mut |_| true)?;
-        self.lines[line].pods.front().map(|(_, pod)| &**pod)
+        self.lines[line].pods.front().map(|(_, queued)| &*queued.pod)
     }
 
     fn set_parked(&mut self, line: usize, parked: bool) {
@@ -207,7 +237,7 @@ impl Queue {
 
     fn file(&mut self, line: usize) {
         let Line { class, ref pods, parked } = self.lines[line];
-        let (first, pod) = &pods[0];
+        let (first, Queued { pod, .. }) = &pods[0];
         if !parked {
             self.turns.insert(*first);
             return;

@@ -32,9 +32,3 @@ pub(super) fn needed_by(pod: &Pod) -> Room {
     let asked = &pod.shape.requests;
     [narrow(asked.cpu), narrow(asked.memory), 1, narrow(devices(asked).map(|(_, n)| n).sum())]
 }
-
-/// CPU and memory for scoring, where a pod that asks for none still weighs something.
-pub(super) fn scored_size(pod: &Pod) -> [Amount; 2] {
-    let or = |asked: Amount, default| if asked == 0 { default } else { asked };
-    [or(pod.shape.requests.cpu, 100), or(pod.shape.requests.memory, 200 << 20)]
-}

@@ -18,6 +18,7 @@ pub(super) enum Happening {
     BindingLands(Uid),
     PodStarts(Uid),
     PodFinishes(Uid),
+    PodIsDeleted(Uid),
     PodExits(Uid),
     ContainerCrashes(Uid),
     ContainerRestarts(Uid),

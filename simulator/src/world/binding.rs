@@ -12,7 +12,7 @@ use crate::scheduler::Placement;
 
 impl World<'_> {
     pub(super) fn schedule(&mut self) {
-        if !self.tried.is_empty() && self.scheduler.has_new_room() {
+        if self.scenario.settings.scheduler.backs_off && self.scheduler.has_new_room() {
             self.reorder_the_queue();
         }
         self.scheduler.begin_pass(&self.cluster);
@@ -27,6 +27,7 @@ impl World<'_> {
                 break;
             }
         }
+        self.end_first_tries();
         // Only now, since what follows a binding may change the queue.
         for Placement { pod, victims, .. } in placements {
             self.await_victims(&pod, victims);

@@ -80,13 +80,16 @@ impl World<'_> {
     }
 
     /// At the back, and in the line that it now belongs to.
-    pub(super) fn queue_again(&mut self, uid: &Uid) {
+    fn queue_again(&mut self, uid: &Uid) {
+        let gang = self.pods.get(uid).and_then(|state| state.gang.clone());
+        let uid = gang.as_ref().map_or(uid, |gang| &gang.pods[0]);
         if let Some(state) = self.pods.get_mut(uid).filter(|state| !state.pod.is_daemon())
             && let Stage::Queued(ticket) = state.stage
         {
             self.scheduler.withdraw(ticket);
+            let pod = state.pod.clone();
             state.stage =
-                Stage::Queued(self.scheduler.enqueue(&self.cluster, state.pod.clone(), None));
+                Stage::Queued(self.scheduler.enqueue(&self.cluster, pod, None, gang.as_deref()));
         }
     }
 

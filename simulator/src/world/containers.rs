@@ -100,7 +100,7 @@ impl<'a> World<'a> {
     /// A job's run ends with it. Any other pod's container starts again.
     pub(super) fn crash(&mut self, uid: &Uid) {
         let Some(state) = self.pods.get_mut(uid) else { return };
-        if state.job.is_some() {
+        if state.job.is_some() || (state.gang.is_some() && state.stage != Stage::Stopping) {
             return self.remove_pod(uid);
         }
         if !matches!(state.stage, Stage::Running { .. }) {

@@ -18,7 +18,7 @@ impl World<'_> {
     pub(super) fn is_over(&mut self) -> bool {
         let waiting = &self.waiting;
         waiting.alive == waiting.queued
-            && self.arrivals.peek().is_none()
+            && self.arrivals.next_time().is_none()
             && self.timeline.peek().is_none()
             && self.now >= self.hazards.scripted_until
             && !self.awaits_a_rollout()
@@ -76,6 +76,7 @@ impl World<'_> {
         if cut_off && self.scenario.duration.is_none() {
             self.notes.add(format!("The run was stopped at the limit of {HORIZON}."));
         }
+        let cut_off = cut_off || self.has_too_many_pods();
         self.count_jobs_left(cut_off);
         if !cut_off && self.waiting.alive > self.waiting.hopeless {
             self.notes.add(format!(

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use ebbtide_engine::model::{Name, Shape, Shared};
+use ebbtide_engine::model::{Name, Resources, Shape, Shared};
 use ebbtide_engine::{Instant, Span};
 use ebbtide_manifests::PodManifest;
 
 use super::World;
 use super::agenda::Happening;
+use super::gangs::Countdown;
 use super::pods::{Keeper, Stage};
 use super::prospects::Prospect;
 use super::sets::Seat;
@@ -15,12 +16,15 @@ use crate::report::Meter;
 use crate::scenario::Arrival;
 
 /// The Job controller's cap on its back-off.
-const MAX_RETRY_DELAY: Span = Span::from_secs(6 * 60);
+const MAX_RETRY_DELAY: Span = Span::from_secs(10 * 60);
 
 pub(super) struct Job {
     pub name: Name,
     pub template: Arc<PodManifest>,
+    /// Of each of its pods.
     pub shape: Shared<Shape>,
+    pub pods: u32,
+    pub countdown: Countdown,
     pub duration: Span,
     /// The meter that counts it: where it first ran, or where it is expected to.
     pub meter: usize,
@@ -59,6 +63,13 @@ impl Job {
         meters[meter].jobs.submitted += 1;
     }
 
+    /// The CPU of all its pods.
+    pub(super) fn requests(&self) -> Resources {
+        let mut requests = Resources::default();
+        requests.cpu = self.shape.requests.cpu * i128::from(self.pods);
+        requests
+    }
+
     pub(super) fn age(&self, now: Instant) -> Span {
         now - self.submitted
     }
@@ -66,10 +77,12 @@ impl Job {
 
 impl World<'_> {
     pub(super) fn submit(&mut self, arrival: Arrival) {
-        let source = &self.scenario.sources[arrival.source as usize];
+        let source = &self.scenario.sources[arrival.source];
         let name = format!("{}-{}", source.name, arrival.number).into();
         let mut job = self.new_job(name, source.template.clone(), arrival.shape, arrival.duration);
         job.retries = source.retries.unwrap_or(job.retries);
+        job.pods = arrival.pods;
+        self.allow_steps_for_new_pods(job.pods);
         self.run_job(job);
     }
 
@@ -90,6 +103,8 @@ impl World<'_> {
             name,
             template,
             shape,
+            pods: 1,
+            countdown: Countdown::default(),
             duration,
             meter,
             prospect,
@@ -102,7 +117,7 @@ impl World<'_> {
         }
     }
 
-    /// Creates the pod for the job's next run.
+    /// Creates the pods for the job's next run.
     pub(super) fn run_job(&mut self, job: Job) {
         let name = match job.failures {
             0 => job.name.clone(),
@@ -110,6 +125,9 @@ impl World<'_> {
         };
         let mut pod = self.pod_from(&job.template.pod, name);
         pod.shape = job.shape.clone();
+        if job.pods > 1 {
+            return self.create_gang(pod, job);
+        }
         let keeper = job.seat.clone().map_or(Keeper::Nobody, Keeper::Set);
         if let Some(seat) = &job.seat {
             self.sets.seat_member(seat, &pod.uid);
@@ -122,11 +140,11 @@ impl World<'_> {
         self.waiting.last_progress = self.now;
         let meter = &mut self.meters[job.meter];
         if succeeded {
-            meter.complete(&job.shape.requests, job.duration);
+            meter.complete(&job.requests(), job.duration);
             return self.job_is_over(&job);
         }
         match stage {
-            Stage::Running { since, .. } => meter.kill(&job.shape.requests, self.now - since),
+            Stage::Running { since, .. } => meter.kill(&job.requests(), self.now - since),
             // The scheduler tries again when a binding fails; the Job never knows.
             Stage::Binding => return self.after(Span::ZERO, Happening::JobRetries(Box::new(job))),
             _ => {}

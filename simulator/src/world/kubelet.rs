@@ -36,8 +36,11 @@ impl World<'_> {
         }
     }
 
-    /// Images are pulled only once the volumes are there. Returns whether the pod runs at once.
+    /// Images are pulled only once the volumes are there. Returns whether the pod is known to run at once.
     pub(super) fn start_if_attached(&mut self, uid: &Uid) -> bool {
+        if self.awaits_volumes_of_its_gang(uid) {
+            return false;
+        }
         let Some(state) =
             self.pods.get_mut(uid).filter(|state| self.attachments.are_ready(&state.volumes))
         else {
@@ -51,6 +54,10 @@ impl World<'_> {
         let runtime = state.runtime.clone();
         // A pod that was running before the scenario began has its images, and goes on.
         let runs_already = state.pod.phase == PodPhase::Running;
+        let gang = state.gang.clone();
+        if let Some(gang) = &gang {
+            self.gang_pod_is_attached(gang, uid);
+        }
         let Some(tried) = (if runs_already { Some(self.now) } else { self.try_pulling(uid) })
         else {
             return false;
@@ -75,10 +82,17 @@ impl World<'_> {
                 self.show_waiting(uid, "ContainerCreating");
             }
         }
-        at_once
+        at_once && gang.is_none()
     }
 
     pub(super) fn start_pod(&mut self, uid: &Uid) {
+        match self.pods.get(uid).and_then(|state| state.gang.clone()) {
+            Some(gang) => self.gang_pod_could_start(&gang),
+            None => self.run_pod(uid),
+        }
+    }
+
+    pub(super) fn run_pod(&mut self, uid: &Uid) {
         let Some(state) = self.pods.get_mut(uid) else { return };
         let (Stage::Starting { bound }, Some((_, meter))) = (state.stage, state.host) else {
             return;
@@ -103,9 +117,11 @@ impl World<'_> {
     }
 
     pub(super) fn finish_pod(&mut self, uid: &Uid) {
-        if self.pods.get(uid).is_some_and(|state| state.job.is_some()) {
-            self.end_run(uid, true);
-            self.remove_pod(uid);
+        let Some(state) = self.pods.get(uid).filter(|state| state.job.is_some()) else { return };
+        let gang = state.gang.clone();
+        for pod in gang.as_ref().map_or(std::slice::from_ref(uid), |gang| &gang.pods) {
+            self.end_run(pod, true);
+            self.remove_pod(pod);
         }
     }
 

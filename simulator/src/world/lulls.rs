@@ -29,8 +29,9 @@ impl World<'_> {
 
     /// Moves on to a scan before `end` and before anything else happens, if nothing is lost by that.
     pub(super) fn leap_over_a_lull(&mut self, end: Instant) {
-        let has_more =
-            self.waiting.alive > 0 || self.arrivals.len() > 0 || self.scenario.duration.is_some();
+        let has_more = self.waiting.alive > 0
+            || self.arrivals.next_time().is_some()
+            || self.scenario.duration.is_some();
         let controller = &self.controller;
         // A recording has every scan, and a queue is watched for stalling.
         if self.now - controller.quiet_since < SHORTEST_LULL

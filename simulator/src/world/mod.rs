@@ -25,6 +25,7 @@ mod daemons;
 mod drivers;
 mod ending;
 mod faults;
+mod gangs;
 mod hazards;
 mod jobs;
 mod kubelet;
@@ -37,6 +38,7 @@ mod pods;
 mod properties;
 mod prospects;
 mod rollouts;
+mod scale_in;
 mod sets;
 mod store;
 mod waiting;
@@ -49,8 +51,8 @@ use ebbtide_engine::model::{Name, Uid};
 use ebbtide_engine::{Cluster, Decision, Engine, Event, Instant, Now, Span};
 use foldhash::HashMap;
 
-use crate::report::{Meter, Notes, ServiceWaits};
-use crate::scenario::{Arrival, Change, HORIZON};
+use crate::report::{Expectation, Meter, Notes, ServiceWaits};
+use crate::scenario::{Arrivals, Change, HORIZON, MAX_PODS_AT_ONCE};
 use crate::scheduler::Scheduler;
 use crate::{ActionLine, Report, Scenario};
 use agenda::{Agenda, Happening};
@@ -99,7 +101,7 @@ impl Observer for Vec<ActionLine> {
 #[non_exhaustive]
 pub struct Progress {
     pub simulated: Span,
-    /// The run's length if no job had to wait.
+    /// The run's `duration`, or else about when its last job is submitted.
     pub expected: Span,
 }
 
@@ -113,7 +115,7 @@ struct World<'a> {
     observer: &'a mut dyn Observer,
     now: Instant,
     agenda: Agenda,
-    arrivals: Peekable<std::vec::IntoIter<Arrival>>,
+    arrivals: Arrivals<'a>,
     timeline: Peekable<std::slice::Iter<'a, (Span, Change)>>,
     expected_length: Span,
     /// Of the timeline.
@@ -129,8 +131,8 @@ struct World<'a> {
     claims: claims::Claims,
     attachments: attachments::Attachments,
     scheduler: Scheduler,
-    /// Only under `scheduler.order: back_off`, in the order of their last tries.
-    tried: Vec<back_off::Tried>,
+    /// Stays empty under `scheduler.order: arrival`.
+    back_off: back_off::BackOffQueue,
     /// Pods that have preempted others, with those that are still there.
     nominees: BTreeMap<Uid, Vec<Uid>>,
     cloud: Vec<cloud::CloudPool<'a>>,
@@ -158,13 +160,10 @@ impl<'a> World<'a> {
     fn new(scenario: &'a Scenario, observer: &'a mut dyn Observer) -> Self {
         let arrivals = scenario.arrivals();
         let mut notes = Notes::default();
-        for (position, source) in (0..).zip(&scenario.sources) {
-            if !arrivals.iter().any(|job| job.source == position) {
-                notes.add(format!("Workload {} submits no job.", source.name));
-            }
+        for source in arrivals.exhausted_sources() {
+            notes.add(format!("Workload {} submits no job.", source.name));
         }
-        let ends = arrivals.iter().map(|job| job.at + job.duration);
-        let last_end = ends.chain(scenario.timeline.last().map(|(at, _)| *at)).max();
+        let last = arrivals.last_submission.max(scenario.timeline.last().map(|(at, _)| *at));
         let in_time = scenario
             .timeline
             .partition_point(|(at, _)| scenario.duration.is_none_or(|end| *at <= end));
@@ -175,9 +174,9 @@ impl<'a> World<'a> {
             observer,
             now: Instant::ZERO,
             agenda: Agenda::default(),
-            arrivals: arrivals.into_iter().peekable(),
+            arrivals,
             timeline: scenario.timeline[..in_time].iter().peekable(),
-            expected_length: scenario.duration.or(last_end).unwrap_or_default(),
+            expected_length: scenario.duration.or(last).unwrap_or_default(),
             cluster: Cluster::default(),
             pods: HashMap::default(),
             nodes: HashMap::default(),
@@ -186,7 +185,7 @@ impl<'a> World<'a> {
             claims: Default::default(),
             attachments: Default::default(),
             nominees: BTreeMap::new(),
-            tried: Vec::new(),
+            back_off: Default::default(),
             scheduler: Scheduler::new(scenario.settings.scheduler, scenario.seed),
             cloud: scenario
                 .machines
@@ -228,7 +227,10 @@ impl<'a> World<'a> {
         let end = Instant::ZERO + self.scenario.duration.unwrap_or(HORIZON);
         for instants in 1u64.. {
             self.finish_instant();
-            if self.now == end || (self.scenario.duration.is_none() && self.is_over()) {
+            if self.now == end
+                || self.has_too_many_pods()
+                || (self.scenario.duration.is_none() && self.is_over())
+            {
                 break;
             }
             self.leap_over_a_lull(end);
@@ -241,7 +243,30 @@ impl<'a> World<'a> {
                 self.observer.progress(Progress { simulated, expected: self.expected_length });
             }
         }
-        self.into_report()
+        if !self.has_too_many_pods() {
+            return self.into_report();
+        }
+        self.notes.add(format!(
+            "The run was stopped at {}, when over {MAX_PODS_AT_ONCE} pods existed at once, which is the \
+             limit. Its figures go only that far.",
+            self.now - Instant::ZERO
+        ));
+        // Or a search would take the shortened run for a cheap one.
+        let broken = Expectation {
+            key: "pods_at_once".into(),
+            min: None,
+            max: Some(MAX_PODS_AT_ONCE as f64),
+            actual: self.pods.len() as f64,
+            met: false,
+            no_job_can_run: false,
+        };
+        let mut report = self.into_report();
+        report.expectations.push(broken);
+        report
+    }
+
+    fn has_too_many_pods(&self) -> bool {
+        self.pods.len() > MAX_PODS_AT_ONCE
     }
 
     fn next_instant(&mut self) -> Option<Instant> {
@@ -250,8 +275,7 @@ impl<'a> World<'a> {
 
     /// The controller's timer aside.
     fn next_instant_of_the_world(&mut self) -> Option<Instant> {
-        let scripted =
-            [self.arrivals.peek().map(|job| job.at), self.timeline.peek().map(|(at, _)| *at)];
+        let scripted = [self.arrivals.next_time(), self.timeline.peek().map(|(at, _)| *at)];
         let scripted = scripted.into_iter().flatten().map(|at| Instant::ZERO + at);
         scripted
             .chain(self.agenda.next_time())
@@ -268,14 +292,14 @@ impl<'a> World<'a> {
     /// Does all that is due now, and all that it causes at once.
     fn finish_instant(&mut self) {
         let (now, elapsed) = (self.now, self.now - Instant::ZERO);
-        loop {
+        while !self.has_too_many_pods() {
             if let Some(happening) = self.agenda.take_due(now) {
                 self.happen(happening);
             } else if let Some((_, change)) = self.timeline.next_if(|(at, _)| *at <= elapsed) {
                 self.change(change);
             } else if self.sets.has_work() {
                 self.reconcile_sets();
-            } else if let Some(arrival) = self.arrivals.next_if(|job| job.at <= elapsed) {
+            } else if let Some(arrival) = self.arrivals.take_due(elapsed) {
                 self.submit(arrival);
             } else if self.scheduler.has_work() {
                 self.schedule();
@@ -301,6 +325,7 @@ impl<'a> World<'a> {
             Happening::BindingLands(uid) => self.land_binding(&uid),
             Happening::PodStarts(uid) => self.start_pod(&uid),
             Happening::PodFinishes(uid) => self.finish_pod(&uid),
+            Happening::PodIsDeleted(uid) => self.delete_pod(&uid),
             Happening::PodExits(uid) => self.remove_pod(&uid),
             Happening::ContainerCrashes(uid) => self.crash(&uid),
             Happening::ContainerRestarts(uid) => self.restart(&uid),

@@ -9,11 +9,10 @@ use ebbtide_manifests::{PodManifest, Runtime};
 use super::World;
 use super::agenda::Happening;
 use super::attachments::Link;
-use super::back_off::Tried;
 use super::jobs::Job;
 use super::kubelet::SHORTEST_STAY;
 use super::sets::Seat;
-use crate::scheduler::Ticket;
+use crate::scheduler::{Gang, Ticket};
 
 pub(super) struct PodState {
     pub pod: Arc<Pod>,
@@ -24,8 +23,10 @@ pub(super) struct PodState {
     /// Set when its binding lands.
     pub is_metered: bool,
     pub volumes: Vec<Link>,
-    /// Taken from it when its run ends.
+    /// Taken from it when its run ends. Of a gang's pods, only the first has it.
     pub job: Option<Job>,
+    pub is_of_a_job: bool,
+    pub gang: Option<Arc<Gang>>,
     pub upheaval: Upheaval,
     pub keeper: Keeper,
     pub crashes: super::containers::Crashes,
@@ -42,7 +43,7 @@ pub(super) enum Upheaval {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
-    /// Just made, or held by a scheduling gate.
+    /// Just made, held by a scheduling gate, or queued behind the first pod of its gang.
     Unqueued,
     Queued(Ticket),
     /// The scheduler has set room aside, but nobody else knows yet.
@@ -88,13 +89,19 @@ impl World<'_> {
         job: Option<Job>,
         keeper: Keeper,
     ) {
-        let mut state = self.new_pod(pod, runtime, job, keeper);
+        let state = self.new_pod(pod, runtime, job, keeper);
+        self.store_pending_pod(state, only_on);
+    }
+
+    pub(super) fn store_pending_pod(&mut self, mut state: Box<PodState>, only_on: Option<NodeId>) {
         self.store(Object::Pod(state.pod.clone()));
-        if !state.pod.shape.rules.gated && !state.pod.is_finished() {
-            let ticket = self.scheduler.enqueue(&self.cluster, state.pod.clone(), only_on);
+        let gang = state.gang.as_deref();
+        let is_first = gang.is_none_or(|gang| gang.pods[0] == state.pod.uid);
+        if is_first && !state.pod.shape.rules.gated && !state.pod.is_finished() {
+            let ticket = self.scheduler.enqueue(&self.cluster, state.pod.clone(), only_on, gang);
             self.waiting.move_pod(&mut state, Stage::Queued(ticket));
             if self.scenario.settings.scheduler.backs_off {
-                self.tried.push(Tried::once(state.pod.uid.clone(), self.now));
+                self.back_off.push(state.pod.uid.clone(), self.now);
             }
         }
         self.pods.insert(state.pod.uid.clone(), state);
@@ -114,7 +121,7 @@ impl World<'_> {
         self.land_binding(&manifest.pod.uid);
     }
 
-    fn new_pod(
+    pub(super) fn new_pod(
         &mut self,
         mut pod: Pod,
         runtime: Arc<Runtime>,
@@ -136,7 +143,9 @@ impl World<'_> {
             host: None,
             is_metered: false,
             volumes: Vec::new(),
+            is_of_a_job: job.is_some(),
             job,
+            gang: None,
             upheaval: Upheaval::None,
             keeper,
             crashes: Default::default(),
@@ -214,13 +223,17 @@ impl World<'_> {
         if let Keeper::Set(seat) = &state.keeper {
             self.sets.member_is_leaving(seat, uid);
         }
-        if let Some(mut job) = job {
-            if let (Stage::Running { since, .. }, true) = (stage, state.upheaval != Upheaval::None)
-            {
-                self.meters[job.meter].disrupt(&job.shape.requests, self.now - since);
+        let is_disrupted = state.upheaval != Upheaval::None;
+        let mut job = job.map(|job| (job, stage));
+        if let Some(gang) = state.gang.clone().filter(|_| !succeeded) {
+            job = self.break_up_gang(&gang, uid, job);
+        }
+        if let Some((mut job, counted_stage)) = job {
+            if let (Stage::Running { since, .. }, true) = (stage, is_disrupted) {
+                self.meters[job.meter].disrupt(&job.requests(), self.now - since);
                 job.disrupted = Some(self.now);
             }
-            self.waiting.count(&job, stage, -1);
+            self.waiting.count(&job, counted_stage, -1);
             self.job_run_ended(job, stage, succeeded);
         }
     }
@@ -255,7 +268,7 @@ impl World<'_> {
 impl PodState {
     /// How long it has existed in this run, if it is Pending, no job or daemon, and not gated.
     pub(super) fn service_wait(&self, start: WallTime, now: Instant) -> Option<Span> {
-        let is_service = self.job.is_none() && !self.pod.is_daemon() && !self.pod.shape.rules.gated;
+        let is_service = !self.is_of_a_job && !self.pod.is_daemon() && !self.pod.shape.rules.gated;
         let created = self.pod.created.map_or(Span::ZERO, |created| created.max(start) - start);
         (is_service && self.pod.phase == PodPhase::Pending).then(|| now - Instant::ZERO - created)
     }

@@ -13,6 +13,8 @@ use super::jobs::Job;
 
 /// A report names no more examples of jobs that fit nowhere.
 const MAX_EXAMPLES: usize = 5;
+/// Sizes that are drawn from a curve make a new shape for nearly every job.
+const MAX_VERDICTS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Prospect {
@@ -46,6 +48,9 @@ impl World<'_> {
             None if pod.node.is_some() => (job.meter, Prospect::Fits),
             None => {
                 let verdict = self.verdict(pod);
+                if self.prospects.verdicts.len() >= MAX_VERDICTS {
+                    self.prospects.verdicts.clear();
+                }
                 self.prospects.verdicts.extend(is_typical.then_some((key, verdict)));
                 verdict
             }

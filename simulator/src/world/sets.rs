@@ -224,25 +224,7 @@ impl World<'_> {
         self.create_pod(pod, template.runtime.clone(), only_on, None, Keeper::Set(seat));
     }
 
-    /// Deletes up to `count` chosen members: the unready first, then the newest.
-    pub(super) fn delete_members(
-        &mut self,
-        set: usize,
-        count: usize,
-        chosen: impl Fn(&Member) -> bool,
-    ) {
-        if count == 0 {
-            return;
-        }
-        let mut members: Vec<&Member> =
-            self.staying(set).rev().filter(|member| chosen(member)).collect();
-        members.sort_by_key(|member| member.ready);
-        for uid in members.iter().take(count).map(|member| member.uid.clone()).collect::<Vec<_>>() {
-            self.delete_pod(&uid);
-        }
-    }
-
-    fn staying(&self, set: usize) -> impl DoubleEndedIterator<Item = &Member> {
+    pub(super) fn staying(&self, set: usize) -> impl Iterator<Item = &Member> {
         self.sets.all[set].members.values().filter(|member| !member.leaving)
     }
 

@@ -151,3 +151,29 @@ fn workload_settings_that_are_ignored_are_listed() {
     let report = run(&[&cluster], "").report;
     assert_eq!(report.not_modelled.keys().collect::<Vec<_>>(), [&"minReadySeconds", &"paused"]);
 }
+
+#[test]
+fn a_replica_set_scales_in_by_node_then_cost_then_crowding_then_age() {
+    let deployment = |replicas: u32| {
+        format!("{{kind: Deployment, metadata: {{name: w}}, spec: {{replicas: {replicas}, selector: {{matchLabels: {{app: w}}}},
+          template: {{metadata: {{labels: {{app: w}}}}, spec: {{nodeSelector: {{is: none}}}}}}}}}}")
+    };
+    // Each pod is a node, a deletion cost and a day of starting. It holds 1, 2 or 4 cores.
+    let cores_left = |pods: [(&str, i32, u32); 3], missing: u32| {
+        let pods = (0..).zip(pods).map(|(at, (node, cost, day))| {
+            format!(
+                "{{kind: Pod, metadata: {{name: p{at}, labels: {{app: w}}, ownerReferences: [{{kind: ReplicaSet, name: w, controller: true}}],
+                  annotations: {{controller.kubernetes.io/pod-deletion-cost: '{cost}'}}}}, status: {{startTime: '2026-02-{day:02}T00:00:00Z'}},
+                  spec: {{nodeName: {node}, containers: [{{resources: {{requests: {{cpu: {}}}}}}}]}}}},",
+                1 << at
+            )
+        });
+        let cluster = format!("cluster: [{} {}]", String::from_iter(pods), deployment(3 + missing));
+        let timeline = format!("timeline: [{{at: 1ms, apply: {}}}]", deployment(2 + missing));
+        (held(&["start: 2026-03-01T00:00:00Z", &cluster, &timeline]) / 100.0).round()
+    };
+    assert_eq!(cores_left([("m-1", 0, 1), ("m-1", 0, 1), ("m-2", -1, 1)], 1), 7.0);
+    assert_eq!(cores_left([("m-1", 0, 1), ("m-1", 0, 1), ("m-2", -1, 1)], 0), 3.0);
+    assert_eq!(cores_left([("m-1", 0, 1), ("m-1", 0, 26), ("m-2", 0, 28)], 0), 5.0);
+    assert_eq!(cores_left([("m-1", 0, 26), ("m-1", 0, 1), ("m-2", 0, 28)], 0), 6.0);
+}

@@ -29,6 +29,7 @@ fn a_notice_is_drained_and_replaced_once_before_the_machine_dies() {
         TRACE,
         NOTICE,
         "kubelet: {stop_time: 20s}",
+        OLDEST_FIRST,
     ];
     let run = run(&parts, "0,3600,6 0,3600,6");
     let expected = [
@@ -158,7 +159,13 @@ fn a_machine_comes_back_from_maintenance() {
 fn incident_d_nodes_under_advice_are_replaced_and_then_removed_or_released() {
     let timeline = "timeline: [{at: 5m, notice: {node: m-1, kind: rebalance}}, {at: 5m, notice: {node: m-2, kind: rebalance}}]";
     let run = run(
-        &[&config("hard_delete_grace_period: 9h"), &machines("initial: 3"), TRACE, timeline],
+        &[
+            &config("hard_delete_grace_period: 9h"),
+            &machines("initial: 3"),
+            TRACE,
+            timeline,
+            OLDEST_FIRST,
+        ],
         "0,900,6 0,7200,6 0,7200,6",
     );
     assert_eq!(lines(&run, "scale"), ["300 scale 1", "300 scale 1"]);

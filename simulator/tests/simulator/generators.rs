@@ -55,3 +55,13 @@ fn a_dated_trace_begins_with_its_first_job_or_at_the_stated_start() {
     let early = load(&[TRACE, "start: 2026-05-01T09:30:00Z"], jobs).unwrap_err();
     assert!(early.contains("line 3 that is submitted 30m before `start`"), "{early}");
 }
+
+#[test]
+fn a_burst_too_large_for_memory_stops_the_run_and_fails_it() {
+    let burst =
+        "workloads: [{generate: {bursts: [{jobs: 200}], pods: 100000, cpu: 1, duration: 1m}}]";
+    let report = run(&[&machines("initial: 1"), burst], "").report;
+    assert_eq!((report.total.jobs.submitted, report.total.jobs.unfinished), (11, 11));
+    assert!(!report.meets_expectations());
+    assert!(report.notes.concat().contains("over 1000000 pods"), "{:?}", report.notes);
+}

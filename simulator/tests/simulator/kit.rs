@@ -28,6 +28,9 @@ pub(crate) fn machines(settings: &str) -> String {
 /// The jobs of `jobs.csv`, for group `ci`.
 pub(crate) const TRACE: &str = "workloads: [{trace: jobs.csv, node_selector: {pool: ci}}]";
 
+/// For a story that names the node on which a pod lands.
+pub(crate) const OLDEST_FIRST: &str = "scheduler: {ties: oldest}";
+
 /// `parts` are the scenario's keys; `jobs` are rows of `submit,duration,cpu`, apart by spaces.
 pub(crate) fn load(parts: &[&str], jobs: &str) -> Result<Scenario, String> {
     let folder = tempfile::tempdir().unwrap();

@@ -25,20 +25,23 @@ fn an_images_own_times_beat_the_kubelets() {
 
 #[test]
 fn a_no_execute_taint_kills_the_run_and_the_job_starts_over() {
-    let run = run(&[&machines("initial: 2"), TRACE, &taint_at("40s")], "0,100,9");
+    let run = run(&[&machines("initial: 2"), TRACE, &taint_at("40s"), OLDEST_FIRST], "0,100,9");
     let total = &run.report.total;
-    assert_eq!((total.jobs.killed, total.jobs.completed, run.end()), (1, 1, 140.0));
+    assert_eq!((total.jobs.killed, total.jobs.completed, run.end()), (1, 1, 150.0));
     assert_eq!((total.requested_cpu_hours, total.lost_cpu_hours), (0.25, 0.1));
 }
 
 #[test]
 fn a_toleration_delays_the_eviction_or_prevents_it() {
-    for (toleration, end) in [("tolerationSeconds: 20", 160.0), ("", 100.0)] {
+    for (toleration, end) in [("tolerationSeconds: 20", 170.0), ("", 100.0)] {
         let jobs = format!(
             "workloads: [{{trace: jobs.csv, tolerations: [{{operator: Exists, key: k, {toleration}}}]}}]"
         );
         let cordon = taint_at("40s").replace("spec: {", "spec: {unschedulable: true, ");
-        assert_eq!(run(&[&machines("initial: 2"), &jobs, &cordon], "0,100,1").end(), end);
+        assert_eq!(
+            run(&[&machines("initial: 2"), &jobs, &cordon, OLDEST_FIRST], "0,100,1").end(),
+            end
+        );
     }
 }
 
@@ -76,12 +79,13 @@ fn a_job_fails_after_six_retries_by_default() {
 }
 
 #[test]
-fn the_retry_delay_doubles() {
-    let run = run(
-        &[&machines("initial: 1"), TRACE, &lose_nodes(3), "jobs: {retry_delay: 10s}"],
-        "0,2000,1",
-    );
-    assert_eq!(run.end(), 3000.0 + 40.0 + 2000.0);
+fn the_retry_delay_doubles_from_10s_up_to_10m() {
+    let end = |losses, jobs| {
+        run(&[&machines("initial: 1"), TRACE, &lose_nodes(losses), jobs], "0,2000,1").end()
+    };
+    assert_eq!(end(3, ""), 3000.0 + 40.0 + 2000.0);
+    assert_eq!(end(8, "jobs: {retries: 8}"), 8000.0 + 600.0 + 2000.0);
+    assert_eq!(end(3, "jobs: {retry_delay: 0s}"), 3000.0 + 2000.0);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod bad_input;
 mod controllers;
 mod disruptions;
 mod faults;
+mod gangs;
 mod generators;
 mod kit;
 mod kubelets;

@@ -26,7 +26,12 @@ fn any_world() -> impl Strategy<Value = String> {
         "max_nodes: 2",
     ]);
     let pool = pick(&["initial: 3", "boot_time: {uniform: [10s, 5m]}"]);
-    let scheduler = pick(&["", "scoring: most_allocated", "ties: random, lag: 3s"]);
+    let scheduler = pick(&[
+        "",
+        "scoring: most_allocated",
+        "lag: 3s",
+        "ties: oldest, order: arrival, balanced_allocation: false",
+    ]);
     let delays = pick(&[
         "",
         "kubelet: {pull_time: 20s, stop_time: 9s}",
@@ -45,23 +50,31 @@ fn any_world() -> impl Strategy<Value = String> {
     )
 }
 
-/// When each job starts on a fixed pool, by trying every job on every node at every second.
-fn waits_by_brute_force(jobs: &[(u32, u32, u32)], nodes: usize, pack: bool) -> Vec<u32> {
-    let mut queue: Vec<_> = jobs.iter().filter(|job| job.2 <= 10).collect();
+/// When each job starts on nodes of 16 cores and 4Gi, by trying every job on every node at every second.
+fn waits_by_brute_force(
+    jobs: &[(u32, u32, u32)],
+    nodes: usize,
+    pack: bool,
+    balance: bool,
+) -> Vec<u32> {
+    let mut queue: Vec<_> = jobs.iter().collect();
     queue.sort_by_key(|job| job.0);
     let (mut running, mut waits) = (vec![Vec::<(u32, u32)>::new(); nodes], Vec::new());
     for now in 0.. {
         running.iter_mut().for_each(|node| node.retain(|(end, _)| *end > now));
         queue.retain(|&&(submit, duration, cores)| {
             let used = |node: &Vec<(u32, u32)>| node.iter().map(|(_, cores)| cores).sum::<u32>();
-            // In hundredths of a node: a core is ten, and each job's 1Gi is one.
-            let load = |node: &Vec<_>| i64::from(10 * used(node)) + node.len() as i64;
-            let fitting =
-                running.iter_mut().filter(|node| submit <= now && used(node) + cores <= 10);
-            let Some(node) = fitting.min_by_key(|node| if pack { -load(node) } else { load(node) })
-            else {
-                return true;
+            // In sixteenths of a node, with this job: a core is one, and each job's 1Gi is four.
+            let penalty = |node: &Vec<_>| {
+                let cpu = i64::from(used(node) + cores);
+                let memory = 4 * (node.len() as i64 + 1);
+                let allocation = if pack { -cpu - memory } else { cpu + memory };
+                allocation + i64::from(balance) * (cpu - memory).abs()
             };
+            let fitting = running
+                .iter_mut()
+                .filter(|node| submit <= now && used(node) + cores <= 16 && node.len() < 4);
+            let Some(node) = fitting.min_by_key(|node| penalty(node)) else { return true };
             node.push((now + duration, cores));
             waits.push(now - submit);
             false
@@ -112,11 +125,12 @@ proptest! {
     }
 
     #[test]
-    fn the_indexed_scheduler_agrees_with_brute_force(mut jobs in any_jobs(), nodes in 1..5usize, pack: bool) {
+    fn the_indexed_scheduler_agrees_with_brute_force(mut jobs in any_jobs(), nodes in 1..5usize, pack: bool, balance: bool) {
         jobs.iter_mut().for_each(|job| *job = (job.0, job.1.max(1), job.2.max(1)));
-        let scoring = format!("scheduler: {{scoring: {}_allocated}}", if pack { "most" } else { "least" });
-        let total = run(&[&machines(&format!("initial: {nodes}")), TRACE, &scoring], &rows(&jobs)).report.total;
-        let waits = waits_by_brute_force(&jobs, nodes, pack);
+        let scoring = format!("scheduler: {{scoring: {}_allocated, balanced_allocation: {balance}, ties: oldest, order: arrival}}", if pack { "most" } else { "least" });
+        let pool = format!("machines: {{m: {{initial: {nodes}, allocatable: {{cpu: 16, memory: 4Gi}}, labels: {{pool: ci}}}}}}");
+        let total = run(&[&pool, TRACE, &scoring], &rows(&jobs)).report.total;
+        let waits = waits_by_brute_force(&jobs, nodes, pack, balance);
         prop_assert_eq!(total.held_up_seconds.at_maximum, f64::from(waits.iter().sum::<u32>()));
         prop_assert_eq!(total.wait_seconds.max, f64::from(waits.into_iter().max().unwrap_or(0)));
     }

@@ -49,8 +49,11 @@ fn too_many_jobs_and_an_empty_window_are_refused() {
 
 #[test]
 fn the_later_jobs_can_be_left_out_or_measured_alone() {
-    let whole =
-        load(&[&machines("initial: 1"), TRACE], "0,10,1 100,10,2 200,150,10 300,10,4").unwrap();
+    let whole = load(
+        &[&machines("initial: 1"), TRACE, OLDEST_FIRST],
+        "0,10,1 100,10,2 200,150,10 300,10,4",
+    )
+    .unwrap();
     let cut = whole.time_by_which(0.75).unwrap();
     assert_eq!((cut, whole.has_chance()), (Span::from_secs(300), false));
     let [before, later] = [whole.clone().before(cut), whole.with_waits_from(cut)]

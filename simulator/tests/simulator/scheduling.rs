@@ -87,7 +87,10 @@ fn taints_repel_unless_tolerated() {
 #[test]
 fn a_lagging_scheduler_binds_to_a_node_that_was_just_tainted() {
     let settings = config("min_nodes: 1, slow_node_removal_rate: 0");
-    let run = run(&[&settings, &machines("initial: 2"), TRACE, "scheduler: {lag: 2s}"], "0,700,1");
+    let run = run(
+        &[&settings, &machines("initial: 2"), TRACE, "scheduler: {lag: 2s, ties: oldest}"],
+        "0,700,1",
+    );
     assert_eq!(
         run.actions(),
         ["0 taint m-1", "600 drain m-1", "605 evict m-1", "605 remove_node m-1"]
@@ -138,9 +141,33 @@ fn the_mean_wait_on_a_fixed_pool_is_within_3_percent_of_erlang_c() {
 fn under_back_off_a_new_pod_overtakes_one_that_has_been_tried_often() {
     // Small jobs end at 2, 3, 4 and 5 s, and the first large one at 6 s.
     let jobs = "0,6,6 0,2,1 0,3,1 0,4,1 0,5,1 1,10,6 5.5,10,6";
-    let longest = |order| {
-        run(&[&machines("initial: 1"), TRACE, &format!("scheduler: {{order: {order}}}")], jobs)
-            .longest_wait()
+    let longest =
+        |scheduler| run(&[&machines("initial: 1"), TRACE, scheduler], jobs).longest_wait();
+    assert_eq!(["scheduler: {order: arrival}", ""].map(longest), [10.5, 15.0]);
+}
+
+#[test]
+fn balanced_allocation_sends_a_pod_where_it_evens_out_cpu_and_memory() {
+    let resident = |node, requests| {
+        format!(
+            "{{kind: Pod, metadata: {{name: {node}}}, spec: {{nodeName: {node}, containers: [{{resources: {{requests: {{{requests}}}}}}}]}}}}"
+        )
     };
-    assert_eq!(["arrival", "back_off"].map(longest), [10.5, 15.0]);
+    // With the job, a-1 would be at 70% and 11%, and b-1 at 50% and 51%.
+    let (on_a, on_b) =
+        (resident("a-1", "cpu: 3, memory: 10Gi"), resident("b-1", "cpu: 1, memory: 50Gi"));
+    let cluster = format!("cluster: [{on_a}, {on_b}]");
+    let on_b =
+        |scheduler| run(&[TWO_POOLS, &cluster, &with_spec(""), scheduler], "0,10,4").jobs_of("b");
+    assert_eq!(["", "scheduler: {balanced_allocation: false}"].map(on_b), [1, 0]);
+}
+
+#[test]
+fn equal_nodes_have_equal_chances_however_long_they_have_been_empty() {
+    let pool = |name| format!("{name}: {{initial: 1, allocatable: {{cpu: 4, memory: 4Gi}}}}");
+    let pools = format!("machines: {{{}}}", ["a", "b", "c", "d"].map(pool).join(", "));
+    let jobs = String::from_iter((0..2000).map(|at| format!("{at},0.5,1 ")));
+    let run = run(&[&pools, &with_spec("")], &jobs);
+    let counts = ["a", "b", "c", "d"].map(|group| run.jobs_of(group));
+    assert!(counts.iter().all(|count| (420..580).contains(count)), "{counts:?}");
 }

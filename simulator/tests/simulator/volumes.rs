@@ -133,8 +133,15 @@ fn a_stateful_sets_pod_keeps_its_claim_and_waits_for_its_zone() {
     let set = "{kind: StatefulSet, metadata: {name: db}, spec: {volumeClaimTemplates: [{metadata: {name: data}}],
   template: {spec: {containers: [{resources: {requests: {cpu: 1}}}]}}}}";
     let story = "duration: 100s\ntimeline: [{at: 50s, delete: node/m-1}]";
-    let run =
-        run(&[&machines("initial: 2, zones: [x, y], boot_time: 30s"), &cluster(set), story], "");
+    let run = run(
+        &[
+            &machines("initial: 2, zones: [x, y], boot_time: 30s"),
+            &cluster(set),
+            story,
+            OLDEST_FIRST,
+        ],
+        "",
+    );
     assert_eq!(run.core_seconds_held(), 70.0);
 }
 

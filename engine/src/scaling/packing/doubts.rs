@@ -8,7 +8,7 @@ use super::memory::Doubt;
 use super::planner::Planner;
 use super::rooms::{Class, Room};
 use super::supply::{AFTER_BAD_NODES, doubled};
-use super::wanted::Origin;
+use super::wanted::{Batch, Origin};
 use crate::Span;
 use crate::model::{Labelled, Name, Pod, ZONE_LABEL};
 use crate::placement::Probe;
@@ -75,6 +75,15 @@ impl Planner<'_> {
             self.doubts.insert(pod.uid.clone(), doubt);
         }
         back_off.map_or(Ok(()), |(_, cause)| Err(cause))
+    }
+
+    /// A gang scheduler binds no pod until all fit, so it is no fault that some fit and are Pending.
+    pub(super) fn excuse_waiting_gang(&mut self, gang: &[Batch]) {
+        for batch in gang {
+            if let Some(doubt) = self.doubts.get_mut(&batch.pods[0].uid) {
+                doubt.has_room_since = None;
+            }
+        }
     }
 
     fn fits_a_new_node(&self, pod: &Pod) -> bool {

@@ -259,13 +259,20 @@ impl Planner<'_> {
             }
             unit.clone().try_for_each(|at| this.serve(batches, at))
         };
-        let Err((left, shortfall)) = (if first.stands_or_falls_with(first) {
+        let unchanged = self.undo.len();
+        let served = if first.stands_or_falls_with(first) {
             self.all_or_nothing(serve)
         } else {
             serve(self)
-        }) else {
-            return;
         };
+        let is_launching =
+            |(index, _): &(usize, Room)| self.rooms.all[*index].class == Class::Imagined;
+        if first.gang.is_some()
+            && (served.is_err() || self.undo[unchanged..].iter().any(is_launching))
+        {
+            self.excuse_waiting_gang(&batches[unit.clone()]);
+        }
+        let Err((left, shortfall)) = served else { return };
         self.leave_unreplaced(&first.origin);
         // It stays, so no floor or headroom needs another in its place.
         if let Some(id) =

@@ -32,6 +32,7 @@ use crate::scenario::FaultKind;
 const LOOK_EVERY: Span = Span::from_secs(2 * 60);
 /// For one instant, beside a few for each object.
 const MOST_STEPS: usize = 5000;
+const STEPS_FOR_AN_OBJECT: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -168,13 +169,19 @@ impl World<'_> {
         }
     }
 
+    pub(super) fn allow_steps_for_new_pods(&mut self, count: u32) {
+        if let Some(auditor) = &mut self.auditor {
+            auditor.steps_left += STEPS_FOR_AN_OBJECT * count as usize;
+        }
+    }
+
     /// Returns whether all is well.
     pub(super) fn audit_step(&mut self) -> bool {
         self.with_auditor(|world, auditor| {
             if auditor.instant != Some(world.now) {
-                let objects = world.pods.len() + world.nodes.len() + world.arrivals.len();
+                let objects = world.pods.len() + world.nodes.len();
                 (auditor.instant, auditor.steps_left) =
-                    (Some(world.now), MOST_STEPS + 20 * objects);
+                    (Some(world.now), MOST_STEPS + STEPS_FOR_AN_OBJECT * objects);
             }
             auditor.steps_left = auditor.steps_left.saturating_sub(1);
             if auditor.steps_left == 0 {

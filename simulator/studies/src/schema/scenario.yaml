@@ -32,7 +32,7 @@ scenario:
     variants: {values: object, description: "For `compare`: names, each with the settings that it changes."}
     search: object; For `plan`, settings with the values that each may take.
     scheduler:
-      keys: {scoring: {enum: [least_allocated, most_allocated]}, ties: {enum: [oldest, random]}, order: {enum: [arrival, back_off]}, lag: duration}
+      keys: {scoring: {enum: [least_allocated, most_allocated]}, balanced_allocation: flag, ties: {enum: [oldest, random]}, order: {enum: [arrival, back_off]}, lag: duration}
     kubelet: {keys: {pull_time: duration, start_time: duration, stop_time: duration}}
     controller: {keys: {watch_lag: duration, action_lag: duration}}
     jobs: {keys: {retries: count, retry_delay: duration}}
@@ -89,7 +89,8 @@ generator:
     cpu: distribution
     memory: distribution
     gpu: distribution
-    sizes: [{keys: {weight: number, cpu: distribution, memory: distribution, gpu: distribution}}]
+    pods: distribution; How many pods of that size a job has, which start and end together.
+    sizes: [{keys: {weight: number, cpu: distribution, memory: distribution, gpu: distribution, pods: distribution}}]
 change:
   required: [at]
   keys:

@@ -15,7 +15,8 @@ const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub(super) fn jobs(dice: &mut Dice, group: &Group, has_driver: bool) -> Value {
     let bursts = (0..dice.within(1..=3)).map(|_| json!({"at": dice.seconds(0..=LENGTH - 300), "jobs": dice.within(2..=12), "over": dice.seconds(0..=120)}));
     let bursts = Vec::from_iter(bursts);
-    let generate = json!({"bursts": bursts, "duration": {"uniform": ["20s", dice.seconds(60..=1200)]}, "cpu": {"choice": ["500m", 1, 3]}, "memory": "1Gi"});
+    let mut generate = json!({"bursts": bursts, "duration": {"uniform": ["20s", dice.seconds(60..=1200)]}, "cpu": {"choice": ["500m", 1, 3]}, "memory": "1Gi"});
+    dice.add_some(&mut generate, 6, json!({"pods": {"choice": [1, 2, 3]}}));
     let mut template = json!({"metadata": {}, "spec": placement(dice, group, 16)});
     dice.add_some(&mut template["metadata"], 3, json!({"annotations": {SAFE_TO_EVICT: "false"}}));
     if has_driver {

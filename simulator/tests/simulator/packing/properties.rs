@@ -14,11 +14,7 @@ fn any_world() -> impl Strategy<Value = String> {
         "quota: 1",
         "taints: [{key: ebbtide.io/starting, effect: NoSchedule}], volume_limits: {disk: 9}, driver_delay: 20s",
     ]);
-    let delays = pick(&[
-        "",
-        "scheduler: {ties: random, lag: 3s}",
-        "controller: {watch_lag: 8s, action_lag: 2s}",
-    ]);
+    let delays = pick(&["", "scheduler: {lag: 3s}", "controller: {watch_lag: 8s, action_lag: 2s}"]);
     let timeline = pick(&["", "timeline: [{at: 5m, stock_out: {machines: a, for: 30m}}]"]);
     (group, machines, delays, timeline, any::<bool>()).prop_map(
         |(group, machines, delays, timeline, has_two)| {

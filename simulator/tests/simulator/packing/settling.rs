@@ -1,7 +1,7 @@
 //! Workloads that once made the controller evict, taint or launch without end.
 
 use super::*;
-use crate::kit::{config, machines, run};
+use crate::kit::{OLDEST_FIRST, config, machines, run};
 
 /// `spec` has YAML pairs for the pod.
 fn service(name: &str, replicas: u32, cpu: &str, spec: &str) -> String {
@@ -36,7 +36,12 @@ fn a_node_that_cannot_be_drained_stays_untainted_and_takes_the_pods_of_the_other
 fn a_hard_deadline_stops_a_pod_that_tolerates_every_taint_once() {
     let dns =
         service("dns", 1, "100m", "tolerations: [{operator: Exists}], nodeSelector: {pool: ci}");
-    let parts = [config("min_nodes: 1"), machines("initial: 2"), cluster(&[&dns], "3h")];
+    let parts = [
+        config("min_nodes: 1"),
+        machines("initial: 2"),
+        cluster(&[&dns], "3h"),
+        OLDEST_FIRST.into(),
+    ];
     let total = run(&parts.each_ref().map(String::as_str), "").report.total;
     assert_eq!((total.nodes_removed, total.disruptions.pods_evicted), (1, 1));
 }

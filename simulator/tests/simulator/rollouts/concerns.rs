@@ -5,7 +5,7 @@ use std::ops::Add;
 use ebbtide_simulator::RolloutVerdict;
 
 use super::*;
-use crate::kit::{TRACE, config, machines};
+use crate::kit::{OLDEST_FIRST, TRACE, config, machines};
 
 const CLOSE_M1: &str = "{at: 5m, apply: {kind: Node, metadata: {name: m-1}, spec: {taints: [{key: atlassian.com/escalator, value: '1', effect: NoSchedule}]}}}";
 
@@ -203,7 +203,7 @@ fn a_canary_with_no_room_rotates_no_node() {
 fn nodes_with_no_room_for_a_bigger_version_are_reported_during_its_canary_and_updated_last() {
     let old = agent("canary: {duration: 1m}");
     let upgrade = old.upgrade_to(Agent { resources: "requests: {cpu: 2}", ..old }, "");
-    let story = tell(&[&machines("initial: 3"), &upgrade, TRACE], "0,2000,9");
+    let story = tell(&[&machines("initial: 3"), &upgrade, TRACE, OLDEST_FIRST], "0,2000,9");
     assert_eq!((story.notes("no_room"), story.canaries()), (vec![(0.0, "m-1")], vec!["m-2"]));
     assert_eq!(story.actions("delete_pod"), [(0.0, "m-2"), (70.0, "m-3"), (90.0, "m-1")]);
     assert_eq!(
