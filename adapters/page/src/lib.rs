@@ -50,6 +50,7 @@ struct Point {
     name: String,
     expense: f64,
     wait: f64,
+    killed: f64,
     met: bool,
     on_front: bool,
 }
@@ -141,6 +142,7 @@ impl Page {
                     name: cut(&own.variant.name, MOST_NAME_BYTES),
                     expense,
                     wait,
+                    killed: own.figures.get("jobs.killed").map_or(0.0, |figure| figure.mean),
                     met: own.missed.is_empty(),
                     on_front: !is_beaten,
                 }
@@ -163,6 +165,7 @@ impl Page {
             name: cut(&own.name, MOST_NAME_BYTES),
             expense: own.expense(),
             wait: own.wait_seconds,
+            killed: own.jobs_killed,
             met: own.meets_targets(),
             on_front,
         });

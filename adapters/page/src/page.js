@@ -131,7 +131,7 @@ function showFront(parent, { expense, wait, points }) {
     const distance = (point) => Math.hypot(chart.valToPos(point.wait, "x") - chart.cursor.left, chart.valToPos(point.expense, "y") - chart.cursor.top);
     const nearest = points.reduce((best, point) => (distance(point) < distance(best) ? point : best));
     const isNear = chart.cursor.left >= 0 && distance(nearest) < 3 * NEAR_PIXELS;
-    caption.textContent = isNear ? `${nearest.name}: ${number(nearest.expense)} at ${span(nearest.wait)}` : "Point at a dot for its settings.";
+    caption.textContent = isNear ? `${nearest.name}: ${number(nearest.expense)} at ${span(nearest.wait)}; jobs killed: ${number(nearest.killed)}` : "Point at a dot for its settings.";
   };
   const caption = add(element, "p", "", "hint");
   plot(element, {

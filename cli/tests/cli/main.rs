@@ -9,4 +9,5 @@ mod outputs;
 mod simulate;
 mod stress;
 mod studies;
+mod varying;
 mod waits;

@@ -104,12 +104,13 @@ impl<'a> Files<'a> {
             let file_was_valid = config.is_ok();
             config = read_config(document.root(), &mut with_overrides).map_err(blame);
             // A mistyped override would otherwise give the old result under a new name.
-            // But a switch of policy may leave the other's keys idle.
+            // But a switch of policy may leave the other's keys idle, and a study checks its own.
             let is_left_idle = |warning: &BadInput| {
                 let key = warning.cause().split_once("` has an effect only").map(|(key, _)| key);
                 key.is_some_and(|key| {
                     !overrides
                         .iter()
+                        .filter(|change| !change.lasts)
                         .any(|change| change.reaches(key.rsplit('.').next().unwrap_or(key)))
                 })
             };

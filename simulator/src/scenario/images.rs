@@ -86,13 +86,10 @@ impl ImageBehaviour {
     }
 }
 
-/// Warns of each entry of `images` that no pod uses.
-pub(super) fn check_images<'a>(
-    images: Field<'_>,
+pub(super) fn images_in_use<'a>(
     sources: &'a [JobSource],
     dumps: impl Iterator<Item = &'a Dump>,
-    warnings: &mut Vec<BadInput>,
-) -> Result<(), BadInput> {
+) -> BTreeSet<&'a str> {
     let in_dumps = dumps.flat_map(Dump::manifests).filter_map(|(_, manifest)| match manifest {
         Manifest::Pod(pod) => Some(&pod.runtime),
         Manifest::Workload(workload) => Some(&workload.template.runtime),
@@ -100,8 +97,17 @@ pub(super) fn check_images<'a>(
         _ => None,
     });
     let runtimes = in_dumps.chain(sources.iter().map(|source| &source.template.runtime));
-    let used: BTreeSet<&str> =
-        runtimes.flat_map(|runtime| &runtime.images).map(|image| &**image).collect();
+    runtimes.flat_map(|runtime| &runtime.images).map(|image| &**image).collect()
+}
+
+/// Warns of each entry of `images` that no pod uses.
+pub(super) fn check_images<'a>(
+    images: Field<'_>,
+    sources: &'a [JobSource],
+    dumps: impl Iterator<Item = &'a Dump>,
+    warnings: &mut Vec<BadInput>,
+) -> Result<(), BadInput> {
+    let used = images_in_use(sources, dumps);
     for (image, field) in images.entries()?.filter(|(image, _)| !used.contains(image)).take(100) {
         let hint = did_you_mean(image, used.iter().copied())
             .map(|near| format!("; did you mean `{near}`?"));

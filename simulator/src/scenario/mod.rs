@@ -13,6 +13,7 @@ mod reshape;
 mod settings;
 mod tariff;
 mod timeline;
+mod unused;
 mod workloads;
 
 use std::path::Path;

@@ -1,5 +1,6 @@
 //! What a study varies: a scenario's `variants` and `search`, and `--vary`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -82,6 +83,11 @@ impl FromStr for Dimension {
 }
 
 impl Dimension {
+    /// `None` if there are none.
+    pub(crate) fn of_variants(choices: Vec<Variant>) -> Option<Self> {
+        (!choices.is_empty()).then(|| Self { key: String::new(), choices })
+    }
+
     pub(crate) fn read_all(search: Field<'_>) -> Result<Vec<Self>, BadInput> {
         search.distinct()?.entries()?.map(|(key, field)| Self::read(key, field)).collect()
     }
@@ -106,6 +112,25 @@ impl Dimension {
             return Err(field.expected(format_args!("from 1 to {MOST_CHOICES} values")));
         }
         Ok(Self { key: key.into(), choices })
+    }
+
+    /// The positions of its choices, in sets whose members set the same keys: all values of a key
+    /// together, and each named choice alone.
+    pub(crate) fn choices_by_keys(&self) -> Vec<Vec<usize>> {
+        let is_value =
+            |choice: &Variant| matches!(&choice.changes[..], [only] if only.key() == self.key);
+        let positions = 0..self.choices.len();
+        if self.choices.iter().all(is_value) {
+            vec![positions.collect()]
+        } else {
+            positions.map(|at| vec![at]).collect()
+        }
+    }
+
+    /// The keys to which these choices give a value. To unset a key is never a mistake.
+    pub(crate) fn keys_set_by(&self, choices: &[usize]) -> BTreeSet<&str> {
+        let changes = choices.iter().flat_map(|&at| &self.choices[at].changes);
+        changes.filter(|change| *change.value() != Value::Null).map(Override::key).collect()
     }
 
     /// How many combinations there are, unless they are beyond counting.

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::statistics::{margin, mean, rounded};
 use crate::table::{as_text_cell, counted, signed_percent, to_csv, write_table};
-use crate::{Dimension, Study, Variant};
+use crate::{Dimension, Study, Variant, effect};
 
 const MOST_VARIANTS: u64 = 1000;
 const USUAL_KEYS: [&str; 4] = ["cost", "node_hours", "wait_seconds.mean", "wait_seconds.p95"];
@@ -38,7 +38,7 @@ impl Default for ComparisonOptions {
 impl ComparisonOptions {
     /// The files that the baseline and the variants read.
     pub fn inputs(&self, study: &Study<'_>) -> Result<Vec<PathBuf>, BadInput> {
-        Ok(study.inputs(list_variants(study, self)?.iter()))
+        Ok(study.inputs(list_dimensions(study, self)?.iter().flat_map(|own| &own.choices)))
     }
 }
 
@@ -85,7 +85,11 @@ pub struct Difference {
 }
 
 pub fn compare(study: &Study<'_>, options: &ComparisonOptions) -> Result<Comparison, BadInput> {
-    let variants = list_variants(study, options)?;
+    let dimensions = list_dimensions(study, options)?;
+    let size = Dimension::size_of_grid(&dimensions).unwrap_or_default();
+    let points = Vec::from_iter((0..size).map(|number| Dimension::point(&dimensions, number)));
+    let others = points.iter().map(|point| Dimension::variant_at(&dimensions, point));
+    let variants = Vec::from_iter([Variant::baseline()].into_iter().chain(others));
     // Every variant is checked before any is run. None is kept, as a trace can be large.
     let mut seeds = Study::seeds(&study.baseline, 0, options.seeds);
     let mut has_chance = study.baseline.has_chance();
@@ -95,6 +99,7 @@ pub fn compare(study: &Study<'_>, options: &ComparisonOptions) -> Result<Compari
             (seeds, has_chance) = (Study::seeds(&scenario, 0, options.seeds), true);
         }
     }
+    effect::check_keys(study, &dimensions, &points)?;
     let tasks =
         Vec::from_iter(variants.iter().flat_map(|own| seeds.iter().map(move |&seed| (own, seed))));
     let run = |&(variant, seed): &(&Variant, u64)| {
@@ -102,6 +107,7 @@ pub fn compare(study: &Study<'_>, options: &ComparisonOptions) -> Result<Compari
     };
     let reports: Vec<Report> =
         study.run_all(&tasks, run).into_iter().collect::<Result<_, BadInput>>()?;
+    effect::check_groups(study, &dimensions, &effect::unused_groups(&reports))?;
     let numbers = Vec::from_iter(reports.iter().map(Report::numbers));
     let keys = keys_to_show(study, options, &numbers)?;
     let values = |at: usize, key: &str| {
@@ -146,33 +152,29 @@ fn tally<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
     counts
 }
 
-fn list_variants(study: &Study<'_>, options: &ComparisonOptions) -> Result<Vec<Variant>, BadInput> {
+/// The variants are every combination of these. Named variants are the first.
+fn list_dimensions(
+    study: &Study<'_>,
+    options: &ComparisonOptions,
+) -> Result<Vec<Dimension>, BadInput> {
     Dimension::check_distinct(&options.grid)?;
-    let size = Dimension::size_of_grid(&options.grid)
-        .filter(|&size| size <= MOST_VARIANTS)
-        .ok_or_else(|| {
-            BadInput::new(
-                "--vary",
-                format_args!("makes over {MOST_VARIANTS} variants; `plan` searches large ranges"),
-            )
-        })?;
-    let points = (0..size)
-        .filter(|_| !options.grid.is_empty())
-        .map(|at| Dimension::point(&options.grid, at));
-    let grid = Vec::from_iter(points.map(|point| Dimension::variant_at(&options.grid, &point)));
+    if Dimension::size_of_grid(&options.grid).is_none_or(|size| size > MOST_VARIANTS) {
+        return Err(BadInput::new(
+            "--vary",
+            format_args!("makes over {MOST_VARIANTS} variants; `plan` searches large ranges"),
+        ));
+    }
     let field = study.document.root().get("variants");
-    let others = match (&options.variants[..], &grid[..]) {
+    let choices = match (&options.variants[..], &options.grid[..]) {
         ([], []) => Variant::read_all(field)?,
-        (only, []) | ([], only) => only.to_vec(),
-        (named, grid) => {
-            let pairs = named.iter().flat_map(|own| grid.iter().map(move |point| [own, point]));
-            pairs.map(|pair| Variant::joined(pair.into_iter())).collect()
-        }
+        (named, _) => named.to_vec(),
     };
-    if others.is_empty() {
+    let named = Dimension::of_variants(choices);
+    let dimensions = Vec::from_iter(named.into_iter().chain(options.grid.iter().cloned()));
+    if dimensions.is_empty() {
         return Err(field.expected("something to compare, here or with --vary or --config"));
     }
-    Ok([Variant::baseline()].into_iter().chain(others).collect())
+    Ok(dimensions)
 }
 
 fn keys_to_show(

@@ -8,6 +8,7 @@
 mod backtest;
 mod choices;
 mod compare;
+mod effect;
 mod parallel;
 mod plan;
 mod schema;

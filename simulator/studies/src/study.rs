@@ -89,14 +89,22 @@ impl Study<'_> {
         all
     }
 
-    pub fn load(&self, variant: &Variant) -> Result<Scenario, BadInput> {
-        let (overrides, mut warnings) =
-            ([&self.settings[..], &variant.changes].concat(), Vec::new());
-        let mut scenario = Scenario::parse(&self.path, &self.text, &overrides, &mut warnings)
+    /// [`Self::load`], with the warnings left to the caller.
+    pub(crate) fn load_quietly(
+        &self,
+        variant: &Variant,
+        warnings: &mut Vec<BadInput>,
+    ) -> Result<Scenario, BadInput> {
+        let overrides = [&self.settings[..], &variant.changes].concat();
+        let scenario = Scenario::parse(&self.path, &self.text, &overrides, warnings)
             .map_err(|error| error.within(format_args!("variant {}", quoted(&variant.name))))?;
-        if variant.changes.iter().any(|change| change.key() == "config") {
-            scenario = scenario.with_one_config();
-        }
+        let has_own_config = variant.changes.iter().any(|change| change.key() == "config");
+        Ok(if has_own_config { scenario.with_one_config() } else { scenario })
+    }
+
+    pub fn load(&self, variant: &Variant) -> Result<Scenario, BadInput> {
+        let mut warnings = Vec::new();
+        let scenario = self.load_quietly(variant, &mut warnings)?;
         if let Ok(mut all) = self.warnings.lock() {
             warnings.retain(|new| {
                 !all.contains(new) && self.told.iter().all(|old| old.cause() != new.cause())

@@ -6,7 +6,7 @@ use ebbtide_input::{BadInput, MAX_SETTINGS_BYTES, parse_document, read_text};
 use ebbtide_manifests::Settings;
 use serde::Serialize;
 
-use crate::{Dimension, Study, Subject, Variant};
+use crate::{Dimension, Study, Subject, Variant, effect};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -25,9 +25,11 @@ pub fn validate(path: &Path, warnings: &mut Vec<BadInput>) -> Result<Validated, 
             .map(|_| Validated { file, kind: Subject::Config });
     }
     let study = Study::open(path, Vec::new(), warnings)?;
-    for variant in Variant::read_all(study.document.root().get("variants"))? {
-        study.load(&variant)?;
+    let variants = Variant::read_all(study.document.root().get("variants"))?;
+    for variant in &variants {
+        study.load(variant)?;
     }
+    effect::check_keys(&study, Dimension::of_variants(variants).as_slice(), &[])?;
     // A value may suit only some values of the other ranges, so it is tried beside a few.
     let ranges = Dimension::read_all(study.document.root().get("search"))?;
     for (at, range) in ranges.iter().enumerate() {
@@ -52,5 +54,8 @@ pub fn validate(path: &Path, warnings: &mut Vec<BadInput>) -> Result<Validated, 
             fault => warnings.extend(fault.cloned()),
         }
     }
+    // A key may have an effect only at the far end of several ranges.
+    let last = Vec::from_iter(ranges.iter().map(|range| range.choices.len() - 1));
+    effect::check_keys(&study, &ranges, &[vec![0; ranges.len()], last])?;
     Ok(Validated { file, kind: Subject::Scenario })
 }

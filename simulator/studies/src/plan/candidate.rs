@@ -7,8 +7,10 @@ use ebbtide_input::BadInput;
 use ebbtide_simulator::Report;
 use serde::{Deserialize, Serialize};
 
+use super::kills;
 use crate::Variant;
 use crate::compare::caveats;
+use crate::effect::unused_groups;
 use crate::statistics::{mean, rounded};
 
 /// Means are over the seeds.
@@ -26,12 +28,15 @@ pub struct Candidate {
     /// The first `wait_seconds` key of `expect`, or else the 95th percentile.
     pub wait_key: String,
     pub wait_seconds: f64,
+    pub jobs_killed: f64,
     pub limits: Vec<Limit>,
     pub held_up_most_by: Option<String>,
     pub notes: BTreeSet<String>,
+    /// The groups that had no node and no job on any seed.
+    pub unused_groups: BTreeSet<String>,
 }
 
-/// A target, and the worst that any seed gave.
+/// A target, and the worst that any seed gave. The implied one on kills has their mean.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Limit {
@@ -39,7 +44,8 @@ pub struct Limit {
     pub min: Option<f64>,
     pub max: Option<f64>,
     pub worst: f64,
-    /// It is not in `expect`, but without it the cheapest plan would be to run nothing.
+    /// It is not in `expect`, but without it the cheapest plan would be to run nothing, or to
+    /// kill what runs.
     pub is_implied: bool,
 }
 
@@ -69,7 +75,7 @@ impl Limit {
             ("jobs.unschedulable", 0, jobs.unschedulable),
             ("longest_service_wait_seconds", 30 * 60, report.longest_service_wait_seconds as u64),
             ("jobs.failed", 0, jobs.failed),
-            // Any run that is cut off leaves a few, and the waits do not count them.
+            // Any run that is cut off leaves a few.
             ("jobs.never_started", jobs.submitted.div_ceil(100), jobs.never_started),
         ];
         let implied = implied
@@ -92,6 +98,7 @@ impl Candidate {
         variant: &Variant,
         reports: Result<Vec<Report>, BadInput>,
         is_whole: bool,
+        allowed_kills: f64,
     ) -> Self {
         let named = Self { name: variant.name.clone(), point: point.to_vec(), ..Self::default() };
         let reports = match reports {
@@ -119,7 +126,11 @@ impl Candidate {
         let mean_of = |key: &str| {
             mean(&Vec::from_iter(numbers.iter().filter_map(|run| run.get(key).copied())))
         };
+        let jobs_killed = mean_of(kills::KEY);
+        limits.extend(kills::limit(&reports, jobs_killed, allowed_kills));
         Self {
+            jobs_killed,
+            unused_groups: unused_groups(&reports),
             seeds: reports.iter().map(|report| report.seed).collect(),
             cost: mean_of("cost"),
             node_hours: mean_of("node_hours"),
@@ -141,6 +152,10 @@ impl Candidate {
 
     pub fn missed(&self) -> impl Iterator<Item = &Limit> {
         self.limits.iter().filter(|limit| !limit.is_met())
+    }
+
+    pub(super) fn kills_more_than_the_baseline(&self) -> bool {
+        self.missed().any(|limit| limit.is_implied && limit.key == kills::KEY)
     }
 
     /// Whether it ran the work, so that its cost and wait mean something.

@@ -5,6 +5,7 @@
 //! and on the waits of the later ones alone.
 
 mod candidate;
+mod kills;
 mod shards;
 mod text;
 mod verdict;
@@ -14,7 +15,7 @@ use std::path::PathBuf;
 
 use ebbtide_engine::Span;
 use ebbtide_input::BadInput;
-use ebbtide_simulator::{Scenario, simulate};
+use ebbtide_simulator::{Report, Scenario, simulate};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::Serialize;
@@ -23,7 +24,7 @@ pub use candidate::{Candidate, Limit};
 pub use shards::{Shard, ShardResult};
 pub use verdict::{Check, Plan, Unmet};
 
-use crate::{Dimension, Study, Variant};
+use crate::{Dimension, Study, Variant, effect};
 
 /// Past this many failed checks, the search's part of the workload is no guide to the rest.
 const MOST_CHECKS: usize = 20;
@@ -81,6 +82,7 @@ impl<'a> Search<'a> {
             .then(|| study.baseline.time_by_which(1.0 - options.held_back))
             .flatten();
         let points = draw_points(&options.ranges, options.candidates.into(), study.baseline.seed());
+        effect::check_keys(study, &options.ranges, &points)?;
         Ok(Self { study, options, cut, points })
     }
 
@@ -90,39 +92,53 @@ impl<'a> Search<'a> {
     }
 
     pub fn run(&self) -> Result<Plan, BadInput> {
-        self.conclude(self.try_all(&self.points))
+        let allowed_kills = self.kills_allowed_in_search()?;
+        self.conclude(self.try_all(&self.points, allowed_kills), allowed_kills)
     }
 
-    fn try_all(&self, points: &[Vec<usize>]) -> Vec<Candidate> {
-        self.study.run_all(points, |point| self.judge(point, Part::Earlier))
+    /// The baseline's, on the search's jobs and seeds.
+    fn kills_allowed_in_search(&self) -> Result<f64, BadInput> {
+        Ok(kills::unbounded(&self.simulate_baseline(Part::Earlier)?))
+    }
+
+    fn try_all(&self, points: &[Vec<usize>], allowed_kills: f64) -> Vec<Candidate> {
+        self.study.run_all(points, |point| self.judge(point, Part::Earlier, allowed_kills))
     }
 
     fn variant_at(&self, point: &[usize]) -> Variant {
-        if point.is_empty() {
-            Variant::baseline()
-        } else {
-            Dimension::variant_at(&self.options.ranges, point)
-        }
+        Dimension::variant_at(&self.options.ranges, point)
     }
 
-    /// An empty point is the baseline.
-    fn judge(&self, point: &[usize], part: Part) -> Candidate {
+    /// The variant's scenario for this part, and the seeds that it is run on.
+    fn load(&self, variant: &Variant, part: Part) -> Result<(Scenario, Vec<u64>), BadInput> {
+        let scenario = self.study.load(variant)?;
+        let scenario = match (part, self.cut) {
+            (Part::Earlier, Some(cut)) => scenario.before(cut),
+            (Part::Later, Some(cut)) => scenario.with_waits_from(cut),
+            _ => scenario,
+        };
+        let skipped = if part == Part::Earlier { 0 } else { self.options.seeds };
+        let seeds = Study::seeds(&scenario, skipped, self.options.seeds);
+        Ok((scenario, seeds))
+    }
+
+    fn simulate_baseline(&self, part: Part) -> Result<Vec<Report>, BadInput> {
+        let (scenario, seeds) = self.load(&Variant::baseline(), part)?;
+        Ok(self.study.run_all(&seeds, |&seed| simulate(&scenario.clone().with_seed(seed), &mut ())))
+    }
+
+    fn judge(&self, point: &[usize], part: Part, allowed_kills: f64) -> Candidate {
         let variant = self.variant_at(point);
-        let reports = self.study.load(&variant).map(|scenario| {
-            let scenario: Scenario = match (part, self.cut) {
-                (Part::Earlier, Some(cut)) => scenario.before(cut),
-                (Part::Later, Some(cut)) => scenario.with_waits_from(cut),
-                _ => scenario,
-            };
-            let skipped = if part == Part::Earlier { 0 } else { self.options.seeds };
-            let seeds = Study::seeds(&scenario, skipped, self.options.seeds).into_iter();
-            Vec::from_iter(seeds.map(|seed| simulate(&scenario.clone().with_seed(seed), &mut ())))
+        let reports = self.load(&variant, part).map(|(scenario, seeds)| {
+            let run = |seed| simulate(&scenario.clone().with_seed(seed), &mut ());
+            seeds.into_iter().map(run).collect()
         });
-        Candidate::new(point, &variant, reports, part != Part::Earlier || self.cut.is_none())
+        let is_whole = part != Part::Earlier || self.cut.is_none();
+        Candidate::new(point, &variant, reports, is_whole, allowed_kills)
     }
 
     /// A sample leaves gaps, so the best candidate's neighbours are tried, and then theirs.
-    fn refine(&self, tried: &mut Vec<Candidate>) {
+    fn refine(&self, tried: &mut Vec<Candidate>, allowed_kills: f64) {
         let (ranges, most) = (&self.options.ranges, tried.len() + tried.len().div_ceil(4).max(8));
         while let Some(best) =
             tried.iter().filter(|own| own.invalid.is_none()).min_by(|a, b| a.rank(b))
@@ -139,29 +155,37 @@ impl<'a> Search<'a> {
             if neighbours.is_empty() {
                 return;
             }
-            tried.extend(self.try_all(&neighbours));
+            tried.extend(self.try_all(&neighbours, allowed_kills));
         }
     }
 
-    fn conclude(&self, mut tried: Vec<Candidate>) -> Result<Plan, BadInput> {
-        self.refine(&mut tried);
+    fn conclude(&self, mut tried: Vec<Candidate>, kills_in_search: f64) -> Result<Plan, BadInput> {
+        self.refine(&mut tried, kills_in_search);
         tried.sort_by(Candidate::rank);
         if let Some(error) = tried.first().and_then(|best| best.invalid.as_ref()) {
             return Err(BadInput::new("no candidate is valid", error));
         }
+        let reports = self.simulate_baseline(Part::Whole)?;
+        let allowed_kills = kills::unbounded(&reports);
+        let baseline = Candidate::new(&[], &Variant::baseline(), Ok(reports), true, allowed_kills);
         let mut checks: Vec<Check> = Vec::new();
         for finalist in tried.iter().filter(|own| own.meets_targets()).take(MOST_CHECKS) {
             let parts =
                 if self.cut.is_some() { &[Part::Whole, Part::Later][..] } else { &[Part::Whole] };
-            let mut results = self.study.run_all(parts, |&part| self.judge(&finalist.point, part));
-            let check =
-                Check::new(self.variant_at(&finalist.point), results.remove(0), results.pop());
-            checks.push(check);
+            let mut results =
+                self.study.run_all(parts, |&part| self.judge(&finalist.point, part, allowed_kills));
+            let variant = effect::without_idle_keys(self.study, &self.variant_at(&finalist.point));
+            checks.push(Check::new(variant, results.remove(0), results.pop()));
             if checks.last().is_some_and(Check::is_passed) {
                 break;
             }
         }
-        let baseline = self.study.run_all(&[()], |()| self.judge(&[], Part::Whole)).remove(0);
+        let mut unused = baseline.unused_groups.clone();
+        let runs = tried.iter().chain(checks.iter().map(|check| &check.whole));
+        for candidate in runs.filter(|own| own.invalid.is_none()) {
+            unused.retain(|group| candidate.unused_groups.contains(group));
+        }
+        effect::check_groups(self.study, &self.options.ranges, &unused)?;
         Ok(Plan::new(self, tried, checks, baseline))
     }
 }

@@ -79,7 +79,7 @@ impl Search<'_> {
         Ok(ShardResult {
             ebbtide_shard: shard,
             search,
-            candidates: self.try_all(&self.points_of(shard)),
+            candidates: self.try_all(&self.points_of(shard), self.kills_allowed_in_search()?),
         })
     }
 
@@ -125,6 +125,6 @@ impl Search<'_> {
                 format_args!("lacks shards {missing:?} of {count}"),
             ));
         }
-        self.conclude(found.into_values().flatten().collect())
+        self.conclude(found.into_values().flatten().collect(), self.kills_allowed_in_search()?)
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use ebbtide_simulator::figure;
 
-use super::{Candidate, Check, Limit, Plan};
+use super::{Candidate, Check, Limit, Plan, kills};
 use crate::choices::shown;
 use crate::table::{counted, signed_percent, write_table};
 
@@ -17,6 +17,9 @@ impl Display for Limit {
         match (self.min, self.max) {
             (Some(min), _) if self.worst < min => write!(f, "at least {}", shown(min))?,
             (_, max) => write!(f, "at most {}", shown(max.unwrap_or_default()))?,
+        }
+        if self.is_implied && self.key == kills::KEY {
+            f.write_str(", as in the baseline,")?;
         }
         f.write_str(if self.is_implied { " unless `expect` says otherwise" } else { "" })
     }
@@ -43,6 +46,10 @@ impl Display for Plan {
                 "It is at an end of its range in {}, so a wider one may do better.",
                 self.at_an_edge.join(", ")
             )?;
+        }
+        if !self.tied.is_empty() {
+            let ranges = self.tied.join(", ");
+            writeln!(f, "The values of {ranges} tied, so the search is no reason to prefer one.")?;
         }
         let best = self.winner.as_ref().map(|winner| &winner.whole).or(self.candidates.first());
         best.iter().flat_map(|best| &best.notes).try_for_each(|note| writeln!(f, "Note: {note}"))
@@ -74,8 +81,9 @@ impl Plan {
         if let Some(first) = invalid.first() {
             writeln!(f, "Not valid: {}, such as {first}.", invalid.len())?;
         }
+        self.write_kills(f)?;
         let Some(first) = self.front.first() else { return writeln!(f) };
-        let header = [self.expense_key(), &first.wait_key, "targets", "on the front"];
+        let header = [self.expense_key(), &first.wait_key, kills::KEY, "targets", "on the front"];
         let mut rows = vec![vec![], header.map(str::to_owned).to_vec()];
         // One with less cost and wait may have missed another target, or on one seed.
         let winner =
@@ -90,12 +98,28 @@ impl Plan {
             vec![
                 expense,
                 figure(&own.wait_key, own.wait_seconds),
+                figure(kills::KEY, own.jobs_killed),
                 verdict.into(),
                 own.name.clone() + aside,
             ]
         }));
         rows.push(vec![]);
-        write_table(f, "rrll", &rows)
+        write_table(f, "rrrll", &rows)
+    }
+
+    fn write_kills(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let killing = self.candidates.iter().filter(|own| own.kills_more_than_the_baseline());
+        let cheapest = killing.clone().min_by(|a, b| a.expense().total_cmp(&b.expense()));
+        let Some(cheapest) = cheapest else { return Ok(()) };
+        writeln!(
+            f,
+            "Passed over for killing more jobs than the baseline: {}, such as {}, which kills {}. \
+             A bound on {} in `expect` allows that.",
+            killing.count(),
+            cheapest.name,
+            figure(kills::KEY, cheapest.jobs_killed),
+            kills::KEY
+        )
     }
 
     fn write_winner(&self, f: &mut Formatter<'_>, winner: &Check) -> fmt::Result {
@@ -110,19 +134,21 @@ impl Plan {
                 title.into(),
                 figure(key, own.expense()),
                 figure(&own.wait_key, own.wait_seconds),
+                figure(kills::KEY, own.jobs_killed),
                 verdict.into(),
             ]
         };
         let title = if winner.whole.seeds.len() > 1 { "on other seeds" } else { "" };
         let mut rows = vec![
             vec![],
-            [title, key, &winner.whole.wait_key, "targets"].map(str::to_owned).to_vec(),
+            [title, key, &winner.whole.wait_key, kills::KEY, "targets"].map(str::to_owned).to_vec(),
         ];
         if let Some(later) = &winner.held_back {
             rows.push(vec![
                 "the jobs held back".into(),
                 String::new(),
                 figure(&later.wait_key, later.wait_seconds),
+                String::new(),
                 "met".into(),
             ]);
         }
@@ -131,14 +157,19 @@ impl Plan {
             (before > 0.0).then(|| signed_percent(100.0 * (winner.whole.expense() / before - 1.0)));
         rows.push([row("all jobs", &winner.whole), Vec::from_iter(change)].concat());
         rows.push(row("all jobs, as it is now", &self.baseline));
-        write_table(f, "lrrll", &rows)
+        write_table(f, "lrrrll", &rows)
     }
 
     fn write_binding(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Some(nearest) = self.candidates.first() else { return Ok(()) };
         match self.rejected.is_empty() {
             true => {
-                writeln!(f, "No candidate meets the targets. The nearest is {}.", nearest.name)?
+                let killed = figure(kills::KEY, nearest.jobs_killed);
+                writeln!(
+                    f,
+                    "No candidate meets the targets. The nearest is {}; jobs killed: {killed}.",
+                    nearest.name
+                )?
             }
             false => writeln!(
                 f,
@@ -153,10 +184,10 @@ impl Plan {
             };
             writeln!(f, "{}", format!("Binding: {}. {others}", unmet.limit).trim_end())?;
         }
-        let is_about_waiting = self
-            .binding
-            .iter()
-            .any(|unmet| unmet.limit.key.contains("wait") || unmet.limit.is_implied);
+        let is_about_waiting = self.binding.iter().any(|unmet| {
+            unmet.limit.key.contains("wait")
+                || (unmet.limit.is_implied && unmet.limit.key != kills::KEY)
+        });
         let cause = nearest.held_up_most_by.as_ref().filter(|_| is_about_waiting);
         cause.map_or(Ok(()), |cause| writeln!(f, "Its jobs are held up most by: {cause}."))
     }

@@ -28,6 +28,8 @@ pub struct Plan {
     pub held_back_from_seconds: Option<f64>,
     /// The ranges in which the best candidate has the lowest or highest of several numbers.
     pub at_an_edge: Vec<String>,
+    /// The ranges in which every other value that was tried did exactly as well as the best one.
+    pub tied: Vec<String>,
 }
 
 /// A candidate on seeds that the search did not use.
@@ -98,19 +100,27 @@ impl Plan {
         };
         // A setting that changes nothing has no better value beyond its range.
         let searched = tried.iter().find(|own| own.point == best.point).unwrap_or(best);
-        let is_idle = |index: usize| {
-            let differs_there_alone = |own: &Candidate| {
+        let differing_only_at = |index: usize| {
+            let differs_there_alone = |own: &&Candidate| {
                 own.point
                     .iter()
                     .zip(&best.point)
                     .enumerate()
                     .all(|(at, (a, b))| (a == b) != (at == index))
             };
-            tried.iter().any(|own| {
-                differs_there_alone(own)
-                    && (own.cost, own.node_hours) == (searched.cost, searched.node_hours)
-            })
+            let valid = tried.iter().filter(|own| own.invalid.is_none());
+            Vec::from_iter(valid.filter(differs_there_alone))
         };
+        let costs_the_same =
+            |own: &&Candidate| (own.cost, own.node_hours) == (searched.cost, searched.node_hours);
+        let is_idle = |index: usize| differing_only_at(index).iter().any(costs_the_same);
+        let is_tied = |index: usize| {
+            let others = differing_only_at(index);
+            !others.is_empty()
+                && others.iter().all(|own| costs_the_same(own) && own.limits == searched.limits)
+        };
+        let tied = ranges.iter().enumerate().filter(|(index, _)| is_tied(*index));
+        let tied = tied.map(|(_, range)| range.key.clone()).collect();
         let edges =
             ranges.iter().zip(&best.point).enumerate().filter(|(index, _)| !is_idle(*index));
         let edges = edges.map(|(_, pair)| pair).filter(is_at_an_edge);
@@ -125,6 +135,7 @@ impl Plan {
             binding,
             baseline,
             at_an_edge,
+            tied,
         }
     }
 
@@ -148,14 +159,31 @@ impl Plan {
     }
 
     pub fn to_csv(&self) -> String {
-        let header = ["candidate", "cost", "node_hours", "wait_seconds", "missed", "on_front"]
-            .map(str::to_owned);
+        let header = [
+            "candidate",
+            "cost",
+            "node_hours",
+            "wait_seconds",
+            "missed",
+            "on_front",
+            "jobs_killed",
+        ]
+        .map(str::to_owned);
         let rows = self.candidates.iter().filter(|own| own.invalid.is_none()).map(|own| {
             let missed = Vec::from_iter(own.missed().map(|limit| &*limit.key)).join(" ");
             let [cost, hours, wait] =
                 [own.cost, own.node_hours, own.wait_seconds].map(|n| n.to_string());
             let on_front = self.front.iter().any(|other| other.point == own.point).to_string();
-            vec![as_text_cell(&own.name), cost, hours, wait, as_text_cell(&missed), on_front]
+            let killed = own.jobs_killed.to_string();
+            vec![
+                as_text_cell(&own.name),
+                cost,
+                hours,
+                wait,
+                as_text_cell(&missed),
+                on_front,
+                killed,
+            ]
         });
         to_csv([header.to_vec()].into_iter().chain(rows))
     }
