@@ -110,8 +110,8 @@ fn another_config_shows_its_first_other_action() {
 fn one_command_says_why_a_pod_waited() {
     let text = recorded().run("explain pod job-5 --journal r").stdout;
     let expected = "  It waited 14m for a node:
-        12m  while the group held: at_maximum
-         2m  while machines were on order or booting
+        12m  while group ci was at its maximum size
+         2m  while machines were launching
   It was bound to ci-nodes-2, and took 5s more to start.
 ";
     assert!(

@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod decide;
+mod explain;
 mod fit;
 mod history;
 mod kit;

@@ -1,9 +1,12 @@
 //! The story of one node, pod, group or rollout, and where it stands at some time.
 
+mod eviction;
 mod group;
 mod node;
 mod pod;
+mod pod_groups;
 mod rollout;
+mod stranded;
 
 use std::fmt;
 use std::ops::ControlFlow;
@@ -132,7 +135,7 @@ impl Story {
                 .filter(|_| with_group)
                 .map_or(String::new(), |group| format!("group {group}: "));
             let numbers = serde_json::from_str(&decision.numbers).unwrap_or_default();
-            let what = format!("{group}{decision}");
+            let what = format!("{group}{}: {}", in_words(decision), decision.why);
             self.moments.push(Moment {
                 time: rfc3339(time),
                 what,
@@ -140,7 +143,7 @@ impl Story {
                 numbers,
                 until: None,
             });
-            self.requests.extend(decision.id.map(|id| (id, decision.deed())));
+            self.requests.extend(decision.id.map(|id| (id, in_words(decision))));
         }
     }
 
@@ -167,6 +170,11 @@ impl Story {
             self.tell(time, format!("{request} did not happen: {cause}"));
         }
     }
+}
+
+/// Such as `remove node web-1`.
+fn in_words(decision: &Recorded) -> String {
+    decision.deed().replacen(&decision.action, &decision.action.replace('_', " "), 1)
 }
 
 /// As of `time`, or of the history's end.

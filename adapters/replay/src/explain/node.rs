@@ -4,6 +4,7 @@ use ebbtide_engine::model::{CLOSED_TAINT, DRAINING_TAINT, FORCED_TAINT, Node, Ob
 use ebbtide_engine::{Event, GroupConfig, NodeView, Outcome, Policy, Span, WallTime};
 use ebbtide_journal::Recorded;
 
+use super::stranded::stranded_pod;
 use super::{Narrator, Scene, Story};
 use crate::Leaving;
 
@@ -51,6 +52,9 @@ impl NodeStory {
         lines.extend(leaving);
         let own = self.last_decision.as_ref().filter(|(_, decision)| decision.action != "untaint");
         lines.extend(own.map(|(time, decision)| format!("{} ago: {decision}", scene.time - *time)));
+        if let Some((_, decision)) = own {
+            lines.extend(stranded_pod(scene.engine.cluster(), &self.name, decision));
+        }
         lines.extend(
             scene
                 .last
@@ -150,6 +154,17 @@ impl Narrator for NodeStory {
             scene.decisions.iter().filter(|d| d.node.as_ref() == Some(&self.name) || replaces_it(d))
         };
         story.tell_decisions(scene.time, own(), false);
+        for decision in own() {
+            if let [pod, constraints @ ..] =
+                &stranded_pod(scene.engine.cluster(), &self.name, decision)[..]
+            {
+                let constraints = Vec::from_iter(constraints.iter().map(|line| line.trim()));
+                story.tell(
+                    scene.time,
+                    format!("{pod} {}", constraints.join(", ")).trim_end().to_owned(),
+                );
+            }
+        }
         self.last_decision = own()
             .rfind(|decision| decision.action != "note" && !replaces_it(decision))
             .map(|decision| (scene.time, decision.clone()))

@@ -7,6 +7,8 @@ use ebbtide_engine::{Engine, Event, GroupConfig, GroupStatus, Span, WallTime};
 
 use ebbtide_journal::Recorded;
 
+use super::eviction::Eviction;
+use super::pod_groups::{PodGroups, cause_after, decisions_of, may_help};
 use super::{Narrator, Scene, Story, Topic};
 
 /// Follows a name, and sums up the last pod that had it.
@@ -15,6 +17,9 @@ pub(super) struct PodStory {
     name: String,
     pod: Option<Arc<Pod>>,
     life: Option<Life>,
+    /// Of the pod that had the name before.
+    earlier_life: Option<Life>,
+    groups: PodGroups,
 }
 
 #[derive(Default)]
@@ -24,6 +29,8 @@ struct Life {
     bound: Option<(WallTime, String)>,
     started: Option<WallTime>,
     gone: Option<WallTime>,
+    last_seen: Option<Arc<Pod>>,
+    eviction: Eviction,
 }
 
 struct Wait {
@@ -67,13 +74,13 @@ fn cause_in(engine: &Engine, pod: &Pod, groups: &[&GroupConfig]) -> Option<&'sta
     } else if groups.iter().all(|group| group.dry_mode) {
         Some("while its group was in dry mode")
     } else if engine.groups().iter().any(|status| is_buying(status) && !status.awaits_cloud) {
-        Some("while machines were on order or booting")
+        Some("while machines were launching")
     } else {
         engine
             .groups()
             .iter()
             .any(is_buying)
-            .then_some("while the cloud had not confirmed a purchase")
+            .then_some("while the cloud had not confirmed a launch")
     }
 }
 
@@ -81,7 +88,7 @@ fn has_name(pod: &Pod, name: &str) -> bool {
     name.split_once('/') == Some((&pod.namespace, &pod.name))
 }
 
-fn find<'a>(engine: &'a Engine, name: &str) -> Option<&'a Arc<Pod>> {
+pub(super) fn find<'a>(engine: &'a Engine, name: &str) -> Option<&'a Arc<Pod>> {
     engine.cluster().pods().find(|pod| has_name(pod, name))
 }
 
@@ -113,10 +120,12 @@ impl PodStory {
             let cause = (NEXT_SCAN.to_owned(), time);
             let wait =
                 pod.node.is_none().then(|| Wait { since, by_cause, cause, verdict: String::new() });
-            self.life = Some(Life { wait, ..Life::default() });
+            self.earlier_life = self.life.replace(Life { wait, ..Life::default() });
+            self.groups.forget_pod();
             story.tell(time, "first seen".to_owned());
         }
         let Some(life) = &mut self.life else { return };
+        life.last_seen = Some(pod.clone());
         if let Some(wait) = life.wait.as_mut().filter(|_| pod.node.is_none()) {
             let was_held = same.as_deref().and_then(own_cause).map(|_| NEXT_SCAN);
             own_cause(&pod)
@@ -152,6 +161,12 @@ impl Narrator for PodStory {
             }
             _ => {}
         }
+        self.groups.note_event(event);
+        for life in self.life.iter_mut().chain(&mut self.earlier_life) {
+            if let Some(pod) = &life.last_seen {
+                life.eviction.follow(scene, event, pod, life.gone);
+            }
+        }
         let is_quiet = scene.decisions.is_empty() && !matches!(event, Some(Event::Outcome(..)));
         let (Some(pod), Some(life), false) = (&self.pod, &mut self.life, is_quiet) else {
             return;
@@ -175,38 +190,24 @@ impl Narrator for PodStory {
         if verdict != std::mem::replace(&mut wait.verdict, verdict.clone()) {
             story.tell(scene.time, verdict);
         }
-        let groups: Vec<_> =
-            scene.engine.config().groups.iter().filter(|group| group.may_serve(pod)).collect();
-        let of_groups = || {
-            let own = scene.decisions.iter().filter(|decision| {
-                groups.iter().any(|group| decision.group.as_deref() == Some(&group.name))
-            });
-            own.filter(|decision| decision.is_verdict())
-        };
-        story.tell_decisions(scene.time, of_groups(), true);
+        let groups = self.groups.of(scene, pod);
+        let of_groups = decisions_of(scene, &groups);
+        story.tell_decisions(scene.time, of_groups.iter().copied(), true);
         let own = format!("pod {}", pod.full_name());
         let is_own =
             |why: &str| why.split_once(&own).is_some_and(|(_, rest)| rest.starts_with([':', ' ']));
         let unserved = scene.decisions.iter().filter(|d| d.reason == "unserved" && is_own(&d.why));
         story.tell_decisions(scene.time, unserved.clone(), true);
         // That is said once, and holds until something is done that could help.
-        const UNSERVED: &str = "while it was unserved";
-        let may_help = of_groups().any(|decision| matches!(&*decision.action, "scale" | "untaint"));
-        if unserved.count() > 0 || (wait.cause.0 == UNSERVED && !may_help) {
+        const UNSERVED: &str = "while no group could launch a node for it";
+        let is_helped = of_groups.iter().any(|decision| may_help(decision));
+        if unserved.count() > 0 || (wait.cause.0 == UNSERVED && !is_helped) {
             return wait.turn_to(UNSERVED.to_owned(), scene.time);
         }
-        let acted =
-            of_groups().find(|decision| decision.is_act()).map(|decision| match decision.dry_run {
-                true => format!("while a dry run only would have done a {}", decision.action),
-                false => format!("after the group's {}", decision.action),
-            });
-        let held = || {
-            of_groups()
-                .next_back()
-                .map(|decision| format!("while the group held: {}", decision.reason))
-        };
+        let decisive = of_groups.iter().find(|decision| decision.is_act()).or(of_groups.last());
+        let decided = || decisive.map(|decision| cause_after(decision));
         if let Some(cause) =
-            cause_in(scene.engine, pod, &groups).map(str::to_owned).or(acted).or_else(held)
+            cause_in(scene.engine, pod, &groups).map(str::to_owned).or_else(decided)
         {
             wait.turn_to(cause, scene.time);
         }
@@ -264,7 +265,10 @@ impl Narrator for PodStory {
             }
             (None, None) => {}
         }
+        lines.extend(life.eviction.sentence("It"));
         lines.extend(life.gone.map(|_| "It is gone.".to_owned()));
+        let earlier = self.earlier_life.as_ref().map(|life| &life.eviction);
+        lines.extend(earlier.and_then(|own| own.sentence("The pod that had its name before")));
         Some(lines)
     }
 }

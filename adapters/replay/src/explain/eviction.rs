@@ -1,0 +1,100 @@
+//! Whether a pod was made to leave its node, and why.
+
+use ebbtide_engine::model::{Pod, TaintEffect};
+use ebbtide_engine::{Event, Outcome, WallTime};
+use ebbtide_journal::Recorded;
+
+use super::Scene;
+use crate::time::rfc3339;
+
+#[derive(Default)]
+pub(super) struct Eviction {
+    /// The last request of this process to evict or delete the pod, with its time.
+    request: Option<(WallTime, Recorded)>,
+    /// Why that request was refused.
+    refusal: Option<String>,
+    /// When the pod was first seen Terminating, or gone.
+    ended: Option<WallTime>,
+    /// What was happening to its node then. Others who evict, such as the scheduler or a node's
+    /// agent, leave no decision in this history.
+    circumstance: Option<String>,
+}
+
+impl Eviction {
+    /// `pod` is as it was last seen, and `gone` is when it went.
+    pub(super) fn follow(
+        &mut self,
+        scene: &Scene<'_>,
+        event: Option<&Event>,
+        pod: &Pod,
+        gone: Option<WallTime>,
+    ) {
+        let is_own = |decision: &&Recorded| {
+            !decision.dry_run && decision.departure().is_some_and(|own| own.uid == pod.uid)
+        };
+        if let Some(decision) = scene.decisions.iter().find(is_own) {
+            self.request = Some((scene.time, decision.clone()));
+            self.refusal = None;
+        }
+        if let Some(Event::Outcome(id, Outcome::Failed(cause) | Outcome::Deferred(cause))) = event
+            && self.request.as_ref().is_some_and(|(_, request)| request.id == Some(id.0))
+        {
+            self.refusal = Some(cause.to_string());
+        }
+        self.ended = self.ended.or(gone).or(pod.terminating.then_some(scene.time));
+        let is_ending = self.ended.is_some() && gone.is_none_or(|gone| gone == scene.time);
+        if is_ending && self.circumstance.is_none() && !pod.is_finished() {
+            self.circumstance = circumstance(scene, pod);
+        }
+    }
+
+    /// A sentence about the pod, which it calls `subject`. `None` if nothing made it leave.
+    pub(super) fn sentence(&self, subject: &str) -> Option<String> {
+        let by_another = self.ended.zip(self.circumstance.as_ref()).map(|(time, circumstance)| {
+            format!("{subject} ended at {}, {circumstance}.", rfc3339(time))
+        });
+        let Some((time, request)) = &self.request else { return by_another };
+        let verb = if request.action == "evict" { "evicted" } else { "deleted" };
+        let time = rfc3339(*time);
+        let why = match request.daemon() {
+            Some(daemon) => format!("in the rollout of {daemon}: {}", request.why),
+            None => {
+                let node = request.node.as_deref().unwrap_or_default();
+                format!("in the drain of node {node}: {}", request.why)
+            }
+        };
+        Some(match &self.refusal {
+            None => format!("{subject} was {verb} at {time}, {why}."),
+            Some(refusal) => {
+                let refused = format!("{subject} was to be {verb} at {time}, {why}.");
+                let later = by_another.map(|sentence| format!(" {sentence}")).unwrap_or_default();
+                format!("{refused} That was refused: {refusal}.{later}")
+            }
+        })
+    }
+}
+
+fn circumstance(scene: &Scene<'_>, pod: &Pod) -> Option<String> {
+    let cluster = scene.engine.cluster();
+    let name = pod.node.as_ref()?;
+    let Some(node) = cluster.node(name).map(|view| view.node()) else {
+        return Some(format!("when its node {name} was lost or removed"));
+    };
+    let rules = &pod.shape.rules;
+    let preemptor = cluster.pods().find(|other| {
+        other.nominated.as_ref() == Some(name) && other.shape.rules.priority > rules.priority
+    });
+    if let Some(other) = preemptor {
+        return Some(format!("when pod {} preempted pods on node {name}", other.full_name()));
+    }
+    if let Some(notice) = node.dooming_notice() {
+        let kind = notice.kind.code().replace('_', " ");
+        return Some(format!("while node {name} had a {kind} notice, for which pods are evicted"));
+    }
+    let mut evicting = node.taints.iter().filter(|taint| taint.effect == TaintEffect::NoExecute);
+    let taint = evicting.find(|taint| {
+        let tolerations = &rules.nodes.tolerations;
+        !tolerations.iter().any(|own| own.matches(taint) && own.stay_for.is_none())
+    })?;
+    Some(format!("while node {name} had the taint {}:NoExecute, which evicts it", taint.key))
+}

@@ -1,0 +1,118 @@
+//! What `explain` tells a colleague who does not know Ebbtide's codes.
+
+use crate::kit::*;
+
+const THRESHOLDS: &str = "taint_lower_capacity_threshold_percent: 10, taint_upper_capacity_threshold_percent: 40,
+       scale_up_threshold_percent: 90, slow_node_removal_rate: 1, fast_node_removal_rate: 1, scale_up_cool_down_period: 2m,
+       soft_delete_grace_period: 1m, hard_delete_grace_period: 10m";
+const PACKING: &str = "policy: packing";
+
+/// Two nodes of 8 CPUs in the group `a`.
+fn one_group(policy: &str, rest: &str) -> String {
+    format!(
+        "
+version: 1
+duration: 1h
+config:
+  node_groups:
+    - {{name: a, label_key: pool, label_value: a, cloud_provider_group_name: a, min_nodes: 1, max_nodes: 5, {policy}}}
+machines: {{a: {{initial: 2, boot_time: 1m, allocatable: {{cpu: 8, memory: 32Gi}}}}}}
+{rest}"
+    )
+}
+
+/// A replica of one CPU that is running on `node`.
+fn replica(name: &str, node: &str, spec: &str) -> String {
+    format!(
+        "
+  - kind: Pod
+    metadata: {{name: {name}, labels: {{app: web}}, ownerReferences: [{{apiVersion: apps/v1, kind: ReplicaSet, name: web, controller: true}}]}}
+    spec: {{nodeName: {node}, nodeSelector: {{pool: a}}, containers: [{{resources: {{requests: {{cpu: 1}}}}}}], {spec}}}"
+    )
+}
+
+fn recorded(scenario: &str) -> Folder {
+    let folder = Folder::with(&[("s.yaml", scenario)]);
+    let finished = folder.run("simulate s.yaml --record r");
+    assert_eq!(finished.status, 0, "{}", finished.stderr);
+    folder
+}
+
+fn explained(folder: &Folder, subject: &str) -> String {
+    let finished = folder.run(&format!("explain {subject} --journal r"));
+    assert_eq!(finished.status, 0, "{}", finished.stderr);
+    finished.stdout
+}
+
+#[test]
+fn a_pods_story_has_only_its_own_group_and_no_code() {
+    let group = |name: &str| {
+        format!(
+            "{{name: {name}, label_key: pool, label_value: {name}, cloud_provider_group_name: {name}, max_nodes: 1, policy: packing}}"
+        )
+    };
+    for selector in ["node_selector: {pool: ci},", ""] {
+        let folder = recorded(&format!(
+            "
+version: 1
+config: {{node_groups: [{}, {}, {}]}}
+machines:
+  ci: {{boot_time: 2m, allocatable: {{cpu: 4, memory: 8Gi}}}}
+  gpu: {{boot_time: 20m, allocatable: {{cpu: 4, memory: 8Gi}}, taints: [{{key: gpu, effect: NoSchedule}}]}}
+  tiny: {{allocatable: {{cpu: 1, memory: 8Gi}}}}
+workloads:
+  - {{name: job, {selector} generate: {{bursts: [{{jobs: 1}}, {{at: 5m, jobs: 1}}], duration: 10m, cpu: 4}}}}
+  - {{name: lint, {selector} generate: {{bursts: [{{at: 6m, jobs: 1}}], duration: 1m, cpu: 1}}}}
+  - {{name: train, node_selector: {{pool: gpu}}, tolerations: [{{key: gpu, operator: Exists}}], generate: {{bursts: [{{jobs: 2}}], duration: 1m, cpu: 4}}}}",
+            group("ci"),
+            group("gpu"),
+            group("tiny")
+        ));
+        let text = explained(&folder, "pod job-2");
+        assert!(text.contains("while group ci was at its maximum size"), "{text}");
+        for stray in ["group gpu", "group tiny", "_", "launching"] {
+            assert!(!text.contains(stray), "{stray} in {text}");
+        }
+    }
+}
+
+#[test]
+fn an_evicted_pod_is_told_when_and_why() {
+    let pods = [replica("p", "a-1", ""), replica("q", "a-2", "")].concat();
+    let folder = recorded(&one_group(THRESHOLDS, &format!("cluster:{pods}")));
+    let both = ["pod p", "pod q"].map(|pod| explained(&folder, pod)).concat();
+    assert_eq!(both.matches("was evicted at 2026-03-02T00:1").count(), 1, "{both}");
+    assert!(both.contains("in the drain of node a-") && both.contains("hard grace"), "{both}");
+}
+
+#[test]
+fn a_pod_that_another_ended_is_told_what_became_of_its_node() {
+    let urgent = "apply: {kind: Pod, metadata: {name: urgent}, spec: {priority: 9, nodeSelector: {kubernetes.io/hostname: a-1}, containers: [{resources: {requests: {cpu: 8}}}]}}";
+    for (change, cause) in [
+        ("notice: {node: a-1, within: 2m}", "while node a-1 had a preemption notice"),
+        ("delete: node/a-1", "when its node a-1 was lost or removed"),
+        (urgent, "when pod default/urgent preempted pods on node a-1"),
+    ] {
+        let pod = replica("p", "a-1", "");
+        let rest =
+            format!("kubelet: {{stop_time: 5s}}\ntimeline: [{{at: 10s, {change}}}]\ncluster:{pod}");
+        let text = explained(&recorded(&one_group(PACKING, &rest)), "pod p --at 3m");
+        assert!(text.contains("ended at 2026-03-02T00:0") && text.contains(cause), "{text}");
+    }
+}
+
+#[test]
+fn a_kept_node_names_the_pod_and_the_constraint() {
+    let apart = "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: web}}}]}}";
+    let pods = [replica("p", "a-1", apart), replica("q", "a-2", apart)].concat();
+    for policy in [THRESHOLDS, PACKING] {
+        let folder = recorded(&one_group(policy, &format!("cluster:{pods}")));
+        let both = ["node a-1", "node a-2"].map(|node| explained(&folder, node)).concat();
+        assert!(
+            ["p", "q"].iter().any(|pod| both.contains(&format!(
+                "  Pod default/{pod} fits no other node:\n    1 node(s) didn't match pod anti-affinity rules (a-"
+            ))),
+            "{both}"
+        );
+    }
+}
