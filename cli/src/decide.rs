@@ -5,7 +5,7 @@ use ebbtide_engine::WallTime;
 use ebbtide_input::{BadInput, parse_rfc3339};
 
 use crate::Verdict;
-use crate::dump::DumpArguments;
+use crate::dump::{DumpArguments, unused_kinds};
 use crate::output::Output;
 use ebbtide_manifests::Settings;
 
@@ -36,7 +36,8 @@ pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, 
             "takes its limits from the cloud, which a dump does not show; deciding with none";
         output.warnings.push(BadInput::new(&name, format_args!("group {:?} {cause}", group.name)));
     }
-    let dump = arguments.dump.read(&mut output.warnings)?;
+    let dump = arguments.dump.read()?;
+    output.warnings.extend(unused_kinds(&dump, None));
     let present =
         || SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
     let now = WallTime::from_millis(arguments.now.unwrap_or_else(present));

@@ -11,7 +11,7 @@ pub(crate) struct DumpArguments {
 }
 
 impl DumpArguments {
-    pub(crate) fn read(&self, warnings: &mut Vec<BadInput>) -> Result<Dump, BadInput> {
+    pub(crate) fn read(&self) -> Result<Dump, BadInput> {
         let mut dump = Dump::default();
         for path in &self.files {
             let (name, text) = if path == Path::new("-") {
@@ -29,14 +29,14 @@ impl DumpArguments {
             }
             dump.add(&name, &text)?;
         }
-        let unread: Vec<_> =
-            dump.other_kinds().iter().map(|(kind, count)| format!("{kind} ({count})")).collect();
-        if !unread.is_empty() {
-            warnings.push(BadInput::new(
-                "-f",
-                format_args!("these kinds play no part: {}", unread.join(", ")),
-            ));
-        }
         Ok(dump)
     }
+}
+
+/// A warning of the kinds in `dump` that the command does not look at. It does look at `used`.
+pub(crate) fn unused_kinds(dump: &Dump, used: Option<&str>) -> Option<BadInput> {
+    let kinds = dump.other_kinds().into_iter().filter(|(kind, _)| Some(&***kind) != used);
+    let kinds = Vec::from_iter(kinds.map(|(kind, count)| format!("{kind} ({count})")));
+    let cause = format!("these kinds play no part: {}", kinds.join(", "));
+    (!kinds.is_empty()).then(|| BadInput::new("-f", cause))
 }

@@ -1,17 +1,17 @@
 use ebbtide_input::BadInput;
 
 use crate::Verdict;
-use crate::dump::DumpArguments;
+use crate::dump::{DumpArguments, unused_kinds};
 use crate::output::Output;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  kubectl get nodes,pods,ns,pvc,pv,sc,csinodes,csidrivers,volumeattachments -A -o json \\\n    \
-                        | ebbtide fit shop/web-0 -f -"
+    after_help = "Examples:\n  kubectl get nodes,pods,ns,pvc,pv,sc,csinodes,csidrivers,volumeattachments -A -o json \\\n    \
+                        | ebbtide fit shop/web-0 -f -\n  ebbtide fit deployment/shop/web -f dump.json -f web.yaml"
 )]
 pub(crate) struct Arguments {
-    /// A pod of the dump
-    #[arg(value_name = "NAMESPACE/POD")]
+    /// A pod of the dump as NAMESPACE/POD, or a workload such as deployment/NAMESPACE/NAME or job/NAME
+    #[arg(value_name = "POD_OR_WORKLOAD")]
     pod: String,
     #[command(flatten)]
     dump: DumpArguments,
@@ -21,9 +21,10 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, BadInput> {
-    let dump = arguments.dump.read(&mut output.warnings)?;
+    let dump = arguments.dump.read()?;
     let fit =
         ebbtide_simulator::fit(&dump, &arguments.pod, arguments.unbind, &mut output.warnings)?;
+    output.warnings.extend(unused_kinds(&dump, fit.workload.as_ref().map(|own| &*own.kind)));
     output.print(&fit)?;
     Ok(Verdict::Fine)
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use ebbtide_engine::model::{CloudGroup, Name, Object};
+use ebbtide_engine::model::{CloudGroup, Name, Node, Object};
 use ebbtide_engine::{
     Action, Config, Engine, Event, GroupConfig, GroupStatus, Instant, Now, Span, WallTime,
 };
-use ebbtide_input::{BadInput, quoted};
+use ebbtide_input::{BadInput, did_you_mean, quoted};
 use ebbtide_manifests::{Calendar, Dump};
 use serde::Serialize;
 
@@ -43,7 +43,12 @@ pub fn decide(
     {
         warnings.extend(missing_storage(dump, true));
     }
+    let nodes = Vec::from_iter(dump.objects().filter_map(|object| match object {
+        Object::Node(node) => Some(node),
+        _ => None,
+    }));
     for group in &config.groups {
+        warnings.extend(label_of_no_node(group, &nodes));
         if let Some(first) = earlier_with_label(&config, group) {
             let (place, first) =
                 (format!("node group {}", quoted(&group.name)), quoted(&first.name));
@@ -55,7 +60,7 @@ pub fn decide(
     }
     let now = Now { instant: Instant::ZERO, wall: now };
     let mut engine = Engine::default();
-    for cloud_group in assumed_cloud_groups(&config, dump) {
+    for cloud_group in assumed_cloud_groups(&config, &nodes) {
         engine.handle(now, Event::CloudGroup(Arc::new(cloud_group)));
     }
     let config = Arc::new(config);
@@ -89,17 +94,42 @@ pub fn decide(
     first
 }
 
+/// A mistyped label makes a group look empty, and so it would be scaled up from zero.
+fn label_of_no_node(group: &GroupConfig, nodes: &[Arc<Node>]) -> Option<BadInput> {
+    const MOST_VALUES: usize = 5;
+    if nodes.iter().any(|node| group.has_label_of(node)) {
+        return None;
+    }
+    let key = &group.label_key;
+    let values = BTreeSet::from_iter(nodes.iter().filter_map(|node| node.labels.get(key)));
+    let keys = BTreeSet::from_iter(
+        nodes.iter().flat_map(|node| node.labels.iter()).map(|(key, _)| &**key),
+    );
+    let hint = if !values.is_empty() {
+        let shown = Vec::from_iter(values.iter().take(MOST_VALUES).map(|value| quoted(value)));
+        let more = if values.len() > MOST_VALUES { " and more" } else { "" };
+        format!("`label_value`; nodes have {}{more}", shown.join(", "))
+    } else if let Some(near) = did_you_mean(key, keys) {
+        format!("`label_key`; did you mean {}?", quoted(near))
+    } else {
+        "`label_key`, which no node has".to_owned()
+    };
+    let label = quoted(&format!("{key}={}", group.label_value));
+    Some(BadInput::new(
+        format!("node group {}", quoted(&group.name)),
+        format!(
+            "its label {label} matches no node in the dump; unless it is scaled to zero, check {hint}"
+        ),
+    ))
+}
+
 fn earlier_with_label<'a>(config: &'a Config, group: &GroupConfig) -> Option<&'a GroupConfig> {
     let mut earlier = config.groups.iter().take_while(|other| other.name != group.name);
     earlier.find(|other| other.shares_label_with(group) && other.dry_mode == group.dry_mode)
 }
 
-fn assumed_cloud_groups(config: &Config, dump: &Dump) -> Vec<CloudGroup> {
+fn assumed_cloud_groups(config: &Config, nodes: &[Arc<Node>]) -> Vec<CloudGroup> {
     let mut clouds = BTreeMap::<_, CloudGroup>::new();
-    let nodes: Vec<_> = dump
-        .objects()
-        .filter_map(|object| if let Object::Node(node) = object { Some(node) } else { None })
-        .collect();
     for group in &config.groups {
         let cloud = clouds.entry(&group.cloud_group).or_default();
         let (min, max) = group.limits.map_or((0, u32::MAX), |limits| (limits.min, limits.max));

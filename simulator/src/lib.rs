@@ -16,7 +16,7 @@ mod transcript;
 mod world;
 
 pub use decide::{FirstDecisions, decide};
-pub use fit::{Fit, fit};
+pub use fit::{Fit, FittedWorkload, fit};
 pub use report::{
     Disruptions, Expectation, HeldUp, JobCounts, Measures, Report, RolloutReport, RolloutTotals,
     RolloutVerdict, Utilisation, Waits, figure,

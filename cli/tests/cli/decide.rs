@@ -144,3 +144,21 @@ fn what_plays_no_part_is_mentioned() {
     assert_eq!(finished.json()["unclaimed_pods"], json!(["default/p"]));
     assert!(finished.stderr.contains("Service (1)"));
 }
+
+#[test]
+fn a_label_that_matches_no_node_is_warned_of() {
+    let stderr = |groups: &str| {
+        let folder = Folder::with(&[("groups.yaml", groups)]);
+        let finished = folder.pipe("decide --config groups.yaml -f -", DUMP);
+        assert_eq!(finished.status, 0);
+        finished.stderr
+    };
+    assert_eq!(stderr(GROUPS), "");
+    let value = stderr(&GROUPS.replace("label_value: ci", "label_value: CI"));
+    assert!(
+        value.contains(r#""pool=CI" matches no node"#) && value.contains(r#"have "ci""#),
+        "{value}"
+    );
+    let key = stderr(&GROUPS.replace("label_key: pool", "label_key: pools"));
+    assert!(key.contains(r#"did you mean "pool"?"#), "{key}");
+}

@@ -157,7 +157,8 @@ fn decide_warns_when_starvation_cannot_see_the_claims() {
             .stderr
             .contains("has no storage objects")
     );
-    assert_eq!(folder.run("decide --config groups.yaml -f nodes.yaml -f storage.yaml").stderr, "");
+    let whole = folder.run("decide --config groups.yaml -f nodes.yaml -f storage.yaml");
+    assert!(whole.status == 0 && !whole.stderr.contains("storage"), "{}", whole.stderr);
 }
 
 #[test]
@@ -204,4 +205,47 @@ fn copies_share_a_claim_that_nodes_can_share() {
         folder.run("fit new -f nodes.yaml -f storage.yaml -o json").json()["copies"]["by_node"],
         json!({"a": 8, "b": 8})
     );
+}
+
+fn workload(kind: &str, spec: &str) -> String {
+    format!(
+        "{{kind: {kind}, metadata: {{name: web, namespace: shop}}, spec: {{{spec} template: {{spec: {{containers: [{{resources: {{requests: {{cpu: 3}}}}}}]}}}}}}}}"
+    )
+}
+
+#[test]
+fn a_workload_is_judged_by_its_next_pod() {
+    let claims = "volumeClaimTemplates: [{metadata: {name: data}, spec: {storageClassName: gp3, accessModes: [ReadWriteOnce]}}],";
+    for (kind, spec, name, fits, copies) in [
+        ("Deployment", "replicas: 5,", "deployment/shop/web", json!(["a", "b"]), 4),
+        ("Deployment", "", "deployment.apps/shop/web", json!(["a", "b"]), 4),
+        ("ReplicaSet", "", "rs/shop/web", json!(["a", "b"]), 4),
+        ("Job", "", "shop/web", json!(["a", "b"]), 4),
+        ("StatefulSet", claims, "sts/shop/web", json!(["b"]), 2),
+        ("DaemonSet", "", "daemonsets/shop/web", json!(["a", "b"]), 2),
+    ] {
+        let command = format!("fit {name} -f nodes.yaml -f storage.yaml -f - -o json");
+        let finished = folder().pipe(&command, &workload(kind, spec));
+        let output = finished.json();
+        assert_eq!(
+            (&output["fits"], &output["copies"]["count"]),
+            (&fits, &json!(copies)),
+            "{name}"
+        );
+        assert_eq!((&output["workload"]["kind"], &*finished.stderr), (&json!(kind), ""));
+    }
+}
+
+#[test]
+fn a_workloads_text_says_whether_its_other_replicas_fit() {
+    let running = "{kind: Pod, metadata: {name: web-5d-x, namespace: shop, ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: web-5d, controller: true}]}, spec: {nodeName: a}}";
+    let objects = format!("[{}, {running}]", workload("Deployment", "replicas: 6,"));
+    let text = folder().pipe("fit shop/web -f nodes.yaml -f -", &objects).stdout;
+    assert!(
+        text.ends_with("Pods wanted: 6; with a node: 1. Of the other 5, 4 would fit.\n"),
+        "{text}"
+    );
+    folder()
+        .pipe("fit deploy/web -f nodes.yaml -f -", &objects)
+        .assert_refused("did you mean deployment/shop/web?");
 }

@@ -1,4 +1,6 @@
-//! Where one pod of a dump fits, and why not elsewhere.
+//! Where one pod of a dump, or a workload's next, fits, and why not elsewhere.
+
+mod subject;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,9 +9,12 @@ use std::sync::Arc;
 use ebbtide_engine::Cluster;
 use ebbtide_engine::model::{Name, Object, ObjectKey, Pod, Volume};
 use ebbtide_engine::placement::{Copies, Objection, Probe, Survey};
-use ebbtide_input::{BadInput, did_you_mean, quoted};
+use ebbtide_input::BadInput;
 use ebbtide_manifests::Dump;
 use serde::Serialize;
+
+pub use subject::FittedWorkload;
+use subject::Subject;
 
 const EVERYTHING: &str = "kubectl get nodes,pods,namespaces,pvc,pv,storageclasses,csinodes,csidrivers,\
                           volumeattachments,csistoragecapacities -A -o json";
@@ -21,7 +26,9 @@ const MAX_COPIES_AMONG_PEERS: u32 = 1000;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Fit {
+    /// `namespace/name` of the pod, or of the workload.
     pub pod: Name,
+    pub workload: Option<FittedWorkload>,
     /// The node that it is on, if the question was where else it could go.
     pub unbound_from: Option<Name>,
     /// As kube-scheduler sums it up.
@@ -39,7 +46,9 @@ pub struct Fit {
     is_bound: bool,
 }
 
-/// Judges the pod `namespace/name`. A pod that has a node is held to it, as the scheduler would
+/// Judges the pod `namespace/name`, or the next pod of the workload `kind/namespace/name`.
+///
+/// A pod that has a node is held to it, as the scheduler would
 /// hold it, unless `unbind` is set; either way its own use of that node is not counted against it.
 pub fn fit(
     dump: &Dump,
@@ -49,18 +58,26 @@ pub fn fit(
 ) -> Result<Fit, BadInput> {
     let mut cluster = Cluster::default();
     dump.objects().for_each(|object| drop(cluster.put(object)));
-    let mut pod = find(&cluster, name)?;
+    let Subject { mut pod, name, workload } = Subject::find(&mut cluster, dump, name)?;
+    let is_daemon = workload.as_ref().is_some_and(|workload| workload.replicas.is_none());
     warnings.extend(missing_storage(dump, has_claims(&pod)));
     let rules = &pod.shape.rules;
     let limit = if rules.reads_other_pods() { MAX_COPIES_AMONG_PEERS } else { MAX_COPIES };
     seat_nominees(&mut cluster, &pod);
     let is_refused = Probe::ignoring_other_pods(&cluster, &pod).is_refused();
-    let copies =
-        if is_refused { Copies::default() } else { Copies::count(&mut cluster, &pod, limit) };
+    let mut copies = if is_refused || is_daemon {
+        Copies::default()
+    } else {
+        Copies::count(&mut cluster, &pod, limit)
+    };
 
     take_off_its_node(&mut cluster, dump, &pod);
     let unbound_from = pod.node.take_if(|_| unbind);
     let Survey { fits, rejected, summary, .. } = Survey::new(&cluster, &pod);
+    if is_daemon {
+        copies.by_node = fits.iter().map(|node| (node.clone(), 1)).collect();
+        copies.count = fits.len() as u32;
+    }
     let texts = |text: fn(&Objection) -> String| {
         rejected
             .iter()
@@ -69,7 +86,8 @@ pub fn fit(
     };
     let gate = pod.shape.rules.gated.then(|| "schedulingGates".into());
     Ok(Fit {
-        pod: pod.full_name(),
+        pod: name,
+        workload,
         unbound_from,
         message: summary,
         fits,
@@ -117,23 +135,6 @@ fn take_off_its_node(cluster: &mut Cluster, dump: &Dump, pod: &Pod) {
     }
 }
 
-fn find(cluster: &Cluster, name: &str) -> Result<Pod, BadInput> {
-    let (namespace, own) = name.split_once('/').unwrap_or(("default", name));
-    if let Some(pod) = cluster.pods().find(|pod| pod.namespace == namespace && pod.name == own) {
-        return Ok(Pod::clone(pod));
-    }
-    let all: Vec<Name> = cluster.pods().map(|pod| pod.full_name()).collect();
-    let namesake = all
-        .iter()
-        .map(|full| &**full)
-        .find(|full| full.split_once('/').is_some_and(|parts| parts.1 == own));
-    let hint = match namesake.or_else(|| did_you_mean(name, all.iter().map(|full| &**full))) {
-        Some(near) => format!("did you mean {near}?"),
-        None => format!("expected NAMESPACE/POD, one of its {} pods", all.len()),
-    };
-    Err(BadInput::new(format!("pod {}", quoted(name)), format!("is not in the dump; {hint}")))
-}
-
 pub(crate) fn has_claims(pod: &Pod) -> bool {
     pod.shape.rules.volumes.iter().any(|volume| !matches!(volume, Volume::Inline { .. }))
 }
@@ -155,6 +156,9 @@ pub(crate) fn missing_storage(dump: &Dump, has_claims: bool) -> Option<BadInput>
 
 impl fmt::Display for Fit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(workload) = &self.workload {
+            write!(f, "A new pod of {} ", workload.kind)?;
+        }
         writeln!(f, "{}: {}", self.pod, self.message)?;
         if self.is_bound {
             writeln!(f, "It has a node already; --unbind shows where else it could go.")?;
@@ -182,6 +186,17 @@ impl fmt::Display for Fit {
             writeln!(f, "  {node:<width$}  {verdict}")?;
         }
         let at_least = if self.copies.at_least { "at least " } else { "" };
-        writeln!(f, "\nCopies that would fit now: {at_least}{}", self.copies.count)
+        writeln!(f, "\nCopies that would fit now: {at_least}{}", self.copies.count)?;
+        let Some(FittedWorkload { replicas: Some(replicas), scheduled, .. }) = self.workload else {
+            return Ok(());
+        };
+        write!(f, "Pods wanted: {replicas}; with a node: {scheduled}")?;
+        match replicas.saturating_sub(scheduled) {
+            0 => writeln!(f, "."),
+            rest if rest <= self.copies.count => writeln!(f, ". The rest would fit."),
+            rest => {
+                writeln!(f, ". Of the other {rest}, {at_least}{} would fit.", self.copies.count)
+            }
+        }
     }
 }
