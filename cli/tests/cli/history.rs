@@ -13,6 +13,7 @@ config: groups.yaml
 machines:
   ci-nodes: {initial: 2, boot_time: 2m, allocatable: {cpu: 4, memory: 8Gi}}
 kubelet: {start_time: 5s}
+scheduler: {ties: oldest}
 workloads:
   - name: job
     trace: jobs.csv

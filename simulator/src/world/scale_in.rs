@@ -9,6 +9,7 @@ use super::World;
 use super::pods::{PodState, Stage};
 use super::sets::Member;
 use crate::chance::Stream;
+use crate::scenario::Ties;
 
 /// The lowest goes first. The fields are the ReplicaSet controller's rules, in their order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +22,7 @@ struct Rank {
     replicas_on_node: Reverse<usize>,
     /// The logarithm of its time as Ready, or else of its age.
     age: u32,
-    /// The controller goes by UID, which is random.
+    /// The controller goes by UID, which is random. Under `ties: oldest` the oldest pod stays.
     lot: u64,
 }
 
@@ -43,9 +44,11 @@ impl World<'_> {
         for (_, state) in &members {
             *replicas.entry(state.pod.node.as_ref()).or_default() += 1;
         }
+        let is_random = self.scenario.settings.scheduler.ties == Ties::Random;
         let purpose = format!("scale-in at {}", self.now.millis());
         let mut lots = Stream::new(self.scenario.seed, &purpose, &self.sets.all[set].spec.name);
-        let ranked = members.iter().filter(|(member, _)| chosen(member)).map(|(member, state)| {
+        let ranked = members.iter().enumerate().filter(|(_, (member, _))| chosen(member));
+        let ranked = ranked.map(|(position, (member, state))| {
             let rank = Rank {
                 has_node: state.pod.node.is_some(),
                 is_running: state.pod.phase == PodPhase::Running,
@@ -53,7 +56,7 @@ impl World<'_> {
                 deletion_cost: state.runtime.deletion_cost,
                 replicas_on_node: Reverse(replicas[&state.pod.node.as_ref()]),
                 age: self.logarithmic_age(state),
-                lot: lots.bits(),
+                lot: if is_random { lots.bits() } else { !(position as u64) },
             };
             (rank, member.uid.clone())
         });
