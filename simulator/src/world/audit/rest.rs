@@ -74,9 +74,11 @@ impl World<'_> {
                 _ => self.controller.config.packing.max_hourly_spend.is_none(),
             };
             let probe = Probe::new(&self.cluster, pod);
+            // A gang gets all its nodes or none, and each of its pods may need one.
+            let needed = self.pods[&pod.uid].gang.as_ref().map_or(1, |gang| gang.pods.len() as u32);
             looks
                 && group.config.may_serve(pod)
-                && group.nodes.len() as u32 + group.left_alone < group.limits.max
+                && group.nodes.len() as u32 + group.left_alone + needed <= group.limits.max
                 && vacancies[group.pool]
                     .iter()
                     .take(self.cloud[group.pool].spec.templates.len())
