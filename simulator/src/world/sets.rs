@@ -173,7 +173,9 @@ impl Sets {
 
 impl World<'_> {
     pub(super) fn reconcile_sets(&mut self) {
-        while let Some(position) = self.sets.stale.pop_first() {
+        while !self.has_too_many_pods()
+            && let Some(position) = self.sets.stale.pop_first()
+        {
             let set = &self.sets.all[position];
             match set.spec.controls {
                 _ if set.abandoned => self.delete_members(position, usize::MAX, |_| true),
