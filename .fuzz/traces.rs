@@ -2,7 +2,7 @@
 #![no_main]
 
 use ebbtide_input::{Document, parse_document};
-use ebbtide_traces::{Hints, Mapping, Trace, guess_trace, read_trace};
+use ebbtide_traces::{Hints, Mapping, Sheet, Trace, read_trace};
 
 fn check(trace: &Trace) {
     assert!(trace.jobs.is_sorted_by_key(|job| job.submit_ms));
@@ -15,7 +15,11 @@ fn check(trace: &Trace) {
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (mapping, rows) = text.split_once('\n').unwrap_or(("{}", text));
-    guess_trace("trace", rows, &Hints::default()).iter().for_each(|guessed| check(&guessed.trace));
+    let hints = Hints::default();
+    if let Ok(guessed) = Sheet::find("trace", rows, &hints).and_then(|own| own.guess_trace(&hints))
+    {
+        check(&guessed.trace);
+    }
     let mapping = parse_document("mapping", mapping).map(|value| Document::new("mapping", value));
     if let Ok(mapping) = mapping.and_then(|document| Mapping::read(document.root())) {
         let file = tempfile::NamedTempFile::new().expect("the temporary folder is writable");

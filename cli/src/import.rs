@@ -11,10 +11,11 @@ use crate::output_files::{Force, Kind, OutputFiles};
 #[command(after_help = "Examples:
   kubectl get nodes,pods,csinodes,sc,pvc -A -o json | ebbtide import - jobs.csv --config groups.yaml
   ebbtide import jobs.jsonl --column submit=queued_at --unit memory=MiB
+  ebbtide import github-jobs.json --where label=self-hosted --label 'self-hosted={cpu: 4, memory: 16Gi}'
   ebbtide import prometheus/*.json --group-label pool --config groups.yaml
   ebbtide import journal --from 2026-03-03T00:00:00Z --to 2026-03-04T00:00:00Z --into tuesday")]
 pub(crate) struct Arguments {
-    /// Dumps, job files (CSV, JSON Lines), Prometheus answers, or one journal or recording; `-` is standard input
+    /// Dumps, job files (CSV, JSON, GitHub, GitLab, sacct, SWF), Prometheus answers, or one journal or recording; `-` is standard input
     #[arg(value_name = "SOURCE", required_unless_present = "filename")]
     sources: Vec<PathBuf>,
     /// The same as a SOURCE; repeats
@@ -48,7 +49,7 @@ pub(crate) struct Reading {
     /// The group that the jobs of a job file run in
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
-    /// The column for submit, start, end, duration, cpu, memory, gpu or group; repeats
+    /// The column for submit, start, end, duration, cpu, memory, gpu, pods, group, label or id; repeats
     #[arg(long, value_name = "KEY=NAME")]
     column: Vec<String>,
     /// The unit of a key's plain numbers, or a strftime pattern for its dates; repeats
@@ -57,6 +58,18 @@ pub(crate) struct Reading {
     /// The decimal mark of a job file
     #[arg(long, value_name = "MARK")]
     decimal: Option<String>,
+    /// The size and group of jobs with a runner label or partition, as in 'big={cpu: 8, memory: 32Gi, group: ci}'; repeats
+    #[arg(long, value_name = "LABEL={..}")]
+    label: Vec<String>,
+    /// Read only the rows of a job file that have this value; COLUMN!=VALUE leaves them out; repeats
+    #[arg(long = "where", value_name = "COLUMN=VALUE")]
+    filter: Vec<String>,
+    /// Whose size a row has, if its job has several pods
+    #[arg(long, value_name = "WHOSE", value_parser = ["total", "per-pod"])]
+    sizes: Option<String>,
+    /// Split jobs whose file does not count their nodes into pods of at most N CPUs
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    cpus_per_node: Option<u32>,
 }
 
 impl Reading {
@@ -66,6 +79,10 @@ impl Reading {
             (sources, config, self.from, self.to);
         (request.group_label, request.group) = (self.group_label, self.group);
         (request.columns, request.units, request.decimal) = (self.column, self.unit, self.decimal);
+        request.labels = self.label;
+        request.filters = self.filter;
+        request.sizes = self.sizes;
+        request.cpus_per_node = self.cpus_per_node;
         request
     }
 }

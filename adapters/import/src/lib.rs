@@ -37,6 +37,14 @@ pub struct Request {
     pub columns: Vec<String>,
     pub units: Vec<String>,
     pub decimal: Option<String>,
+    /// `LABEL={cpu: 4, memory: 16Gi, gpu: 1, group: ci}`, for the jobs that have a runner label or a partition.
+    pub labels: Vec<String>,
+    /// `COLUMN=VALUES` or `COLUMN!=VALUES`. A row of a job file is read if it meets them all.
+    pub filters: Vec<String>,
+    /// `total` or `per-pod`: whose size a row has, if its job has several pods.
+    pub sizes: Option<String>,
+    /// Splits jobs whose file does not count their nodes into pods of at most this many CPUs.
+    pub cpus_per_node: Option<u32>,
     /// RFC 3339, or durations from the start of the source.
     pub from: Option<String>,
     pub to: Option<String>,

@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Budget, DuplicateKeyPolicy, Options, UserMessageFormatter};
 
+use crate::cluster_info::without_logs;
 use crate::{BadInput, Value};
 
 /// serde_json has its own limit, of 128.
@@ -31,7 +32,7 @@ pub fn parse_document(name: &str, text: &str) -> Result<Value, BadInput> {
 ///
 /// Each object becomes a `T` as soon as it is parsed, so a large dump is never held as one tree.
 pub fn parse_objects<T: From<Value>>(name: &str, text: &str) -> Result<Vec<T>, BadInput> {
-    let documents: Vec<Objects<T>> = parse_all(name, text)?;
+    let documents: Vec<Objects<T>> = parse_all(name, &without_logs(name, text)?)?;
     Ok(documents.into_iter().flat_map(|objects| objects.0).collect())
 }
 

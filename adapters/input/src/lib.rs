@@ -4,6 +4,7 @@
 //! Nothing here knows Kubernetes objects or the engine. Nothing panics on input: every failure is
 //! a [`BadInput`] that names the place, the value and what would be accepted.
 
+mod cluster_info;
 mod document;
 mod error;
 mod field;
@@ -15,6 +16,7 @@ mod time;
 mod value;
 mod write;
 
+pub use cluster_info::is_cluster_info_dump;
 pub use document::{parse_document, parse_objects};
 pub use error::{BadInput, did_you_mean, on_one_line, quoted, unwritable};
 pub use field::{Document, Field};

@@ -13,6 +13,8 @@ pub(crate) type Advice = String;
 pub(crate) enum Content {
     Time(TimeUnit),
     Duration(Scale),
+    /// Slurm's `01:30` is a minute and a half.
+    SlurmDuration,
     Cpu(Option<Scale>),
     Memory(Option<Scale>),
     /// Slurm's `16G` is 16 GiB, and its plain numbers are MiB.
@@ -42,6 +44,11 @@ impl Content {
         match self {
             Self::Time(unit) => unit.read(text, notation),
             Self::Duration(unit) => time::duration_ms(text, *unit, notation).map(Reading::of),
+            Self::SlurmDuration => {
+                let hours = if text.matches(':').count() == 1 { "00:" } else { "" };
+                time::duration_ms(&format!("{hours}{text}"), Scale::SECONDS, notation)
+                    .map(Reading::of)
+            }
             Self::Cpu(unit) => amount::cpu_millis(text, *unit, notation).map(Reading::of),
             Self::Memory(unit) => amount::memory_bytes(text, *unit, notation).map(Reading::of),
             Self::SlurmMemory => amount::slurm_bytes(text, notation).map(Reading::of),

@@ -8,7 +8,7 @@ use crate::headings::{Heading, score};
 use crate::mapping::Role;
 use crate::number::{Mark, Notation};
 use crate::table::Table;
-use crate::{Mapping, Trace, cell, header, jobs, sniff, time, units};
+use crate::{Mapping, Trace, cell, header, time, units};
 
 /// Offsets beyond a year are more likely in another unit than seconds.
 const LONGEST_LIKELY_SECONDS: f64 = 366.0 * 86_400.0;
@@ -26,17 +26,22 @@ pub struct Hints {
     /// A unit, or a strftime pattern.
     pub units: BTreeMap<String, String>,
     pub decimal: Option<String>,
-    /// The header was made for the file, and takes no line of it.
-    pub has_made_up_header: bool,
 }
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Guessed {
     pub trace: Trace,
-    /// How each column is read.
-    pub guesses: Vec<String>,
-    pub unused_columns: Vec<String>,
+    pub guesses: Guesses,
+}
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Guesses {
+    /// How each role that has a column or a constant is read.
+    pub descriptions: BTreeMap<Role, String>,
+    /// The columns that are read.
+    pub headers: BTreeMap<Role, String>,
 }
 
 /// What a column's cells are like.
@@ -52,53 +57,48 @@ struct Cells {
 struct Guesser<'a> {
     table: &'a Table<'a>,
     hints: &'a Hints,
+    /// Whether each row must make a job. If not, the caller deals with missing columns and empty cells.
+    needs_jobs: bool,
     /// By role: the column's index and its cells.
     found: [Option<(usize, Cells)>; Role::ALL.len()],
 }
 
-/// Reads the CSV `text`, which messages call `name`.
-pub fn guess_trace(name: &str, text: &str, hints: &Hints) -> Result<Guessed, BadInput> {
-    let stated = Vec::from_iter(Role::ALL.iter().filter_map(|role| stated_header(hints, *role)));
-    let is_known = |name: &String| {
-        stated.iter().any(|wanted| header::same_name(name, wanted))
-            || Role::ALL.iter().any(|&role| score(role, &Heading::new(name)) > 0)
-    };
-    let mut table =
-        sniff::likeliest_table(name, text, |names| names.iter().filter(|n| is_known(n)).count())?;
-    table.header_line -= u64::from(hints.has_made_up_header);
-    let mut guesser = Guesser { table: &table, hints, found: Default::default() };
-    for role in Role::ALL {
-        guesser.found[role as usize] = guesser.find(role)?;
+impl Hints {
+    /// Whether a column of this name is stated, or suits some role.
+    pub fn knows(&self, name: &str) -> bool {
+        let heading = Heading::new(name);
+        Role::ALL.iter().any(|&role| {
+            self.header(role).is_some_and(|stated| header::same_name(name, stated))
+                || score(role, &heading) > 0
+        })
     }
-    let (mut columns, mut guesses) = (Vec::new(), Vec::new());
-    for role in Role::ALL {
-        if let Some(column) = guesser.column(role)? {
-            let empty = guesser.found[role as usize]
-                .as_ref()
-                .map_or(0, |(_, cells)| cells.empty_lines.len());
-            guesses.push(
-                describe(role, &column)
-                    + &if empty > 0 { format!(" (rows: {empty})") } else { String::new() },
-            );
-            columns.push((role.key().to_owned(), column));
-        }
+
+    /// The name of the column that is stated for `role`.
+    pub fn header(&self, role: Role) -> Option<&str> {
+        let stated = self.columns.get(role.key())?;
+        stated.as_text().or_else(|| stated.get("column")?.as_text())
     }
-    columns.extend(hints.columns.get("node_selector").map(|v| ("node_selector".into(), v.clone())));
-    let trace = guesser.read(columns)?;
-    let selector = hints.columns.get("node_selector").and_then(|v| v.get("column")?.as_text());
-    let is_used = |at: usize| {
-        guesser.found.iter().flatten().any(|(index, _)| *index == at)
-            || selector.is_some_and(|selector| header::same_name(selector, &table.header[at]))
-    };
-    let unused =
-        table.header.iter().enumerate().filter(|(at, name)| !is_used(*at) && !name.is_empty());
-    let unused_columns = unused.map(|(_, name)| name.clone()).collect();
-    Ok(Guessed { trace, guesses, unused_columns })
+
+    pub fn states(&self, role: Role) -> bool {
+        self.columns.contains_key(role.key())
+    }
 }
 
-fn stated_header(hints: &Hints, role: Role) -> Option<&str> {
-    let stated = hints.columns.get(role.key())?;
-    stated.as_text().or_else(|| stated.get("column")?.as_text())
+/// A mapping that makes a job of every row, or a question.
+pub(crate) fn whole_mapping(
+    table: &Table<'_>,
+    hints: &Hints,
+) -> Result<(Mapping, Guesses), BadInput> {
+    Guesser { table, hints, needs_jobs: true, found: Default::default() }.mapping(&Role::ALL)
+}
+
+/// A mapping of the stated columns, and of those among `guessable` that the header suggests.
+pub(crate) fn partial_mapping(
+    table: &Table<'_>,
+    hints: &Hints,
+    guessable: &[Role],
+) -> Result<(Mapping, Guesses), BadInput> {
+    Guesser { table, hints, needs_jobs: false, found: Default::default() }.mapping(guessable)
 }
 
 fn describe(role: Role, column: &Value) -> String {
@@ -135,7 +135,7 @@ impl Guesser<'_> {
         let (mut cells, mut records) = (Cells::default(), self.table.records());
         while records.advance()? {
             let row = records.row();
-            if row.cells().all(str::is_empty) || row.cells().eq(&self.table.header) {
+            if !self.table.is_data(row) {
                 continue;
             }
             // Only their size matters here, so either decimal mark will do.
@@ -164,7 +164,7 @@ impl Guesser<'_> {
             if stated.get("value").is_some() {
                 return Ok(None);
             }
-            let name = stated_header(self.hints, role).unwrap_or(role.key());
+            let name = self.hints.header(role).unwrap_or(role.key());
             let missing = || self.ask_for_column(role, &format!("the place of {}", quoted(name)));
             let index = self.table.column(name)?.ok_or_else(missing)?;
             return Ok(Some((index, self.cells(index)?)));
@@ -184,7 +184,7 @@ impl Guesser<'_> {
             self.found.iter().flatten().any(|(index, _)| *index == at)
                 || Role::ALL
                     .iter()
-                    .filter_map(|&other| stated_header(self.hints, other))
+                    .filter_map(|&other| self.hints.header(other))
                     .any(|name| header::same_name(name, &self.table.header[at]))
         };
         let mut best: Vec<(u32, usize, Cells)> = Vec::new();
@@ -194,9 +194,15 @@ impl Guesser<'_> {
                 continue;
             }
             let cells = self.cells(at)?;
-            if !cells.numbers.is_empty()
-                || cells.texts.iter().any(|t| t.contains(|c: char| c.is_ascii_digit()))
-            {
+            let is_amount = |text: &String| {
+                !text.starts_with('[') && text.contains(|c: char| c.is_ascii_digit())
+            };
+            let suits = match role {
+                // A column `nodes` may list their names.
+                Role::Pods => cells.numbers.len() > cells.texts.len(),
+                _ => !cells.numbers.is_empty() || cells.texts.iter().any(is_amount),
+            };
+            if suits {
                 best.retain(|(most, ..)| *most == points);
                 best.push((points, at, cells));
             }
@@ -220,6 +226,7 @@ impl Guesser<'_> {
         let Some((index, cells)) = &self.found[role as usize] else {
             return match role {
                 _ if stated.is_some() => Ok(stated.cloned()),
+                _ if !self.needs_jobs => Ok(None),
                 Role::Submit => Err(self.ask_for_column(
                     role,
                     "the time of submission (not of the start, which hides the waiting)",
@@ -228,14 +235,10 @@ impl Guesser<'_> {
                     role,
                     "how long each job ran, or with --column end=NAME when it ended",
                 )),
-                Role::Cpu if !has(Role::Gpu) => {
-                    Err(self.ask_for_column(role, "the CPU that each job asked for"))
-                }
-                Role::Cpu | Role::Memory | Role::Gpu => Ok(Some(Value::map([("value", 0.into())]))),
                 _ => Ok(None),
             };
         };
-        if role == Role::End && has(Role::Duration) {
+        if role == Role::End && has(Role::Duration) && self.needs_jobs {
             return Ok(None);
         }
         let name = &self.table.header[*index];
@@ -256,7 +259,7 @@ impl Guesser<'_> {
                 (if unit.contains('%') { "format" } else { "unit" }.into(), unit.into())
             }),
         );
-        let rule = self.rule_for_empty(role, cells).filter(|_| !is_set("empty"));
+        let rule = self.rule_for_empty(role, cells).filter(|_| self.needs_jobs && !is_set("empty"));
         settings.extend(rule.map(|rule| ("empty".into(), rule.into())));
         Ok(Some(Value::Map(settings)))
     }
@@ -378,16 +381,29 @@ impl Guesser<'_> {
         }
     }
 
-    fn read(&self, columns: Vec<(String, Value)>) -> Result<Trace, BadInput> {
+    fn mapping(mut self, guessable: &[Role]) -> Result<(Mapping, Guesses), BadInput> {
+        for role in Role::ALL {
+            if guessable.contains(&role) || self.hints.states(role) {
+                self.found[role as usize] = self.find(role)?;
+            }
+        }
+        let mut columns = Vec::new();
+        let mut guesses = Guesses::default();
+        for role in Role::ALL {
+            let Some(column) = self.column(role)? else { continue };
+            let mut description = describe(role, &column);
+            if let Some((index, cells)) = &self.found[role as usize] {
+                guesses.headers.insert(role, self.table.header[*index].clone());
+                if column.get("empty").is_some() && !cells.empty_lines.is_empty() {
+                    description += &format!(" (rows: {})", cells.empty_lines.len());
+                }
+            }
+            guesses.descriptions.insert(role, description);
+            columns.push((role.key().to_owned(), column));
+        }
         let decimal = self.hints.decimal.clone().map_or(Value::Null, Value::from);
         let workload = Value::map([("columns", Value::Map(columns)), ("decimal", decimal)]);
-        let mapping = Mapping::read_with_waits(
-            Document::new("--column, --unit or --decimal", workload).root(),
-        )?;
-        for (role, name) in mapping.required_headers() {
-            let missing = || self.ask(format_args!("has no column {} for {role}", quoted(name)));
-            self.table.column(name)?.ok_or_else(missing)?;
-        }
-        jobs::read_jobs(self.table, &mapping)
+        let flags = Document::new("--column, --unit or --decimal", workload);
+        Ok((Mapping::read_as_stated(flags.root())?, guesses))
     }
 }

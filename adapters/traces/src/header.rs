@@ -31,7 +31,7 @@ pub(crate) fn likely_meant<'a>(wanted: &str, names: &[&'a str]) -> Option<&'a st
 }
 
 /// Names for a message, cut short.
-pub(crate) fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     const MAX_NAMES: usize = 30;
     let mut names = names.into_iter();
     let mut shown = Vec::from_iter(names.by_ref().take(MAX_NAMES).map(|n| quoted(n.as_ref())));

@@ -15,7 +15,7 @@ pub(crate) struct Layout<'a> {
     pub(crate) cells: Vec<(&'a Column, usize)>,
     pub(crate) constants: Vec<(Role, Reading)>,
     pub(crate) selector: Option<(&'a SelectorColumn, usize)>,
-    notation: Notation,
+    pub(crate) notation: Notation,
     /// The earliest and latest time in the file, if a rule needs them.
     time_span: Option<(Reading, Reading)>,
 }
@@ -111,14 +111,19 @@ impl<'a> Layout<'a> {
         Ok(if self.table.delimiter == b',' { Notation::LikelyPoint } else { Notation::Unknown })
     }
 
-    /// Rows that will be skipped count too: they show how long the recording ran.
-    fn find_time_span(&self) -> Result<Option<(Reading, Reading)>, BadInput> {
+    /// Rows that are skipped or left out count too: they show how long the recording ran.
+    pub(crate) fn find_time_span(&self) -> Result<Option<(Reading, Reading)>, BadInput> {
         let mut span = None;
-        let mut rows = self.rows();
-        while let Some(row) = rows.next()? {
+        let mut records = self.table.records();
+        while records.advance()? {
+            let row = records.row();
             for &(column, index) in &self.cells {
                 if column.content.is_time() && !cell::is_empty(row.cell(index)) {
-                    let time = self.read(row, column, index)?;
+                    let time = match self.read(row, column, index) {
+                        Ok(time) => time,
+                        Err(_) if !self.table.is_data(row) => continue,
+                        Err(error) => return Err(error),
+                    };
                     let (first, last) = span.get_or_insert((time, time));
                     *first = std::cmp::min_by_key(*first, time, |time| time.value);
                     *last = std::cmp::max_by_key(*last, time, |time| time.value);

@@ -16,6 +16,7 @@ mod number;
 mod reclaims;
 mod rows;
 mod selector;
+mod sheet;
 mod sniff;
 mod table;
 mod time;
@@ -27,9 +28,13 @@ use std::path::Path;
 use ebbtide_input::{BadInput, MAX_DATA_BYTES, read_text};
 
 pub use amount::MAX_PODS;
-pub use guess::{Guessed, Hints, guess_trace};
-pub use mapping::Mapping;
+pub use guess::{Guessed, Guesses, Hints};
+pub use header::listed;
+pub use headings::{Share, share_by_name};
+pub use mapping::{Mapping, Role};
 pub use reclaims::{Reclaim, read_reclaims};
+pub use selector::is_label_value;
+pub use sheet::{MappedRow, Sheet, SheetRow, Survey};
 
 /// The jobs of one file.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -13,13 +13,14 @@ use crate::units::{self, Scale, Units};
 pub struct Mapping {
     pub(crate) delimiter: Option<u8>,
     pub(crate) decimal: Option<Mark>,
-    /// In the order of [`Role`]. There is an `End` or a `Duration`.
+    /// In the order of [`Role`].
     pub(crate) columns: Vec<Column>,
     pub(crate) selector: Option<SelectorColumn>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+/// What a column tells of a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
     Submit,
     Start,
     End,
@@ -70,17 +71,21 @@ impl Mapping {
 
     /// Reads [`Self::KEYS`] and checks all beneath them. The workload's other keys are the caller's.
     pub fn read(workload: Field<'_>) -> Result<Self, BadInput> {
-        let mapping = Self::read_with_waits(workload)?;
-        let columns = workload.get("columns");
-        if columns.get("start").is_present() && !columns.get("end").is_present() {
-            let cause = "is given without `end`; it serves only to measure a duration";
-            return Err(columns.get("start").error(cause));
-        }
-        Ok(mapping)
+        Self::read_by(workload, read_columns)
     }
 
-    /// Also takes a `start` beside a `duration`, where it gives only the recorded wait.
-    pub(crate) fn read_with_waits(workload: Field<'_>) -> Result<Self, BadInput> {
+    /// Has only the columns that are stated, in any combination.
+    pub(crate) fn read_as_stated(workload: Field<'_>) -> Result<Self, BadInput> {
+        Self::read_by(workload, |columns| {
+            let stated = Role::ALL.into_iter().filter(|role| columns.get(role.key()).is_present());
+            stated.map(|role| Column::read(role, columns.get(role.key()))).collect()
+        })
+    }
+
+    fn read_by(
+        workload: Field<'_>,
+        read_columns: fn(Field<'_>) -> Result<Vec<Column>, BadInput>,
+    ) -> Result<Self, BadInput> {
         let keys = [&Role::ALL.map(Role::key)[..], &[SelectorColumn::KEY]].concat();
         let columns = workload.map()?.get("columns").only(&keys)?;
         let mapping = Self {
@@ -133,6 +138,9 @@ fn read_columns(columns: Field<'_>) -> Result<Vec<Column>, BadInput> {
     if end.is_present() && duration.is_present() {
         return Err(end.error("is given with `duration`; expected one of the two"));
     }
+    if start.is_present() && !end.is_present() {
+        return Err(start.error("is given without `end`; it serves only to measure a duration"));
+    }
     let in_use = |role: &Role| match role {
         Role::Start => start.is_present(),
         Role::End => end.is_present(),
@@ -146,7 +154,7 @@ fn read_columns(columns: Field<'_>) -> Result<Vec<Column>, BadInput> {
 }
 
 impl Role {
-    pub(crate) const ALL: [Self; 8] = [
+    pub const ALL: [Self; 8] = [
         Self::Submit,
         Self::Start,
         Self::End,
@@ -158,7 +166,7 @@ impl Role {
     ];
 
     /// The key under `columns`, which is also the standard header.
-    pub(crate) fn key(self) -> &'static str {
+    pub fn key(self) -> &'static str {
         match self {
             Self::Submit => "submit",
             Self::Start => "start",
@@ -247,6 +255,7 @@ fn read_content(role: Role, column: Field<'_>) -> Result<Content, BadInput> {
         Role::Submit | Role::Start | Role::End if unit.is_present() => {
             read_time_unit(unit).map(Content::Time)
         }
+        Role::Duration if unit.is("slurm") => Ok(Content::SlurmDuration),
         Role::Duration if unit.is_present() => {
             let expected = format!("one of {}", units::listed(units::TIME));
             unit.parse(expected, |name| units::find(units::TIME, name)).map(Content::Duration)

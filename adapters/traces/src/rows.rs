@@ -24,13 +24,11 @@ impl<'a> Rows<'a> {
         Self { records, needed_width, first_row: None, short_row: None, number_follows: false }
     }
 
-    /// The next row that is neither blank nor the header, which joined files repeat.
+    /// The next row that stands for a job.
     pub(crate) fn next(&mut self) -> Result<Option<Row<'_>>, BadInput> {
         let table = self.records.table;
         while self.records.advance()? {
-            let row = self.records.row();
-            let is_header = row.line == table.header_line || row.cells().eq(&table.header);
-            if !is_header && !row.cells().all(str::is_empty) {
+            if table.is_data(self.records.row()) {
                 self.check_width()?;
                 return Ok(Some(self.records.row()));
             }

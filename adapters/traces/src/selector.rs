@@ -85,7 +85,8 @@ impl Meaning {
     }
 }
 
-fn is_label_value(text: &str) -> bool {
+/// Whether Kubernetes accepts `text` as the value of a label.
+pub fn is_label_value(text: &str) -> bool {
     let is_mark = |c| matches!(c, '-' | '_' | '.');
     text.len() <= 63
         && text.chars().all(|c| c.is_ascii_alphanumeric() || is_mark(c))

@@ -39,10 +39,10 @@ pub(crate) fn find_table<'a>(
 }
 
 /// The first of the tables whose header has the highest `score`.
-pub(crate) fn likeliest_table<'a>(
+pub(crate) fn likeliest_table<'a, S: Ord>(
     name: &'a str,
     text: &'a str,
-    score: impl Fn(&[String]) -> usize,
+    score: impl Fn(&[String]) -> S,
 ) -> Result<Table<'a>, BadInput> {
     let starts = line_starts(text).take(MAX_HEADER_TRIES);
     let tables = starts.flat_map(|start| {

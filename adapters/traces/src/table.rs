@@ -1,5 +1,6 @@
 //! Delimited text as a header and records, with their true line numbers.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use csv::{ReaderBuilder, StringRecord};
@@ -15,6 +16,10 @@ pub(crate) struct Table<'a> {
     pub(crate) delimiter: u8,
     pub(crate) header: Vec<String>,
     pub(crate) header_line: u64,
+    /// What messages call a row's number: `line`, unless the file had no row on each line.
+    pub(crate) row_word: &'static str,
+    /// The lines of rows that a filter has hidden.
+    pub(crate) left_out: BTreeSet<u64>,
     text: &'a str,
     header_start: usize,
     line_break: u8,
@@ -79,11 +84,27 @@ impl<'a> Table<'a> {
             !first_break.is_empty() && !first_break.trim_start_matches('\r').starts_with('\n');
         let line_break = if old_mac { b'\r' } else { b'\n' };
         let header_line = 1 + count(&text.as_bytes()[..header_start], line_break);
-        Self { name, delimiter, header, header_line, text, header_start, line_break }
+        Self {
+            name,
+            delimiter,
+            header,
+            header_line,
+            row_word: "line",
+            left_out: BTreeSet::new(),
+            text,
+            header_start,
+            line_break,
+        }
+    }
+
+    /// Whether the row is neither blank, left out, nor the header, which joined files repeat.
+    pub(crate) fn is_data(&self, row: Row<'_>) -> bool {
+        let is_header = row.line == self.header_line || row.cells().eq(&self.header);
+        !is_header && !row.cells().all(str::is_empty) && !self.left_out.contains(&row.line)
     }
 
     pub(crate) fn error(&self, line: u64, cause: impl Display) -> BadInput {
-        BadInput::new(format!("{}: line {line}", self.name), cause)
+        BadInput::new(format!("{}: {} {line}", self.name, self.row_word), cause)
     }
 
     /// "column "cpu" is "lots"; expected ...".

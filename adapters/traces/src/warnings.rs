@@ -6,9 +6,10 @@ use ebbtide_input::{BadInput, quoted};
 
 use crate::amount::LEAST_LIKELY_MEMORY_BYTES;
 use crate::cell::Content;
+use crate::headings::{Heading, score};
 use crate::jobs::Values;
 use crate::layout::Layout;
-use crate::mapping::{Mapping, Role, Source};
+use crate::mapping::{Column, Mapping, Role, Source};
 use crate::table::Row;
 use crate::{TraceJob, header};
 
@@ -80,6 +81,7 @@ impl<'a> Doubts<'a> {
             no_rows.then(|| "has a header but no rows, so no jobs".to_owned()),
             row_above_header(layout),
             unread_optional_column(layout, mapping),
+            unread_count_of_nodes(layout, mapping),
             memory_unit(layout, jobs),
             cpu_unit(layout, jobs),
         ];
@@ -89,9 +91,10 @@ impl<'a> Doubts<'a> {
     }
 
     fn explain(&self, doubt: Doubt, tally: &Tally) -> String {
+        let word = self.layout.table.row_word;
         let rows = match tally.rows {
-            1 => format!("1 row (line {})", tally.first_line),
-            many => format!("{many} rows (the first on line {})", tally.first_line),
+            1 => format!("1 row ({word} {})", tally.first_line),
+            many => format!("{many} rows (the first on {word} {})", tally.first_line),
         };
         match doubt {
             Doubt::Skipped { index } => {
@@ -141,6 +144,21 @@ fn unread_optional_column(layout: &Layout<'_>, mapping: &Mapping) -> Option<Stri
     Some(format!(
         "column {near} is ignored, so `{key}` is 0 for every job; to read it, set \
          `columns: {{{key}: {near}}}`, or confirm with `{key}: {{value: 0}}`"
+    ))
+}
+
+fn unread_count_of_nodes(layout: &Layout<'_>, mapping: &Mapping) -> Option<String> {
+    let is_unstated =
+        |own: &Column| own.role == Role::Pods && matches!(own.source, Source::OptionalHeader);
+    if layout.find(Role::Pods).is_some() || !mapping.columns.iter().any(is_unstated) {
+        return None;
+    }
+    let name =
+        layout.table.header.iter().find(|name| score(Role::Pods, &Heading::new(name)) > 0)?;
+    let name = quoted(name);
+    Some(format!(
+        "column {name} is ignored, so each job is one pod; if the sizes are each pod's, set \
+         `columns: {{pods: {name}}}`; `ebbtide import` divides totals; or confirm with `pods: {{value: 1}}`"
     ))
 }
 

@@ -3,6 +3,7 @@
 mod dump;
 mod job_file;
 mod journal;
+mod kind;
 mod prometheus;
 
 use std::io::Read;
@@ -10,19 +11,22 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ebbtide_input::{
-    BadInput, MAX_DATA_BYTES, MAX_SETTINGS_BYTES, parse_document, read_text, read_text_from,
+    BadInput, MAX_DATA_BYTES, MAX_SETTINGS_BYTES, is_cluster_info_dump, parse_document, read_text,
+    read_text_from,
 };
 use ebbtide_journal::MAGIC;
 use ebbtide_manifests::{parse_config, read_config};
 
+use self::job_file::JobFiles;
+use self::kind::Kind;
 use crate::Request;
 use crate::evidence::{ALWAYS, Evidence};
 
 /// A file's name for messages, and its text.
 type Text = (String, String);
 
-/// How much of a text is looked at to tell its kind.
-const TELLING_BYTES: usize = 4096;
+const CLUSTER_INFO_LACKS: &str = "is from `kubectl cluster-info dump`, which has no volumes or disruption \
+    budgets, and only two namespaces unless it is given `-A`; `kubectl get nodes,pods,pdb,csinodes,sc,pvc,pv -A -o json` has all";
 
 fn is_history(path: &Path) -> bool {
     let mut start = [0; MAGIC.len()];
@@ -59,6 +63,11 @@ pub(crate) fn read_all(
         evidence.stated_config = Some(std::mem::take(document.value_mut()));
     }
     if let Some(history) = request.sources.iter().find(|path| is_history(path)) {
+        if ["nodes.json", "nodes.yaml"].iter().any(|name| history.join(name).is_file()) {
+            let cause = "is a folder of dumps, such as `kubectl cluster-info dump` writes; name its files, as in \
+                FOLDER/nodes.json FOLDER/*/pods.json FOLDER/*/daemonsets.json";
+            return Err(BadInput::new(history.display(), cause));
+        }
         if request.sources.len() > 1 {
             return Err(BadInput::new(
                 history.display(),
@@ -67,7 +76,9 @@ pub(crate) fn read_all(
         }
         return journal::read(history, &mut evidence, warnings).map(|()| evidence);
     }
-    let (mut dumps, mut answers, mut job_files): (Vec<Text>, Vec<Text>, usize) = Default::default();
+    let mut dumps: Vec<Text> = Vec::new();
+    let mut answers: Vec<Text> = Vec::new();
+    let mut job_files = JobFiles::new(request)?;
     for path in &request.sources {
         let (name, text) = match path.to_str() {
             Some("-") => (
@@ -76,51 +87,29 @@ pub(crate) fn read_all(
             ),
             _ => (path.display().to_string(), read_text(path, MAX_DATA_BYTES)?),
         };
-        let start = text[..text.floor_char_boundary(TELLING_BYTES)].trim_start();
-        let is_json = start
-            .lines()
-            .find(|line| !line.trim().is_empty() && !job_file::is_comment(line))
-            .is_some_and(|line| line.starts_with(['{', '[']));
-        let has_key = |key: &str| match is_json {
-            true => start.contains(&format!("\"{key}\"")) || start.contains(&format!("{key}:")),
-            false => text
-                .lines()
-                .take(1000)
-                .any(|line| line.trim_start_matches([' ', '-']).starts_with(&format!("{key}:"))),
-        };
-        if is_json
-            && (has_key("resultType")
-                || has_key("errorType")
-                || (has_key("result") && has_key("metric")))
-        {
-            answers.push((name, text));
-        } else if has_key("apiVersion")
-            || (has_key("kind") && (has_key("metadata") || has_key("items")))
-        {
-            dumps.push((name, text));
-        } else if !is_json && (has_key("version") || has_key("node_groups")) {
-            return Err(BadInput::new(
-                name,
-                "is a scenario or a config; a config goes after --config",
-            ));
-        } else {
-            job_file::read(
-                &name,
-                &text,
-                (is_json, job_files == 0),
-                request,
-                &mut evidence,
-                warnings,
-            )?;
-            job_files += 1;
+        match kind::tell(&name, &text)? {
+            Kind::PrometheusAnswer => answers.push((name, text)),
+            Kind::Dump => {
+                if is_cluster_info_dump(&text) {
+                    warnings.push(BadInput::new(&name, CLUSTER_INFO_LACKS));
+                }
+                dumps.push((name, text));
+            }
+            Kind::JobFile { is_json } => {
+                job_files.add(&name, &text, is_json, &mut evidence.remarks, warnings)?
+            }
         }
+    }
+    let has_job_files = !job_files.is_empty();
+    if has_job_files {
+        job_files.finish(&mut evidence, warnings)?;
     }
     // Of several sources of jobs only the fullest counts, or each job would be there twice.
     if !answers.is_empty() {
-        prometheus::read(&answers, request, job_files == 0, &mut evidence, warnings)?;
+        prometheus::read(&answers, request, !has_job_files, &mut evidence, warnings)?;
     }
     if !dumps.is_empty() {
-        dump::read(&dumps, job_files + answers.len() == 0, &mut evidence)?;
+        dump::read(&dumps, !has_job_files && answers.is_empty(), &mut evidence)?;
     }
     Ok(evidence)
 }

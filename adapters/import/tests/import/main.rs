@@ -1,6 +1,7 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod dump;
+mod exports;
 mod job_files;
 mod journal;
 mod prometheus;

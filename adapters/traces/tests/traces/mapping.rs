@@ -117,3 +117,22 @@ fn a_bad_mapping_is_named_by_its_key() {
         assert_refused(workload, HEADER, &["scenario.yaml: ", message]);
     }
 }
+
+#[test]
+fn a_job_has_one_pod_unless_a_column_counts_them() {
+    let pods = |workload: &str, file: &str| {
+        Vec::from_iter(read(workload, file).jobs.iter().map(|job| job.pods))
+    };
+    let file = "submit,duration,cpu,memory,pods,nodes\n0,1,1,1Gi,8,2\n1,1,1,1Gi,,3.0";
+    assert_eq!(pods("{}", file), [8, 1]);
+    assert_eq!(pods("columns: {pods: nodes}", file), [2, 3]);
+    assert_eq!(pods("columns: {pods: {value: 4}}", file), [4, 4]);
+    for count in ["0", "1.5", "100001", "-2"] {
+        assert_refused(
+            "{}",
+            &file.replace(",8,", &format!(",{count},")),
+            &["line 2", "pods from 1 to 100000"],
+        );
+    }
+    assert_one_warning(&read("{}", file.replace("pods", "pod_status")), &["\"nodes\" is ignored"]);
+}

@@ -1,0 +1,93 @@
+use super::*;
+
+const JOBS: &str = include_str!("../../exports/sacct.txt");
+const MI: i64 = 1 << 20;
+
+/// One job of an hour, with these further fields.
+fn job(fields: &str, cells: &str) -> String {
+    format!(
+        "JobID|Submit|Start|End|{fields}\n7|2026-03-02T09:00:00|2026-03-02T09:00:00|2026-03-02T10:00:00|{cells}\n"
+    )
+}
+
+#[test]
+fn each_run_of_a_job_counts_once_from_when_it_was_eligible() {
+    for text in [JOBS, &JOBS.replace('\n', "|\n"), &JOBS.replace('\n', "\r\n"), &JOBS.repeat(2)] {
+        let found = read(&[text], &[]).unwrap();
+        // CPU-hours: 4, 64, an array's 1 and 6, two components' 1 and 4, and two runs' 1 and 2.
+        assert_eq!(found.summary(), (8, 83.0, 60.0, 120.0), "{text}");
+    }
+    let found = read(&[JOBS], &[]).unwrap();
+    assert!(found.sizes().contains(&(2, 16_000, 128 * GI, 4)));
+    assert!(found.sizes().contains(&(1, 8000, 16 * GI, 1)));
+    assert_eq!(found.left_out("steps"), 2);
+    assert_eq!(found.left_out("jobs that had not started"), 5);
+    assert_eq!(found.left_out("rows of jobs that never ran"), 2);
+    assert_eq!(
+        read(&[JOBS], &["--column", "submit=Submit"]).unwrap().observed("wait_seconds.max"),
+        3780.0
+    );
+}
+
+#[test]
+fn sizes_are_read_from_whichever_fields_were_exported() {
+    for (fields, cells, expected) in [
+        ("NNodes|ReqCPUS|ReqMem", "2|8|16G", (2, 4000, 8 * GI, 0)),
+        ("NNodes|ReqCPUS|ReqMem", "2|8|16Gn", (2, 4000, 16 * GI, 0)),
+        ("NNodes|ReqCPUS|ReqMem", "2|8|500Mc", (2, 4000, 2000 * MI, 0)),
+        ("ReqCPUS|ReqMem|AllocTRES", "1|0?|cpu=2,mem=3G,node=1", (1, 1000, 3 * GI, 0)),
+        ("AllocTRES", "cpu=6,mem=1536,node=3,gres/gpu:a=2,gres/gpu:b=1", (3, 2000, 512 * MI, 1)),
+        ("NNodes|ReqTRES", "4|cpu=64,node=1", (4, 16_000, 0, 0)),
+        ("NCPUS|NodeList|ReqGRES", "20|gpu[01-03,07],big1|gpu:v100:2", (5, 4000, 0, 2)),
+        ("AllocCPUS|AllocNodes|AllocGRES|TotalCPU", "8|2|gpu:4|07:59:00", (2, 4000, 0, 2)),
+        ("AllocCPUS|NNodes", "2K|1K", (1024, 2000, 0, 0)),
+        ("ReqCPUS|Constraints|NNodes|gpus", "4|skylake|rome|2|2", (2, 2000, 0, 1)),
+    ] {
+        assert_eq!(read(&[&job(fields, cells)], &[]).unwrap().sizes(), [expected], "{cells}");
+    }
+}
+
+#[test]
+fn a_request_beats_an_allocation_unless_a_flag_says_otherwise() {
+    let text = job("ReqTRES|AllocTRES", "cpu=1,node=1|cpu=64,node=1");
+    let found = read(&[&text], &[]).unwrap();
+    assert_eq!((found.cpu_hours(), found.left_out("jobs that held more CPUs")), (1.0, 1));
+    assert_eq!(read(&[&text], &["--column", "cpu=AllocTRES"]).unwrap().cpu_hours(), 64.0);
+}
+
+#[test]
+fn elapsed_gives_the_length_when_the_clocks_go_back_and_the_start_when_there_is_none() {
+    let text = "JobIDRaw|Submit|Start|End|Elapsed|NCPUS\n1|2026-10-25T02:40:00|2026-10-25T02:45:00|2026-10-25T02:15:00|30:00|2";
+    assert_eq!(read(&[text], &[]).unwrap().summary(), (1, 1.0, 300.0, 300.0));
+    let text = "JobID|Submit|End|ElapsedRaw|NCPUS\n1|1772442000|1772445660|3600|2";
+    assert_eq!(read(&[text], &[]).unwrap().summary(), (1, 2.0, 60.0, 60.0));
+}
+
+#[test]
+fn partitions_are_labels() {
+    let flags = [
+        "--where",
+        "State!=TIMEOUT,CANCELLED*",
+        "--label",
+        "gpu={group: accel}",
+        "--label",
+        "cpu={group: batch}",
+    ];
+    let found = read(&[JOBS], &flags).unwrap();
+    assert_eq!(found.imported.groups, ["accel", "batch"]);
+    assert_eq!(found.cpu_hours(), 19.0);
+}
+
+#[test]
+fn what_cannot_be_read_says_how_to_export_it() {
+    let padded = "JobID    JobName  AllocCPUS      State ExitCode\n-------- -------- --------- ---------- --------\n1 a 1 COMPLETED 0:0";
+    assert_refused(&[padded], &[], &["with -P"]);
+    assert_refused(
+        &["JobID|JobName|AllocCPUS|State|ExitCode\n1|a|1|COMPLETED|0:0"],
+        &[],
+        &["sacct -aXDP"],
+    );
+    assert_refused(&[&job("ReqTRES", "cpu=lots")], &[], &["line 2: column \"ReqTRES\""]);
+    assert_refused(&[&job("ReqCPUS|NNodes", "1|999999")], &[], &["line 2: column \"NNodes\""]);
+    assert_refused(&[&job("ReqCPUS", "1|2")], &[], &["line 2: has 6 cells"]);
+}
