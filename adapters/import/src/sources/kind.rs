@@ -1,6 +1,7 @@
 //! Tells what a source is from its text.
 
 use ebbtide_input::{BadInput, Value, parse_objects};
+use ebbtide_traces::Hints;
 
 use super::job_file::is_comment;
 
@@ -43,7 +44,9 @@ pub(super) fn tell(name: &str, text: &str) -> Result<Kind, BadInput> {
         Ok(Kind::Dump)
     } else if !is_json && (has_key("version") || has_key("node_groups")) {
         Err(BadInput::new(name, "is a scenario or a config; a config goes after --config"))
-    } else if has_key("metadata") && holds_objects(name, text) {
+    } else if ["metadata", "spec", "allocatable"].into_iter().any(has_key)
+        && holds_objects(name, text)
+    {
         Ok(Kind::Dump)
     } else if is_for_people(first_line) {
         Err(BadInput::new(
@@ -61,18 +64,38 @@ fn holds_objects(name: &str, text: &str) -> bool {
 
     impl From<Value> for IsObject {
         fn from(value: Value) -> Self {
-            const KEYS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
-            let has_name =
-                value.get("metadata").is_some_and(|metadata| metadata.get("name").is_some());
-            let has_only_those = matches!(&value, Value::Map(entries) if entries.iter().all(|(key, _)| KEYS.contains(&&**key)));
-            // A job may be nested the same way, but has its size at hand.
-            let has_size = value.get("spec").is_some_and(|spec| spec.get("cpu").is_some());
-            Self(has_name && !has_size && (has_only_those || value.get("kind").is_some()))
+            Self(is_object(&value))
         }
     }
 
     parse_objects(name, text)
         .is_ok_and(|objects: Vec<IsObject>| !objects.is_empty() && objects.iter().all(|own| own.0))
+}
+
+fn is_object(value: &Value) -> bool {
+    const PARTS: [&str; 3] = ["metadata", "spec", "status"];
+    const KUBERNETES_KEYS: [&str; 6] = [
+        "resourceVersion",
+        "creationTimestamp",
+        "containers",
+        "template",
+        "allocatable",
+        "conditions",
+    ];
+    let has_parts = PARTS.iter().any(|part| !keys(value.get(part)).is_empty());
+    let has_only_parts = keys(Some(value)).iter().all(|key| PARTS.contains(key));
+    let inner = Vec::from_iter(PARTS.iter().flat_map(|part| keys(value.get(part))));
+    // A job file may be nested the same way, but then has a job's columns there.
+    let is_no_job = inner.iter().any(|key| KUBERNETES_KEYS.contains(key))
+        || !inner.iter().any(|key| Hints::default().knows(key));
+    has_parts && (value.get("kind").is_some() || (has_only_parts && is_no_job))
+}
+
+fn keys(value: Option<&Value>) -> Vec<&str> {
+    match value {
+        Some(Value::Map(entries)) => entries.iter().map(|(key, _)| &**key).collect(),
+        _ => Vec::new(),
+    }
 }
 
 /// What `kubectl get` prints without `-o`, and what `kubectl describe` prints.

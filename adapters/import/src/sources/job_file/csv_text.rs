@@ -36,3 +36,8 @@ impl Csv {
         String::from_utf8(self.writer.into_inner().unwrap_or_default()).unwrap_or_default()
     }
 }
+
+/// The lines of another format's text, whichever way they end.
+pub(super) fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().flat_map(|line| line.split('\r'))
+}

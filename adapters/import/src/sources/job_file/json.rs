@@ -6,7 +6,7 @@ use ebbtide_input::{BadInput, Value, quoted};
 use ebbtide_traces::Hints;
 use serde_json::value::RawValue;
 
-use super::csv_text::Csv;
+use super::csv_text::{Csv, lines};
 
 const MOST_COLUMNS: usize = 1000;
 /// The keys under which an API puts its list.
@@ -42,7 +42,7 @@ struct Flattener<'a> {
 
 pub(crate) fn is_comment(line: &str) -> bool {
     let line = line.trim_start();
-    line.starts_with('#') || line.starts_with("//")
+    ["#", "//", "```"].iter().any(|mark| line.starts_with(mark))
 }
 
 /// Nested keys are joined by dots.
@@ -71,7 +71,7 @@ pub(super) fn flatten(name: &str, text: &str, hints: &Hints) -> Result<JsonTable
 /// Keeps each line's number. Files that were joined may each have had a byte order mark.
 fn without_comments(text: &str) -> String {
     let mut kept = String::with_capacity(text.len());
-    for line in text.lines().flat_map(|line| line.split('\r')) {
+    for line in lines(text) {
         let line = line.trim_start_matches('\u{feff}');
         kept += if is_comment(line) { "" } else { line };
         kept.push('\n');

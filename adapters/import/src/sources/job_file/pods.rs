@@ -32,8 +32,16 @@ pub(super) fn divide_totals(
                 record.pods = Some(nodes_for(record, cpus, &file.name)?);
                 shares = file.shares.map(|share| share.unwrap_or(Share::Total));
             }
+            let [cpu, _, gpus] = record.size;
+            if record.pods.is_none()
+                && file.shares[0] == Some(Share::Total)
+                && cpu > Some(NODE_CPU_MILLIS)
+            {
+                let cause = "has jobs with more CPUs than a node is likely to have, and no count of their nodes: \
+                    how large is a node? Answer with --cpus-per-node N, or with --column pods=NAME";
+                return Err(BadInput::new(&file.name, cause));
+            }
             let pods = record.pods.unwrap_or(1);
-            let [_, _, gpus] = record.size;
             rounded += usize::from(
                 shares[2] == Share::Total && gpus.is_some_and(|gpus| gpus % i64::from(pods) != 0),
             );

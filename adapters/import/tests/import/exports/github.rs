@@ -24,6 +24,7 @@ fn every_way_of_fetching_gives_the_jobs_that_a_runner_took() {
         &[&format!("[{first},{second}]")],
         &[&second, &page(&[]), &first],
         &[&webhooks],
+        &[&format!("```json\n{JOBS}```")],
     ] {
         let found = read(files, &SIZES).unwrap();
         // Half an hour of 2 CPUs; and of 8, an hour, a quarter until it was cancelled, and a half so far.
@@ -65,7 +66,7 @@ fn gh_run_view_lacks_the_time_of_queueing_so_it_gets_a_question() {
         {"databaseId": 1, "status": "completed", "conclusion": "success", "startedAt": "2026-03-02T09:00:00Z", "completedAt": "2026-03-02T10:00:00Z", "steps": [{"number": 1}]},
         {"databaseId": 2, "status": "completed", "conclusion": "cancelled", "startedAt": "2026-03-02T09:00:00Z", "completedAt": "2026-03-02T09:50:00Z", "steps": []},
         {"databaseId": 3, "status": "in_progress", "conclusion": "", "startedAt": "2026-03-02T09:30:00Z", "completedAt": "0001-01-01T00:00:00Z", "steps": [{"number": 1}]}]}"#;
-    assert_refused(&[text], &ONE_SIZE, &["gh api --paginate", "--column submit=\"startedAt\""]);
+    assert_refused(&[text], &ONE_SIZE, &["gh api --paginate", "--column submit=startedAt"]);
     let found = read(&[text], &[ONE_SIZE, ["--column", "submit=startedAt"]].concat()).unwrap();
     assert_eq!((found.imported.jobs, found.cpu_hours()), (2, 3.0));
     assert!(!found.imported.has_observed);

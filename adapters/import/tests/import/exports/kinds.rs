@@ -10,6 +10,7 @@ fn an_object_without_a_kind_is_not_taken_for_a_job_file() {
         &NODE.replace(", ", ",\n"),
         &format!("[{NODE}]"),
         &format!(r#"{{"items": [{NODE}]}}"#),
+        r#"{"status": {"allocatable": {"cpu": "4"}}}"#,
         "metadata:\n  name: web\nspec:\n  containers: []\n",
     ] {
         assert_refused(&[text], &[], &["`kind` is missing"]);

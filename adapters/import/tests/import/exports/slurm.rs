@@ -12,12 +12,20 @@ fn job(fields: &str, cells: &str) -> String {
 
 #[test]
 fn each_run_of_a_job_counts_once_from_when_it_was_eligible() {
-    for text in [JOBS, &JOBS.replace('\n', "|\n"), &JOBS.replace('\n', "\r\n"), &JOBS.repeat(2)] {
+    for text in [
+        JOBS,
+        &JOBS.replace('\n', "|\n"),
+        &JOBS.replace('\n', "\r\n"),
+        &JOBS.replace('\n', "\r"),
+        &JOBS.replace("Req", "Req "),
+        &JOBS.repeat(2),
+    ] {
         let found = read(&[text], &[]).unwrap();
         // CPU-hours: 4, 64, an array's 1 and 6, two components' 1 and 4, and two runs' 1 and 2.
         assert_eq!(found.summary(), (8, 83.0, 60.0, 120.0), "{text}");
     }
     let found = read(&[JOBS], &[]).unwrap();
+    assert_eq!(found.report.total.jobs.completed, 8);
     assert!(found.sizes().contains(&(2, 16_000, 128 * GI, 4)));
     assert!(found.sizes().contains(&(1, 8000, 16 * GI, 1)));
     assert_eq!(found.left_out("steps"), 2);
@@ -89,5 +97,6 @@ fn what_cannot_be_read_says_how_to_export_it() {
     );
     assert_refused(&[&job("ReqTRES", "cpu=lots")], &[], &["line 2: column \"ReqTRES\""]);
     assert_refused(&[&job("ReqCPUS|NNodes", "1|999999")], &[], &["line 2: column \"NNodes\""]);
+    assert_refused(&[&job("ReqCPUS", "512")], &[], &["--cpus-per-node N"]);
     assert_refused(&[&job("ReqCPUS", "1|2")], &[], &["line 2: has 6 cells"]);
 }

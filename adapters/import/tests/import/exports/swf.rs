@@ -11,6 +11,7 @@ fn a_log_gives_the_jobs_that_ran_with_a_pod_for_each_node() {
     let found = read(&[LOG], &[]).unwrap();
     // CPU-hours: 4, 16, 2 until it was cancelled, 4 by its summary line, and 1 in two parts.
     assert_eq!(found.summary(), (5, 27.0, 40.0, 90.0));
+    assert_eq!(found.report.total.jobs.completed, 5);
     assert_eq!(found.sizes()[..2], [(1, 4000, 4 * GI, 0), (4, 8000, 0, 0)]);
     assert!(found.file("jobs.csv").contains("\n2026-03-02T09:01:00Z,1800,"));
     assert_eq!(found.left_out("rows of jobs that never ran"), 1);

@@ -1,6 +1,6 @@
 //! The jobs of GitHub Actions, from its REST API or from `gh run view --json jobs`.
 
-use ebbtide_input::{BadInput, quoted};
+use ebbtide_input::BadInput;
 use ebbtide_traces::{Hints, MappedRow, Role, Sheet, SheetRow};
 
 use super::{
@@ -20,10 +20,11 @@ pub(super) struct GitHub {
 }
 
 pub(super) fn is_export(sheet: &Sheet<'_>) -> bool {
+    let names_a_runner =
+        sheet.first_of(&["run_attempt", "runner_id", "runner_name", "runner_group_name"]).is_some();
     sheet.has("started_at")
         && sheet.has("completed_at")
-        && sheet.first_of(&["conclusion", "run_attempt", "workflow_name"]).is_some()
-        && sheet.first_of(&["conclusion", "run_id"]).is_some()
+        && (sheet.has("conclusion") || (sheet.has("created_at") && names_a_runner))
 }
 
 impl GitHub {
@@ -52,7 +53,7 @@ impl Format for GitHub {
                 "has GitHub Actions jobs without `created_at`: when was each one queued? Fetch them with \
                  `gh api --paginate repos/OWNER/REPO/actions/runs/ID/jobs`, which also has their labels. Or answer \
                  with --column submit={}, which hides the time that they waited",
-                sheet.column("started_at").map(quoted).unwrap_or_default()
+                sheet.column("started_at").unwrap_or_default()
             );
             return Err(BadInput::new(sheet.name(), cause));
         }

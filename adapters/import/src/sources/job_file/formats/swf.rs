@@ -6,7 +6,7 @@ use ebbtide_input::{BadInput, quoted};
 use ebbtide_traces::{Hints, MappedRow, Role, Sheet};
 
 use super::{Format, NEVER_RAN, Outcome, Plan, Tally, default_column, record};
-use crate::sources::job_file::csv_text::Csv;
+use crate::sources::job_file::csv_text::{self, Csv};
 use crate::sources::job_file::record::{Identity, hash};
 
 /// The format has no header line, so these are the names for `--column` and `--where`.
@@ -73,7 +73,7 @@ impl Entry {
 
 /// Each line that is not blank, with its number.
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text.lines().flat_map(|line| line.split('\r'));
+    let lines = csv_text::lines(text);
     let trimmed =
         lines.map(|line| line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'));
     (1..).zip(trimmed).filter(|(_, line)| !line.is_empty())

@@ -36,8 +36,9 @@ const COMMON_FIELDS: [&str; 7] =
 pub(super) struct Slurm;
 
 pub(super) fn is_export(header: &[impl AsRef<str>]) -> bool {
-    let has_any =
-        |names: &[&str]| header.iter().any(|own| is_one_of(Some(own.as_ref().trim()), names));
+    let has_any = |names: &[&str]| {
+        header.iter().any(|own| is_one_of(Some(&own.as_ref().replace(' ', "")), names))
+    };
     let has_own_size = has_any(&["cpu", "cpus", "cores"]);
     has_any(&["Submit", "Eligible", "Start", "ExitCode"])
         && (has_any(&OWN_FIELDS)
@@ -68,6 +69,11 @@ impl Format for Slurm {
         }
         if !sheet.has("JobID") && !sheet.has("JobIDRaw") {
             remarks.push("without `JobID`, not every step can be told from a job; `sacct -X` prints no steps".into());
+        }
+        if !request::counts_nodes(sheet) && !hints.states(Role::Pods) {
+            remarks.push(
+                "without `NNodes`, each job is one pod unless --cpus-per-node is given".into(),
+            );
         }
         default_column(sheet, hints, Role::Submit, &["Submit", "Eligible"]);
         default_column(sheet, hints, Role::Start, &["Start"]);

@@ -24,6 +24,10 @@ pub(super) fn is_read_here(column: Option<&str>) -> bool {
         .any(|fields| is_one_of(column, fields))
 }
 
+pub(super) fn counts_nodes(sheet: &Sheet<'_>) -> bool {
+    sheet.first_of(&NODE_FIELDS).is_some()
+}
+
 /// The sizes that none of the exported fields gives. CPU is not among them, as `TotalCPU` would be taken for it.
 pub(super) fn untold_sizes(sheet: &Sheet<'_>) -> Vec<Role> {
     let sizes = [(Role::Memory, &MEMORY_FIELDS[..]), (Role::Gpu, &GPU_FIELDS)];

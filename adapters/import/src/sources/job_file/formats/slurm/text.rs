@@ -3,7 +3,7 @@
 use ebbtide_input::BadInput;
 
 use super::is_export;
-use crate::sources::job_file::csv_text::Csv;
+use crate::sources::job_file::csv_text::{Csv, lines};
 use crate::sources::job_file::formats::is_one_of;
 
 pub(super) const COMMAND: &str = "sacct -aXDP -S DATE -o JobID,Partition,Submit,Eligible,Start,End,Elapsed,NNodes,ReqTRES,AllocTRES,State";
@@ -17,16 +17,15 @@ const MOST_LINES_ABOVE: usize = 20;
 pub(crate) fn quote_cells(name: &str, text: &str) -> Result<Option<String>, BadInput> {
     check_for_padded_columns(name, text)?;
     let mut headers =
-        text.lines().take(MOST_LINES_ABOVE).map(|line| Vec::from_iter(line.split('|')));
-    let Some(header) =
-        headers.find(|header| is_export(header) && !header.concat().contains(['"', '\r']))
+        lines(text).take(MOST_LINES_ABOVE).map(|line| Vec::from_iter(line.split('|')));
+    let Some(header) = headers.find(|header| is_export(header) && !header.concat().contains('"'))
     else {
         return Ok(None);
     };
     let free =
         Vec::from_iter((0..header.len()).filter(|&at| is_one_of(Some(header[at]), &FREE_TEXT)));
     let mut quoted = Csv::new(b'|');
-    for (number, line) in text.lines().enumerate() {
+    for (number, line) in lines(text).enumerate() {
         let whole_text;
         let mut cells = Vec::from_iter(line.split('|'));
         let extra = cells.len().saturating_sub(header.len());
@@ -66,7 +65,7 @@ fn likeliest_holder(
 
 /// Without `-P`, sacct pads its columns and cuts long cells short.
 fn check_for_padded_columns(name: &str, text: &str) -> Result<(), BadInput> {
-    let lines = Vec::from_iter(text.lines().take(MOST_LINES_ABOVE));
+    let lines = Vec::from_iter(lines(text).take(MOST_LINES_ABOVE));
     let is_rule = |line: &str| line.starts_with("--") && line.chars().all(|c| c == '-' || c == ' ');
     match lines
         .windows(2)
