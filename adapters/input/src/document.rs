@@ -33,12 +33,23 @@ pub fn parse_document(name: &str, text: &str) -> Result<Value, BadInput> {
 /// Each object becomes a `T` as soon as it is parsed, so a large dump is never held as one tree.
 pub fn parse_objects<T: From<Value>>(name: &str, text: &str) -> Result<Vec<T>, BadInput> {
     let documents: Vec<Objects<T>> = parse_all(name, &without_logs(name, text)?)?;
-    Ok(documents.into_iter().flat_map(|objects| objects.0).collect())
+    // Brackets show by themselves whether they are closed, and indented YAML does not.
+    if !starts_with_a_bracket(text) && documents.iter().any(|document| document.is_open_list) {
+        return Err(BadInput::new(
+            name,
+            "is cut short: it has `items`, but not the `kind: List` that kubectl prints after them",
+        ));
+    }
+    Ok(documents.into_iter().flat_map(|document| document.objects).collect())
+}
+
+fn starts_with_a_bracket(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '['])
 }
 
 fn parse_all<T: DeserializeOwned>(name: &str, text: &str) -> Result<Vec<T>, BadInput> {
     let start = text.trim_start();
-    if !start.starts_with(['{', '[']) {
+    if !starts_with_a_bracket(text) {
         return parse_yaml(name, text);
     }
     let json: Result<Vec<T>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
@@ -106,11 +117,21 @@ fn yaml_options(text_bytes: usize) -> Options {
 }
 
 /// The objects of one document.
-struct Objects<T>(Vec<T>);
+struct Objects<T> {
+    objects: Vec<T>,
+    /// It has `apiVersion` and `items`, but lacks the `kind` of a List.
+    is_open_list: bool,
+}
+
+impl<T> Objects<T> {
+    fn whole(objects: Vec<T>) -> Self {
+        Self { objects, is_open_list: false }
+    }
+}
 
 impl<'de, T: From<Value>> Deserialize<'de> for Objects<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(ObjectsVisitor::of_kind(None)).map(Self)
+        deserializer.deserialize_any(ObjectsVisitor::of_kind(None))
     }
 }
 
@@ -127,30 +148,30 @@ impl<T> ObjectsVisitor<T> {
 }
 
 impl<'de, T: From<Value>> de::DeserializeSeed<'de> for ObjectsVisitor<T> {
-    type Value = Vec<T>;
+    type Value = Objects<T>;
 
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Vec<T>, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Objects<T>, D::Error> {
         deserializer.deserialize_any(self)
     }
 }
 
 impl<'de, T: From<Value>> Visitor<'de> for ObjectsVisitor<T> {
-    type Value = Vec<T>;
+    type Value = Objects<T>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("Kubernetes objects, as `kubectl get -o yaml` or `-o json` prints them")
     }
 
     // A table from `kubectl get` without `-o` parses as one long string, too long to repeat.
-    fn visit_str<E: de::Error>(self, _: &str) -> Result<Vec<T>, E> {
+    fn visit_str<E: de::Error>(self, _: &str) -> Result<Objects<T>, E> {
         Err(E::invalid_type(de::Unexpected::Other("plain text"), &self))
     }
 
-    fn visit_unit<E: de::Error>(self) -> Result<Vec<T>, E> {
-        Ok(Vec::new())
+    fn visit_unit<E: de::Error>(self) -> Result<Objects<T>, E> {
+        Ok(Objects::whole(Vec::new()))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Vec<T>, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Objects<T>, A::Error> {
         let mut objects = Vec::new();
         while let Some(mut item) = seq.next_element::<Value>()? {
             if let (Value::Map(entries), Some(kind)) = (&mut item, &self.item_kind)
@@ -160,12 +181,14 @@ impl<'de, T: From<Value>> Visitor<'de> for ObjectsVisitor<T> {
             }
             objects.push(T::from(item));
         }
-        Ok(objects)
+        Ok(Objects::whole(objects))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Vec<T>, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Objects<T>, A::Error> {
         let mut entries: Vec<(String, Value)> = Vec::new();
         let mut items: Option<Vec<T>> = None;
+        // Several outputs of kubectl may follow each other with no `---`.
+        let mut lists = 0;
         while let Some(key) = map.next_key::<String>()? {
             let kind = entries.iter().find(|(key, _)| key == "kind").and_then(|(_, v)| v.as_text());
             if key == "items" {
@@ -173,14 +196,22 @@ impl<'de, T: From<Value>> Visitor<'de> for ObjectsVisitor<T> {
                 let item_kind = item_kind.filter(|kind| !kind.is_empty()).map(str::to_owned);
                 items
                     .get_or_insert_default()
-                    .extend(map.next_value_seed(Self::of_kind(item_kind))?);
+                    .extend(map.next_value_seed(Self::of_kind(item_kind))?.objects);
+                lists += 1;
             } else if key == "kind" && kind.is_some() && items.is_none() {
                 return Err(de::Error::custom("a second `kind`; put `---` between objects"));
             } else {
                 entries.push((key, map.next_value()?));
             }
         }
-        Ok(items.unwrap_or_else(|| vec![T::from(Value::Map(entries))]))
+        let Some(objects) = items else {
+            return Ok(Objects::whole(vec![T::from(Value::Map(entries))]));
+        };
+        let kinds = entries.iter().filter(|(key, _)| key == "kind");
+        let whole_lists =
+            kinds.filter(|(_, kind)| kind.as_text().is_some_and(|kind| kind.ends_with("List")));
+        let is_printed = entries.iter().any(|(key, _)| key == "apiVersion");
+        Ok(Objects { objects, is_open_list: is_printed && whole_lists.count() < lists })
     }
 }
 

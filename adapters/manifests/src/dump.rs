@@ -141,9 +141,21 @@ pub struct Dump {
 impl Dump {
     /// Adds the objects in `text`, which messages call `name`.
     pub fn add(&mut self, name: &str, text: &str) -> Result<(), BadInput> {
-        for (index, Item(item)) in parse_objects::<Item>(name, text)?.into_iter().enumerate() {
+        let items = parse_objects::<Item>(name, text)?;
+        // A List shows by its `kind` that it is whole. A saved manifest may have had its status taken
+        // off on purpose, but then it stands alone and ends its last line.
+        let may_be_cut = !text.trim_start().starts_with(['{', '['])
+            && (items.len() > 1 || !text.ends_with('\n'))
+            && !text.lines().any(|line| line.starts_with("items:"));
+        if let Some(key) = items.last().and_then(|last| last.missing_end).filter(|_| may_be_cut) {
+            return Err(BadInput::new(
+                name,
+                format_args!("is cut short: its last object has no `{key}`"),
+            ));
+        }
+        for (index, item) in items.into_iter().enumerate() {
             let place = format_args!("{name}: object {}", index + 1);
-            self.insert(item.map_err(|error| error.within(place))?);
+            self.insert(item.entry.map_err(|error| error.within(place))?);
         }
         Ok(())
     }
@@ -206,7 +218,30 @@ impl Dump {
 /// An object, with the latest time that it mentions.
 type Entry = (ManifestKey, Manifest, Option<WallTime>);
 
-struct Item(Result<Entry, BadInput>);
+struct Item {
+    entry: Result<Entry, BadInput>,
+    missing_end: Option<&'static str>,
+}
+
+/// A key that an API server always prints near the end of such an object, if this one lacks it.
+fn missing_end(object: &Value) -> Option<&'static str> {
+    let has = |path: &str| {
+        let found = path.split('.').try_fold(object, |value, key| value.get(key));
+        found.is_some_and(|value| *value != Value::Null)
+    };
+    let end = match object.get("kind")?.as_text()? {
+        "Pod" => "status.phase",
+        "Node" if has("status.capacity") || has("status.conditions") => return None,
+        "Node" => "status.allocatable.pods",
+        _ if has("apiVersion") && matches!(object, Value::Map(keys) if keys.len() == 2) => {
+            return Some("metadata");
+        }
+        _ => return None,
+    };
+    let is_printed = has("metadata.resourceVersion")
+        || (has("metadata.creationTimestamp") && !has("spec") && !has("status"));
+    (is_printed && !has(end)).then_some(end)
+}
 
 impl From<Value> for Item {
     fn from(value: Value) -> Self {
@@ -218,7 +253,9 @@ impl From<Value> for Item {
             name: in_metadata("name").into(),
         };
         let label = Some(label.to_string()).filter(|label| label != " ");
-        Self(read_item(Document::new(label.as_deref().unwrap_or("unnamed").trim(), value).root()))
+        let missing_end = missing_end(&value);
+        let document = Document::new(label.as_deref().unwrap_or("unnamed").trim(), value);
+        Self { entry: read_item(document.root()), missing_end }
     }
 }
 
