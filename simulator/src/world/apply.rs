@@ -165,7 +165,9 @@ impl<'a> World<'a> {
         let best = labelled.min_by_key(|(_, pool)| {
             pool.spec.templates.iter().all(|template| template.labels.get(ZONE_LABEL) != zone)
         });
-        let group = best.map(|(group, _)| group);
+        let named = applied.provider_id.strip_prefix("machines://");
+        let named = named.and_then(|name| self.cloud_position(&name.into()));
+        let group = named.or(best.map(|(group, _)| group));
         group.into_iter().for_each(|group| self.cloud[group].desired += 1);
         let (meter, machine) =
             (group.unwrap_or(self.ungrouped()), Machine::of(&applied.allocatable));
