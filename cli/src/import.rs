@@ -9,7 +9,7 @@ use crate::output_files::{Force, Kind, OutputFiles};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  kubectl get nodes,pods,csinodes,sc,pvc -A -o json | ebbtide import - jobs.csv --config groups.yaml
+  kubectl get nodes,pods,pdb,csinodes,sc,pvc,pv -A -o json | ebbtide import - jobs.csv --config groups.yaml
   ebbtide import jobs.jsonl --column submit=queued_at --unit memory=MiB
   ebbtide import github-jobs.json --where label=self-hosted --label 'self-hosted={cpu: 4, memory: 16Gi}'
   ebbtide import prometheus/*.json --group-label pool --config groups.yaml

@@ -20,11 +20,12 @@ impl Machines {
         self.0.is_empty()
     }
 
-    pub(crate) fn knows(&self, cloud_group: &Name) -> bool {
+    /// Whether the cloud group has listed its machines.
+    pub fn knows(&self, cloud_group: &Name) -> bool {
         self.0.contains_key(cloud_group)
     }
 
-    pub(crate) fn cloud_group_of(&self, provider_id: &Name) -> Option<&Name> {
+    pub fn cloud_group_of(&self, provider_id: &Name) -> Option<&Name> {
         self.0.iter().find(|(_, listed)| listed.contains(provider_id)).map(|(name, _)| name)
     }
 

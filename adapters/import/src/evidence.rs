@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use ebbtide_engine::Config;
 use ebbtide_engine::model::{
-    Claim, CloudGroup, DAEMON_LABEL, Drivers, Name, Node, NoticeKind, Object, OwnerKind, Pod,
-    StorageClass, VolumeSource,
+    Claim, CloudGroup, CsiDriver, CsiNode, DAEMON_LABEL, Name, Namespace, Node, NoticeKind, Object,
+    OwnerKind, PersistentVolume, Pod, PodPhase, Resources, StorageCapacity, StorageClass, Uid,
 };
 use ebbtide_input::Value;
+use ebbtide_manifests::{BudgetManifest, Controls, PodManifest, PriorityClass, Workload};
 
 use crate::Remarks;
 
@@ -19,16 +20,24 @@ pub(crate) const ALWAYS: Range<i64> = i64::MIN / 2..i64::MAX / 2;
 #[derive(Default)]
 pub(crate) struct Evidence {
     pub nodes: Vec<SeenNode>,
-    /// By node.
-    pub drivers: BTreeMap<Name, Drivers>,
-    pub classes: BTreeMap<Name, Arc<StorageClass>>,
-    /// By `namespace/name`.
-    pub claims: BTreeMap<Name, Arc<Claim>>,
-    /// The CSI driver of each volume.
-    pub volume_drivers: BTreeMap<Name, Name>,
+    /// A dump's pods that have not finished.
+    pub pods: Vec<PodManifest>,
+    /// Those of `pods` that ran on a node which the scenario does not have.
+    pub moved: BTreeSet<Uid>,
+    /// A dump's controllers, each with its kind.
+    pub workloads: Vec<(Name, Workload)>,
     pub jobs: Vec<Job>,
-    /// Whether it is a daemon, its namespace and its name.
-    pub residents: BTreeMap<(bool, Name, Name), Resident>,
+    /// Whether `jobs` are just those of `pods` and `workloads` that have a duration.
+    pub jobs_are_in_the_dump: bool,
+    /// The services and daemons that were watched over time.
+    pub residents: BTreeMap<ResidentKey, Resident>,
+    /// The pod templates of the DaemonSets in a journal.
+    pub daemon_templates: BTreeMap<ResidentKey, Arc<Pod>>,
+    pub storage: Storage,
+    /// By `namespace/name`.
+    pub budgets: BTreeMap<Name, BudgetManifest>,
+    pub namespaces: BTreeMap<Name, Arc<Namespace>>,
+    pub priority_classes: BTreeMap<Name, PriorityClass>,
     pub is_undated: bool,
     /// When a dump was taken.
     pub taken: Option<i64>,
@@ -45,10 +54,29 @@ pub(crate) struct Evidence {
     pub remarks: Remarks,
 }
 
+/// Each map is by name, or by `namespace/name`.
+#[derive(Default)]
+pub(crate) struct Storage {
+    pub classes: BTreeMap<Name, Arc<StorageClass>>,
+    pub claims: BTreeMap<Name, Arc<Claim>>,
+    pub volumes: BTreeMap<Name, Arc<PersistentVolume>>,
+    pub csi_nodes: BTreeMap<Name, Arc<CsiNode>>,
+    pub csi_drivers: BTreeMap<Name, Arc<CsiDriver>>,
+    pub capacities: BTreeMap<Name, Arc<StorageCapacity>>,
+}
+
+#[derive(Default)]
 pub(crate) struct SeenNode {
+    /// As it was last seen.
     pub node: Arc<Node>,
     /// `None` in a dump.
     pub life: Option<Range<i64>>,
+    /// From a journal: the node at each change of its taints, cordon or annotations.
+    pub states: Vec<(i64, Arc<Node>)>,
+    /// From a journal: the cloud group that had its provider ID.
+    pub listed_in: Option<Name>,
+    /// It is kept only for the ordinary pods that it runs.
+    pub is_control_plane: bool,
 }
 
 #[derive(Default)]
@@ -57,6 +85,7 @@ pub(crate) struct Cloud {
     /// Of each machine, from its launch until it joined or was given up on.
     pub launches: Vec<Range<i64>>,
     pub boot_times: Vec<i64>,
+    pub lists_its_machines: bool,
 }
 
 pub(crate) struct SeenNotice {
@@ -85,17 +114,68 @@ pub(crate) struct Job {
 pub(crate) enum Place {
     /// Its own rules say.
     Stated,
-    /// Only that it did run on these.
-    Nodes(BTreeSet<Name>),
+    /// Only that it did run on the node that it names.
+    Host,
     Group(Name),
     Unknown,
 }
 
-/// A daemon, or the replicas of a service.
+/// The same for all pods of one daemon or service.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ResidentKey {
+    pub is_daemon: bool,
+    pub namespace: Name,
+    pub name: Name,
+}
+
+/// A daemon, the replicas of a service, or one pod that never ends.
 pub(crate) struct Resident {
-    pub pod: Arc<Pod>,
+    /// [`Place::Stated`] or [`Place::Host`].
     pub place: Place,
-    pub lives: Vec<Range<i64>>,
+    pub lives: Vec<Life>,
+}
+
+pub(crate) struct Life {
+    pub pod: Arc<Pod>,
+    pub time: Range<i64>,
+}
+
+impl ResidentKey {
+    pub(crate) fn of(pod: &Pod) -> Self {
+        /// A Deployment's ReplicaSet ends in a hash of at least this many characters.
+        const SHORTEST_HASH: usize = 8;
+        let name: &str = match &pod.owner {
+            Some(owner) if owner.kind == OwnerKind::Node => {
+                pod.name.strip_suffix(&format!("-{}", owner.name)).unwrap_or(&pod.name)
+            }
+            Some(owner) if owner.kind == OwnerKind::ReplicaSet => {
+                let parts = owner.name.rsplit_once('-');
+                let parts = parts.filter(|(_, hash)| hash.len() >= SHORTEST_HASH);
+                parts.map_or(&owner.name, |(deployment, _)| deployment)
+            }
+            Some(owner) if owner.kind == OwnerKind::Revision => {
+                pod.labels.get(DAEMON_LABEL).unwrap_or(&owner.name)
+            }
+            Some(owner) if is_resident(pod) => &owner.name,
+            _ => &pod.name,
+        };
+        Self { is_daemon: pod.is_daemon(), namespace: pod.namespace.clone(), name: name.into() }
+    }
+
+    pub(crate) fn of_workload(workload: &Workload) -> Self {
+        Self {
+            is_daemon: workload.object().is_some(),
+            namespace: workload.namespace.clone(),
+            name: workload.name.clone(),
+        }
+    }
+}
+
+impl Resident {
+    /// The pod that stands for all of them.
+    pub(crate) fn latest(&self) -> Option<&Arc<Pod>> {
+        self.lives.iter().max_by_key(|life| (life.time.end, life.time.start)).map(|life| &life.pod)
+    }
 }
 
 pub(crate) fn overlap(a: &Range<i64>, b: &Range<i64>) -> i64 {
@@ -122,6 +202,15 @@ impl Job {
             place,
         }
     }
+
+    /// Of one of its pods.
+    pub(crate) fn requests(&self) -> Resources {
+        let mut requests = self.pod.shape.requests.clone();
+        for (name, amount) in ["cpu", "memory", GPU].into_iter().zip(self.size) {
+            requests.set(name, amount.into());
+        }
+        requests
+    }
 }
 
 /// Whether a controller keeps it running, rather than running it to an end.
@@ -139,49 +228,57 @@ pub(crate) fn is_pinned(pod: &Pod) -> bool {
 }
 
 impl Evidence {
-    pub(crate) fn add_storage(&mut self, object: &Object) {
+    /// Keeps an object other than a node or a pod, if pods' places depend on it.
+    pub(crate) fn add_object(&mut self, object: &Object) {
+        fn keep<T>(objects: &mut BTreeMap<Name, Arc<T>>, key: &Name, object: &Arc<T>) {
+            objects.insert(key.clone(), object.clone());
+        }
+        let storage = &mut self.storage;
         match object {
-            Object::Class(class) => _ = self.classes.insert(class.name.clone(), class.clone()),
-            Object::Claim(claim) => _ = self.claims.insert(claim.key.clone(), claim.clone()),
-            Object::Volume(volume) if let VolumeSource::Csi(id) = &volume.source => {
-                self.volume_drivers.insert(volume.name.clone(), id.driver.clone());
+            Object::Class(own) => keep(&mut storage.classes, &own.name, own),
+            Object::Claim(own) => keep(&mut storage.claims, &own.key, own),
+            Object::Volume(own) => keep(&mut storage.volumes, &own.name, own),
+            Object::CsiNode(own) if !own.drivers.is_empty() => {
+                keep(&mut storage.csi_nodes, &own.name, own)
             }
-            Object::CsiNode(csi) if !csi.drivers.is_empty() => {
-                _ = self.drivers.insert(csi.name.clone(), csi.drivers.clone())
-            }
+            Object::CsiDriver(own) => keep(&mut storage.csi_drivers, &own.name, own),
+            Object::Capacity(own) => keep(&mut storage.capacities, &own.key, own),
+            Object::Namespace(own) => keep(&mut self.namespaces, &own.name, own),
             _ => {}
         }
     }
 
-    /// The last pod that is added stands for all of its owner's.
-    pub(crate) fn add_resident(&mut self, pod: Arc<Pod>, mut place: Place, life: Range<i64>) {
-        let owner = pod.owner.as_ref().map_or(&pod.name, |owner| &owner.name);
-        let name = if pod.is_owned_by(OwnerKind::Node) {
-            place = Place::Nodes(BTreeSet::from([owner.clone()]));
-            pod.name.strip_suffix(&format!("-{owner}")).unwrap_or(&pod.name)
-        } else if pod.is_owned_by(OwnerKind::ReplicaSet) {
-            owner
-                .rsplit_once('-')
-                .filter(|(_, hash)| hash.len() >= 8)
-                .map_or(&**owner, |(deployment, _)| deployment)
-        } else {
-            pod.labels.get(DAEMON_LABEL).unwrap_or(owner)
-        };
-        if let Some(node) = pod.node.clone().filter(|_| is_pinned(&pod)) {
-            place = Place::Nodes([node].into());
+    pub(crate) fn add_resident(&mut self, pod: Arc<Pod>, place: Place, time: Range<i64>) {
+        let entry = self.residents.entry(ResidentKey::of(&pod));
+        entry.or_insert(Resident { place, lives: Vec::new() }).lives.push(Life { pod, time });
+    }
+
+    /// Removes the dump's pods that are `unwanted`, so that their controllers do not make them again.
+    pub(crate) fn remove_pods(&mut self, unwanted: impl Fn(&Pod) -> bool) -> usize {
+        let removed = Vec::from_iter(self.pods.extract_if(.., |manifest| unwanted(&manifest.pod)));
+        let mut counts = BTreeMap::<ResidentKey, u32>::new();
+        for manifest in removed.iter().filter(|manifest| !manifest.pod.terminating) {
+            *counts.entry(ResidentKey::of(&manifest.pod)).or_default() += 1;
         }
-        let key = (pod.is_daemon(), pod.namespace.clone(), Name::from(name));
-        let resident = self.residents.entry(key).or_insert_with(|| Resident {
-            pod: pod.clone(),
-            place: Place::Unknown,
-            lives: Vec::new(),
-        });
-        match (&mut resident.place, place) {
-            (Place::Nodes(nodes), Place::Nodes(more)) => nodes.extend(more),
-            (_, Place::Unknown) | (Place::Nodes(_), Place::Stated) => {}
-            (own, place) => *own = place,
+        for (_, workload) in &mut self.workloads {
+            let count = counts.get(&ResidentKey::of_workload(workload)).copied().unwrap_or(0);
+            if let Controls::Replicas { replicas, .. } | Controls::StatefulSet { replicas, .. } =
+                &mut workload.controls
+            {
+                *replicas = replicas.saturating_sub(count);
+            }
         }
-        resident.pod = pod;
-        resident.lives.push(life);
+        removed.len()
+    }
+
+    /// Makes the dump's pods wait for another node, where the scenario will not have theirs.
+    pub(crate) fn move_pods(&mut self, is_on_a_lost_node: impl Fn(&Pod) -> bool) {
+        let pods = self.pods.iter_mut().map(|manifest| &mut manifest.pod);
+        for pod in pods.filter(|pod| pod.node.is_some() && is_on_a_lost_node(pod)) {
+            pod.node = None;
+            pod.phase = PodPhase::Pending;
+            pod.ready = false;
+            self.moved.insert(pod.uid.clone());
+        }
     }
 }

@@ -6,9 +6,12 @@
 //! Invariants:
 //! - Objects are written anew from the engine's types, which hold no environment values, arguments
 //!   or secrets. Nothing of a manifest is copied as it stands.
+//! - A dump's nodes and pods keep their places, so that an import does not change its result.
 //! - Whatever is assumed is listed as a guess, and whatever is dropped as not modelled.
 
+mod control_plane;
 mod evidence;
+mod fitting;
 mod pools;
 mod sources;
 mod writing;

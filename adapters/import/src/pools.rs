@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use ebbtide_engine::GroupConfig;
-use ebbtide_engine::model::{Amount, Name, Node};
+use ebbtide_engine::model::{Amount, Name, Node, NodeTemplate, ZONE_LABEL};
+use ebbtide_engine::{GroupConfig, Policy};
 use ebbtide_input::{BadInput, quoted};
 
 use crate::Request;
-use crate::evidence::{Evidence, GPU, Place};
+use crate::evidence::{Evidence, GPU, Place, SeenNode};
 
 /// The labels by which managed clusters name their node groups, and then some that people use.
 pub(crate) const USUAL_LABELS: [&str; 10] = [
@@ -24,7 +25,6 @@ pub(crate) const USUAL_LABELS: [&str; 10] = [
     INSTANCE_TYPE,
 ];
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
-const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const SPOT_LABELS: [(&str, &str); 4] = [
     ("eks.amazonaws.com/capacityType", "SPOT"),
     ("karpenter.sh/capacity-type", "spot"),
@@ -37,82 +37,147 @@ pub(crate) fn size_of(node: &Node) -> (Amount, Amount, Amount) {
     (node.allocatable.cpu, (node.allocatable.memory + (1 << 29)) >> 30, node.allocatable.get(GPU))
 }
 
+#[derive(Default)]
 pub(crate) struct Pool {
     /// The cloud group's.
     pub name: Name,
-    /// The names of the node groups that buy from it. With none, it is a fixed pool.
-    pub groups: Vec<Name>,
+    /// The node groups that launch from it, in each config that is in force. With none, it is a
+    /// fixed pool.
+    pub groups: Vec<GroupConfig>,
+    /// What a pod selects to run here.
     pub label: (Name, Name),
-    pub packs: bool,
     /// Positions in the evidence.
     pub nodes: Vec<usize>,
+    /// What it launches. These two are chosen once the pods are known.
+    pub machine: NodeTemplate,
+    pub zones: Vec<Name>,
 }
 
 impl Pool {
-    fn made_up(key: &str, value: &Name) -> Self {
+    fn of(group: &GroupConfig) -> Self {
         Self {
-            name: value.clone(),
-            groups: vec![value.clone()],
-            label: (key.into(), value.clone()),
-            packs: true,
-            nodes: Vec::new(),
+            name: group.cloud_group.clone(),
+            groups: vec![group.clone()],
+            label: (group.label_key.clone(), group.label_value.clone()),
+            ..Self::default()
         }
     }
 
-    pub(crate) fn is_called(&self, name: &Name) -> bool {
-        self.name == *name || self.label.1 == *name || self.groups.contains(name)
+    fn made_up(key: &str, value: &Name) -> Self {
+        let mut group = GroupConfig::default();
+        group.name = value.clone();
+        group.cloud_group = value.clone();
+        group.label_key = key.into();
+        group.label_value = value.clone();
+        group.policy = Policy::Packing(Box::default());
+        Self::of(&group)
     }
 
-    pub(crate) fn has(&self, node: &Node) -> bool {
-        node.labels.get(&self.label.0) == Some(&self.label.1)
+    pub(crate) fn scales(&self) -> bool {
+        !self.groups.is_empty()
+    }
+
+    pub(crate) fn is_called(&self, name: &Name) -> bool {
+        self.name == *name || self.groups.iter().any(|group| group.name == *name)
+    }
+
+    pub(crate) fn has_label_of(&self, node: &Node) -> bool {
+        self.groups.iter().any(|group| group.has_label_of(node))
+    }
+
+    pub(crate) fn stated_zones(&self) -> &[Name] {
+        self.groups.iter().find_map(GroupConfig::packing).map_or(&[], |packing| &packing.zones)
+    }
+
+    /// A new node in each of its zones.
+    pub(crate) fn new_nodes(&self) -> Vec<Node> {
+        let mut node = self.machine.node(Name::default());
+        node.labels.set(self.label.0.clone(), self.label.1.clone());
+        for group in &self.groups {
+            node.labels.set(group.label_key.clone(), group.label_value.clone());
+        }
+        let in_zone = |zone: &Name| {
+            let mut zoned = node.clone();
+            let keys = node.labels.iter().map(|(key, _)| &**key).filter(|key| is_zone_label(key));
+            for key in keys.chain([ZONE_LABEL]) {
+                zoned.labels.set(key, zone.clone());
+            }
+            zoned
+        };
+        if self.zones.is_empty() { vec![node] } else { self.zones.iter().map(in_zone).collect() }
     }
 }
 
-/// `groups` are those of the configs in force. With none, they are inferred.
+/// The standard label, or a CSI driver's own.
+pub(crate) fn is_zone_label(key: &str) -> bool {
+    key.ends_with("/zone")
+}
+
+/// As the engine decides it: by the cloud group that lists the machine, and where no list is known
+/// by the label alone. Groups with one label often differ in their zones.
+fn position_of(seen: &SeenNode, pools: &[Pool], evidence: &Evidence) -> Option<usize> {
+    let may_have = |pool: &Pool| match &seen.listed_in {
+        Some(cloud_group) => *cloud_group == pool.name,
+        None => {
+            seen.node.provider_id.is_empty()
+                || evidence.clouds.get(&pool.name).is_none_or(|cloud| !cloud.lists_its_machines)
+        }
+    };
+    let is_elsewhere = |pool: &Pool| {
+        let zones = pool.stated_zones();
+        !zones.is_empty()
+            && seen.node.labels.get(ZONE_LABEL).is_some_and(|own| !zones.contains(own))
+    };
+    let labelled = (0..pools.len()).filter(|&at| pools[at].has_label_of(&seen.node));
+    labelled.filter(|&at| may_have(&pools[at])).min_by_key(|&at| is_elsewhere(&pools[at]))
+}
+
+fn of_configs(groups: &[&GroupConfig]) -> Vec<Pool> {
+    let mut pools: Vec<Pool> = Vec::new();
+    for &group in groups {
+        match pools.iter_mut().find(|pool| pool.name == group.cloud_group) {
+            Some(pool) => pool.groups.push(group.clone()),
+            None => pools.push(Pool::of(group)),
+        }
+    }
+    pools
+}
+
+fn inferred(evidence: &mut Evidence, request: &Request) -> Result<Vec<Pool>, BadInput> {
+    let key = group_label(evidence, request)?;
+    let of_nodes = evidence.nodes.iter().filter_map(|seen| seen.node.labels.get(key.as_ref()?));
+    let of_jobs = evidence
+        .jobs
+        .iter()
+        .filter_map(|job| if let Place::Group(name) = &job.place { Some(name) } else { None });
+    let named = request.group.as_deref().map(Name::from);
+    let of_jobs = of_jobs.chain(&named).filter(|_| evidence.nodes.is_empty());
+    let values =
+        BTreeSet::from_iter(of_nodes.chain(of_jobs).filter(|value| !value.is_empty()).cloned());
+    let key = key.as_deref().unwrap_or("pool");
+    if !values.is_empty() {
+        return Ok(values.iter().map(|value| Pool::made_up(key, value)).collect());
+    }
+    let name = Name::from("main");
+    let has_workers = evidence.nodes.iter().any(|seen| !seen.is_control_plane);
+    for seen in evidence.nodes.iter_mut().filter(|seen| !(has_workers && seen.is_control_plane)) {
+        Arc::make_mut(&mut seen.node).labels.set(key, name.clone());
+    }
+    Ok(vec![Pool::made_up(key, &name)])
+}
+
+/// `groups` are those of the configs in force. With no config, they are inferred.
 pub(crate) fn sort(
     evidence: &mut Evidence,
     groups: &[&GroupConfig],
     request: &Request,
 ) -> Result<Vec<Pool>, BadInput> {
-    let before = evidence.nodes.len();
-    evidence.nodes.retain(|seen| {
-        seen.node.labels.get(CONTROL_PLANE).is_none() || seen.node.template().taints.is_empty()
-    });
-    evidence.remarks.leave_out("nodes of the control plane", before - evidence.nodes.len());
-    let mut pools: Vec<Pool> = Vec::new();
-    for group in groups {
-        match pools.iter_mut().find(|pool| pool.name == group.cloud_group) {
-            Some(pool) => pool.groups.push(group.name.clone()),
-            None => pools.push(Pool {
-                name: group.cloud_group.clone(),
-                groups: vec![group.name.clone()],
-                packs: group.packing().is_some(),
-                ..Pool::made_up(&group.label_key, &group.label_value)
-            }),
-        }
-    }
-    let mut takes_all = false;
-    if evidence.configs.is_empty() {
-        let key = group_label(evidence, request)?;
-        let of_nodes = evidence.nodes.iter().filter_map(|seen| seen.node.labels.get(key.as_ref()?));
-        let of_jobs = evidence
-            .jobs
-            .iter()
-            .filter_map(|job| if let Place::Group(name) = &job.place { Some(name) } else { None });
-        let named = request.group.as_deref().map(Name::from);
-        let of_jobs = of_jobs.chain(&named).filter(|_| evidence.nodes.is_empty());
-        let mut values =
-            BTreeSet::from_iter(of_nodes.chain(of_jobs).filter(|value| !value.is_empty()).cloned());
-        takes_all = values.is_empty();
-        values.extend(takes_all.then(|| Name::from("main")));
-        pools.extend(
-            values.iter().map(|value| Pool::made_up(key.as_deref().unwrap_or("pool"), value)),
-        );
-    }
+    let mut pools =
+        if evidence.configs.is_empty() { inferred(evidence, request)? } else { of_configs(groups) };
     let mut others = BTreeMap::<_, Vec<usize>>::new();
     for (at, seen) in evidence.nodes.iter().enumerate() {
-        match pools.iter_mut().find(|pool| takes_all || pool.has(&seen.node)) {
-            Some(pool) => pool.nodes.push(at),
+        match position_of(seen, &pools, evidence) {
+            Some(position) => pools[position].nodes.push(at),
             None => {
                 let taints = Vec::from_iter(
                     seen.node.template().taints.into_iter().map(|taint| (taint.key, taint.value)),
@@ -127,7 +192,8 @@ pub(crate) fn sort(
         let name =
             names.find(|name| !pools.iter().any(|pool| pool.is_called(name))).unwrap_or_default();
         evidence.remarks.guess("nodes of no group are fixed pools, one for each kind");
-        pools.push(Pool { groups: Vec::new(), nodes, ..Pool::made_up("ebbtide.io/pool", &name) });
+        let label = ("ebbtide.io/pool".into(), name.clone());
+        pools.push(Pool { name, label, nodes, ..Pool::default() });
     }
     let is_spot = |node: &Node| {
         SPOT_LABELS.iter().any(|(key, value)| node.labels.get(key).is_some_and(|own| own == value))

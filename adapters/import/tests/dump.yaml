@@ -62,5 +62,6 @@ items:
   - kind: Pod
     metadata: {name: train, creationTimestamp: "2026-03-02T09:10:00Z"}
     spec:
+      restartPolicy: Never
       tolerations: [{key: nvidia.com/gpu, operator: Exists}]
       containers: [{resources: {limits: {cpu: 8, nvidia.com/gpu: 1}}}]

@@ -53,6 +53,17 @@ pub enum Controls {
     Job { parallelism: u32, completions: u32, retries: Option<u32> },
 }
 
+impl Controls {
+    pub fn replicas(replicas: u32) -> Self {
+        Self::Replicas { replicas }
+    }
+
+    /// One whose pods start together.
+    pub fn stateful_set(replicas: u32) -> Self {
+        Self::StatefulSet { replicas, in_order: false }
+    }
+}
+
 /// How pods are replaced when the template changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

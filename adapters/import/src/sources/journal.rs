@@ -6,13 +6,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ebbtide_engine::model::{
-    Name, Node, NoticeKind, Object, ObjectKey, Owner, Pod, PodPhase, Uid, Urgency,
+    Allowance, Budget, Name, Node, NoticeKind, Object, ObjectKey, Owner, OwnerKind, Pod, PodPhase,
+    Uid, Urgency,
 };
 use ebbtide_engine::{Checkpoint, Config, Engine, Event, WallTime};
 use ebbtide_input::BadInput;
 use ebbtide_journal::{Cause, Entry, History};
 
-use crate::evidence::{Evidence, Job, Place, SeenNode, SeenNotice, is_resident};
+use crate::evidence::{Evidence, Job, Place, ResidentKey, SeenNode, SeenNotice, is_resident};
 
 /// A Job's longest back-off, and some slack.
 const LATEST_RETRY_MS: i64 = 7 * 60_000;
@@ -28,14 +29,20 @@ struct LivePod {
     bound: Option<i64>,
     began: Option<i64>,
     is_evicted: bool,
+    /// It was running when the record began.
+    is_from_before: bool,
 }
 
+#[derive(Default)]
 struct LiveNode {
     node: Arc<Node>,
     joined: Option<i64>,
     /// The cloud group that counts it.
     cloud: Option<Name>,
     notices: BTreeSet<Name>,
+    states: Vec<(i64, Arc<Node>)>,
+    /// It is kept when the cloud group drops the machine, which may be before the Node goes.
+    listed_in: Option<Name>,
 }
 
 struct Reader<'a> {
@@ -174,6 +181,9 @@ impl Reader<'_> {
             }
             Event::Machines { cloud_group, added, removed } => {
                 self.listed.update(&cloud_group, &added, &removed);
+                for live in self.nodes.values_mut().filter(|live| live.listed_in.is_none()) {
+                    live.listed_in = self.listed.cloud_group_of(&live.node.provider_id).cloned();
+                }
             }
             Event::CloudGroup(group) => {
                 self.evidence.clouds.entry(group.name.clone()).or_default().described =
@@ -187,10 +197,11 @@ impl Reader<'_> {
                     "each daemon keeps its last version throughout; rollouts are not repeated",
                 );
             }
-            Event::Seen(Object::Budget(_)) if !self.has_view => {
-                self.evidence.remarks.leave_out("objects of kind PodDisruptionBudget", 1)
+            Event::Seen(Object::Budget(budget)) => self.see_budget(&budget),
+            Event::Seen(Object::DaemonSet(set)) => {
+                self.evidence.daemon_templates.insert(ResidentKey::of(&set.pod), set.pod.clone());
             }
-            Event::Seen(object) => self.evidence.add_storage(&object),
+            Event::Seen(object) => self.evidence.add_object(&object),
             Event::Gone(ObjectKey::Pod(uid)) => self.end_pod(&uid, self.now),
             Event::Gone(ObjectKey::Node(name)) => self.end_node(&name, self.now),
             _ => {}
@@ -208,12 +219,34 @@ impl Reader<'_> {
         booting.resize(count, self.now);
     }
 
+    /// The engine hears only how many evictions a budget allows, which is most while all is well.
+    fn see_budget(&mut self, budget: &Budget) {
+        self.evidence.remarks.guess(
+            "each disruption budget has as its `maxUnavailable` the most evictions that it allowed",
+        );
+        let kept = self.evidence.budgets.entry(budget.key()).or_default();
+        let allowed = kept.budget.allowed.max(budget.allowed);
+        kept.budget = budget.clone();
+        kept.budget.allowed = allowed;
+        kept.max_unavailable = Some(Allowance::Count(allowed));
+    }
+
     fn see_node(&mut self, node: Arc<Node>) {
-        let (now, name) = (self.now, node.name.clone());
-        let new =
-            || LiveNode { node: node.clone(), joined: None, cloud: None, notices: BTreeSet::new() };
-        let live = self.nodes.entry(name.clone()).or_insert_with(new);
+        let now = self.now;
+        let name = node.name.clone();
+        let live = self.nodes.entry(name.clone()).or_default();
         live.node = node.clone();
+        if let Some(cloud_group) = self.listed.cloud_group_of(&node.provider_id) {
+            live.listed_in = Some(cloud_group.clone());
+        }
+        let is_as_before = live.states.last().is_some_and(|(_, last)| {
+            last.taints == node.taints
+                && last.cordoned == node.cordoned
+                && last.annotations == node.annotations
+        });
+        if !is_as_before {
+            live.states.push((now, node.clone()));
+        }
         let acted_on = node
             .notices
             .iter()
@@ -247,14 +280,21 @@ impl Reader<'_> {
     }
 
     fn end_node(&mut self, name: &Name, end: i64) {
-        let Some(LiveNode { node, joined: Some(joined), cloud, .. }) = self.nodes.remove(name)
+        let Some(LiveNode { node, joined: Some(joined), cloud, states, listed_in, .. }) =
+            self.nodes.remove(name)
         else {
             return;
         };
         if let Some((count, _)) = cloud.and_then(|cloud| self.machines.get_mut(&cloud)) {
             *count = count.saturating_sub(1);
         }
-        self.evidence.nodes.push(SeenNode { node, life: Some(joined..end) });
+        self.evidence.nodes.push(SeenNode {
+            node,
+            life: Some(joined..end),
+            states,
+            listed_in,
+            is_control_plane: false,
+        });
     }
 
     fn see_pod(&mut self, pod: Arc<Pod>) {
@@ -277,6 +317,7 @@ impl Reader<'_> {
                     bound: None,
                     began: None,
                     is_evicted: false,
+                    is_from_before: !self.has_view && pod.phase == PodPhase::Running,
                 },
             );
         }
@@ -312,12 +353,14 @@ impl Reader<'_> {
     }
 
     fn end_pod(&mut self, uid: &Uid, end: i64) {
-        let Some(LivePod { pod, submitted, first_wait, bound, began, is_evicted }) =
+        let Some(LivePod { pod, submitted, first_wait, bound, began, is_evicted, is_from_before }) =
             self.pods.remove(uid)
         else {
             return;
         };
-        if is_resident(&pod) {
+        // Such as an operator's database.
+        let is_standing = is_from_before && end > self.now && !pod.is_owned_by(OwnerKind::Job);
+        if is_resident(&pod) || is_standing {
             return self.evidence.add_resident(pod, Place::Stated, submitted..end);
         }
         let began = began.or(bound.filter(|_| pod.is_finished()));
@@ -347,6 +390,9 @@ impl Reader<'_> {
                 .or_default()
                 .launches
                 .extend(booting.into_iter().map(|launched| launched..beyond));
+        }
+        for (name, cloud) in &mut self.evidence.clouds {
+            cloud.lists_its_machines = self.listed.knows(name);
         }
         self.evidence.jobs.extend(self.cut_short.into_values().flatten().map(|(_, job)| job));
         self.evidence.watched = Some(start..self.now);

@@ -5,10 +5,8 @@ use ebbtide_engine::{Config, GroupConfig, Headroom, Packing, Policy, Span, Thres
 use ebbtide_input::Value;
 
 use super::machines::describe;
-use super::manifests::amounts;
+use super::pods::{Entries, amounts};
 use super::{duration, list, map, text};
-
-type Entries = Vec<(&'static str, Value)>;
 
 fn span(span: Span) -> Value {
     duration(span.millis())

@@ -1,16 +1,23 @@
 //! Each pool as an entry of `machines`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use ebbtide_engine::Config;
-use ebbtide_engine::model::{Amount, HOSTNAME_LABEL, Name, NodeTemplate, ZONE_LABEL};
-use ebbtide_input::{Value, quoted};
+use ebbtide_engine::GroupConfig;
+use ebbtide_engine::model::{
+    Labels, Name, Node, NodeRules, NodeTemplate, Pod, Resources, Shared, ZONE_LABEL,
+};
+use ebbtide_input::{BadInput, Value, quoted};
 
-use super::manifests::{amount, amounts, labels, taint};
+use super::daemons::Daemon;
+use super::pods::{amounts, labels, taint};
+use super::start::Start;
 use super::{Writer, duration, list, map, text};
-use crate::evidence::{GPU, Job, Place, SeenNode, percentile};
-use crate::pools::{Pool, size_of};
+use crate::evidence::{Job, Place, SeenNode, percentile};
+use crate::fitting::{admits, holds};
+use crate::pools::{Pool, is_zone_label, size_of};
+
+/// Until then a new node may still lack labels and devices.
+const SETTLED_AFTER_MS: i64 = 15 * 60_000;
 
 /// Kubernetes' own limit.
 pub(super) const AMPLE_NODES: u32 = 5000;
@@ -20,7 +27,7 @@ pub(super) fn describe(template: &NodeTemplate) -> [(&'static str, Value); 4] {
     let pods = (template.max_pods != 110).then_some(template.max_pods);
     [
         ("allocatable", map(amounts(&template.allocatable).chain([("pods", pods.into())]))),
-        ("labels", labels(template.labels.iter())),
+        ("labels", labels(&template.labels)),
         ("taints", list(template.taints.iter().map(taint))),
         (
             "volume_limits",
@@ -32,132 +39,259 @@ pub(super) fn describe(template: &NodeTemplate) -> [(&'static str, Value); 4] {
     ]
 }
 
-/// A usual machine that holds the largest of the jobs.
-fn machine_for<'a>(jobs: impl Iterator<Item = &'a Job>) -> NodeTemplate {
-    let [cpu, memory, gpus] =
-        jobs.fold([0; 3], |most, job| [0, 1, 2].map(|at| job.size[at].max(most[at])));
-    let at_least = |amount: i64, unit: u64, least: u64| {
-        Amount::from(amount.unsigned_abs().div_ceil(unit).max(least).next_power_of_two())
+/// A kind of pod that a pool's new nodes should hold.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Need {
+    pub requests: Resources,
+    /// `None` for a pod that is tied to the pool.
+    pub rules: Option<Shared<NodeRules>>,
+    pub has_run_there: bool,
+}
+
+/// What the daemons of a pool request of such a node.
+fn overhead(daemons: &[&Daemon], node: &Node) -> Resources {
+    let mut sum = Resources::default();
+    for daemon in daemons.iter().filter(|own| admits(&own.pod.shape.rules.nodes, node)) {
+        sum += &daemon.pod.shape.requests;
+    }
+    sum
+}
+
+fn count_held(needs: &BTreeSet<Need>, daemons: &[&Daemon], node: &Node) -> usize {
+    let mut free = node.allocatable.clone();
+    free -= &overhead(daemons, node);
+    let is_held = |need: &&Need| {
+        holds(&free, &need.requests) && need.rules.as_ref().is_none_or(|rules| admits(rules, node))
     };
-    let (mut machine, cores) =
-        (NodeTemplate::default(), at_least(cpu, 1000, if gpus > 0 { 64 } else { 16 }));
-    (machine.allocatable.cpu, machine.max_pods) = (cores * 1000, 110);
-    machine.allocatable.memory = at_least(memory, 1 << 30, 0).max(4 * cores) << 30;
-    machine.allocatable.set(GPU, if gpus > 0 { at_least(gpus, 1, 8) } else { 0 });
-    machine
+    needs.iter().filter(is_held).count()
 }
 
 impl Writer<'_> {
-    pub(super) fn machines(&mut self, configs: &[(i64, Arc<Config>)]) -> Value {
-        let pools = std::mem::take(&mut self.pools);
-        let mut sizes = Vec::new();
-        let entries =
-            map(pools.iter().map(|pool| (&*pool.name, self.machine(pool, configs, &mut sizes))));
-        let fits = |job: &Job, size: &[Amount; 3]| {
-            job.size.iter().zip(size).all(|(need, room)| Amount::from(*need) <= *room)
+    pub(super) fn choose_machines(
+        &mut self,
+        start: &Start,
+        daemons: &[Daemon],
+    ) -> Result<(), BadInput> {
+        let jobs = std::mem::take(&mut self.evidence.jobs);
+        let homes = jobs.iter().map(|job| self.home_of(&job.pod, &job.place));
+        let homes = homes.collect::<Result<Vec<_>, _>>()?;
+        for at in 0..self.pools.len() {
+            let own = jobs.iter().zip(&homes).filter(|(job, home)| match home {
+                Some(home) => self.pools[*home].label == self.pools[at].label,
+                None => self.pools[at].groups.iter().any(|group| group.may_serve(&job.pod)),
+            });
+            let own = Vec::from_iter(own.map(|(job, _)| job));
+            let daemons = Vec::from_iter(daemons.iter().filter(|own| own.pools.contains(&at)));
+            self.check_that_it_launches(at, &own)?;
+            self.choose_machine(at, &own, start, &daemons)?;
+        }
+        let is_too_large = |(job, home): &(&Job, &Option<usize>)| {
+            let tied_to =
+                home.filter(|_| job.place != Place::Stated).map(|at| &self.pools[at].label);
+            let mut pools =
+                self.pools.iter().filter(|own| tied_to.is_none_or(|to| *to == own.label));
+            let requests = job.requests();
+            !pools.any(|pool| holds(&pool.machine.allocatable, &requests))
         };
-        let too_large = self
-            .evidence
-            .jobs
-            .iter()
-            .filter(|job| !sizes.iter().any(|size| fits(job, size)))
-            .count();
-        self.evidence
-            .remarks
-            .leave_out("jobs that are larger than every machine, and so cannot run", too_large);
+        let too_large = jobs.iter().zip(&homes).filter(is_too_large).count();
+        self.evidence.remarks.leave_out(
+            "jobs that are larger than their group's machines, and so cannot run",
+            too_large,
+        );
+        self.evidence.jobs = jobs;
+        Ok(())
+    }
+
+    fn needs(&self, at: usize, jobs: &[&Job], start: &Start) -> BTreeSet<Need> {
+        let need = |pod: &Pod, place: &Place, requests| Need {
+            requests,
+            rules: (*place == Place::Stated).then(|| pod.shape.rules.nodes.clone()),
+            has_run_there: pod.node.as_ref().and_then(|name| self.pool_of.get(name)) == Some(&at),
+        };
+        let mut needs = BTreeSet::new();
+        for job in jobs {
+            needs.insert(need(&job.pod, &job.place, job.requests()));
+        }
+        for (_, resident) in self.evidence.residents.iter().filter(|(key, _)| !key.is_daemon) {
+            let pods = resident.lives.iter().map(|life| &life.pod);
+            let all = pods.map(|pod| need(pod, &resident.place, pod.shape.requests.clone()));
+            needs.extend(all.filter(|need| need.has_run_there));
+        }
+        let is_made_up = self.pools[at].nodes.is_empty();
+        for pod in start.pods.iter().map(|manifest| &manifest.pod) {
+            let is_served = self.pools[at].groups.iter().any(|group| group.may_serve(pod));
+            let has_moved = self.evidence.moved.contains(&pod.uid);
+            if pod.wants_node() && !pod.is_daemon() && is_served && (is_made_up || has_moved) {
+                needs.insert(need(pod, &Place::Stated, pod.shape.requests.clone()));
+            }
+        }
+        needs
+    }
+
+    fn choose_machine(
+        &mut self,
+        at: usize,
+        jobs: &[&Job],
+        start: &Start,
+        daemons: &[&Daemon],
+    ) -> Result<(), BadInput> {
+        let needs = self.needs(at, jobs, start);
+        let pool = &self.pools[at];
+        let described = self.evidence.clouds.get(&pool.name).map(|own| &own.described.templates);
+        let described = described.map_or(&[][..], Vec::as_slice);
+        let configured = pool.groups.iter().find_map(|group| group.packing()?.template.as_ref());
+        let stated = described.iter().find(|own| own.allocatable.cpu > 0).or(configured);
+        let mut nodes = Vec::from_iter(pool.nodes.iter().map(|&at| &self.evidence.nodes[at]));
+        if nodes.is_empty() && stated.is_none() {
+            nodes.extend(self.evidence.nodes.iter().filter(|seen| pool.has_label_of(&seen.node)));
+        }
+        let of_nodes = nodes.iter().map(|seen| &seen.node.labels);
+        let seen_zones = of_nodes.chain(described.iter().map(|own| &own.labels));
+        let seen_zones = BTreeSet::from_iter(seen_zones.filter_map(|own| own.get(ZONE_LABEL)));
+        let zones = match pool.stated_zones() {
+            [] => seen_zones.into_iter().cloned().collect(),
+            stated => stated.to_vec(),
+        };
+        let sizes = BTreeSet::from_iter(nodes.iter().map(|seen| size_of(&seen.node))).len();
+        let known = self.example_machine(nodes, &needs, daemons).or(stated.cloned());
+        let name = quoted(&pool.name);
+        if sizes > 1 {
+            self.evidence.remarks.guess(format_args!(
+                "{name} has nodes of {sizes} sizes, and launches only the one in `machines`"
+            ));
+        }
+        let mut machine = match known {
+            Some(machine) => machine,
+            None => {
+                let mut overhead = Resources::default();
+                for daemon in daemons {
+                    overhead += &daemon.pod.shape.requests;
+                }
+                self.make_up_a_machine(at, jobs, &needs, &overhead)?
+            }
+        };
+        let overhead = overhead(daemons, &machine.node(Name::default()));
+        for need in needs.iter().filter(|need| need.has_run_there) {
+            let mut requests = need.requests.clone();
+            requests += &overhead;
+            if !holds(&machine.allocatable, &requests) {
+                self.evidence.remarks.guess(format_args!(
+                    "a machine of {name} has more than any of its nodes, to hold each pod that ran there"
+                ));
+                machine.allocatable.raise_to(&requests);
+            }
+        }
+        self.pools[at].machine = machine;
+        self.pools[at].zones = zones;
+        Ok(())
+    }
+
+    /// A cloud group launches what its newest node is, unless the pods that are to come need
+    /// another of its nodes. Over a history, the commonest kind stands for the newest.
+    fn example_machine(
+        &self,
+        mut nodes: Vec<&SeenNode>,
+        needs: &BTreeSet<Need>,
+        daemons: &[&Daemon],
+    ) -> Option<NodeTemplate> {
+        nodes.retain(|seen| {
+            seen.node.allocatable.cpu > 0 && seen.node.allocatable.memory >= 1 << 20
+        });
+        // Where there is a dump, it knows more of them.
+        if nodes.iter().any(|seen| seen.life.is_none()) {
+            nodes.retain(|seen| seen.life.is_none());
+        }
+        let mut kinds = BTreeMap::<_, Vec<&SeenNode>>::new();
+        for &seen in &nodes {
+            let labels = self.lasting_labels(&seen.node.template().labels);
+            kinds.entry((size_of(&seen.node), labels)).or_default().push(seen);
+        }
+        let recency = |seen: &SeenNode| {
+            let created = seen.node.created.filter(|_| seen.life.is_none());
+            let age = created.zip(self.evidence.taken).map(|(own, now)| now - own.millis());
+            (age.is_none_or(|age| age >= SETTLED_AFTER_MS), created)
+        };
+        let newest = kinds.values().filter_map(|kind| {
+            Some((kind.iter().copied().max_by_key(|seen| recency(seen))?, kind.len()))
+        });
+        let (example, _) = newest.max_by_key(|(seen, count)| {
+            (count_held(needs, daemons, &seen.node), recency(seen), *count)
+        })?;
+        nodes.retain(|seen| size_of(&seen.node) == size_of(&example.node));
+        let mut template = example.node.template();
+        template.taints.retain(|own| nodes.iter().all(|seen| seen.node.taints.contains(own)));
+        let csi_nodes = &self.evidence.storage.csi_nodes;
+        let mut csi_nodes =
+            [example].into_iter().chain(nodes).filter_map(|seen| csi_nodes.get(&seen.node.name));
+        template.drivers = csi_nodes.next().map(|own| own.drivers.clone()).unwrap_or_default();
+        Some(template)
+    }
+
+    /// The wanted labels that are the same on each new node.
+    fn lasting_labels(&self, all: &Labels) -> Labels {
+        let mut labels = self.wanted.of_nodes.among(all);
+        for (key, _) in all.iter().filter(|(key, _)| is_zone_label(key)) {
+            labels.remove(key);
+        }
+        labels
+    }
+
+    pub(super) fn machines(&mut self, start: &Start) -> Value {
+        let pools = std::mem::take(&mut self.pools);
+        let entries = pools.iter().enumerate();
+        let entries = map(entries.map(|(at, pool)| (&*pool.name, self.machine(pool, at, start))));
         self.pools = pools;
         entries
     }
 
-    fn machine(
-        &mut self,
-        pool: &Pool,
-        configs: &[(i64, Arc<Config>)],
-        sizes: &mut Vec<[Amount; 3]>,
-    ) -> Value {
-        let mut buyers = configs
-            .iter()
-            .flat_map(|(_, config)| &config.groups)
-            .filter(|group| group.cloud_group == pool.name);
-        let (packing, lacks_limits) = (
-            buyers.clone().find_map(|group| group.packing()),
-            buyers.any(|group| group.limits.is_none()),
-        );
-        let described = self
-            .evidence
-            .clouds
-            .get(&pool.name)
-            .map(|cloud| cloud.described.clone())
-            .unwrap_or_default();
-        let stated = described
-            .templates
-            .iter()
-            .find(|own| own.allocatable.cpu > 0)
-            .or(packing.and_then(|own| own.template.as_ref()));
-        let mut template = self.common_template(pool).or(stated.cloned()).unwrap_or_else(|| {
-            let jobs =
-                self.evidence.jobs.iter().filter(
-                    |job| !matches!(&job.place, Place::Group(name) if !pool.is_called(name)),
-                );
-            let machine = machine_for(jobs);
-            let size = Vec::from_iter(
-                machine
-                    .allocatable
-                    .iter()
-                    .map(|(name, own)| format!("{} {name}", amount(name, own))),
-            );
-            self.evidence.remarks.guess(format_args!(
-                "a machine of {} has {}",
-                quoted(&pool.name),
-                size.join(", ")
-            ));
-            machine
-        });
-        sizes.push(["cpu", "memory", GPU].map(|name| template.allocatable.get(name)));
-        let is_wanted = |key: &Name| {
-            self.wanted_labels.contains(key) && ![ZONE_LABEL, &*pool.label.0].contains(&&**key)
-        };
-        template.labels = template
-            .labels
-            .iter()
-            .filter(|(key, _)| is_wanted(key))
-            .map(|(k, v)| (k.clone(), v.clone()))
-            .collect();
-        if pool.groups.is_empty() {
-            template.labels.set(pool.label.0.clone(), pool.label.1.clone());
+    fn machine(&mut self, pool: &Pool, at: usize, start: &Start) -> Value {
+        let described = self.evidence.clouds.get(&pool.name).map(|cloud| cloud.described.clone());
+        let described = described.unwrap_or_default();
+        let mut machine = pool.machine.clone();
+        machine.labels = self.lasting_labels(&pool.machine.labels);
+        // The simulator gives each zone label that a machine has the value of its zone.
+        for (key, value) in pool.machine.labels.iter() {
+            if is_zone_label(key) && key != ZONE_LABEL {
+                machine.labels.set(key.clone(), value.clone());
+            }
         }
-        let nodes = Vec::from_iter(pool.nodes.iter().map(|&at| &self.evidence.nodes[at]));
-        let has_history = nodes.iter().any(|seen| seen.life.is_some());
-        // The first list takes a moment.
-        let is_initial = |seen: &&&SeenNode| {
-            seen.life.as_ref().map_or(!has_history, |life| {
-                life.start <= self.window.start + 10_000 && life.end > self.window.start
-            })
-        };
-        let initial = nodes.iter().filter(is_initial).count();
-        let zones =
-            BTreeSet::from_iter(nodes.iter().filter_map(|seen| seen.node.labels.get(ZONE_LABEL)));
-        let zones = list(zones.into_iter().map(text));
+        match pool.scales() {
+            true => machine.labels.remove(&pool.label.0),
+            false => machine.labels.set(pool.label.0.clone(), pool.label.1.clone()),
+        }
+        let packing = pool.groups.iter().find_map(GroupConfig::packing);
         let price =
             packing.and_then(|own| own.price).or(described.price).map(|price| price.0 as f64 / 1e6);
         if price.is_none() {
             self.evidence.remarks.guess("`price_per_hour` is 1, so that cost is node-hours");
         }
+        let initial = start.unnamed_nodes[at];
+        let running = initial + start.nodes.iter().filter(|own| own.pool == at).count();
+        let lacks_limits = pool.groups.iter().any(|group| group.limits.is_none());
         let max_size = (described.max > 0)
             .then_some(described.max)
             .filter(|&max| lacks_limits || max < AMPLE_NODES);
         let max_size = max_size
             .or(lacks_limits.then_some(AMPLE_NODES))
-            .map(|max| max.clamp(initial.min(100_000) as u32, 100_000));
+            .map(|max| max.clamp(running.min(100_000) as u32, 100_000));
         let own = [
-            ("initial", initial.into()),
+            ("initial", Some(initial).filter(|&count| count > 0).into()),
             ("min_size", Some(described.min).filter(|&min| min > 0).into()),
             ("max_size", max_size.into()),
-            ("boot_time", if pool.groups.is_empty() { Value::Null } else { self.boot_time(pool) }),
+            ("boot_time", if pool.scales() { self.boot_time(pool) } else { Value::Null }),
             ("price_per_hour", price.unwrap_or(1.0).into()),
-            ("zones", zones),
+            ("zones", list(pool.zones.iter().map(text))),
         ];
-        map(own.into_iter().chain(describe(&template)))
+        // An entry with no `taints` would take those of its newest node.
+        let may_inherit_taints = start
+            .nodes
+            .iter()
+            .any(|own| pool.has_label_of(&own.node) && !own.node.template().taints.is_empty());
+        let described = describe(&machine).map(|(key, value)| match value {
+            Value::Null if key == "taints" && may_inherit_taints => (key, Value::List(Vec::new())),
+            value => (key, value),
+        });
+        map(own.into_iter().chain(described))
     }
 
     fn boot_time(&mut self, pool: &Pool) -> Value {
@@ -174,49 +308,5 @@ impl Writer<'_> {
                 "2m".into()
             }
         }
-    }
-
-    /// The pool's commonest size, with the labels and taints that all nodes of that size have.
-    fn common_template(&mut self, pool: &Pool) -> Option<NodeTemplate> {
-        let mut nodes = Vec::from_iter(pool.nodes.iter().map(|&at| &self.evidence.nodes[at]));
-        // Where there is a dump, it knows more of them.
-        if nodes.iter().any(|seen| seen.life.is_none()) {
-            nodes.retain(|seen| seen.life.is_none());
-        }
-        let size = |seen: &SeenNode| size_of(&seen.node);
-        let (mut counts, total) = (BTreeMap::<_, usize>::new(), nodes.len());
-        nodes.iter().for_each(|seen| *counts.entry(size(seen)).or_default() += 1);
-        let (commonest, _) = counts
-            .into_iter()
-            .filter(|((cpu, memory, _), _)| *cpu > 0 && *memory > 0)
-            .max_by_key(|(_, count)| *count)?;
-        nodes.retain(|seen| size(seen) == commonest);
-        let remarks = &mut self.evidence.remarks;
-        remarks.leave_out(
-            format_args!("nodes of {} with another size than most", quoted(&pool.name)),
-            total - nodes.len(),
-        );
-        let mut template = nodes.last()?.node.template();
-        template.taints.retain(|own| nodes.iter().all(|seen| seen.node.taints.contains(own)));
-        for (key, value) in template
-            .labels
-            .clone()
-            .iter()
-            .filter(|(key, _)| ![ZONE_LABEL, HOSTNAME_LABEL].contains(&&***key))
-        {
-            if nodes.iter().any(|seen| seen.node.labels.get(key) != Some(value)) {
-                remarks.leave_out(
-                    format_args!("other values of the label {} within a group", quoted(key)),
-                    usize::from(self.wanted_labels.contains(key)),
-                );
-            }
-        }
-        template.drivers = nodes
-            .iter()
-            .rev()
-            .find_map(|seen| self.evidence.drivers.get(&seen.node.name))
-            .cloned()
-            .unwrap_or_default();
-        Some(template)
     }
 }

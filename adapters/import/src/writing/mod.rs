@@ -1,8 +1,16 @@
 //! The evidence as a scenario and its files.
 
+mod cluster;
 mod config;
+mod daemons;
+mod labels;
 mod machines;
-mod manifests;
+mod made_up;
+mod objects;
+mod pods;
+mod start;
+mod storage;
+mod ties;
 mod workloads;
 
 use std::collections::BTreeMap;
@@ -17,9 +25,10 @@ use ebbtide_input::{
 };
 use ebbtide_simulator::Waits;
 
+use self::labels::WantedLabels;
 use crate::evidence::{ALWAYS, Evidence, overlap, percentile};
 use crate::pools::{self, Pool};
-use crate::{Imported, Request};
+use crate::{Imported, Request, control_plane};
 
 pub(crate) const SCENARIO_FILE: &str = "scenario.yaml";
 const HOUR_MS: f64 = 3_600_000.0;
@@ -31,8 +40,7 @@ struct Writer<'a> {
     pools: Vec<Pool>,
     /// Each node's position among the pools.
     pool_of: BTreeMap<Name, usize>,
-    /// The keys of the node labels that pods care for.
-    wanted_labels: std::collections::BTreeSet<Name>,
+    wanted: WantedLabels,
     files: BTreeMap<String, String>,
 }
 
@@ -54,8 +62,9 @@ fn duration(millis: i64) -> Value {
 }
 
 pub(crate) fn write_up(mut evidence: Evidence, request: &Request) -> Result<Imported, BadInput> {
+    control_plane::leave_out(&mut evidence);
     if evidence.nodes.is_empty() && evidence.jobs.is_empty() {
-        return Err(BadInput::new("the sources", "have neither nodes nor jobs"));
+        return Err(BadInput::new("the sources", "have neither worker nodes nor jobs"));
     }
     let window = window(&evidence, request)?;
     let first = evidence.configs.iter().rposition(|(since, _)| *since <= window.start).unwrap_or(0);
@@ -76,22 +85,32 @@ pub(crate) fn write_up(mut evidence: Evidence, request: &Request) -> Result<Impo
         .enumerate()
         .flat_map(|(at, pool)| pool.nodes.iter().map(move |&node| (node, at)));
     let pool_of = members.map(|(node, at)| (evidence.nodes[node].node.name.clone(), at)).collect();
-    let (wanted_labels, files) = Default::default();
-    let mut writer = Writer { evidence, request, window, pools, pool_of, wanted_labels, files };
+    let wanted = WantedLabels::of(&evidence, &pools);
+    let files = BTreeMap::new();
+    let mut writer = Writer { evidence, request, window, pools, pool_of, wanted, files };
+    writer.check_membership()?;
     let waits = writer.cut_jobs_to_the_window();
-    let (workloads, cluster) = (writer.workloads()?, writer.cluster()?);
-    let (machines, observed) = (writer.machines(&configs), writer.observed(waits));
+    let job_count = writer.evidence.jobs.len();
+    let mut start = writer.start();
+    let daemons = writer.daemons(&start);
+    writer.choose_machines(&start, &daemons)?;
+    writer.add_daemons(daemons, &mut start);
+    writer.add_services(&mut start)?;
+    let workloads = writer.workloads()?;
+    let machines = writer.machines(&start);
+    let observed = writer.observed(waits);
+    let start_of_the_run = writer.wall_start();
+    let cluster = writer.cluster(start)?;
     let (config, timeline) = writer.configs_and_timeline(&configs)?;
     let Writer { evidence, window, pools, mut files, .. } = writer;
     let has_end = evidence.watched.is_some() || request.to.is_some();
-    let length = has_end
-        .then_some(window.end - window.start)
-        .or(evidence.jobs.is_empty().then_some(86_400_000));
+    let length =
+        has_end.then_some(window.end - window.start).or((job_count == 0).then_some(86_400_000));
     let start_time = percentile(&evidence.start_times, 50).filter(|&time| time > 0);
     let has_observed = observed != Value::Null;
     let scenario = Value::map([
         ("version", 1.into()),
-        ("start", (!evidence.is_undated).then(|| format_rfc3339(window.start)).into()),
+        ("start", start_of_the_run.map(format_rfc3339).into()),
         ("duration", length.map(duration).into()),
         ("config", config),
         ("machines", machines),
@@ -105,7 +124,7 @@ pub(crate) fn write_up(mut evidence: Evidence, request: &Request) -> Result<Impo
         String::from_iter(evidence.remarks.to_string().lines().map(|line| format!("# {line}\n")));
     files.insert(SCENARIO_FILE.into(), comments + &write_yaml(&scenario)?);
     Ok(Imported {
-        jobs: evidence.jobs.len(),
+        jobs: job_count,
         submitted_over_seconds: evidence
             .jobs
             .first()
@@ -154,6 +173,11 @@ fn window(evidence: &Evidence, request: &Request) -> Result<Range<i64>, BadInput
 }
 
 impl Writer<'_> {
+    /// Jobs with no dates begin when the dump was taken, if there is one.
+    fn wall_start(&self) -> Option<i64> {
+        if self.evidence.is_undated { self.evidence.taken } else { Some(self.window.start) }
+    }
+
     /// Jobs that were there at the start arrive then, with what is left of them. Returns the waits.
     fn cut_jobs_to_the_window(&mut self) -> Vec<i64> {
         let (Evidence { jobs, remarks, .. }, window) = (&mut self.evidence, &self.window);
@@ -175,9 +199,8 @@ impl Writer<'_> {
             job.submit = job.submit.max(window.start);
             job.duration =
                 Some(job.duration.map_or(usual, |length| length - (window.start - began).max(0)));
-            waits.extend(
-                job.wait.filter(|_| began <= window.end).map(|_| (began - job.submit).max(0)),
-            );
+            job.wait = job.wait.map(|_| (began - job.submit).max(0));
+            waits.extend(job.wait.filter(|_| began <= window.end));
             true
         });
         jobs.sort_by_key(|job| job.submit);
@@ -256,7 +279,7 @@ impl Writer<'_> {
         self.evidence
             .remarks
             .guess("groups.yaml has `policy: packing`, and is not what you run now (--config)");
-        let groups = self.pools.iter().filter(|pool| !pool.groups.is_empty()).map(|pool| {
+        let groups = self.pools.iter().filter(|pool| pool.scales()).map(|pool| {
             map([
                 ("name", text(&pool.name)),
                 ("label_key", text(&pool.label.0)),

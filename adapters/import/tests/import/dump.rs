@@ -11,13 +11,13 @@ fn a_dump_gives_machines_daemons_services_and_jobs_but_no_secret() {
     assert_eq!(found.report.groups["gpu"].jobs.completed, 1);
     assert!(found.file("jobs-1.csv").ends_with("2026-03-02T09:00:00Z,600,1500m,1Gi,0\n"), "{text}");
     for kept in [
-        "initial: 2",
+        "name: ci-2",
         "ebs.csi.aws.com: 25",
         "cpu: 15890m",
         "zones: [a, b]",
         "kind: DaemonSet",
-        "replicas: 1",
-        "storageClassName: gp3",
+        "nodeName: ci-1",
+        "storageClassName: any-zone.ebs.csi.aws.com",
     ] {
         assert!(text.contains(kept), "{kept}\n{text}");
     }

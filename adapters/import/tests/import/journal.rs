@@ -31,9 +31,11 @@ impl Observer for Recorder {
 }
 
 fn recorded(more: &str, change: impl FnOnce(&mut Request)) -> (Report, Outcome) {
-    let scenario =
-        Scenario::parse(Path::new("s"), &format!("{SCENARIO}{more}"), &[], &mut Vec::new())
-            .unwrap();
+    import_a_recording(&format!("{SCENARIO}{more}"), change)
+}
+
+fn import_a_recording(scenario: &str, change: impl FnOnce(&mut Request)) -> (Report, Outcome) {
+    let scenario = Scenario::parse(Path::new("s"), scenario, &[], &mut Vec::new()).unwrap();
     let (file, start) = (
         tempfile::NamedTempFile::new().unwrap(),
         Now { instant: Instant::ZERO, wall: scenario.start() },
@@ -61,20 +63,59 @@ fn a_recording_is_simulated_again_with_the_same_result() {
     assert!((found.observed("wait_seconds.mean") - truth.wait_seconds.mean).abs() < 0.001);
     assert_eq!(
         (again.jobs, again.cost, again.wait_seconds),
-        (truth.jobs, truth.cost, truth.wait_seconds)
+        (truth.jobs, truth.cost, truth.wait_seconds),
+        "{}",
+        found.file("scenario.yaml") + &found.file("cluster.yaml")
     );
+}
+
+/// Five nodes with a small pod each, of which all but the last hold their node in another way.
+const HELD_NODES: &str = r#"
+version: 1
+duration: 4h
+config:
+  node_groups:
+    - {name: spot, label_key: pool, label_value: web, cloud_provider_group_name: spot, max_nodes: 9, policy: packing}
+    - {name: web, label_key: pool, label_value: web, cloud_provider_group_name: web, max_nodes: 9, policy: packing}
+machines: {spot: &machine {allocatable: {cpu: 4, memory: 16Gi}}, web: *machine}
+cluster:
+  - &node {kind: Node, metadata: {name: a, labels: {pool: web}}, spec: {providerID: "machines://web"}, status: {allocatable: {cpu: 4, memory: 16Gi}}}
+  - {<<: *node, metadata: {name: b, labels: {pool: web}}}
+  - {<<: *node, metadata: {name: c, labels: {pool: web}}}
+  - {<<: *node, metadata: {name: d, labels: {pool: web}}}
+  - {<<: *node, metadata: {name: e, labels: {pool: web}}}
+  - {<<: *node, metadata: {name: f, labels: {pool: web}, annotations: {atlassian.com/no-delete: hunter2}}}
+  - {kind: PodDisruptionBudget, metadata: {name: db}, spec: {minAvailable: 1, selector: {matchLabels: {app: db}}}}
+  - kind: Pod
+    metadata: {name: a, annotations: {karpenter.sh/do-not-disrupt: "true"}, ownerReferences: [{kind: ReplicaSet, name: a}]}
+    spec: &pod {nodeName: a, containers: [{resources: {requests: {cpu: 100m}}}]}
+  - {kind: Pod, metadata: {name: db-0, labels: {app: db, token: hunter2}, ownerReferences: [{kind: StatefulSet, name: db}]}, spec: {<<: *pod, nodeName: b}}
+  - {kind: Pod, metadata: {name: bare}, spec: {<<: *pod, nodeName: c}}
+  - {kind: Pod, metadata: {name: d, ownerReferences: [{kind: ReplicaSet, name: d}]}, spec: {<<: *pod, nodeName: d, volumes: [{name: t, emptyDir: {}}]}}
+  - {kind: Pod, metadata: {name: e, ownerReferences: [{kind: ReplicaSet, name: e}]}, spec: {<<: *pod, nodeName: e}}
+"#;
+
+#[test]
+fn what_held_a_node_holds_it_again_in_the_cloud_group_that_listed_it() {
+    let (truth, found) = import_a_recording(HELD_NODES, |_| ());
+    let text = found.all_text();
+    assert_eq!(truth.groups["web"].nodes_removed, 1);
+    assert_eq!(found.report.groups["web"].node_hours, truth.groups["web"].node_hours, "{text}");
+    assert_eq!(found.report.groups["spot"].node_hours, 0.0);
+    assert!(text.contains("kind: StatefulSet") && !text.contains("hunter2"), "{text}");
 }
 
 #[test]
 fn notices_and_configs_come_back_and_a_retry_is_no_new_job() {
     let timeline = "timeline:
   - {at: 1h, notice: {machines: m, within: 2m}}
+  - {at: 90m, notice: {machines: m, within: 2m}}
   - {at: 2h, config: {<<: *config, packing: {patience: 0s}}}";
     let (truth, found) = recorded(timeline, |_| ());
     assert!(truth.total.jobs.killed > 0);
     assert_eq!(
         (found.report.total.jobs.submitted, found.report.total.disruptions.notices),
-        (truth.total.jobs.submitted, 1)
+        (truth.total.jobs.submitted, 2)
     );
     assert!(
         found.file("groups-2.yaml").contains("patience: 0s")

@@ -1,15 +1,20 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod control_plane;
 mod dump;
 mod exports;
 mod job_files;
 mod journal;
+mod kit;
+mod placement;
 mod prometheus;
+mod same_as_direct;
+mod serving;
 
 use std::path::Path;
 
 use ebbtide_import::{Imported, Request, import};
-use ebbtide_simulator::{Report, Scenario, simulate};
+use ebbtide_simulator::{Override, Report, Scenario, simulate};
 use tempfile::TempDir;
 
 struct Outcome {
@@ -40,9 +45,19 @@ fn outcome(files: &[(&str, &str)], change: impl FnOnce(&mut Request)) -> Result<
     Ok(Outcome { report: simulate(&scenario, &mut ()), imported, scenario, folder })
 }
 
+fn simulate_file(path: &Path, settings: &[&str]) -> Report {
+    let overrides = Vec::from_iter(settings.iter().map(|text| text.parse::<Override>().unwrap()));
+    simulate(&Scenario::load(path, &overrides, &mut Vec::new()).unwrap(), &mut ())
+}
+
 impl Outcome {
     fn file(&self, name: &str) -> String {
         std::fs::read_to_string(self.folder.path().join(Path::new("out").join(name))).unwrap()
+    }
+
+    /// Another run, with these values for `--set`.
+    fn with(&self, settings: &[&str]) -> Report {
+        simulate_file(&self.folder.path().join("out/scenario.yaml"), settings)
     }
 
     fn observed(&self, key: &str) -> f64 {

@@ -1,5 +1,6 @@
 use serde_json::{Value, json};
 
+use crate::kit::*;
 use crate::*;
 
 const START: i64 = 1_772_442_000;
@@ -100,4 +101,117 @@ fn an_error_a_missing_metric_and_a_nameless_series_are_refused() {
         refusal(&answer([json!({"metric": {}, "values": [[1, "1"]]})]))
             .contains("which metric are they?")
     );
+}
+
+/// A job of one core that is created at the start, starts at once and is seen for an hour.
+fn one_job(own: &Value) -> Vec<Value> {
+    let started = merged(own.clone(), json!({"container": "c"}));
+    let cpu = merged(started.clone(), json!({"resource": "cpu"}));
+    vec![
+        series(own.clone(), "kube_pod_created", 0..=60, START),
+        series(started, "kube_pod_container_state_started", 0..=60, START),
+        series(cpu, "kube_pod_container_resource_requests", 0..=60, 1),
+    ]
+}
+
+/// The duration and the CPU of such a job, whichever of two files has the further series.
+fn row_with(more: &[(&str, Value, std::ops::RangeInclusive<i64>, i64)]) -> String {
+    let own = json!({"namespace": "ci", "pod": "x"});
+    let more = more.iter().cloned().map(|(name, labels, minutes, value)| {
+        series(merged(own.clone(), labels), name, minutes, value)
+    });
+    let all = Vec::from_iter(one_job(&own).into_iter().chain(more));
+    let [forwards, backwards] = [answer(all.clone()), answer(all.into_iter().rev())].map(|text| {
+        let trace = outcome(&[("a.json", &text)], |_| ()).unwrap().file("jobs.csv");
+        Vec::from_iter(trace.lines().last().unwrap().split(',').skip(1).take(2)).join(" ")
+    });
+    assert_eq!(forwards, backwards);
+    forwards
+}
+
+#[test]
+fn a_completion_time_counts_only_if_it_lasts_to_the_last_sample() {
+    let completed =
+        |minutes, seconds| ("kube_pod_completion_time", json!({}), minutes, START + seconds);
+    let restarted =
+        ("kube_pod_container_state_started", json!({"container": "c"}), 7..=60, START + 400);
+    let running = ("kube_pod_status_phase", json!({"phase": "Running"}), 0..=60, 1);
+    assert_eq!(row_with(&[completed(5..=60, 290)]), "290 1");
+    assert_eq!(row_with(&[completed(5..=6, 290)]), "3600.001 1");
+    assert_eq!(row_with(&[completed(5..=6, 290), restarted, completed(50..=60, 2990)]), "2990 1");
+    // Another of its containers goes on.
+    assert_eq!(row_with(&[completed(5..=60, 290), running]), "3600.001 1");
+}
+
+#[test]
+fn a_sidecar_adds_to_the_requests_and_another_init_container_only_raises_them() {
+    let init = |name: &str, cores| {
+        let labels = json!({"container": name, "resource": "cpu"});
+        ("kube_pod_init_container_resource_requests", labels, 0..=60, cores)
+    };
+    let sidecar = json!({"container": "proxy", "restart_policy": "Always"});
+    let sidecar = ("kube_pod_init_container_info", sidecar, 0..=60, 1);
+    let plain = ("kube_pod_init_container_info", json!({"container": "clone"}), 0..=60, 1);
+    let row =
+        |cores| row_with(&[init("proxy", 2), sidecar.clone(), init("clone", cores), plain.clone()]);
+    assert_eq!([row(2), row(7)], ["3600.001 3", "3600.001 7"]);
+}
+
+/// Node `a` in group `ci`, and `b`, which runs kube-state-metrics, in `system`.
+fn two_groups(scrape: impl Fn(Value) -> Value) -> Vec<Value> {
+    let nodes = [("a", "ci"), ("b", "system")].into_iter().flat_map(|(node, group)| {
+        let resource = |name: &str| scrape(json!({"node": node, "resource": name}));
+        [
+            series(
+                scrape(json!({"node": node, "label_pool": group})),
+                "kube_node_labels",
+                0..=60,
+                1,
+            ),
+            series(resource("cpu"), "kube_node_status_allocatable", 0..=60, 16),
+            series(resource("memory"), "kube_node_status_allocatable", 0..=60, 64u64 << 30),
+        ]
+    });
+    let own = json!({"namespace": "ci", "pod": "x"});
+    let bound = merged(own.clone(), json!({"node": "a"}));
+    let owner = merged(own.clone(), json!({"owner_kind": "Job", "owner_name": "x"}));
+    let mut all = Vec::from_iter(nodes);
+    all.push(series(scrape(bound), "kube_pod_info", 1..=60, 1));
+    all.push(series(scrape(own.clone()), "kube_pod_info", 0..=0, 1));
+    all.push(series(scrape(owner), "kube_pod_owner", 0..=60, 1));
+    for mut own in one_job(&own) {
+        if own["metric"]["resource"] == "cpu" {
+            own["metric"]["node"] = "a".into();
+        }
+        own["metric"] = scrape(own["metric"].take());
+        all.push(own);
+    }
+    all
+}
+
+#[test]
+fn the_labels_of_the_scrape_do_not_replace_those_of_the_object() {
+    let target = [("node", "b"), ("pod", "ksm"), ("namespace", "monitoring"), ("container", "ksm")];
+    for honor_labels in [true, false] {
+        let scrape = |mut labels: Value| {
+            for (key, value) in target {
+                if labels[key].is_null() {
+                    labels[key] = value.into();
+                } else if !honor_labels {
+                    labels[format!("exported_{key}")] =
+                        std::mem::replace(&mut labels[key], value.into());
+                }
+            }
+            labels
+        };
+        let found = outcome(&[("a.json", &answer(two_groups(scrape)))], |_| ()).unwrap();
+        assert_eq!(found.report.groups["ci"].jobs.submitted, 1, "{}", found.all_text());
+    }
+}
+
+#[test]
+fn a_config_whose_label_the_metrics_lack_gets_a_question() {
+    let config = config(&[packing("ci")]).replace("\"pool\"", "\"team\"");
+    let files = [("a.json", &*answer(two_groups(|labels| labels))), ("groups.yaml", &config)];
+    assert!(outcome(&files, |_| ()).err().unwrap().contains("--metric-labels-allowlist"));
 }

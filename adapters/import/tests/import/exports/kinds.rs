@@ -32,7 +32,8 @@ fn a_cluster_info_dump_is_read_without_its_logs() {
         "{nodes}\n==== START {container}\n{logged}\nno line break==== END {container}\n{}\n",
         nodes.replace("n1", "n2")
     );
-    assert!(read(&[&text], &[]).unwrap().file("scenario.yaml").contains("initial: 2"));
+    let cluster = read(&[&text], &[]).unwrap().file("cluster.yaml");
+    assert_eq!(cluster.matches("kind: Node").count(), 2);
     assert!(warnings_of(&[&text], |_| ()).contains("kubectl get nodes,pods"));
     assert_refused(
         &[&format!("{nodes}\n==== START {container}\nhello")],
