@@ -97,7 +97,7 @@ fn a_pod_that_another_ended_is_told_what_became_of_its_node() {
         let rest =
             format!("kubelet: {{stop_time: 5s}}\ntimeline: [{{at: 10s, {change}}}]\ncluster:{pod}");
         let text = explained(&recorded(&one_group(PACKING, &rest)), "pod p --at 3m");
-        assert!(text.contains("ended at 2026-03-02T00:0") && text.contains(cause), "{text}");
+        assert!(text.contains("ed at 2026-03-02T00:0") && text.contains(cause), "{text}");
     }
 }
 

@@ -1,7 +1,7 @@
 //! Whether a pod was made to leave its node, and why.
 
-use ebbtide_engine::model::{Pod, TaintEffect};
-use ebbtide_engine::{Event, Outcome, WallTime};
+use ebbtide_engine::model::{Pod, Taint, TaintEffect};
+use ebbtide_engine::{Cluster, Event, Outcome, WallTime};
 use ebbtide_journal::Recorded;
 
 use super::Scene;
@@ -15,9 +15,9 @@ pub(super) struct Eviction {
     refusal: Option<String>,
     /// When the pod was first seen Terminating, or gone.
     ended: Option<WallTime>,
-    /// What was happening to its node then. Others who evict, such as the scheduler or a node's
-    /// agent, leave no decision in this history.
-    circumstance: Option<String>,
+    /// What its node tells of its end. Others who evict, such as the scheduler or a node's agent,
+    /// leave no decision in this history.
+    by_another: Option<String>,
 }
 
 impl Eviction {
@@ -42,17 +42,18 @@ impl Eviction {
             self.refusal = Some(cause.to_string());
         }
         self.ended = self.ended.or(gone).or(pod.terminating.then_some(scene.time));
-        let is_ending = self.ended.is_some() && gone.is_none_or(|gone| gone == scene.time);
-        if is_ending && self.circumstance.is_none() && !pod.is_finished() {
-            self.circumstance = circumstance(scene, pod);
+        if let Some(ended) = self.ended
+            && gone.is_none_or(|gone| gone == scene.time)
+            && self.by_another.is_none()
+            && !pod.is_finished()
+        {
+            self.by_another = end_by_another(scene.engine.cluster(), pod, ended);
         }
     }
 
     /// A sentence about the pod, which it calls `subject`. `None` if nothing made it leave.
     pub(super) fn sentence(&self, subject: &str) -> Option<String> {
-        let by_another = self.ended.zip(self.circumstance.as_ref()).map(|(time, circumstance)| {
-            format!("{subject} ended at {}, {circumstance}.", rfc3339(time))
-        });
+        let by_another = self.by_another.as_ref().map(|what| format!("{subject} {what}."));
         let Some((time, request)) = &self.request else { return by_another };
         let verb = if request.action == "evict" { "evicted" } else { "deleted" };
         let time = rfc3339(*time);
@@ -74,27 +75,31 @@ impl Eviction {
     }
 }
 
-fn circumstance(scene: &Scene<'_>, pod: &Pod) -> Option<String> {
-    let cluster = scene.engine.cluster();
+fn end_by_another(cluster: &Cluster, pod: &Pod, time: WallTime) -> Option<String> {
     let name = pod.node.as_ref()?;
+    let time = rfc3339(time);
     let Some(node) = cluster.node(name).map(|view| view.node()) else {
-        return Some(format!("when its node {name} was lost or removed"));
+        return Some(format!("ended at {time}, when its node {name} was lost or removed"));
     };
+    // One that goes without having been Terminating has run to its end.
+    if !pod.terminating {
+        return None;
+    }
     let rules = &pod.shape.rules;
     let preemptor = cluster.pods().find(|other| {
         other.nominated.as_ref() == Some(name) && other.shape.rules.priority > rules.priority
     });
-    if let Some(other) = preemptor {
-        return Some(format!("when pod {} preempted pods on node {name}", other.full_name()));
-    }
-    if let Some(notice) = node.dooming_notice() {
-        let kind = notice.kind.code().replace('_', " ");
-        return Some(format!("while node {name} had a {kind} notice, for which pods are evicted"));
-    }
-    let mut evicting = node.taints.iter().filter(|taint| taint.effect == TaintEffect::NoExecute);
-    let taint = evicting.find(|taint| {
-        let tolerations = &rules.nodes.tolerations;
-        !tolerations.iter().any(|own| own.matches(taint) && own.stay_for.is_none())
-    })?;
-    Some(format!("while node {name} had the taint {}:NoExecute, which evicts it", taint.key))
+    let is_tolerated = |taint: &Taint| {
+        rules.nodes.tolerations.iter().any(|own| own.matches(taint) && own.stay_for.is_none())
+    };
+    let evicts = |taint: &&Taint| taint.effect == TaintEffect::NoExecute && !is_tolerated(taint);
+    let cause = if let Some(other) = preemptor {
+        format!("when pod {} preempted pods on node {name}", other.full_name())
+    } else if let Some(notice) = node.dooming_notice() {
+        format!("while node {name} had a {} notice", notice.kind.code().replace('_', " "))
+    } else {
+        let taint = node.taints.iter().find(evicts)?;
+        format!("while node {name} had the taint {}:NoExecute", taint.key)
+    };
+    Some(format!("was evicted at {time}, {cause}"))
 }

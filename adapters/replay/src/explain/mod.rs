@@ -114,7 +114,7 @@ impl Story {
         &mut self,
         time: WallTime,
         decisions: impl Iterator<Item = &'a Recorded>,
-        with_group: bool,
+        is_for_a_pod: bool,
     ) {
         let mut earlier = None;
         for decision in decisions {
@@ -132,10 +132,12 @@ impl Story {
             let group = decision
                 .group
                 .as_ref()
-                .filter(|_| with_group)
+                .filter(|_| is_for_a_pod)
                 .map_or(String::new(), |group| format!("group {group}: "));
             let numbers = serde_json::from_str(&decision.numbers).unwrap_or_default();
-            let what = format!("{group}{}: {}", in_words(decision), decision.why);
+            // A pod's story is for its owner, who does not know the names of actions.
+            let action = if is_for_a_pod { in_words(decision) } else { decision.deed() };
+            let what = format!("{group}{action}: {}", decision.why);
             self.moments.push(Moment {
                 time: rfc3339(time),
                 what,
@@ -143,7 +145,7 @@ impl Story {
                 numbers,
                 until: None,
             });
-            self.requests.extend(decision.id.map(|id| (id, in_words(decision))));
+            self.requests.extend(decision.id.map(|id| (id, action)));
         }
     }
 
