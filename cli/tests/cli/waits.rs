@@ -42,6 +42,9 @@ fn every_command_counts_their_waits_and_names_the_timeout() {
         assert!(stdout.contains("node_join_timeout of 15m"), "{command}: {stdout}");
     }
     assert_eq!(folder.run("test s.yaml --update").status, 1);
+    let held_up =
+        folder.run("simulate s.yaml --set expect= -o json").json()["held_up_seconds"].clone();
+    assert!(held_up["not_delivered"].as_f64() > held_up["planning"].as_f64(), "{held_up}");
     let in_time = folder.run("simulate s.yaml --set machines.ci.boot_time=1m");
     assert!(in_time.status == 0 && !in_time.stdout.contains("timeout"), "{}", in_time.stdout);
 }

@@ -127,9 +127,16 @@ impl World<'_> {
         let max =
             self.buyer(meter).map_or(0, |group| group.limits.map_or(u32::MAX, |limits| limits.max));
         let is_refused = pool.desired > self.meters[meter].machines || self.packs(meter);
+        let is_backed_off = |group: &GroupConfig| {
+            let mut holds = self.controller.standing_holds.iter();
+            holds.any(|(name, reason)| *name == group.name && *reason == "group_backed_off")
+        };
         if pool.booting + pool.warming > 0 {
             Cause::Booting
-        } else if pool.has_duds() || (is_refused && self.launch_failure(meter).is_some()) {
+        } else if pool.has_duds()
+            || self.buyer(meter).is_some_and(is_backed_off)
+            || (is_refused && self.launch_failure(meter).is_some())
+        {
             Cause::NotDelivered
         } else if max == 0 || (pool.desired >= max.min(pool.spec.max_size) && pool.closed == 0) {
             Cause::AtMaximum
