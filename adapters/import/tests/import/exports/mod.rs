@@ -97,3 +97,27 @@ fn warnings_of(texts: &[&str], change: impl FnOnce(&mut Request)) -> String {
     import(&request, &mut warnings).unwrap();
     warnings.iter().map(|warning| format!("{warning}\n")).collect()
 }
+
+#[test]
+fn no_damage_to_an_export_causes_a_panic() {
+    let exports = [
+        include_str!("../../exports/github.jsonl"),
+        include_str!("../../exports/gitlab.jsonl"),
+        include_str!("../../exports/sacct.txt"),
+        include_str!("../../exports/log.swf"),
+    ];
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut request = Request::default();
+    request.sources.push(file.path().to_owned());
+    request.labels.push("*={cpu: 1}".into());
+    let mut outcomes = std::collections::BTreeSet::new();
+    for text in exports {
+        let damage =
+            ["", "é", "|", "\"", "\n", "-", "99999999999999999", "[", "e308"].into_iter().cycle();
+        for (at, put) in (0..text.len()).step_by(text.len() / 150).zip(damage) {
+            std::fs::write(&file, format!("{}{put}{}", &text[..at], &text[at + 1..])).unwrap();
+            outcomes.insert(import(&request, &mut Vec::new()).is_ok());
+        }
+    }
+    assert_eq!(outcomes.len(), 2, "some damage is harmless, and some is refused");
+}
