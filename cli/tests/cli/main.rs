@@ -5,6 +5,7 @@ mod decide;
 mod explain;
 mod fit;
 mod history;
+mod job_files;
 mod kit;
 mod outputs;
 mod simulate;

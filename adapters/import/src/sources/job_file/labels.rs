@@ -58,7 +58,7 @@ impl Rule {
     fn read(flag: &str) -> Result<Self, BadInput> {
         let place = format!("--label {}", quoted(flag));
         // A label may itself hold `=`.
-        let Some(at) = flag.find("={") else {
+        let Some(at) = flag.rfind("={") else {
             let cause = format_args!("expected LABEL={EXAMPLE}, which may also have gpu and group");
             return Err(BadInput::new(place, cause));
         };
