@@ -24,6 +24,11 @@ machines:
   c: {allocatable: {cpu: 1, memory: 1Gi}}
 ";
 
+/// The second job is still waiting for the first at the end.
+const QUEUE: &str = "duration: 1h
+config: {node_groups: [{name: a, label_key: pool, label_value: a, cloud_provider_group_name: a, max_nodes: 1, policy: packing}]}
+workloads: [{node_selector: {pool: a}, generate: {bursts: [{jobs: 2}], duration: 2h, cpu: 1}}]";
+
 #[test]
 fn every_command_counts_their_waits_and_names_the_timeout() {
     let folder = Folder::with(&[("s.yaml", SLOW_BOOT)]);
@@ -47,6 +52,16 @@ fn every_command_counts_their_waits_and_names_the_timeout() {
     assert!(held_up["not_delivered"].as_f64() > held_up["planning"].as_f64(), "{held_up}");
     let in_time = folder.run("simulate s.yaml --set machines.ci.boot_time=1m");
     assert!(in_time.status == 0 && !in_time.stdout.contains("timeout"), "{}", in_time.stdout);
+}
+
+#[test]
+fn a_backtest_counts_the_real_ones_too() {
+    let folder = Folder::with(&[("s.yaml", &format!("{POOL}{QUEUE}"))]);
+    assert_eq!(folder.run("simulate s.yaml --record r").status, 0);
+    let figures = folder.run("backtest r --seeds 1 -o json").json()["figures"].clone();
+    let longest = figures.as_array().unwrap().iter().find(|own| own["key"] == "wait_seconds.max");
+    let longest = longest.unwrap();
+    assert_eq!((&longest["real"], &longest["simulated"]), (&json!(3600.0), &json!(3600.0)));
 }
 
 #[test]

@@ -180,7 +180,7 @@ impl Writer<'_> {
 
     /// Jobs that were there at the start arrive then, with what is left of them. Returns the waits.
     fn cut_jobs_to_the_window(&mut self) -> Vec<i64> {
-        let (Evidence { jobs, remarks, .. }, window) = (&mut self.evidence, &self.window);
+        let (Evidence { jobs, remarks, watched, .. }, window) = (&mut self.evidence, &self.window);
         let usual = percentile(&Vec::from_iter(jobs.iter().filter_map(|job| job.duration)), 50)
             .unwrap_or(3_600_000);
         let mut waits = Vec::new();
@@ -193,6 +193,7 @@ impl Writer<'_> {
             {
                 return false;
             }
+            let is_still_pending = job.duration.is_none() && watched.is_some();
             if job.duration.is_none() {
                 remarks.guess("jobs that had not started by the end take the median time");
             }
@@ -200,7 +201,10 @@ impl Writer<'_> {
             job.duration =
                 Some(job.duration.map_or(usual, |length| length - (window.start - began).max(0)));
             job.wait = job.wait.map(|_| (began - job.submit).max(0));
-            waits.extend(job.wait.filter(|_| began <= window.end));
+            // As in a backtest's own figures, one that has not started counts at its wait so far.
+            let until_the_end = window.end.saturating_sub(job.submit);
+            let wait = job.wait.or(is_still_pending.then_some(until_the_end));
+            waits.extend(wait.map(|wait| wait.min(until_the_end)));
             true
         });
         jobs.sort_by_key(|job| job.submit);
