@@ -155,15 +155,48 @@ fn inferred(evidence: &mut Evidence, request: &Request) -> Result<Vec<Pool>, Bad
     let values =
         BTreeSet::from_iter(of_nodes.chain(of_jobs).filter(|value| !value.is_empty()).cloned());
     let key = key.as_deref().unwrap_or("pool");
-    if !values.is_empty() {
-        return Ok(values.iter().map(|value| Pool::made_up(key, value)).collect());
+    if values.is_empty() {
+        return one_for_all(key, evidence, request).map(|pool| vec![pool]);
     }
-    let name = Name::from("main");
+    let mut pools = Vec::from_iter(values.iter().map(|value| Pool::made_up(key, value)));
+    // Karpenter's nodes, for one, often stand beside a cloud's own groups.
+    let other_keys = USUAL_LABELS.iter().filter(|key| **key != INSTANCE_TYPE);
+    for seen in evidence.nodes.iter().filter(|_| request.group_label.is_none()) {
+        let label = other_keys.clone().find_map(|key| Some((key, seen.node.labels.get(key)?)));
+        let Some((key, value)) = label.filter(|(_, value)| !value.is_empty()) else { continue };
+        if !pools.iter().any(|pool| pool.has_label_of(&seen.node)) {
+            evidence.remarks.guess(format_args!("the label {} names groups too", quoted(key)));
+            let mut pool = Pool::made_up(key, value);
+            while pools.iter().any(|other| other.name == pool.name) {
+                pool.name = format!("{}-2", pool.name).into();
+                pool.groups[0].name = pool.name.clone();
+            }
+            pools.push(pool);
+        }
+    }
+    Ok(pools)
+}
+
+/// For nodes that have no label to sort them by.
+fn one_for_all(key: &str, evidence: &mut Evidence, request: &Request) -> Result<Pool, BadInput> {
     let has_workers = evidence.nodes.iter().any(|seen| !seen.is_control_plane);
+    let name = Name::from(request.group.as_deref().unwrap_or("main"));
+    let mut kinds = BTreeSet::new();
     for seen in evidence.nodes.iter_mut().filter(|seen| !(has_workers && seen.is_control_plane)) {
+        kinds.insert((size_of(&seen.node), seen.node.template().taints));
         Arc::make_mut(&mut seen.node).labels.set(key, name.clone());
     }
-    Ok(vec![Pool::made_up(key, &name)])
+    let has_unplaced_jobs = evidence.jobs.iter().any(|job| job.place == Place::Unknown);
+    if kinds.len() > 1 && has_unplaced_jobs && request.group.is_none() {
+        return Err(BadInput::new(
+            "the jobs",
+            format_args!(
+                "which of {} kinds of node do they run on? Answer with --group-label KEY and --group VALUE, or with --group main if the nodes are one group",
+                kinds.len()
+            ),
+        ));
+    }
+    Ok(Pool::made_up(key, &name))
 }
 
 /// `groups` are those of the configs in force. With no config, they are inferred.

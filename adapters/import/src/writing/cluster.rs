@@ -1,4 +1,4 @@
-//! The file of the objects that are there at the start.
+//! The files of the objects that are there at the start.
 
 use ebbtide_engine::Span;
 use ebbtide_input::{BadInput, Value, write_yaml};
@@ -6,7 +6,12 @@ use ebbtide_input::{BadInput, Value, write_yaml};
 use super::objects::{Objects, budget, csi_node, object, priority_class};
 use super::pods::labels;
 use super::start::Start;
-use super::{Writer, text};
+use super::{Writer, list, text};
+
+const CLUSTER_FILE: &str = "cluster.yaml";
+const PODS_FILE: &str = "pods.jsonl";
+/// More go into a file of their own, since JSON is read several times as fast.
+const MOST_PODS_AS_YAML: usize = 1000;
 
 impl Writer<'_> {
     pub(super) fn cluster(&mut self, mut start: Start) -> Result<Value, BadInput> {
@@ -45,13 +50,22 @@ impl Writer<'_> {
                 add(csi_node(drivers))?;
             }
         }
-        for manifest in &start.pods {
-            add(write.pod(manifest))?;
+        let pods = start.pods.iter().map(|manifest| write.pod(manifest));
+        if start.pods.len() > MOST_PODS_AS_YAML {
+            let lines = pods.map(|pod| serde_json::to_string(&pod).map(|line| line + "\n"));
+            let lines = lines.collect::<Result<String, _>>();
+            let lines = lines.map_err(|error| BadInput::new(PODS_FILE, error))?;
+            self.files.insert(PODS_FILE.into(), lines);
+            self.files.insert(CLUSTER_FILE.into(), documents.join("---\n"));
+            return Ok(list([CLUSTER_FILE.into(), PODS_FILE.into()]));
+        }
+        for pod in pods {
+            add(pod)?;
         }
         if documents.is_empty() {
             return Ok(Value::Null);
         }
-        self.files.insert("cluster.yaml".into(), documents.join("---\n"));
-        Ok("cluster.yaml".into())
+        self.files.insert(CLUSTER_FILE.into(), documents.join("---\n"));
+        Ok(CLUSTER_FILE.into())
     }
 }

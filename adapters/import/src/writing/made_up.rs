@@ -10,7 +10,7 @@ use ebbtide_engine::{GroupConfig, Policy, Thresholds};
 use ebbtide_input::{BadInput, quoted};
 
 use super::Writer;
-use super::machines::Need;
+use super::new_nodes::Need;
 use super::pods::amount;
 use crate::evidence::{GPU, Job};
 

@@ -3,11 +3,14 @@
 mod cluster;
 mod config;
 mod daemons;
+mod disks;
 mod labels;
 mod machines;
 mod made_up;
+mod new_nodes;
 mod objects;
 mod pods;
+mod services;
 mod start;
 mod storage;
 mod ties;

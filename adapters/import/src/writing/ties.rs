@@ -46,24 +46,34 @@ impl Writer<'_> {
             (Place::Group(name), _) => self.pool_called(name).map(Some),
             (_, Some(name)) => self.pool_called(&(**name).into()).map(Some),
             _ => self.only_pool().map(Some).ok_or_else(|| {
-                let scaling = Vec::from_iter(self.pools.iter().filter(|pool| pool.scales()));
                 let column = if *place == Place::Host { "" } else { " or --column group=COLUMN" };
                 BadInput::new(
                     "the jobs",
                     format_args!(
                         "which of {} do they run in? Answer with --group NAME{column}",
-                        Self::names_of(&scaling)
+                        Self::names_of(&self.open_to_jobs())
                     ),
                 )
             }),
         }
     }
 
-    /// The first pool that scales, if no other has another label.
+    /// The pools where a job of no known place may have run. A config names them.
+    fn open_to_jobs(&self) -> Vec<&Pool> {
+        let has_workers =
+            |pool: &Pool| pool.nodes.iter().any(|&at| !self.evidence.nodes[at].is_control_plane);
+        let is_open =
+            |pool: &&Pool| pool.scales() || (self.evidence.configs.is_empty() && has_workers(pool));
+        self.pools.iter().filter(is_open).collect()
+    }
+
+    /// The first pool that scales, if jobs could run in none with another label.
     fn only_pool(&self) -> Option<usize> {
         let first = self.pools.iter().position(Pool::scales)?;
-        let mut scaling = self.pools.iter().filter(|pool| pool.scales());
-        scaling.all(|pool| pool.label == self.pools[first].label).then_some(first)
+        self.open_to_jobs()
+            .iter()
+            .all(|pool| pool.label == self.pools[first].label)
+            .then_some(first)
     }
 
     /// Prometheus has a node's labels only if it is told to, and then no group would have a node.
@@ -88,18 +98,17 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Jobs would wait for ever for a group in dry mode that has no node.
+    /// A job file's jobs would wait for ever for a group in dry mode.
     pub(super) fn check_that_it_launches(&self, at: usize, jobs: &[&Job]) -> Result<(), BadInput> {
         let peers = self.pools.iter().filter(|pool| pool.label == self.pools[at].label);
         let is_idle = peers.flat_map(|pool| &pool.groups).all(|group| group.dry_mode);
-        let is_needed = jobs.iter().any(|job| job.place != Place::Stated);
+        let is_needed =
+            jobs.iter().any(|job| matches!(job.place, Place::Unknown | Place::Group(_)));
         match self.pools[at].groups.first() {
-            Some(group) if is_idle && is_needed && self.pools[at].nodes.is_empty() => {
-                Err(BadInput::new(
-                    format!("node group {}", quoted(&group.name)),
-                    "has no node, and launches none in dry mode. Should it launch nodes for the jobs? Answer with `dry_mode: false` in its config",
-                ))
-            }
+            Some(group) if is_idle && is_needed => Err(BadInput::new(
+                format!("node group {}", quoted(&group.name)),
+                "launches no node in dry mode. Should it scale up for the jobs? Answer with `dry_mode: false` in its config",
+            )),
             _ => Ok(()),
         }
     }

@@ -108,14 +108,13 @@ fn what_held_a_node_holds_it_again_in_the_cloud_group_that_listed_it() {
 #[test]
 fn notices_and_configs_come_back_and_a_retry_is_no_new_job() {
     let timeline = "timeline:
-  - {at: 1h, notice: {machines: m, within: 2m}}
-  - {at: 90m, notice: {machines: m, within: 2m}}
+  - {at: 10m, notice: {node: m-1, within: 2m}}
   - {at: 2h, config: {<<: *config, packing: {patience: 0s}}}";
     let (truth, found) = recorded(timeline, |_| ());
     assert!(truth.total.jobs.killed > 0);
     assert_eq!(
         (found.report.total.jobs.submitted, found.report.total.disruptions.notices),
-        (truth.total.jobs.submitted, 2)
+        (truth.total.jobs.submitted, 1)
     );
     assert!(
         found.file("groups-2.yaml").contains("patience: 0s")

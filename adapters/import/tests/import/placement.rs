@@ -121,3 +121,14 @@ fn a_job_of_no_controller_blocks_a_drain_and_is_not_retried() {
         "{scenario}"
     );
 }
+
+#[test]
+fn the_pods_of_a_large_cluster_hold_their_nodes_from_a_file_of_their_own() {
+    let nodes = (0..11).map(|number| node(&format!("n{number}"), "ci", json!({})));
+    let pods = (0..1001).map(|number| {
+        pod(&format!("p{number}"), &format!("n{}", number % 11), "", "1m", json!({}))
+    });
+    let found = import_dump(&Vec::from_iter(nodes.chain(pods)));
+    assert_eq!(found.file("pods.jsonl").lines().count(), 1001);
+    assert_eq!(found.report.total.node_hours, 11.0 * 24.0);
+}

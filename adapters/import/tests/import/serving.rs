@@ -93,6 +93,22 @@ fn jobs_that_could_run_in_several_groups_get_a_question() {
 }
 
 #[test]
+fn nodes_that_one_label_does_not_sort_get_a_question_too() {
+    let large = json!({"status": {"allocatable": {"cpu": 32}}});
+    let of_karpenter = json!({"metadata": {"labels": {"karpenter.sh/nodepool": "burst"}}});
+    for (pool, other, answer) in
+        [("system", of_karpenter, "burst"), ("ci", json!({}), "ci"), ("", large, "main")]
+    {
+        let dump = list(&[node("a", pool, json!({})), node("b", "", other)]);
+        let files = [("dump.json", &*dump), ("jobs.csv", &jobs(40, "0,3600,1,0"))];
+        assert!(outcome(&files, |_| ()).err().unwrap().contains("--group"));
+        let found = outcome(&files, |request| request.group = Some(answer.into())).unwrap();
+        assert_served(&found);
+        assert_eq!(found.report.groups[answer].jobs.completed, 40);
+    }
+}
+
+#[test]
 fn groups_with_one_label_need_no_question_and_have_the_same_machine() {
     let spot = merged(
         thresholds("ci"),
