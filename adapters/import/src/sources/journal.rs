@@ -67,17 +67,16 @@ pub(super) fn read(
     warnings: &mut Vec<BadInput>,
 ) -> Result<(), BadInput> {
     let history = History::open(path, warnings)?;
-    let (start, (pods, nodes, machines, cut_short)) =
-        (history.start().millis(), Default::default());
+    let start = history.start().millis();
     let mut reader = Reader {
         evidence,
         now: start,
         has_view: false,
-        pods,
-        nodes,
-        machines,
+        pods: BTreeMap::new(),
+        nodes: BTreeMap::new(),
+        machines: BTreeMap::new(),
         listed: Default::default(),
-        cut_short,
+        cut_short: BTreeMap::new(),
         is_an_agents: false,
     };
     let mut is_first = true;
@@ -329,11 +328,11 @@ impl Reader<'_> {
                 live.bound.filter(|_| self.has_view && !is_resident(&pod)).map(|bound| now - bound),
             );
         }
-        let is_doomed = |name: &Name| {
+        let is_interrupted = |name: &Name| {
             self.nodes.get(name).is_some_and(|live| live.node.dooming_notice().is_some())
         };
         live.is_evicted |= (pod.terminating || pod.phase == PodPhase::Failed)
-            && pod.node.as_ref().is_some_and(is_doomed);
+            && pod.node.as_ref().is_some_and(is_interrupted);
         live.pod = pod;
         if live.pod.is_finished() {
             self.end_pod(&uid, now);

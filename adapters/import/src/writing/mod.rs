@@ -221,7 +221,7 @@ impl Writer<'_> {
         };
         let joined = within(&mut nodes.iter().filter_map(|seen| seen.life.as_ref()));
         let booting = within(&mut clouds.values().flat_map(|cloud| &cloud.launches));
-        // Only a journal knows when a machine was bought.
+        // Only a journal knows when a machine was launched.
         let key = if clouds.is_empty() { "joined_node_hours" } else { "node_hours" };
         let hours = (watched.is_some() && joined > 0.0)
             .then(|| ((joined + booting) / HOUR_MS * 1000.0).round() / 1000.0);

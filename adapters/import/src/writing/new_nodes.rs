@@ -95,7 +95,8 @@ impl Writer<'_> {
             let all = pods.map(|pod| need(pod, &resident.place, pod.shape.requests.clone()));
             needs.extend(all.filter(|need| need.has_run_there));
         }
-        let is_made_up = self.pools[at].nodes.is_empty();
+        let is_made_up =
+            !self.evidence.nodes.iter().any(|seen| self.pools[at].has_label_of(&seen.node));
         for pod in start.pods.iter().map(|manifest| &manifest.pod) {
             let is_served = self.pools[at].groups.iter().any(|group| group.may_serve(pod));
             let has_moved = self.evidence.moved.contains(&pod.uid);

@@ -215,3 +215,22 @@ fn a_config_whose_label_the_metrics_lack_gets_a_question() {
     let files = [("a.json", &*answer(two_groups(|labels| labels))), ("groups.yaml", &config)];
     assert!(outcome(&files, |_| ()).err().unwrap().contains("--metric-labels-allowlist"));
 }
+
+#[test]
+fn a_dump_beside_the_metrics_gives_taints_and_services_and_no_node_twice() {
+    let tainted = json!({"spec": {"taints": [{"key": "ci", "effect": "NoSchedule"}]}});
+    let dump = list(&[
+        node("a", "ci", tainted),
+        node("b", "system", json!({})),
+        pod("dns-1", "b", "ReplicaSet", "1", json!({})),
+    ]);
+    let config = config(&[merged(thresholds("ci"), json!({"name": "default"}))]);
+    let metrics = answer(two_groups(|labels| labels));
+    let files = [("a.json", &*metrics), ("dump.json", &dump), ("groups.yaml", &config)];
+    let found = outcome(&files, |_| ()).unwrap();
+    let scenario = found.file("scenario.yaml");
+    assert_eq!(found.report.total.peak_nodes, 2, "{scenario}");
+    assert_eq!(found.report.total.wait_seconds.max, 0.0, "{scenario}");
+    assert!(scenario.contains("key: ci, operator: Exists") && !scenario.contains("nodeSelector"));
+    assert!(found.file("cluster.yaml").contains("nodeName: b"));
+}
