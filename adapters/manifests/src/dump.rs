@@ -142,12 +142,9 @@ impl Dump {
     /// Adds the objects in `text`, which messages call `name`.
     pub fn add(&mut self, name: &str, text: &str) -> Result<(), BadInput> {
         let items = parse_objects::<Item>(name, text)?;
-        // A List shows by its `kind` that it is whole. A saved manifest may have had its status taken
-        // off on purpose, but then it stands alone and ends its last line.
-        let may_be_cut = !text.trim_start().starts_with(['{', '['])
-            && (items.len() > 1 || !text.ends_with('\n'))
-            && !text.lines().any(|line| line.starts_with("items:"));
-        if let Some(key) = items.last().and_then(|last| last.missing_end).filter(|_| may_be_cut) {
+        if let Some(key) = items.last().and_then(|last| last.missing_end)
+            && may_be_cut(text, items.len())
+        {
             return Err(BadInput::new(
                 name,
                 format_args!("is cut short: its last object has no `{key}`"),
@@ -221,6 +218,15 @@ type Entry = (ManifestKey, Manifest, Option<WallTime>);
 struct Item {
     entry: Result<Entry, BadInput>,
     missing_end: Option<&'static str>,
+}
+
+/// Brackets, or a `kind` after the items of a List, show that a file is whole. A saved manifest may
+/// have had its status taken off on purpose, but then it stands alone and ends its last line.
+fn may_be_cut(text: &str, object_count: usize) -> bool {
+    let after_items = text.rsplit_once("\nitems:").map(|(_, rest)| rest);
+    let is_closed = text.trim_start().starts_with(['{', '['])
+        || after_items.is_some_and(|rest| rest.contains("\nkind:"));
+    !is_closed && (object_count > 1 || !text.ends_with('\n'))
 }
 
 /// A key that an API server always prints near the end of such an object, if this one lacks it.

@@ -62,6 +62,14 @@ fn a_list_that_is_cut_at_any_byte_is_refused() {
 }
 
 #[test]
+fn a_list_whose_kind_comes_first_is_refused_if_its_last_object_is_cut() {
+    let whole = format!("kind: List\n{}", list().replace("kind: List\n", ""));
+    assert_eq!(count(&whole), Ok(2));
+    let (cut, _) = whole.split_once("    nodeName").unwrap_or_default();
+    assert!(count(cut).unwrap_err().contains("is cut short"));
+}
+
+#[test]
 fn a_stream_of_objects_that_is_cut_within_its_last_is_refused() {
     for (first, last, last_value) in [(NODE, POD, "Running"), (POD, NODE, "'110'")] {
         assert_eq!(count(&format!("{first}---\n{last}")), Ok(2));
