@@ -80,8 +80,8 @@ impl<'a> ControlPlane<'a> {
     /// Those that also do a worker's job, which no other node could take over.
     fn needed_nodes(&self) -> BTreeSet<Name> {
         if self.workers.is_empty() {
-            let open = self.nodes.values().filter(|node| takes_any_pod(node));
-            return open.map(|node| node.name.clone()).collect();
+            let untainted = self.nodes.values().filter(|node| takes_any_pod(node));
+            return untainted.map(|node| node.name.clone()).collect();
         }
         let stranded = all_pods(self.evidence).filter(|pod| {
             let host = pod.node.as_ref().and_then(|name| self.nodes.get(name));

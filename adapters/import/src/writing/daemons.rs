@@ -133,11 +133,11 @@ impl Writer<'_> {
             let mut is_empty = true;
             for node in seen.map(|own| &own.node) {
                 is_empty = false;
-                let is_open = among.is_none()
+                let is_schedulable = among.is_none()
                     || node.taints.iter().all(|own| !own.is_transient() || rules.tolerates(own));
                 if hosts.contains(&node.name) {
                     having.insert(node.name.clone());
-                } else if admits(rules, node) && is_open {
+                } else if admits(rules, node) && is_schedulable {
                     lacking.insert(node.name.clone());
                     let requests = &example.shape.requests;
                     is_small &=

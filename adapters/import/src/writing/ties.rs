@@ -51,7 +51,7 @@ impl Writer<'_> {
                     "the jobs",
                     format_args!(
                         "which of {} do they run in? Answer with --group NAME{column}",
-                        Self::names_of(&self.open_to_jobs())
+                        Self::names_of(&self.candidate_pools())
                     ),
                 )
             }),
@@ -59,18 +59,18 @@ impl Writer<'_> {
     }
 
     /// The pools where a job of no known place may have run. A config names them.
-    fn open_to_jobs(&self) -> Vec<&Pool> {
+    fn candidate_pools(&self) -> Vec<&Pool> {
         let has_workers =
             |pool: &Pool| pool.nodes.iter().any(|&at| !self.evidence.nodes[at].is_control_plane);
-        let is_open =
+        let is_candidate =
             |pool: &&Pool| pool.scales() || (self.evidence.configs.is_empty() && has_workers(pool));
-        self.pools.iter().filter(is_open).collect()
+        self.pools.iter().filter(is_candidate).collect()
     }
 
     /// The first pool that scales, if jobs could run in none with another label.
     fn only_pool(&self) -> Option<usize> {
         let first = self.pools.iter().position(Pool::scales)?;
-        self.open_to_jobs()
+        self.candidate_pools()
             .iter()
             .all(|pool| pool.label == self.pools[first].label)
             .then_some(first)
