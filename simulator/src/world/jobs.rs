@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ebbtide_engine::model::{Name, Resources, Shape, Shared};
+use ebbtide_engine::model::{Name, Owner, OwnerKind, Resources, Shape, Shared};
 use ebbtide_engine::{Instant, Span};
 use ebbtide_manifests::PodManifest;
 
@@ -35,6 +35,8 @@ pub(super) struct Job {
     pub seat: Option<Seat>,
     /// When a drain or a lost machine last cut it short, until it runs again.
     pub disrupted: Option<Instant>,
+    /// Each job of a workload is a Job, so that no other's pod passes for its retry.
+    is_its_own_owner: bool,
     submitted: Instant,
     failures: u32,
 }
@@ -82,6 +84,7 @@ impl World<'_> {
         let mut job = self.new_job(name, source.template.clone(), arrival.shape, arrival.duration);
         job.retries = source.retries.unwrap_or(job.retries);
         job.pods = arrival.pods;
+        job.is_its_own_owner = true;
         self.allow_steps_for_new_pods(job.pods);
         self.run_job(job);
     }
@@ -112,6 +115,7 @@ impl World<'_> {
             retries: self.scenario.settings.retries,
             seat: None,
             disrupted: None,
+            is_its_own_owner: false,
             submitted: self.now,
             failures: 0,
         }
@@ -125,6 +129,9 @@ impl World<'_> {
         };
         let mut pod = self.pod_from(&job.template.pod, name);
         pod.shape = job.shape.clone();
+        if job.is_its_own_owner {
+            pod.owner = Some(Owner { kind: OwnerKind::Job, name: job.name.clone() });
+        }
         if job.pods > 1 {
             return self.create_gang(pod, job);
         }

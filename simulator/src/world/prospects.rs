@@ -47,7 +47,9 @@ impl World<'_> {
             Some(verdict) => *verdict,
             None if pod.node.is_some() => (job.meter, Prospect::Fits),
             None => {
-                let verdict = self.verdict(pod);
+                let workload =
+                    job.template.pod.owner.as_ref().map_or(&pod.name, |owner| &owner.name);
+                let verdict = self.verdict(pod, workload);
                 if self.prospects.verdicts.len() >= MAX_VERDICTS {
                     self.prospects.verdicts.clear();
                 }
@@ -61,7 +63,7 @@ impl World<'_> {
         }
     }
 
-    fn verdict(&mut self, pod: &Pod) -> Verdict {
+    fn verdict(&mut self, pod: &Pod, workload: &Name) -> Verdict {
         let vacancies = self.prospects.vacancies.take().unwrap_or_else(|| self.vacancies());
         let probe = Probe::ignoring_other_pods(&self.cluster, pod);
         let mut groups = Vec::from_iter(
@@ -86,8 +88,7 @@ impl World<'_> {
                 None => (claiming.first().copied().unwrap_or(only_group), Prospect::FitsNowhere),
             },
         };
-        let (explained, workload) =
-            (&mut self.prospects.explained, pod.owner.as_ref().map_or(&pod.name, |o| &o.name));
+        let explained = &mut self.prospects.explained;
         match verdict.1 {
             Prospect::FitsUnclaimed => self.notes.add(
                 "Some jobs count as demand for no node group that they fit, so nothing is bought for \

@@ -131,6 +131,8 @@ impl World<'_> {
             let mut holds = self.controller.standing_holds.iter();
             holds.any(|(name, reason)| *name == group.name && *reason == "group_backed_off")
         };
+        // Packing untaints a node as soon as a pending pod fits it.
+        let could_untaint = pool.closed > 0 && !self.packs(meter);
         if pool.booting + pool.warming > 0 {
             Cause::Booting
         } else if pool.has_duds()
@@ -138,7 +140,7 @@ impl World<'_> {
             || (is_refused && self.launch_failure(meter).is_some())
         {
             Cause::NotDelivered
-        } else if max == 0 || (pool.desired >= max.min(pool.spec.max_size) && pool.closed == 0) {
+        } else if max == 0 || (pool.desired >= max.min(pool.spec.max_size) && !could_untaint) {
             Cause::AtMaximum
         } else if self.packs(meter) {
             Cause::Planning

@@ -146,3 +146,20 @@ fn a_machine_costs_at_least_its_minimum_billing_time() {
     let total = run(&[&pool("", machines), ANYWHERE, "duration: 3h"], "0,60,1").report.total;
     assert!(total.cost == 2.0 && total.node_hours < 0.25, "{total:?}");
 }
+
+#[test]
+fn a_wait_beside_tainted_nodes_that_the_job_does_not_fit_is_put_down_to_the_maximum() {
+    let run = run(&[&pool("max_nodes: 2", "initial: 2"), ANYWHERE], "0,3000,2 0,3000,2 1000,10,9");
+    assert!(run.times("taint")[0] < 1000.0);
+    assert_eq!(run.report.total.held_up_seconds.at_maximum, run.longest_wait());
+    assert!(run.longest_wait() >= 2000.0);
+}
+
+#[test]
+fn another_jobs_pod_does_not_pass_for_the_retry_of_an_evicted_one() {
+    // The second job takes the free node, and the third is pending, before the first is retried.
+    let notice = "timeline: [{at: 100s, notice: {node: m-1, within: 30s}}]";
+    let parts = [&pool("", "initial: 2"), ANYWHERE, notice, crate::kit::OLDEST_FIRST];
+    let run = run(&parts, "0,1000,10 102,1000,10 104,1000,10");
+    assert_eq!(run.purchases(), ["105 m 2"]);
+}
