@@ -116,3 +116,65 @@ fn a_kept_node_names_the_pod_and_the_constraint() {
         );
     }
 }
+
+#[test]
+fn a_node_that_no_scan_tried_to_empty_names_the_pod_that_lacks_cpu_elsewhere() {
+    let pods = [replica("p", "a-1", ""), replica("q", "a-2", "")].concat();
+    let large = format!("cluster:{}", pods.replace("cpu: 1", "cpu: 6"));
+    for policy in [THRESHOLDS, PACKING] {
+        let text = explained(&recorded(&one_group(policy, &large)), "node a-1");
+        let constraint = "Pod default/p fits no other node:\n    1 Insufficient cpu (a-2";
+        assert!(text.contains(constraint), "{text}");
+        assert_eq!(text.contains("oldest first"), policy == THRESHOLDS, "{text}");
+    }
+    let small = recorded(&one_group(THRESHOLDS, &format!("cluster:{pods}")));
+    let text = explained(&small, "node a-1 --at 1m");
+    assert!(!text.contains("fits no other node"), "{text}");
+}
+
+/// Gangs whose pods each need a node, in a group of at most five.
+fn gangs(rest: &str) -> Folder {
+    let workloads = "
+workloads:
+  - {name: first, generate: {bursts: [{jobs: 1}], duration: 20m, cpu: 6, pods: 4}}
+  - {name: second, generate: {bursts: [{at: 20s, jobs: 1}], duration: 5m, cpu: 6, pods: 5}}";
+    let scenario = one_group(PACKING, &format!("{rest}{workloads}"));
+    recorded(&scenario.replace("boot_time: 1m", "boot_time: 3m"))
+}
+
+#[test]
+fn a_gangs_pod_waits_for_all_of_them_to_fit_and_is_told_only_its_own_gangs_holds() {
+    let folder = gangs("");
+    let text = explained(&folder, "pod first-1-1 --at 2m");
+    assert!(text.contains("one of the 4 pods of gang default/first-1."), "{text}");
+    assert!(text.contains("all its 4 pods to fit, and the nodes have capacity for 2."), "{text}");
+    for stray in ["maximum", "second", "nodes are available."] {
+        assert!(!text.contains(stray), "{stray} in {text}");
+    }
+    let text = explained(&folder, "pod second-1-3 --at 2m");
+    assert!(text.contains("not all of gang default/second-1 can have a node"), "{text}");
+    assert!(text.contains("while no group could launch a node for it"), "{text}");
+    assert!(!text.contains("first-1"), "{text}");
+    let text = explained(&folder, "pod first-1-1");
+    assert!(text.contains("It is gone.") && !text.contains("does not run on"), "{text}");
+}
+
+#[test]
+fn a_gangs_pod_is_told_of_its_partners_eviction() {
+    for (change, cause) in [
+        ("notice: {node: a-1, within: 30s}", "while node a-1 had a preemption notice"),
+        ("delete: node/a-1", "when its node a-1 was lost or removed"),
+    ] {
+        let folder = gangs(&format!("timeline: [{{at: 10m, {change}}}]"));
+        let texts =
+            [0, 1, 2, 3].map(|at| explained(&folder, &format!("pod first-1-{at} --at 15m")));
+        let (evicted, partners): (Vec<_>, Vec<_>) =
+            texts.iter().partition(|text| text.contains("bound to a-1\n"));
+        assert_eq!(evicted.len(), 1, "{texts:#?}");
+        assert!(!evicted[0].contains("does not run on"), "{texts:#?}");
+        for text in partners {
+            let line = text.lines().find(|line| line.contains(cause)).unwrap_or_default();
+            assert!(line.contains("Pod default/first-1-") && line.contains("of gang"), "{text}");
+        }
+    }
+}

@@ -51,6 +51,12 @@ impl Eviction {
         }
     }
 
+    /// When the pod ended, if something made it leave.
+    pub(super) fn time(&self) -> Option<WallTime> {
+        let was_granted = self.request.is_some() && self.refusal.is_none();
+        self.ended.filter(|_| was_granted || self.by_another.is_some())
+    }
+
     /// A sentence about the pod, which it calls `subject`. `None` if nothing made it leave.
     pub(super) fn sentence(&self, subject: &str) -> Option<String> {
         let by_another = self.by_another.as_ref().map(|what| format!("{subject} {what}."));

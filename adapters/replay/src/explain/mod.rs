@@ -1,6 +1,7 @@
 //! The story of one node, pod, group or rollout, and where it stands at some time.
 
 mod eviction;
+mod gang;
 mod group;
 mod node;
 mod pod;

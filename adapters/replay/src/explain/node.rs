@@ -4,7 +4,7 @@ use ebbtide_engine::model::{CLOSED_TAINT, DRAINING_TAINT, FORCED_TAINT, Node, Ob
 use ebbtide_engine::{Event, GroupConfig, NodeView, Outcome, Policy, Span, WallTime};
 use ebbtide_journal::Recorded;
 
-use super::stranded::stranded_pod;
+use super::stranded::{behind_hold, stranded_pod};
 use super::{Narrator, Scene, Story};
 use crate::Leaving;
 
@@ -36,8 +36,11 @@ impl NodeStory {
             _ if group.dry_mode => "left alone, since the group is in dry mode",
             (true, _) => "cordoned, so it is left alone",
             _ if node.taint(DRAINING_TAINT).is_some() => "being drained",
-            _ if node.dooming_notice().is_some() => "doomed, so it is no room for pods",
+            _ if node.dooming_notice().is_some() => "interrupted, so it does not count as capacity",
             (_, Some(_)) => "tainted, to be removed",
+            (_, None) if group.packing().is_some() => {
+                "untainted: it stays until the other nodes have capacity to spare, and then the least useful node is tainted first"
+            }
             (_, None) => {
                 "untainted: it stays until the group shrinks, which takes the oldest first"
             }
@@ -52,9 +55,14 @@ impl NodeStory {
         lines.extend(leaving);
         let own = self.last_decision.as_ref().filter(|(_, decision)| decision.action != "untaint");
         lines.extend(own.map(|(time, decision)| format!("{} ago: {decision}", scene.time - *time)));
-        if let Some((_, decision)) = own {
-            lines.extend(stranded_pod(scene.engine.cluster(), &self.name, decision));
+        let cluster = scene.engine.cluster();
+        let mut stranded =
+            own.map(|(_, hold)| behind_hold(cluster, &self.name, hold)).unwrap_or_default();
+        // A group that has no capacity to spare never tries to empty a node, so it records no hold.
+        if stranded.is_empty() && !group.dry_mode && !node.cordoned {
+            stranded = stranded_pod(cluster, view, None).unwrap_or_default();
         }
+        lines.extend(stranded);
         lines.extend(
             scene
                 .last
@@ -156,7 +164,7 @@ impl Narrator for NodeStory {
         story.tell_decisions(scene.time, own(), false);
         for decision in own() {
             if let [pod, constraints @ ..] =
-                &stranded_pod(scene.engine.cluster(), &self.name, decision)[..]
+                &behind_hold(scene.engine.cluster(), &self.name, decision)[..]
             {
                 let constraints = Vec::from_iter(constraints.iter().map(|line| line.trim()));
                 story.tell(

@@ -3,11 +3,12 @@ use std::sync::Arc;
 
 use ebbtide_engine::model::{Object, ObjectKey, Pod, PodPhase};
 use ebbtide_engine::placement::{Probe, Survey};
-use ebbtide_engine::{Engine, Event, GroupConfig, GroupStatus, Span, WallTime};
+use ebbtide_engine::{Cluster, Engine, Event, GroupConfig, GroupStatus, Span, WallTime};
 
 use ebbtide_journal::Recorded;
 
 use super::eviction::Eviction;
+use super::gang::Gang;
 use super::pod_groups::{PodGroups, cause_after, decisions_of, may_help};
 use super::{Narrator, Scene, Story, Topic};
 
@@ -31,6 +32,20 @@ struct Life {
     gone: Option<WallTime>,
     last_seen: Option<Arc<Pod>>,
     eviction: Eviction,
+    gang: Option<Gang>,
+}
+
+impl Life {
+    /// Why the pod fits no node, or else why its gang does not.
+    fn verdict(&self, cluster: &Cluster, pod: &Pod) -> String {
+        let survey = Survey::new(cluster, pod);
+        let gang = self.gang.as_ref().filter(|_| !survey.fits.is_empty());
+        gang.and_then(|gang| gang.verdict(cluster)).unwrap_or(survey.summary)
+    }
+
+    fn partners_end(&self) -> Option<String> {
+        self.gang.as_ref()?.partners_end(self.last_seen.as_ref()?)
+    }
 }
 
 struct Wait {
@@ -165,6 +180,15 @@ impl Narrator for PodStory {
         for life in self.life.iter_mut().chain(&mut self.earlier_life) {
             if let Some(pod) = &life.last_seen {
                 life.eviction.follow(scene, event, pod, life.gone);
+                if life.gone.is_none() && life.gang.is_none() {
+                    life.gang = Gang::of(scene, pod);
+                }
+            }
+            // What becomes of the gang after the pod has gone is no part of its story.
+            if let Some(gang) = &mut life.gang
+                && life.gone.is_none_or(|gone| gone == scene.time)
+            {
+                gang.follow(scene, event);
             }
         }
         let is_quiet = scene.decisions.is_empty() && !matches!(event, Some(Event::Outcome(..)));
@@ -185,18 +209,28 @@ impl Narrator for PodStory {
                 true,
             );
         }
-        let Some(wait) = life.wait.as_mut().filter(|_| own_cause(pod).is_none()) else { return };
-        let verdict = Survey::new(scene.engine.cluster(), pod).summary;
+        if own_cause(pod).is_some() {
+            return;
+        }
+        let verdict = life.verdict(scene.engine.cluster(), pod);
+        let Some(wait) = &mut life.wait else { return };
         if verdict != std::mem::replace(&mut wait.verdict, verdict.clone()) {
             story.tell(scene.time, verdict);
         }
         let groups = self.groups.of(scene, pod);
-        let of_groups = decisions_of(scene, &groups);
+        let mut of_groups = decisions_of(scene, &groups);
+        let gang = life.gang.as_ref();
+        if let Some(gang) = gang {
+            of_groups.retain(|decision| !gang.is_for_other_pods(scene.engine, decision));
+        }
         story.tell_decisions(scene.time, of_groups.iter().copied(), true);
         let own = format!("pod {}", pod.full_name());
         let is_own =
             |why: &str| why.split_once(&own).is_some_and(|(_, rest)| rest.starts_with([':', ' ']));
-        let unserved = scene.decisions.iter().filter(|d| d.reason == "unserved" && is_own(&d.why));
+        let unserved = scene.decisions.iter().filter(|decision| {
+            let is_its_gangs = || gang.and_then(|gang| gang.is_named_by(decision)) == Some(true);
+            decision.reason == "unserved" && (is_own(&decision.why) || is_its_gangs())
+        });
         story.tell_decisions(scene.time, unserved.clone(), true);
         // That is said once, and holds until something is done that could help.
         const UNSERVED: &str = "while no group could launch a node for it";
@@ -215,7 +249,7 @@ impl Narrator for PodStory {
 
     fn summary(&self, scene: &Scene<'_>) -> Option<Vec<String>> {
         let life = self.life.as_ref()?;
-        let mut lines = Vec::new();
+        let mut lines = Vec::from_iter(life.gang.as_ref().map(Gang::introduction));
         if let Some(wait) = &life.wait {
             let end = life.bound.as_ref().map(|bound| bound.0).or(life.gone).unwrap_or(scene.time);
             let tense =
@@ -248,7 +282,7 @@ impl Narrator for PodStory {
                 },
             ),
             (None, Some(pod)) => {
-                lines.push(Survey::new(scene.engine.cluster(), pod).summary);
+                lines.push(life.verdict(scene.engine.cluster(), pod));
                 let groups = &scene.engine.config().groups;
                 if !groups.is_empty()
                     && !groups.iter().any(|group| group.may_serve(pod))
@@ -265,10 +299,13 @@ impl Narrator for PodStory {
             }
             (None, None) => {}
         }
+        lines.extend(life.partners_end());
         lines.extend(life.eviction.sentence("It"));
         lines.extend(life.gone.map(|_| "It is gone.".to_owned()));
         let earlier = self.earlier_life.as_ref().map(|life| &life.eviction);
         lines.extend(earlier.and_then(|own| own.sentence("The pod that had its name before")));
+        let before = self.earlier_life.as_ref().and_then(Life::partners_end);
+        lines.extend(before.map(|sentence| format!("In its gang's run before: {sentence}")));
         Some(lines)
     }
 }

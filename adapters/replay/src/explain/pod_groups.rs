@@ -14,7 +14,8 @@ use super::Scene;
 const MOST_NODES_TRIED: usize = 12;
 
 /// The holds by which a packing group says that it cannot launch, whichever pod waits.
-const LIMITS: [&str; 4] = ["at_maximum", "group_backed_off", "spend_capped", "launch_failing"];
+pub(super) const LIMITS: [&str; 4] =
+    ["at_maximum", "group_backed_off", "spend_capped", "launch_failing"];
 
 /// The reasons of a packing group that name a pending pod.
 const FOR_PENDING_PODS: [&str; 4] =

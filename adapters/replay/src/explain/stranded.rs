@@ -19,13 +19,29 @@ struct Constraint {
 
 /// What is behind a hold that keeps `node` for a pod that fits nowhere else. It is worked out from
 /// the cluster, so that it can be told of any recording. Empty for any other decision.
-pub(super) fn stranded_pod(cluster: &Cluster, node: &str, hold: &Recorded) -> Vec<String> {
+pub(super) fn behind_hold(cluster: &Cluster, node: &str, hold: &Recorded) -> Vec<String> {
     let is_about_fit = matches!(&*hold.reason, "no_room_elsewhere" | "pods_fit_nowhere_else");
     let Some(view) = cluster.node(node).filter(|_| is_about_fit) else { return Vec::new() };
     let numbers: serde_json::Value = serde_json::from_str(&hold.numbers).unwrap_or_default();
+    stranded_pod(cluster, view, numbers["pod"].as_str()).unwrap_or_else(|| {
+        vec![
+            "Its pods would fit other nodes now, unless pending pods take that capacity."
+                .to_owned(),
+        ]
+    })
+}
+
+/// Names a pod of the node that fits no other, with the constraints. `None` if all could move.
+/// The `suspect` is tried first.
+pub(super) fn stranded_pod(
+    cluster: &Cluster,
+    view: &NodeView,
+    suspect: Option<&str>,
+) -> Option<Vec<String>> {
+    let node = &*view.node().name;
     let mut own = movable_pods(cluster, view);
-    own.sort_by_key(|pod| numbers["pod"] != *pod.full_name());
-    let others = cluster.nodes().map(|(_, view)| view).filter(|other| other.node().name != node);
+    own.sort_by_key(|pod| suspect != Some(&*pod.full_name()));
+    let others = cluster.nodes().map(|(_, view)| view).filter(|other| *other.node().name != *node);
     let leaving = Vec::from_iter(others.filter(|other| is_leaving(other)));
     let stays = |id| cluster.node_at(id).is_some_and(|view| !is_leaving(view));
 
@@ -34,7 +50,7 @@ pub(super) fn stranded_pod(cluster: &Cluster, node: &str, hold: &Recorded) -> Ve
     let start = trial.mark();
     for pod in &own {
         if let Err(cause) = trial.relocate(&pod.uid, stays) {
-            return describe(&mut trial, pod, &cause, "");
+            return Some(describe(&mut trial, pod, &cause, ""));
         }
         trial.undo_to(start);
     }
@@ -45,10 +61,10 @@ pub(super) fn stranded_pod(cluster: &Cluster, node: &str, hold: &Recorded) -> Ve
     }
     for pod in &own {
         if let Err(cause) = trial.relocate(&pod.uid, stays) {
-            return describe(&mut trial, pod, &cause, ", once the pods before it have moved");
+            return Some(describe(&mut trial, pod, &cause, ", once the pods before it have moved"));
         }
     }
-    vec!["Its pods would fit other nodes now, unless pending pods take that capacity.".to_owned()]
+    None
 }
 
 fn movable_pods(cluster: &Cluster, view: &NodeView) -> Vec<Arc<Pod>> {
