@@ -234,3 +234,30 @@ fn a_dump_beside_the_metrics_gives_taints_and_services_and_no_node_twice() {
     assert!(scenario.contains("key: ci, operator: Exists") && !scenario.contains("nodeSelector"));
     assert!(found.file("cluster.yaml").contains("nodeName: b"));
 }
+
+#[test]
+fn pods_and_nodes_of_one_name_and_no_uid_are_told_apart_by_their_creation() {
+    // The first of each is seen until minute 20, and the second from minute 40.
+    let twice = |labels: Value, name: &str, first: i64, second: i64| {
+        let mut both = series(labels.clone(), name, 0..=20, first);
+        let later = series(labels, name, 40..=60, second)["values"].take();
+        both["values"].as_array_mut().unwrap().extend(later.as_array().unwrap().clone());
+        both
+    };
+    let pod = json!({"namespace": "ci", "pod": "build", "node": "a", "container": "c", "resource": "cpu"});
+    let node = json!({"node": "a", "resource": "cpu"});
+    let text = answer([
+        twice(pod.clone(), "kube_pod_container_resource_requests", 1, 2),
+        twice(pod.clone(), "kube_pod_container_state_started", START, START + 2400),
+        twice(pod.clone(), "kube_pod_completion_time", START + 600, START + 2700),
+        twice(pod, "kube_pod_created", START, START + 2390),
+        twice(node.clone(), "kube_node_status_allocatable", 4, 4),
+        twice(node, "kube_node_created", START, START + 2370),
+    ]);
+    let found = outcome(&[("all.json", &text)], |_| ()).unwrap();
+    assert_eq!(
+        found.file("jobs.csv"),
+        "submit,duration,cpu,memory,gpu\n2026-03-02T09:00:00Z,600,1,0,0\n2026-03-02T09:39:50Z,300,2,0,0\n"
+    );
+    assert_eq!(found.observed("joined_node_hours"), 0.683);
+}

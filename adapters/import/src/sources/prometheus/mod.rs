@@ -1,5 +1,7 @@
 //! Answers of Prometheus' `query_range` for the metrics of kube-state-metrics.
 
+mod namesakes;
+mod series;
 mod subjects;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,7 +13,9 @@ use ebbtide_engine::model::{Name, Node, Owner, OwnerKind, Pod, ZONE_LABEL};
 use ebbtide_input::{BadInput, quoted};
 use serde::Deserialize;
 
-use self::subjects::{STARTS, Series, Subject, Subjects};
+use self::namesakes::Namesakes;
+use self::series::Series;
+use self::subjects::{STARTS, Subject, Subjects};
 use super::Text;
 use crate::Request;
 use crate::control_plane::ROLE_KEYS;
@@ -56,6 +60,7 @@ fn read_series(
     warnings: &mut Vec<BadInput>,
 ) -> Result<(Subjects, BTreeSet<&'static str>), BadInput> {
     let mut subjects = Subjects::default();
+    let mut namesakes = Namesakes::default();
     let mut found = BTreeSet::new();
     for (name, text) in files {
         let stem =
@@ -80,7 +85,7 @@ fn read_series(
                 match METRICS.into_iter().find(|known| *known == metric) {
                     Some(metric) => {
                         found.insert(metric);
-                        subjects.add(metric, &series);
+                        namesakes.add(metric, series, &mut subjects);
                     }
                     None => {
                         evidence.remarks.leave_out(format_args!("series of {}", quoted(metric)), 1)
@@ -89,6 +94,7 @@ fn read_series(
             }
         }
     }
+    namesakes.finish(&mut subjects);
     Ok((subjects, found))
 }
 
@@ -187,7 +193,7 @@ fn add_nodes(subjects: &Subjects, clock: &Clock, request: &Request, evidence: &m
     let groups = evidence.configs.iter().flat_map(|(_, config)| &config.groups);
     let stated = groups.map(|group| &*group.label_key).chain(request.group_label.as_deref());
     let keys = Vec::from_iter(stated.chain(USUAL_LABELS).chain(ROLE_KEYS).chain([ZONE_LABEL]));
-    for (name, subject) in &subjects.nodes {
+    for ([name, _], subject) in &subjects.nodes {
         match node_of(name, subject, &keys) {
             Some(node) => evidence.nodes.push(SeenNode {
                 node: Arc::new(node),

@@ -4,61 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use ebbtide_engine::model::{Amount, Resources};
-use serde::Deserialize;
 
+use super::series::{Series, Summary, millis};
 use crate::evidence::GPU;
 
 /// The signs of a pod's start, the best first.
 pub(super) const STARTS: [&str; 3] =
     ["kube_pod_container_state_started", "kube_pod_status_scheduled_time", "kube_pod_start_time"];
-
-#[derive(Deserialize)]
-pub(super) struct Series {
-    pub metric: BTreeMap<String, String>,
-    values: Samples,
-}
-
-impl Series {
-    /// The object's own label. Each scrape that has a label of the same name puts `exported_`
-    /// before the one that it finds.
-    fn label(&self, key: &str) -> &str {
-        let alike =
-            self.metric.iter().filter(|(own, _)| own.trim_start_matches("exported_") == key);
-        alike.max_by_key(|(own, _)| own.len()).map_or("", |(_, value)| value)
-    }
-}
-
-/// All that is kept of a series' samples.
-#[derive(Deserialize)]
-#[serde(try_from = "Vec<(f64, String)>")]
-struct Samples {
-    seen: Range<i64>,
-    step: Option<i64>,
-    /// The first and the last value. `None` if it has no sample that is a number.
-    ends: Option<(f64, f64)>,
-}
-
-fn millis(seconds: f64) -> i64 {
-    (seconds.clamp(0.0, 1e11) * 1000.0).round() as i64
-}
-
-impl TryFrom<Vec<(f64, String)>> for Samples {
-    type Error = &'static str;
-
-    fn try_from(samples: Vec<(f64, String)>) -> Result<Self, Self::Error> {
-        let times = || samples.iter().map(|(time, _)| millis(*time));
-        let (first, last) = times().min().zip(times().max()).ok_or("a series has no samples")?;
-        let numbers = || {
-            let all = samples.iter().filter_map(|(_, text)| text.parse::<f64>().ok());
-            all.filter(|number| (0.0..1e18).contains(number))
-        };
-        Ok(Self {
-            seen: first..last,
-            step: times().zip(times().skip(1)).map(|(a, b)| b - a).filter(|&gap| gap > 0).min(),
-            ends: numbers().next().zip(numbers().next_back()),
-        })
-    }
-}
 
 /// A value, with the time of the last sample that had it. The later is the greater.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -153,7 +105,7 @@ impl Subject {
     }
 }
 
-fn widen(range: &mut Option<Range<i64>>, by: &Range<i64>) {
+pub(super) fn widen(range: &mut Option<Range<i64>>, by: &Range<i64>) {
     *range =
         Some(range.as_ref().map_or(by.clone(), |own| own.start.min(by.start)..own.end.max(by.end)));
 }
@@ -162,7 +114,8 @@ fn widen(range: &mut Option<Range<i64>>, by: &Range<i64>) {
 pub(super) struct Subjects {
     /// By namespace, name and UID.
     pub pods: BTreeMap<[String; 3], Subject>,
-    pub nodes: BTreeMap<String, Subject>,
+    /// By name, and by what tells apart the nodes that had that name.
+    pub nodes: BTreeMap<[String; 2], Subject>,
     pub seen: Option<Range<i64>>,
     pub step: Option<i64>,
     /// The scrape jobs whose own `node` label has pushed the object's aside.
@@ -181,15 +134,16 @@ impl Subjects {
         Some(&node.value)
     }
 
-    pub(super) fn add(&mut self, metric: &str, series: &Series) {
-        let Samples { seen, step, ends } = &series.values;
+    /// `samples` are those of the series that belong to the object with this `uid`.
+    pub(super) fn add(&mut self, metric: &str, series: &Series, uid: &str, samples: &Summary) {
+        let Summary { seen, step, ends } = samples;
         widen(&mut self.seen, seen);
         self.step = self.step.into_iter().chain(*step).min();
         let subject = if metric.starts_with("kube_pod") {
-            let key = ["namespace", "pod", "uid"].map(|key| series.label(key).to_owned());
+            let key = [series.label("namespace"), series.label("pod"), uid].map(String::from);
             self.pods.entry(key).or_default()
         } else {
-            self.nodes.entry(series.label("node").into()).or_default()
+            self.nodes.entry([series.label("node"), uid].map(String::from)).or_default()
         };
         widen(&mut subject.seen, seen);
         let job = series.label("job");
