@@ -15,6 +15,7 @@ use ebbtide_manifests::{BudgetManifest, Controls, PodManifest, PriorityClass, Wo
 use crate::Remarks;
 
 pub(crate) const GPU: &str = "nvidia.com/gpu";
+pub(crate) const DAY_MS: i64 = 86_400_000;
 pub(crate) const ALWAYS: Range<i64> = i64::MIN / 2..i64::MAX / 2;
 
 #[derive(Default)]
@@ -27,6 +28,8 @@ pub(crate) struct Evidence {
     /// A dump's controllers, each with its kind.
     pub workloads: Vec<(Name, Workload)>,
     pub jobs: Vec<Job>,
+    /// Whether only a dump tells of jobs, so that no source gives a period.
+    pub has_only_dumps: bool,
     /// Whether `jobs` are just those of `pods` and `workloads` that have a duration.
     pub jobs_are_in_the_dump: bool,
     /// The services and daemons that were watched over time.

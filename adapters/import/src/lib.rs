@@ -12,6 +12,8 @@
 mod control_plane;
 mod evidence;
 mod fitting;
+mod gangs;
+mod gone_nodes;
 mod pools;
 mod sources;
 mod writing;

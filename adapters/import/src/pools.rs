@@ -24,7 +24,7 @@ pub(crate) const USUAL_LABELS: [&str; 10] = [
     "nodegroup",
     INSTANCE_TYPE,
 ];
-const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub(crate) const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 const SPOT_LABELS: [(&str, &str); 4] = [
     ("eks.amazonaws.com/capacityType", "SPOT"),
     ("karpenter.sh/capacity-type", "spot"),
@@ -166,15 +166,21 @@ fn inferred(evidence: &mut Evidence, request: &Request) -> Result<Vec<Pool>, Bad
         let Some((key, value)) = label.filter(|(_, value)| !value.is_empty()) else { continue };
         if !pools.iter().any(|pool| pool.has_label_of(&seen.node)) {
             evidence.remarks.guess(format_args!("the label {} names groups too", quoted(key)));
-            let mut pool = Pool::made_up(key, value);
-            while pools.iter().any(|other| other.name == pool.name) {
-                pool.name = format!("{}-2", pool.name).into();
-                pool.groups[0].name = pool.name.clone();
-            }
-            pools.push(pool);
+            add_made_up(&mut pools, key, value);
         }
     }
     Ok(pools)
+}
+
+/// Adds a group with this label, under a name that no other has. Returns its position.
+pub(crate) fn add_made_up(pools: &mut Vec<Pool>, key: &str, value: &Name) -> usize {
+    let mut pool = Pool::made_up(key, value);
+    while pools.iter().any(|other| other.name == pool.name) {
+        pool.name = format!("{}-2", pool.name).into();
+        pool.groups[0].name = pool.name.clone();
+    }
+    pools.push(pool);
+    pools.len() - 1
 }
 
 /// For nodes that have no label to sort them by.

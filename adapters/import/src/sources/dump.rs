@@ -10,10 +10,10 @@ use ebbtide_input::{BadInput, Value, parse_objects, parse_rfc3339};
 use ebbtide_manifests::{Controls, Dump, Manifest, ManifestKey, PodManifest, Workload};
 
 use super::Text;
-use crate::evidence::{Evidence, Job, Place, ResidentKey, SeenNode, is_resident};
+use crate::evidence::{DAY_MS, Evidence, Job, Place, ResidentKey, SeenNode, is_resident};
+use crate::{Request, gangs};
 
 const LASTS_ON_MS: i64 = 3_600_000;
-const DAY_MS: i64 = 86_400_000;
 
 /// How a pod's containers run, which the engine has no use for.
 #[derive(Default)]
@@ -56,6 +56,7 @@ impl From<Value> for Run {
 
 pub(super) fn read(
     files: &[Text],
+    request: &Request,
     gives_jobs: bool,
     evidence: &mut Evidence,
 ) -> Result<(), BadInput> {
@@ -92,7 +93,10 @@ pub(super) fn read(
         }
     }
     hand_down_durations(&dump, &mut pods);
-    add_pods(pods, gives_jobs, evidence);
+    let jobs = add_pods(pods, gives_jobs, evidence);
+    if gives_jobs {
+        add_jobs(jobs, request.from.as_deref().and_then(parse_rfc3339), evidence);
+    }
     for (_, manifest) in dump.manifests() {
         if let Manifest::Versioned(Object::Daemon(daemon), _) = manifest {
             add_as_daemon_set(daemon, evidence);
@@ -203,7 +207,12 @@ fn hand_down_durations(dump: &Dump, pods: &mut [(PodManifest, Run)]) {
     }
 }
 
-fn add_pods(pods: Vec<(PodManifest, Run)>, gives_jobs: bool, evidence: &mut Evidence) {
+/// Returns the jobs, each with the time of its run.
+fn add_pods(
+    pods: Vec<(PodManifest, Run)>,
+    gives_jobs: bool,
+    evidence: &mut Evidence,
+) -> Vec<(PodManifest, Range<i64>)> {
     let now = evidence.taken.unwrap_or(0);
     let mut jobs = Vec::new();
     for (mut manifest, run) in pods {
@@ -230,9 +239,7 @@ fn add_pods(pods: Vec<(PodManifest, Run)>, gives_jobs: bool, evidence: &mut Evid
         }
         evidence.pods.push(manifest);
     }
-    if gives_jobs {
-        add_jobs(jobs, evidence);
-    }
+    jobs
 }
 
 /// Of a job that has not ended, counted from its start.
@@ -244,20 +251,34 @@ fn whole_duration(manifest: &PodManifest, now: i64, evidence: &mut Evidence) -> 
     })
 }
 
-/// The run begins with the first job that has ended, or else now.
-fn add_jobs(jobs: Vec<(PodManifest, Range<i64>)>, evidence: &mut Evidence) {
+/// The run begins with the first job that has ended, or else now. A finished pod may be kept for
+/// years, so the run goes back at most a day, or to `from`.
+fn add_jobs(mut jobs: Vec<(PodManifest, Range<i64>)>, from: Option<i64>, evidence: &mut Evidence) {
+    evidence.has_only_dumps = true;
     evidence.is_undated = evidence.taken.is_none();
     let now = evidence.taken.unwrap_or(0);
+    let earliest = from.unwrap_or(now).min(now - DAY_MS);
+    let stale = jobs.extract_if(.., |(_, run)| run.end <= earliest).count();
+    evidence.remarks.leave_out(
+        "pods that finished over a day before the dump; --from with a date keeps them",
+        stale,
+    );
     let created = |pod: &Pod| pod.created.map_or(now, WallTime::millis);
     let finished = jobs.iter().filter(|(manifest, _)| manifest.pod.is_finished());
     let first = finished.map(|(manifest, _)| created(&manifest.pod)).min();
     evidence.jobs_are_in_the_dump = first.is_none();
-    let start = first.unwrap_or(now);
+    let start = first.unwrap_or(now).max(earliest);
     for (manifest, run) in jobs {
         let submit = created(&manifest.pod).max(start);
         let pod = Arc::new(with_priority(manifest, evidence));
         let job = Job::of(pod, Place::Stated, submit, Some(run.start.max(start)..run.end));
-        evidence.jobs.push(Job { wait: None, ..job });
+        evidence.jobs.push(job);
+    }
+    if !evidence.jobs_are_in_the_dump {
+        gangs::join(evidence);
+    }
+    for job in &mut evidence.jobs {
+        job.wait = None;
     }
 }
 

@@ -14,6 +14,7 @@ use ebbtide_input::BadInput;
 use ebbtide_journal::{Cause, Entry, History};
 
 use crate::evidence::{Evidence, Job, Place, ResidentKey, SeenNode, SeenNotice, is_resident};
+use crate::gangs;
 
 /// A Job's longest back-off, and some slack.
 const LATEST_RETRY_MS: i64 = 7 * 60_000;
@@ -98,11 +99,7 @@ pub(super) fn read(
                 for departure in
                     decisions.iter().filter(|d| !d.dry_run).filter_map(|d| d.departure())
                 {
-                    reader
-                        .pods
-                        .get_mut(&departure.uid)
-                        .into_iter()
-                        .for_each(|live| live.is_evicted = true);
+                    reader.mark_evicted(&departure.uid);
                 }
             }
             _ => {}
@@ -331,11 +328,26 @@ impl Reader<'_> {
         let is_interrupted = |name: &Name| {
             self.nodes.get(name).is_some_and(|live| live.node.dooming_notice().is_some())
         };
-        live.is_evicted |= (pod.terminating || pod.phase == PodPhase::Failed)
+        let is_evicted = (pod.terminating || pod.phase == PodPhase::Failed)
             && pod.node.as_ref().is_some_and(is_interrupted);
+        let is_finished = pod.is_finished();
         live.pod = pod;
-        if live.pod.is_finished() {
+        if is_evicted {
+            self.mark_evicted(&uid);
+        }
+        if is_finished {
             self.end_pod(&uid, now);
+        }
+    }
+
+    /// A gang that loses a pod is run again as a whole, so its other pods are cut short too.
+    fn mark_evicted(&mut self, uid: &Uid) {
+        let Some(live) = self.pods.get_mut(uid).filter(|live| !live.is_evicted) else { return };
+        live.is_evicted = true;
+        let keys = gangs::label_keys(self.evidence);
+        let Some(gang) = gangs::gang_of(&live.pod, &keys) else { return };
+        for other in self.pods.values_mut() {
+            other.is_evicted |= gangs::gang_of(&other.pod, &keys).as_ref() == Some(&gang);
         }
     }
 
@@ -394,6 +406,7 @@ impl Reader<'_> {
             cloud.lists_its_machines = self.listed.knows(name);
         }
         self.evidence.jobs.extend(self.cut_short.into_values().flatten().map(|(_, job)| job));
+        gangs::join(self.evidence);
         self.evidence.watched = Some(start..self.now);
     }
 }

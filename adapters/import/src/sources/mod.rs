@@ -109,7 +109,7 @@ pub(crate) fn read_all(
         prometheus::read(&answers, request, !has_job_files, &mut evidence, warnings)?;
     }
     if !dumps.is_empty() {
-        dump::read(&dumps, !has_job_files && answers.is_empty(), &mut evidence)?;
+        dump::read(&dumps, request, !has_job_files && answers.is_empty(), &mut evidence)?;
     }
     Ok(evidence)
 }

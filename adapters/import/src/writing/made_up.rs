@@ -3,86 +3,24 @@
 //! The machine is a guess, so it must not be what keeps jobs waiting. Where no usual machine would
 //! do, the import asks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use ebbtide_engine::model::{Amount, HOSTNAME_LABEL, NodeTemplate, Operator, Resources};
-use ebbtide_engine::{GroupConfig, Policy, Thresholds};
+use ebbtide_engine::{GroupConfig, Thresholds};
 use ebbtide_input::{BadInput, quoted};
 
 use super::Writer;
+use super::demand::Demand;
 use super::new_nodes::Need;
 use super::pods::amount;
+use super::serving::{blind_thresholds, counts_gpus};
 use crate::evidence::{GPU, Job};
 
 const GIB: Amount = 1 << 30;
 /// A machine grows past this only to hold one pod.
 const MOST_CORES: Amount = 512;
 const LEAST_CORES_PER_GPU: Amount = 4;
-/// A group that is full for longer than this is too small for its jobs.
-const LONGEST_BACKLOG_MS: f64 = 86_400_000.0;
 const SHOW_A_NODE: &str = "add what `kubectl get nodes -o json` prints to the sources";
-
-/// What the jobs request together, from one time to the next.
-struct Demand {
-    steps: Vec<Step>,
-    /// Whether the jobs really ran at these times, and were not merely submitted.
-    is_real: bool,
-}
-
-struct Step {
-    millis: f64,
-    /// Millicores, bytes and GPUs.
-    requests: [f64; 3],
-}
-
-impl Step {
-    /// How many such machines each resource takes.
-    fn machines(&self, size: &Resources) -> [f64; 3] {
-        let size = [size.cpu, size.memory, size.get(GPU)];
-        [0, 1, 2].map(|at| self.requests[at] / size[at].max(1) as f64)
-    }
-}
-
-impl Demand {
-    fn of(jobs: &[&Job]) -> Self {
-        let mut changes = BTreeMap::<i64, [Amount; 3]>::new();
-        for job in jobs {
-            let began = job.submit + job.wait.unwrap_or(0);
-            for (time, sign) in [(began, 1), (began.saturating_add(job.duration.unwrap_or(0)), -1)]
-            {
-                for (sum, size) in changes.entry(time).or_default().iter_mut().zip(job.size) {
-                    *sum += sign * Amount::from(size) * Amount::from(job.pods);
-                }
-            }
-        }
-        let mut sums = [0; 3];
-        let steps = changes.iter().zip(changes.keys().skip(1)).map(|((time, change), next)| {
-            sums = [0, 1, 2].map(|at| sums[at] + change[at]);
-            Step { millis: (next - time) as f64, requests: sums.map(|sum| sum as f64) }
-        });
-        Self { steps: steps.collect(), is_real: jobs.iter().all(|job| job.wait.is_some()) }
-    }
-
-    /// Whether so many such machines are fewer than really ran, or far too few to keep up.
-    fn outgrows(&self, size: &Resources, most_nodes: f64) -> bool {
-        let mut backlog: f64 = 0.0;
-        self.steps.iter().any(|step| {
-            let load = step.machines(size).into_iter().fold(0.0, f64::max) / most_nodes;
-            backlog = (backlog + (load - 1.0) * step.millis).max(0.0);
-            if self.is_real { load > 1.0 } else { backlog > LONGEST_BACKLOG_MS }
-        })
-    }
-
-    /// Whether the nodes that thresholds keep for CPU and memory would have too few GPUs.
-    fn lacks_gpus(&self, size: &Resources, group: &GroupConfig, thresholds: &Thresholds) -> bool {
-        let least = f64::from(group.limits.map_or(1, |limits| limits.min.max(1)));
-        self.steps.iter().any(|step| {
-            let [cpu, memory, gpus] = step.machines(size);
-            let kept = cpu.max(memory) * 100.0 / f64::from(thresholds.scale_up_percent.max(1));
-            gpus > kept.ceil().max(least)
-        })
-    }
-}
 
 fn power_of_two(amount: Amount, unit: Amount, least: Amount) -> Amount {
     let units = amount.unsigned_abs().div_ceil(unit.unsigned_abs()).max(least.unsigned_abs());
@@ -114,18 +52,49 @@ fn double(size: &mut Resources) -> bool {
     may_grow
 }
 
-/// Those of a group that looks only at the sum of requests, and never at a pod that fits no node.
-fn blind_thresholds(group: &GroupConfig) -> Option<&Thresholds> {
-    match &group.policy {
-        Policy::Threshold(thresholds) if !thresholds.scale_on_starve => Some(thresholds),
-        _ => None,
-    }
-}
-
 /// Whether the share of a machine that thresholds keep free holds a pod of this size.
 fn is_in_free_share(pod: &Resources, size: &Resources, thresholds: &Thresholds) -> bool {
     let free_percent = Amount::from(100u32.saturating_sub(thresholds.scale_up_percent).max(20));
     pod.cpu * 100 <= size.cpu * free_percent && pod.memory * 100 <= size.memory * free_percent
+}
+
+/// Why a machine is larger than its largest pod needs.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Growth {
+    Starvation,
+    MaxNodes,
+    Gpus,
+}
+
+impl Growth {
+    fn cause(&self) -> &'static str {
+        match self {
+            Self::Starvation => "thresholds do not scale up for a pod that fits no node",
+            Self::MaxNodes => "`max_nodes` nodes are too few",
+            Self::Gpus => "thresholds do not count GPUs",
+        }
+    }
+
+    fn remedy(&self) -> String {
+        match self {
+            Self::Starvation => "set `scale_on_starve: true`".into(),
+            Self::MaxNodes => "raise `max_nodes`".into(),
+            Self::Gpus => format!("set `extra_resources: [{GPU}]`"),
+        }
+    }
+}
+
+/// The rest of the guess, after the machine's size. It is empty if the machine has not grown.
+fn explain_growth(smallest: &Resources, causes: &BTreeSet<Growth>) -> String {
+    if causes.is_empty() {
+        return String::new();
+    }
+    format!(
+        ". Your machines are probably smaller, so expect longer waits and other node-hours. One of {} holds the largest pod, but jobs could wait long on it, because {}. For a realistic machine, {} in the config and import again, or put your own size in `allocatable`",
+        describe(smallest),
+        Vec::from_iter(causes.iter().map(Growth::cause)).join(" and "),
+        Vec::from_iter(causes.iter().map(Growth::remedy)).join(" and "),
+    )
 }
 
 impl Writer<'_> {
@@ -147,7 +116,7 @@ impl Writer<'_> {
         let pool = &self.pools[at];
         let reason = match pool.groups.first().filter(|_| !self.evidence.configs.is_empty()) {
             Some(group) => self.grow_for(group, &mut machine.allocatable, &largest, jobs)?,
-            None => "",
+            None => String::new(),
         };
         // Only the pods that ask for the group tell which other labels its nodes have.
         let (key, value) = &pool.label;
@@ -181,20 +150,19 @@ impl Writer<'_> {
         size: &mut Resources,
         largest: &Resources,
         jobs: &[&Job],
-    ) -> Result<&'static str, BadInput> {
+    ) -> Result<String, BadInput> {
         let demand = Demand::of(jobs);
         let place = format!("node group {}", quoted(&group.name));
-        let mut reason = "";
+        let smallest = size.clone();
+        let mut causes = BTreeSet::new();
         if let Some(thresholds) = blind_thresholds(group) {
             while !is_in_free_share(largest, size, thresholds) && double(size) {
-                reason = ", so that the share which thresholds keep free holds the largest pod; with `scale_on_starve` a smaller one would do";
+                causes.insert(Growth::Starvation);
             }
         }
-        let peers = self.pools.iter().filter_map(|pool| pool.groups.first());
-        let peers = peers.filter(|peer| peer.shares_label_with(group));
-        let most_nodes: Option<f64> = peers.map(|peer| Some(f64::from(peer.limits?.max))).sum();
+        let most_nodes = self.most_nodes(group);
         while let Some(most) = most_nodes.filter(|&most| demand.outgrows(size, most.max(1.0))) {
-            reason = ", so that `max_nodes` of them keep up with the jobs";
+            causes.insert(Growth::MaxNodes);
             if !double(size) {
                 return Err(BadInput::new(
                     place,
@@ -205,7 +173,6 @@ impl Writer<'_> {
                 ));
             }
         }
-        let counts_gpus = |own: &&Thresholds| own.extra_resources.iter().any(|name| name == GPU);
         if let Some(thresholds) = blind_thresholds(group).filter(|own| !counts_gpus(own)) {
             while demand.lacks_gpus(size, group, thresholds) {
                 if size.get(GPU) * 2 * LEAST_CORES_PER_GPU * 1000 > size.cpu {
@@ -217,13 +184,14 @@ impl Writer<'_> {
                     ));
                 }
                 size.set(GPU, size.get(GPU) * 2);
+                causes.insert(Growth::Gpus);
             }
         }
-        Ok(reason)
+        Ok(explain_growth(&smallest, &causes))
     }
 }
 
-fn describe(size: &Resources) -> String {
+pub(super) fn describe(size: &Resources) -> String {
     Vec::from_iter(size.iter().map(|(name, own)| format!("{} {name}", amount(name, own))))
         .join(", ")
 }

@@ -3,6 +3,7 @@
 mod cluster;
 mod config;
 mod daemons;
+mod demand;
 mod disks;
 mod labels;
 mod machines;
@@ -11,6 +12,7 @@ mod new_nodes;
 mod objects;
 mod pods;
 mod services;
+mod serving;
 mod start;
 mod storage;
 mod ties;
@@ -29,9 +31,9 @@ use ebbtide_input::{
 use ebbtide_simulator::Waits;
 
 use self::labels::WantedLabels;
-use crate::evidence::{ALWAYS, Evidence, overlap, percentile};
+use crate::evidence::{ALWAYS, DAY_MS, Evidence, overlap, percentile};
 use crate::pools::{self, Pool};
-use crate::{Imported, Request, control_plane};
+use crate::{Imported, Request, control_plane, gone_nodes};
 
 pub(crate) const SCENARIO_FILE: &str = "scenario.yaml";
 const HOUR_MS: f64 = 3_600_000.0;
@@ -78,22 +80,24 @@ pub(crate) fn write_up(mut evidence: Evidence, request: &Request) -> Result<Impo
         .skip(first)
         .filter(|(at, (since, _))| *at == first || *since < window.end);
     let configs: Vec<(i64, Arc<Config>)> = in_force.map(|(_, entry)| entry.clone()).collect();
-    let pools = pools::sort(
+    let mut pools = pools::sort(
         &mut evidence,
         &Vec::from_iter(configs.iter().flat_map(|(_, config)| &config.groups)),
         request,
     )?;
+    let mut pool_of = gone_nodes::assign(&mut evidence, &mut pools, request)?;
     let members = pools
         .iter()
         .enumerate()
         .flat_map(|(at, pool)| pool.nodes.iter().map(move |&node| (node, at)));
-    let pool_of = members.map(|(node, at)| (evidence.nodes[node].node.name.clone(), at)).collect();
+    pool_of.extend(members.map(|(node, at)| (evidence.nodes[node].node.name.clone(), at)));
     let wanted = WantedLabels::of(&evidence, &pools);
     let files = BTreeMap::new();
     let mut writer = Writer { evidence, request, window, pools, pool_of, wanted, files };
     writer.check_membership()?;
     let waits = writer.cut_jobs_to_the_window();
     let job_count = writer.evidence.jobs.len();
+    let length = writer.length();
     let mut start = writer.start();
     let daemons = writer.daemons(&start);
     writer.choose_machines(&start, &daemons)?;
@@ -105,10 +109,7 @@ pub(crate) fn write_up(mut evidence: Evidence, request: &Request) -> Result<Impo
     let start_of_the_run = writer.wall_start();
     let cluster = writer.cluster(start)?;
     let (config, timeline) = writer.configs_and_timeline(&configs)?;
-    let Writer { evidence, window, pools, mut files, .. } = writer;
-    let has_end = evidence.watched.is_some() || request.to.is_some();
-    let length =
-        has_end.then_some(window.end - window.start).or((job_count == 0).then_some(86_400_000));
+    let Writer { evidence, pools, mut files, .. } = writer;
     let start_time = percentile(&evidence.start_times, 50).filter(|&time| time > 0);
     let has_observed = observed != Value::Null;
     let scenario = Value::map([
@@ -179,6 +180,21 @@ impl Writer<'_> {
     /// Jobs with no dates begin when the dump was taken, if there is one.
     fn wall_start(&self) -> Option<i64> {
         if self.evidence.is_undated { self.evidence.taken } else { Some(self.window.start) }
+    }
+
+    /// `None` if the run lasts until its last job ends. A dump's few jobs tell of no period, so they
+    /// only lengthen the default.
+    fn length(&self) -> Option<i64> {
+        /// For the last job to get a node, and for that node to be removed.
+        const MARGIN_MS: i64 = 3_600_000;
+        let Evidence { jobs, watched, has_only_dumps, .. } = &self.evidence;
+        if watched.is_some() || self.request.to.is_some() {
+            return Some(self.window.end - self.window.start);
+        }
+        let ends = jobs.iter().map(|job| {
+            (job.submit - self.window.start + MARGIN_MS).saturating_add(job.duration.unwrap_or(0))
+        });
+        (*has_only_dumps || jobs.is_empty()).then(|| ends.fold(DAY_MS, i64::max))
     }
 
     /// Jobs that were there at the start arrive then, with what is left of them. Returns the waits.

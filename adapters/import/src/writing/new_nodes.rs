@@ -139,6 +139,7 @@ impl Writer<'_> {
                 "{name} has nodes of {sizes} sizes, and launches only the one in `machines`"
             ));
         }
+        let is_known = known.is_some();
         let mut machine = match known {
             Some(machine) => machine,
             None => {
@@ -162,6 +163,9 @@ impl Writer<'_> {
         }
         self.pools[at].machine = machine;
         self.pools[at].zones = zones;
+        if is_known {
+            self.check_that_it_serves(at, jobs, start, &overhead)?;
+        }
         Ok(())
     }
 

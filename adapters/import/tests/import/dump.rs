@@ -1,3 +1,6 @@
+use serde_json::json;
+
+use crate::kit::*;
 use crate::*;
 
 const DUMP: &str = include_str!("../dump.yaml");
@@ -83,4 +86,48 @@ fn nothing_is_written_over_unasked() {
         found.imported.write(&folder, false).unwrap_err().cause().starts_with("exists already")
     );
     assert_eq!(folder.read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn the_jobs_of_a_dump_neither_shorten_its_day_nor_begin_it_a_year_ago() {
+    let run = json!({"startedAt": "2025-03-01T00:00:00Z", "finishedAt": "2025-03-01T00:01:00Z"});
+    let created = json!({"metadata": {"creationTimestamp": "2025-03-01T00:00:00Z"}});
+    let ended = json!({"status": {"containerStatuses": [{"state": {"terminated": run}}]}});
+    let stale = finished("install", "a", "1", merged(created.clone(), ended));
+    let lasts = json!({"metadata": {"annotations": {"ebbtide.io/duration": "47h"}}});
+    for (job, hours, completed) in [
+        (finished("backup", "a", "1", json!({})), 24.0, 1),
+        (finished("patient", "a", "1", created), 24.0, 1),
+        (pod("migrate", "a", "Job", "1", json!({})), 24.0, 1),
+        (pod("train", "a", "Job", "1", lasts), 48.0, 1),
+        (pod("other", "a", "", "1", json!({})), 24.0, 0),
+    ] {
+        let held = pod("bare", "a", "", "1", json!({}));
+        let found = import_dump(&[node("a", "ci", json!({})), held, stale.clone(), job]);
+        let total = &found.report.total;
+        assert_eq!(
+            (total.node_hours, total.jobs.completed),
+            (hours, completed),
+            "{}",
+            found.all_text()
+        );
+        assert!(found.imported.to_string().contains("finished over a day before the dump"));
+    }
+    let dump = list(&[node("a", "ci", json!({})), stale]);
+    let from = Some("2025-01-01T00:00:00Z".into());
+    let kept = outcome(&[("dump.json", &dump)], |request| request.from = from).unwrap();
+    assert_eq!(kept.report.total.jobs.completed, 1);
+}
+
+#[test]
+fn the_finished_pods_of_a_gang_are_one_job_in_each_namespace() {
+    let member = |name: &str, namespace: &str| {
+        let metadata = json!({"namespace": namespace, "labels": {"ebbtide.io/gang": "train"}});
+        finished(name, "a", "1", json!({"metadata": metadata}))
+    };
+    let members = [member("w-0", "x"), member("w-1", "x"), member("w-2", "x"), member("w-0", "y")];
+    let found = import_dump(&[&[node("a", "ci", json!({}))], &members[..]].concat());
+    let rows = "2026-03-01T00:00:00Z,600,1,0,0,3\n2026-03-01T00:00:00Z,600,1,0,0,1\n";
+    assert!(found.file("jobs.csv").ends_with(rows), "{}", found.all_text());
+    assert_eq!(found.report.total.jobs.completed, 2);
 }

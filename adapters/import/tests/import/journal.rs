@@ -128,3 +128,18 @@ fn notices_and_configs_come_back_and_a_retry_is_no_new_job() {
     );
     assert!((later.report.total.node_hours / later.observed("node_hours") - 1.0).abs() < 0.1);
 }
+
+#[test]
+fn a_gang_comes_back_as_one_job_even_if_it_was_interrupted() {
+    let scenario = SCENARIO.replace("rate: 100/h", "rate: 10/h, pods: {choice: [2, 4]}");
+    let (truth, found) = import_a_recording(&scenario, |_| ());
+    let again = &found.report.total;
+    assert_eq!((again.jobs, again.wait_seconds), (truth.total.jobs, truth.total.wait_seconds));
+    assert_eq!(found.file("jobs.csv").lines().count() as u64, truth.total.jobs.submitted + 1);
+
+    let long = "  - {node_selector: {pool: ci}, generate: {bursts: [{at: 0s, jobs: 1}], duration: 1h, cpu: 5, pods: 4}}
+timeline: [{at: 10m, notice: {node: m-1, within: 2m}}]";
+    let (truth, found) = import_a_recording(&format!("{scenario}{long}"), |_| ());
+    assert!(truth.total.jobs.killed > 0);
+    assert_eq!(found.imported.jobs as u64, truth.total.jobs.submitted, "{}", found.all_text());
+}

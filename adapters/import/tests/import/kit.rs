@@ -84,3 +84,11 @@ pub(crate) fn list(items: &[Value]) -> String {
 pub(crate) fn import_dump(items: &[Value]) -> Outcome {
     outcome(&[("dump.json", &list(items))], |_| ()).unwrap()
 }
+
+/// A Job's pod that ran for ten minutes, five hours after it was created.
+pub(crate) fn finished(name: &str, host: &str, cpu: &str, more: Value) -> Value {
+    let run = json!({"startedAt": "2026-03-01T05:00:00Z", "finishedAt": "2026-03-01T05:10:00Z"});
+    let status =
+        json!({"phase": "Succeeded", "containerStatuses": [{"state": {"terminated": run}}]});
+    merged(pod(name, host, "Job", cpu, json!({"status": status})), more)
+}

@@ -5,13 +5,6 @@ use serde_json::{Value, json};
 use crate::kit::*;
 use crate::*;
 
-fn finished(name: &str, host: &str, cpu: &str, more: Value) -> Value {
-    let run = json!({"startedAt": "2026-03-01T05:00:00Z", "finishedAt": "2026-03-01T05:10:00Z"});
-    let status =
-        json!({"phase": "Succeeded", "containerStatuses": [{"state": {"terminated": run}}]});
-    merged(pod(name, host, "Job", cpu, json!({"status": status})), more)
-}
-
 #[test]
 fn a_job_runs_again_after_the_odd_node_that_it_needed_is_gone() {
     let selects = |key: &str, value: &str| json!({"spec": {"nodeSelector": {key: value}}});
@@ -131,4 +124,32 @@ fn the_pods_of_a_large_cluster_hold_their_nodes_from_a_file_of_their_own() {
     let found = import_dump(&Vec::from_iter(nodes.chain(pods)));
     assert_eq!(found.file("pods.jsonl").lines().count(), 1001);
     assert_eq!(found.report.total.node_hours, 11.0 * 24.0);
+}
+
+#[test]
+fn a_job_runs_again_after_its_group_has_scaled_to_zero() {
+    let selects = |pool: &str| json!({"spec": {"nodeSelector": {"pool": pool}}});
+    let gpu = json!({"spec": {"containers": [{"resources": {"requests": {"nvidia.com/gpu": 1}}}]}});
+    let dump = list(&[
+        node("a", "ci", json!({})),
+        finished("train", "gone-1", "1", merged(selects("gpu"), gpu)),
+        finished("large", "gone-2", "12", selects("ci")),
+        finished("larger", "gone-3", "40", json!({})),
+        finished("pinned", "gone-4", "1", json!({"spec": {"nodeSelector": {"disk": "ssd"}}})),
+    ]);
+    let both = config(&[packing("ci"), packing("gpu")]);
+    let one = config(&[packing("ci")]);
+    let with = |config: &str, group: Option<&str>| {
+        let files = [("dump.json", &*dump), ("groups.yaml", config)];
+        outcome(&files, |request| request.group = group.map(String::from))
+    };
+    let question = with(&one, None).err().unwrap();
+    assert!(question.contains("pool=gpu") && question.contains("--group NAME"), "{question}");
+    for found in
+        [outcome(&[("dump.json", &dump)], |_| ()), with(&both, None), with(&one, Some("ci"))]
+    {
+        let found = found.unwrap();
+        assert_eq!(found.report.total.jobs.completed, 4, "{}", found.all_text());
+        assert!(found.imported.to_string().contains("jobs whose node is gone"));
+    }
 }

@@ -120,3 +120,38 @@ fn groups_with_one_label_need_no_question_and_have_the_same_machine() {
     assert_eq!(found.report.groups["spot"].peak_nodes, 1);
     assert_eq!(found.file("scenario.yaml").matches("allocatable: {cpu: 4,").count(), 2);
 }
+
+#[test]
+fn a_config_that_would_starve_jobs_on_the_nodes_of_a_dump_gets_a_question_that_a_key_answers() {
+    let size = json!({"status": {"allocatable": {"cpu": 16, "nvidia.com/gpu": 4}}});
+    let nodes = [node("a", "ci", size)];
+    let gang = |pods: u32, cpu: u32| format!("submit,duration,cpu,pods\n0,60,{cpu},{pods}\n");
+    for (key, answer, jobs) in [
+        ("scale_on_starve", json!(true), gang(10, 9)),
+        ("scale_on_starve", json!(true), jobs(10, "0,3600,9,0")),
+        ("extra_resources", json!(["nvidia.com/gpu"]), jobs(10, "0,3600,1,4")),
+        ("max_nodes", json!(100), gang(40, 15)),
+    ] {
+        let question = serve(&[thresholds("ci")], &nodes, &jobs, None).err().unwrap();
+        assert!(question.contains("? Answer") && question.contains(key), "{question}");
+        let group = merged(thresholds("ci"), json!({key: answer}));
+        assert_served(&serve(&[group], &nodes, &jobs, None).unwrap());
+    }
+    for jobs in [gang(4, 9), jobs(4, "0,3600,9,0"), jobs(10, "0,3600,4,1")] {
+        assert_served(&serve(&[thresholds("ci")], &nodes, &jobs, None).unwrap());
+    }
+}
+
+#[test]
+fn an_enlarged_machine_names_the_smallest_one_and_the_key_that_gives_it() {
+    let jobs = jobs(10, "0,3600,120000m,8");
+    let smallest = "128 cpu, 512Gi memory, 8 nvidia.com/gpu";
+    let text = serve(&[thresholds("ci")], &[], &jobs, None).unwrap().imported.to_string();
+    for part in ["has 512 cpu", smallest, "set `scale_on_starve: true`"] {
+        assert!(text.contains(part), "{text}");
+    }
+    let group = merged(thresholds("ci"), json!({"scale_on_starve": true}));
+    let found = serve(&[group], &[], &jobs, None).unwrap();
+    assert!(found.imported.to_string().contains(&format!("has {smallest}\n")));
+    assert_served(&found);
+}
