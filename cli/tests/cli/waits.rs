@@ -73,10 +73,15 @@ fn an_unschedulable_job_counts_at_the_wait_that_it_has_had() {
     assert_eq!(report["wait_seconds"]["max"], json!(0.0));
     assert_eq!(report["wait_so_far_seconds"]["max"], json!(600.0));
 
-    // This run ends at once, before the job has waited at all.
-    folder.write("jobs.csv", b"submit,duration,cpu,memory\n0,600,9,1Mi\n");
-    let alone = folder.run("simulate s.yaml --set expect.wait_seconds.p95.max=1m");
-    assert!(alone.status == 1 && alone.stdout.contains("no job can ever run"), "{}", alone.stdout);
+    // Left to go on, the run would break any bound that this job's wait is part of.
+    let status =
+        |bounds: &str| folder.run(&format!("simulate s.yaml --set expect.{bounds}")).status;
+    assert_eq!(
+        ["mean", "p50", "p95", "max"].map(|key| status(&format!("wait_seconds.{key}.max=1h"))),
+        [1, 0, 1, 1]
+    );
+    assert_eq!(status("wait_seconds.max.max=1h --set expect.jobs.unschedulable=1"), 0);
+    assert_eq!(status("wait_seconds.max.max=5m --set expect.jobs.unschedulable=1"), 1);
 }
 
 #[test]

@@ -28,7 +28,7 @@ pub struct Expectation {
     pub met: bool,
     /// It bounds the wait of jobs that can never run, and the run ended without waiting for them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub no_job_can_run: bool,
+    pub is_endless: bool,
 }
 
 impl Expected {
@@ -65,20 +65,29 @@ impl Expected {
         let check = |Self { key, min, max }: Self| {
             let actual = numbers.get(&key).copied().unwrap_or(f64::NAN);
             let is_within = (min.unwrap_or(f64::MIN)..=max.unwrap_or(f64::MAX)).contains(&actual);
-            let no_job_can_run = max.is_some()
+            let is_endless = max.is_some()
                 && scenario.duration.is_none()
-                && is_wait_of_only_unschedulable_jobs(&key, &numbers);
-            Expectation { key, min, max, actual, met: is_within && !no_job_can_run, no_job_can_run }
+                && is_endless_wait(&key, scenario, &numbers);
+            Expectation { key, min, max, actual, met: is_within && !is_endless, is_endless }
         };
         scenario.expected.iter().cloned().map(check).collect()
     }
 }
 
-fn is_wait_of_only_unschedulable_jobs(key: &str, numbers: &BTreeMap<String, f64>) -> bool {
-    let Some((figure, _)) = key.rsplit_once('.') else { return false };
+/// Whether `key` is a figure of waits that would grow without end if the run went on, and `expect`
+/// does not provide for unschedulable jobs.
+fn is_endless_wait(key: &str, scenario: &Scenario, numbers: &BTreeMap<String, f64>) -> bool {
+    let Some((figure, statistic)) = key.rsplit_once('.') else { return false };
     let scope = figure.strip_suffix("wait_seconds").or(figure.strip_suffix("wait_so_far_seconds"));
-    let jobs = |count: &str| numbers.get(&format!("{}jobs.{count}", scope?)).copied();
-    jobs("unschedulable") > Some(0.0) && jobs("unschedulable") == jobs("submitted")
+    let Some(scope) = scope else { return false };
+    let own_key = format!("{scope}jobs.unschedulable");
+    let is_provided_for =
+        scenario.expected_keys().any(|key| key == own_key || key == "jobs.unschedulable");
+    let count = |key: &str| numbers.get(key).copied().unwrap_or(0.0);
+    let percentile = statistic.strip_prefix('p').and_then(|percent| percent.parse::<f64>().ok());
+    let unaffected =
+        count(&format!("{scope}jobs.submitted")) * (100.0 - percentile.unwrap_or(100.0));
+    !is_provided_for && count(&own_key) * 100.0 > unaffected
 }
 
 /// A key may be written with dots, or as nested maps.
@@ -155,7 +164,11 @@ pub(super) fn numbers(report: &Report) -> BTreeMap<String, f64> {
 
 impl fmt::Display for Expectation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let aside = if self.no_job_can_run { " so far, and no job can ever run" } else { "" };
+        let aside = if self.is_endless {
+            " so far, and would grow for ever, as some jobs are unschedulable (`expect.jobs.unschedulable` allows them)"
+        } else {
+            ""
+        };
         write!(f, "{} is {}{aside}; expected ", self.key, self.actual)?;
         match (self.min, self.max) {
             (Some(min), Some(max)) if min == max => write!(f, "{min}"),

@@ -1,11 +1,11 @@
 //! Keys that are read and checked, but that nothing in a scenario's run looks at.
 
-use ebbtide_engine::model::Name;
-use ebbtide_engine::{Config, GroupConfig};
+use ebbtide_engine::model::{Name, Object};
+use ebbtide_engine::{Config, GroupConfig, Span};
 use ebbtide_manifests::{Dump, Manifest};
 
 use super::images::images_in_use;
-use super::{MachineGroup, Scenario};
+use super::{Change, MachineGroup, Scenario};
 
 /// They decide which nodes a group has, and whether it is in dry mode at all.
 const KEYS_OF_A_DRY_GROUP: [&str; 6] =
@@ -22,6 +22,8 @@ impl Scenario {
             let is_dry = versions.all(|version| version.dry_mode);
             return if below(own_key, "aws").is_some() {
                 Some("no decision depends on `aws`".into())
+            } else if own_key == "rotate_full_nodes" && !self.has_extended_daemon_sets() {
+                Some("there is no ExtendedDaemonSet".into())
             } else {
                 (is_dry && !KEYS_OF_A_DRY_GROUP.contains(&own_key))
                     .then(|| format!("group {} is in dry mode", group.name))
@@ -34,6 +36,28 @@ impl Scenario {
             Some((machines, "committed.price_per_hour")) if machines.tariff.committed == 0 => {
                 "no node is committed"
             }
+            Some((machines, "gpu_delay"))
+                if machines
+                    .templates
+                    .iter()
+                    .all(|own| own.allocatable.others().next().is_none()) =>
+            {
+                "those machines have only CPU and memory"
+            }
+            Some((machines, "driver_delay"))
+                if machines.templates.iter().all(|own| own.drivers.is_empty()) =>
+            {
+                "those machines have no `volume_limits`"
+            }
+            // A late driver can hold a new node back, even where no pod needs it.
+            Some((machines, own_key))
+                if below(own_key, "volume_limits").is_some()
+                    && machines.driver_delay == Span::ZERO
+                    && !self.has_volumes() =>
+            {
+                "no pod has a volume"
+            }
+            _ if is_under("config.notices") && !self.has_notices() => "no node gets a notice",
             _ if is_under("description") || is_under("observed") => "no run depends on it",
             _ if is_under("seed") => "all runs share their seeds, which --seed and --seeds set",
             _ if key.strip_prefix("images.").is_some_and(|rest| !self.has_image_at(rest)) => {
@@ -99,6 +123,15 @@ impl Scenario {
 
     fn has_packing(&self) -> bool {
         self.node_groups().any(|group| group.packing().is_some())
+    }
+
+    fn has_notices(&self) -> bool {
+        let mut manifests = self.dumps().flat_map(Dump::manifests);
+        self.machines.iter().any(|machines| !machines.hazards.is_empty())
+            || self.timeline.iter().any(|(_, change)| matches!(change, Change::Notice(..)))
+            || manifests.any(|(_, manifest)| {
+                matches!(manifest, Manifest::Object(Object::Node(node)) if !node.notices.is_empty())
+            })
     }
 
     /// Whether `path` begins with the image of some pod.

@@ -258,7 +258,7 @@ impl<'a> World<'a> {
             max: Some(MAX_PODS_AT_ONCE as f64),
             actual: self.pods.len() as f64,
             met: false,
-            no_job_can_run: false,
+            is_endless: false,
         };
         let mut report = self.into_report();
         report.expectations.push(broken);
