@@ -69,7 +69,7 @@ fn an_unschedulable_job_counts_at_the_wait_that_it_has_had() {
     let scenario = format!("{POOL}workloads: [{{trace: jobs.csv}}]");
     let jobs = "submit,duration,cpu,memory\n0,600,1,1Mi\n0,600,9,1Mi\n";
     let folder = Folder::with(&[("s.yaml", &scenario), ("jobs.csv", jobs)]);
-    let report = folder.run("simulate s.yaml --set expect.wait_seconds.mean=5m -o json").json();
+    let report = folder.run("simulate s.yaml --set expect.wait_seconds.mean=5m --set expect.jobs.unschedulable=1 -o json").json();
     assert_eq!(report["wait_seconds"]["max"], json!(0.0));
     assert_eq!(report["wait_so_far_seconds"]["max"], json!(600.0));
 
