@@ -7,6 +7,7 @@ use ebbtide_traces::Hints;
 use serde_json::value::RawValue;
 
 use super::csv_text::{Csv, lines};
+use super::formats::slurm;
 
 const MOST_COLUMNS: usize = 1000;
 /// The keys under which an API puts its list.
@@ -158,6 +159,9 @@ impl<'a> Flattener<'a> {
             return Some(
                 "has workflow runs, not their jobs; fetch those with `gh api --paginate repos/OWNER/REPO/actions/runs/ID/jobs`".into(),
             );
+        }
+        if let Some(cause) = slurm::why_json_is_refused(entries) {
+            return Some(cause);
         }
         let message = entries.get("message").or(entries.get("error"))?;
         let message: String = serde_json::from_str(message.get()).ok()?;

@@ -100,6 +100,9 @@ impl JobFiles {
         let quoted_text = slurm::quote_cells(name, text)?;
         let sheet = Sheet::find(name, quoted_text.as_deref().unwrap_or(text), &flags.hints)?;
         let format = formats::recognise(&sheet, false);
+        if format.is_none() {
+            slurm::check_unrecognised_table(name, text, &flags.hints)?;
+        }
         read(sheet, format).map(Some)
     }
 

@@ -100,3 +100,49 @@ fn what_cannot_be_read_says_how_to_export_it() {
     assert_refused(&[&job("ReqCPUS", "512")], &[], &["--cpus-per-node N"]);
     assert_refused(&[&job("ReqCPUS", "1|2")], &[], &["line 2: has 6 cells"]);
 }
+
+#[test]
+fn a_request_is_divided_by_its_own_count_of_nodes() {
+    let requested = "cpu=32,gres/gpu=4,mem=128G,node=1";
+    for (allocated, expected) in [
+        ("cpu=128,gres/gpu=16,mem=512G,node=4", (4, 32_000, 128 * GI, 4)),
+        // `--ntasks` is for the whole job, and so are `--gpus` and the memory of its tasks.
+        ("cpu=32,gres/gpu=16,mem=512G,node=4", (4, 8000, 128 * GI, 4)),
+        ("cpu=32,gres/gpu=4,mem=128G,node=4", (4, 8000, 32 * GI, 1)),
+        // Whole nodes hold more than was asked for.
+        ("cpu=256,gres/gpu=32,mem=2T,node=4", (4, 32_000, 128 * GI, 4)),
+        ("", (4, 8000, 128 * GI, 4)),
+    ] {
+        let text = job("NNodes|ReqTRES|AllocTRES", &format!("4|{requested}|{allocated}"));
+        let found = read(&[&text], &[]).unwrap();
+        assert_eq!(found.sizes(), [expected], "{allocated}");
+        assert_eq!(found.left_out("jobs on other than"), u64::from(allocated.is_empty()));
+    }
+    for (memory, each) in [("16G", 8 * GI), ("16Gn", 16 * GI), ("1Gc", 2 * GI)] {
+        let text = job("NNodes|ReqNodes|ReqCPUS|ReqMem", &format!("4|2|8|{memory}"));
+        assert_eq!(read(&[&text], &[]).unwrap().sizes(), [(4, 2000, each, 0)], "{memory}");
+    }
+}
+
+#[test]
+fn json_and_tables_without_times_or_a_header_name_the_command() {
+    let of_sacct = r#"{"job_id": 1, "time": {"submission": 1772442000, "start": 1772442060, "end": 1772445660},
+        "required": {"CPUs": 64}, "allocation_nodes": 8}"#;
+    let of_squeue = r#"{"job_id": 1, "submit_time": 1772442000, "start_time": 1772442060,
+        "end_time": 1772445660, "cpus": 8, "tres_req_str": "cpu=8,node=2,gres/gpu=2"}"#;
+    let default_fields = "JobID|JobName|Partition|Account|AllocCPUS|State|ExitCode
+1|a|cpu|x|4|COMPLETED|0:0
+1.batch|batch||x|4|COMPLETED|0:0";
+    for text in [
+        of_sacct,
+        &format!(r#"{{"meta": {{}}, "jobs": [{of_sacct}]}}"#),
+        &format!(r#"{{"jobs": [{of_squeue}]}}"#),
+        default_fields,
+        &default_fields.replace('|', ","),
+        &default_fields.replace('\n', "|\n"),
+        "JobID|Partition|AllocCPUS|Elapsed|State\n1|gpu|4|01:00:00|COMPLETED",
+        JOBS.split_once('\n').unwrap().1,
+    ] {
+        assert_refused(&[text], &[], &["export them with `sacct -aXDP"]);
+    }
+}

@@ -3,6 +3,7 @@
 mod notation;
 mod request;
 mod text;
+mod unreadable;
 
 use ebbtide_input::BadInput;
 use ebbtide_traces::{Hints, MappedRow, Role, Sheet, SheetRow};
@@ -14,6 +15,7 @@ use super::{
 use crate::sources::job_file::record::{Identity, SIZES, hash};
 
 pub(crate) use self::text::quote_cells;
+pub(crate) use self::unreadable::{check_unrecognised_table, why_json_is_refused};
 
 /// Fields that other tables do not have under these names.
 const OWN_FIELDS: [&str; 11] = [
@@ -86,12 +88,7 @@ impl Format for Slurm {
         let has_length =
             hints.states(Role::Duration) || (hints.states(Role::Start) && hints.states(Role::End));
         if !hints.states(Role::Submit) || !has_length {
-            let cause = format_args!(
-                "has Slurm jobs, but not the time of submission and the length of each; export them with `{}`, or name \
-                 the columns with --column submit=NAME and --column duration=NAME",
-                text::COMMAND
-            );
-            return Err(BadInput::new(sheet.name(), cause));
+            return Err(unreadable::lacks_times(sheet.name()));
         }
         hints.units.entry("cpu".into()).or_insert("cores".into());
         for role in [&SIZES[..], &[Role::Pods]].concat() {

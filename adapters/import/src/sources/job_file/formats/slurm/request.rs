@@ -56,20 +56,33 @@ pub(super) fn fill(
     })?;
     let read_cpus =
         |field: &str, text: &str| count(field, text, "cpu").filter(|&cpus| cpus <= MOST_CPUS);
-    let cpus = first_amount(row, preferred(Role::Cpu), &CPU_FIELDS, "CPUs", read_cpus)?;
     let allocated_cpus = first_amount(row, None, &CPU_FIELDS[2..], "CPUs", read_cpus)?;
+    let spread = Spread::of(row, nodes);
+    let cpus = first_amount(row, preferred(Role::Cpu), &CPU_FIELDS, "CPUs", |field, text| {
+        let cpus = read_cpus(field, text)?;
+        // `--ntasks` is for the whole job, so only an allocation shows that CPUs were for each node.
+        spread.total(field, cpus, allocated_cpus.or(Some(cpus)))
+    })?;
+    let allocation = row.text("AllocTRES");
+    let allocated_bytes = allocation.and_then(|list| amount(resource(list, "mem")?, MEBIBYTE));
+    let allocated_gpus =
+        allocation.and_then(gpus_in_tres).or_else(|| gpus_in_gres(row.text("AllocGRES")?));
     let bytes =
         first_amount(row, preferred(Role::Memory), &MEMORY_FIELDS, "memory", |field, text| {
-            match is_tres(field) {
+            let bytes = match is_tres(field) {
                 true => resource(text, "mem").map_or(Some(0), |own| amount(own, MEBIBYTE)),
                 false => total_memory(text, cpus.unwrap_or(1), nodes.unwrap_or(1)),
+            }?;
+            match is_tres(field) || !text.trim_end_matches('?').ends_with(['c', 'n']) {
+                true => spread.total(field, bytes, allocated_bytes),
+                false => Some(bytes),
             }
         })?;
     let gpus = first_amount(row, preferred(Role::Gpu), &GPU_FIELDS, "GPUs", |field, text| {
         match &*field.to_lowercase() {
             "reqgres" => gpus_in_gres(text)?.checked_mul(nodes.unwrap_or(1)),
             "allocgres" => gpus_in_gres(text),
-            _ => gpus_in_tres(text),
+            _ => spread.total(field, gpus_in_tres(text)?, allocated_gpus),
         }
         .filter(|&gpus| gpus <= MOST_CPUS)
     })?;
@@ -77,11 +90,43 @@ pub(super) fn fill(
     if cpu.is_none() && allocated_cpus > cpus {
         *tally.entry("jobs that held more CPUs than they asked for (--column cpu=AllocTRES or cpu=AllocCPUS)").or_default() += 1;
     }
+    if spread.requested_nodes != spread.nodes && allocation.is_none() {
+        *tally.entry("jobs on other than the number of nodes that they asked for, whose sizes are uncertain without `AllocTRES`").or_default() += 1;
+    }
     *cpu = cpu.or(cpus.map(|cpus| cpus * 1000));
     *memory = memory.or(bytes);
     *gpu = gpu.or(gpus).or(GPU_FIELDS.iter().find_map(|field| row.cell(field)).map(|_| 0));
     record.pods = record.pods.or(nodes.map(|nodes| nodes as u32));
     Ok(())
+}
+
+/// A request's totals are for the nodes that it names, which are the fewest that the job could get.
+struct Spread {
+    requested_nodes: i64,
+    nodes: i64,
+}
+
+impl Spread {
+    fn of(row: SheetRow<'_>, nodes: Option<i64>) -> Self {
+        let nodes = nodes.unwrap_or(1);
+        let in_field = |field| count(field, row.text(field)?, "node").filter(|&own| own > 0);
+        let requested_nodes = in_field("ReqTRES").or_else(|| in_field("ReqNodes")).unwrap_or(nodes);
+        Self { requested_nodes, nodes }
+    }
+
+    /// An amount in `field` as a total for the job's nodes. It does not grow beyond what was
+    /// `allocated`, because some options, such as `--gpus`, are for the job and not for each node.
+    fn total(&self, field: &str, amount: i64, allocated: Option<i64>) -> Option<i64> {
+        if !is_one_of(Some(field), &["ReqTRES", "ReqCPUS", "ReqMem"]) {
+            return Some(amount);
+        }
+        let total = i128::from(amount) * i128::from(self.nodes) / i128::from(self.requested_nodes);
+        let total = i64::try_from(total).ok().filter(|&total| total < 1 << 56)?;
+        Some(match allocated.filter(|&allocated| allocated > 0) {
+            Some(allocated) => total.clamp(amount.min(allocated), amount.max(allocated)),
+            None => total,
+        })
+    }
 }
 
 /// The first amount above 0 in `fields`. `read` takes a field's name and cell, and gives `None` for a bad cell.

@@ -11,7 +11,7 @@ pub(super) const COMMAND: &str = "sacct -aXDP -S DATE -o JobID,Partition,Submit,
 const FREE_TEXT: [&str; 6] =
     ["JobName", "Constraints", "Comment", "SubmitLine", "WorkDir", "Extra"];
 /// How many lines, such as the command itself, may stand above the header.
-const MOST_LINES_ABOVE: usize = 20;
+pub(super) const MOST_LINES_ABOVE: usize = 20;
 
 /// `None` if the text is not sacct's own. Each line keeps its number.
 pub(crate) fn quote_cells(name: &str, text: &str) -> Result<Option<String>, BadInput> {
