@@ -88,6 +88,15 @@ fn packing_launches_nothing_for_a_gang_that_is_larger_than_the_group() {
 }
 
 #[test]
+fn packing_launches_one_node_first_for_a_gang_that_selects_a_label_its_template_lacks() {
+    let partial =
+        PACKING.replace("packing", "packing, template: {allocatable: {cpu: 10, memory: 100Gi}}");
+    let gang = jobs(&[(0, 3, 10)], "").replace("pool: ci", "pool: ci, kubernetes.io/arch: amd64");
+    let run = run(&[&partial, &machines("boot_time: 1m"), &gang], "");
+    assert_eq!((run.report.total.nodes_bought, run.report.total.jobs.completed), (3, 1));
+}
+
+#[test]
 fn scale_on_starve_sees_a_gang_whose_pods_each_fit_but_not_all() {
     // 36 of 50 cores are under the threshold, and only five of the six pods have a node.
     let outcome = |starve: bool| {

@@ -235,10 +235,10 @@ impl Planner<'_> {
     }
 
     /// Does `work`, and takes all of it back if it fails.
-    fn all_or_nothing<E>(
+    fn all_or_nothing<T, E>(
         &mut self,
-        work: impl FnOnce(&mut Self) -> Result<(), E>,
-    ) -> Result<(), E> {
+        work: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
         let before = (self.trial.mark(), self.undo.len(), self.orders.clone(), self.spending);
         work(self).inspect_err(|_| {
             self.trial.undo_to(before.0);
@@ -261,7 +261,16 @@ impl Planner<'_> {
         };
         let unchanged = self.undo.len();
         let served = if first.stands_or_falls_with(first) {
-            self.all_or_nothing(serve)
+            let kept = self.all_or_nothing(|this| match serve(this) {
+                // A group that may launch only one node, to see what it is like, must launch that.
+                awaited @ Err((_, Shortfall::Limited(_, Reason::AwaitsNodes { .. })))
+                    if first.gang.is_some() =>
+                {
+                    Ok(awaited)
+                }
+                served => served.map(Ok),
+            });
+            kept.flatten()
         } else {
             serve(self)
         };
