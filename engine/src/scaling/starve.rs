@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use super::machine_kinds::MachineKinds;
 use super::scan::{Scan, names};
 use super::template::{in_zone, is_like};
-use crate::model::{Drivers, Name, NodeTemplate, Pod, ZONE_LABEL};
+use crate::model::{DRIVER_TAINT_PREFIX, Drivers, Name, NodeTemplate, Pod, ZONE_LABEL};
 use crate::placement::{Probe, Signature, Trial};
 use crate::{NodeView, Reason, Span};
 
@@ -54,9 +54,17 @@ impl Scan<'_> {
     fn has_grown_in_vain(&self) -> bool {
         let kinds = MachineKinds::of(self.engine, self.position, self.now.instant);
         let mut untainted = names(&self.index().open).map(|name| self.view(name));
+        // A node that is under notice, or whose CSI driver is being replaced, says nothing of the pod.
+        let is_in_service = |view: &NodeView| {
+            let mut taints = view.node().taints.iter();
+            view.node().notices.is_empty()
+                && !taints.any(|taint| taint.key.starts_with(DRIVER_TAINT_PREFIX))
+        };
         self.room_to_buy() + self.on_order() == 0
             && self.index().closed.is_empty()
-            && untainted.any(|view| view.workload_pods() == 0 && kinds.is_settled(view))
+            && untainted.any(|view| {
+                view.workload_pods() == 0 && kinds.is_settled(view) && is_in_service(view)
+            })
     }
 
     fn starved_pod(&mut self) -> Option<Arc<Pod>> {

@@ -144,8 +144,10 @@ impl World<'_> {
                         || (is_busy && node.taint(FORCED_TAINT).is_some())
                 }
                 FORCED_TAINT => is_busy,
-                // It never became usable, and a pod that tolerates both taints holds it.
-                STARTING_TAINT => is_busy && node.taint(CLOSED_TAINT).is_some(),
+                // It was tainted before it was admitted, and a pod that tolerates both taints holds it.
+                STARTING_TAINT => {
+                    is_busy && node.taint(CLOSED_TAINT).or(node.taint(FORCED_TAINT)).is_some()
+                }
                 other => !is_ours(other),
             };
             let taint = node.taints.iter().find(|taint| !may_stay(&taint.key))?;
