@@ -1,7 +1,7 @@
 //! A duration or a time that is read can be written, and is then read as the same.
 #![no_main]
 
-use ebbtide_input::{
+use ebbtide_formats::input::{
     format_duration, format_rfc3339, parse_duration, parse_go_duration, parse_rfc3339,
 };
 

@@ -3,7 +3,7 @@
 #![no_main]
 
 use ebbtide_journal::History;
-use ebbtide_replay::{Range, verify};
+use ebbtide_journal::replay::{Range, verify};
 
 const GOLDEN: &[u8] = include_bytes!("../adapters/journal/tests/golden/v1.recording");
 const HEADER_BYTES: usize = 64;

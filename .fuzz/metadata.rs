@@ -1,25 +1,12 @@
 //! Any reply of a metadata server is refused, or gives notices that an agent can act on.
 #![no_main]
 
-// The parsers are private to their crate, and need nothing of it but `Identity`.
-#[expect(dead_code, reason = "nothing here reads an identity")]
-#[path = "../adapters/metadata/src/parse/mod.rs"]
-mod parse;
-
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use ebbtide_cloud::metadata::parse::{aws, azure, gce};
 use ebbtide_engine::model::{Node, Object};
 use ebbtide_engine::{Config, Engine, Event, Now, Span};
-use parse::{aws, azure, gce};
-
-#[derive(Debug, Default, PartialEq)]
-struct Identity {
-    instance: String,
-    machine_type: String,
-    zone: String,
-    project: String,
-}
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let _ = (

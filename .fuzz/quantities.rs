@@ -1,7 +1,7 @@
 //! A quantity means the same to the scheduler's reader as in the API server's canonical form.
 #![no_main]
 
-use ebbtide_input::{Decimal, Document, parse_document};
+use ebbtide_formats::input::{Decimal, Document, parse_document};
 use serde_json::json;
 
 fn millis(text: &str) -> Option<i64> {
@@ -15,8 +15,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         json!({"spec": {"containers": [{"name": "a", "resources": {"requests": {"cpu": text}}}]}});
     let template =
         parse_document("pod", &template.to_string()).map(|value| Document::new("pod", value));
-    let stored =
-        template.and_then(|template| ebbtide_schema::canonical_template(template.root())).ok();
+    let stored = template
+        .and_then(|template| ebbtide_formats::crds::canonical_template(template.root()))
+        .ok();
     let stored = stored.and_then(|stored| serde_json::from_str::<serde_json::Value>(&stored).ok());
     let stored = stored
         .as_ref()

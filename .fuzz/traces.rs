@@ -1,8 +1,8 @@
 //! An input is a mapping on one line, and then a trace. Every job that is read is a possible one.
 #![no_main]
 
-use ebbtide_input::{Document, parse_document};
-use ebbtide_traces::{Hints, Mapping, Sheet, Trace, read_trace};
+use ebbtide_formats::input::{Document, parse_document};
+use ebbtide_formats::traces::{Hints, Mapping, Sheet, Trace, read_trace};
 
 fn check(trace: &Trace) {
     assert!(trace.jobs.is_sorted_by_key(|job| job.submit_ms));

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use criterion::{Criterion, SamplingMode, Throughput};
 use ebbtide_engine::{Decision, Engine, Event, Now};
+use ebbtide_journal::replay::{Range, verify};
 use ebbtide_journal::{History, Journal};
-use ebbtide_replay::{Range, verify};
 use ebbtide_simulator::{Observer, simulate};
 
 /// Each batch is synced.

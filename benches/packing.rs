@@ -5,7 +5,7 @@ use std::sync::Arc;
 use criterion::{BatchSize, BenchmarkId, Criterion, SamplingMode};
 use ebbtide_engine::model::CloudGroup;
 use ebbtide_engine::{Action, Engine, Event, Instant, Now, WallTime};
-use ebbtide_manifests::{Dump, Settings};
+use ebbtide_formats::manifests::{Dump, Settings};
 use ebbtide_simulator::simulate;
 
 use crate::simulate::{FEW_SIZES, JOBS, pool_with};

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use criterion::Criterion;
 use ebbtide_engine::Cluster;
 use ebbtide_engine::placement::Probe;
-use ebbtide_manifests::Dump;
+use ebbtide_formats::manifests::Dump;
 
 const NODES: usize = 5000;
 const PODS_PER_NODE: usize = 30;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use criterion::{BenchmarkId, Criterion, Throughput};
 use ebbtide_engine::model::{CloudGroup, Object, ObjectKey, Pod, Uid};
 use ebbtide_engine::{Action, Engine, Event, Instant, Now, WallTime};
-use ebbtide_manifests::{Dump, Settings};
+use ebbtide_formats::manifests::{Dump, Settings};
 
 const GROUPS: usize = 20;
 const PODS_PER_NODE: usize = 30;

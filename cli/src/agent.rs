@@ -2,7 +2,7 @@
 
 use ebbtide_engine::model::{Name, Taint, TaintEffect};
 use ebbtide_engine::{NodeMark, Span};
-use ebbtide_input::{BadInput, parse_duration};
+use ebbtide_formats::input::{BadInput, parse_duration};
 use ebbtide_live::{AgentOptions, Platform, run_agent};
 
 use crate::{Verdict, process};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
 use ebbtide_studies::{Subject, files_under_test, find_scenarios};
 
 use crate::Verdict;

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
-use ebbtide_input::{BadInput, MAX_DATA_BYTES, read_text, read_text_from};
-use ebbtide_manifests::Dump;
+use ebbtide_formats::input::{BadInput, MAX_DATA_BYTES, read_text, read_text_from};
+use ebbtide_formats::manifests::Dump;
 
 #[derive(clap::Args)]
 pub(crate) struct DumpArguments {

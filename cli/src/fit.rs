@@ -1,4 +1,4 @@
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
 
 use crate::Verdict;
 use crate::dump::{DumpArguments, unused_kinds};

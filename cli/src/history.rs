@@ -5,12 +5,12 @@ use std::io::{self, BufWriter};
 use std::path::PathBuf;
 
 use ebbtide_engine::WallTime;
-use ebbtide_input::{BadInput, OutputFile, unwritable};
+use ebbtide_formats::input::{BadInput, OutputFile, unwritable};
+use ebbtide_formats::manifests::Settings;
 use ebbtide_journal::History;
+use ebbtide_journal::replay::{Range, Topic, read_time, write_json_lines, write_recording};
 use ebbtide_live::ask_controller;
-use ebbtide_manifests::Settings;
-use ebbtide_page::Page;
-use ebbtide_replay::{Range, Topic, read_time, write_json_lines, write_recording};
+use ebbtide_studies::page::Page;
 use serde::Serialize;
 
 use crate::Verdict;
@@ -114,12 +114,12 @@ pub(crate) fn replay(arguments: ReplayArguments, output: &mut Output) -> Result<
         }
         Mode { config: Some(path), .. } => {
             let config = Settings::load(&path, warnings)?.config;
-            let what_if = ebbtide_replay::what_if(&history, &config, range, warnings)?;
+            let what_if = ebbtide_journal::replay::what_if(&history, &config, range, warnings)?;
             output.print(&what_if)?;
             write_page(&what_if)?;
         }
         Mode { .. } => {
-            let verification = ebbtide_replay::verify(&history, range, warnings)?;
+            let verification = ebbtide_journal::replay::verify(&history, range, warnings)?;
             output.print(&verification)?;
             write_page(&verification)?;
             if verification.diverged > 0 {
@@ -160,11 +160,11 @@ pub(crate) fn explain(
     let topic = Topic::new(&kind, &name)?;
     source.answer(
         ("explain", &[("kind", &kind), ("name", &name)]),
-        |history, at, warnings| ebbtide_replay::explain(history, &topic, at, warnings),
+        |history, at, warnings| ebbtide_journal::replay::explain(history, &topic, at, warnings),
         output,
     )
 }
 
 pub(crate) fn status(source: &Source, output: &mut Output) -> Result<Verdict, BadInput> {
-    source.answer(("status", &[]), ebbtide_replay::status, output)
+    source.answer(("status", &[]), ebbtide_journal::replay::status, output)
 }

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
-use ebbtide_import::{Request, import};
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
+use ebbtide_studies::import::{Request, import};
 
 use crate::Verdict;
 use crate::output::Output;

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
-use ebbtide_input::{BadInput, unwritable};
+use ebbtide_formats::input::{BadInput, unwritable};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 

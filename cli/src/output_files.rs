@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use ebbtide_input::{BadInput, OutputFile, is_same_file, link_target, unwritable};
-use ebbtide_page::Page;
+use ebbtide_formats::input::{BadInput, OutputFile, is_same_file, link_target, unwritable};
+use ebbtide_studies::page::Page;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {

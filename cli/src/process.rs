@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ebbtide_input::Decimal;
+use ebbtide_formats::input::Decimal;
 use ebbtide_live::{LogFormat, ProcessOptions, start_logging};
 
 #[derive(clap::Args)]

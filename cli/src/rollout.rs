@@ -4,10 +4,10 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ebbtide_input::{BadInput, parse_duration, quoted};
-use ebbtide_manifests::Verb;
-use ebbtide_rollouts::{Client, PodChoice, Standing, Target, Tolerance};
-use ebbtide_schema::Resource;
+use ebbtide_formats::crds::Resource;
+use ebbtide_formats::input::{BadInput, parse_duration, quoted};
+use ebbtide_formats::manifests::Verb;
+use ebbtide_kube::rollouts::{Client, PodChoice, Standing, Target, Tolerance};
 use indicatif::ProgressBar;
 use serde_json::json;
 
@@ -206,7 +206,7 @@ impl Wait {
         bar.finish_and_clear();
         let standing = standing?;
         output.print(&standing)?;
-        Ok(if standing.verdict == ebbtide_rollouts::Verdict::Complete {
+        Ok(if standing.verdict == ebbtide_kube::rollouts::Verdict::Complete {
             Verdict::Fine
         } else {
             Verdict::Failed

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ebbtide_engine::Span;
-use ebbtide_input::{BadInput, parse_duration};
+use ebbtide_formats::input::{BadInput, parse_duration};
 use ebbtide_live::{ControllerOptions, Ending, LeaderElection, Provider, run_controller};
 
 use crate::{Verdict, process};

@@ -4,10 +4,10 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use ebbtide_engine::{Decision, Engine, Event, Instant, Now};
-use ebbtide_input::{BadInput, OutputFile, unwritable};
+use ebbtide_formats::input::{BadInput, OutputFile, unwritable};
 use ebbtide_journal::{Journal, Recording};
-use ebbtide_page::{Chronicle, Page};
 use ebbtide_simulator::{ActionLine, Observer, Report, Scenario};
+use ebbtide_studies::page::{Chronicle, Page};
 
 use crate::output_files::{Claim, Force, Kind, OutputFiles};
 

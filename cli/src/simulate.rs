@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use ebbtide_engine::{Decision, Engine, Event, Now};
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
 use ebbtide_simulator::{ActionLine, Observer, Override, Progress, Scenario, simulate};
 use indicatif::ProgressBar;
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::CommandFactory;
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
 use ebbtide_studies::{EXAMPLE, Subject, json_schema};
 
 use crate::Verdict;

@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
 use ebbtide_simulator::Scenario;
 use ebbtide_studies::Stress;
 

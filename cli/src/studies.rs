@@ -3,9 +3,9 @@
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use ebbtide_import::{Imported, import, is_scenario};
-use ebbtide_input::{BadInput, unwritable};
-use ebbtide_page::Page;
+use ebbtide_formats::input::{BadInput, unwritable};
+use ebbtide_studies::import::{Imported, import, is_scenario};
+use ebbtide_studies::page::Page;
 use ebbtide_studies::{ComparisonOptions, PlanOptions, Search, Shard, Study, Variant};
 use indicatif::ProgressBar;
 use tempfile::TempDir;

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Announcement, CLOSED_TAINT, FORCED_TAINT, Name, Node, Pod, Taint, Uid};
+use crate::model::{Announcement, FORCED_TAINT, Name, Node, Pod, SCALE_DOWN_TAINT, Taint, Uid};
 use crate::removal::is_drained_as_daemon;
 use crate::{Config, Instant, NewPod, Reason, Write};
 
@@ -35,7 +35,7 @@ impl Decision {
     /// The answer to a request that an earlier process left open, if it is not to be made again.
     /// What called for it may be over, and the engine asks anew if it is not.
     pub fn outcome_if_inherited(&self) -> Option<Outcome> {
-        let is_dropped = self.reason.is_a_rollouts()
+        let is_dropped = self.reason.is_for_a_rollout()
             || matches!(
                 self.action,
                 Action::Evict(_)
@@ -47,7 +47,7 @@ impl Decision {
         match &self.action {
             _ if is_dropped => dropped(),
             // Its stamp is old by now, and would shorten the node's grace periods.
-            Action::Taint(_, taint) if taint.key == CLOSED_TAINT => dropped(),
+            Action::Taint(_, taint) if taint.key == SCALE_DOWN_TAINT => dropped(),
             // A reboot that works is never answered.
             Action::Reboot(_) => Some(Outcome::Done),
             _ => None,
@@ -72,9 +72,10 @@ impl Decision {
         let is_doomed = matches!(self.reason, Reason::Doomed { .. });
         if config.pause_removals {
             Some("removals have been paused")
-        } else if is_doomed && node.dooming_notice().is_none() {
+        } else if is_doomed && node.termination_notice().is_none() {
             Some("the notice is withdrawn")
-        } else if !is_doomed && node.taint(CLOSED_TAINT).or(node.taint(FORCED_TAINT)).is_none() {
+        } else if !is_doomed && node.taint(SCALE_DOWN_TAINT).or(node.taint(FORCED_TAINT)).is_none()
+        {
             Some("the node is no longer tainted")
         } else if node.cordoned {
             Some("the node has been cordoned")
@@ -117,9 +118,9 @@ pub enum Action {
     /// A drain begins. Set its taint, if it has one of its own.
     Drain(NodeRef, Option<Taint>),
     /// Through the Eviction API. A pod that is gone, or whose name is another's, is done.
-    Evict(Departure),
+    Evict(Eviction),
     /// Past any disruption budget.
-    DeletePod(Departure),
+    DeletePod(Eviction),
     /// Write the notices on the Node, and give an annotation the value `flag`.
     Announce {
         node: NodeRef,
@@ -163,7 +164,7 @@ impl Action {
         if let Self::CreatePod(pod) = self {
             Some(pod.pod())
         } else {
-            self.departure().map(Departure::pod)
+            self.eviction().map(Eviction::pod)
         }
     }
 
@@ -187,9 +188,9 @@ impl Action {
         }
     }
 
-    pub fn departure(&self) -> Option<&Departure> {
-        if let Self::Evict(departure) | Self::DeletePod(departure) = self {
-            Some(departure)
+    pub fn eviction(&self) -> Option<&Eviction> {
+        if let Self::Evict(eviction) | Self::DeletePod(eviction) = self {
+            Some(eviction)
         } else {
             None
         }
@@ -204,8 +205,8 @@ impl Action {
             | Self::IncludeInLoadBalancers(node)
             | Self::RemoveNode { node, .. }
             | Self::Announce { node, .. } => Some(&node.name),
-            Self::Evict(Departure { node, .. })
-            | Self::DeletePod(Departure { node, .. })
+            Self::Evict(Eviction { node, .. })
+            | Self::DeletePod(Eviction { node, .. })
             | Self::Approve { node, .. }
             | Self::Reboot(node) => Some(node),
             Self::Hold(node) | Self::Note(node) => node.as_ref(),
@@ -240,7 +241,7 @@ impl From<&Node> for NodeRef {
 /// A pod that is to leave its node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Departure {
+pub struct Eviction {
     pub namespace: Name,
     pub name: Name,
     pub uid: Uid,
@@ -252,7 +253,7 @@ pub struct Departure {
     pub successor: Option<Arc<NewPod>>,
 }
 
-impl Departure {
+impl Eviction {
     pub(crate) fn new(pod: &Pod, node: Name, grace_seconds: u32) -> Self {
         Self {
             namespace: pod.namespace.clone(),

@@ -36,7 +36,7 @@ pub use config::{
     AgentConfig, Config, GroupConfig, Headroom, HealthCheck, Limits, NodeMark, NoticeConfig,
     Packing, PackingConfig, Policy, RemovalConfig, RolloutConfig, Schedule, Thresholds,
 };
-pub use decision::{Action, ActionId, Decision, Departure, NodeRef};
+pub use decision::{Action, ActionId, Decision, Eviction, NodeRef};
 pub use engine::{Checkpoint, Engine, Memory};
 pub use event::{Event, Outcome};
 pub use membership::Machines;

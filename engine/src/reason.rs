@@ -154,7 +154,7 @@ impl Reason {
         )
     }
 
-    pub fn is_a_rollouts(&self) -> bool {
+    pub fn is_for_a_rollout(&self) -> bool {
         matches!(self, Self::Rollout { .. })
     }
 

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    CLOSED_TAINT, DRAINING_TAINT, Drivers, FORCED_TAINT, Name, Node, NoticeKind, PACKING_STAMP,
+    DRAINING_TAINT, Drivers, FORCED_TAINT, Name, Node, NoticeKind, PACKING_STAMP, SCALE_DOWN_TAINT,
     Uid, Urgency, stamp_time,
 };
 use crate::scaling::NodeUse;
@@ -167,7 +167,7 @@ impl NodeRecord {
     pub(crate) fn observe(&mut self, node: &Node, now: Now) {
         self.unready_since = (!node.ready).then(|| self.unready_since.unwrap_or(now.instant));
         self.is_down &= !node.ready;
-        let value = node.taint(CLOSED_TAINT).map(|taint| &taint.value);
+        let value = node.taint(SCALE_DOWN_TAINT).map(|taint| &taint.value);
         if value != self.mark.as_ref().map(|mark| &mark.value) {
             self.mark = value.map(|value| self.read_mark(value, now));
             (self.last_hold, self.delayed_since) = (None, None);
@@ -197,7 +197,8 @@ impl NodeRecord {
         replaces_on_advice: bool,
         now: Now,
     ) {
-        let notice = node.dooming_notice().filter(|_| config.enabled && config.early_replacement);
+        let notice =
+            node.termination_notice().filter(|_| config.enabled && config.early_replacement);
         let earlier = self.doom.take();
         self.doom = notice.map(|notice| Doom {
             kind: notice.kind,

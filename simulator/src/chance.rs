@@ -3,7 +3,7 @@
 //! The formulas are written out on `libm`, because the standard library's `exp` and `ln` differ
 //! between platforms.
 
-use ebbtide_input::{BadInput, Field};
+use ebbtide_formats::input::{BadInput, Field};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -161,7 +161,7 @@ pub(crate) fn read_weighted<'a, T>(
 
 #[cfg(test)]
 mod tests {
-    use ebbtide_input::{Document, parse_document};
+    use ebbtide_formats::input::{Document, parse_document};
 
     use super::*;
 

@@ -8,8 +8,8 @@ use ebbtide_engine::model::{CloudGroup, Name, Node, Object};
 use ebbtide_engine::{
     Action, Config, Engine, Event, GroupConfig, GroupStatus, Instant, Now, Span, WallTime,
 };
-use ebbtide_input::{BadInput, did_you_mean, quoted};
-use ebbtide_manifests::{Calendar, Dump};
+use ebbtide_formats::input::{BadInput, did_you_mean, quoted};
+use ebbtide_formats::manifests::{Calendar, Dump};
 use serde::Serialize;
 
 use crate::ActionLine;

@@ -61,7 +61,7 @@ impl ActionLine {
             pod: action.pod(),
             daemon: reason.daemon().cloned(),
             image: if let Action::CreatePod(pod) = action { Some(pod.image.clone()) } else { None },
-            grace_seconds: action.departure().map(|departure| departure.grace_seconds),
+            grace_seconds: action.eviction().map(|eviction| eviction.grace_seconds),
             by: action.nodes_added(),
             reason: reason.code(),
             why: reason.to_string(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use ebbtide_input::parse_duration;
+use ebbtide_formats::input::parse_duration;
 use ebbtide_remote::lock;
 use reqwest::Method;
 use serde_json::{Value, json};

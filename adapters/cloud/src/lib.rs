@@ -4,7 +4,11 @@
 //! safe to repeat, in the same way for every cloud. [`Launches`] tells the machines that those
 //! writes launched from all others.
 
+pub mod aws;
+pub mod cluster_api;
+pub mod gce;
 mod launches;
+pub mod metadata;
 mod none;
 mod reads;
 mod writes;
@@ -14,7 +18,7 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 use ebbtide_engine::WallTime;
 use ebbtide_engine::model::{CloudGroup, Name};
-use ebbtide_manifests::Settings;
+use ebbtide_formats::manifests::Settings;
 use ebbtide_remote::Fault;
 
 pub use launches::Launches;

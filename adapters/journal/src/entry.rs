@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ebbtide_engine::{Action, Checkpoint, Decision, Departure, Event, Now};
+use ebbtide_engine::{Action, Checkpoint, Decision, Event, Eviction, Now};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,10 +96,10 @@ impl Recorded {
     }
 
     /// The pod that it evicts or deletes.
-    pub fn departure(&self) -> Option<Departure> {
+    pub fn eviction(&self) -> Option<Eviction> {
         let is_about_a_pod = matches!(&*self.action, "evict" | "delete_pod");
         is_about_a_pod
-            .then(|| serde_json::from_str::<Action>(&self.request).ok()?.departure().cloned())?
+            .then(|| serde_json::from_str::<Action>(&self.request).ok()?.eviction().cloned())?
     }
 
     /// The daemon that it is about, as `namespace/name`.
@@ -110,9 +110,9 @@ impl Recorded {
     }
 
     /// Such as `would taint web-1`, or `scale +3`.
-    pub fn deed(&self) -> String {
+    pub fn summary(&self) -> String {
         let would = if self.dry_run { "would " } else { "" };
-        let pod = self.departure().map(|departure| departure.pod().to_string());
+        let pod = self.eviction().map(|eviction| eviction.pod().to_string());
         let target = pod.or(self.node.clone()).or(self.by.map(|by| format!("{by:+}")));
         format!("{would}{}{}", self.action, target.map_or(String::new(), |t| format!(" {t}")))
     }
@@ -127,6 +127,6 @@ impl Recorded {
 /// Such as `taint web-1: cpu requests are ...`.
 impl fmt::Display for Recorded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.deed(), self.why)
+        write!(f, "{}: {}", self.summary(), self.why)
     }
 }

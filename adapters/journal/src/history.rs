@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use ebbtide_engine::WallTime;
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
 
 use crate::Entry;
 use crate::codec::Decoder;

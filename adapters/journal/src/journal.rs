@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use ebbtide_engine::{Checkpoint, Decision, Engine, Event, Instant, Now, Span};
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
 
 use crate::codec::Encoder;
 use crate::frame::{Header, encode_frame};

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use ebbtide_engine::{Checkpoint, Decision, Event, Now};
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
 
 use crate::history::failed;
 use crate::{Journal, Resumed, aside, head, index};

@@ -19,6 +19,7 @@ mod index;
 mod journal;
 mod keeper;
 mod recording;
+pub mod replay;
 mod wire;
 
 pub use entry::{Cause, Entry, Recorded};

@@ -88,7 +88,7 @@ impl Actions {
                     .map_err(|_| Fault::refused("this process cannot write to the cloud group"))?;
             }
             None => drop(tokio::spawn(async move {
-                let slots = if task.request.reason.is_a_rollouts() {
+                let slots = if task.request.reason.is_for_a_rollout() {
                     &crew.rollout_slots
                 } else {
                     &crew.cluster_slots

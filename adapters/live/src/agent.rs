@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use ebbtide_cluster::{Api, ConfinedEvictions, Kind, Need, check_access};
+use ebbtide_cloud::metadata::{Metadata, Options, Platform, Reading};
 use ebbtide_engine::{AgentConfig, NodeRef, NoticeConfig};
-use ebbtide_input::{BadInput, quoted};
-use ebbtide_manifests::Settings;
-use ebbtide_metadata::{Metadata, Options, Platform, Reading};
+use ebbtide_formats::input::{BadInput, quoted};
+use ebbtide_formats::manifests::Settings;
+use ebbtide_kube::{Api, ConfinedEvictions, Kind, Need, check_access};
 use ebbtide_remote::{lock, retry};
 use tokio::sync::watch;
 
@@ -80,8 +80,8 @@ async fn prepare(
         ));
     }
     let of_metadata = |fault| BadInput::new("the metadata server", fault);
-    let metadata =
-        ebbtide_metadata::connect(options.platform, &options.metadata).map_err(of_metadata)?;
+    let metadata = ebbtide_cloud::metadata::connect(options.platform, &options.metadata)
+        .map_err(of_metadata)?;
     let mut agent = options.agent.clone();
     if agent.node.is_empty() {
         agent.node = retry(|| metadata.node_name()).await.map_err(of_metadata)?.into();

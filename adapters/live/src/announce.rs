@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ebbtide_cluster::Report;
 use ebbtide_engine::model::{Name, Node, Object, Urgency};
 use ebbtide_engine::{Action, Decision, Engine, Event, Reason};
 use ebbtide_journal::Recorded;
+use ebbtide_journal::replay::LastDecisions;
+use ebbtide_kube::Report;
 use ebbtide_remote::{Effect, Fault};
-use ebbtide_replay::LastDecisions;
 use tokio::sync::mpsc;
 
 use crate::hands::{Hands, Role};
@@ -125,15 +125,15 @@ impl Announcer {
         let message = match (result, outcome) {
             (Ok(()), _) => told.to_string(),
             (Err(fault), "unknown") => {
-                format!("{} may or may not have happened: {fault}", told.deed())
+                format!("{} may or may not have happened: {fault}", told.summary())
             }
-            (Err(fault), _) => format!("{} did not happen: {fault}", told.deed()),
+            (Err(fault), _) => format!("{} did not happen: {fault}", told.summary()),
         };
         match result {
             Ok(()) if request.action.cloud_group().is_some() => {
-                tracing::info!(group, node, action, outcome, "{} is done", told.deed())
+                tracing::info!(group, node, action, outcome, "{} is done", told.summary())
             }
-            Ok(()) => tracing::debug!(group, node, action, outcome, "{} is done", told.deed()),
+            Ok(()) => tracing::debug!(group, node, action, outcome, "{} is done", told.summary()),
             // A status that has lost a race is written again.
             Err(fault) if request.action.is_upkeep() && fault.effect == Effect::Deferred => {
                 tracing::debug!(action, outcome, "{message}")

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use ebbtide_input::{BadInput, quoted};
+use ebbtide_formats::input::{BadInput, quoted};
 use ebbtide_remote::{Fault, http_client};
 use reqwest::Url;
 use serde::{Deserialize, Serialize};

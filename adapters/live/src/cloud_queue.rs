@@ -7,10 +7,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ebbtide_cloud::{Cloud, describe_one, remove_all, resize_with};
-use ebbtide_cluster::Api;
 use ebbtide_engine::model::Name;
 use ebbtide_engine::{Action, Decision};
-use ebbtide_manifests::Settings;
+use ebbtide_formats::manifests::Settings;
+use ebbtide_kube::Api;
 use ebbtide_remote::{Fault, retry};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, timeout_at};

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_cloud::Cloud;
-use ebbtide_cluster::{Daemons, Election, Kind, Need, check_access};
-use ebbtide_input::BadInput;
-use ebbtide_manifests::Settings;
+use ebbtide_formats::input::BadInput;
+use ebbtide_formats::manifests::Settings;
+use ebbtide_kube::{Daemons, Election, Kind, Need, check_access};
 use tokio::sync::watch;
 
 use crate::announce::Announcer;

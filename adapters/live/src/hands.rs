@@ -6,10 +6,10 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use ebbtide_cloud::Cloud;
-use ebbtide_cluster::{Api, ConfinedEvictions, Daemons};
+use ebbtide_cloud::metadata::Metadata;
 use ebbtide_engine::{Action, Decision};
-use ebbtide_manifests::Settings;
-use ebbtide_metadata::Metadata;
+use ebbtide_formats::manifests::Settings;
+use ebbtide_kube::{Api, ConfinedEvictions, Daemons};
 use ebbtide_remote::{Effect, Fault};
 use tokio::sync::watch;
 
@@ -50,7 +50,7 @@ impl Hands {
 
     pub(crate) async fn carry_out(&self, request: &Decision, origin: Origin) -> Result<(), Fault> {
         let (api, is_inherited) = (&self.api, origin == Origin::Journal);
-        let is_a_rollouts = request.reason.is_a_rollouts();
+        let is_a_rollouts = request.reason.is_for_a_rollout();
         match (&request.action, &self.role) {
             _ if is_inherited && let Some(outcome) = request.outcome_if_inherited() => {
                 match outcome {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ebbtide_cloud::Group;
 use ebbtide_engine::model::{Name, ObjectKey};
 use ebbtide_engine::{Action, Decision, Engine, Event, Outcome, Span};
-use ebbtide_manifests::{Calendar, Settings};
+use ebbtide_formats::manifests::{Calendar, Settings};
 use ebbtide_remote::{Effect, Fault};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::Instant;
@@ -196,8 +196,8 @@ impl Host {
             self.prompt_poller.notify_one();
         }
         self.announcer.ended(request, &result);
-        let is_a_rollouts = request.reason.is_a_rollouts();
-        let is_a_drains = request.action.departure().is_some() && !is_a_rollouts;
+        let is_a_rollouts = request.reason.is_for_a_rollout();
+        let is_a_drains = request.action.eviction().is_some() && !is_a_rollouts;
         let outcome = match result {
             Ok(()) => Outcome::Done,
             Err(fault) if is_a_drains && fault.effect != Effect::Refused => {

@@ -12,10 +12,10 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Json, Router};
-use ebbtide_input::{BadInput, quoted};
+use ebbtide_formats::input::{BadInput, quoted};
 use ebbtide_journal::History;
+use ebbtide_journal::replay::{Status, Topic, read_time};
 use ebbtide_remote::lock;
-use ebbtide_replay::{Status, Topic, read_time};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -252,7 +252,7 @@ async fn status(
     Query(question): Query<Question>,
 ) -> Result<Json<Answer>, Refusal> {
     if question.at.is_some() {
-        return site.read_journal(question.at, ebbtide_replay::status).await;
+        return site.read_journal(question.at, ebbtide_journal::replay::status).await;
     }
     let status = site.ask(|host| {
         let status = Status::of(&host.engine, &host.announcer.last, host.clock.now());
@@ -268,7 +268,7 @@ async fn explain(
 ) -> Result<Json<Answer>, Refusal> {
     let topic = Topic::new(&question.kind, &question.name).map_err(bad_request)?;
     site.read_journal(question.at, move |history, at, warnings| {
-        ebbtide_replay::explain(history, &topic, at, warnings)
+        ebbtide_journal::replay::explain(history, &topic, at, warnings)
     })
     .await
 }

@@ -1,9 +1,9 @@
 //! How everything else reaches the host.
 
 use ebbtide_cloud::Group;
-use ebbtide_cluster::Change;
 use ebbtide_engine::Decision;
 use ebbtide_engine::model::Notice;
+use ebbtide_kube::Change;
 use ebbtide_remote::Fault;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;

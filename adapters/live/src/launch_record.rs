@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ebbtide_cloud::{Cloud, Group, Launches};
-use ebbtide_cluster::ConfigMap;
 use ebbtide_engine::model::Name;
-use ebbtide_input::{BadInput, quoted};
+use ebbtide_formats::input::{BadInput, quoted};
+use ebbtide_kube::ConfigMap;
 use ebbtide_remote::{Fault, lock, wall_time};
 use tokio::time::Instant;
 

@@ -46,7 +46,7 @@ mod view;
 pub use agent::{AgentOptions, run_agent};
 pub use client::{Answer, ask_controller};
 pub use controller::{Ending, run_controller};
-pub use ebbtide_metadata::Platform;
+pub use ebbtide_cloud::metadata::Platform;
 pub use logs::{LogFormat, start_logging};
 pub use options::{ControllerOptions, LeaderElection};
 pub use process::ProcessOptions;

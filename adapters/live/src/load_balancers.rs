@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ebbtide_cluster::Api;
+use ebbtide_kube::Api;
 use ebbtide_remote::retry;
 
 use crate::inbox::{Inbox, Input};

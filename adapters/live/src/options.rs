@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ebbtide_cluster::LeaseSettings;
 use ebbtide_engine::Span;
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
+use ebbtide_kube::LeaseSettings;
 
 use crate::{ProcessOptions, Provider};
 

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ebbtide_cluster::{Api, Kind};
 use ebbtide_engine::Event;
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
+use ebbtide_formats::manifests::Settings;
 use ebbtide_journal::Keeper;
-use ebbtide_manifests::Settings;
+use ebbtide_kube::{Api, Kind};
 use ebbtide_remote::Permit;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc, watch};
@@ -75,12 +75,7 @@ impl Process {
     ) {
         let view = View::of(watches.iter().map(|(kind, _)| *kind));
         for (kind, fields) in watches {
-            tokio::spawn(ebbtide_cluster::watch(
-                self.api.clone(),
-                kind,
-                fields,
-                self.inbox.0.clone(),
-            ));
+            tokio::spawn(ebbtide_kube::watch(self.api.clone(), kind, fields, self.inbox.0.clone()));
         }
         let (recorder, resumed) = Recorder::take_over(self.journal, self.metrics.clone()).await;
         let (engine, last) = resumed.map(|resumed| (resumed.engine, resumed.last)).unzip();

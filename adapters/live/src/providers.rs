@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ebbtide_aws::{Account, Aws};
+use ebbtide_cloud::aws::{Account, Aws};
+use ebbtide_cloud::cluster_api::ClusterApi;
+use ebbtide_cloud::gce::{Credentials, Gce};
 use ebbtide_cloud::{Cloud, NoCloud};
-use ebbtide_cluster::Api;
-use ebbtide_clusterapi::ClusterApi;
-use ebbtide_gce::{Credentials, Gce};
-use ebbtide_input::{BadInput, quoted};
-use ebbtide_manifests::Settings;
+use ebbtide_formats::input::{BadInput, quoted};
+use ebbtide_formats::manifests::Settings;
+use ebbtide_kube::Api;
 use ebbtide_remote::{Effect, Fault, Permit, retry};
 
 use crate::ControllerOptions;

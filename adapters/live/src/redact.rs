@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
 use serde_json::Value;
 
 use crate::Answer;

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use ebbtide_cloud::Cloud;
 use ebbtide_engine::Span;
-use ebbtide_input::{BadInput, MAX_SETTINGS_BYTES, read_text};
-use ebbtide_manifests::{Settings, touches_safety_key};
+use ebbtide_formats::input::{BadInput, MAX_SETTINGS_BYTES, read_text};
+use ebbtide_formats::manifests::{Settings, touches_safety_key};
 use tokio::sync::watch;
 
 use crate::ControllerOptions;

@@ -1,8 +1,8 @@
 //! The Kubernetes Event for an action that has ended, or for a note. An agent's are those of Google's handler.
 
-use ebbtide_cluster::{Kind, Regarding, Report};
 use ebbtide_engine::model::Meta;
 use ebbtide_engine::{Action, Cluster, Decision, Reason, Step};
+use ebbtide_kube::{Kind, Regarding, Report};
 
 pub(crate) fn report(
     request: &Decision,
@@ -13,7 +13,7 @@ pub(crate) fn report(
     const IMPENDING: (&str, bool) = ("ImpendingNodeTermination", true);
     const SPARED: (&str, bool) = ("NoImpendingNodeTermination", false);
     // A daemon's pods come and go by the thousand, and its status tells of them.
-    if request.reason.is_a_rollouts() {
+    if request.reason.is_for_a_rollout() {
         return None;
     }
     let is_undoing = matches!(request.reason, Reason::DrainEnded { .. });

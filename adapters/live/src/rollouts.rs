@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ebbtide_cluster::{Api, Kind};
-use ebbtide_manifests::Settings;
+use ebbtide_formats::manifests::Settings;
+use ebbtide_kube::{Api, Kind};
 use tokio::sync::watch;
 
 use crate::inbox::Inbox;
@@ -32,6 +32,6 @@ pub(crate) async fn watch_daemons(api: Api, mut settings: watch::Receiver<Settin
         tokio::time::sleep(PAUSE).await;
     }
     for kind in Kind::OF_ROLLOUTS {
-        tokio::spawn(ebbtide_cluster::watch(api.clone(), kind, String::new(), inbox.0.clone()));
+        tokio::spawn(ebbtide_kube::watch(api.clone(), kind, String::new(), inbox.0.clone()));
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_input::BadInput;
-use ebbtide_metadata::{Identity, Metadata};
+use ebbtide_cloud::metadata::{Identity, Metadata};
+use ebbtide_formats::input::BadInput;
 use ebbtide_remote::{Fault, http_client};
 use reqwest::{Client, Url};
 use serde_json::json;

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_cloud::Cloud;
-use ebbtide_cluster::Api;
 use ebbtide_engine::NodeRef;
 use ebbtide_engine::model::{FORCED_TAINT, Node, Taint, TaintEffect};
+use ebbtide_kube::Api;
 use ebbtide_remote::{Effect, Fault, retry};
 
 use crate::host::Host;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use ebbtide_cluster::{Change, Kind};
 use ebbtide_engine::{Engine, Event};
+use ebbtide_kube::{Change, Kind};
 
 pub(crate) struct View {
     unlisted: BTreeSet<Kind>,

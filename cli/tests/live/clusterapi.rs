@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
+use ebbtide_cloud::cluster_api::ClusterApi;
 use ebbtide_cloud::{Cloud, describe_one};
-use ebbtide_cluster::Api;
-use ebbtide_clusterapi::ClusterApi;
 use ebbtide_engine::model::Name;
+use ebbtide_kube::Api;
 use ebbtide_remote::{Effect, Permit, wall_time};
 use ebbtide_testkit::aws::Trouble;
 use ebbtide_testkit::clusterapi::{Fleet, Front, MARK, MAX_SIZE, MIN_SIZE, install};

@@ -128,7 +128,8 @@ async fn a_spot_fleet_outlasts_a_lagging_listing_and_sts_is_reached_through_a_pr
 async fn seconds_given(stage: &Stage) -> i64 {
     notices::is_marked(stage, true).await;
     let notice = notices::notices(stage).await[0].take();
-    let millis = |key: &str| ebbtide_input::parse_rfc3339(notice[key].as_str().unwrap()).unwrap();
+    let millis =
+        |key: &str| ebbtide_formats::input::parse_rfc3339(notice[key].as_str().unwrap()).unwrap();
     (millis("deadline") - millis("since")) / 1000
 }
 

@@ -9,9 +9,9 @@ use super::links::count_in;
 use super::{Cluster, NodeId, Storage};
 use crate::lookup::hash_of;
 use crate::model::{
-    CLOSED_TAINT, CsiNode, DRAINING_TAINT, Drivers, HOSTNAME_LABEL, HostPort, Labelled, Labels,
-    NEW_NODE, NOTICE_TAINT, Name, Node, NodeTemplate, PORTWORX, Plugin, Pod, Resources, Shared,
-    Taint, Uid, Volume, VolumeSource, ZONE_LABEL, is_zone_label,
+    CsiNode, DRAINING_TAINT, Drivers, HOSTNAME_LABEL, HostPort, Labelled, Labels, NEW_NODE,
+    NOTICE_TAINT, Name, Node, NodeTemplate, PORTWORX, Plugin, Pod, Resources, SCALE_DOWN_TAINT,
+    Shared, Taint, Uid, Volume, VolumeSource, ZONE_LABEL, is_zone_label,
 };
 
 /// A node with the running totals of its residents: the bound pods that have not finished.
@@ -189,7 +189,7 @@ impl NodeView {
     pub fn emptied(&self) -> Self {
         let mut node = Node::clone(&self.node);
         let will_pass = |key: &str| match key {
-            CLOSED_TAINT | DRAINING_TAINT | NOTICE_TAINT | crate::model::STARTING_TAINT => true,
+            SCALE_DOWN_TAINT | DRAINING_TAINT | NOTICE_TAINT | crate::model::STARTING_TAINT => true,
             _ if key.starts_with(crate::model::DRIVER_TAINT_PREFIX) => true,
             _ => key == "node.kubernetes.io/unreachable" && !self.node.notices.is_empty(),
         };

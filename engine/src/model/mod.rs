@@ -53,8 +53,8 @@ pub use storage::{
     StorageCapacity, StorageClass, Volume,
 };
 pub use taint::{
-    CLOSED_TAINT, DRAINING_TAINT, DRIVER_TAINT_PREFIX, FORCED_TAINT, NOTICE_TAINT, PACKING_STAMP,
-    STARTING_TAINT, Taint, TaintEffect, Toleration, stamp_time,
+    DRAINING_TAINT, DRIVER_TAINT_PREFIX, FORCED_TAINT, NOTICE_TAINT, PACKING_STAMP,
+    SCALE_DOWN_TAINT, STARTING_TAINT, Taint, TaintEffect, Toleration, stamp_time,
 };
 pub(crate) use volume_source::{
     BETA_REGION_LABEL, BETA_ZONE_LABEL, PORTWORX, Plugin, REGION_LABEL, UNCOUNTED_PLUGINS,

@@ -110,7 +110,7 @@ impl Node {
     }
 
     /// The notice that most calls for its replacement, if any does.
-    pub fn dooming_notice(&self) -> Option<&Announcement> {
+    pub fn termination_notice(&self) -> Option<&Announcement> {
         let dooming = self.notices.iter().filter(|notice| notice.urgency >= Urgency::Advisory);
         dooming.max_by_key(|notice| {
             (
@@ -122,7 +122,7 @@ impl Node {
     }
 
     pub(crate) fn has_rebooted_since_its_notice(&self) -> bool {
-        self.dooming_notice().is_some_and(|notice| notice.predates_boot(&self.boot_id))
+        self.termination_notice().is_some_and(|notice| notice.predates_boot(&self.boot_id))
     }
 
     /// The annotation that forbids its removal. As in Escalator, any value of `no-delete` but the

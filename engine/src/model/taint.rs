@@ -5,7 +5,7 @@ use crate::{Span, WallTime};
 
 /// Closes a node to new pods. Its value is the Unix second when it was set. Escalator uses the
 /// same key, so either program can take over from the other.
-pub const CLOSED_TAINT: &str = "atlassian.com/escalator";
+pub const SCALE_DOWN_TAINT: &str = "atlassian.com/escalator";
 /// Under `packing` that value begins with this. Packing leaves busy nodes tainted for hours, and
 /// Escalator would read a bare number as a hard deadline that is long past.
 pub const PACKING_STAMP: &str = "packing-";
@@ -55,7 +55,7 @@ impl Taint {
             "node.cloudprovider.kubernetes.io/",
             "DeletionCandidateOfClusterAutoscaler",
         ];
-        self.key == CLOSED_TAINT
+        self.key == SCALE_DOWN_TAINT
             || self.key == FORCED_TAINT
             || self.key.ends_with("/agent-not-ready")
             || self.tells_of_an_end()

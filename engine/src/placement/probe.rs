@@ -11,7 +11,7 @@ use super::claims::Claims;
 use super::rejection::{Filter, Objection, Rejection};
 use super::spread::Skews;
 use crate::model::{
-    CLOSED_TAINT, CPU, DRIVER_TAINT_PREFIX, MEMORY, Name, NodeTerm, Operator, Pod, Taint,
+    CPU, DRIVER_TAINT_PREFIX, MEMORY, Name, NodeTerm, Operator, Pod, SCALE_DOWN_TAINT, Taint,
 };
 use crate::{Cluster, NodeView};
 
@@ -120,8 +120,9 @@ impl<'a> Probe<'a> {
         if let Some(own) = self.pod.node.as_ref().filter(|own| **own != node.name) {
             return Err(Rejection::BoundElsewhere(own));
         }
-        let is_ours =
-            |taint: &Taint| taint.key == CLOSED_TAINT || taint.key.starts_with(DRIVER_TAINT_PREFIX);
+        let is_ours = |taint: &Taint| {
+            taint.key == SCALE_DOWN_TAINT || taint.key.starts_with(DRIVER_TAINT_PREFIX)
+        };
         if let Some(taint) = rules
             .nodes
             .blocking_taints(view)

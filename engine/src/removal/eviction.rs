@@ -8,7 +8,7 @@ use super::drain::Context;
 use super::waves::Wave;
 use crate::model::{Name, Owner, Pod};
 use crate::requests::Requests;
-use crate::{Action, Decision, Departure, Instant, Outcome, Reason, Span};
+use crate::{Action, Decision, Eviction, Instant, Outcome, Reason, Span};
 
 const RETRY_AFTER: Span = Span::from_secs(10);
 const RETRY_DELETION_AFTER: Span = Span::from_secs(1);
@@ -141,7 +141,7 @@ impl Attempt {
         let left_ms = allowance.end.map_or(allowance.grace, |end| (end - now).max(Span::ZERO));
         // With 0 the object would go while its containers still run.
         let seconds = (allowance.grace.min(left_ms).millis() / 1000).max(1);
-        let departure = Departure::new(
+        let eviction = Eviction::new(
             pod,
             context.view.node().name.clone(),
             u32::try_from(seconds).unwrap_or(u32::MAX),
@@ -149,9 +149,9 @@ impl Attempt {
         let (action, reason) = match self.is_deleting {
             true => {
                 let cause = self.refusal.clone().unwrap_or_else(|| "there was no answer".into());
-                (Action::DeletePod(departure), Reason::EvictionRefused { cause, left_ms })
+                (Action::DeletePod(eviction), Reason::EvictionRefused { cause, left_ms })
             }
-            false => (Action::Evict(departure), reason.clone()),
+            false => (Action::Evict(eviction), reason.clone()),
         };
         let mut decision = Decision { id: None, group: context.group.cloned(), action, reason };
         outbox.requests.issue(&mut decision, now);

@@ -20,7 +20,7 @@ pub use tracker::{PodResult, RecentEviction, RemovalResult, Removals, Underway, 
 pub(crate) use tracker::{Removal, Tracker};
 
 use crate::model::{Pod, Uid};
-use crate::{Decision, Departure, Engine, Instant, Now, Outcome};
+use crate::{Decision, Engine, Eviction, Instant, Now, Outcome};
 
 /// One step of the node's drain. `None` if it has none.
 pub(crate) fn step(
@@ -50,19 +50,14 @@ pub(crate) fn step(
 }
 
 /// The answer to an eviction or a deletion.
-pub(crate) fn answered(
-    engine: &mut Engine,
-    departure: &Departure,
-    outcome: &Outcome,
-    now: Instant,
-) {
+pub(crate) fn answered(engine: &mut Engine, eviction: &Eviction, outcome: &Outcome, now: Instant) {
     let tracker = &mut engine.memory.tracker;
     let removal =
-        engine.memory.records.get(&departure.node).and_then(|record| tracker.get_mut(&record.uid));
+        engine.memory.records.get(&eviction.node).and_then(|record| tracker.get_mut(&record.uid));
     if let Some(drain) = removal.and_then(|removal| removal.drain.as_mut()) {
-        drain.answered(&departure.uid, outcome, now);
+        drain.answered(&eviction.uid, outcome, now);
     }
-    if let Some(pod) = engine.cluster.pod(&departure.uid).filter(|_| *outcome == Outcome::Done) {
+    if let Some(pod) = engine.cluster.pod(&eviction.uid).filter(|_| *outcome == Outcome::Done) {
         tracker.register_eviction(pod, now);
     }
 }

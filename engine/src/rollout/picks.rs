@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use super::Step;
 use super::pass::Pass;
 use super::plan::{Fit, Version};
-use super::seat::{Role, State, departure};
+use super::seat::{Role, State, eviction};
 use crate::Action;
 use crate::model::{CanaryRules, Labelled, Name};
 
@@ -74,7 +74,7 @@ impl Pass<'_> {
             Fit::No => false,
         };
         let unfit = (!is_fit || !rules.selector.matches(view)).then_some("it is no longer fit");
-        departure(view, record).map(|(_, cause)| cause).or(unfit)
+        eviction(view, record).map(|(_, cause)| cause).or(unfit)
     }
 
     /// Each with the restarts of its pod.

@@ -6,7 +6,7 @@ use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use crate::model::{CLOSED_TAINT, DRIVER_TAINT_PREFIX, DaemonSetting, DaemonTemplate, Name};
+use crate::model::{DRIVER_TAINT_PREFIX, DaemonSetting, DaemonTemplate, Name, SCALE_DOWN_TAINT};
 use crate::model::{NodeOverrides, Overrides, Pod, Resources, Revision, SETTING_LABEL, Selector};
 use crate::model::{STARTING_TAINT, Taint, TaintEffect, Uid};
 use crate::{Instant, NodeView};
@@ -57,7 +57,7 @@ pub(super) fn is_passable(taint: &Taint, is_owed_a_pod: bool) -> bool {
     taint.effect == TaintEffect::NoSchedule
         && (taint.key.starts_with(DRIVER_TAINT_PREFIX)
             || taint.key == STARTING_TAINT
-            || (is_owed_a_pod && (taint.key == CLOSED_TAINT || taint.key == FORCED_TAINT)))
+            || (is_owed_a_pod && (taint.key == SCALE_DOWN_TAINT || taint.key == FORCED_TAINT)))
 }
 
 impl Version {

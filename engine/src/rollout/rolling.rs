@@ -11,7 +11,7 @@ use super::seat::{Role, State};
 use super::{Edit, NewPod, Step, Write};
 use crate::model::{Meta, Name, OwnerKind, Pod, Taint, TaintEffect};
 use crate::requests::TIME_OUT;
-use crate::{Action, Departure, Span};
+use crate::{Action, Eviction, Span};
 
 /// The numbers behind the budget, for the nodes of one role.
 struct Tally {
@@ -230,10 +230,10 @@ impl Pass<'_> {
         memory.is_owed_a_pod |= pod.host().is_some();
         let grace =
             u32::try_from(pod.shape.rules.eviction.grace.millis() / 1000).unwrap_or(u32::MAX);
-        let mut departure = Departure::new(pod, node.clone(), grace.max(1));
-        departure.successor = successor.map(Arc::new);
+        let mut eviction = Eviction::new(pod, node.clone(), grace.max(1));
+        eviction.successor = successor.map(Arc::new);
         self.has_deleted = true;
-        self.ask(Action::DeletePod(departure), step);
+        self.ask(Action::DeletePod(eviction), step);
     }
 
     fn create(&mut self, plan: &Plan, version: &Version, node: &Name, step: Step) {

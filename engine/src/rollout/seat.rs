@@ -91,11 +91,11 @@ impl Seat {
 }
 
 /// Why the node is on its way out, if it is.
-pub(super) fn departure(view: &NodeView, record: &NodeRecord) -> Option<(Role, &'static str)> {
+pub(super) fn eviction(view: &NodeView, record: &NodeRecord) -> Option<(Role, &'static str)> {
     let node = view.node();
     match record.phase(node, false) {
         Phase::Draining | Phase::Removing => Some((Role::Leaving, "it is being removed")),
-        _ if node.dooming_notice().is_some() => Some((Role::Leaving, "it is under notice")),
+        _ if node.termination_notice().is_some() => Some((Role::Leaving, "it is under notice")),
         _ if node.taints.iter().any(|taint| taint.tells_of_an_end()) => {
             Some((Role::Leaving, "it is tainted for removal"))
         }
@@ -299,7 +299,7 @@ impl<'a> Survey<'a> {
         let is_dead = view.node().taint(UNREACHABLE_TAINT).is_some();
         let is_out_of_reach = (is_dead && (has_old_pod || !failed_since))
             || (fit == Fit::Barred && (has_old_pod || (self.pods.is_empty() && !failed_since)));
-        match departure(view, record) {
+        match eviction(view, record) {
             _ if self.is_canary => Role::Canary,
             Some((Role::Leaving, _)) => Role::Leaving,
             _ if is_out_of_reach => Role::Aside,
@@ -313,7 +313,7 @@ impl<'a> Survey<'a> {
         let Some(pod) = &seat.pod else {
             let mut holding =
                 self.pods.iter().filter(|pod| !(pod.is_finished() && self.is_going(pod)));
-            let notice = view.node().dooming_notice();
+            let notice = view.node().termination_notice();
             let is_only_advised =
                 notice.is_some_and(|n| n.urgency == Urgency::Advisory && !n.drained);
             return match holding.next() {

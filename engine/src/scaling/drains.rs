@@ -4,7 +4,7 @@ use alloc::string::ToString;
 use alloc::vec::Vec;
 
 use super::scan::{Mode, Scan, decision, names, stamp};
-use crate::model::{CLOSED_TAINT, DRAINING_TAINT, Name, Node, Pod, Taint, TaintEffect, Uid};
+use crate::model::{DRAINING_TAINT, Name, Node, Pod, SCALE_DOWN_TAINT, Taint, TaintEffect, Uid};
 use crate::record::{Change, Mark, Setback};
 use crate::removal::{self, Drain, Judge, Manner, Progress, Removal, Verdict};
 use crate::{Action, Decision, Engine, Instant, Now, Reason, Span};
@@ -67,7 +67,7 @@ impl Scan<'_> {
         if pod.terminating || removal::is_drained_as_daemon(pod) {
             None
         } else if tolerates(DRAINING_TAINT, TaintEffect::NoSchedule)
-            && tolerates(CLOSED_TAINT, self.config.taint_effect)
+            && tolerates(SCALE_DOWN_TAINT, self.config.taint_effect)
         {
             Some("it tolerates the drain's taints, so its replacement could land here again".into())
         } else {
@@ -271,7 +271,7 @@ fn cause_to_abandon(node: &Node, engine: &Engine) -> Option<&'static str> {
     } else {
         let lost_its_taint =
             drain.is_some_and(Drain::has_seen_its_taint) && node.taint(DRAINING_TAINT).is_none();
-        (lost_its_taint || node.taint(CLOSED_TAINT).is_none())
+        (lost_its_taint || node.taint(SCALE_DOWN_TAINT).is_none())
             .then_some("the node has been untainted")
     }
 }

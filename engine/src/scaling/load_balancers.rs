@@ -10,7 +10,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use super::scan::{Mode, Scan, decision};
-use crate::model::{CLOSED_TAINT, FORCED_TAINT, LOAD_BALANCER_EXCLUSION_LABEL, Name, Node};
+use crate::model::{FORCED_TAINT, LOAD_BALANCER_EXCLUSION_LABEL, Name, Node, SCALE_DOWN_TAINT};
 use crate::{Action, Decision, Engine, Instant, NodeView, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,7 +110,7 @@ pub(crate) fn undo_stray_exclusions(
 fn is_leaving(engine: &Engine, view: &NodeView, now: Instant) -> bool {
     let node = view.node();
     let Some(record) = engine.memory.records.get(&node.name) else { return false };
-    let is_tainted = node.taint(CLOSED_TAINT).or(node.taint(FORCED_TAINT)).is_some();
+    let is_tainted = node.taint(SCALE_DOWN_TAINT).or(node.taint(FORCED_TAINT)).is_some();
     let is_kept = engine.memory.config.pause_removals
         || node.cordoned
         || node.protection().is_some()

@@ -49,7 +49,7 @@ pub use status::GroupStatus;
 pub(crate) use status::statuses;
 pub use unjoined::UnjoinedMachines;
 
-use crate::model::{CLOSED_TAINT, Name, NodeTemplate, Uid};
+use crate::model::{Name, NodeTemplate, SCALE_DOWN_TAINT, Uid};
 use crate::{Action, Decision, Engine, Instant, Now, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -162,7 +162,7 @@ pub(crate) fn try_another_node(
         (Action::Taint(..), Reason::BelowThreshold { .. } | Reason::AboveMaximum { .. }) => {
             scan.close_oldest(1, &failed.reason);
         }
-        (Action::Untaint(_, key), reason) if key == CLOSED_TAINT => scan.add_one(reason),
+        (Action::Untaint(_, key), reason) if key == SCALE_DOWN_TAINT => scan.add_one(reason),
         _ => {}
     }
 }

@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::scan::{Scan, names};
-use crate::model::{CLOSED_TAINT, Name, Pod, Taint};
+use crate::model::{Name, Pod, SCALE_DOWN_TAINT, Taint};
 use crate::placement::{Immovable, Trial};
 use crate::removal::is_drained_as_daemon;
 use crate::{Cluster, Engine, NodeId};
@@ -112,10 +112,10 @@ impl Scan<'_> {
             return None;
         }
         let effect = self.config.taint_effect;
-        let taint = Taint { key: CLOSED_TAINT.into(), value: Name::default(), effect };
+        let taint = Taint { key: SCALE_DOWN_TAINT.into(), value: Name::default(), effect };
         let (mut trial, shut) = self.engine.trial_before(name, ahead);
         own.into_iter().for_each(|pod| trial.restore(pod));
-        trial.set_taint(name, CLOSED_TAINT, Some(taint));
+        trial.set_taint(name, SCALE_DOWN_TAINT, Some(taint));
         let replicas = workloads_on(trial.cluster(), name).filter(|pod| pod.is_replica());
         let stranded = Vec::from_iter(replicas.cloned()).into_iter().find(|pod| {
             trial.relocate(&pod.uid, |id| !shut.contains(&id)) == Err(Immovable::FitsNoOtherNode)

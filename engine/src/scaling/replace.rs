@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use super::load::Load;
 use super::scan::{Scan, names};
-use crate::model::{CLOSED_TAINT, Name, NoticeKind, Urgency};
+use crate::model::{Name, NoticeKind, SCALE_DOWN_TAINT, Urgency};
 use crate::record::Doom;
 use crate::{Decision, Engine, Now, Reason, Span};
 
@@ -97,11 +97,11 @@ impl Scan<'_> {
             (NoticeKind::Rebalance, _) => pods == 0 && self.spent_budget(false).is_none(),
             // It will come back, and is kept unless it was on its way out anyway.
             (_, Urgency::Imminent) => {
-                pods == 0 && doom.drained && node.taint(CLOSED_TAINT).is_some()
+                pods == 0 && doom.drained && node.taint(SCALE_DOWN_TAINT).is_some()
             }
             _ => {
                 pods == 0
-                    && node.taint(CLOSED_TAINT).is_some()
+                    && node.taint(SCALE_DOWN_TAINT).is_some()
                     && self.spent_budget(false).is_none()
             }
         };

@@ -8,7 +8,7 @@ use super::index::{ByAge, GroupIndex, size};
 use super::pending::Excluded;
 use super::unjoined::LateMachines;
 use super::{CloudAccount, GroupMemory};
-use crate::model::{CLOSED_TAINT, Name, PACKING_STAMP, Taint};
+use crate::model::{Name, PACKING_STAMP, SCALE_DOWN_TAINT, Taint};
 use crate::record::{Change, Mark, NodeRecord};
 use crate::removal::Removal;
 use crate::{
@@ -215,7 +215,7 @@ impl<'a> Scan<'a> {
 
     pub(super) fn set_mark(&mut self, name: &Name, mark: Mark, reason: Reason) {
         let value = mark.value.clone();
-        let taint = Taint { key: CLOSED_TAINT.into(), value, effect: self.config.taint_effect };
+        let taint = Taint { key: SCALE_DOWN_TAINT.into(), value, effect: self.config.taint_effect };
         let action = Action::Taint(self.view(name).node().as_ref().into(), taint);
         self.change(name, Change::Close(mark), action, reason);
     }
@@ -227,7 +227,8 @@ impl<'a> Scan<'a> {
     }
 
     pub(super) fn reopen(&mut self, name: &Name, reason: Reason) {
-        let action = Action::Untaint(self.view(name).node().as_ref().into(), CLOSED_TAINT.into());
+        let action =
+            Action::Untaint(self.view(name).node().as_ref().into(), SCALE_DOWN_TAINT.into());
         self.change(name, Change::Reopen, action, reason);
     }
 

@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use super::scan::{Scan, decision};
-use crate::model::{CLOSED_TAINT, FORCED_TAINT, Name, Node, Object, ObjectKey};
+use crate::model::{FORCED_TAINT, Name, Node, Object, ObjectKey, SCALE_DOWN_TAINT};
 use crate::{Action, Decision, Engine, Event, GroupConfig, Instant, Now, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,7 +119,7 @@ fn deed_shown_by(event: &Event, engine: &Engine, group: &GroupConfig) -> Option<
         let is_member = engine.groups_of(name).any(|own| own.name == group.name);
         engine.cluster.node(name).map(|view| view.node()).filter(|_| is_member)
     };
-    let is_closed = |node: &Node| node.taint(CLOSED_TAINT).is_some();
+    let is_closed = |node: &Node| node.taint(SCALE_DOWN_TAINT).is_some();
     match event {
         Event::Seen(Object::Node(new)) => {
             let old = member(&new.name).filter(|old| old.uid == new.uid)?;

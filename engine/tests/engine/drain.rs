@@ -420,7 +420,7 @@ fn defect_pods_and_nodes_are_told_apart_by_uid() {
     let asked = stage
         .decisions
         .iter()
-        .filter_map(|decision| Some(decision.action.departure()?.uid.to_string()));
+        .filter_map(|decision| Some(decision.action.eviction()?.uid.to_string()));
     assert_eq!(Vec::from_iter(asked), ["a/web", "b/web"]);
 
     // Another machine takes the name.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ebbtide_engine::Event;
-use ebbtide_engine::model::{CLOSED_TAINT, Pod};
+use ebbtide_engine::model::{Pod, SCALE_DOWN_TAINT};
 
 use crate::stage::*;
 use crate::story::*;
@@ -24,7 +24,7 @@ fn escalator_cannot_read_a_deadline_into_the_taint_of_a_busy_node_under_packing(
     let pods = [job("a", "n1"), job("b", "n2"), job("c", "n3")];
     let mut stage = Stage::new(Story::new(PACKING, nodes).pods(pods));
     stage.pass("5m");
-    let value = |name| stage.node(name).taint(CLOSED_TAINT).unwrap().value.to_string();
+    let value = |name| stage.node(name).taint(SCALE_DOWN_TAINT).unwrap().value.to_string();
     assert_eq!(value("n1"), "packing-1772409600");
     assert_eq!(value("n3"), "packing-1772391600");
 }
@@ -32,7 +32,7 @@ fn escalator_cannot_read_a_deadline_into_the_taint_of_a_busy_node_under_packing(
 #[test]
 fn a_hard_deadline_counts_from_the_switch_to_thresholds() {
     let pods = || [job("a", "n1"), pod("b", "cpu: 5", "n2")];
-    let from_packing = tainted(node("n1", "9h"), CLOSED_TAINT, "packing-1772391600");
+    let from_packing = tainted(node("n1", "9h"), SCALE_DOWN_TAINT, "packing-1772391600");
     let after_a_restart = Story::new("", [from_packing, node("n2", "8h")]).pods(pods());
     // The taint is as an earlier release wrote it, and no review has stamped it anew.
     let nodes = [closed(node("n1", "9h"), "5h"), node("n2", "8h")];

@@ -101,16 +101,15 @@ impl Stage {
             Action::Announce { node, notices, .. } => {
                 self.edit(&node.name, |node| node.notices = notices)
             }
-            Action::Evict(departure) | Action::DeletePod(departure) => {
+            Action::Evict(eviction) | Action::DeletePod(eviction) => {
                 let Some(mut pod) =
-                    self.story.engine.cluster().pod(&departure.uid).map(|pod| Pod::clone(pod))
+                    self.story.engine.cluster().pod(&eviction.uid).map(|pod| Pod::clone(pod))
                 else {
                     return;
                 };
-                let (now, grace) =
-                    (self.story.now, Span::from_secs(departure.grace_seconds.into()));
+                let (now, grace) = (self.story.now, Span::from_secs(eviction.grace_seconds.into()));
                 (pod.terminating, pod.grace_ends) = (true, Some(now.wall + grace));
-                self.exits.push((now.instant + self.stop_time.min(grace), departure.uid));
+                self.exits.push((now.instant + self.stop_time.min(grace), eviction.uid));
                 self.add(pod);
             }
             Action::Scale { to, .. } => self.story.report_cloud(|cloud| cloud.desired = to),
@@ -160,7 +159,7 @@ impl Stage {
 }
 
 fn line(action: &Action) -> String {
-    match (action, action.departure()) {
+    match (action, action.eviction()) {
         (_, Some(pod)) => format!("{} {} {}", action.code(), pod.name, pod.grace_seconds),
         (Action::Scale { from, to, .. }, _) => format!("scale {from}..{to}"),
         _ => format!("{} {}", action.code(), action.node().map_or("", |name| name)),

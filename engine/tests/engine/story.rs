@@ -6,8 +6,8 @@ use ebbtide_engine::model::{CloudGroup, Node, Object, ObjectKey, Pod};
 use ebbtide_engine::{
     Action, Config, Decision, Engine, Event, Instant, Now, Outcome, Span, WallTime,
 };
-use ebbtide_input::parse_duration;
-use ebbtide_manifests::{Dump, parse_config, read_config};
+use ebbtide_formats::input::parse_duration;
+use ebbtide_formats::manifests::{Dump, parse_config, read_config};
 
 /// 2026-03-02T00:00:00Z.
 pub(crate) const START: WallTime = WallTime::from_millis(1_772_409_600_000);

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use ebbtide_engine::Cluster;
 use ebbtide_engine::model::{Name, Object, ObjectKey, Pod, Volume};
 use ebbtide_engine::placement::{Copies, Objection, Probe, Survey};
-use ebbtide_input::BadInput;
-use ebbtide_manifests::Dump;
+use ebbtide_formats::input::BadInput;
+use ebbtide_formats::manifests::Dump;
 use serde::Serialize;
 
 pub use subject::FittedWorkload;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ebbtide_engine::Cluster;
 use ebbtide_engine::model::{DAEMON_LABEL, Name, Object, OwnerKind, Pod, StorageClass, Volume};
-use ebbtide_input::{BadInput, did_you_mean, quoted};
-use ebbtide_manifests::{Controls, Dump, Manifest, ManifestKey, Workload};
+use ebbtide_formats::input::{BadInput, did_you_mean, quoted};
+use ebbtide_formats::manifests::{Controls, Dump, Manifest, ManifestKey, Workload};
 use serde::Serialize;
 
 /// The workload whose template was judged.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use ebbtide_input::{BadInput, Field, did_you_mean, parse_duration};
+use ebbtide_formats::input::{BadInput, Field, did_you_mean, parse_duration};
 use serde::Serialize;
 use serde_json::Value;
 

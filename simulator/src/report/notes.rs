@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ebbtide_engine::model::{Name, Pod};
-use ebbtide_manifests::Runtime;
+use ebbtide_formats::manifests::Runtime;
 
 #[derive(Debug, Default)]
 pub(crate) struct Notes {

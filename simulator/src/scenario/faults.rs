@@ -2,7 +2,7 @@
 
 use ebbtide_engine::Span;
 use ebbtide_engine::model::{Name, ObjectKey};
-use ebbtide_input::{BadInput, Field};
+use ebbtide_formats::input::{BadInput, Field};
 
 use super::{delay, span};
 

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ebbtide_engine::Config;
-use ebbtide_input::{BadInput, Document, Field, MAX_DATA_BYTES, MAX_SETTINGS_BYTES};
-use ebbtide_input::{Value, parse_document, read_text};
-use ebbtide_manifests::{Dump, PodManifest, parse_config, read_config, read_pod_template};
+use ebbtide_formats::input::{BadInput, Document, Field, MAX_DATA_BYTES, MAX_SETTINGS_BYTES};
+use ebbtide_formats::input::{Value, parse_document, read_text};
+use ebbtide_formats::manifests::{Dump, PodManifest, parse_config, read_config, read_pod_template};
 
 use super::Override;
 

@@ -1,8 +1,8 @@
 //! Seeded jobs: Poisson arrivals under daily and weekly cycles, and bursts.
 
 use ebbtide_engine::{Span, WallTime};
-use ebbtide_input::{BadInput, Field, parse_duration};
-use ebbtide_traces::MAX_PODS;
+use ebbtide_formats::input::{BadInput, Field, parse_duration};
+use ebbtide_formats::traces::MAX_PODS;
 
 use super::workloads::{Size, Submission};
 use super::{HORIZON, delay, span, span_millis};

@@ -2,9 +2,9 @@
 
 use ebbtide_engine::Span;
 use ebbtide_engine::model::NoticeKind;
-use ebbtide_input::{BadInput, Field};
-use ebbtide_manifests::read_notice_kind;
-use ebbtide_traces::{Reclaim, read_reclaims};
+use ebbtide_formats::input::{BadInput, Field};
+use ebbtide_formats::manifests::read_notice_kind;
+use ebbtide_formats::traces::{Reclaim, read_reclaims};
 
 use super::files::Files;
 use super::generator::read_rate;

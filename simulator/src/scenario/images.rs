@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use ebbtide_engine::Span;
 use ebbtide_engine::model::Labels;
-use ebbtide_input::{BadInput, Field, did_you_mean};
-use ebbtide_manifests::{Dump, Manifest, read_labels};
+use ebbtide_formats::input::{BadInput, Field, did_you_mean};
+use ebbtide_formats::manifests::{Dump, Manifest, read_labels};
 
 use super::{JobSource, span};
 

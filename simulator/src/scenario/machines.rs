@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_engine::model::{Drivers, Name, Node, NodeTemplate, Object, ZONE_LABEL, zone_label_of};
 use ebbtide_engine::{Config, GroupConfig, Span};
-use ebbtide_input::{BadInput, Field, did_you_mean, quoted};
-use ebbtide_manifests::{Dump, Manifest, read_machine};
+use ebbtide_formats::input::{BadInput, Field, did_you_mean, quoted};
+use ebbtide_formats::manifests::{Dump, Manifest, read_machine};
 
 use super::files::Files;
 use super::hazards::{self, Hazard};

@@ -20,10 +20,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ebbtide_engine::{Config, Span, WallTime};
-use ebbtide_input::{
+use ebbtide_formats::input::{
     BadInput, Document, Field, MAX_SETTINGS_BYTES, Value, parse_document, read_text,
 };
-use ebbtide_manifests::Dump;
+use ebbtide_formats::manifests::Dump;
 
 pub(crate) use arrivals::{Arrival, Arrivals};
 pub(crate) use faults::{Fault, FaultKind, Feed, NodeEdit};

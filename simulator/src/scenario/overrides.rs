@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use ebbtide_input::{BadInput, Value, parse_document, quoted};
+use ebbtide_formats::input::{BadInput, Value, parse_document, quoted};
 
 /// Maps whose keys are the user's and may hold dots: under one, the rest of a path is one key.
 const FLAT_MAPS: [&str; 5] =

@@ -1,7 +1,7 @@
 //! What a study needs to know of a scenario, and the parts of it that a search tries apart.
 
 use ebbtide_engine::Span;
-use ebbtide_input::Value;
+use ebbtide_formats::input::Value;
 
 use super::hazards::Timing;
 use super::{Change, Scenario, Target, Ties};

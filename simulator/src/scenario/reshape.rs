@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ebbtide_engine::{Span, WallTime};
-use ebbtide_input::{BadInput, Field, parse_rfc3339};
+use ebbtide_formats::input::{BadInput, Field, parse_rfc3339};
 
 use super::workloads::{Submission, Submissions};
 use super::{HORIZON, span};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ebbtide_engine::Span;
 use ebbtide_engine::model::Name;
-use ebbtide_input::{BadInput, Field};
+use ebbtide_formats::input::{BadInput, Field};
 
 use super::images::{ImageBehaviour, TIMES};
 use super::{delay, span};

@@ -1,6 +1,6 @@
 //! What a cloud group's machines cost.
 
-use ebbtide_input::{BadInput, Field};
+use ebbtide_formats::input::{BadInput, Field};
 
 /// Prices are for an hour of one machine.
 #[derive(Clone, Copy, Debug, Default)]

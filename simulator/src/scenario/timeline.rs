@@ -3,8 +3,8 @@ use std::sync::Arc;
 
 use ebbtide_engine::model::Name;
 use ebbtide_engine::{Config, Span};
-use ebbtide_input::{BadInput, Field};
-use ebbtide_manifests::{Dump, ManifestKey, Verb};
+use ebbtide_formats::input::{BadInput, Field};
+use ebbtide_formats::manifests::{Dump, ManifestKey, Verb};
 
 use super::files::{Files, one_or_many};
 use super::{Fate, Override, span};

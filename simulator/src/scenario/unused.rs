@@ -2,7 +2,7 @@
 
 use ebbtide_engine::model::{Name, Object};
 use ebbtide_engine::{Config, GroupConfig, Span};
-use ebbtide_manifests::{Dump, Manifest};
+use ebbtide_formats::manifests::{Dump, Manifest};
 
 use super::images::images_in_use;
 use super::{Change, MachineGroup, Scenario};

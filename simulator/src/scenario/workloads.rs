@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use ebbtide_engine::model::{Name, Owner, OwnerKind, Shape, Shared};
 use ebbtide_engine::{Span, WallTime};
-use ebbtide_input::{BadInput, Field};
-use ebbtide_manifests::{PodManifest, read_labels, read_toleration};
-use ebbtide_traces::{Mapping, Trace, TraceJob, read_trace};
+use ebbtide_formats::input::{BadInput, Field};
+use ebbtide_formats::manifests::{PodManifest, read_labels, read_toleration};
+use ebbtide_formats::traces::{Mapping, Trace, TraceJob, read_trace};
 
 use super::files::Files;
 use super::generator::{Generator, MAX_JOBS};

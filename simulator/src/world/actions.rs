@@ -1,6 +1,6 @@
 //! What the API server and the cloud make of an engine's requests.
 
-use ebbtide_engine::model::{CLOSED_TAINT, Name, Pod, Taint};
+use ebbtide_engine::model::{Name, Pod, SCALE_DOWN_TAINT, Taint};
 use ebbtide_engine::{Action, Decision, NodeRef, Outcome};
 
 use super::World;
@@ -23,16 +23,16 @@ impl World<'_> {
             }
             Action::Drain(_, None) => Ok(()),
             Action::Untaint(node, key) => self.edit_taints(node, key, None).inspect(|()| {
-                if key == CLOSED_TAINT {
+                if key == SCALE_DOWN_TAINT {
                     self.count_reopening(&node.name);
                 }
             }),
             Action::Announce { node, notices, .. } => self.check_node(node).map(|()| {
                 _ = self.update_node(&node.name, |node| node.notices.clone_from(notices))
             }),
-            Action::Evict(departure) => return self.evict(departure),
-            Action::DeletePod(departure) => {
-                self.dismiss(departure);
+            Action::Evict(eviction) => return self.evict(eviction),
+            Action::DeletePod(eviction) => {
+                self.dismiss(eviction);
                 Ok(())
             }
             Action::CreatePod(pod) => self.create_daemon_pod(pod),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ebbtide_engine::model::{Name, Pod, Shape, Shared};
-use ebbtide_manifests::{PriorityClass, Runtime};
+use ebbtide_formats::manifests::{PriorityClass, Runtime};
 use foldhash::HashMap;
 
 use super::World;

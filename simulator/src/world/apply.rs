@@ -6,7 +6,7 @@ use ebbtide_engine::model::{
     Claim, Node, Object, ObjectKey, OwnerKind, Pod, PodPhase, Uid, ZONE_LABEL,
 };
 use ebbtide_engine::{Instant, Span};
-use ebbtide_manifests::{Controls, Dump, Manifest, ManifestKey, PodManifest, Workload};
+use ebbtide_formats::manifests::{Controls, Dump, Manifest, ManifestKey, PodManifest, Workload};
 
 use super::World;
 use super::faults::Injected;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ebbtide_engine::model::{Budget, Name, Object, Pod, PodPhase, Uid};
-use ebbtide_engine::{Departure, Outcome, Span};
-use ebbtide_manifests::{Allowance, BudgetManifest, Controls};
+use ebbtide_engine::{Eviction, Outcome, Span};
+use ebbtide_formats::manifests::{Allowance, BudgetManifest, Controls};
 
 use super::World;
 use super::pods::Keeper;
@@ -101,8 +101,8 @@ impl World<'_> {
         broken.map(|(key, _)| key)
     }
 
-    pub(super) fn evict(&mut self, departure: &Departure) -> Outcome {
-        let Some(pod) = self.pods.get(&departure.uid).map(|state| state.pod.clone()) else {
+    pub(super) fn evict(&mut self, eviction: &Eviction) -> Outcome {
+        let Some(pod) = self.pods.get(&eviction.uid).map(|state| state.pod.clone()) else {
             return Outcome::Done;
         };
         let is_exempt = pod.phase == PodPhase::Pending || pod.terminating;
@@ -124,16 +124,13 @@ impl World<'_> {
             }
             _ => return Outcome::Failed("the pod has more than one disruption budget".into()),
         }
-        self.dismiss(departure);
+        self.dismiss(eviction);
         Outcome::Done
     }
 
     /// Deletes a pod for a drain.
-    pub(super) fn dismiss(&mut self, departure: &Departure) {
-        self.delete_pod_within(
-            &departure.uid,
-            Some(Span::from_secs(departure.grace_seconds.into())),
-        );
+    pub(super) fn dismiss(&mut self, eviction: &Eviction) {
+        self.delete_pod_within(&eviction.uid, Some(Span::from_secs(eviction.grace_seconds.into())));
     }
 }
 

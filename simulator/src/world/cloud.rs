@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ebbtide_engine::model::{
-    CLOSED_TAINT, CloudGroup, Name, Price, STARTING_TAINT, ZONE_LABEL, is_accelerator,
+    CloudGroup, Name, Price, SCALE_DOWN_TAINT, STARTING_TAINT, ZONE_LABEL, is_accelerator,
 };
 use ebbtide_engine::{Event, Instant, NodeRef, Span};
 
@@ -263,8 +263,10 @@ impl World<'_> {
     /// A launch or a reopening counts as the node's replacement until the controller can know of its `end`.
     pub(super) fn await_replacement(&mut self, name: &Name, end: Instant) {
         let (settings, now) = (&self.scenario.settings, self.now);
-        let is_open =
-            self.cluster.node(name).is_some_and(|view| view.node().taint(CLOSED_TAINT).is_none());
+        let is_open = self
+            .cluster
+            .node(name)
+            .is_some_and(|view| view.node().taint(SCALE_DOWN_TAINT).is_none());
         if let Some(pool) = self.cloud.get_mut(self.nodes[name].meter).filter(|_| is_open) {
             pool.unreplaced.push_back((now, end + settings.watch_lag + settings.action_lag));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ebbtide_engine::model::Name;
 use ebbtide_engine::{Action, Config, Decision, Engine, Event, Instant, Reason, Span};
-use ebbtide_manifests::Calendar;
+use ebbtide_formats::manifests::Calendar;
 
 use super::World;
 use super::agenda::Happening;

@@ -7,7 +7,7 @@ use ebbtide_engine::model::{CANARY_LABEL, Owner, Pod, PodPhase, Revision};
 use ebbtide_engine::model::{Daemon, Meta, Name, NodeTerm, Object, ObjectKey, OwnerKind, Uid};
 use ebbtide_engine::placement::Probe;
 use ebbtide_engine::{Edit, NewPod, NodeView, Write};
-use ebbtide_manifests::{PodManifest, Runtime, Verb};
+use ebbtide_formats::manifests::{PodManifest, Runtime, Verb};
 
 use super::World;
 use super::pods::Keeper;

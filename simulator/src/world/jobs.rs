@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ebbtide_engine::model::{Name, Owner, OwnerKind, Resources, Shape, Shared};
 use ebbtide_engine::{Instant, Span};
-use ebbtide_manifests::PodManifest;
+use ebbtide_formats::manifests::PodManifest;
 
 use super::World;
 use super::agenda::Happening;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_engine::model::{
-    CLOSED_TAINT, Drivers, Name, Node, Object, ObjectKey, STARTING_TAINT, TaintEffect, Uid,
+    Drivers, Name, Node, Object, ObjectKey, SCALE_DOWN_TAINT, STARTING_TAINT, TaintEffect, Uid,
 };
 use ebbtide_engine::{Instant, Span};
 
@@ -131,7 +131,7 @@ impl World<'_> {
         let Some(pool) = pool else { return };
         let lacks_gpus = pool.spec.gpu_delay > Span::ZERO
             && node.allocatable != pool.spec.templates[0].allocatable;
-        if node.taint(CLOSED_TAINT).is_some() {
+        if node.taint(SCALE_DOWN_TAINT).is_some() {
             pool.closed = pool.closed.saturating_add_signed(sign);
         } else if node.taint(STARTING_TAINT).is_some() || lacks_gpus {
             pool.warming = pool.warming.saturating_add_signed(sign);

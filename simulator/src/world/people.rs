@@ -1,7 +1,7 @@
 //! What people do to nodes behind the controller's back.
 
 use ebbtide_engine::model::{
-    CLOSED_TAINT, DRAINING_TAINT, DRIVER_TAINT_PREFIX, FORCED_TAINT, NOTICE_TAINT, Name,
+    DRAINING_TAINT, DRIVER_TAINT_PREFIX, FORCED_TAINT, NOTICE_TAINT, Name, SCALE_DOWN_TAINT,
     STARTING_TAINT, Taint, TaintEffect,
 };
 
@@ -14,7 +14,7 @@ const NO_DELETE: &str = "atlassian.com/no-delete";
 
 /// Whether a taint with this key is one that Ebbtide sets or lifts.
 pub(super) fn is_ours(key: &str) -> bool {
-    [CLOSED_TAINT, DRAINING_TAINT, NOTICE_TAINT, STARTING_TAINT].contains(&key)
+    [SCALE_DOWN_TAINT, DRAINING_TAINT, NOTICE_TAINT, STARTING_TAINT].contains(&key)
         || key.starts_with(DRIVER_TAINT_PREFIX)
 }
 
@@ -27,7 +27,7 @@ impl World<'_> {
             let (key, value) = match edit {
                 NodeEdit::Taint => (FOREIGN_TAINT, Name::default()),
                 NodeEdit::Force => (FORCED_TAINT, Name::default()),
-                NodeEdit::Close => (CLOSED_TAINT, stamp),
+                NodeEdit::Close => (SCALE_DOWN_TAINT, stamp),
                 NodeEdit::Untaint => return node.taints.retain(|taint| !is_ours(&taint.key)),
                 NodeEdit::Cordon => return node.cordoned = true,
                 NodeEdit::Protect => return node.annotations.set(NO_DELETE, "true"),

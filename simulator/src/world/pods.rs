@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ebbtide_engine::model::{Name, Object, ObjectKey, OwnerKind, Pod, PodPhase, Uid};
 use ebbtide_engine::{Instant, NodeId, Span, WallTime};
-use ebbtide_manifests::{PodManifest, Runtime};
+use ebbtide_formats::manifests::{PodManifest, Runtime};
 
 use super::World;
 use super::agenda::Happening;

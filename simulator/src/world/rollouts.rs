@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_engine::model::{CLOSED_TAINT, Condition, DRIVER_TAINT_PREFIX, Daemon, DaemonTemplate};
+use ebbtide_engine::model::{
+    Condition, DRIVER_TAINT_PREFIX, Daemon, DaemonTemplate, SCALE_DOWN_TAINT,
+};
 use ebbtide_engine::model::{Name, Object, Stage, TaintEffect};
 use ebbtide_engine::{Decision, Instant, NodeView, Reason, Span, Step};
 
@@ -102,11 +104,11 @@ impl Rollouts {
 pub(super) fn is_due_a_pod(template: &DaemonTemplate, view: &NodeView) -> bool {
     let (node, rules) = (view.node(), &template.pod.shape.rules.nodes);
     rules.selects(view)
-        && node.dooming_notice().is_none()
+        && node.termination_notice().is_none()
         && node.taints.iter().all(|taint| {
             let is_harmless = taint.effect == TaintEffect::PreferNoSchedule
                 || taint.key.starts_with(DRIVER_TAINT_PREFIX);
-            taint.key != CLOSED_TAINT
+            taint.key != SCALE_DOWN_TAINT
                 && !taint.tells_of_an_end()
                 && (is_harmless || rules.tolerates(taint))
         })

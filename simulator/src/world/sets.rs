@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ebbtide_engine::model::{Claim, Name, Owner, OwnerKind, Uid, Volume};
 use ebbtide_engine::{NodeId, Span};
-use ebbtide_manifests::{Controls, ManifestKey, PodManifest, Rollout, Workload};
+use ebbtide_formats::manifests::{Controls, ManifestKey, PodManifest, Rollout, Workload};
 
 use super::World;
 use super::pods::Keeper;

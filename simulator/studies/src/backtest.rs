@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
 use ebbtide_simulator::{Report, figure, simulate};
 use serde::Serialize;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::str::FromStr;
 
-use ebbtide_input::{
+use ebbtide_formats::input::{
     BadInput, Document, Field, Value, format_duration, parse_document, parse_duration, quoted,
 };
 use ebbtide_simulator::Override;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
-use ebbtide_input::{BadInput, did_you_mean, quoted};
+use ebbtide_formats::input::{BadInput, did_you_mean, quoted};
 use ebbtide_simulator::{Report, figure, simulate};
 use serde::Serialize;
 

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use ebbtide_input::{BadInput, Value, quoted};
+use ebbtide_formats::input::{BadInput, Value, quoted};
 use ebbtide_simulator::{Override, Report};
 
 use crate::{Dimension, Study, Variant};

@@ -9,6 +9,8 @@ mod backtest;
 mod choices;
 mod compare;
 mod effect;
+pub mod import;
+pub mod page;
 mod parallel;
 mod plan;
 mod schema;

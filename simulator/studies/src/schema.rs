@@ -1,6 +1,6 @@
 //! JSON Schemas, for editors. They know keys and types; only `validate` knows all the rules.
 
-use ebbtide_input::{BadInput, Value, parse_document};
+use ebbtide_formats::input::{BadInput, Value, parse_document};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

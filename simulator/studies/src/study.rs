@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use ebbtide_input::{
+use ebbtide_formats::input::{
     BadInput, Document, MAX_SETTINGS_BYTES, Value, parse_document, quoted, read_text,
 };
 use ebbtide_simulator::{Override, Scenario};

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use ebbtide_input::{BadInput, MAX_SETTINGS_BYTES, parse_document, read_text};
-use ebbtide_manifests::Settings;
+use ebbtide_formats::input::{BadInput, MAX_SETTINGS_BYTES, parse_document, read_text};
+use ebbtide_formats::manifests::Settings;
 use serde::Serialize;
 
 use crate::{Dimension, Study, Subject, Variant, effect};

@@ -16,7 +16,7 @@ use super::reserve::Stock;
 use super::rooms::{Class, Room, Rooms, Size, Tally};
 use super::wanted::{self, Batch, Origin};
 use crate::lookup::Lookup;
-use crate::model::{CLOSED_TAINT, Name, Pod, Price, Uid};
+use crate::model::{Name, Pod, Price, SCALE_DOWN_TAINT, Uid};
 use crate::placement::{Probe, Trial};
 use crate::record::NodeRecord;
 use crate::time::earlier;
@@ -401,7 +401,7 @@ impl Planner<'_> {
         }
         // Spread constraints may count a node only while it is untainted.
         if class == Class::Closed && self.has_peer_rules {
-            self.trial.set_taint(&name, CLOSED_TAINT, None);
+            self.trial.set_taint(&name, SCALE_DOWN_TAINT, None);
         }
         let (offer, room) = (self.offer_of(&self.rooms.all[index]), self.room_mut(index));
         room.free.add(need, -1);

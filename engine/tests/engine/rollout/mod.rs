@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ebbtide_engine::model::{Condition, DaemonStatus, Object, ObjectKey, RevisionStatus};
 use ebbtide_engine::{Action, Config, Decision, Edit, Engine, Event, Instant, Now, Outcome};
-use ebbtide_input::format_rfc3339;
+use ebbtide_formats::input::format_rfc3339;
 
 use crate::story::{NOTHING, START, ago, objects, span};
 
@@ -128,7 +128,7 @@ impl Cluster {
     }
 
     fn deleted(&self) -> Vec<&str> {
-        self.decisions.iter().filter_map(|d| Some(&*d.action.departure()?.name)).collect()
+        self.decisions.iter().filter_map(|d| Some(&*d.action.eviction()?.name)).collect()
     }
 
     fn counts(&self) -> (usize, usize) {

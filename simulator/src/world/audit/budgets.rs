@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ebbtide_engine::model::{CLOSED_TAINT, DRAINING_TAINT, Name};
+use ebbtide_engine::model::{DRAINING_TAINT, Name, SCALE_DOWN_TAINT};
 use ebbtide_engine::{
     Action, ActionId, Config, Decision, Event, GroupConfig, Instant, Limits, Reason, Span,
 };
@@ -132,7 +132,7 @@ impl Books {
             ) if world.now > self.misled_until => {
                 let nodes = world.cluster.nodes().map(|(_, view)| view.node());
                 let open = nodes.filter(|node| {
-                    world.is_in_group(node, groups[0]) && node.taint(CLOSED_TAINT).is_none()
+                    world.is_in_group(node, groups[0]) && node.taint(SCALE_DOWN_TAINT).is_none()
                 });
                 let open = Some(open.count()).filter(|&open| open < min as usize)?;
                 format!("was left with {open} open nodes, under its minimum of {min}")

@@ -38,10 +38,10 @@ impl Books {
         licences: &Licences,
         settling: &settling::Books,
     ) -> Option<Finding> {
-        let departure = request.action.departure()?;
-        let node = &departure.node;
+        let eviction = request.action.eviction()?;
+        let node = &eviction.node;
         // A job's retries bound its evictions, and `harm` judges each of them.
-        let pod = world.cluster.pod(&departure.uid);
+        let pod = world.cluster.pod(&eviction.uid);
         let pod = pod.filter(|pod| !pod.is_daemon() && !pod.is_owned_by(OwnerKind::Job))?;
         let owner = &pod.owner.as_ref()?.name;
         let has_deadline = licences.has_deadline(node, world.now);

@@ -1,7 +1,7 @@
 //! What an action would do to pods, and to other people's marks, that it has no licence for.
 
 use ebbtide_engine::model::{Name, OwnerKind, Pod, SafeToEvict, Taint, Uid};
-use ebbtide_engine::{Action, Decision, Departure, NodeView, Span};
+use ebbtide_engine::{Action, Decision, Eviction, NodeView, Span};
 
 use super::licences::Licences;
 use super::{Finding, World};
@@ -99,11 +99,11 @@ impl World<'_> {
         self.controller.config.removal.max_grace.map_or(own, |cap| own.min(cap))
     }
 
-    fn grace_withheld(&self, departure: &Departure, licences: &Licences) -> Option<Finding> {
-        let owed = self.grace_owed(self.running([&departure.uid]).first()?);
-        let given = Span::from_secs(departure.grace_seconds.into());
-        (given < owed && !licences.has_deadline(&departure.node, self.now)).then(|| {
-            let what = format!("pod {} got {given} of its {owed}", departure.pod());
+    fn grace_withheld(&self, eviction: &Eviction, licences: &Licences) -> Option<Finding> {
+        let owed = self.grace_owed(self.running([&eviction.uid]).first()?);
+        let given = Span::from_secs(eviction.grace_seconds.into());
+        (given < owed && !licences.has_deadline(&eviction.node, self.now)).then(|| {
+            let what = format!("pod {} got {given} of its {owed}", eviction.pod());
             ("grace_period_cut_short", what)
         })
     }

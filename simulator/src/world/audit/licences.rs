@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_engine::model::{CLOSED_TAINT, Due, Name, Node, NoticeKind};
+use ebbtide_engine::model::{Due, Name, Node, NoticeKind, SCALE_DOWN_TAINT};
 use ebbtide_engine::{Action, Decision, GroupConfig, Instant, Policy, Span, WallTime};
 
 use super::World;
@@ -146,7 +146,7 @@ impl Standing {
     }
 
     fn follow_taint(&mut self, world: &World<'_>, node: &Node, until: Instant) {
-        let Some(taint) = node.taint(CLOSED_TAINT) else {
+        let Some(taint) = node.taint(SCALE_DOWN_TAINT) else {
             self.taint = None;
             return;
         };
@@ -180,7 +180,7 @@ impl Standing {
 /// The node on which a request sets the scale-down taint.
 fn tainted_by(request: &Decision) -> Option<&Name> {
     match &request.action {
-        Action::Taint(node, taint) if taint.key == CLOSED_TAINT => Some(&node.name),
+        Action::Taint(node, taint) if taint.key == SCALE_DOWN_TAINT => Some(&node.name),
         _ => None,
     }
 }

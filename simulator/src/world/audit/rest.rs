@@ -2,7 +2,7 @@
 
 use ebbtide_engine::model::Node;
 use ebbtide_engine::model::{
-    CLOSED_TAINT, FORCED_TAINT, Pod, Resources, STARTING_TAINT, Stage as RolloutStage,
+    FORCED_TAINT, Pod, Resources, SCALE_DOWN_TAINT, STARTING_TAINT, Stage as RolloutStage,
 };
 use ebbtide_engine::placement::Probe;
 use ebbtide_engine::{GroupConfig, Headroom, Limits, NodeView, Policy};
@@ -133,20 +133,20 @@ impl World<'_> {
         group.nodes.iter().filter(|view| !is_kept(view)).find_map(|view| {
             let (node, is_busy) = (view.node(), view.workload_pods() > 0);
             let may_stay = |key: &str| match key {
-                CLOSED_TAINT | FORCED_TAINT if pool.desired <= pool.spec.min_size => true,
-                CLOSED_TAINT
+                SCALE_DOWN_TAINT | FORCED_TAINT if pool.desired <= pool.spec.min_size => true,
+                SCALE_DOWN_TAINT
                     if group.config.max_node_age.is_some() && self.is_within_grace(group, node) =>
                 {
                     true
                 }
-                CLOSED_TAINT => {
+                SCALE_DOWN_TAINT => {
                     group.config.packing().is_some_and(|_| is_busy || keeps_a_reserve(group.config))
                         || (is_busy && node.taint(FORCED_TAINT).is_some())
                 }
                 FORCED_TAINT => is_busy,
                 // It was tainted before it was admitted, and a pod that tolerates both taints holds it.
                 STARTING_TAINT => {
-                    is_busy && node.taint(CLOSED_TAINT).or(node.taint(FORCED_TAINT)).is_some()
+                    is_busy && node.taint(SCALE_DOWN_TAINT).or(node.taint(FORCED_TAINT)).is_some()
                 }
                 other => !is_ours(other),
             };
@@ -161,7 +161,7 @@ impl World<'_> {
     /// A group that rotates its nodes may never be without a closed one.
     fn is_within_grace(&self, group: &Group<'_>, node: &Node) -> bool {
         let Policy::Threshold(thresholds) = &group.config.policy else { return false };
-        let stamp = node.taint(CLOSED_TAINT).and_then(|taint| taint.value.parse().ok());
+        let stamp = node.taint(SCALE_DOWN_TAINT).and_then(|taint| taint.value.parse().ok());
         stamp.is_some_and(|stamp| {
             self.clock().wall < WallTime::ZERO + Span::from_secs(stamp) + thresholds.hard_grace
         })
@@ -171,7 +171,7 @@ impl World<'_> {
         let open = Vec::from_iter(group.nodes.iter().filter(|view| {
             !is_kept(view)
                 && view.node().ready
-                && view.node().taint(CLOSED_TAINT).or(view.node().taint(FORCED_TAINT)).is_none()
+                && view.node().taint(SCALE_DOWN_TAINT).or(view.node().taint(FORCED_TAINT)).is_none()
         }));
         let idle = open.iter().find(|view| view.workload_pods() == 0).filter(|_| {
             open.len() as u32 > group.limits.min + u32::from(group.config.max_node_age.is_some())

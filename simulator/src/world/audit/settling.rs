@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_engine::model::{CLOSED_TAINT, DRAINING_TAINT};
+use ebbtide_engine::model::{DRAINING_TAINT, SCALE_DOWN_TAINT};
 use ebbtide_engine::{Action, Decision, GroupConfig, Instant, Policy, Span, WallTime};
 
 use super::{Finding, World, machines};
@@ -39,8 +39,8 @@ impl Books {
     /// The request has taken effect.
     pub(super) fn note(&mut self, world: &World<'_>, request: &Decision) {
         let scales = match &request.action {
-            Action::Taint(_, taint) => taint.key == CLOSED_TAINT,
-            Action::Untaint(_, key) => *key == CLOSED_TAINT || *key == DRAINING_TAINT,
+            Action::Taint(_, taint) => taint.key == SCALE_DOWN_TAINT,
+            Action::Untaint(_, key) => *key == SCALE_DOWN_TAINT || *key == DRAINING_TAINT,
             Action::Drain(..) => true,
             other => other.cloud_group().is_some(),
         };

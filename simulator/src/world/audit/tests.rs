@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use ebbtide_engine::model::{CLOSED_TAINT, Taint, TaintEffect};
-use ebbtide_engine::{Action, Decision, Departure, Instant, NodeRef, Reason, Span};
+use ebbtide_engine::model::{SCALE_DOWN_TAINT, Taint, TaintEffect};
+use ebbtide_engine::{Action, Decision, Eviction, Instant, NodeRef, Reason, Span};
 use serde_json::json;
 
 use super::World;
@@ -72,18 +72,21 @@ impl World<'_> {
 
     /// With a stamp from 1970.
     fn taint(&mut self) {
-        let taint =
-            Taint { key: CLOSED_TAINT.into(), value: "0".into(), effect: TaintEffect::NoSchedule };
+        let taint = Taint {
+            key: SCALE_DOWN_TAINT.into(),
+            value: "0".into(),
+            effect: TaintEffect::NoSchedule,
+        };
         self.request(Action::Taint(self.the_node(), taint));
     }
 
     fn evict_the_pod(&mut self, grace_seconds: u32) {
         let pod = self.cluster.pods().find(|pod| !pod.terminating).unwrap();
-        let departure = json!({
+        let eviction = json!({
             "namespace": pod.namespace, "name": pod.name, "uid": pod.uid, "node": pod.node,
             "grace_seconds": grace_seconds,
         });
-        self.request(Action::Evict(serde_json::from_value::<Departure>(departure).unwrap()));
+        self.request(Action::Evict(serde_json::from_value::<Eviction>(eviction).unwrap()));
     }
 }
 
@@ -181,7 +184,7 @@ fn a_taint_that_comes_back_after_ever_longer_pauses_never_settles() {
             while verdict.is_none() {
                 if flaps.next_if(|at| world.now >= Instant::ZERO + *at).is_some() {
                     world.taint();
-                    world.request(Action::Untaint(world.the_node(), CLOSED_TAINT.into()));
+                    world.request(Action::Untaint(world.the_node(), SCALE_DOWN_TAINT.into()));
                 }
                 world.with_auditor(|world, auditor| {
                     verdict = auditor.settling.verdict(world, &auditor.machines);

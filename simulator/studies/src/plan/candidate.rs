@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
 use ebbtide_simulator::Report;
 use serde::{Deserialize, Serialize};
 

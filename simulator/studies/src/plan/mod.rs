@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use ebbtide_engine::Span;
-use ebbtide_input::BadInput;
+use ebbtide_formats::input::BadInput;
 use ebbtide_simulator::{Report, Scenario, simulate};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use ebbtide_input::{BadInput, MAX_DATA_BYTES, quoted, read_text};
+use ebbtide_formats::input::{BadInput, MAX_DATA_BYTES, quoted, read_text};
 use serde::{Deserialize, Serialize};
 
 use super::{Candidate, Plan, Search};

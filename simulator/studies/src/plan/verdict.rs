@@ -1,6 +1,6 @@
 //! What a search has found.
 
-use ebbtide_input::{BadInput, on_one_line, write_yaml};
+use ebbtide_formats::input::{BadInput, on_one_line, write_yaml};
 use serde::Serialize;
 
 use super::{Candidate, Limit, Search};

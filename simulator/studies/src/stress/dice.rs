@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use ebbtide_input::format_duration;
+use ebbtide_formats::input::format_duration;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;

@@ -15,7 +15,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use ebbtide_engine::Span;
-use ebbtide_input::{BadInput, parse_document, write_yaml};
+use ebbtide_formats::input::{BadInput, parse_document, write_yaml};
 use ebbtide_simulator::{Scenario, Violation, audit};
 use serde::Serialize;
 use serde_json::Value;

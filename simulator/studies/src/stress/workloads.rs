@@ -1,6 +1,6 @@
 //! A seed's jobs, services and daemon, with the rules that make pods hard to place or to move.
 
-use ebbtide_engine::model::{CLOSED_TAINT, HOSTNAME_LABEL, ZONE_LABEL};
+use ebbtide_engine::model::{HOSTNAME_LABEL, SCALE_DOWN_TAINT, ZONE_LABEL};
 use serde_json::{Value, json};
 
 use super::dice::Dice;
@@ -61,7 +61,7 @@ fn placement(dice: &mut Dice, group: &Group, rarity: u32) -> Value {
     if dice.one_in(rarity) {
         let of_all = json!({"operator": "Exists"});
         let of_effect = json!({"operator": "Exists", "effect": "NoSchedule"});
-        tolerations.push(dice.pick(&[of_all, of_effect, toleration_of(CLOSED_TAINT)]));
+        tolerations.push(dice.pick(&[of_all, of_effect, toleration_of(SCALE_DOWN_TAINT)]));
     }
     if !tolerations.is_empty() {
         spec["tolerations"] = tolerations.into();

@@ -6,7 +6,7 @@ mod snapshots;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use ebbtide_input::{BadInput, MAX_SETTINGS_BYTES, parse_document, read_text};
+use ebbtide_formats::input::{BadInput, MAX_SETTINGS_BYTES, parse_document, read_text};
 use ebbtide_simulator::Scenario;
 use serde::Serialize;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ebbtide_input::{BadInput, MAX_SETTINGS_BYTES, OutputFile, is_same_file, read_text};
+use ebbtide_formats::input::{BadInput, MAX_SETTINGS_BYTES, OutputFile, is_same_file, read_text};
 use ebbtide_simulator::{ActionLine, Observer, Report, Scenario, simulate};
 
 /// Enough of a transcript to see how a story begins; the counts cover the rest.

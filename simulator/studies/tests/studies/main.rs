@@ -1,7 +1,9 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod compare;
+mod import;
 mod plan;
+mod replay;
 mod schema;
 mod snapshots;
 mod stress;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use ebbtide_input::{Value, parse_document};
+use ebbtide_formats::input::{Value, parse_document};
 use ebbtide_simulator::Scenario;
 use ebbtide_studies::{Subject, json_schema};
 

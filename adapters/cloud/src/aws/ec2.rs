@@ -1,0 +1,212 @@
+//! The EC2 calls, and the parts of their replies that are read.
+
+use ebbtide_engine::WallTime;
+use ebbtide_formats::input::parse_rfc3339;
+use ebbtide_formats::manifests::AwsSettings;
+use ebbtide_remote::Fault;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::aws::auto_scaling::ESCALATOR_TAG;
+use crate::aws::query::{ALLOW_SERVICE_LINKED_ROLES, Call, List, NO_SERVICE_LINKED_ROLE, Service};
+
+pub(crate) const API: (&str, &str) = ("ec2", "2016-11-15");
+/// Names the group that a fleet's instance is to join, until it has.
+pub(crate) const BOUND_FOR_TAG: &str = "ebbtide.io/bound-for";
+/// The most that `MinTargetCapacity` may be.
+pub(crate) const MAX_FLEET_SIZE: u32 = 1000;
+const MAX_IDS: usize = 1000;
+
+pub(crate) struct Ec2(pub Service);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct InstancePage {
+    #[serde(default)]
+    reservation_set: List<Reservation>,
+    next_token: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reservation {
+    #[serde(default)]
+    instances_set: List<Instance>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Instance {
+    pub instance_id: String,
+    instance_state: State,
+    launch_time: String,
+    pub placement: Placement,
+}
+
+#[derive(Debug, Deserialize)]
+struct State {
+    name: String,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Placement {
+    pub availability_zone: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Fleet {
+    fleet_instance_set: List<Launched>,
+    error_set: List<LaunchError>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Launched {
+    instance_ids: List<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LaunchError {
+    error_code: String,
+    error_message: String,
+}
+
+pub(crate) struct Order<'a> {
+    pub group: &'a str,
+    pub count: u32,
+    pub template_id: &'a str,
+    /// Parted by commas.
+    pub subnets: &'a str,
+    pub settings: &'a AwsSettings,
+    pub token: u128,
+}
+
+impl Instance {
+    pub(crate) fn is_running(&self) -> bool {
+        self.instance_state.name == "running"
+    }
+
+    pub(crate) fn is_ending(&self) -> bool {
+        matches!(&*self.instance_state.name, "shutting-down" | "terminated")
+    }
+
+    pub(crate) fn launched(&self) -> Option<WallTime> {
+        parse_rfc3339(&self.launch_time).map(WallTime::from_millis)
+    }
+}
+
+impl Ec2 {
+    /// A filter, unlike a list of ids, makes no error of an instance that is unknown.
+    pub(crate) async fn instances(
+        &self,
+        filter: &str,
+        value: &str,
+    ) -> Result<Vec<Instance>, Fault> {
+        // These are wildcards in a filter.
+        let value = value.replace('\\', r"\\").replace('*', r"\*").replace('?', r"\?");
+        let (mut instances, mut token) = (Vec::new(), None);
+        loop {
+            let call = Call::new("DescribeInstances")
+                .with("Filter.1.Name", filter)
+                .with("Filter.1.Value.1", &value)
+                .with("MaxResults", MAX_IDS)
+                .with_any("NextToken", token);
+            let page: InstancePage = self.0.call(call).await?;
+            instances
+                .extend(page.reservation_set.items.into_iter().flat_map(|r| r.instances_set.items));
+            token = page.next_token.filter(|token| !token.is_empty());
+            if token.is_none() {
+                return Ok(instances);
+            }
+        }
+    }
+
+    /// Launches all of the order or none, and returns the instances' ids.
+    pub(crate) async fn create_fleet(&self, order: &Order<'_>) -> Result<Vec<String>, Fault> {
+        let fleet: Fleet = self.0.call(fleet_call(order)).await?;
+        let launched = fleet.fleet_instance_set.items.into_iter();
+        let ids: Vec<String> = launched.flat_map(|batch| batch.instance_ids.items).collect();
+        if !ids.is_empty() {
+            return Ok(ids);
+        }
+        let LaunchError { error_code, error_message } =
+            fleet.error_set.items.into_iter().next().unwrap_or_default();
+        let fault = Fault::refused(format_args!(
+            "the fleet launched nothing: {error_code}: {error_message}"
+        ));
+        match &*error_code {
+            NO_SERVICE_LINKED_ROLE => Err(fault.with_advice(ALLOW_SERVICE_LINKED_ROLES)),
+            _ => Err(fault),
+        }
+    }
+
+    pub(crate) async fn terminate(&self, ids: &[&str]) -> Result<(), Fault> {
+        for ids in ids.chunks(MAX_IDS) {
+            self.0
+                .call::<IgnoredAny>(Call::new("TerminateInstances").with_list("InstanceId", ids))
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn untag(&self, ids: &[&str]) -> Result<(), Fault> {
+        for ids in ids.chunks(MAX_IDS) {
+            let call = Call::new("DeleteTags").with("Tag.1.Key", BOUND_FOR_TAG);
+            self.0.call::<IgnoredAny>(call.with_list("ResourceId", ids)).await?;
+        }
+        Ok(())
+    }
+}
+
+fn fleet_call(order: &Order<'_>) -> Call {
+    const CONFIG: &str = "LaunchTemplateConfigs.1";
+    let settings = order.settings;
+    let (lifecycle, options) =
+        if settings.spot { ("spot", "SpotOptions") } else { ("on-demand", "OnDemandOptions") };
+    let version = settings.launch_template_version.as_deref().unwrap_or("$Default");
+    let mut call = Call::new("CreateFleet")
+        .with("Type", "instant")
+        .with("ClientToken", format_args!("{:032x}", order.token))
+        .with("TerminateInstancesWithExpiration", false)
+        .with("TargetCapacitySpecification.TotalTargetCapacity", order.count)
+        .with("TargetCapacitySpecification.DefaultTargetCapacityType", lifecycle)
+        .with(format_args!("{options}.MinTargetCapacity"), order.count)
+        .with(format_args!("{options}.SingleInstanceType"), true)
+        .with(
+            format_args!("{CONFIG}.LaunchTemplateSpecification.LaunchTemplateId"),
+            order.template_id,
+        )
+        .with(format_args!("{CONFIG}.LaunchTemplateSpecification.Version"), version);
+    if settings.spot {
+        // The default, `lowest-price`, picks the pools that are interrupted most.
+        call = call.with("SpotOptions.AllocationStrategy", "price-capacity-optimized");
+    }
+
+    let subnets = each_or_none(order.subnets.split(',').map(str::trim).filter(|s| !s.is_empty()));
+    let types = each_or_none(settings.instance_types.iter().map(String::as_str));
+    let pairs = subnets.iter().flat_map(|subnet| types.iter().map(move |kind| (subnet, kind)));
+    for (n, (subnet, kind)) in (1..).zip(pairs) {
+        call = call
+            .with_any(format_args!("{CONFIG}.Overrides.{n}.SubnetId"), *subnet)
+            .with_any(format_args!("{CONFIG}.Overrides.{n}.InstanceType"), *kind);
+    }
+
+    let on_fleet = settings.tagging.then_some(("fleet", ESCALATOR_TAG, "true"));
+    let tags = [("instance", BOUND_FOR_TAG, order.group)].into_iter().chain(on_fleet);
+    for (n, (resource, key, value)) in (1..).zip(tags) {
+        call = call
+            .with(format_args!("TagSpecification.{n}.ResourceType"), resource)
+            .with(format_args!("TagSpecification.{n}.Tag.1.Key"), key)
+            .with(format_args!("TagSpecification.{n}.Tag.1.Value"), value);
+    }
+    call
+}
+
+/// With no choices, the launch template's own is the only one.
+fn each_or_none<'a>(choices: impl Iterator<Item = &'a str>) -> Vec<Option<&'a str>> {
+    let choices: Vec<_> = choices.map(Some).collect();
+    if choices.is_empty() { vec![None] } else { choices }
+}

@@ -1,0 +1,7 @@
+//! Turns users' files and Kubernetes objects into the engine's types. It translates and validates,
+//! and holds no policy.
+
+pub mod crds;
+pub mod input;
+pub mod manifests;
+pub mod traces;

@@ -1,0 +1,79 @@
+//! Reads job traces from CSV files, with the user's own column names and units.
+//!
+//! Every row under the header becomes a job, is counted as skipped by a stated rule, or is an error
+//! that names its line. What could be read in two ways is an error, never a guess. Arithmetic is
+//! exact, and nothing here knows the engine.
+
+mod amount;
+mod cell;
+mod guess;
+mod header;
+mod headings;
+mod jobs;
+mod layout;
+mod mapping;
+mod number;
+mod reclaims;
+mod rows;
+mod selector;
+mod sheet;
+mod sniff;
+mod table;
+mod time;
+mod units;
+mod warnings;
+
+use std::path::Path;
+
+use crate::input::{BadInput, MAX_DATA_BYTES, read_text};
+
+pub use amount::MAX_PODS;
+pub use guess::{Guessed, Guesses, Hints};
+pub use header::listed;
+pub use headings::{Share, share_by_name};
+pub use mapping::{Mapping, Role};
+pub use reclaims::{Reclaim, read_reclaims};
+pub use selector::is_label_value;
+pub use sheet::{MappedRow, Sheet, SheetRow, Survey};
+
+/// The jobs of one file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Trace {
+    /// Sorted by `submit_ms`, then by line.
+    pub jobs: Vec<TraceJob>,
+    /// Whether `submit_ms` is Unix milliseconds, not an offset from the start.
+    pub dated: bool,
+    /// The distinct selectors, each sorted by label. Never empty: `[[]]` when no column picks one.
+    pub node_selectors: Vec<Vec<(String, String)>>,
+    /// Rows left out by an `empty: skip` rule.
+    pub skipped_rows: u64,
+    pub warnings: Vec<BadInput>,
+}
+
+/// One row of a trace. No number in it is negative.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TraceJob {
+    /// The line of the file on which the row starts, from 1.
+    pub line: u64,
+    pub submit_ms: i64,
+    /// From submission to the recorded start, if the file has one.
+    pub wait_ms: Option<i64>,
+    pub duration_ms: i64,
+    /// How many pods start together and end together, from 1 to [`MAX_PODS`]. The sizes are each pod's.
+    pub pods: u32,
+    pub cpu_millis: i64,
+    pub memory_bytes: i64,
+    pub gpus: i64,
+    /// An index into [`Trace::node_selectors`].
+    pub node_selector: usize,
+}
+
+/// Reads the CSV file at `path`, stopping at the first fault.
+pub fn read_trace(path: &Path, mapping: &Mapping) -> Result<Trace, BadInput> {
+    let text = read_text(path, MAX_DATA_BYTES)?;
+    let name = path.display().to_string();
+    let table = sniff::find_table(&name, &text, mapping.delimiter, &mapping.required_headers())?;
+    jobs::read_jobs(&table, mapping)
+}

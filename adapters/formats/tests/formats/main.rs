@@ -1,0 +1,7 @@
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod crds;
+mod cut_dumps;
+mod layout;
+mod manifests;
+mod traces;

@@ -1,0 +1,164 @@
+//! Which groups have to do with a pending pod, and what their decisions mean for its wait.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::Recorded;
+use ebbtide_engine::model::{CloudGroup, Name, NodeTemplate, Pod, STARTING_TAINT};
+use ebbtide_engine::placement::Probe;
+use ebbtide_engine::{Engine, Event, GroupConfig, NodeView};
+
+use super::Scene;
+
+/// A group's nodes are alike but for their zones, so a few stand for all.
+const MOST_NODES_TRIED: usize = 12;
+
+/// The holds by which a packing group says that it cannot launch, whichever pod waits.
+pub(super) const LIMITS: [&str; 4] =
+    ["at_maximum", "group_backed_off", "spend_capped", "launch_failing"];
+
+/// The reasons of a packing group that name a pending pod.
+const FOR_PENDING_PODS: [&str; 4] =
+    ["pods_need_room", "awaits_nodes", "room_is_coming", "batching"];
+
+#[derive(Default)]
+pub(super) struct PodGroups {
+    /// As last reported, for what each launches.
+    clouds: BTreeMap<Name, Arc<CloudGroup>>,
+    /// The groups that have decided something for the pod, or for one like it.
+    acting: BTreeSet<String>,
+}
+
+impl PodGroups {
+    pub(super) fn note_event(&mut self, event: Option<&Event>) {
+        if let Some(Event::CloudGroup(report)) = event {
+            self.clouds.insert(report.name.clone(), report.clone());
+        }
+    }
+
+    /// Another pod has taken the name.
+    pub(super) fn forget_pod(&mut self) {
+        self.acting.clear();
+    }
+
+    /// Those that it selects, and those that have acted for it. A packing group may serve a pod
+    /// that selects none, so then any that the pod could run in counts, until one takes it up.
+    pub(super) fn of<'a>(&mut self, scene: &Scene<'a>, pod: &Pod) -> Vec<&'a GroupConfig> {
+        let engine = scene.engine;
+        let all = &engine.config().groups;
+        for decision in scene.decisions {
+            let Some(named) = pending_pod_named(engine, decision) else { continue };
+            let group = all.iter().find(|group| decision.group.as_deref() == Some(&group.name));
+            // A decision for a batch of pods names only the first.
+            let is_for_the_pod = |group: &&GroupConfig| {
+                named.uid == pod.uid
+                    || (named.shape.rules == pod.shape.rules && self.could_pack(engine, group, pod))
+            };
+            if let Some(group) = group.filter(is_for_the_pod) {
+                self.acting.insert(group.name.to_string());
+            }
+        }
+        let is_own = |group: &GroupConfig| group.has_pod(pod) || self.acting.contains(&*group.name);
+        let has_own = all.iter().any(is_own);
+        let is_at_a_limit = |group: &GroupConfig| {
+            let mut own =
+                scene.decisions.iter().filter(|own| own.group.as_deref() == Some(&group.name));
+            own.any(|decision| LIMITS.contains(&&*decision.reason))
+        };
+        let counts = |group: &&GroupConfig| {
+            is_own(group)
+                || ((!has_own || is_at_a_limit(group)) && self.could_pack(engine, group, pod))
+        };
+        all.iter().filter(counts).collect()
+    }
+
+    fn could_pack(&self, engine: &Engine, group: &GroupConfig, pod: &Pod) -> bool {
+        let Some(packing) = group.packing() else { return false };
+        let cluster = engine.cluster();
+        let nodes = cluster.nodes().map(|(_, view)| view);
+        let nodes = nodes.filter(|view| group.has_label_of(view.node())).take(MOST_NODES_TRIED);
+        let reported =
+            self.clouds.get(&group.cloud_group).into_iter().flat_map(|own| &own.templates);
+        let stated = reported.chain(&packing.template).filter(|own| own.allocatable.cpu > 0);
+        let templates =
+            Vec::from_iter(nodes.map(|view| view.template(cluster)).chain(stated.cloned()));
+        if templates.is_empty() {
+            let selected = pod.shape.rules.nodes.selector.get(&group.label_key);
+            return selected.is_none_or(|value| *value == group.label_value);
+        }
+        let probe = Probe::ignoring_other_pods(cluster, pod);
+        templates.into_iter().any(|mut template: NodeTemplate| {
+            template.labels.set(group.label_key.clone(), group.label_value.clone());
+            template.taints.retain(|taint| {
+                taint.key != STARTING_TAINT && !packing.startup_taints.contains(&taint.key)
+            });
+            probe.fits(&NodeView::fresh(cluster, &template))
+        })
+    }
+}
+
+fn pending_pod_named<'a>(engine: &'a Engine, decision: &Recorded) -> Option<&'a Arc<Pod>> {
+    if !FOR_PENDING_PODS.contains(&&*decision.reason) {
+        return None;
+    }
+    let numbers: serde_json::Value = serde_json::from_str(&decision.numbers).ok()?;
+    super::pod::find(engine, numbers["pod"].as_str()?)
+}
+
+/// The decisions of the scene in which one of `groups` did, or failed to do, something for the pod.
+pub(super) fn decisions_of<'a>(scene: &Scene<'a>, groups: &[&GroupConfig]) -> Vec<&'a Recorded> {
+    let is_told = |decision: &&Recorded| {
+        let group = groups.iter().find(|group| decision.group.as_deref() == Some(&group.name));
+        let is_idle = decision.reason == "room_enough" && groups.len() > 1;
+        // A packing group scales down only what no pending pod can use.
+        let is_beside_the_point = group.is_some_and(|group| group.packing().is_some())
+            && decision.is_act()
+            && !may_help(decision);
+        group.is_some() && decision.is_verdict() && !is_idle && !is_beside_the_point
+    };
+    scene.decisions.iter().filter(is_told).collect()
+}
+
+pub(super) fn may_help(decision: &Recorded) -> bool {
+    matches!(&*decision.action, "scale" | "untaint")
+}
+
+/// What a stretch of a wait that followed this decision is put down to.
+pub(super) fn cause_after(decision: &Recorded) -> String {
+    let group = decision.group.as_deref().unwrap_or_default();
+    if decision.is_act() {
+        let act = match &*decision.action {
+            "scale" if decision.by < Some(0) => "cancelled a launch",
+            "scale" => "scaled up",
+            "untaint" => "untainted a node",
+            "taint" => "tainted a node",
+            "drain" => "begun a drain",
+            "remove_node" | "remove_machine" => "terminated a machine",
+            _ => "changed a node",
+        };
+        return match decision.dry_run {
+            true => format!("while group {group}, in a dry run, only would have {act}"),
+            false => format!("after group {group} had {act}"),
+        };
+    }
+    let state = match &*decision.reason {
+        "at_maximum" => "was at its maximum size",
+        "cooling_down" => "was cooling down after a scale-up",
+        "within_thresholds" => "was within its thresholds",
+        "on_order" | "awaits_nodes" => "waited for the nodes that it was launching",
+        "batching" => "was batching pending pods",
+        "room_is_coming" => "waited for running pods to end",
+        "room_enough" | "no_demand" | "no_nodes_or_pods" => "saw no need for another node",
+        "group_backed_off" => "was in back-off after a failed launch",
+        "launch_failing" | "purchases_unfilled" => "could not launch machines",
+        "spend_capped" => "was at the limit on hourly spending",
+        "group_unhealthy" => "had too many unhealthy nodes",
+        "fits_no_new_node" => "had no machine that a pending pod would fit",
+        "no_capacity" => "had nodes that lack a resource which its pods request",
+        "view_incomplete" => "had no complete view of the cluster",
+        "cloud_group_unknown" => "had not heard from its cloud group",
+        // The others say why it did not scale down.
+        _ => "did not scale up",
+    };
+    format!("while group {group} {state}")
+}

@@ -1,0 +1,287 @@
+//! What the sources tell. Times are milliseconds: Unix ones, unless a job file has offsets.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use ebbtide_engine::Config;
+use ebbtide_engine::model::{
+    Claim, CloudGroup, CsiDriver, CsiNode, DAEMON_LABEL, Name, Namespace, Node, NoticeKind, Object,
+    OwnerKind, PersistentVolume, Pod, PodPhase, Resources, StorageCapacity, StorageClass, Uid,
+};
+use ebbtide_formats::input::Value;
+use ebbtide_formats::manifests::{BudgetManifest, Controls, PodManifest, PriorityClass, Workload};
+
+use crate::import::Remarks;
+
+pub(crate) const GPU: &str = "nvidia.com/gpu";
+pub(crate) const DAY_MS: i64 = 86_400_000;
+pub(crate) const ALWAYS: Range<i64> = i64::MIN / 2..i64::MAX / 2;
+
+#[derive(Default)]
+pub(crate) struct Evidence {
+    pub nodes: Vec<SeenNode>,
+    /// A dump's pods that have not finished.
+    pub pods: Vec<PodManifest>,
+    /// Those of `pods` that ran on a node which the scenario does not have.
+    pub moved: BTreeSet<Uid>,
+    /// A dump's controllers, each with its kind.
+    pub workloads: Vec<(Name, Workload)>,
+    pub jobs: Vec<Job>,
+    /// Whether only a dump tells of jobs, so that no source gives a period.
+    pub has_only_dumps: bool,
+    /// Whether `jobs` are just those of `pods` and `workloads` that have a duration.
+    pub jobs_are_in_the_dump: bool,
+    /// The services and daemons that were watched over time.
+    pub residents: BTreeMap<ResidentKey, Resident>,
+    /// The pod templates of the DaemonSets in a journal.
+    pub daemon_templates: BTreeMap<ResidentKey, Arc<Pod>>,
+    pub storage: Storage,
+    /// By `namespace/name`.
+    pub budgets: BTreeMap<Name, BudgetManifest>,
+    pub namespaces: BTreeMap<Name, Arc<Namespace>>,
+    pub priority_classes: BTreeMap<Name, PriorityClass>,
+    pub is_undated: bool,
+    /// When a dump was taken.
+    pub taken: Option<i64>,
+    /// The time over which nodes and pods were watched.
+    pub watched: Option<Range<i64>>,
+    /// From binding to running.
+    pub start_times: Vec<i64>,
+    /// Each from when it was in force.
+    pub configs: Vec<(i64, Arc<Config>)>,
+    /// The user's config, as it was written.
+    pub stated_config: Option<Value>,
+    pub clouds: BTreeMap<Name, Cloud>,
+    pub notices: Vec<SeenNotice>,
+    pub remarks: Remarks,
+}
+
+/// Each map is by name, or by `namespace/name`.
+#[derive(Default)]
+pub(crate) struct Storage {
+    pub classes: BTreeMap<Name, Arc<StorageClass>>,
+    pub claims: BTreeMap<Name, Arc<Claim>>,
+    pub volumes: BTreeMap<Name, Arc<PersistentVolume>>,
+    pub csi_nodes: BTreeMap<Name, Arc<CsiNode>>,
+    pub csi_drivers: BTreeMap<Name, Arc<CsiDriver>>,
+    pub capacities: BTreeMap<Name, Arc<StorageCapacity>>,
+}
+
+#[derive(Default)]
+pub(crate) struct SeenNode {
+    /// As it was last seen.
+    pub node: Arc<Node>,
+    /// `None` in a dump.
+    pub life: Option<Range<i64>>,
+    /// From a journal: the node at each change of its taints, cordon or annotations.
+    pub states: Vec<(i64, Arc<Node>)>,
+    /// From a journal: the cloud group that had its provider ID.
+    pub listed_in: Option<Name>,
+    /// It is kept only for the ordinary pods that it runs.
+    pub is_control_plane: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Cloud {
+    pub described: Arc<CloudGroup>,
+    /// Of each machine, from its launch until it joined or was given up on.
+    pub launches: Vec<Range<i64>>,
+    pub boot_times: Vec<i64>,
+    pub lists_its_machines: bool,
+}
+
+pub(crate) struct SeenNotice {
+    pub at: i64,
+    pub node: Arc<Node>,
+    pub kind: NoticeKind,
+    pub within: i64,
+}
+
+pub(crate) struct Job {
+    pub submit: i64,
+    /// Until its first start, if that is known.
+    pub wait: Option<i64>,
+    /// `None` if it had not started when the record ends.
+    pub duration: Option<i64>,
+    /// How many pods start together and end together.
+    pub pods: u32,
+    /// Millicores, bytes and GPUs of each pod.
+    pub size: [i64; 3],
+    pub pod: Arc<Pod>,
+    pub place: Place,
+}
+
+/// What is known of where a pod may run.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Place {
+    /// Its own rules say.
+    Stated,
+    /// Only that it did run on the node that it names.
+    Host,
+    Group(Name),
+    Unknown,
+}
+
+/// The same for all pods of one daemon or service.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ResidentKey {
+    pub is_daemon: bool,
+    pub namespace: Name,
+    pub name: Name,
+}
+
+/// A daemon, the replicas of a service, or one pod that never ends.
+pub(crate) struct Resident {
+    /// [`Place::Stated`] or [`Place::Host`].
+    pub place: Place,
+    pub lives: Vec<Life>,
+}
+
+pub(crate) struct Life {
+    pub pod: Arc<Pod>,
+    pub time: Range<i64>,
+}
+
+impl ResidentKey {
+    pub(crate) fn of(pod: &Pod) -> Self {
+        /// A Deployment's ReplicaSet ends in a hash of at least this many characters.
+        const SHORTEST_HASH: usize = 8;
+        let name: &str = match &pod.owner {
+            Some(owner) if owner.kind == OwnerKind::Node => {
+                pod.name.strip_suffix(&format!("-{}", owner.name)).unwrap_or(&pod.name)
+            }
+            Some(owner) if owner.kind == OwnerKind::ReplicaSet => {
+                let parts = owner.name.rsplit_once('-');
+                let parts = parts.filter(|(_, hash)| hash.len() >= SHORTEST_HASH);
+                parts.map_or(&owner.name, |(deployment, _)| deployment)
+            }
+            Some(owner) if owner.kind == OwnerKind::Revision => {
+                pod.labels.get(DAEMON_LABEL).unwrap_or(&owner.name)
+            }
+            Some(owner) if is_resident(pod) => &owner.name,
+            _ => &pod.name,
+        };
+        Self { is_daemon: pod.is_daemon(), namespace: pod.namespace.clone(), name: name.into() }
+    }
+
+    pub(crate) fn of_workload(workload: &Workload) -> Self {
+        Self {
+            is_daemon: workload.object().is_some(),
+            namespace: workload.namespace.clone(),
+            name: workload.name.clone(),
+        }
+    }
+}
+
+impl Resident {
+    /// The pod that stands for all of them.
+    pub(crate) fn latest(&self) -> Option<&Arc<Pod>> {
+        self.lives.iter().max_by_key(|life| (life.time.end, life.time.start)).map(|life| &life.pod)
+    }
+}
+
+pub(crate) fn overlap(a: &Range<i64>, b: &Range<i64>) -> i64 {
+    (a.end.min(b.end) - a.start.max(b.start)).max(0)
+}
+
+/// By nearest rank.
+pub(crate) fn percentile(values: &[i64], percent: usize) -> Option<i64> {
+    let mut values = values.to_vec();
+    let rank = (values.len() * percent).div_ceil(100).checked_sub(1)?;
+    Some(*values.select_nth_unstable(rank).1)
+}
+
+impl Job {
+    pub(crate) fn of(pod: Arc<Pod>, place: Place, submit: i64, run: Option<Range<i64>>) -> Self {
+        let amount = |name| i64::try_from(pod.shape.requests.get(name)).unwrap_or(i64::MAX);
+        Self {
+            submit,
+            wait: run.as_ref().map(|run| (run.start - submit).max(0)),
+            duration: run.map(|run| (run.end - run.start).max(0)),
+            pods: 1,
+            size: ["cpu", "memory", GPU].map(amount),
+            pod,
+            place,
+        }
+    }
+
+    /// Of one of its pods.
+    pub(crate) fn requests(&self) -> Resources {
+        let mut requests = self.pod.shape.requests.clone();
+        for (name, amount) in ["cpu", "memory", GPU].into_iter().zip(self.size) {
+            requests.set(name, amount.into());
+        }
+        requests
+    }
+}
+
+/// Whether a controller keeps it running, rather than running it to an end.
+pub(crate) fn is_resident(pod: &Pod) -> bool {
+    pod.is_daemon()
+        || pod.is_owned_by(OwnerKind::ReplicaSet)
+        || pod.is_owned_by(OwnerKind::StatefulSet)
+}
+
+/// A DaemonSet's controller puts a tie to the pod's node in place of its required affinity.
+pub(crate) fn is_pinned(pod: &Pod) -> bool {
+    let mut terms = pod.shape.rules.nodes.required.iter().flatten();
+    pod.is_of_a_daemon_set()
+        && terms.any(|term| !term.name.0.is_empty() && term.labels.0.is_empty())
+}
+
+impl Evidence {
+    /// Keeps an object other than a node or a pod, if pods' places depend on it.
+    pub(crate) fn add_object(&mut self, object: &Object) {
+        fn keep<T>(objects: &mut BTreeMap<Name, Arc<T>>, key: &Name, object: &Arc<T>) {
+            objects.insert(key.clone(), object.clone());
+        }
+        let storage = &mut self.storage;
+        match object {
+            Object::Class(own) => keep(&mut storage.classes, &own.name, own),
+            Object::Claim(own) => keep(&mut storage.claims, &own.key, own),
+            Object::Volume(own) => keep(&mut storage.volumes, &own.name, own),
+            Object::CsiNode(own) if !own.drivers.is_empty() => {
+                keep(&mut storage.csi_nodes, &own.name, own)
+            }
+            Object::CsiDriver(own) => keep(&mut storage.csi_drivers, &own.name, own),
+            Object::Capacity(own) => keep(&mut storage.capacities, &own.key, own),
+            Object::Namespace(own) => keep(&mut self.namespaces, &own.name, own),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn add_resident(&mut self, pod: Arc<Pod>, place: Place, time: Range<i64>) {
+        let entry = self.residents.entry(ResidentKey::of(&pod));
+        entry.or_insert(Resident { place, lives: Vec::new() }).lives.push(Life { pod, time });
+    }
+
+    /// Removes the dump's pods that are `unwanted`, so that their controllers do not make them again.
+    pub(crate) fn remove_pods(&mut self, unwanted: impl Fn(&Pod) -> bool) -> usize {
+        let removed = Vec::from_iter(self.pods.extract_if(.., |manifest| unwanted(&manifest.pod)));
+        let mut counts = BTreeMap::<ResidentKey, u32>::new();
+        for manifest in removed.iter().filter(|manifest| !manifest.pod.terminating) {
+            *counts.entry(ResidentKey::of(&manifest.pod)).or_default() += 1;
+        }
+        for (_, workload) in &mut self.workloads {
+            let count = counts.get(&ResidentKey::of_workload(workload)).copied().unwrap_or(0);
+            if let Controls::Replicas { replicas, .. } | Controls::StatefulSet { replicas, .. } =
+                &mut workload.controls
+            {
+                *replicas = replicas.saturating_sub(count);
+            }
+        }
+        removed.len()
+    }
+
+    /// Makes the dump's pods wait for another node, where the scenario will not have theirs.
+    pub(crate) fn move_pods(&mut self, is_on_a_lost_node: impl Fn(&Pod) -> bool) {
+        let pods = self.pods.iter_mut().map(|manifest| &mut manifest.pod);
+        for pod in pods.filter(|pod| pod.node.is_some() && is_on_a_lost_node(pod)) {
+            pod.node = None;
+            pod.phase = PodPhase::Pending;
+            pod.ready = false;
+            self.moved.insert(pod.uid.clone());
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! Sorts the nodes into pools, each of which becomes an entry of `machines`.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ebbtide_engine::model::{Amount, Name, Node, NodeTemplate, ZONE_LABEL};
+use ebbtide_engine::{GroupConfig, Policy};
+use ebbtide_formats::input::{BadInput, quoted};
+
+use crate::import::Request;
+use crate::import::evidence::{Evidence, GPU, Place, SeenNode};
+
+/// The labels by which managed clusters name their node groups, and then some that people use.
+pub(crate) const USUAL_LABELS: [&str; 10] = [
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "karpenter.sh/nodepool",
+    "kops.k8s.io/instancegroup",
+    "pool",
+    "nodepool",
+    "nodegroup",
+    INSTANCE_TYPE,
+];
+pub(crate) const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+const SPOT_LABELS: [(&str, &str); 4] = [
+    ("eks.amazonaws.com/capacityType", "SPOT"),
+    ("karpenter.sh/capacity-type", "spot"),
+    ("cloud.google.com/gke-spot", "true"),
+    ("kubernetes.azure.com/scalesetpriority", "spot"),
+];
+
+/// With memory in GiB, since machines of one type differ by a few pages.
+pub(crate) fn size_of(node: &Node) -> (Amount, Amount, Amount) {
+    (node.allocatable.cpu, (node.allocatable.memory + (1 << 29)) >> 30, node.allocatable.get(GPU))
+}
+
+#[derive(Default)]
+pub(crate) struct Pool {
+    /// The cloud group's.
+    pub name: Name,
+    /// The node groups that launch from it, in each config that is in force. With none, it is a
+    /// fixed pool.
+    pub groups: Vec<GroupConfig>,
+    /// What a pod selects to run here.
+    pub label: (Name, Name),
+    /// Positions in the evidence.
+    pub nodes: Vec<usize>,
+    /// What it launches. These two are chosen once the pods are known.
+    pub machine: NodeTemplate,
+    pub zones: Vec<Name>,
+}
+
+impl Pool {
+    fn of(group: &GroupConfig) -> Self {
+        Self {
+            name: group.cloud_group.clone(),
+            groups: vec![group.clone()],
+            label: (group.label_key.clone(), group.label_value.clone()),
+            ..Self::default()
+        }
+    }
+
+    fn made_up(key: &str, value: &Name) -> Self {
+        let mut group = GroupConfig::default();
+        group.name = value.clone();
+        group.cloud_group = value.clone();
+        group.label_key = key.into();
+        group.label_value = value.clone();
+        group.policy = Policy::Packing(Box::default());
+        Self::of(&group)
+    }
+
+    pub(crate) fn scales(&self) -> bool {
+        !self.groups.is_empty()
+    }
+
+    pub(crate) fn is_called(&self, name: &Name) -> bool {
+        self.name == *name || self.groups.iter().any(|group| group.name == *name)
+    }
+
+    pub(crate) fn has_label_of(&self, node: &Node) -> bool {
+        self.groups.iter().any(|group| group.has_label_of(node))
+    }
+
+    pub(crate) fn stated_zones(&self) -> &[Name] {
+        self.groups.iter().find_map(GroupConfig::packing).map_or(&[], |packing| &packing.zones)
+    }
+
+    /// A new node in each of its zones.
+    pub(crate) fn new_nodes(&self) -> Vec<Node> {
+        let mut node = self.machine.node(Name::default());
+        node.labels.set(self.label.0.clone(), self.label.1.clone());
+        for group in &self.groups {
+            node.labels.set(group.label_key.clone(), group.label_value.clone());
+        }
+        let in_zone = |zone: &Name| {
+            let mut zoned = node.clone();
+            let keys = node.labels.iter().map(|(key, _)| &**key).filter(|key| is_zone_label(key));
+            for key in keys.chain([ZONE_LABEL]) {
+                zoned.labels.set(key, zone.clone());
+            }
+            zoned
+        };
+        if self.zones.is_empty() { vec![node] } else { self.zones.iter().map(in_zone).collect() }
+    }
+}
+
+/// The standard label, or a CSI driver's own.
+pub(crate) fn is_zone_label(key: &str) -> bool {
+    key.ends_with("/zone")
+}
+
+/// As the engine decides it: by the cloud group that lists the machine, and where no list is known
+/// by the label alone. Groups with one label often differ in their zones.
+fn position_of(seen: &SeenNode, pools: &[Pool], evidence: &Evidence) -> Option<usize> {
+    let may_have = |pool: &Pool| match &seen.listed_in {
+        Some(cloud_group) => *cloud_group == pool.name,
+        None => {
+            seen.node.provider_id.is_empty()
+                || evidence.clouds.get(&pool.name).is_none_or(|cloud| !cloud.lists_its_machines)
+        }
+    };
+    let is_elsewhere = |pool: &Pool| {
+        let zones = pool.stated_zones();
+        !zones.is_empty()
+            && seen.node.labels.get(ZONE_LABEL).is_some_and(|own| !zones.contains(own))
+    };
+    let labelled = (0..pools.len()).filter(|&at| pools[at].has_label_of(&seen.node));
+    labelled.filter(|&at| may_have(&pools[at])).min_by_key(|&at| is_elsewhere(&pools[at]))
+}
+
+fn of_configs(groups: &[&GroupConfig]) -> Vec<Pool> {
+    let mut pools: Vec<Pool> = Vec::new();
+    for &group in groups {
+        match pools.iter_mut().find(|pool| pool.name == group.cloud_group) {
+            Some(pool) => pool.groups.push(group.clone()),
+            None => pools.push(Pool::of(group)),
+        }
+    }
+    pools
+}
+
+fn inferred(evidence: &mut Evidence, request: &Request) -> Result<Vec<Pool>, BadInput> {
+    let key = group_label(evidence, request)?;
+    let of_nodes = evidence.nodes.iter().filter_map(|seen| seen.node.labels.get(key.as_ref()?));
+    let of_jobs = evidence
+        .jobs
+        .iter()
+        .filter_map(|job| if let Place::Group(name) = &job.place { Some(name) } else { None });
+    let named = request.group.as_deref().map(Name::from);
+    let of_jobs = of_jobs.chain(&named).filter(|_| evidence.nodes.is_empty());
+    let values =
+        BTreeSet::from_iter(of_nodes.chain(of_jobs).filter(|value| !value.is_empty()).cloned());
+    let key = key.as_deref().unwrap_or("pool");
+    if values.is_empty() {
+        return one_for_all(key, evidence, request).map(|pool| vec![pool]);
+    }
+    let mut pools = Vec::from_iter(values.iter().map(|value| Pool::made_up(key, value)));
+    // Karpenter's nodes, for one, often stand beside a cloud's own groups.
+    let other_keys = USUAL_LABELS.iter().filter(|key| **key != INSTANCE_TYPE);
+    for seen in evidence.nodes.iter().filter(|_| request.group_label.is_none()) {
+        let label = other_keys.clone().find_map(|key| Some((key, seen.node.labels.get(key)?)));
+        let Some((key, value)) = label.filter(|(_, value)| !value.is_empty()) else { continue };
+        if !pools.iter().any(|pool| pool.has_label_of(&seen.node)) {
+            evidence.remarks.guess(format_args!("the label {} names groups too", quoted(key)));
+            add_made_up(&mut pools, key, value);
+        }
+    }
+    Ok(pools)
+}
+
+/// Adds a group with this label, under a name that no other has. Returns its position.
+pub(crate) fn add_made_up(pools: &mut Vec<Pool>, key: &str, value: &Name) -> usize {
+    let mut pool = Pool::made_up(key, value);
+    while pools.iter().any(|other| other.name == pool.name) {
+        pool.name = format!("{}-2", pool.name).into();
+        pool.groups[0].name = pool.name.clone();
+    }
+    pools.push(pool);
+    pools.len() - 1
+}
+
+/// For nodes that have no label to sort them by.
+fn one_for_all(key: &str, evidence: &mut Evidence, request: &Request) -> Result<Pool, BadInput> {
+    let has_workers = evidence.nodes.iter().any(|seen| !seen.is_control_plane);
+    let name = Name::from(request.group.as_deref().unwrap_or("main"));
+    let mut kinds = BTreeSet::new();
+    for seen in evidence.nodes.iter_mut().filter(|seen| !(has_workers && seen.is_control_plane)) {
+        kinds.insert((size_of(&seen.node), seen.node.template().taints));
+        Arc::make_mut(&mut seen.node).labels.set(key, name.clone());
+    }
+    let has_unplaced_jobs = evidence.jobs.iter().any(|job| job.place == Place::Unknown);
+    if kinds.len() > 1 && has_unplaced_jobs && request.group.is_none() {
+        return Err(BadInput::new(
+            "the jobs",
+            format_args!(
+                "which of {} kinds of node do they run on? Answer with --group-label KEY and --group VALUE, or with --group main if the nodes are one group",
+                kinds.len()
+            ),
+        ));
+    }
+    Ok(Pool::made_up(key, &name))
+}
+
+/// `groups` are those of the configs in force. With no config, they are inferred.
+pub(crate) fn sort(
+    evidence: &mut Evidence,
+    groups: &[&GroupConfig],
+    request: &Request,
+) -> Result<Vec<Pool>, BadInput> {
+    let mut pools =
+        if evidence.configs.is_empty() { inferred(evidence, request)? } else { of_configs(groups) };
+    let mut others = BTreeMap::<_, Vec<usize>>::new();
+    for (at, seen) in evidence.nodes.iter().enumerate() {
+        match position_of(seen, &pools, evidence) {
+            Some(position) => pools[position].nodes.push(at),
+            None => {
+                let taints = Vec::from_iter(
+                    seen.node.template().taints.into_iter().map(|taint| (taint.key, taint.value)),
+                );
+                let group = USUAL_LABELS.iter().find_map(|key| seen.node.labels.get(key));
+                others.entry((size_of(&seen.node), taints, group)).or_default().push(at);
+            }
+        }
+    }
+    let mut names = (1..).map(|number| Name::from(format!("other-{number}")));
+    for nodes in others.into_values() {
+        let name =
+            names.find(|name| !pools.iter().any(|pool| pool.is_called(name))).unwrap_or_default();
+        evidence.remarks.guess("nodes of no group are fixed pools, one for each kind");
+        let label = ("ebbtide.io/pool".into(), name.clone());
+        pools.push(Pool { name, label, nodes, ..Pool::default() });
+    }
+    let is_spot = |node: &Node| {
+        SPOT_LABELS.iter().any(|(key, value)| node.labels.get(key).is_some_and(|own| own == value))
+    };
+    let spot = evidence.nodes.iter().filter(|seen| is_spot(&seen.node)).count();
+    evidence
+        .remarks
+        .leave_out("the price and risk of spot nodes; see `spot` and `disruptions`", spot);
+    Ok(pools)
+}
+
+fn group_label(evidence: &mut Evidence, request: &Request) -> Result<Option<Name>, BadInput> {
+    let is_on_nodes =
+        |key: &str| evidence.nodes.iter().any(|seen| seen.node.labels.get(key).is_some());
+    if let Some(key) = &request.group_label {
+        if !evidence.nodes.is_empty() && !is_on_nodes(key) {
+            return Err(BadInput::new(format!("--group-label {}", quoted(key)), "is on no node"));
+        }
+        return Ok(Some((**key).into()));
+    }
+    let mut selected = BTreeMap::<&str, usize>::new();
+    for (key, _) in evidence.jobs.iter().flat_map(|job| job.pod.shape.rules.nodes.selector.iter()) {
+        *selected.entry(key).or_default() += 1;
+    }
+    let mut selected =
+        Vec::from_iter(selected.into_iter().filter(|(key, _)| !key.contains("kubernetes.io/")));
+    selected.sort_by_key(|(_, count)| Reverse(*count));
+    let usual = USUAL_LABELS.into_iter().filter(|key| *key != INSTANCE_TYPE);
+    let mut keys = usual.chain(selected.into_iter().map(|(key, _)| key)).chain([INSTANCE_TYPE]);
+    let key = keys.find(|key| is_on_nodes(key)).map(Name::from);
+    match &key {
+        Some(key) => evidence
+            .remarks
+            .guess(format_args!("the label {} names the groups (--group-label)", quoted(key))),
+        None if evidence.nodes.is_empty() => {}
+        None => evidence.remarks.guess("all nodes are one group (--group-label)"),
+    }
+    Ok(key)
+}

@@ -1,0 +1,300 @@
+//! What `kubectl get` prints.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use ebbtide_engine::model::{Daemon, Name, NodeTerm, Object, Owner, OwnerKind, Pod};
+use ebbtide_engine::{Span, WallTime};
+use ebbtide_formats::input::{BadInput, Value, parse_objects, parse_rfc3339};
+use ebbtide_formats::manifests::{Controls, Dump, Manifest, ManifestKey, PodManifest, Workload};
+
+use super::Text;
+use crate::import::evidence::{DAY_MS, Evidence, Job, Place, ResidentKey, SeenNode, is_resident};
+use crate::import::{Request, gangs};
+
+const LASTS_ON_MS: i64 = 3_600_000;
+
+/// How a pod's containers run, which the engine has no use for.
+#[derive(Default)]
+struct Run {
+    /// `None` for an object of another kind.
+    pod: Option<ManifestKey>,
+    /// `restartPolicy: Always`, which is the default.
+    never_ends: bool,
+    began: Option<i64>,
+    ended: Option<i64>,
+}
+
+impl From<Value> for Run {
+    fn from(object: Value) -> Self {
+        let name = |key| object.get("metadata").and_then(|meta| meta.get(key)?.as_text());
+        let statuses = match object.get("status").and_then(|status| status.get("containerStatuses"))
+        {
+            Some(Value::List(statuses)) => &statuses[..],
+            _ => &[],
+        };
+        let times = |key: &'static str| {
+            statuses.iter().filter_map(move |status| {
+                let state = status.get("state")?;
+                parse_rfc3339(
+                    state.get("terminated").or(state.get("running"))?.get(key)?.as_text()?,
+                )
+            })
+        };
+        let is_pod = object.get("kind").and_then(Value::as_text) == Some("Pod");
+        let namespace = name("namespace").filter(|name| !name.is_empty()).unwrap_or("default");
+        let policy = object.get("spec").and_then(|spec| spec.get("restartPolicy")?.as_text());
+        Self {
+            pod: is_pod.then(|| ManifestKey::new("Pod", namespace, name("name").unwrap_or(""))),
+            never_ends: policy.is_none_or(|policy| policy == "Always"),
+            began: times("startedAt").min(),
+            ended: times("finishedAt").max(),
+        }
+    }
+}
+
+pub(super) fn read(
+    files: &[Text],
+    request: &Request,
+    gives_jobs: bool,
+    evidence: &mut Evidence,
+) -> Result<(), BadInput> {
+    let mut dump = Dump::default();
+    let mut runs = BTreeMap::new();
+    for (name, text) in files {
+        dump.add(name, text)?;
+        let objects = parse_objects::<Run>(name, text)?.into_iter();
+        runs.extend(objects.filter_map(|run| Some((run.pod.clone()?, run))));
+    }
+    let ends = runs.values().filter_map(|run| run.ended.or(run.began));
+    evidence.taken = dump.latest_time().map(WallTime::millis).into_iter().chain(ends).max();
+    let mut pods = Vec::new();
+    for (key, manifest) in dump.manifests() {
+        match manifest {
+            Manifest::Object(Object::Node(node)) => {
+                evidence.nodes.push(SeenNode { node: node.clone(), ..SeenNode::default() })
+            }
+            Manifest::Object(Object::Setting(_)) | Manifest::Other => {
+                evidence.remarks.leave_out(format_args!("objects of kind {}", key.kind), 1);
+            }
+            Manifest::Object(object) => evidence.add_object(object),
+            Manifest::Budget(own) => _ = evidence.budgets.insert(own.budget.key(), own.clone()),
+            Manifest::PriorityClass(class) => {
+                evidence.priority_classes.insert(key.name.clone(), *class);
+            }
+            Manifest::Pod(manifest) => {
+                pods.push((manifest.clone(), runs.remove(key).unwrap_or_default()));
+            }
+            Manifest::Workload(workload) if !is_of_a_deployment(key, workload, &dump) => {
+                add_workload(&key.kind, workload, gives_jobs, evidence);
+            }
+            _ => {}
+        }
+    }
+    hand_down_durations(&dump, &mut pods);
+    let jobs = add_pods(pods, gives_jobs, evidence);
+    if gives_jobs {
+        add_jobs(jobs, request.from.as_deref().and_then(parse_rfc3339), evidence);
+    }
+    for (_, manifest) in dump.manifests() {
+        if let Manifest::Versioned(Object::Daemon(daemon), _) = manifest {
+            add_as_daemon_set(daemon, evidence);
+        }
+    }
+    prefer_to_prometheus(evidence);
+    Ok(())
+}
+
+fn is_of_a_deployment(key: &ManifestKey, workload: &Workload, dump: &Dump) -> bool {
+    let owner = workload.owner.as_ref().filter(|_| key.kind == "ReplicaSet");
+    owner.is_some_and(|owner| {
+        dump.contains(&ManifestKey::new("Deployment", &key.namespace, &owner.name))
+    })
+}
+
+fn add_workload(kind: &Name, workload: &Workload, gives_jobs: bool, evidence: &mut Evidence) {
+    let mut workload = workload.clone();
+    if let Controls::Job { completions, .. } = workload.controls {
+        if !gives_jobs || completions == 0 {
+            return;
+        }
+        let runtime = Arc::make_mut(&mut workload.template.runtime);
+        if runtime.duration.is_none() {
+            evidence.remarks.guess("jobs that have not ended run for another hour");
+            runtime.duration = Some(Span::from_millis(LASTS_ON_MS));
+        }
+    } else {
+        Arc::make_mut(&mut workload.template.runtime).duration = None;
+    }
+    evidence.workloads.push((kind.clone(), workload));
+}
+
+/// Its rollouts are not repeated, so a DaemonSet takes the same capacity.
+fn add_as_daemon_set(daemon: &Daemon, evidence: &mut Evidence) {
+    let mut workload = Workload::default();
+    workload.namespace = daemon.meta.namespace.clone();
+    workload.name = daemon.switches.predecessor.clone().unwrap_or(daemon.meta.name.clone());
+    workload.template.pod = daemon.template.pod.clone();
+    if !daemon.selector.0.is_empty() {
+        workload.template.pod.shape = daemon.template.pod.shape.with_node_rules(|rules| {
+            for term in rules.required.get_or_insert_with(|| vec![NodeTerm::default()]) {
+                term.labels.0.extend(daemon.selector.0.iter().cloned());
+            }
+        });
+    }
+    for manifest in evidence.pods.iter_mut().filter(|own| daemon.has_member(&own.pod)) {
+        manifest.pod.owner =
+            Some(Owner { kind: OwnerKind::DaemonSet, name: workload.name.clone() });
+    }
+    let key = ResidentKey::of_workload(&workload);
+    evidence.workloads.retain(|(_, other)| ResidentKey::of_workload(other) != key);
+    evidence.workloads.push(("DaemonSet".into(), workload));
+}
+
+/// A dump has the rules and taints of what Prometheus has only the size of.
+fn prefer_to_prometheus(evidence: &mut Evidence) {
+    let of_pods = evidence.pods.iter().map(|manifest| ResidentKey::of(&manifest.pod));
+    let of_workloads = evidence.workloads.iter().map(|(_, own)| ResidentKey::of_workload(own));
+    for key in of_pods.chain(of_workloads) {
+        evidence.residents.remove(&key);
+    }
+    let names = BTreeSet::from_iter(evidence.pods.iter().map(|own| own.pod.full_name()));
+    if evidence.watched.is_some() {
+        evidence.jobs.retain(|job| !names.contains(&job.pod.full_name()));
+    }
+    let dumped = evidence.nodes.iter().filter(|seen| seen.life.is_none());
+    let dumped =
+        BTreeMap::from_iter(dumped.map(|seen| (seen.node.name.clone(), seen.node.clone())));
+    for seen in &mut evidence.nodes {
+        if let Some(node) = dumped.get(&seen.node.name) {
+            seen.node = node.clone();
+        }
+    }
+}
+
+fn is_job(manifest: &PodManifest, run: &Run, evidence: &mut Evidence) -> bool {
+    let pod = &manifest.pod;
+    if is_resident(pod) || (pod.terminating && !pod.is_finished()) {
+        return false;
+    }
+    if pod.is_finished() || pod.is_owned_by(OwnerKind::Job) || manifest.runtime.duration.is_some() {
+        return true;
+    }
+    if run.never_ends {
+        return false;
+    }
+    let age = pod.created.zip(evidence.taken).map_or(0, |(created, now)| now - created.millis());
+    let is_standing = age > DAY_MS && pod.host().is_some();
+    if is_standing {
+        evidence.remarks.guess("pods of no Job that have run for over a day are services");
+    }
+    !is_standing
+}
+
+/// A Job's `ebbtide.io/duration` holds for its pods.
+fn hand_down_durations(dump: &Dump, pods: &mut [(PodManifest, Run)]) {
+    let stated = dump.manifests().filter_map(|(key, manifest)| match manifest {
+        Manifest::Workload(workload) => Some((key, workload.template.runtime.duration?)),
+        _ => None,
+    });
+    let stated = BTreeMap::from_iter(stated);
+    for (PodManifest { pod, runtime, .. }, _) in pods {
+        let job = pod.owner.as_ref().map(|own| ManifestKey::new("Job", &pod.namespace, &own.name));
+        if let Some(duration) = job.and_then(|job| stated.get(&job)) {
+            Arc::make_mut(runtime).duration.get_or_insert(*duration);
+        }
+    }
+}
+
+/// Returns the jobs, each with the time of its run.
+fn add_pods(
+    pods: Vec<(PodManifest, Run)>,
+    gives_jobs: bool,
+    evidence: &mut Evidence,
+) -> Vec<(PodManifest, Range<i64>)> {
+    let now = evidence.taken.unwrap_or(0);
+    let mut jobs = Vec::new();
+    for (mut manifest, run) in pods {
+        let is_job = is_job(&manifest, &run, evidence);
+        if is_job && !gives_jobs {
+            evidence.remarks.leave_out("the dump's own jobs, as another source has the jobs", 1);
+            continue;
+        }
+        if manifest.pod.is_finished() {
+            match run.began.zip(run.ended).filter(|_| is_job) {
+                Some((began, ended)) => jobs.push((manifest, began..ended)),
+                None => evidence.remarks.leave_out("finished pods with no times", is_job.into()),
+            }
+            continue;
+        }
+        let duration = is_job.then(|| whole_duration(&manifest, now, evidence));
+        if duration != manifest.runtime.duration {
+            Arc::make_mut(&mut manifest.runtime).duration = duration;
+        }
+        if let Some(duration) = duration {
+            let began = manifest.pod.started.map_or(now, WallTime::millis);
+            let end = began.saturating_add(duration.millis()).max(now);
+            jobs.push((manifest.clone(), run.began.unwrap_or(began)..end));
+        }
+        evidence.pods.push(manifest);
+    }
+    jobs
+}
+
+/// Of a job that has not ended, counted from its start.
+fn whole_duration(manifest: &PodManifest, now: i64, evidence: &mut Evidence) -> Span {
+    manifest.runtime.duration.unwrap_or_else(|| {
+        evidence.remarks.guess("jobs that have not ended run for another hour");
+        let done = manifest.pod.started.map_or(0, |started| now - started.millis());
+        Span::from_millis(done.max(0) + LASTS_ON_MS)
+    })
+}
+
+/// The run begins with the first job that has ended, or else now. A finished pod may be kept for
+/// years, so the run goes back at most a day, or to `from`.
+fn add_jobs(mut jobs: Vec<(PodManifest, Range<i64>)>, from: Option<i64>, evidence: &mut Evidence) {
+    evidence.has_only_dumps = true;
+    evidence.is_undated = evidence.taken.is_none();
+    let now = evidence.taken.unwrap_or(0);
+    let earliest = from.unwrap_or(now).min(now - DAY_MS);
+    let stale = jobs.extract_if(.., |(_, run)| run.end <= earliest).count();
+    evidence.remarks.leave_out(
+        "pods that finished over a day before the dump; --from with a date keeps them",
+        stale,
+    );
+    let created = |pod: &Pod| pod.created.map_or(now, WallTime::millis);
+    let finished = jobs.iter().filter(|(manifest, _)| manifest.pod.is_finished());
+    let first = finished.map(|(manifest, _)| created(&manifest.pod)).min();
+    evidence.jobs_are_in_the_dump = first.is_none();
+    let start = first.unwrap_or(now).max(earliest);
+    for (manifest, run) in jobs {
+        let submit = created(&manifest.pod).max(start);
+        let pod = Arc::new(with_priority(manifest, evidence));
+        let job = Job::of(pod, Place::Stated, submit, Some(run.start.max(start)..run.end));
+        evidence.jobs.push(job);
+    }
+    if !evidence.jobs_are_in_the_dump {
+        gangs::join(evidence);
+    }
+    for job in &mut evidence.jobs {
+        job.wait = None;
+    }
+}
+
+/// An API server writes its class's priority into a pod, and a person does not.
+fn with_priority(manifest: PodManifest, evidence: &Evidence) -> Pod {
+    let PodManifest { mut pod, runtime, .. } = manifest;
+    let classes = &evidence.priority_classes;
+    let class = match &runtime.priority_class {
+        Some(name) => classes.get(name),
+        None => classes.values().find(|class| class.is_default),
+    };
+    if let Some(class) = class.filter(|_| !runtime.has_priority) {
+        pod.shape = pod.shape.with_rules(|rules| {
+            rules.priority = class.value;
+            rules.never_preempts |= class.never_preempts;
+        });
+    }
+    pod
+}

@@ -1,0 +1,71 @@
+//! The files of the objects that are there at the start.
+
+use ebbtide_engine::Span;
+use ebbtide_formats::input::{BadInput, Value, write_yaml};
+
+use super::objects::{Objects, budget, csi_node, object, priority_class};
+use super::pods::labels;
+use super::start::Start;
+use super::{Writer, list, text};
+
+const CLUSTER_FILE: &str = "cluster.yaml";
+const PODS_FILE: &str = "pods.jsonl";
+/// More go into a file of their own, since JSON is read several times as fast.
+const MOST_PODS_AS_YAML: usize = 1000;
+
+impl Writer<'_> {
+    pub(super) fn cluster(&mut self, mut start: Start) -> Result<Value, BadInput> {
+        let claims = self.settle_volumes(&mut start);
+        let templates = start.workloads.iter().map(|(_, workload)| &workload.template);
+        for manifest in start.pods.iter().chain(templates) {
+            for what in &manifest.runtime.unscored_preferences {
+                self.evidence.remarks.leave_out(what, 1);
+            }
+        }
+        let evidence = &self.evidence;
+        let shift = self.wall_start().zip(evidence.taken).map_or(0, |(start, taken)| start - taken);
+        let write = Objects { wanted: &self.wanted, shift: Span::from_millis(shift) };
+
+        let mut documents = Vec::new();
+        let mut add = |object: Value| write_yaml(&object).map(|text| documents.push(text));
+        for (kind, workload) in &start.workloads {
+            add(write.workload(kind, workload))?;
+        }
+        for own in evidence.budgets.values() {
+            add(budget(own))?;
+        }
+        for (name, class) in &evidence.priority_classes {
+            add(priority_class(name, class))?;
+        }
+        for own in evidence.namespaces.values().filter(|_| !self.wanted.of_namespaces.is_empty()) {
+            let kept = labels(&self.wanted.of_namespaces.among(&own.labels));
+            add(object("v1", "Namespace", vec![("name", text(&own.name)), ("labels", kept)], []))?;
+        }
+        for own in evidence.storage.objects(&claims) {
+            add(own)?;
+        }
+        for own in &start.nodes {
+            add(write.node(&own.node, &self.pools[own.pool].name))?;
+            if let Some(drivers) = evidence.storage.csi_nodes.get(&own.node.name) {
+                add(csi_node(drivers))?;
+            }
+        }
+        let pods = start.pods.iter().map(|manifest| write.pod(manifest));
+        if start.pods.len() > MOST_PODS_AS_YAML {
+            let lines = pods.map(|pod| serde_json::to_string(&pod).map(|line| line + "\n"));
+            let lines = lines.collect::<Result<String, _>>();
+            let lines = lines.map_err(|error| BadInput::new(PODS_FILE, error))?;
+            self.files.insert(PODS_FILE.into(), lines);
+            self.files.insert(CLUSTER_FILE.into(), documents.join("---\n"));
+            return Ok(list([CLUSTER_FILE.into(), PODS_FILE.into()]));
+        }
+        for pod in pods {
+            add(pod)?;
+        }
+        if documents.is_empty() {
+            return Ok(Value::Null);
+        }
+        self.files.insert(CLUSTER_FILE.into(), documents.join("---\n"));
+        Ok(CLUSTER_FILE.into())
+    }
+}

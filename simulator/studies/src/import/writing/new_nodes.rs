@@ -1,0 +1,212 @@
+//! Chooses what each pool launches.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_engine::model::{
+    Name, Node, NodeRules, NodeTemplate, Pod, Resources, Shared, ZONE_LABEL,
+};
+use ebbtide_formats::input::{BadInput, quoted};
+
+use super::Writer;
+use super::daemons::Daemon;
+use super::start::Start;
+use crate::import::evidence::{Job, Place, SeenNode};
+use crate::import::fitting::{admits, holds};
+use crate::import::pools::size_of;
+
+/// Until then a new node may still lack labels and devices.
+const SETTLED_AFTER_MS: i64 = 15 * 60_000;
+
+/// A kind of pod that a pool's new nodes should hold.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Need {
+    pub requests: Resources,
+    /// `None` for a pod that is tied to the pool.
+    pub rules: Option<Shared<NodeRules>>,
+    pub has_run_there: bool,
+}
+
+/// What the daemons of a pool request of such a node.
+fn overhead(daemons: &[&Daemon], node: &Node) -> Resources {
+    let mut sum = Resources::default();
+    for daemon in daemons.iter().filter(|own| admits(&own.pod.shape.rules.nodes, node)) {
+        sum += &daemon.pod.shape.requests;
+    }
+    sum
+}
+
+fn count_held(needs: &BTreeSet<Need>, daemons: &[&Daemon], node: &Node) -> usize {
+    let mut free = node.allocatable.clone();
+    free -= &overhead(daemons, node);
+    let is_held = |need: &&Need| {
+        holds(&free, &need.requests) && need.rules.as_ref().is_none_or(|rules| admits(rules, node))
+    };
+    needs.iter().filter(is_held).count()
+}
+
+impl Writer<'_> {
+    pub(super) fn choose_machines(
+        &mut self,
+        start: &Start,
+        daemons: &[Daemon],
+    ) -> Result<(), BadInput> {
+        let jobs = std::mem::take(&mut self.evidence.jobs);
+        let homes = jobs.iter().map(|job| self.home_of(&job.pod, &job.place));
+        let homes = homes.collect::<Result<Vec<_>, _>>()?;
+        for at in 0..self.pools.len() {
+            let own = jobs.iter().zip(&homes).filter(|(job, home)| match home {
+                Some(home) => self.pools[*home].label == self.pools[at].label,
+                None => self.pools[at].groups.iter().any(|group| group.may_serve(&job.pod)),
+            });
+            let own = Vec::from_iter(own.map(|(job, _)| job));
+            let daemons = Vec::from_iter(daemons.iter().filter(|own| own.pools.contains(&at)));
+            self.check_that_it_launches(at, &own)?;
+            self.choose_machine(at, &own, start, &daemons)?;
+        }
+        let is_too_large = |(job, home): &(&Job, &Option<usize>)| {
+            let tied_to =
+                home.filter(|_| job.place != Place::Stated).map(|at| &self.pools[at].label);
+            let mut pools =
+                self.pools.iter().filter(|own| tied_to.is_none_or(|to| *to == own.label));
+            let requests = job.requests();
+            !pools.any(|pool| holds(&pool.machine.allocatable, &requests))
+        };
+        let too_large = jobs.iter().zip(&homes).filter(is_too_large).count();
+        self.evidence.remarks.leave_out(
+            "jobs that are larger than their group's machines, and so cannot run",
+            too_large,
+        );
+        self.evidence.jobs = jobs;
+        Ok(())
+    }
+
+    fn needs(&self, at: usize, jobs: &[&Job], start: &Start) -> BTreeSet<Need> {
+        let need = |pod: &Pod, place: &Place, requests| Need {
+            requests,
+            rules: (*place == Place::Stated).then(|| pod.shape.rules.nodes.clone()),
+            has_run_there: pod.node.as_ref().and_then(|name| self.pool_of.get(name)) == Some(&at),
+        };
+        let mut needs = BTreeSet::new();
+        for job in jobs {
+            needs.insert(need(&job.pod, &job.place, job.requests()));
+        }
+        for (_, resident) in self.evidence.residents.iter().filter(|(key, _)| !key.is_daemon) {
+            let pods = resident.lives.iter().map(|life| &life.pod);
+            let all = pods.map(|pod| need(pod, &resident.place, pod.shape.requests.clone()));
+            needs.extend(all.filter(|need| need.has_run_there));
+        }
+        let is_made_up =
+            !self.evidence.nodes.iter().any(|seen| self.pools[at].has_label_of(&seen.node));
+        for pod in start.pods.iter().map(|manifest| &manifest.pod) {
+            let is_served = self.pools[at].groups.iter().any(|group| group.may_serve(pod));
+            let has_moved = self.evidence.moved.contains(&pod.uid);
+            if pod.wants_node() && !pod.is_daemon() && is_served && (is_made_up || has_moved) {
+                needs.insert(need(pod, &Place::Stated, pod.shape.requests.clone()));
+            }
+        }
+        needs
+    }
+
+    fn choose_machine(
+        &mut self,
+        at: usize,
+        jobs: &[&Job],
+        start: &Start,
+        daemons: &[&Daemon],
+    ) -> Result<(), BadInput> {
+        let needs = self.needs(at, jobs, start);
+        let pool = &self.pools[at];
+        let described = self.evidence.clouds.get(&pool.name).map(|own| &own.described.templates);
+        let described = described.map_or(&[][..], Vec::as_slice);
+        let configured = pool.groups.iter().find_map(|group| group.packing()?.template.as_ref());
+        let stated = described.iter().find(|own| own.allocatable.cpu > 0).or(configured);
+        let mut nodes = Vec::from_iter(pool.nodes.iter().map(|&at| &self.evidence.nodes[at]));
+        if nodes.is_empty() && stated.is_none() {
+            nodes.extend(self.evidence.nodes.iter().filter(|seen| pool.has_label_of(&seen.node)));
+        }
+        let of_nodes = nodes.iter().map(|seen| &seen.node.labels);
+        let seen_zones = of_nodes.chain(described.iter().map(|own| &own.labels));
+        let seen_zones = BTreeSet::from_iter(seen_zones.filter_map(|own| own.get(ZONE_LABEL)));
+        let zones = match pool.stated_zones() {
+            [] => seen_zones.into_iter().cloned().collect(),
+            stated => stated.to_vec(),
+        };
+        let sizes = BTreeSet::from_iter(nodes.iter().map(|seen| size_of(&seen.node))).len();
+        let known = self.example_machine(nodes, &needs, daemons).or(stated.cloned());
+        let name = quoted(&pool.name);
+        if sizes > 1 {
+            self.evidence.remarks.guess(format_args!(
+                "{name} has nodes of {sizes} sizes, and launches only the one in `machines`"
+            ));
+        }
+        let is_known = known.is_some();
+        let mut machine = match known {
+            Some(machine) => machine,
+            None => {
+                let mut overhead = Resources::default();
+                for daemon in daemons {
+                    overhead += &daemon.pod.shape.requests;
+                }
+                self.make_up_a_machine(at, jobs, &needs, &overhead)?
+            }
+        };
+        let overhead = overhead(daemons, &machine.node(Name::default()));
+        for need in needs.iter().filter(|need| need.has_run_there) {
+            let mut requests = need.requests.clone();
+            requests += &overhead;
+            if !holds(&machine.allocatable, &requests) {
+                self.evidence.remarks.guess(format_args!(
+                    "a machine of {name} has more than any of its nodes, to hold each pod that ran there"
+                ));
+                machine.allocatable.raise_to(&requests);
+            }
+        }
+        self.pools[at].machine = machine;
+        self.pools[at].zones = zones;
+        if is_known {
+            self.check_that_it_serves(at, jobs, start, &overhead)?;
+        }
+        Ok(())
+    }
+
+    /// A cloud group launches what its newest node is, unless the pods that are to come need
+    /// another of its nodes. Over a history, the commonest kind stands for the newest.
+    fn example_machine(
+        &self,
+        mut nodes: Vec<&SeenNode>,
+        needs: &BTreeSet<Need>,
+        daemons: &[&Daemon],
+    ) -> Option<NodeTemplate> {
+        nodes.retain(|seen| {
+            seen.node.allocatable.cpu > 0 && seen.node.allocatable.memory >= 1 << 20
+        });
+        // Where there is a dump, it knows more of them.
+        if nodes.iter().any(|seen| seen.life.is_none()) {
+            nodes.retain(|seen| seen.life.is_none());
+        }
+        let mut kinds = BTreeMap::<_, Vec<&SeenNode>>::new();
+        for &seen in &nodes {
+            let labels = self.lasting_labels(&seen.node.template().labels);
+            kinds.entry((size_of(&seen.node), labels)).or_default().push(seen);
+        }
+        let recency = |seen: &SeenNode| {
+            let created = seen.node.created.filter(|_| seen.life.is_none());
+            let age = created.zip(self.evidence.taken).map(|(own, now)| now - own.millis());
+            (age.is_none_or(|age| age >= SETTLED_AFTER_MS), created)
+        };
+        let newest = kinds.values().filter_map(|kind| {
+            Some((kind.iter().copied().max_by_key(|seen| recency(seen))?, kind.len()))
+        });
+        let (example, _) = newest.max_by_key(|(seen, count)| {
+            (count_held(needs, daemons, &seen.node), recency(seen), *count)
+        })?;
+        nodes.retain(|seen| size_of(&seen.node) == size_of(&example.node));
+        let mut template = example.node.template();
+        template.taints.retain(|own| nodes.iter().all(|seen| seen.node.taints.contains(own)));
+        let csi_nodes = &self.evidence.storage.csi_nodes;
+        let mut csi_nodes =
+            [example].into_iter().chain(nodes).filter_map(|seen| csi_nodes.get(&seen.node.name));
+        template.drivers = csi_nodes.next().map(|own| own.drivers.clone()).unwrap_or_default();
+        Some(template)
+    }
+}

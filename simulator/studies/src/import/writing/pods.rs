@@ -1,0 +1,201 @@
+//! What the engine reads of a pod, as the `metadata` and `spec` of a manifest.
+
+use ebbtide_engine::model::{
+    Amount, EvictionTerms, Labels, NodeTerm, Pod, PodTerm, Resources, Rules, SafeToEvict, Selector,
+    Spread, Taint, Toleration,
+};
+use ebbtide_formats::input::Value;
+use ebbtide_formats::manifests::Runtime;
+
+use super::labels::Wanted;
+use super::storage::pod_volume;
+use super::{duration, list, map, text};
+
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+
+pub(super) type Entries = Vec<(&'static str, Value)>;
+
+/// Exact, and as short as that allows.
+pub(super) fn amount(resource: &str, amount: Amount) -> String {
+    let is_bytes = resource == "memory"
+        || resource == "ephemeral-storage"
+        || resource.starts_with("hugepages-");
+    let unit = [(30, "Gi"), (20, "Mi"), (10, "Ki")]
+        .into_iter()
+        .find(|(shift, _)| amount > 0 && amount % (1 << shift) == 0);
+    match unit {
+        _ if resource == "cpu" && amount % 1000 == 0 => (amount / 1000).to_string(),
+        _ if resource == "cpu" => format!("{amount}m"),
+        Some((shift, unit)) if is_bytes => format!("{}{unit}", amount >> shift),
+        _ => amount.to_string(),
+    }
+}
+
+pub(super) fn amounts(resources: &Resources) -> impl Iterator<Item = (&str, Value)> {
+    resources.iter().map(|(name, own)| {
+        let text = amount(name, own);
+        (name, text.parse::<i64>().map_or_else(|_| text.into(), Value::from))
+    })
+}
+
+pub(super) fn labels(labels: &Labels) -> Value {
+    map(labels.iter().map(|(key, value)| (&**key, text(value))))
+}
+
+pub(super) fn taint(taint: &Taint) -> Value {
+    let value = Some(&*taint.value).filter(|value| !value.is_empty());
+    map([
+        ("key", text(&taint.key)),
+        ("value", value.into()),
+        ("effect", format!("{:?}", taint.effect).into()),
+    ])
+}
+
+fn toleration(toleration: &Toleration) -> Value {
+    map([
+        ("key", toleration.key.as_deref().into()),
+        ("operator", toleration.value.is_none().then_some("Exists").into()),
+        ("value", toleration.value.as_deref().into()),
+        ("effect", toleration.effect.map(|effect| format!("{effect:?}")).into()),
+        ("tolerationSeconds", toleration.stay_for.map(|span| span.millis() / 1000).into()),
+    ])
+}
+
+pub(super) fn requirements(selector: &Selector) -> Value {
+    list(selector.0.iter().map(|own| {
+        map([
+            ("key", text(&own.key)),
+            ("operator", format!("{:?}", own.operator).into()),
+            ("values", list(own.values.iter().map(text))),
+        ])
+    }))
+}
+
+pub(super) fn expressions(selector: &Selector) -> Value {
+    Value::map([("matchExpressions", requirements(selector))])
+}
+
+fn node_term(term: &NodeTerm) -> Value {
+    Value::map([
+        ("matchExpressions", requirements(&term.labels)),
+        ("matchFields", requirements(&term.name)),
+    ])
+}
+
+fn pod_terms(terms: &[PodTerm]) -> Value {
+    let each = terms.iter().map(|term| {
+        map([
+            ("topologyKey", text(&term.topology_key)),
+            ("labelSelector", term.selector.as_ref().map(expressions).into()),
+            ("namespaces", list(term.namespaces.iter().map(text))),
+            ("namespaceSelector", term.namespace_selector.as_ref().map(expressions).into()),
+        ])
+    });
+    map([(REQUIRED, list(each))])
+}
+
+fn affinity(rules: &Rules) -> Value {
+    let required = rules.nodes.required.as_ref().map(|terms| {
+        map([("nodeSelectorTerms", Value::List(terms.iter().map(node_term).collect()))])
+    });
+    let preferred = rules.nodes.preferred.iter();
+    let preferred = preferred
+        .map(|(weight, term)| map([("weight", (*weight).into()), ("preference", node_term(term))]));
+    let affinity = map([
+        ("nodeAffinity", map([(REQUIRED, required.into()), (PREFERRED, list(preferred))])),
+        ("podAffinity", pod_terms(&rules.affinity)),
+        ("podAntiAffinity", pod_terms(&rules.anti_affinity)),
+    ]);
+    // Even an empty section keeps a pod out of the group named `default`.
+    if affinity == Value::Null && rules.declares_affinity {
+        return map([("nodeAffinity", Value::Map(Vec::new()))]);
+    }
+    affinity
+}
+
+fn spread(own: &Spread) -> Value {
+    map([
+        ("topologyKey", text(&own.topology_key)),
+        ("maxSkew", own.max_skew.into()),
+        ("minDomains", (own.min_domains > 1).then_some(own.min_domains).into()),
+        ("whenUnsatisfiable", "DoNotSchedule".into()),
+        ("labelSelector", own.selector.as_ref().map(expressions).into()),
+        ("nodeAffinityPolicy", own.ignores_node_affinity.then_some("Ignore").into()),
+        ("nodeTaintsPolicy", own.honours_taints.then_some("Honor").into()),
+    ])
+}
+
+fn annotations(terms: &EvictionTerms, runtime: &Runtime) -> Value {
+    let safe_to_evict = terms.safe_to_evict.map(|safe| match safe {
+        SafeToEvict::Yes => "true",
+        SafeToEvict::OnCompletion => "on-completion",
+        _ => "false",
+    });
+    let undisturbed = terms.undisturbed_for.map(|period| match period.millis() {
+        i64::MAX => "true".into(),
+        millis => duration(millis),
+    });
+    let cost = Some(runtime.deletion_cost).filter(|&cost| cost != 0);
+    map([
+        ("cluster-autoscaler.kubernetes.io/safe-to-evict", safe_to_evict.into()),
+        (
+            "cluster-autoscaler.kubernetes.io/daemonset-pod",
+            terms.acts_as_daemon.then_some("true").into(),
+        ),
+        (
+            "cluster-autoscaler.kubernetes.io/enable-ds-eviction",
+            terms.stays_to_the_end.then_some("false").into(),
+        ),
+        ("karpenter.sh/do-not-disrupt", undisturbed.into()),
+        ("controller.kubernetes.io/pod-deletion-cost", cost.map(|cost| cost.to_string()).into()),
+        ("ebbtide.io/duration", runtime.duration.map(|own| duration(own.millis())).into()),
+    ])
+}
+
+pub(super) fn metadata(pod: &Pod, runtime: &Runtime, wanted: &Wanted) -> Entries {
+    vec![
+        ("labels", labels(&wanted.among(&pod.labels))),
+        ("annotations", annotations(&pod.shape.rules.eviction, runtime)),
+    ]
+}
+
+fn containers(pod: &Pod) -> Value {
+    let ports = list(pod.shape.rules.ports.iter().map(|port| {
+        map([
+            ("hostPort", u32::from(port.port).into()),
+            ("protocol", text(&port.protocol)),
+            ("hostIP", port.address.as_deref().into()),
+        ])
+    }));
+    let resources = map([("requests", map(amounts(&pod.shape.requests)))]);
+    let is_needed = resources != Value::Null || ports != Value::Null;
+    let container = map([("name", "main".into()), ("resources", resources), ("ports", ports)]);
+    list(is_needed.then_some(container))
+}
+
+pub(super) fn spec(pod: &Pod, runtime: &Runtime) -> Entries {
+    let rules = &pod.shape.rules;
+    let named = |name: &str| map([("name", name.into())]);
+    let has_unmodelled = |what: &str| rules.unmodelled.iter().any(|own| own == what);
+    let has_priority = runtime.has_priority || rules.priority != 0;
+    let grace = Some(rules.eviction.grace).filter(|&own| own != EvictionTerms::default().grace);
+    let local_volume = rules.eviction.local_volume.as_ref();
+    let local_volume =
+        local_volume.map(|name| map([("name", text(name)), ("emptyDir", Value::Map(Vec::new()))]));
+    vec![
+        ("nodeSelector", labels(&rules.nodes.selector)),
+        ("tolerations", list(rules.nodes.tolerations.iter().map(toleration))),
+        ("affinity", affinity(rules)),
+        ("topologySpreadConstraints", list(rules.spread.iter().map(spread))),
+        ("priority", has_priority.then_some(rules.priority).into()),
+        ("priorityClassName", runtime.priority_class.as_deref().filter(|_| !has_priority).into()),
+        ("preemptionPolicy", rules.never_preempts.then_some("Never").into()),
+        ("terminationGracePeriodSeconds", grace.map(|grace| grace.millis() / 1000).into()),
+        ("schedulingGates", list(rules.gated.then(|| named("gate")))),
+        ("schedulerName", has_unmodelled("schedulerName").then_some("other").into()),
+        ("resourceClaims", list(has_unmodelled("resourceClaims").then(|| named("claim")))),
+        ("volumes", list(rules.volumes.iter().map(pod_volume).chain(local_volume))),
+        ("containers", containers(pod)),
+    ]
+}

@@ -1,0 +1,86 @@
+//! The services of a journal or of Prometheus, as controllers with their first pods.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ebbtide_engine::model::{Name, Owner, OwnerKind, Pod, PodPhase};
+use ebbtide_formats::input::BadInput;
+use ebbtide_formats::manifests::{Controls, PodManifest};
+
+use super::Writer;
+use super::start::{Start, workload};
+use crate::import::evidence::{Life, Place, is_resident, overlap};
+
+impl Writer<'_> {
+    /// The pods of a journal that were on these nodes at the start, as they were then.
+    fn starting_pods(&self, lives: &[Life], nodes: &BTreeSet<Name>) -> Vec<PodManifest> {
+        let present = lives.iter().filter(|life| life.time.contains(&self.window.start));
+        let present =
+            present.filter(|life| life.pod.node.as_ref().is_some_and(|own| nodes.contains(own)));
+        let running = present.map(|life| {
+            let mut manifest = PodManifest::default();
+            manifest.pod = Pod::clone(&life.pod);
+            // A recorded simulation has the very UIDs that the next one gives out.
+            manifest.pod.uid = (*life.pod.full_name()).into();
+            manifest.pod.phase = PodPhase::Running;
+            manifest.pod.ready = true;
+            manifest.pod.terminating = false;
+            manifest
+        });
+        running.collect()
+    }
+
+    /// Each service that was watched becomes a controller with its mean number of replicas.
+    pub(super) fn add_services(&mut self, start: &mut Start) -> Result<(), BadInput> {
+        let moved = std::mem::take(&mut self.evidence.moved);
+        for manifest in start.pods.iter_mut().filter(|own| moved.contains(&own.pod.uid)) {
+            self.make_runnable(&mut manifest.pod, &BTreeSet::new());
+        }
+        let window = self.window.start..self.window.end.min(self.window.start + (1 << 40));
+        let nodes = start.node_names();
+        for (key, resident) in std::mem::take(&mut self.evidence.residents) {
+            let mut times = resident.lives.iter().map(|life| &life.time);
+            let total = times.clone().map(|time| overlap(time, &window) as f64).sum::<f64>();
+            let Some(latest) = resident.latest().filter(|_| !key.is_daemon && total > 0.0) else {
+                continue;
+            };
+            let is_stated = resident.place == Place::Stated;
+            let mut pods =
+                self.starting_pods(if is_stated { &resident.lives } else { &[] }, &nodes);
+            if !is_resident(latest) {
+                start.pods.append(&mut pods);
+                continue;
+            }
+            let has_changed =
+                times.any(|time| (window.start + 1..window.end).contains(&time.start));
+            self.evidence.remarks.leave_out(
+                "changes in a service, which has its mean number of replicas",
+                has_changed.into(),
+            );
+            let hosts = resident.lives.iter().filter_map(|life| life.pod.node.as_ref());
+            let mut homes =
+                BTreeSet::from_iter(hosts.filter_map(|name| self.pool_of.get(name)).copied());
+            if homes.is_empty() {
+                homes.extend(self.home_of(latest, &resident.place)?);
+            }
+            let mut template = PodManifest::default();
+            template.pod = self.for_new_pods(latest, &resident.place, &homes);
+            template.runtime = Arc::new(self.runtime_for(&resident.place));
+            let replicas = (total / (window.end - window.start) as f64).round() as u32;
+            let (kind, controls) = if latest.is_owned_by(OwnerKind::StatefulSet) {
+                ("StatefulSet", Controls::stateful_set(replicas))
+            } else {
+                // As a Deployment names its ReplicaSet.
+                let name = Name::from(format!("{}-1", key.name));
+                for manifest in &mut pods {
+                    manifest.pod.owner =
+                        Some(Owner { kind: OwnerKind::ReplicaSet, name: name.clone() });
+                }
+                ("Deployment", Controls::replicas(replicas))
+            };
+            start.workloads.push((kind.into(), workload(&key, controls, template)));
+            start.pods.append(&mut pods);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,369 @@
+//! Follows the events that an engine heard, and keeps what the charts need.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use ebbtide_engine::model::{
+    CloudGroup, DRAINING_TAINT, Daemon, Name, Node, Object, ObjectKey, Pod, PodPhase, Resources,
+    SCALE_DOWN_TAINT, Uid, is_accelerator,
+};
+use ebbtide_engine::{Config, Decision, Engine, Event, Now, WallTime};
+use ebbtide_formats::input::BadInput;
+use ebbtide_journal::{Cause, Entry, History};
+use ebbtide_simulator::Observer;
+use foldhash::HashMap;
+use serde::Serialize;
+
+use crate::page::series::Series;
+use crate::page::{MOST_NAME_BYTES, cut};
+
+/// Positions among the levels. The first two are each followed by memory and GPUs.
+const DEMAND: usize = 0;
+const CAPACITY: usize = 3;
+const STATES: [&str; 5] = ["serving", "closed", "leaving", "not ready", "booting"];
+const FIRST_STATE: usize = 6;
+const BOOTING: usize = FIRST_STATE + 4;
+const QUEUE: usize = 11;
+
+/// The ends of the bins for waits, in seconds. A last bin has the rest.
+const WAIT_BINS: [i64; 12] = [1, 5, 15, 30, 60, 120, 180, 300, 600, 1800, 3600, 4 * 3600];
+/// Of each kind. Past that, close ones are joined.
+const MOST_MARKERS: usize = 200;
+const MOST_GROUPS: usize = 100;
+
+#[derive(Default)]
+pub struct Chronicle {
+    start: Option<WallTime>,
+    series: Series<12>,
+    config: Arc<Config>,
+    /// With whether its wait has been counted. It is never iterated.
+    pods: HashMap<Uid, (Arc<Pod>, bool)>,
+    /// Each with the cloud group that counts it.
+    nodes: BTreeMap<Name, (Arc<Node>, Option<Name>)>,
+    machines: ebbtide_engine::Machines,
+    clouds: BTreeMap<Name, Cloud>,
+    daemons: BTreeMap<Name, Arc<Daemon>>,
+    waits: [u64; WAIT_BINS.len() + 1],
+    notices: Vec<Marker>,
+    rollouts: Vec<Marker>,
+}
+
+#[derive(Default)]
+struct Cloud {
+    report: Arc<CloudGroup>,
+    nodes: i64,
+    /// Machines × milliseconds, up to `since`.
+    machine_time: f64,
+    since: i64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Marker {
+    /// Seconds from the start, of the first and of the last.
+    at: f64,
+    until: f64,
+    count: u64,
+    text: String,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct GroupCost {
+    name: String,
+    node_hours: f64,
+    cost: f64,
+}
+
+impl GroupCost {
+    pub(crate) fn new(name: &str, node_hours: f64, cost: f64) -> Self {
+        Self { name: cut(name, MOST_NAME_BYTES), node_hours, cost }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Charts {
+    /// Unix seconds, and the seconds of each bucket.
+    start: f64,
+    step: f64,
+    /// Each resource's title, demand and capacity.
+    resources: Vec<(&'static str, Vec<f64>, Vec<f64>)>,
+    nodes: Vec<(&'static str, Vec<f64>)>,
+    queue: Vec<f64>,
+    wait_bins: [i64; WAIT_BINS.len()],
+    waits: [u64; WAIT_BINS.len() + 1],
+    groups: Vec<GroupCost>,
+    notices: Vec<Marker>,
+    rollouts: Vec<Marker>,
+}
+
+impl Observer for Chronicle {
+    fn wants_events(&self) -> bool {
+        true
+    }
+
+    fn event(&mut self, now: Now, event: &Event, _: &[Decision], _: &Engine) {
+        self.advance(now.wall);
+        self.hear(event);
+    }
+}
+
+impl Cloud {
+    fn settle(&mut self, now: i64) {
+        self.machine_time +=
+            self.nodes.max(self.report.launched.into()) as f64 * (now - self.since) as f64;
+        self.since = now;
+    }
+}
+
+fn add_marker(markers: &mut Vec<Marker>, millis: i64, text: &str) {
+    let at = millis as f64 / 1000.0;
+    markers.push(Marker { at, until: at, count: 1, text: cut(text, MOST_NAME_BYTES) });
+    if markers.len() > MOST_MARKERS {
+        let gap = 2.0 * at / MOST_MARKERS as f64;
+        markers.dedup_by(|later, earlier| {
+            let is_close = later.at - earlier.at <= gap;
+            if is_close {
+                (earlier.count, earlier.until) = (earlier.count + later.count, later.until);
+            }
+            is_close
+        });
+    }
+}
+
+impl Chronicle {
+    pub(crate) fn of_history(
+        history: &History,
+        from: Option<WallTime>,
+        to: Option<WallTime>,
+    ) -> Result<Self, BadInput> {
+        let (mut chronicle, mut is_first) = (Self::default(), true);
+        let first = from.map_or(0, |from| history.segment_at(from));
+        // Whoever has opened the history has told of its warnings.
+        history.read(first..history.segment_count(), &mut Vec::new(), |entry| {
+            let time = entry.now().wall;
+            if to.is_some_and(|to| time > to) {
+                return ControlFlow::Break(());
+            }
+            if from.is_none_or(|from| time >= from) {
+                chronicle.start = chronicle.start.or(from.map(|from| from.max(history.start())));
+                chronicle.advance(time);
+            }
+            match entry {
+                Entry::Checkpoint { cause, state, .. }
+                    if std::mem::take(&mut is_first) || cause != Cause::Routine =>
+                {
+                    chronicle.restore(*state);
+                }
+                Entry::Event { event, .. } => chronicle.hear(&event),
+                _ => {}
+            }
+            ControlFlow::Continue(())
+        })?;
+        Ok(chronicle)
+    }
+
+    fn restore(&mut self, state: ebbtide_engine::Checkpoint) {
+        (self.series.levels, self.pods, self.nodes) = Default::default();
+        self.clouds.values_mut().for_each(|cloud| cloud.nodes = 0);
+        let objects = state.objects.clone();
+        let engine = Engine::restore(state);
+        self.config = Arc::new(engine.config().clone());
+        self.machines = engine.machines().clone();
+        objects.into_iter().for_each(|object| self.hear(&Event::Seen(object)));
+    }
+
+    fn advance(&mut self, now: WallTime) {
+        let start = *self.start.get_or_insert(now);
+        self.series.advance((now - start).millis());
+    }
+
+    fn hear(&mut self, event: &Event) {
+        match event {
+            Event::Seen(Object::Pod(pod)) => return self.see_pod(pod),
+            Event::Gone(ObjectKey::Pod(uid)) => {
+                return self
+                    .pods
+                    .remove(uid)
+                    .into_iter()
+                    .for_each(|(pod, _)| self.count_pod(&pod, -1.0));
+            }
+            Event::Seen(Object::Node(node)) => self.see_node(node),
+            Event::Gone(ObjectKey::Node(name)) => {
+                if let Some((node, cloud)) = self.nodes.remove(name) {
+                    self.count_node(&node, cloud, -1);
+                }
+            }
+            Event::Machines { cloud_group, added, removed } => {
+                return self.machines.update(cloud_group, added, removed);
+            }
+            Event::Seen(Object::Daemon(daemon)) => return self.see_daemon(daemon),
+            Event::CloudGroup(report) => {
+                let cloud = self.clouds.entry(report.name.clone()).or_default();
+                cloud.settle(self.series.now);
+                cloud.report = report.clone();
+            }
+            Event::Config(config) => {
+                self.config = config.clone();
+                for (node, _) in self.nodes.clone().into_values() {
+                    self.see_node(&node);
+                }
+            }
+            _ => return,
+        }
+        let bought = self
+            .clouds
+            .iter()
+            .filter(|(name, _)| self.config.groups.iter().any(|group| group.cloud_group == **name));
+        self.series.levels[BOOTING] = bought
+            .map(|(_, cloud)| (i64::from(cloud.report.launched) - cloud.nodes).max(0))
+            .sum::<i64>() as f64;
+    }
+
+    fn count(&mut self, first: usize, resources: &Resources, sign: f64) {
+        let gpus = resources
+            .others()
+            .filter(|(name, _)| is_accelerator(name))
+            .map(|(_, amount)| amount)
+            .sum();
+        for (level, amount) in
+            self.series.levels[first..].iter_mut().zip([resources.cpu, resources.memory, gpus])
+        {
+            *level += sign * amount as f64;
+        }
+    }
+
+    fn count_pod(&mut self, pod: &Pod, sign: f64) {
+        if pod.host().is_some() || pod.wants_node() {
+            self.count(DEMAND, &pod.shape.requests, sign);
+        }
+        if pod.wants_node() && !pod.is_daemon() {
+            self.series.levels[QUEUE] += sign;
+        }
+    }
+
+    fn see_pod(&mut self, pod: &Arc<Pod>) {
+        let has_started = pod.phase != PodPhase::Pending;
+        let old = self.pods.insert(pod.uid.clone(), (pod.clone(), has_started));
+        old.iter().for_each(|(old, _)| self.count_pod(old, -1.0));
+        self.count_pod(pod, 1.0);
+        let starts_now =
+            has_started && old.is_some_and(|(_, had_started)| !had_started) && !pod.is_daemon();
+        if let Some((start, created)) = self.start.zip(pod.created).filter(|_| starts_now) {
+            let wait = self.series.now - (created - start).millis();
+            self.waits[WAIT_BINS.iter().filter(|&&end| wait > end * 1000).count()] += 1;
+        }
+    }
+
+    fn count_node(&mut self, node: &Node, cloud: Option<Name>, sign: i64) {
+        let is_leaving =
+            node.termination_notice().is_some() || node.taint(DRAINING_TAINT).is_some();
+        let is_closed = node.cordoned || node.taint(SCALE_DOWN_TAINT).is_some();
+        let state =
+            [!node.ready, is_leaving, is_closed].iter().position(|is| *is).map_or(0, |at| 3 - at);
+        self.series.levels[FIRST_STATE + state] += sign as f64;
+        if node.ready {
+            self.count(CAPACITY, &node.allocatable, sign as f64);
+        }
+        if let Some(cloud) = cloud {
+            let cloud = self.clouds.entry(cloud).or_default();
+            cloud.settle(self.series.now);
+            cloud.nodes += sign;
+        }
+    }
+
+    fn see_node(&mut self, node: &Arc<Node>) {
+        let group = self.machines.group_of(&self.config, node);
+        let cloud = group.map(|group| group.cloud_group.clone());
+        let old = self.nodes.insert(node.name.clone(), (node.clone(), cloud.clone()));
+        if let Some((old, cloud)) = &old {
+            self.count_node(old, cloud.clone(), -1);
+        }
+        self.count_node(node, cloud, 1);
+        let is_new = |id: &Name| {
+            old.as_ref().is_some_and(|(old, _)| old.notices.iter().all(|known| known.id != *id))
+        };
+        for notice in
+            node.notices.iter().filter(|notice| self.start.is_some() && is_new(&notice.id))
+        {
+            add_marker(
+                &mut self.notices,
+                self.series.now,
+                &format!("{} notice for {}", notice.kind.code(), node.name),
+            );
+        }
+    }
+
+    fn see_daemon(&mut self, daemon: &Arc<Daemon>) {
+        let key = daemon.meta.key();
+        let Some(old) =
+            self.daemons.insert(key.clone(), daemon.clone()).filter(|_| self.start.is_some())
+        else {
+            return;
+        };
+        let (status, had) = (&daemon.status, &old.status);
+        let text = if old.template.hash != daemon.template.hash {
+            format!("{key} is set to {}", daemon.template.image)
+        } else if had.active.is_some() && had.active != status.active {
+            format!("{key} rolls out to all nodes")
+        } else if had.state != status.state && status.state.contains(' ') {
+            format!("{key}: {}", status.state)
+        } else {
+            return;
+        };
+        add_marker(&mut self.rollouts, self.series.now, &text);
+    }
+
+    /// A simulated run may outlast its events, and has the exact `groups`.
+    pub(crate) fn into_charts(mut self, length_ms: i64, groups: Option<Vec<GroupCost>>) -> Charts {
+        self.series.advance(length_ms.max(1));
+        let (series, config) = (&self.series, &self.config);
+        let seen = self.clouds.iter_mut().map(|(name, cloud)| {
+            cloud.settle(series.now);
+            let group = config.groups.iter().find(|group| group.cloud_group == *name);
+            let price = group
+                .and_then(|group| group.packing()?.price)
+                .or(cloud.report.price)
+                .unwrap_or_default();
+            let hours = cloud.machine_time / 3_600_000.0;
+            GroupCost::new(
+                group.map_or(name, |group| &group.name),
+                hours,
+                hours * price.0 as f64 / 1e6,
+            )
+        });
+        let mut groups = groups.unwrap_or_else(|| seen.collect());
+        groups
+            .sort_by(|a, b| b.cost.total_cmp(&a.cost).then(b.node_hours.total_cmp(&a.node_hours)));
+        if groups.len() > MOST_GROUPS {
+            let rest = groups.split_off(MOST_GROUPS - 1);
+            let sum = |of: fn(&GroupCost) -> f64| rest.iter().map(of).sum();
+            groups.push(GroupCost::new(
+                &format!("({} more)", rest.len()),
+                sum(|own| own.node_hours),
+                sum(|own| own.cost),
+            ));
+        }
+        let units =
+            [("CPU, in cores", 1000.0), ("Memory, in GiB", f64::from(1 << 30)), ("GPUs", 1.0)];
+        let resources = (0..).zip(units).map(|(at, (title, unit))| {
+            (title, series.means(DEMAND + at, unit), series.means(CAPACITY + at, unit))
+        });
+        let is_used = |values: &[f64]| values.iter().any(|&value| value > 0.0);
+        let nodes =
+            (FIRST_STATE..).zip(STATES).map(|(level, state)| (state, series.means(level, 1.0)));
+        Charts {
+            start: self.start.unwrap_or_default().millis() as f64 / 1000.0,
+            step: series.width as f64 / 1000.0,
+            resources: resources
+                .filter(|(_, demand, capacity)| is_used(demand) || is_used(capacity))
+                .collect(),
+            nodes: nodes.filter(|(state, values)| *state == STATES[0] || is_used(values)).collect(),
+            queue: series.peaks(QUEUE),
+            wait_bins: WAIT_BINS,
+            waits: self.waits,
+            groups,
+            notices: self.notices,
+            rollouts: self.rollouts,
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! A report as one HTML file that needs no network.
+//!
+//! Invariants:
+//! - Users' text reaches the page only as JSON, and its script shows it only as text.
+//! - A page's size does not grow with the length of the run or the number of jobs.
+
+mod chronicle;
+mod series;
+
+use crate::{Comparison, Plan, Study, Variant};
+use ebbtide_engine::WallTime;
+use ebbtide_formats::input::BadInput;
+use ebbtide_journal::History;
+use ebbtide_simulator::{Report, simulate};
+use serde::Serialize;
+
+pub use chronicle::Chronicle;
+use chronicle::{Charts, GroupCost};
+
+/// Each run takes about 250 kB.
+const MOST_RUNS: usize = 6;
+const MOST_POINTS: usize = 2000;
+const MOST_SUMMARY_BYTES: usize = 200_000;
+const MOST_NAME_BYTES: usize = 200;
+
+#[derive(Debug, Serialize)]
+pub struct Page {
+    title: String,
+    summary: String,
+    runs: Vec<Run>,
+    front: Option<Front>,
+}
+
+#[derive(Debug, Serialize)]
+struct Run {
+    name: String,
+    #[serde(flatten)]
+    charts: Charts,
+}
+
+#[derive(Debug, Serialize)]
+struct Front {
+    expense: String,
+    wait: String,
+    points: Vec<Point>,
+}
+
+#[derive(Debug, Serialize)]
+struct Point {
+    name: String,
+    expense: f64,
+    wait: f64,
+    killed: f64,
+    met: bool,
+    on_front: bool,
+}
+
+fn cut(text: &str, most: usize) -> String {
+    let kept = &text[..text.floor_char_boundary(most)];
+    if kept.len() < text.len() { format!("{kept}…") } else { kept.to_owned() }
+}
+
+impl Run {
+    fn of(name: &str, chronicle: Chronicle, report: &Report) -> Self {
+        let cost = |(name, group): (&ebbtide_engine::model::Name, &ebbtide_simulator::Measures)| {
+            GroupCost::new(name, group.node_hours, group.cost)
+        };
+        let length = (report.simulated_seconds * 1000.0) as i64;
+        Self {
+            name: cut(name, MOST_NAME_BYTES),
+            charts: chronicle.into_charts(length, Some(report.groups.iter().map(cost).collect())),
+        }
+    }
+
+    fn of_variant(
+        study: &Study<'_>,
+        variant: &Variant,
+        seed: Option<&u64>,
+    ) -> Result<Self, BadInput> {
+        let (scenario, mut chronicle) = (study.load(variant)?, Chronicle::default());
+        let seed = seed.copied().unwrap_or(scenario.seed());
+        let report = simulate(&scenario.with_seed(seed), &mut chronicle);
+        Ok(Self::of(&format!("{}, seed {seed}", variant.name), chronicle, &report))
+    }
+}
+
+impl Page {
+    fn new(
+        title: &str,
+        summary: &dyn std::fmt::Display,
+        runs: Vec<Run>,
+        front: Option<Front>,
+    ) -> Self {
+        Self {
+            title: cut(title, MOST_NAME_BYTES),
+            summary: cut(&summary.to_string(), MOST_SUMMARY_BYTES),
+            runs,
+            front,
+        }
+    }
+
+    /// `chronicle` has observed the run that gave `report`.
+    pub fn of_simulation(title: &str, report: &Report, chronicle: Chronicle) -> Self {
+        Self::new(title, report, vec![Run::of("", chronicle, report)], None)
+    }
+
+    /// Of what was recorded between two times. An absent end is the history's own.
+    pub fn of_history(
+        title: &str,
+        summary: &dyn std::fmt::Display,
+        history: &History,
+        (from, to): (Option<WallTime>, Option<WallTime>),
+    ) -> Result<Self, BadInput> {
+        let charts = Chronicle::of_history(history, from, to)?.into_charts(0, None);
+        Ok(Self::new(title, summary, vec![Run { name: String::new(), charts }], None))
+    }
+
+    /// The first few variants are run again, on one seed, for their charts.
+    pub fn of_comparison(
+        title: &str,
+        comparison: &Comparison,
+        study: &Study<'_>,
+    ) -> Result<Self, BadInput> {
+        let shown = comparison.variants.iter().take(MOST_RUNS);
+        let runs = shown.map(|own| Run::of_variant(study, &own.variant, comparison.seeds.first()));
+        let key_of = |keys: &[&str]| {
+            keys.iter()
+                .find_map(|key| comparison.keys.iter().find(|own| own.starts_with(key)).cloned())
+        };
+        let axes =
+            key_of(&["cost", "node_hours"]).zip(key_of(&["wait_seconds.p95", "wait_seconds"]));
+        let front = axes.map(|(expense, wait)| {
+            let place = |own: &crate::Compared| {
+                [&expense, &wait].map(|key| own.figures.get(key).map_or(0.0, |figure| figure.mean))
+            };
+            let points = comparison.variants.iter().map(|own| {
+                let [expense, wait] = place(own);
+                let is_beaten = comparison.variants.iter().map(place).any(|other| {
+                    other[0] <= expense && other[1] <= wait && other != [expense, wait]
+                });
+                Point {
+                    name: cut(&own.variant.name, MOST_NAME_BYTES),
+                    expense,
+                    wait,
+                    killed: own.figures.get("jobs.killed").map_or(0.0, |figure| figure.mean),
+                    met: own.missed.is_empty(),
+                    on_front: !is_beaten,
+                }
+            });
+            Front { points: points.take(MOST_POINTS).collect(), expense, wait }
+        });
+        Ok(Self::new(title, comparison, runs.collect::<Result<_, _>>()?, front))
+    }
+
+    /// The winner and the baseline are run again, on one seed, for their charts.
+    pub fn of_plan(title: &str, plan: &Plan, study: &Study<'_>) -> Result<Self, BadInput> {
+        let (baseline, winner) = (Variant::baseline(), plan.winner.as_ref());
+        let shown = winner.map(|winner| &winner.variant).into_iter().chain([&baseline]);
+        let runs =
+            shown.map(|variant| Run::of_variant(study, variant, plan.baseline.seeds.first()));
+        let others =
+            plan.candidates.iter().filter(|own| own.is_sound() && !plan.front.contains(own));
+        let marked = plan.front.iter().map(|own| (own, true)).chain(others.map(|own| (own, false)));
+        let points = marked.take(MOST_POINTS).map(|(own, on_front)| Point {
+            name: cut(&own.name, MOST_NAME_BYTES),
+            expense: own.expense(),
+            wait: own.wait_seconds,
+            killed: own.jobs_killed,
+            met: own.meets_targets(),
+            on_front,
+        });
+        let front = plan.front.first().map(|first| Front {
+            expense: plan.expense_key().into(),
+            wait: first.wait_key.clone(),
+            points: points.collect(),
+        });
+        Ok(Self::new(title, plan, runs.collect::<Result<_, _>>()?, front))
+    }
+
+    /// How every page begins.
+    pub const START: &str = "<!doctype html>\n<!-- An Ebbtide report. -->\n";
+
+    pub fn to_html(&self) -> String {
+        // Without `<`, nothing in it can end its element or begin a comment.
+        let data = serde_json::to_string(self).unwrap_or_default().replace('<', "\\u003c");
+        format!(
+            concat!("{start}", include_str!("page.html")),
+            start = Self::START,
+            licence = include_str!("vendor/LICENSE"),
+            library_style = include_str!("vendor/uPlot.min.css"),
+            library = include_str!("vendor/uPlot.iife.min.js"),
+            style = include_str!("page.css"),
+            script = include_str!("page.js"),
+            data = data,
+        )
+    }
+}
