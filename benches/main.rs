@@ -1,4 +1,4 @@
-//! `cargo bench`. `docs/performance.md` has the figures.
+//! `cargo bench`. `docs/reference/benchmarks.md` has the figures.
 
 mod journal;
 mod packing;

@@ -8,11 +8,11 @@ imagePullSecrets: []
 # Off, the chart installs only the agent.
 controller: {enabled: true}
 
-# The config file (docs/config.md). A change reaches the controller without a restart.
+# The config file (docs/reference/config.md). A change reaches the controller without a restart.
 # Keep each group's hard_delete_grace_period longer than its longest job, or that job may be killed.
 config:
   node_groups: []
-  # This also grants what rollouts need (docs/rollouts.md), so set it even with existingConfigMap.
+  # This also grants what rollouts need (docs/reference/rollouts.md), so set it even with existingConfigMap.
   rollouts: {enabled: false}
 # Or a ConfigMap that holds it already, such as Escalator's.
 existingConfigMap:
@@ -64,7 +64,7 @@ resources:
 nodeSelector: {}
 tolerations: []
 
-# The node agent, which serves termination notices (docs/notices.md).
+# The node agent, which serves termination notices (docs/reference/node-agent.md).
 agent:
   enabled: false
   # aws, gce or azure. The default is the controller's.
@@ -74,7 +74,7 @@ agent:
   annotation: ""
   # Such as `nsenter --target 1 --mount systemctl reboot`. It makes the pod privileged.
   rebootCommand: ""
-  # Without it, the metadata server may be out of reach (docs/notice-sources.md).
+  # Without it, the metadata server may be out of reach (docs/reference/notice-sources.md).
   hostNetwork: true
   port: 9732
   # On the host's network, the port is open only on loopback unless this is set.

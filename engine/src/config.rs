@@ -1,4 +1,4 @@
-//! Settings, already validated. `docs/config.md` describes each.
+//! Settings, already validated. `docs/reference/config.md` describes each.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;

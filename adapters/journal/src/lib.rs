@@ -1,4 +1,4 @@
-//! What an engine heard and decided, on disk. `docs/journal.md` describes the format.
+//! What an engine heard and decided, on disk. `docs/internals/journal-format.md` describes the format.
 //!
 //! A *journal* is a folder of segment files, each of which begins with a checkpoint. A *recording*
 //! is one such file that is closed by an end mark.

@@ -20,7 +20,7 @@ use crate::slack::Slack;
 /// A full node's pods must all hear of a notice within a second or two.
 const WRITES_PER_SECOND: u32 = 500;
 
-/// `docs/notices.md` describes each, as a flag of `agent`.
+/// `docs/reference/node-agent.md` describes each, as a flag of `agent`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct AgentOptions {

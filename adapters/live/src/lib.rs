@@ -1,5 +1,5 @@
-//! Runs the engine against a cluster, as the controller (`docs/running.md`) or as a node's agent
-//! (`docs/notices.md`).
+//! Runs the engine against a cluster, as the controller (`docs/reference/controller.md`) or as a node's agent
+//! (`docs/reference/node-agent.md`).
 //!
 //! One task, the host, owns the engine. Watches, the cloud's poller and finished actions write to
 //! its bounded inbox, and wait when that is full. Nothing here decides anything.

@@ -1,4 +1,4 @@
-//! Ebbtide's own metrics. `docs/metrics.md` lists them all.
+//! Ebbtide's own metrics. `docs/reference/metrics.md` lists them all.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

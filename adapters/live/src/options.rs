@@ -7,7 +7,7 @@ use ebbtide_kube::LeaseSettings;
 
 use crate::{ProcessOptions, Provider};
 
-/// `docs/running.md` describes each, as a flag of `run`.
+/// `docs/reference/controller.md` describes each, as a flag of `run`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ControllerOptions {

@@ -24,7 +24,7 @@ use crate::recorder::Recorder;
 use crate::upkeep::Opening;
 use crate::view::View;
 
-/// `docs/running.md` describes each, as a flag.
+/// `docs/reference/controller.md` describes each, as a flag.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ProcessOptions {

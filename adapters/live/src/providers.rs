@@ -25,7 +25,7 @@ pub enum Provider {
     ClusterApi,
 }
 
-/// `docs/gce.md` and `docs/clusterapi.md` describe each, as a flag of `run`.
+/// `docs/reference/gce.md` and `docs/reference/cluster-api.md` describe each, as a flag of `run`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ProviderOptions {

@@ -1,5 +1,5 @@
 //! Benchmarks of the binary, most of them on a real control plane. `scripts/live-tests --bench NAME`
-//! runs one, and `docs/performance.md` has the figures.
+//! runs one, and `docs/reference/benchmarks.md` has the figures.
 #![expect(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
 mod fidelity;

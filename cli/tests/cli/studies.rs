@@ -152,7 +152,7 @@ fn completions_and_help_know_every_command() {
 fn the_cookbook_shows_what_its_commands_print() {
     const OPENING: &str = "```console\n$ ebbtide ";
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let (path, folder) = (root.join("docs/cookbook.md"), Folder::with(&[]));
+    let (path, folder) = (root.join("docs/guides/cookbook.md"), Folder::with(&[]));
     std::os::unix::fs::symlink(root.join("scenarios"), folder.path("scenarios")).unwrap();
     let stored = std::fs::read_to_string(&path).unwrap();
     let mut parts = stored.split(OPENING);

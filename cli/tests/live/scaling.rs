@@ -79,7 +79,7 @@ async fn jobs_grow_a_group_which_then_shrinks_to_its_minimum() {
 }
 
 fn assert_documented(metrics: &str) {
-    let manual = include_str!("../../../docs/metrics.md");
+    let manual = include_str!("../../../docs/reference/metrics.md");
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         let short = ["escalator_node_group_", "escalator_"]
             .iter()

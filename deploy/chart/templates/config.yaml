@@ -1,6 +1,6 @@
 {{- if .Values.controller.enabled -}}
 {{- range $key := list "node_groups" "pause_removals" "removal" "notices" "rollouts" "packing" "scan_interval" "dry_mode" -}}
-{{- if hasKey $.Values $key }}{{ fail (printf "%s has no effect here; it belongs within config (docs/config.md)" $key) }}{{ end -}}
+{{- if hasKey $.Values $key }}{{ fail (printf "%s has no effect here; it belongs within config (docs/reference/config.md)" $key) }}{{ end -}}
 {{- end -}}
 {{- if and .Values.existingConfigMap.name .Values.config.pause_removals -}}
 {{- fail "config.pause_removals has no effect with existingConfigMap; set it in that ConfigMap" -}}

@@ -1,4 +1,4 @@
-//! ExtendedDaemonSet's three resources. `docs/rollouts.md` describes them.
+//! ExtendedDaemonSet's three resources. `docs/reference/rollouts.md` describes them.
 
 use alloc::format;
 use alloc::sync::Arc;

@@ -1,5 +1,5 @@
 //! The removal concern: emptying a node, and the one record of what is leaving.
-//! `docs/removal.md` describes it.
+//! `docs/reference/node-removal.md` describes it.
 //!
 //! `drain` is the state machine that the controller and the agent share, and `waves` divides its
 //! time. `blockers` says which pods stand in the way, and `tracker` keeps the books.

@@ -1,5 +1,5 @@
 //! The rollout concern: one pod of each daemon on each fit node, and the way from one template to
-//! the next. `docs/rollouts.md` describes it.
+//! the next. `docs/reference/rollouts.md` describes it.
 //!
 //! `routing` brings events to the daemons that they touch, and calls for a `pass`. A pass settles
 //! the daemon's `course`, tends its `canary`, and then works on its pods in `rolling`. `seat` says

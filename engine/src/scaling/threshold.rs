@@ -1,5 +1,5 @@
 //! The `threshold` policy: Escalator's scan, without its known defects.
-//! `docs/threshold.md` lists the steps and the differences.
+//! `docs/reference/threshold-policy.md` lists the steps and the differences.
 
 use super::load::Load;
 use super::machine_kinds::MachineKinds;

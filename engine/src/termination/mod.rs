@@ -1,5 +1,5 @@
 //! The termination concern, as a node's agent runs it: mark the Node, drain it, and tell the cloud.
-//! `docs/notices.md` describes it. The controller's side is in `scaling::replace`.
+//! `docs/reference/node-agent.md` describes it. The controller's side is in `scaling::replace`.
 
 mod marks;
 mod notices;

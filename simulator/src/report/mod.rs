@@ -1,4 +1,4 @@
-//! What a run measured. Field names here are the report's JSON keys; see `docs/report.md`.
+//! What a run measured. Field names here are the report's JSON keys; see `docs/reference/report.md`.
 
 mod expect;
 mod meter;

@@ -1,4 +1,4 @@
-//! Scenario files, read and checked in full before anything runs. See `docs/scenarios.md`.
+//! Scenario files, read and checked in full before anything runs. See `docs/reference/scenarios.md`.
 
 mod arrivals;
 mod faults;

@@ -1,5 +1,5 @@
 //! Questions that take many runs of a scenario: [`compare`], [`plan`] and [`backtest`]; and
-//! [`test`], which keeps their answers true. `docs/studies.md` describes them.
+//! [`test`], which keeps their answers true. `docs/guides/capacity-planning.md` describes them.
 //!
 //! Invariants:
 //! - A result depends on the files and the options alone, not on threads or shards.

@@ -1,4 +1,4 @@
-//! AWS Auto Scaling groups as a [`Cloud`](crate::Cloud). `docs/aws.md` lists the calls.
+//! AWS Auto Scaling groups as a [`Cloud`](crate::Cloud). `docs/reference/aws.md` lists the calls.
 //!
 //! Auto Scaling and EC2 both speak AWS's Query protocol, so one small signed client serves both,
 //! and never retries by itself. The SDK finds the credentials and the region.

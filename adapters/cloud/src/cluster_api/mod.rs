@@ -1,5 +1,5 @@
 //! Cluster API's MachineDeployments, MachineSets and MachinePools as a
-//! [`Cloud`](crate::Cloud). `docs/clusterapi.md` lists the calls.
+//! [`Cloud`](crate::Cloud). `docs/reference/cluster-api.md` lists the calls.
 //!
 //! A removal is two writes, a mark on the Machine and a lower `replicas`, and Cluster API picks the
 //! victim afterwards. Invariants:

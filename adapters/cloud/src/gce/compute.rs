@@ -212,7 +212,7 @@ impl Compute {
         match (status, reason) {
             (401, _) => fault.with_advice(self.credentials.advice()),
             (403, "forbidden" | "insufficientPermissions") => fault.with_advice(
-                "give the service account the permissions and the scope in docs/gce.md",
+                "give the service account the permissions and the scope in docs/reference/gce.md",
             ),
             _ => fault,
         }

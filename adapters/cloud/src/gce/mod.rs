@@ -1,4 +1,4 @@
-//! GCE managed instance groups as a [`Cloud`](crate::Cloud). `docs/gce.md` lists the calls.
+//! GCE managed instance groups as a [`Cloud`](crate::Cloud). `docs/reference/gce.md` lists the calls.
 //!
 //! A group shrinks only by the deletion of named instances, so GCE never picks a victim. Nothing
 //! here retries by itself.

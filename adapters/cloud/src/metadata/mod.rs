@@ -1,4 +1,4 @@
-//! Termination notices from a cloud's metadata server. `docs/notice-sources.md` lists the keys.
+//! Termination notices from a cloud's metadata server. `docs/reference/notice-sources.md` lists the keys.
 //!
 //! - A reading is a source's whole set of notices, or a fault. A fault means "unknown".
 //! - Sources share no notices, so one can never withdraw another's.

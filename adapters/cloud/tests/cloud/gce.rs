@@ -132,7 +132,7 @@ async fn an_operation_that_cannot_be_followed_may_have_worked() {
     setup.mock.arrange("wait", Trouble::Refuse(403, "forbidden"));
     let fault = setup.cloud.grow(&report(&setup).await, 3, 1).await.unwrap_err();
     assert!(
-        fault.effect == Effect::Unknown && fault.to_string().contains("docs/gce.md"),
+        fault.effect == Effect::Unknown && fault.to_string().contains("docs/reference/gce.md"),
         "{fault:?}"
     );
 }

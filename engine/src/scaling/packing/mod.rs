@@ -1,4 +1,4 @@
-//! The `packing` policy: buy for the pods, and close what they do not need. `docs/packing.md`
+//! The `packing` policy: buy for the pods, and close what they do not need. `docs/reference/packing-policy.md`
 //! describes it.
 //!
 //! A round has three steps. First each group sees to its `admission` and its `supply`. Then one

@@ -1,5 +1,5 @@
 //! A run in which what must hold is checked after every step, and which must then settle.
-//! `docs/stress.md` lists the checks.
+//! `docs/internals/stress-testing.md` lists the checks.
 //!
 //! `licences` keeps what may be done to each node, and `harm` judges each action by that as it takes
 //! effect. `budgets`, `daemons`, `evictions`, `machines` and `twin` follow what their names say. In the

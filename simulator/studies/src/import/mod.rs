@@ -1,5 +1,5 @@
 //! Writes an editable scenario from what a user has: dumps, job files, Prometheus answers or a
-//! journal. `docs/import.md` describes it.
+//! journal. `docs/guides/import.md` describes it.
 //!
 //! Each of the `sources` adds to one `Evidence`, from which `writing` makes the files.
 //!

@@ -1,4 +1,4 @@
-//! Files with a row for each job. `docs/job-files.md` describes them.
+//! Files with a row for each job. `docs/reference/job-files.md` describes them.
 //!
 //! Each file becomes a `Sheet`, whose rows become `Record`s: by the rules of a known format, or else
 //! by guessing at the columns. The records of all files then lose their repeats, and get their sizes.
