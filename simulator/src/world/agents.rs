@@ -9,8 +9,8 @@ use ebbtide_engine::model::{Due, Name, Node, Notice, NoticeKind, Object, ObjectK
 use ebbtide_engine::{Action, AgentConfig, Config, Engine, Event, Instant, Span};
 
 use super::World;
-use super::agenda::Happening;
 use super::crashes::remains_of;
+use super::events::WorldEvent;
 use super::faults::Injected;
 use super::pods::Stage;
 
@@ -111,8 +111,8 @@ impl World<'_> {
             self.start_agent(&node);
             self.change_notices(&node, |_| ());
             if let Some(due) = self.agents.all[&node].engine.timer() {
-                self.agenda
-                    .add(due.max(self.now), Happening::AgentHears(node, Box::new(Event::Timer)));
+                self.queue
+                    .add(due.max(self.now), WorldEvent::AgentHears(node, Box::new(Event::Timer)));
             }
         }
     }
@@ -125,7 +125,7 @@ impl World<'_> {
     }
 
     fn queue_for_agent(&mut self, node: &Name, event: Event) {
-        self.after(Span::ZERO, Happening::AgentHears(node.clone(), Box::new(event)));
+        self.after(Span::ZERO, WorldEvent::AgentHears(node.clone(), Box::new(event)));
     }
 
     /// Passes a change on to the agents whose watch it would be in.
@@ -177,15 +177,15 @@ impl World<'_> {
         }
         for decision in decisions {
             if let Action::SetTimer(at) = decision.action {
-                self.agenda.add(
+                self.queue.add(
                     at.max(self.now),
-                    Happening::AgentHears(node.clone(), Box::new(Event::Timer)),
+                    WorldEvent::AgentHears(node.clone(), Box::new(Event::Timer)),
                 );
                 continue;
             }
             self.transcribe(&decision);
             if decision.id.is_some() {
-                self.after(Span::ZERO, Happening::AgentActs(node.clone(), Box::new(decision)));
+                self.after(Span::ZERO, WorldEvent::AgentActs(node.clone(), Box::new(decision)));
             }
         }
     }

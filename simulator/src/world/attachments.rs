@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ebbtide_engine::model::{Attachment, Name, Object, ObjectKey, Pod, Uid};
 
 use super::World;
-use super::agenda::Happening;
+use super::events::WorldEvent;
 
 /// A PersistentVolume and a node, by name.
 pub(super) type Link = (Name, Name);
@@ -150,7 +150,7 @@ impl World<'_> {
             let link = (volume, node.clone());
             if self.can_attach(&link) {
                 self.take_slot(&link, Phase::Attaching);
-                self.after(self.scenario.settings.attach_time, Happening::VolumeAttaches(link));
+                self.after(self.scenario.settings.attach_time, WorldEvent::VolumeAttaches(link));
             } else {
                 self.attachments.wanted.entry(link.1).or_default().push(link.0);
             }
@@ -211,7 +211,7 @@ impl World<'_> {
         match state.phase {
             Phase::Attached => {
                 state.phase = Phase::Detaching;
-                self.after(self.scenario.settings.detach_time, Happening::VolumeDetaches(link));
+                self.after(self.scenario.settings.detach_time, WorldEvent::VolumeDetaches(link));
             }
             Phase::Wanted => {
                 self.attachments

@@ -6,7 +6,7 @@ use ebbtide_engine::model::{Object, Pod, Uid};
 use ebbtide_engine::{Event, NodeId, Span};
 
 use super::World;
-use super::agenda::Happening;
+use super::events::WorldEvent;
 use super::pods::Stage;
 use crate::scheduler::Placement;
 
@@ -80,7 +80,7 @@ impl World<'_> {
         }
         match self.scenario.settings.scheduler.lag {
             Span::ZERO => self.land_binding(uid),
-            lag => self.after(lag, Happening::BindingLands(uid.clone())),
+            lag => self.after(lag, WorldEvent::BindingLands(uid.clone())),
         }
     }
 
@@ -91,9 +91,9 @@ impl World<'_> {
             victims.is_empty()
         });
         for (nominee, _) in freed {
-            self.agenda.add(
+            self.queue.add(
                 self.now + self.scenario.settings.scheduler.lag,
-                Happening::BindingLands(nominee),
+                WorldEvent::BindingLands(nominee),
             );
         }
     }

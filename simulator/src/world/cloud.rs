@@ -10,7 +10,7 @@ use ebbtide_engine::model::{
 use ebbtide_engine::{Event, Instant, NodeRef, Span};
 
 use super::World;
-use super::agenda::Happening;
+use super::events::WorldEvent;
 use super::listing::Listing;
 use crate::chance::Stream;
 use crate::report::Machine;
@@ -225,7 +225,7 @@ impl World<'_> {
             }
         }
         self.hazards.unsettled_until = self.hazards.unsettled_until.max(end);
-        self.after(length, Happening::ZoneReturns);
+        self.after(length, WorldEvent::ZoneReturns);
         found
     }
 
@@ -256,7 +256,7 @@ impl World<'_> {
             let replaces = self.take_unreplaced(group);
             let pool = &mut self.cloud[group];
             let boot_time = Span::from_millis(pool.spec.boot_time.draw(&mut pool.boot_times));
-            self.after(boot_time.min(HORIZON), Happening::MachineJoins { group, name, replaces });
+            self.after(boot_time.min(HORIZON), WorldEvent::MachineJoins { group, name, replaces });
         }
     }
 
@@ -345,7 +345,7 @@ impl World<'_> {
             let accelerators =
                 template.allocatable.others().filter(|(name, _)| is_accelerator(name));
             accelerators.for_each(|(name, _)| node.allocatable.set(name, 0));
-            self.after(spec.gpu_delay, Happening::AcceleratorsAppear(group, name.clone()));
+            self.after(spec.gpu_delay, WorldEvent::AcceleratorsAppear(group, name.clone()));
         }
         self.add_node(node, group, Some(zone), unjoined.machine);
         if !template.drivers.is_empty() {

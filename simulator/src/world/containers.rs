@@ -6,7 +6,7 @@ use ebbtide_engine::model::{DaemonPod, Labelled, Name, Pod, Uid};
 use ebbtide_engine::{Instant, Span};
 
 use super::World;
-use super::agenda::Happening;
+use super::events::WorldEvent;
 use super::pods::{Keeper, Stage};
 use crate::chance::Stream;
 use crate::scenario::Flaw;
@@ -56,7 +56,7 @@ impl<'a> World<'a> {
         self.show_waiting(uid, "ErrImagePull");
         if fails_for == Flaw::FOR_EVER {
             // Or a run with no duration would wait for the job for ever.
-            self.after(LONGEST_BACK_OFF, Happening::ContainerCrashes(uid.clone()));
+            self.after(LONGEST_BACK_OFF, WorldEvent::ContainerCrashes(uid.clone()));
             return None;
         }
         let (mut waited, mut back_off) = (Span::ZERO, Span::ZERO);
@@ -92,7 +92,7 @@ impl<'a> World<'a> {
             if length >= BACK_OFF_RESET {
                 state.crashes.back_off = Span::ZERO;
             }
-            self.after(length.max(SHORTEST_RUN), Happening::ContainerCrashes(uid.clone()));
+            self.after(length.max(SHORTEST_RUN), WorldEvent::ContainerCrashes(uid.clone()));
         }
         is_ready
     }
@@ -120,7 +120,7 @@ impl<'a> World<'a> {
                     (Some("Error".into()), vec![Name::from("CrashLoopBackOff")]);
             });
         });
-        self.after(back_off, Happening::ContainerRestarts(uid.clone()));
+        self.after(back_off, WorldEvent::ContainerRestarts(uid.clone()));
     }
 
     pub(super) fn restart(&mut self, uid: &Uid) {

@@ -8,7 +8,7 @@ use ebbtide_engine::{Action, Config, Decision, Engine, Event, Instant, Reason, S
 use ebbtide_formats::manifests::Calendar;
 
 use super::World;
-use super::agenda::Happening;
+use super::events::WorldEvent;
 use crate::ActionLine;
 
 #[derive(Default)]
@@ -145,8 +145,8 @@ impl World<'_> {
         let (lands, way_back) =
             self.faults.timetable(&request, self.now, self.scenario.settings.action_lag);
         let life = self.controller.life;
-        self.agenda
-            .add(lands, Happening::ActionLands { request: Box::new(request), life, way_back });
+        self.queue
+            .add(lands, WorldEvent::ActionLands { request: Box::new(request), life, way_back });
     }
 
     pub(super) fn transcribe(&mut self, decision: &Decision) {
@@ -167,7 +167,7 @@ impl World<'_> {
             None => self.reread_cloud(&request),
             Some(outcome) if way_back == Span::ZERO => self.answer(&request, outcome, life),
             Some(outcome) => {
-                self.after(way_back, Happening::AnswerArrives(Box::new((request, outcome)), life))
+                self.after(way_back, WorldEvent::AnswerArrives(Box::new((request, outcome)), life))
             }
         }
     }

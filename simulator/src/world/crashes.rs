@@ -3,7 +3,7 @@
 use ebbtide_engine::{Action, Decision, Engine, Event, Outcome};
 
 use super::World;
-use super::agenda::Happening;
+use super::events::WorldEvent;
 use super::faults::Injected;
 use super::watches::Watch;
 
@@ -55,7 +55,7 @@ impl World<'_> {
         match outcome {
             Some(outcome) => {
                 let answer = Box::new((request, outcome));
-                self.agenda.add(self.now, Happening::AnswerArrives(answer, self.controller.life));
+                self.queue.add(self.now, WorldEvent::AnswerArrives(answer, self.controller.life));
             }
             None => self.send_request(request),
         }

@@ -6,7 +6,7 @@ use ebbtide_engine::Span;
 use ebbtide_engine::model::{CsiNode, Drivers, Name, Object, ObjectKey, Uid};
 
 use super::World;
-use super::agenda::Happening;
+use super::events::WorldEvent;
 
 impl World<'_> {
     /// Until its CSINode appears, the scheduler sees no limit on the node, and nothing attaches.
@@ -16,7 +16,7 @@ impl World<'_> {
         (csi_node.name, csi_node.drivers) = (name, drivers);
         match delay {
             Span::ZERO => self.register_drivers(Arc::new(csi_node)),
-            delay => self.after(delay, Happening::DriverRegisters(Arc::new(csi_node))),
+            delay => self.after(delay, WorldEvent::DriverRegisters(Arc::new(csi_node))),
         }
     }
 
@@ -47,7 +47,7 @@ impl World<'_> {
         let Some(node) = self.nodes.get_mut(&csi_node.name) else { return };
         if runs {
             let delay = self.cloud.get(node.meter).map(|pool| pool.spec.driver_delay);
-            self.after(delay.unwrap_or_default(), Happening::DriverReturns(uid.clone()));
+            self.after(delay.unwrap_or_default(), WorldEvent::DriverReturns(uid.clone()));
         } else if let Some(limit) = csi_node.drivers.remove(&driver) {
             node.absent_drivers.insert(driver, limit);
             self.register_drivers(csi_node.into());

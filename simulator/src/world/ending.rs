@@ -102,7 +102,7 @@ impl World<'_> {
     fn count_jobs_left(&mut self, cut_off: bool) {
         let with_pods =
             self.pods.values().filter_map(|state| Some((state.job.as_ref()?, state.stage)));
-        let retrying = self.agenda.retrying_jobs().map(|job| (job, Stage::Stopping));
+        let retrying = self.queue.retrying_jobs().map(|job| (job, Stage::Stopping));
         for (job, stage) in with_pods.chain(retrying) {
             let meter = &mut self.meters[job.meter];
             job.count_open_wait(meter, self.now);

@@ -6,7 +6,7 @@ use ebbtide_engine::model::Name;
 use ebbtide_engine::{Decision, Instant, Outcome, Span};
 
 use super::World;
-use super::agenda::Happening;
+use super::events::WorldEvent;
 use crate::Scenario;
 use crate::chance::Stream;
 use crate::scenario::{Fault, FaultKind, Feed};
@@ -146,7 +146,7 @@ impl<'a> World<'a> {
         }
         self.faults.begun += 1;
         self.faults.standing.push((number, kind, edited));
-        self.agenda.add(end, Happening::FaultEnds(number));
+        self.queue.add(end, WorldEvent::FaultEnds(number));
         if let FaultKind::ClockJump(_) = kind {
             self.faults.count(Injected::ClockJump);
             self.consult_calendar();

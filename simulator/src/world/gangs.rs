@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ebbtide_engine::model::{Name, Pod, Uid};
 
 use super::World;
-use super::agenda::Happening;
+use super::events::WorldEvent;
 use super::jobs::Job;
 use super::pods::{Keeper, Stage};
 use crate::scheduler::Gang;
@@ -86,7 +86,7 @@ impl World<'_> {
             Some((first.job.take()?, first.stage))
         })?;
         for pod in gang.pods.iter().filter(|pod| *pod != ended) {
-            self.agenda.add(self.now, Happening::PodIsDeleted(pod.clone()));
+            self.queue.add(self.now, WorldEvent::PodIsDeleted(pod.clone()));
         }
         Some(job)
     }

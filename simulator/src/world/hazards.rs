@@ -6,7 +6,7 @@ use ebbtide_engine::model::{Name, NoticeKind, Taint, TaintEffect, Uid, ZONE_LABE
 use ebbtide_engine::{Instant, Span};
 
 use super::World;
-use super::agenda::{Agenda, Happening};
+use super::events::{EventQueue, WorldEvent};
 use super::faults::Injected;
 use super::nodes::NodeState;
 use crate::chance::Stream;
@@ -18,7 +18,7 @@ const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 pub(super) struct Hazards {
     /// The ends of machines. They come last in their instant, as a real deadline is never exact:
     /// a pod that needs just its grace period has it.
-    pub ends: Agenda,
+    pub ends: EventQueue,
     /// When each zone's outage is over.
     outages: BTreeMap<Name, Instant>,
     /// The last moment that the timeline has set in motion.
@@ -36,7 +36,7 @@ impl World<'_> {
         Stream::new(self.scenario.seed, &format!("disruption {hazard}"), owner)
     }
 
-    fn after_a_while(&mut self, rate: f64, mut stream: Stream, happening: Happening) {
+    fn after_a_while(&mut self, rate: f64, mut stream: Stream, happening: WorldEvent) {
         let wait = stream.exponential(1.0 / rate);
         if wait < HORIZON.millis() as f64 {
             self.after(Span::from_millis((libm::round(wait) as i64).max(1)), happening);
@@ -53,7 +53,7 @@ impl World<'_> {
 
     fn plan_burst(&mut self, group: usize, hazard: usize, round: usize) {
         let (spec, burst) =
-            (self.cloud[group].spec, Happening::BurstComes { group, hazard, round });
+            (self.cloud[group].spec, WorldEvent::BurstComes { group, hazard, round });
         match &spec.hazards[hazard].timing {
             Timing::EachMachine(_) => {}
             Timing::Bursts { rate, .. } => self.after_a_while(
@@ -66,7 +66,7 @@ impl World<'_> {
                 Some(reclaim) => {
                     let notice =
                         Span::from_millis(reclaim.at_ms) - spec.hazards[hazard].fate.within;
-                    self.agenda.add((Instant::ZERO + notice).max(self.now), burst);
+                    self.queue.add((Instant::ZERO + notice).max(self.now), burst);
                 }
                 None => self.notes.add(format!(
                     "The recorded reclaims of {} end at {}.",
@@ -140,7 +140,7 @@ impl World<'_> {
             self.after_a_while(
                 rate,
                 stream,
-                Happening::HazardStrikes { node: Box::new(node), hazard, round },
+                WorldEvent::HazardStrikes { node: Box::new(node), hazard, round },
             );
         }
     }
@@ -179,7 +179,7 @@ impl World<'_> {
                 return true;
             }
             let is_first = state.ends.replace((end, fate)).is_none();
-            self.hazards.ends.add(end, Happening::MachineEnds(name.clone()));
+            self.hazards.ends.add(end, WorldEvent::MachineEnds(name.clone()));
             if is_first && fate.kind != Some(NoticeKind::Maintenance) {
                 self.await_replacement(name, end);
             }
@@ -231,9 +231,9 @@ impl World<'_> {
                     .get_mut(name)
                     .into_iter()
                     .for_each(|state| state.ends = Some((end, Fate::LOSS)));
-                return self.hazards.ends.add(end, Happening::MachineEnds(name.clone()));
+                return self.hazards.ends.add(end, WorldEvent::MachineEnds(name.clone()));
             }
-            return self.after(fate.downtime, Happening::MachineReturns(name.clone()));
+            return self.after(fate.downtime, WorldEvent::MachineReturns(name.clone()));
         }
         self.faults.count(Injected::MachineLoss);
         self.meters[meter].disruptions.nodes_lost += 1;
@@ -261,7 +261,7 @@ impl World<'_> {
     pub(super) fn begin_outage(&mut self, zone: &Name, length: Span) -> bool {
         self.hazards.outages.insert(zone.clone(), self.now + length);
         self.hazards.unsettled_until = self.hazards.unsettled_until.max(self.now + length);
-        self.after(length, Happening::ZoneReturns);
+        self.after(length, WorldEvent::ZoneReturns);
         let in_zone = self
             .cluster
             .nodes()

@@ -7,7 +7,7 @@ use ebbtide_engine::{Instant, Span};
 use ebbtide_formats::manifests::PodManifest;
 
 use super::World;
-use super::agenda::Happening;
+use super::events::WorldEvent;
 use super::gangs::Countdown;
 use super::pods::{Keeper, Stage};
 use super::prospects::Prospect;
@@ -153,7 +153,7 @@ impl World<'_> {
         match stage {
             Stage::Running { since, .. } => meter.kill(&job.requests(), self.now - since),
             // The scheduler tries again when a binding fails; the Job never knows.
-            Stage::Binding => return self.after(Span::ZERO, Happening::JobRetries(Box::new(job))),
+            Stage::Binding => return self.after(Span::ZERO, WorldEvent::JobRetries(Box::new(job))),
             _ => {}
         }
         job.failures += 1;
@@ -169,7 +169,7 @@ impl World<'_> {
             Span::from_millis(first_delay.millis().saturating_mul(1 << (failures - 1).min(30)));
         self.after(
             delay.min(MAX_RETRY_DELAY.max(first_delay)),
-            Happening::JobRetries(Box::new(job)),
+            WorldEvent::JobRetries(Box::new(job)),
         );
     }
 

@@ -4,8 +4,8 @@ use ebbtide_engine::model::{Object, PodPhase, TaintEffect, Uid};
 use ebbtide_engine::{Event, Span};
 
 use super::World;
-use super::agenda::Happening;
 use super::containers::edit_details;
+use super::events::WorldEvent;
 use super::pods::Stage;
 
 /// With none, a pod and its replacements could come and go for ever within one instant.
@@ -77,7 +77,7 @@ impl World<'_> {
         if at_once {
             self.start_pod(uid);
         } else {
-            self.agenda.add(start, Happening::PodStarts(uid.clone()));
+            self.queue.add(start, WorldEvent::PodStarts(uid.clone()));
             if tried == self.now {
                 self.show_waiting(uid, "ContainerCreating");
             }
@@ -102,7 +102,7 @@ impl World<'_> {
         if let Some(job) = &mut state.job {
             job.start(meter, &mut self.meters, self.now);
             self.waiting.last_progress = self.now;
-            self.agenda.add(self.now + job.duration, Happening::PodFinishes(uid.clone()));
+            self.queue.add(self.now + job.duration, WorldEvent::PodFinishes(uid.clone()));
         }
         let (is_ready, now) = (self.begin_run(uid), self.clock().wall);
         self.update_pod(uid, |pod| {
@@ -148,7 +148,7 @@ impl World<'_> {
             });
         match deadlines.min() {
             Some(deadline) if deadline <= self.now => self.delete_pod(uid),
-            Some(deadline) => self.agenda.add(deadline, Happening::TolerationEnds(uid.clone())),
+            Some(deadline) => self.queue.add(deadline, WorldEvent::TolerationEnds(uid.clone())),
             None => {}
         }
     }

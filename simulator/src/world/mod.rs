@@ -7,7 +7,6 @@
 
 mod actions;
 mod admission;
-mod agenda;
 mod agents;
 mod apply;
 mod attachments;
@@ -24,6 +23,7 @@ mod daemon_sets;
 mod daemons;
 mod drivers;
 mod ending;
+mod events;
 mod faults;
 mod gangs;
 mod hazards;
@@ -55,7 +55,7 @@ use crate::report::{Expectation, Meter, Notes, ServiceWaits};
 use crate::scenario::{Arrivals, Change, HORIZON, MAX_PODS_AT_ONCE};
 use crate::scheduler::Scheduler;
 use crate::{ActionLine, Report, Scenario};
-use agenda::{Agenda, Happening};
+use events::{EventQueue, WorldEvent};
 
 pub use audit::{Audit, Violation, audit};
 
@@ -114,7 +114,7 @@ struct World<'a> {
     scenario: &'a Scenario,
     observer: &'a mut dyn Observer,
     now: Instant,
-    agenda: Agenda,
+    queue: EventQueue,
     arrivals: Arrivals<'a>,
     timeline: Peekable<std::slice::Iter<'a, (Span, Change)>>,
     expected_length: Span,
@@ -173,7 +173,7 @@ impl<'a> World<'a> {
             scenario,
             observer,
             now: Instant::ZERO,
-            agenda: Agenda::default(),
+            queue: EventQueue::default(),
             arrivals,
             timeline: scenario.timeline[..in_time].iter().peekable(),
             expected_length: scenario.duration.or(last).unwrap_or_default(),
@@ -278,7 +278,7 @@ impl<'a> World<'a> {
         let scripted = [self.arrivals.next_time(), self.timeline.peek().map(|(at, _)| *at)];
         let scripted = scripted.into_iter().flatten().map(|at| Instant::ZERO + at);
         scripted
-            .chain(self.agenda.next_time())
+            .chain(self.queue.next_time())
             .chain(self.controller.calendar_due)
             .chain(self.hazards.ends.next_time())
             .min()
@@ -293,7 +293,7 @@ impl<'a> World<'a> {
     fn finish_instant(&mut self) {
         let (now, elapsed) = (self.now, self.now - Instant::ZERO);
         while !self.has_too_many_pods() {
-            if let Some(happening) = self.agenda.take_due(now) {
+            if let Some(happening) = self.queue.take_due(now) {
                 self.happen(happening);
             } else if let Some((_, change)) = self.timeline.next_if(|(at, _)| *at <= elapsed) {
                 self.change(change);
@@ -320,46 +320,46 @@ impl<'a> World<'a> {
         }
     }
 
-    fn happen(&mut self, happening: Happening) {
+    fn happen(&mut self, happening: WorldEvent) {
         match happening {
-            Happening::BindingLands(uid) => self.land_binding(&uid),
-            Happening::PodStarts(uid) => self.start_pod(&uid),
-            Happening::PodFinishes(uid) => self.finish_pod(&uid),
-            Happening::PodIsDeleted(uid) => self.delete_pod(&uid),
-            Happening::PodExits(uid) => self.remove_pod(&uid),
-            Happening::ContainerCrashes(uid) => self.crash(&uid),
-            Happening::ContainerRestarts(uid) => self.restart(&uid),
-            Happening::DriverReturns(pod) => self.register_driver_of(&pod),
-            Happening::TolerationEnds(uid) => self.enforce_taints(&uid),
-            Happening::JobRetries(job) => self.retry(*job),
-            Happening::MachineJoins { group, name, replaces } => self.join(group, name, replaces),
-            Happening::AcceleratorsAppear(group, name) => self.show_accelerators(group, &name),
-            Happening::BurstComes { group, hazard, round } => self.burst(group, hazard, round),
-            Happening::HazardStrikes { node, hazard, round } => {
+            WorldEvent::BindingLands(uid) => self.land_binding(&uid),
+            WorldEvent::PodStarts(uid) => self.start_pod(&uid),
+            WorldEvent::PodFinishes(uid) => self.finish_pod(&uid),
+            WorldEvent::PodIsDeleted(uid) => self.delete_pod(&uid),
+            WorldEvent::PodExits(uid) => self.remove_pod(&uid),
+            WorldEvent::ContainerCrashes(uid) => self.crash(&uid),
+            WorldEvent::ContainerRestarts(uid) => self.restart(&uid),
+            WorldEvent::DriverReturns(pod) => self.register_driver_of(&pod),
+            WorldEvent::TolerationEnds(uid) => self.enforce_taints(&uid),
+            WorldEvent::JobRetries(job) => self.retry(*job),
+            WorldEvent::MachineJoins { group, name, replaces } => self.join(group, name, replaces),
+            WorldEvent::AcceleratorsAppear(group, name) => self.show_accelerators(group, &name),
+            WorldEvent::BurstComes { group, hazard, round } => self.burst(group, hazard, round),
+            WorldEvent::HazardStrikes { node, hazard, round } => {
                 self.meet_hazard(*node, hazard, round)
             }
-            Happening::MachineEnds(name) => self.end_machine(&name),
-            Happening::MachineReturns(name) => self.return_machine(&name),
-            Happening::ZoneReturns => self.end_outages(),
-            Happening::AgentHears(node, event) => self.agent_hears(&node, *event),
-            Happening::AgentActs(node, decision) => self.agent_acts(&node, &decision),
-            Happening::DriverRegisters(csi_node) => self.register_drivers(csi_node),
-            Happening::VolumeAttaches(link) => self.finish_attaching(link),
-            Happening::VolumeDetaches(link) => self.finish_detaching(link),
-            Happening::WatchDelivers(feed, connection, event) => {
+            WorldEvent::MachineEnds(name) => self.end_machine(&name),
+            WorldEvent::MachineReturns(name) => self.return_machine(&name),
+            WorldEvent::ZoneReturns => self.end_outages(),
+            WorldEvent::AgentHears(node, event) => self.agent_hears(&node, *event),
+            WorldEvent::AgentActs(node, decision) => self.agent_acts(&node, &decision),
+            WorldEvent::DriverRegisters(csi_node) => self.register_drivers(csi_node),
+            WorldEvent::VolumeAttaches(link) => self.finish_attaching(link),
+            WorldEvent::VolumeDetaches(link) => self.finish_detaching(link),
+            WorldEvent::WatchDelivers(feed, connection, event) => {
                 self.deliver(feed, connection, *event)
             }
-            Happening::SilenceIsNoticed(feed, connection) => self.notice_silence(feed, connection),
-            Happening::ActionLands { request, life, way_back } => {
+            WorldEvent::SilenceIsNoticed(feed, connection) => self.notice_silence(feed, connection),
+            WorldEvent::ActionLands { request, life, way_back } => {
                 self.controller_acts(*request, life, way_back)
             }
-            Happening::AnswerArrives(answer, life) => self.answer(&answer.0, answer.1, life),
-            Happening::FaultEnds(number) => self.end_fault(number),
+            WorldEvent::AnswerArrives(answer, life) => self.answer(&answer.0, answer.1, life),
+            WorldEvent::FaultEnds(number) => self.end_fault(number),
         }
     }
 
-    fn after(&mut self, delay: Span, happening: Happening) {
-        self.agenda.add(self.now + delay, happening);
+    fn after(&mut self, delay: Span, happening: WorldEvent) {
+        self.queue.add(self.now + delay, happening);
     }
 
     fn clock(&self) -> Now {

@@ -7,8 +7,8 @@ use ebbtide_engine::{Instant, NodeId, Span, WallTime};
 use ebbtide_formats::manifests::{PodManifest, Runtime};
 
 use super::World;
-use super::agenda::Happening;
 use super::attachments::Link;
+use super::events::WorldEvent;
 use super::jobs::Job;
 use super::kubelet::SHORTEST_STAY;
 use super::sets::Seat;
@@ -185,7 +185,7 @@ impl World<'_> {
         let stop_time = if is_newborn { stop_time.max(SHORTEST_STAY) } else { stop_time };
         self.end_run(uid, false);
         self.update_pod(uid, |pod| (pod.terminating, pod.grace_ends) = (true, Some(now + grace)));
-        self.after(stop_time.min(grace), Happening::PodExits(uid.clone()));
+        self.after(stop_time.min(grace), WorldEvent::PodExits(uid.clone()));
     }
 
     /// The pod's machine has stopped.

@@ -7,7 +7,7 @@ use ebbtide_engine::model::Object;
 use ebbtide_engine::{Event, Instant, Span};
 
 use super::World;
-use super::agenda::Happening;
+use super::events::WorldEvent;
 use super::faults::Injected;
 use super::pods::Stage;
 use crate::scenario::{FaultKind, Feed};
@@ -74,8 +74,8 @@ impl World<'_> {
         }
         watch.on_the_way += 1;
         watch.last_arrival = watch.last_arrival.max(self.now + lag);
-        let arrival = Happening::WatchDelivers(feed, watch.connection, Box::new(event));
-        self.agenda.add(watch.last_arrival, arrival);
+        let arrival = WorldEvent::WatchDelivers(feed, watch.connection, Box::new(event));
+        self.queue.add(watch.last_arrival, arrival);
     }
 
     pub(super) fn deliver(&mut self, feed: Feed, connection: u32, event: Event) {
@@ -98,9 +98,9 @@ impl World<'_> {
         let watch = &mut self.watches[feed as usize];
         if watch.state == State::Open {
             watch.state = State::Silent;
-            self.agenda.add(
+            self.queue.add(
                 self.now + LONGEST_SILENCE,
-                Happening::SilenceIsNoticed(feed, watch.connection),
+                WorldEvent::SilenceIsNoticed(feed, watch.connection),
             );
         }
     }

@@ -14,7 +14,7 @@ use super::jobs::Job;
 use crate::scenario::Feed;
 
 /// One that has been overtaken, such as the end of a pod that was killed, does nothing.
-pub(super) enum Happening {
+pub(super) enum WorldEvent {
     BindingLands(Uid),
     PodStarts(Uid),
     PodFinishes(Uid),
@@ -67,14 +67,14 @@ pub(super) enum Happening {
 }
 
 #[derive(Default)]
-pub(super) struct Agenda {
+pub(super) struct EventQueue {
     order: BinaryHeap<Reverse<(Instant, u64, usize)>>,
-    happenings: Slab<Happening>,
+    happenings: Slab<WorldEvent>,
     added: u64,
 }
 
-impl Agenda {
-    pub(super) fn add(&mut self, at: Instant, happening: Happening) {
+impl EventQueue {
+    pub(super) fn add(&mut self, at: Instant, happening: WorldEvent) {
         self.added += 1;
         self.order.push(Reverse((at, self.added, self.happenings.insert(happening))));
     }
@@ -86,12 +86,12 @@ impl Agenda {
     /// The jobs that have no pod, because they wait out a retry's delay.
     pub(super) fn retrying_jobs(&self) -> impl Iterator<Item = &Job> {
         self.happenings.iter().filter_map(|(_, happening)| match happening {
-            Happening::JobRetries(job) => Some(&**job),
+            WorldEvent::JobRetries(job) => Some(&**job),
             _ => None,
         })
     }
 
-    pub(super) fn take_due(&mut self, now: Instant) -> Option<Happening> {
+    pub(super) fn take_due(&mut self, now: Instant) -> Option<WorldEvent> {
         self.next_time().filter(|&at| at <= now)?;
         self.order.pop().map(|Reverse((.., key))| self.happenings.remove(key))
     }
