@@ -13,6 +13,7 @@
 
 extern crate alloc;
 
+pub mod checkpoint;
 mod cluster;
 mod config;
 mod decision;

@@ -4,9 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::history::segment_paths;
-use crate::journal::DRAFT_NAME;
-use crate::{head, index};
+use crate::folder::{self, segment_paths};
 
 const PREFIX: &str = "damaged-";
 
@@ -28,7 +26,7 @@ fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> {
     folder.read_dir().into_iter().flatten().flatten()
 }
 
-/// The newest first.
+/// Lists the journals that were set aside, the newest first.
 pub(crate) fn list(folder: &Path) -> Vec<Aside> {
     let read = |path: PathBuf| {
         let number = number_of(&path)?;
@@ -44,7 +42,7 @@ pub(crate) fn list(folder: &Path) -> Vec<Aside> {
 /// while the others are moved.
 pub(crate) fn own_files(folder: &Path) -> Vec<PathBuf> {
     let mut paths = segment_paths(folder).unwrap_or_default();
-    let names = [DRAFT_NAME, index::FOLDER, index::CHECKSUM_FILE, head::FILE_NAME];
+    let names = [folder::DRAFT, folder::INDEX, folder::INDEX_CHECKSUM, folder::HEAD];
     paths.extend(names.map(|name| folder.join(name)));
     paths.retain(|path| path.symlink_metadata().is_ok());
     paths
@@ -59,14 +57,14 @@ pub(crate) fn set_aside(folder: &Path, size_limit: u64) -> io::Result<PathBuf> {
     let moved = own_files(folder)
         .iter()
         .try_for_each(|path| fs::rename(path, target.join(path.file_name().unwrap_or_default())));
-    // Or each later try would leave another empty folder.
+    // Otherwise each later try would leave another empty folder.
     moved.inspect_err(|_| drop(fs::remove_dir(&target)))?;
 
     let mut total = 0;
     for aside in list(folder) {
         total += aside.bytes;
         if total > size_limit && aside.number != number {
-            // One that stays only takes up space, and the alarm goes on saying so.
+            // A journal that cannot be deleted only takes up space, and the metric keeps reporting it.
             let _ = fs::remove_dir_all(aside.path);
         }
     }

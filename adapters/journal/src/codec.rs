@@ -1,4 +1,4 @@
-//! Between entries and the bytes of records. Both ends keep the same tables, for one segment.
+//! Converts between entries and the bytes of records. Both ends keep the same tables, for one segment.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -10,12 +10,14 @@ use ebbtide_engine::model::{
 };
 use ebbtide_engine::{Checkpoint, Event, Instant, Now, WallTime};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use crate::entry::{Cause, Entry, Recorded};
 use crate::frame::MAX_PAYLOAD;
-use crate::wire::{self, Record};
-use crate::{Cause, Entry, Recorded};
+use crate::v1;
+use crate::wire::{self, JsonKind, Record};
 
-/// Part of the format: only ever appended to.
+/// Positions in these two lists are stored, so the lists are only ever appended to.
 const OWNER_KINDS: [OwnerKind; 6] = [
     OwnerKind::Other,
     OwnerKind::Job,
@@ -111,8 +113,9 @@ impl Encoder {
         engine_version: &str,
         state: &Checkpoint,
     ) {
-        let (time, memory, objects) =
-            (wire_time(now), &json(&state.memory), state.objects.len() as u64);
+        let time = wire_time(now);
+        let memory = &json(&state.memory);
+        let objects = state.objects.len() as u64;
         push(&mut self.bytes, &Record::Checkpoint { time, cause, engine_version, memory, objects });
         for object in &state.objects {
             match self.compact(object) {
@@ -161,9 +164,11 @@ impl Encoder {
             phase: PHASES.iter().position(|phase| *phase == pod.phase)? as u8,
             terminating: pod.terminating,
         };
-        let [started, grace_ends] =
-            [pod.started, pod.grace_ends].map(|time| time.map(WallTime::millis));
-        let status = wire::PodStatus { started, grace_ends, ready: pod.ready };
+        let status = wire::PodStatus {
+            started: pod.started.map(WallTime::millis),
+            grace_ends: pod.grace_ends.map(WallTime::millis),
+            ready: pod.ready,
+        };
         let expanded = expand((&compact, &status), &self.blank, &pod.shape, &pod.labels)?;
         (expanded == **pod).then(|| match status == wire::PodStatus::default() {
             true => wire::Object::Pod(compact),
@@ -183,14 +188,16 @@ fn expand(
         earlier.filter(|name| *name == text).cloned().unwrap_or_else(|| text.into())
     };
     let mut pod = like.clone();
-    (pod.uid, pod.shape, pod.labels) = (uid(&record.uid), shape.clone(), labels.clone());
+    pod.uid = uid(&record.uid);
+    pod.shape = shape.clone();
+    pod.labels = labels.clone();
     pod.namespace = name(record.namespace, Some(&like.namespace));
     pod.name = name(record.name, Some(&like.name));
     pod.node = record.node.map(|node| name(node, like.node.as_ref()));
     pod.nominated = record.nominated.map(Name::from);
     pod.created = record.created.map(WallTime::from_millis);
-    [pod.started, pod.grace_ends] =
-        [status.started, status.grace_ends].map(|time| time.map(WallTime::from_millis));
+    pod.started = status.started.map(WallTime::from_millis);
+    pod.grace_ends = status.grace_ends.map(WallTime::from_millis);
     pod.ready = status.ready;
     pod.owner = match record.owner {
         Some((kind, owner)) => Some(Owner {
@@ -199,12 +206,14 @@ fn expand(
         }),
         None => None,
     };
-    (pod.phase, pod.terminating) = (*PHASES.get(usize::from(record.phase))?, record.terminating);
+    pod.phase = *PHASES.get(usize::from(record.phase))?;
+    pod.terminating = record.terminating;
     Some(pod)
 }
 
 #[derive(Default)]
 pub(crate) struct Decoder {
+    version: u32,
     pub has_ended: bool,
     shapes: Vec<Shared<Shape>>,
     labels: Vec<Shared<Labels>>,
@@ -214,6 +223,18 @@ pub(crate) struct Decoder {
 type Fault = Box<dyn std::error::Error>;
 
 impl Decoder {
+    pub(crate) fn new(version: u32) -> Self {
+        Self { version, ..Self::default() }
+    }
+
+    /// All JSON in the records is read here, so that older versions are migrated.
+    fn parse<T: DeserializeOwned>(&self, kind: JsonKind, text: &str) -> serde_json::Result<T> {
+        match self.version {
+            1 => serde_json::from_value(v1::upgrade(kind, text)?),
+            _ => serde_json::from_str(text),
+        }
+    }
+
     /// Takes the next entry off the front of a frame's payload.
     pub(crate) fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<Entry>, Fault> {
         let now = |(instant, wall)| Now {
@@ -224,15 +245,17 @@ impl Decoder {
             None => Ok(None),
             Some(Record::Event { time, event, decisions }) => {
                 let event = match event {
-                    wire::Event::Json(text) => serde_json::from_str(text)?,
+                    wire::Event::Json(text) => self.parse(JsonKind::Event, text)?,
                     wire::Event::Seen(object) => Event::Seen(self.object(&object)?),
                     wire::Event::PodGone(gone) => Event::Gone(ObjectKey::Pod(uid(&gone))),
                 };
                 Ok(Some(Entry::Event { now: now(time), event, decisions }))
             }
             Some(Record::Checkpoint { time, cause, engine_version, memory, objects }) => {
-                let mut state =
-                    Checkpoint { objects: Vec::new(), memory: serde_json::from_str(memory)? };
+                let mut state = Checkpoint {
+                    objects: Vec::new(),
+                    memory: self.parse(JsonKind::Memory, memory)?,
+                };
                 for _ in 0..objects {
                     let Some(Record::CheckpointObject(object)) = self.next_record(bytes)? else {
                         return Err("a checkpoint lacks some of its objects".into());
@@ -257,8 +280,8 @@ impl Decoder {
             *bytes = &bytes[length..];
             match record {
                 _ if self.has_ended => return Err("a record follows the end mark".into()),
-                Record::DefineShape(text) => self.shapes.push(serde_json::from_str(text)?),
-                Record::DefineLabels(text) => self.labels.push(serde_json::from_str(text)?),
+                Record::DefineShape(text) => self.shapes.push(self.parse(JsonKind::Shape, text)?),
+                Record::DefineLabels(text) => self.labels.push(self.parse(JsonKind::Labels, text)?),
                 Record::ForgetDefinitions => (self.shapes, self.labels) = Default::default(),
                 Record::End => self.has_ended = true,
                 record => return Ok(Some(record)),
@@ -269,7 +292,7 @@ impl Decoder {
 
     fn object(&mut self, object: &wire::Object<'_>) -> Result<Object, Fault> {
         let (record, status) = match object {
-            wire::Object::Json(text) => return Ok(serde_json::from_str(text)?),
+            wire::Object::Json(text) => return Ok(self.parse(JsonKind::Object, text)?),
             wire::Object::Pod(record) => (record, &wire::PodStatus::default()),
             wire::Object::PodWithStatus(record, status) => (record, status),
         };

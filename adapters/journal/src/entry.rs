@@ -1,9 +1,10 @@
-//! What a reader gets back.
+//! The entries that a reader gets from a history.
 
 use std::fmt;
 
 use ebbtide_engine::{Action, Checkpoint, Decision, Event, Eviction, Now};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -46,7 +47,7 @@ pub struct Recorded {
     /// The whole action, as JSON.
     pub request: String,
     pub reason: String,
-    /// The reason's figures, as JSON.
+    /// The reason's numbers, as JSON.
     pub numbers: String,
     pub why: String,
 }
@@ -79,34 +80,38 @@ impl Recorded {
         self.action == "hold"
     }
 
-    /// Whether it changes something, or would have but for dry mode.
-    pub fn is_act(&self) -> bool {
+    /// Whether the decision changes something, or would have but for dry mode.
+    pub fn is_change(&self) -> bool {
         self.id.is_some() || self.dry_run
     }
 
-    /// Whether it tells what a scan made of its group as a whole.
-    pub fn is_verdict(&self) -> bool {
-        (self.is_act() && !matches!(&*self.action, "evict" | "delete_pod"))
+    /// Whether the decision is part of what a scan decided for its group as a whole.
+    pub fn is_scan_result(&self) -> bool {
+        (self.is_change() && !matches!(&*self.action, "evict" | "delete_pod"))
             || (self.is_hold() && self.node.is_none())
     }
 
-    /// Whether it says why one node is kept, and nothing of its group.
+    /// Whether the decision says why one node is kept, and nothing of its group.
     pub fn is_node_hold(&self) -> bool {
         self.is_hold() && self.node.is_some()
     }
 
-    /// The pod that it evicts or deletes.
+    /// The pod that the decision evicts or deletes.
     pub fn eviction(&self) -> Option<Eviction> {
         let is_about_a_pod = matches!(&*self.action, "evict" | "delete_pod");
         is_about_a_pod
             .then(|| serde_json::from_str::<Action>(&self.request).ok()?.eviction().cloned())?
     }
 
-    /// The daemon that it is about, as `namespace/name`.
+    /// The daemon that the decision is about, as `namespace/name`.
     pub fn daemon(&self) -> Option<String> {
-        let numbers: serde_json::Value =
-            self.group.is_none().then(|| serde_json::from_str(&self.numbers).ok())??;
-        numbers["daemon"].as_str().map(str::to_owned)
+        self.group.is_none().then(|| self.named("daemon"))?
+    }
+
+    /// The name that the reason's numbers have under `key`, such as `pod`.
+    pub(crate) fn named(&self, key: &str) -> Option<String> {
+        let numbers: Value = serde_json::from_str(&self.numbers).ok()?;
+        numbers[key].as_str().map(str::to_owned)
     }
 
     /// Such as `would taint web-1`, or `scale +3`.
@@ -117,11 +122,46 @@ impl Recorded {
         format!("{would}{}{}", self.action, target.map_or(String::new(), |t| format!(" {t}")))
     }
 
-    /// Equal in all but wording, which a later version may improve.
+    /// Whether the decisions are equal in all but wording, which a later version may improve.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        (self.id, &self.group, &self.request, &self.reason, &self.numbers)
-            == (other.id, &other.group, &other.request, &other.reason, &other.numbers)
+        (self.id, &self.group, &self.reason) == (other.id, &other.group, &other.reason)
+            && self.has_same_action(other)
+            && means_the_same(&self.numbers, &other.numbers)
     }
+
+    pub(crate) fn has_same_action(&self, other: &Self) -> bool {
+        self.dry_run == other.dry_run && means_the_same(&self.request, &other.request)
+    }
+}
+
+/// The keys under which actions and reasons hold messages.
+const MESSAGE_KEYS: [&str; 6] = ["cause", "deed", "detail", "instead", "lacks", "message"];
+
+/// Compares two pieces of JSON, apart from the wording of messages and from fields that are null.
+/// A decision that was stored before an optional field was added does not have that field.
+fn means_the_same(one: &str, other: &str) -> bool {
+    fn strip(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(strip),
+            Value::Object(fields) => fields.retain(|key, field| {
+                strip(field);
+                // A single word, such as `CrashLoopBackOff`, is a code.
+                if MESSAGE_KEYS.contains(&&**key)
+                    && field.as_str().is_some_and(|text| text.contains(' '))
+                {
+                    *field = "a message".into();
+                }
+                !field.is_null()
+            }),
+            _ => {}
+        }
+    }
+    let stripped = |text| {
+        let mut value = serde_json::from_str(text).ok()?;
+        strip(&mut value);
+        Some(value)
+    };
+    one == other || stripped(one).is_some_and(|one| Some(one) == stripped(other))
 }
 
 /// Such as `taint web-1: cpu requests are ...`.

@@ -3,12 +3,12 @@
 use std::io::{self, Read};
 
 use ebbtide_engine::WallTime;
+use ebbtide_engine::checkpoint::FORMAT_VERSION;
 
 use crate::ENGINE_VERSION;
 
 /// What a segment or a recording begins with.
 pub const MAGIC: &[u8; 8] = b"EBBTIDEJ";
-const FORMAT_VERSION: u32 = 1;
 pub(crate) const HEADER_BYTES: usize = 64;
 const FRAME_HEADER_BYTES: usize = 24;
 pub(crate) const MAX_PAYLOAD: usize = 1 << 30;
@@ -34,13 +34,18 @@ pub(crate) fn at<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Header {
+    pub version: u32,
     pub first_frame: u64,
     pub start: WallTime,
 }
 
 impl Header {
+    pub(crate) fn new(first_frame: u64, start: WallTime) -> Self {
+        Self { version: FORMAT_VERSION, first_frame, start }
+    }
+
     pub(crate) fn encode(self) -> Vec<u8> {
-        let mut bytes = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat();
+        let mut bytes = [&MAGIC[..], &self.version.to_le_bytes()].concat();
         bytes.extend(self.first_frame.to_le_bytes());
         bytes.extend(self.start.millis().to_le_bytes());
         bytes.extend(ENGINE_VERSION.bytes());
@@ -61,7 +66,8 @@ impl Header {
             .filter(|_| bytes.len() == HEADER_BYTES)
             .ok_or("is damaged in its header")?;
         match u32::from_le_bytes(at(body, 8)) {
-            FORMAT_VERSION => Ok(Self {
+            version @ 1..=FORMAT_VERSION => Ok(Self {
+                version,
                 first_frame: u64::from_le_bytes(at(body, 12)),
                 start: WallTime::from_millis(i64::from_le_bytes(at(body, 20))),
             }),
@@ -80,7 +86,7 @@ pub(crate) fn encode_frame(number: u64, payload: &[u8]) -> io::Result<Vec<u8>> {
     }
     let compressed =
         (payload.len() >= COMPRESS_FROM).then(|| zstd::bulk::compress(payload, 1)).transpose()?;
-    // Equal lengths mean that it is stored as it is.
+    // Equal lengths mean that the payload is not compressed.
     let stored = compressed
         .as_deref()
         .filter(|compressed| compressed.len() < payload.len())
@@ -96,7 +102,7 @@ pub(crate) enum Frame {
     /// The payload, and the frame's length in the file.
     Whole(Vec<u8>, u64),
     EndOfFile,
-    /// With the cause.
+    /// The text says what is wrong with the frame.
     Broken(&'static str),
 }
 

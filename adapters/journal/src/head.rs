@@ -5,12 +5,12 @@ use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::path::Path;
 
+use crate::folder;
 use crate::frame::{at, sealed, unsealed};
 
-pub(crate) const FILE_NAME: &str = "head";
 const MAGIC_AND_VERSION: &[u8; 12] = b"EBBTIDEH\x01\0\0\0";
 
-/// It is written after the frames are durable, so it may lag but never runs ahead.
+/// The head is written after the frames are durable, so it may lag but never runs ahead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Head {
     pub first_frame: u64,
@@ -18,12 +18,12 @@ pub(crate) struct Head {
 }
 
 impl Head {
-    /// `None` if it is missing or damaged.
+    /// Returns `None` if the head is missing or damaged.
     pub(crate) fn read(folder: &Path) -> Option<Self> {
         // A reader can catch the writer halfway through.
         const TRIES: usize = 3;
         (0..TRIES).find_map(|_| {
-            let bytes = std::fs::read(folder.join(FILE_NAME)).ok()?;
+            let bytes = std::fs::read(folder.join(folder::HEAD)).ok()?;
             let numbers = unsealed(&bytes)?
                 .strip_prefix(MAGIC_AND_VERSION)
                 .filter(|numbers| numbers.len() == 16)?;
@@ -34,7 +34,7 @@ impl Head {
         })
     }
 
-    /// In place, which needs no free space.
+    /// Overwrites the file in place, which works on a full disk.
     pub(crate) fn write(self, file: &mut File) -> io::Result<()> {
         let bytes = sealed(
             [

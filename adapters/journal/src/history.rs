@@ -1,19 +1,18 @@
 //! Reading a journal or a recording.
 
 use std::fs::File;
-use std::io::{self, BufReader};
+use std::io::BufReader;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use ebbtide_engine::WallTime;
 use ebbtide_formats::input::BadInput;
 
-use crate::Entry;
 use crate::codec::Decoder;
+use crate::entry::Entry;
+use crate::folder::{self, failed, segment_name, segment_paths};
 use crate::frame::{Frame, HEADER_BYTES, Header, read_frame};
-use crate::head::{self, Head};
-
-pub(crate) const SEGMENT_EXTENSION: &str = "segment";
+use crate::head::Head;
 
 /// A journal's segments as they stood when it was opened, or a recording as one segment.
 #[derive(Debug)]
@@ -36,18 +35,6 @@ pub(crate) struct Segment {
 pub(crate) struct Extent {
     pub bytes: u64,
     pub next_frame: u64,
-}
-
-pub(crate) fn failed(path: &Path, verb: &str, error: &io::Error) -> BadInput {
-    BadInput::new(path.display(), format_args!("cannot be {verb}: {error}"))
-}
-
-pub(crate) fn segment_paths(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut paths =
-        folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == SEGMENT_EXTENSION));
-    paths.sort();
-    Ok(paths)
 }
 
 fn open_segment(path: &Path) -> Result<(BufReader<File>, Header), BadInput> {
@@ -89,7 +76,7 @@ impl History {
                 .push(BadInput::new(path.display(), "is damaged: its oldest segments are missing")),
             Some(_) => {}
             None => warnings.push(BadInput::new(
-                path.join(head::FILE_NAME).display(),
+                path.join(folder::HEAD).display(),
                 "is missing or damaged, so a loss at either end of the journal cannot be ruled out",
             )),
         }
@@ -105,7 +92,7 @@ impl History {
         self.has_lost_its_start
     }
 
-    /// At least 1. Each begins with a checkpoint, so it can be read without those before it.
+    /// There is at least one. Each segment begins with a checkpoint, so it can be read without those before it.
     pub fn segment_count(&self) -> usize {
         self.segments.len()
     }
@@ -147,7 +134,7 @@ impl History {
         Ok(())
     }
 
-    /// `None` if `visit` broke off.
+    /// Returns `None` if `visit` stopped the reading.
     pub(crate) fn read_segment(
         &self,
         position: usize,
@@ -158,14 +145,15 @@ impl History {
         let (mut file, header) = open_segment(path)?;
         let successor = self.segments.get(position + 1).map(|next| next.header.first_frame);
         let mut extent = Extent { bytes: HEADER_BYTES as u64, next_frame: header.first_frame };
-        let (mut decoder, mut is_first) = (Decoder::default(), true);
+        let mut decoder = Decoder::new(header.version);
+        let mut is_first = true;
         // A failed write may have left bytes behind the last frame that counts.
         while Some(extent.next_frame) != successor {
             let place = format!("{}: byte {}", path.display(), extent.bytes);
             let damaged = |cause: &dyn std::fmt::Display| {
                 BadInput::new(&place, format_args!("is damaged: {cause}"))
             };
-            let is_owed = is_first
+            let is_frame_expected = is_first
                 || successor.or(self.committed).is_some_and(|end| extent.next_frame < end)
                 || (self.folder.is_none() && !decoder.has_ended);
             match read_frame(&mut file, extent.next_frame)
@@ -190,16 +178,16 @@ impl History {
                         next_frame: extent.next_frame.wrapping_add(1),
                     };
                 }
-                Frame::EndOfFile if is_owed && self.folder.is_some() => {
-                    let next = format!("{:020}.{SEGMENT_EXTENSION}", extent.next_frame);
+                Frame::EndOfFile if is_frame_expected && self.folder.is_some() => {
+                    let next = segment_name(extent.next_frame);
                     return Err(damaged(&format_args!(
                         "either it is cut short here, or {next} is missing"
                     )));
                 }
-                Frame::EndOfFile if is_owed => {
+                Frame::EndOfFile if is_frame_expected => {
                     return Err(damaged(&"it ends here, but more was written"));
                 }
-                Frame::Broken(cause) if is_owed || self.folder.is_none() => {
+                Frame::Broken(cause) if is_frame_expected || self.folder.is_none() => {
                     return Err(damaged(&cause));
                 }
                 Frame::Broken(cause) => {

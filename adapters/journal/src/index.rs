@@ -1,4 +1,4 @@
-//! Which segments speak of which node or pod, kept in sled.
+//! An index in sled of the segments that mention each node and pod.
 //!
 //! sled can lose records in silence when its files are damaged, and admits one process. So the
 //! index belongs to readers, is opened only if its files have the checksum that they were left
@@ -13,11 +13,10 @@ use std::path::Path;
 use ebbtide_engine::Event;
 use ebbtide_engine::model::{Object, ObjectKey};
 
-use crate::{Entry, History};
+use crate::entry::{Cause, Entry};
+use crate::folder;
+use crate::history::History;
 
-/// The folder's name carries the index's version.
-pub(crate) const FOLDER: &str = "index-1";
-pub(crate) const CHECKSUM_FILE: &str = "index-1.checksum";
 const CACHE_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,14 +36,14 @@ impl Subject {
     }
 }
 
-/// The index holds these in place of names. A collision only makes a segment be read for nothing.
+/// The index holds hashes in place of names. A collision only makes a segment be read for nothing.
 fn hash(kind: u8, name: &str) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(kind.into());
     hasher.update(name.as_bytes());
     hasher.finalize()
 }
 
-/// A segment can speak of a million pods, and sled is slow with that many keys. So its hashes are
+/// A segment can mention a million pods, and sled is slow with that many keys. So its hashes are
 /// filed in lists, by their first byte.
 fn list_key(segment: &[u8], hash: u32) -> Vec<u8> {
     [segment, &hash.to_be_bytes()[..1]].concat()
@@ -62,7 +61,8 @@ impl History {
     }
 
     fn look_up(&self, folder: &Path, subject: &Subject) -> Result<Vec<usize>, Box<dyn Error>> {
-        let (path, checksum_path) = (folder.join(FOLDER), folder.join(CHECKSUM_FILE));
+        let path = folder.join(folder::INDEX);
+        let checksum_path = folder.join(folder::INDEX_CHECKSUM);
         let lock = File::options().append(true).create(true).open(&checksum_path)?;
         lock.try_lock()?;
         if path.exists() && fs::read(&checksum_path)? != checksum_of(&path)?.to_le_bytes() {
@@ -79,7 +79,8 @@ impl History {
         for key in index.range(..ids[0].as_slice()).keys() {
             index.remove(key?)?;
         }
-        let (mut found, wanted) = (Vec::new(), subject.hash());
+        let wanted = subject.hash();
+        let mut found = Vec::new();
         for (position, id) in ids.iter().enumerate() {
             if !index.contains_key(id)? {
                 let mut batch = sled::Batch::default();
@@ -105,7 +106,7 @@ impl History {
         Ok(found)
     }
 
-    /// Its frames and its time, which also tell it from a segment of an earlier journal here.
+    /// A segment's frame numbers and start time, which tell it from a segment of an earlier journal in this folder.
     fn segment_id(&self, position: usize) -> Vec<u8> {
         let [own, next] = [position, position + 1].map(|position| self.segments[position].header);
         [
@@ -116,9 +117,10 @@ impl History {
         .concat()
     }
 
-    /// Sorted.
+    /// The sorted hashes of the nodes and pods that a segment mentions.
     fn hashes_in(&self, position: usize) -> Result<Vec<u32>, Box<dyn Error>> {
-        let (mut subjects, mut pods) = (Vec::new(), HashMap::new());
+        let mut subjects = Vec::new();
+        let mut pods = HashMap::new();
         let mut subject_of = |object: Result<&Object, &ObjectKey>| match object {
             Ok(Object::Pod(pod)) => {
                 Some(*pods.entry(pod.uid.clone()).or_insert_with(|| hash(b'p', &pod.full_name())))
@@ -133,8 +135,8 @@ impl History {
                 Entry::Checkpoint { state, cause, .. } => {
                     let present: Vec<_> =
                         state.objects.iter().filter_map(|object| subject_of(Ok(object))).collect();
-                    // Anything in a checkpoint after a break may be new.
-                    if cause != crate::Cause::Routine {
+                    // Anything in a checkpoint after a restart or a gap may be new.
+                    if cause != Cause::Routine {
                         subjects.extend(present);
                     }
                 }
@@ -160,7 +162,7 @@ impl History {
     }
 }
 
-/// Over the names and contents of all files below `path`.
+/// A checksum over the names and contents of all files below `path`.
 fn checksum_of(path: &Path) -> std::io::Result<u32> {
     if !path.is_dir() {
         return Ok(crc32fast::hash(&fs::read(path)?));

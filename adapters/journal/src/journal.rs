@@ -11,12 +11,14 @@ use ebbtide_engine::{Checkpoint, Decision, Engine, Event, Instant, Now, Span};
 use ebbtide_formats::input::BadInput;
 
 use crate::codec::Encoder;
+use crate::entry::{Cause, Entry, Recorded};
+use crate::folder::{self, failed, segment_name, segment_paths};
 use crate::frame::{Header, encode_frame};
-use crate::head::{self, Head};
-use crate::history::{SEGMENT_EXTENSION, failed, segment_paths};
-use crate::{Cause, ENGINE_VERSION, Entry, History, Recorded, aside};
+use crate::head::Head;
+use crate::history::History;
+use crate::{ENGINE_VERSION, aside};
 
-/// Trimming then keeps at least seven eighths of the limit.
+/// With this many segments, trimming keeps at least seven eighths of the size limit.
 const SEGMENTS_WITHIN_LIMIT: u64 = 8;
 /// Explaining a moment replays one segment, so none may grow long.
 const MAX_SEGMENT_BYTES: u64 = 8 << 20;
@@ -25,20 +27,18 @@ const MAX_CHECKED_BYTES: u64 = 64 << 20;
 /// Ending a gap takes a whole checkpoint, which is too much to try at every batch.
 const GAP_RETRY: Span = Span::from_secs(10);
 
-pub(crate) const DRAFT_NAME: &str = "next.draft";
-
 /// The one writer of a journal's folder.
 pub struct Journal {
     folder: PathBuf,
     pub(crate) size_limit: u64,
-    /// Locked for as long as this lives.
+    /// The writer holds a lock on this file.
     head_file: File,
     next_frame: u64,
     /// The oldest first; the last is being written.
     segments: VecDeque<SegmentFile>,
     /// `None` before the first commit, and in a gap.
     open: Option<OpenSegment>,
-    /// Recorded since the last commit that succeeded.
+    /// The events that were recorded since the last commit that succeeded.
     pub(crate) unwritten_events: u64,
     last_try: Option<Instant>,
 }
@@ -91,7 +91,7 @@ impl Journal {
         fs::create_dir_all(folder).map_err(unusable)?;
         let is_foreign = |path: &Path| !path.ends_with("lost+found") && !aside::is_aside(path);
         let mut entries = folder.read_dir().map_err(unusable)?.flatten();
-        if !folder.join(head::FILE_NAME).exists()
+        if !folder.join(folder::HEAD).exists()
             && entries.any(|entry| is_foreign(&entry.path()))
             && segment_paths(folder).map_err(unusable)?.is_empty()
         {
@@ -101,11 +101,8 @@ impl Journal {
             ));
         }
         let mut options = OpenOptions::new();
-        let head_file = options
-            .write(true)
-            .create(true)
-            .open(folder.join(head::FILE_NAME))
-            .map_err(unusable)?;
+        let head_file =
+            options.write(true).create(true).open(folder.join(folder::HEAD)).map_err(unusable)?;
         head_file.try_lock().map_err(|error| match error {
             TryLockError::Error(error) => unusable(error),
             TryLockError::WouldBlock => {
@@ -129,9 +126,9 @@ impl Journal {
         &mut self,
         warnings: &mut Vec<BadInput>,
     ) -> Result<Option<Resumed>, BadInput> {
-        let head_path = self.folder.join(head::FILE_NAME);
+        let head_path = self.folder.join(folder::HEAD);
         if Head::read(&self.folder).is_none() {
-            // An empty one was made just now, or by a writer that crashed before it was written.
+            // An empty head was made just now, or by a writer that crashed before it was written.
             if fs::metadata(&head_path).is_ok_and(|head| head.len() > 0) {
                 return Err(BadInput::new(head_path.display(), "is damaged"));
             }
@@ -169,17 +166,18 @@ impl Journal {
         let (Some(extent), Some(last)) = (extent, self.segments.back_mut()) else {
             return Ok(None);
         };
-        // Its last frames may never have been synced, and the next segment will vouch for them.
+        // The last frames may never have been synced, and the next segment's header will count them.
         let cut = OpenOptions::new()
             .write(true)
             .open(&last.path)
             .and_then(|file| file.set_len(extent.bytes).and(file.sync_all()));
         cut.map_err(|error| failed(&last.path, "written", &error))?;
-        (last.bytes, self.next_frame) = (extent.bytes, extent.next_frame);
+        last.bytes = extent.bytes;
+        self.next_frame = extent.next_frame;
         Ok(Some(resumed))
     }
 
-    /// Adds an event and what the engine made of it to the batch.
+    /// Adds an event and the engine's decisions on it to the batch.
     pub fn record(&mut self, now: Now, event: &Event, decisions: &[Decision]) {
         self.unwritten_events += 1;
         if let Some(open) = &mut self.open {
@@ -237,7 +235,7 @@ impl Journal {
         self.begin_segment(now, Cause::Start, &engine.checkpoint())
     }
 
-    /// Makes the last batch durable, and gives up the folder.
+    /// Makes the last batch durable, and releases the folder.
     pub fn close(mut self) -> io::Result<()> {
         let mut open = self.open.take().ok_or_else(in_a_gap)?;
         self.append(&mut open)?;
@@ -260,7 +258,7 @@ impl Journal {
             fs::metadata(&segment.path).is_ok_and(|file| file.len() >= segment.bytes)
         };
         let open = self.open.as_ref().zip(self.segments.back());
-        is_at(&self.head_file, &self.folder.join(head::FILE_NAME))
+        is_at(&self.head_file, &self.folder.join(folder::HEAD))
             && open.is_none_or(|(open, segment)| is_at(&open.file, &segment.path))
             && self.segments.iter().all(has_its_bytes)
     }
@@ -273,13 +271,14 @@ impl Journal {
         }
         let frame = encode_frame(self.next_frame, &open.encoder.bytes)?;
         if let Err(error) = open.file.write_all(&frame).and_then(|()| open.file.sync_data()) {
-            // Readers cope with leftovers, so this too may fail.
+            // Readers skip a torn tail, so a failure to cut it off is harmless.
             let _ = open.file.set_len(segment.bytes);
             return Err(error);
         }
         open.encoder.bytes.clear();
         segment.bytes += frame.len() as u64;
-        (self.next_frame, self.unwritten_events) = (self.next_frame + 1, 0);
+        self.next_frame += 1;
+        self.unwritten_events = 0;
         Ok(segment.bytes)
     }
 
@@ -288,11 +287,11 @@ impl Journal {
         let mut encoder = Encoder::default();
         encoder.checkpoint(now, cause, ENGINE_VERSION, state);
         let first_frame = self.next_frame;
-        let mut start = Header { first_frame, start: now.wall }.encode();
+        let mut start = Header::new(first_frame, now.wall).encode();
         start.extend(encode_frame(first_frame, &std::mem::take(&mut encoder.bytes))?);
 
-        let draft = self.folder.join(DRAFT_NAME);
-        let path = self.folder.join(format!("{first_frame:020}.{SEGMENT_EXTENSION}"));
+        let draft = self.folder.join(folder::DRAFT);
+        let path = self.folder.join(segment_name(first_frame));
         let written = File::create(&draft).and_then(|mut file| {
             file.write_all(&start)?;
             file.sync_data()?;
@@ -302,7 +301,8 @@ impl Journal {
         let bytes = start.len() as u64;
         self.segments.push_back(SegmentFile { path, first_frame, bytes });
         self.open = Some(OpenSegment { file, encoder, checkpoint_bytes: bytes });
-        (self.next_frame, self.unwritten_events) = (first_frame + 1, 0);
+        self.next_frame = first_frame + 1;
+        self.unwritten_events = 0;
         File::open(&self.folder)?.sync_all()?;
         self.trim()
     }

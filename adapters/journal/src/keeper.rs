@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use ebbtide_engine::{Checkpoint, Decision, Event, Now};
 use ebbtide_formats::input::BadInput;
 
-use crate::history::failed;
-use crate::{Journal, Resumed, aside, head, index};
+use crate::aside;
+use crate::folder::{self, failed};
+use crate::journal::{Journal, Resumed};
 
 /// Holds the [`Journal`] while there is one, and counts the events that are lost while there is none.
 pub struct Keeper {
@@ -41,7 +42,7 @@ impl Keeper {
         let set_aside = aside::list(&self.folder);
         self.set_aside = set_aside.len();
         if let Some(journal) = &mut self.journal {
-            // They share one volume.
+            // The journals that were set aside are on the same volume.
             let taken: u64 = set_aside.iter().map(|aside| aside.bytes).sum();
             journal.size_limit = self.size_limit - taken.min(self.size_limit / 2);
         }
@@ -50,10 +51,10 @@ impl Keeper {
 
     fn open(&mut self, warnings: &mut Vec<BadInput>) -> Result<Option<Resumed>, BadInput> {
         // Opening a pipe in a file's place would never end.
-        let is_odd = |path: &PathBuf| !path.is_file() && !path.ends_with(index::FOLDER);
+        let is_odd = |path: &PathBuf| !path.is_file() && !path.ends_with(folder::INDEX);
         let odd_file = || aside::own_files(&self.folder).into_iter().find(is_odd);
         let not_a_file = |path: &Path| BadInput::new(path.display(), "is not a file");
-        let head = self.folder.join(head::FILE_NAME);
+        let head = self.folder.join(folder::HEAD);
         if head.symlink_metadata().is_ok() && is_odd(&head) {
             self.set_aside(&not_a_file(&head), warnings)?;
         }
@@ -61,7 +62,7 @@ impl Keeper {
         let resumed =
             match odd_file() {
                 Some(path) => Err(not_a_file(&path)),
-                // A state that this engine cannot take in would otherwise end every start.
+                // A state that this engine cannot restore would otherwise end every start.
                 None => catch_unwind(AssertUnwindSafe(|| journal.resume(warnings))).unwrap_or_else(
                     |_| Err(BadInput::new(self.folder.display(), "cannot be replayed")),
                 ),

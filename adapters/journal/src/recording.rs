@@ -4,14 +4,15 @@ use std::io::{self, Write};
 
 use ebbtide_engine::{Decision, Engine, Event, Now};
 
+use crate::ENGINE_VERSION;
 use crate::codec::Encoder;
+use crate::entry::{Cause, Entry, Recorded};
 use crate::frame::{Header, encode_frame};
-use crate::{Cause, ENGINE_VERSION, Entry, Recorded};
 
-/// Large enough to compress well, small enough to stay in the cache while it is read.
+/// A frame is large enough to compress well, and small enough to stay in the cache while it is read.
 const FRAME_BYTES: usize = 256 << 10;
 
-/// One that is dropped without [`Self::finish`] reads as cut short.
+/// A recording that is dropped without [`Self::finish`] reads as cut short.
 pub struct Recording<W> {
     file: W,
     encoder: Encoder,
@@ -24,14 +25,14 @@ impl<W: Write> Recording<W> {
         Self::begin_as(file, now, engine, ENGINE_VERSION)
     }
 
-    /// For a copy of what another version of the engine decided.
+    /// Begins a copy of what another version of the engine decided.
     pub fn begin_as(
         mut file: W,
         now: Now,
         engine: &Engine,
         engine_version: &str,
     ) -> io::Result<Self> {
-        file.write_all(&Header { first_frame: 0, start: now.wall }.encode())?;
+        file.write_all(&Header::new(0, now.wall).encode())?;
         let mut encoder = Encoder::default();
         encoder.checkpoint(now, Cause::Start, engine_version, &engine.checkpoint());
         Ok(Self { file, encoder, frames: 0 })

@@ -1,17 +1,26 @@
-//! The records of format version 1, as bincode stores them.
+//! The records of format versions 1 and 2, as bincode stores them.
 //!
 //! bincode has no field names. Appending a variant is safe; any other change here, or to [`Cause`]
 //! or [`Recorded`], misreads old files and needs a new version.
 //!
-//! Pods and their deletions are most of a history, so they have compact records. All else is the
-//! JSON of the engine's types, to which a later version can add fields with defaults.
+//! Pods and their deletions are most of a history, so they have compact records. All else is JSON.
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Recorded};
+use crate::entry::{Cause, Recorded};
 
 /// Milliseconds on the monotonic clock and on the wall clock.
 pub(crate) type Time = (i64, i64);
+
+/// What a piece of JSON in a record stands for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum JsonKind {
+    Event,
+    Object,
+    Shape,
+    Labels,
+    Memory,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Record<'a> {

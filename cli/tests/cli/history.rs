@@ -112,7 +112,7 @@ fn one_command_says_why_a_pod_waited() {
     let text = recorded().run("explain pod job-5 --journal r").stdout;
     let expected = "  It waited 14m for a node:
         12m  while group ci was at its maximum size
-         2m  while machines were launching
+         2m  while nodes were launching
   It was bound to ci-nodes-2, and took 5s more to start.
 ";
     assert!(
@@ -127,9 +127,9 @@ fn one_command_says_why_a_node_is_still_there_or_went() {
     let summary = |at| {
         folder.run(&format!("explain node ci-nodes-1 --journal j --at {at} -o json")).json()["summary"].to_string()
     };
-    assert!(summary("5m").contains("untainted"), "{}", summary("5m"));
+    assert!(summary("5m").contains("schedulable"), "{}", summary("5m"));
     assert!(
-        summary("30m").contains("It holds default/job-2.")
+        summary("30m").contains("It runs default/job-2.")
             && summary("30m").contains("the hard one ends in 166d15h"),
         "{}",
         summary("30m")

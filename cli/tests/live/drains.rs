@@ -53,7 +53,7 @@ async fn the_hard_deadline_evicts_first_and_deletes_what_a_budget_refuses() {
         .ebbtide(&format!("explain node i-0001 --controller {}", controller.address))
         .await
         .succeeded();
-    assert!(node.contains("being drained") && node.contains("waiting for default/web-"), "{node}");
+    assert!(node.contains("and draining") && node.contains("waiting for default/web-"), "{node}");
     stage.settles_at(1).await;
     assert!(controller.log().contains("delete_pod default/web-"));
     assert_eq!(Vec::from_iter(stage.kubelets.stopped().into_iter().map(|(_, grace)| grace)), [5]);

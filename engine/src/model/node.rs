@@ -44,15 +44,11 @@ pub struct Node {
     /// When `ready` last changed.
     pub ready_changed: Option<WallTime>,
     /// What its agent has heard.
-    #[serde(default)]
     pub notices: Vec<Announcement>,
-    #[serde(default)]
     pub boot_id: Name,
     /// Whether its status lists an attached volume.
-    #[serde(default)]
     pub has_attachments: bool,
     /// By daemon, as `namespace/name`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub overrides: BTreeMap<Name, NodeOverrides>,
 }
 
@@ -192,25 +188,19 @@ pub struct CloudGroup {
     /// Machines that exist and are not being terminated, whether or not they have joined.
     pub launched: u32,
     /// Why the last launch failed, in the cloud's words, while machines are missing.
-    #[serde(default)]
     pub launch_failure: Option<Name>,
     /// What the group launches, one for each zone. Empty if the cloud does not say; with no
     /// CPU if it names only its zones.
     pub templates: Vec<NodeTemplate>,
     /// The provider ids of launched machines that have no Node.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unjoined: Vec<Name>,
     /// Those of `unjoined` that Ebbtide is known to have launched for this cluster, and that have
     /// never had a Node. No other machine can be a failed launch.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub own_launches: Vec<Name>,
     /// When the cloud launched the others of `unjoined`, as far as it says.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub launch_times: BTreeMap<Name, WallTime>,
     /// The cloud launches a replacement by itself when it advises a rebalance.
-    #[serde(default, skip_serializing_if = "core::ops::Not::not")]
     pub replaces_on_advice: bool,
     /// Of one machine, if the cloud says.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub price: Option<super::Price>,
 }

@@ -18,7 +18,6 @@ pub struct Notice {
     /// The cloud goes on listing it after the reboot that it announced.
     pub lingers: bool,
     /// The longer time that takes the place of [`Due::Within`]'s on a node with accelerators.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub with_accelerators: Option<Span>,
 }
 

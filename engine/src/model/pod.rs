@@ -23,13 +23,9 @@ pub struct Pod {
     pub phase: PodPhase,
     pub terminating: bool,
     /// When its grace period ends, if it is terminating.
-    #[serde(default)]
     pub grace_ends: Option<WallTime>,
-    #[serde(default)]
     pub started: Option<WallTime>,
-    #[serde(default)]
     pub ready: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub daemon: Option<Arc<DaemonPod>>,
 }
 

@@ -37,7 +37,6 @@ pub struct Rules {
     /// Constraints that placement does not check, by their Kubernetes names. With any, a node that
     /// passes may still not fit.
     pub unmodelled: Vec<Name>,
-    #[serde(default)]
     pub eviction: EvictionTerms,
 }
 

@@ -171,7 +171,6 @@ pub struct Attachment {
     pub attacher: Name,
     pub volume: Option<Name>,
     /// Why the last try to attach it failed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Name>,
 }
 

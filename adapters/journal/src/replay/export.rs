@@ -3,13 +3,13 @@
 use std::io::{self, Write};
 use std::ops::ControlFlow;
 
-use crate::{Entry, History, Recording};
 use ebbtide_engine::WallTime;
 use ebbtide_formats::input::BadInput;
 use serde_json::{Value, json};
 
 use crate::replay::player::{Player, Range};
 use crate::replay::time::rfc3339;
+use crate::{Entry, History, Recording};
 
 /// Runs `write` on each entry in the range. The inner error is that of the output.
 fn export(
@@ -33,14 +33,16 @@ pub fn write_recording(
     file: impl Write,
     warnings: &mut Vec<BadInput>,
 ) -> Result<io::Result<()>, BadInput> {
-    let (mut file, mut recording) = (Some(file), None);
+    let mut file = Some(file);
+    let mut recording = None;
     let copied = export(history, range, warnings, |player, entry| {
         if let Some(file) = file.take() {
-            let (now, is_event) = (entry.now(), matches!(entry, Entry::Event { .. }));
+            let is_event = matches!(entry, Entry::Event { .. });
             if !is_event {
                 player.play(entry.clone());
             }
-            recording = Some(Recording::begin_as(file, now, &player.engine, &player.recorded_by)?);
+            recording =
+                Some(Recording::begin_as(file, entry.now(), &player.engine, &player.recorded_by)?);
             if !is_event {
                 return Ok(());
             }
@@ -78,7 +80,9 @@ pub fn write_json_lines(
                         "pod": eviction.as_ref().map(|eviction| eviction.pod()), "grace_seconds": eviction.as_ref().map(|eviction| eviction.grace_seconds),
                         "by": decision.by, "reason": decision.reason, "why": decision.why, "numbers": numbers, "request": serde_json::from_str::<Value>(&decision.request)?,
                     });
-                    fields.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+                    if let Some(fields) = fields.as_object_mut() {
+                        fields.retain(|_, value| !value.is_null());
+                    }
                     line("action", Body::Action(fields))
                 })
             }

@@ -5,17 +5,17 @@
 
 mod explain;
 mod export;
-mod leaving;
 mod player;
+mod removals;
 mod status;
 mod time;
 mod verify;
 mod what_if;
 
-pub use explain::{Explanation, Moment, Topic, explain};
+pub use explain::{Explanation, TimelineEntry, Topic, explain};
 pub use export::{write_json_lines, write_recording};
-pub use leaving::{Leaving, NoticeLine, RemovalLine, ResultLine};
 pub use player::Range;
+pub use removals::{NoticeLine, RemovalLine, RemovalStatus, ResultLine};
 pub use status::{LastDecisions, Status, status};
 pub use time::read_time;
 pub use verify::{Difference, Verification, verify};

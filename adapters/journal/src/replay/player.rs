@@ -2,11 +2,11 @@
 
 use std::ops::ControlFlow;
 
-use crate::{Cause, Entry, History};
 use ebbtide_engine::{Engine, Now, WallTime};
 use ebbtide_formats::input::BadInput;
 
 use crate::replay::time::rfc3339;
+use crate::{Cause, Entry, History};
 
 /// Wall times, both included. An absent end is the history's own.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,7 +20,7 @@ pub(crate) struct Player {
     pub engine: Engine,
     /// The version that made the decisions that are being read.
     pub recorded_by: String,
-    /// Of the last entry played; `None` before the first.
+    /// The time of the last entry played; `None` before the first.
     pub now: Option<Now>,
     /// Whether the engine holds the state that the next routine checkpoint has.
     pub is_in_step: bool,
@@ -36,7 +36,8 @@ impl Player {
                 if !(self.is_in_step && cause == Cause::Routine) {
                     self.engine = Engine::restore(*state);
                 }
-                (self.recorded_by, self.is_in_step) = (engine_version, true);
+                self.recorded_by = engine_version;
+                self.is_in_step = true;
             }
         }
         Vec::new()
@@ -65,7 +66,8 @@ impl Player {
             _ => {}
         }
         let first = range.from.map_or(0, |from| history.segment_at(from));
-        let (mut has_begun, mut gaps) = (false, Vec::new());
+        let mut has_begun = false;
+        let mut gaps = Vec::new();
         history.read(first..history.segment_count(), warnings, |entry| {
             let time = entry.now().wall;
             if range.to.is_some_and(|to| time > to) {

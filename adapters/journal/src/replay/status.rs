@@ -4,24 +4,24 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::ControlFlow;
 
-use crate::{Entry, History, Recorded};
 use ebbtide_engine::{Engine, GroupStatus, Now, WallTime};
 use ebbtide_formats::input::BadInput;
 use serde::Serialize;
 
-use crate::replay::Leaving;
 use crate::replay::player::{Player, nothing_in_range};
+use crate::replay::removals::RemovalStatus;
 use crate::replay::time::rfc3339;
+use crate::{Entry, History, Recorded};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Status {
-    /// Of the last event.
+    /// The time of the last event.
     pub time: String,
     pub groups: Vec<GroupStatus>,
     /// By group, what its last scan decided about it as a whole.
     pub last_scan: BTreeMap<String, Vec<String>>,
-    pub removals: Leaving,
+    pub removals: RemovalStatus,
 }
 
 /// Each group's decisions at the last event that had any.
@@ -31,11 +31,10 @@ pub struct LastDecisions(pub(crate) BTreeMap<String, Vec<Recorded>>);
 impl LastDecisions {
     pub fn note(&mut self, decisions: &[Recorded]) {
         let mut new = BTreeMap::<String, Vec<Recorded>>::new();
-        for decision in decisions.iter().filter(|decision| decision.is_verdict()) {
-            decision
-                .group
-                .iter()
-                .for_each(|group| new.entry(group.clone()).or_default().push(decision.clone()));
+        for decision in decisions.iter().filter(|decision| decision.is_scan_result()) {
+            if let Some(group) = &decision.group {
+                new.entry(group.clone()).or_default().push(decision.clone());
+            }
         }
         self.0.extend(new);
     }
@@ -69,13 +68,14 @@ pub(crate) fn segments_up_to(
     last.saturating_sub(1)..=last
 }
 
-/// As of `time`, or of the history's end.
+/// The status as of `time`, or of the history's end.
 pub fn status(
     history: &History,
     time: Option<WallTime>,
     warnings: &mut Vec<BadInput>,
 ) -> Result<Status, BadInput> {
-    let (mut player, mut last) = (Player::default(), LastDecisions::default());
+    let mut player = Player::default();
+    let mut last = LastDecisions::default();
     history.read(segments_up_to(history, time), warnings, |entry| {
         if time.is_some_and(|time| entry.now().wall > time) {
             return ControlFlow::Break(());
@@ -95,7 +95,12 @@ impl Status {
         let groups = engine.groups();
         let last_scan =
             groups.iter().map(|group| (group.name.to_string(), last.lines(&group.name))).collect();
-        Self { time: rfc3339(now.wall), groups, last_scan, removals: Leaving::of(engine, now) }
+        Self {
+            time: rfc3339(now.wall),
+            groups,
+            last_scan,
+            removals: RemovalStatus::of(engine, now),
+        }
     }
 }
 

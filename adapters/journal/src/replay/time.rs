@@ -1,6 +1,7 @@
-use crate::History;
 use ebbtide_engine::{Span, WallTime};
 use ebbtide_formats::input::{BadInput, parse_duration, parse_rfc3339, quoted};
+
+use crate::History;
 
 /// An RFC 3339 time, or a duration after the history's start. `flag` is where the text came from.
 pub fn read_time(

@@ -3,13 +3,13 @@
 use std::fmt;
 use std::ops::ControlFlow;
 
-use crate::{ENGINE_VERSION, Entry, History, Recorded};
 use ebbtide_engine::Now;
 use ebbtide_formats::input::BadInput;
 use serde::Serialize;
 
 use crate::replay::player::{Player, Range, gap_in};
 use crate::replay::time::rfc3339;
+use crate::{ENGINE_VERSION, Entry, History, Recorded};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -65,12 +65,11 @@ impl Difference {
                 |all: &[Recorded]| all.iter().map(|decision| decision.request.clone()).collect();
             lines = (requests(recorded), requests(replayed));
         }
-        let (time, recorded_by) = (rfc3339(now.wall), recorded_by.to_owned());
         Self {
-            time,
+            time: rfc3339(now.wall),
             recorded: lines.0,
             replayed: lines.1,
-            recorded_by,
+            recorded_by: recorded_by.to_owned(),
             replayed_by: ENGINE_VERSION,
         }
     }
@@ -107,7 +106,8 @@ pub fn verify(
             if recorded.len() != replayed.len()
                 || !recorded.iter().zip(&replayed).all(|(a, b)| a.agrees_with(b))
             {
-                (result.diverged, player.is_in_step) = (result.diverged + 1, false);
+                result.diverged += 1;
+                player.is_in_step = false;
                 result.first_difference.get_or_insert_with(|| {
                     Difference::new(now, &recorded, &replayed, &player.recorded_by)
                 });
@@ -141,7 +141,7 @@ impl fmt::Display for Verification {
         first.write(f, "replayed")?;
         match &first.recorded_by {
             same if same == first.replayed_by => {
-                writeln!(f, "Build {same} made both, so this is a fault.")
+                writeln!(f, "Build {same} made both, so this is a bug.")
             }
             other => writeln!(
                 f,

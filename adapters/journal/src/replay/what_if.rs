@@ -5,19 +5,19 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use crate::{Entry, History, Recorded};
 use ebbtide_engine::{Config, Event, Now};
 use ebbtide_formats::input::BadInput;
 use ebbtide_formats::manifests::Calendar;
 use serde::Serialize;
 
-use crate::replay::Difference;
 use crate::replay::player::{Player, Range};
+use crate::replay::verify::Difference;
+use crate::{Entry, History, Recorded};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct WhatIf {
-    /// Up to and with the first difference.
+    /// The events up to and including the first difference.
     pub events: u64,
     /// 0 or 1.
     pub diverged: u64,
@@ -30,13 +30,15 @@ pub fn what_if(
     range: Range,
     warnings: &mut Vec<BadInput>,
 ) -> Result<WhatIf, BadInput> {
-    let (mut result, mut interval_differs) = (WhatIf::default(), false);
+    let mut result = WhatIf::default();
+    let mut interval_differs = false;
     // Scans can happen only where the history has them.
     let mut in_place_of = |recorded: &Config| {
         interval_differs |=
             !recorded.groups.is_empty() && recorded.scan_interval != config.scan_interval;
         let mut config = config.clone();
-        (config.scan_interval, config.dry_run) = (recorded.scan_interval, recorded.dry_run);
+        config.scan_interval = recorded.scan_interval;
+        config.dry_run = recorded.dry_run;
         Event::Config(Arc::new(config))
     };
     let calendar = Calendar::of(config);
@@ -59,15 +61,17 @@ pub fn what_if(
             Event::Config(recorded) => in_place_of(&recorded),
             Event::Schedules(_) => calendar.event(now.wall),
             other => {
-                let schedules = Some(calendar.event(now.wall)).filter(|e| player.engine.is_news(e));
-                schedules.into_iter().for_each(|event| _ = player.engine.handle(now, event));
+                let schedules = calendar.event(now.wall);
+                if player.engine.is_news(&schedules) {
+                    player.engine.handle(now, schedules);
+                }
                 other
             }
         };
         let replayed: Vec<Recorded> =
             player.engine.handle(now, event).iter().map(Recorded::from).collect();
         result.events += 1;
-        if acts(&recorded).eq(acts(&replayed)) {
+        if have_same_actions(&recorded, &replayed) {
             return ControlFlow::Continue(());
         }
         let [recorded, replayed] = [recorded, replayed]
@@ -87,9 +91,11 @@ pub fn what_if(
 }
 
 /// Reasons quote the settings, so they differ even where the actions do not.
-fn acts(decisions: &[Recorded]) -> impl Iterator<Item = (bool, &str)> {
-    let acting = decisions.iter().filter(|decision| decision.is_act());
-    acting.map(|decision| (decision.dry_run, decision.request.as_str()))
+fn have_same_actions(these: &[Recorded], those: &[Recorded]) -> bool {
+    let [these, those] =
+        [these, those].map(|all| Vec::from_iter(all.iter().filter(|d| d.is_change())));
+    these.len() == those.len()
+        && these.iter().zip(those).all(|(one, other)| one.has_same_action(other))
 }
 
 impl fmt::Display for WhatIf {

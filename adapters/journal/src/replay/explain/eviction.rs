@@ -1,10 +1,10 @@
 //! Whether a pod was made to leave its node, and why.
 
-use crate::Recorded;
 use ebbtide_engine::model::{Pod, Taint, TaintEffect};
 use ebbtide_engine::{Cluster, Event, Outcome, WallTime};
 
-use super::Scene;
+use super::timeline::ReplayState;
+use crate::Recorded;
 use crate::replay::time::rfc3339;
 
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub(super) struct EvictionHistory {
     refusal: Option<String>,
     /// When the pod was first seen Terminating, or gone.
     ended: Option<WallTime>,
-    /// What its node tells of its end. Others who evict, such as the scheduler or a node's agent,
+    /// The cause of the pod's end, judged by its node. Others who evict, such as the scheduler or a node's agent,
     /// leave no decision in this history.
     by_another: Option<String>,
 }
@@ -24,7 +24,7 @@ impl EvictionHistory {
     /// `pod` is as it was last seen, and `gone` is when it went.
     pub(super) fn follow(
         &mut self,
-        scene: &Scene<'_>,
+        replay: &ReplayState<'_>,
         event: Option<&Event>,
         pod: &Pod,
         gone: Option<WallTime>,
@@ -32,8 +32,8 @@ impl EvictionHistory {
         let is_own = |decision: &&Recorded| {
             !decision.dry_run && decision.eviction().is_some_and(|own| own.uid == pod.uid)
         };
-        if let Some(decision) = scene.decisions.iter().find(is_own) {
-            self.request = Some((scene.time, decision.clone()));
+        if let Some(decision) = replay.decisions.iter().find(is_own) {
+            self.request = Some((replay.time, decision.clone()));
             self.refusal = None;
         }
         if let Some(Event::Outcome(id, Outcome::Failed(cause) | Outcome::Deferred(cause))) = event
@@ -41,13 +41,13 @@ impl EvictionHistory {
         {
             self.refusal = Some(cause.to_string());
         }
-        self.ended = self.ended.or(gone).or(pod.terminating.then_some(scene.time));
+        self.ended = self.ended.or(gone).or(pod.terminating.then_some(replay.time));
         if let Some(ended) = self.ended
-            && gone.is_none_or(|gone| gone == scene.time)
+            && gone.is_none_or(|gone| gone == replay.time)
             && self.by_another.is_none()
             && !pod.is_finished()
         {
-            self.by_another = end_by_another(scene.engine.cluster(), pod, ended);
+            self.by_another = end_by_another(replay.engine.cluster(), pod, ended);
         }
     }
 
@@ -87,7 +87,7 @@ fn end_by_another(cluster: &Cluster, pod: &Pod, time: WallTime) -> Option<String
     let Some(node) = cluster.node(name).map(|view| view.node()) else {
         return Some(format!("ended at {time}, when its node {name} was lost or removed"));
     };
-    // One that goes without having been Terminating has run to its end.
+    // A pod that goes without having been Terminating has run to its end.
     if !pod.terminating {
         return None;
     }

@@ -3,32 +3,32 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::Recorded;
 use ebbtide_engine::model::{Name, Object, ObjectKey, Pod, PodPhase, Uid};
 use ebbtide_engine::placement::{Probe, Trial};
 use ebbtide_engine::{Cluster, Engine, Event, WallTime};
 
-use super::Scene;
 use super::eviction::EvictionHistory;
 use super::pod_groups::{LIMITS, may_help};
+use super::timeline::ReplayState;
+use crate::Recorded;
 use crate::replay::time::rfc3339;
 
 pub(super) struct Gang {
     namespace: Name,
     label_key: Name,
     label_value: Name,
-    /// All that have existed together with the pod that is explained, which is among them.
+    /// All pods that have existed together with the pod that is explained, which is among them.
     members: BTreeMap<Uid, Member>,
-    /// The most pods that it has had at once. No object in a history states a gang's size.
+    /// The most pods that the gang has had at once. No object in a history states a gang's size.
     size: usize,
-    /// Whether the last word on it was that no group can launch all its nodes.
+    /// Whether the last decision about the gang was that no group can launch all its nodes.
     is_unschedulable: bool,
 }
 
 struct Member {
     last_seen: Arc<Pod>,
     gone: Option<WallTime>,
-    /// When it first was Terminating or Failed, unless it had succeeded.
+    /// When the pod first was Terminating or Failed, unless it had succeeded.
     cut_short: Option<WallTime>,
     eviction: EvictionHistory,
 }
@@ -41,8 +41,8 @@ impl Member {
 
 impl Gang {
     /// `None` if the pod lacks the config's gang label.
-    pub(super) fn of(scene: &Scene<'_>, pod: &Pod) -> Option<Self> {
-        let label_key = scene.engine.config().packing.gang_label.clone();
+    pub(super) fn of(replay: &ReplayState<'_>, pod: &Pod) -> Option<Self> {
+        let label_key = replay.engine.config().packing.gang_label.clone();
         let mut gang = Self {
             namespace: pod.namespace.clone(),
             label_value: pod.labels.get(&label_key)?.clone(),
@@ -51,7 +51,7 @@ impl Gang {
             size: 0,
             is_unschedulable: false,
         };
-        gang.list_members(scene);
+        gang.list_members(replay);
         Some(gang)
     }
 
@@ -59,13 +59,13 @@ impl Gang {
         format!("{}/{}", self.namespace, self.label_value)
     }
 
-    fn list_members(&mut self, scene: &Scene<'_>) {
-        let cluster = scene.engine.cluster();
+    fn list_members(&mut self, replay: &ReplayState<'_>) {
+        let cluster = replay.engine.cluster();
         for (_, member) in self.members.iter_mut().filter(|(uid, _)| cluster.pod(uid).is_none()) {
-            member.gone.get_or_insert(scene.time);
+            member.gone.get_or_insert(replay.time);
         }
         for pod in cluster.pods() {
-            self.see(pod, scene.time);
+            self.see(pod, replay.time);
         }
     }
 
@@ -95,23 +95,23 @@ impl Gang {
         self.members.values().filter(|member| member.is_active()).map(|member| &member.last_seen)
     }
 
-    pub(super) fn follow(&mut self, scene: &Scene<'_>, event: Option<&Event>) {
+    pub(super) fn follow(&mut self, replay: &ReplayState<'_>, event: Option<&Event>) {
         match event {
-            None => self.list_members(scene),
-            Some(Event::Seen(Object::Pod(pod))) => self.see(pod, scene.time),
+            None => self.list_members(replay),
+            Some(Event::Seen(Object::Pod(pod))) => self.see(pod, replay.time),
             Some(Event::Gone(ObjectKey::Pod(uid))) => {
                 if let Some(member) = self.members.get_mut(uid) {
-                    member.gone.get_or_insert(scene.time);
+                    member.gone.get_or_insert(replay.time);
                 }
             }
             _ => {}
         }
         for member in self.members.values_mut() {
-            member.eviction.follow(scene, event, &member.last_seen, member.gone);
+            member.eviction.follow(replay, event, &member.last_seen, member.gone);
         }
-        for decision in scene.decisions {
-            let is_verdict = decision.reason == "unserved" || may_help(decision);
-            if is_verdict && self.is_named_by(decision) == Some(true) {
+        for decision in replay.decisions {
+            let is_about_launch = decision.reason == "unserved" || may_help(decision);
+            if is_about_launch && self.is_named_by(decision) == Some(true) {
                 self.is_unschedulable = !may_help(decision);
             }
         }
@@ -119,8 +119,7 @@ impl Gang {
 
     /// A decision for a gang names only its first pod. `None` if the decision names no pod.
     pub(super) fn is_named_by(&self, decision: &Recorded) -> Option<bool> {
-        let numbers: serde_json::Value = serde_json::from_str(&decision.numbers).ok()?;
-        let named = numbers["pod"].as_str()?;
+        let named = decision.named("pod")?;
         Some(self.active().any(|pod| *pod.full_name() == *named))
     }
 
@@ -141,8 +140,8 @@ impl Gang {
         self.is_named_by(decision) == Some(false) && (decision.is_hold() || self.is_unschedulable)
     }
 
-    /// Stands in for the scheduler's verdict on a pod that would fit by itself.
-    pub(super) fn verdict(&self, cluster: &Cluster) -> Option<String> {
+    /// Replaces the scheduler's message for a pod that would fit by itself.
+    pub(super) fn fit_message(&self, cluster: &Cluster) -> Option<String> {
         let size = self.active().count();
         if size < 2 {
             return None;
@@ -181,7 +180,7 @@ impl Gang {
     }
 
     /// A sentence about the pod of the gang that was cut short first, unless that is `pod` itself.
-    pub(super) fn partners_end(&self, pod: &Pod) -> Option<String> {
+    pub(super) fn first_failure(&self, pod: &Pod) -> Option<String> {
         let ended = |member: &Member| member.cut_short.or(member.eviction.time());
         let cut_short = self.members.values().filter_map(|member| Some((ended(member)?, member)));
         // The others may end in the same instant, but only the cause was evicted.

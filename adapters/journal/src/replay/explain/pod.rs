@@ -5,27 +5,26 @@ use ebbtide_engine::model::{Object, ObjectKey, Pod, PodPhase};
 use ebbtide_engine::placement::{Probe, Survey};
 use ebbtide_engine::{Cluster, Engine, Event, GroupConfig, GroupStatus, Span, WallTime};
 
-use crate::Recorded;
-
 use super::eviction::EvictionHistory;
 use super::gang::Gang;
-use super::pod_groups::{PodGroups, cause_after, decisions_of, may_help};
-use super::{Narrator, Scene, Story, Topic};
+use super::pod_groups::{PodGroups, cause_after, decisions_of, find_pod, has_name, may_help};
+use super::timeline::{Explainer, ReplayState, Timeline};
+use crate::Recorded;
 
 /// Follows a name, and sums up the last pod that had it.
 #[derive(Default)]
-pub(super) struct PodStory {
+pub(super) struct PodExplainer {
     name: String,
     pod: Option<Arc<Pod>>,
-    life: Option<Life>,
-    /// Of the pod that had the name before.
-    earlier_life: Option<Life>,
+    record: Option<PodRecord>,
+    /// The earlier pod that had the same name.
+    earlier_record: Option<PodRecord>,
     groups: PodGroups,
 }
 
 #[derive(Default)]
-struct Life {
-    /// Absent if it had a node when it was first seen.
+struct PodRecord {
+    /// Absent if the pod had a node when it was first seen.
     wait: Option<Wait>,
     bound: Option<(WallTime, String)>,
     started: Option<WallTime>,
@@ -35,30 +34,30 @@ struct Life {
     gang: Option<Gang>,
 }
 
-impl Life {
+impl PodRecord {
     /// Why the pod fits no node, or else why its gang does not.
-    fn verdict(&self, cluster: &Cluster, pod: &Pod) -> String {
+    fn fit_message(&self, cluster: &Cluster, pod: &Pod) -> String {
         let survey = Survey::new(cluster, pod);
         let gang = self.gang.as_ref().filter(|_| !survey.fits.is_empty());
-        gang.and_then(|gang| gang.verdict(cluster)).unwrap_or(survey.summary)
+        gang.and_then(|gang| gang.fit_message(cluster)).unwrap_or(survey.summary)
     }
 
-    fn partners_end(&self) -> Option<String> {
-        self.gang.as_ref()?.partners_end(self.last_seen.as_ref()?)
+    fn first_failure(&self) -> Option<String> {
+        self.gang.as_ref()?.first_failure(self.last_seen.as_ref()?)
     }
 }
 
 struct Wait {
     since: WallTime,
-    /// Each stretch goes to what its groups last decided.
+    /// Each part of the wait is put down to what the pod's groups last decided.
     by_cause: BTreeMap<String, Span>,
     cause: (String, WallTime),
-    /// The scheduler's verdict, as last told.
-    verdict: String,
+    /// The scheduler's message that was last added to the timeline.
+    fit_message: String,
 }
 
 impl Wait {
-    fn turn_to(&mut self, cause: String, time: WallTime) {
+    fn set_cause(&mut self, cause: String, time: WallTime) {
         let (ended, since) = std::mem::replace(&mut self.cause, (cause, time));
         let total = self.by_cause.entry(ended).or_default();
         *total = *total + (time - since);
@@ -67,56 +66,48 @@ impl Wait {
 
 const NEXT_SCAN: &str = "before the next scan";
 
-/// What holds a pod whatever its groups do.
+/// What keeps a pod pending whatever its groups do.
 fn own_cause(pod: &Pod) -> Option<&'static str> {
     let gate = pod.shape.rules.gated.then_some("held by a scheduling gate");
     gate.or(pod.nominated.as_ref().map(|_| "while the pods that it preempted ended"))
 }
 
-/// What holds a pod, by the state in which a scan left its groups. `None` if only their reasons tell.
+/// What keeps a pod pending, by the state in which a scan left its groups. `None` if only their reasons tell.
 fn cause_in(engine: &Engine, pod: &Pod, groups: &[&GroupConfig]) -> Option<&'static str> {
     let probe = Probe::ignoring_other_pods(engine.cluster(), pod);
     let nodes = engine.cluster().nodes().map(|(_, view)| view);
     let is_theirs = |node: &str| engine.groups_of(node).any(|own| groups.contains(&own));
     let mut nodes = nodes.filter(|view| is_theirs(&view.node().name)).peekable();
-    let is_buying = |status: &GroupStatus| {
+    let is_launching = |status: &GroupStatus| {
         status.on_order > 0 && groups.iter().any(|group| group.name == status.name)
     };
     if groups.is_empty() {
-        Some("as the demand of no group")
+        Some("while no node group served it")
     } else if nodes.peek().is_some() && !nodes.any(|view| probe.fits(&view.emptied())) {
         Some("fitting no node of its group, even an empty one")
     } else if groups.iter().all(|group| group.dry_mode) {
         Some("while its group was in dry mode")
-    } else if engine.groups().iter().any(|status| is_buying(status) && !status.awaits_cloud) {
-        Some("while machines were launching")
+    } else if engine.groups().iter().any(|status| is_launching(status) && !status.awaits_cloud) {
+        Some("while nodes were launching")
     } else {
         engine
             .groups()
             .iter()
-            .any(is_buying)
+            .any(is_launching)
             .then_some("while the cloud had not confirmed a launch")
     }
 }
 
-fn has_name(pod: &Pod, name: &str) -> bool {
-    name.split_once('/') == Some((&pod.namespace, &pod.name))
+pub(super) fn is_pending(engine: &Engine, name: &str) -> bool {
+    find_pod(engine, name).is_some_and(|pod| pod.wants_node())
 }
 
-pub(super) fn find<'a>(engine: &'a Engine, name: &str) -> Option<&'a Arc<Pod>> {
-    engine.cluster().pods().find(|pod| has_name(pod, name))
-}
-
-pub(super) fn is_waiting(engine: &Engine, topic: &Topic) -> bool {
-    matches!(topic, Topic::Pod(name) if find(engine, name).is_some_and(|pod| pod.wants_node()))
-}
-
-impl PodStory {
+impl PodExplainer {
     pub(super) fn of(name: &str) -> Self {
         Self { name: name.to_owned(), ..Self::default() }
     }
 
-    fn see(&mut self, new: Option<Arc<Pod>>, time: WallTime, story: &mut Story) {
+    fn see(&mut self, new: Option<Arc<Pod>>, time: WallTime, timeline: &mut Timeline) {
         let old = std::mem::replace(&mut self.pod, new.clone());
         let (same, other) = if old.as_ref().map(|pod| &pod.uid) == new.as_ref().map(|pod| &pod.uid)
         {
@@ -124,86 +115,89 @@ impl PodStory {
         } else {
             (None, old)
         };
-        if let Some(life) = self.life.as_mut().filter(|_| other.is_some()) {
-            life.gone = Some(time);
-            story.tell(time, "gone".to_owned());
+        if let Some(record) = self.record.as_mut().filter(|_| other.is_some()) {
+            record.gone = Some(time);
+            timeline.add(time, "gone".to_owned());
         }
         let Some(pod) = new else { return };
         if same.is_none() {
             let since = pod.created.map_or(time, |created| created.min(time));
             let by_cause = BTreeMap::from([("before it was seen".to_owned(), time - since)]);
             let cause = (NEXT_SCAN.to_owned(), time);
-            let wait =
-                pod.node.is_none().then(|| Wait { since, by_cause, cause, verdict: String::new() });
-            self.earlier_life = self.life.replace(Life { wait, ..Life::default() });
+            let wait = pod.node.is_none().then(|| Wait {
+                since,
+                by_cause,
+                cause,
+                fit_message: String::new(),
+            });
+            self.earlier_record = self.record.replace(PodRecord { wait, ..PodRecord::default() });
             self.groups.forget_pod();
-            story.tell(time, "first seen".to_owned());
+            timeline.add(time, "first seen".to_owned());
         }
-        let Some(life) = &mut self.life else { return };
-        life.last_seen = Some(pod.clone());
-        if let Some(wait) = life.wait.as_mut().filter(|_| pod.node.is_none()) {
+        let Some(record) = &mut self.record else { return };
+        record.last_seen = Some(pod.clone());
+        if let Some(wait) = record.wait.as_mut().filter(|_| pod.node.is_none()) {
             let was_held = same.as_deref().and_then(own_cause).map(|_| NEXT_SCAN);
-            own_cause(&pod)
-                .or(was_held)
-                .into_iter()
-                .for_each(|cause| wait.turn_to(cause.to_owned(), time));
+            if let Some(cause) = own_cause(&pod).or(was_held) {
+                wait.set_cause(cause.to_owned(), time);
+            }
         }
-        if let (None, Some(node)) = (&life.bound, &pod.node) {
-            life.bound = Some((time, node.to_string()));
-            story.tell(time, format!("bound to {node}"));
+        if let (None, Some(node)) = (&record.bound, &pod.node) {
+            record.bound = Some((time, node.to_string()));
+            timeline.add(time, format!("bound to {node}"));
         }
         if same.as_ref().map_or(PodPhase::Pending, |old| old.phase) != pod.phase {
-            life.started = life.started.or((pod.phase == PodPhase::Running).then_some(time));
-            story.tell(time, format!("{:?}", pod.phase));
+            record.started = record.started.or((pod.phase == PodPhase::Running).then_some(time));
+            timeline.add(time, format!("{:?}", pod.phase));
         }
         if pod.terminating && !same.is_some_and(|old| old.terminating) {
-            story.tell(time, "terminating".to_owned());
+            timeline.add(time, "terminating".to_owned());
         }
     }
 }
 
-impl Narrator for PodStory {
-    fn step(&mut self, scene: &Scene<'_>, event: Option<&Event>, story: &mut Story) {
+impl Explainer for PodExplainer {
+    fn step(&mut self, replay: &ReplayState<'_>, event: Option<&Event>, timeline: &mut Timeline) {
         match event {
-            None => self.see(find(scene.engine, &self.name).cloned(), scene.time, story),
+            None => self.see(find_pod(replay.engine, &self.name).cloned(), replay.time, timeline),
             Some(Event::Seen(Object::Pod(pod))) if has_name(pod, &self.name) => {
-                self.see(Some(pod.clone()), scene.time, story)
+                self.see(Some(pod.clone()), replay.time, timeline)
             }
             Some(Event::Gone(ObjectKey::Pod(uid)))
                 if self.pod.as_ref().is_some_and(|pod| pod.uid == *uid) =>
             {
-                self.see(None, scene.time, story)
+                self.see(None, replay.time, timeline)
             }
             _ => {}
         }
         self.groups.note_event(event);
-        for life in self.life.iter_mut().chain(&mut self.earlier_life) {
-            if let Some(pod) = &life.last_seen {
-                life.eviction.follow(scene, event, pod, life.gone);
-                if life.gone.is_none() && life.gang.is_none() {
-                    life.gang = Gang::of(scene, pod);
+        for record in self.record.iter_mut().chain(&mut self.earlier_record) {
+            if let Some(pod) = &record.last_seen {
+                record.eviction.follow(replay, event, pod, record.gone);
+                if record.gone.is_none() && record.gang.is_none() {
+                    record.gang = Gang::of(replay, pod);
                 }
             }
-            // What becomes of the gang after the pod has gone is no part of its story.
-            if let Some(gang) = &mut life.gang
-                && life.gone.is_none_or(|gone| gone == scene.time)
+            // What becomes of the gang after the pod has gone does not explain the pod.
+            if let Some(gang) = &mut record.gang
+                && record.gone.is_none_or(|gone| gone == replay.time)
             {
-                gang.follow(scene, event);
+                gang.follow(replay, event);
             }
         }
-        let is_quiet = scene.decisions.is_empty() && !matches!(event, Some(Event::Outcome(..)));
-        let (Some(pod), Some(life), false) = (&self.pod, &mut self.life, is_quiet) else {
+        let is_quiet = replay.decisions.is_empty() && !matches!(event, Some(Event::Outcome(..)));
+        let (Some(pod), Some(record), false) = (&self.pod, &mut self.record, is_quiet) else {
             return;
         };
         if let Some(node) = &pod.node {
             let is_anothers =
                 |decision: &Recorded| decision.eviction().is_some_and(|other| other.uid != pod.uid);
-            let acts = scene
+            let acts = replay
                 .decisions
                 .iter()
-                .filter(|decision| decision.is_act() && !is_anothers(decision));
-            return story.tell_decisions(
-                scene.time,
+                .filter(|decision| decision.is_change() && !is_anothers(decision));
+            return timeline.add_decisions(
+                replay.time,
                 acts.filter(|decision| decision.node.as_deref() == Some(node)),
                 true,
             );
@@ -211,48 +205,52 @@ impl Narrator for PodStory {
         if own_cause(pod).is_some() {
             return;
         }
-        let verdict = life.verdict(scene.engine.cluster(), pod);
-        let Some(wait) = &mut life.wait else { return };
-        if verdict != std::mem::replace(&mut wait.verdict, verdict.clone()) {
-            story.tell(scene.time, verdict);
+        let fit_message = record.fit_message(replay.engine.cluster(), pod);
+        let Some(wait) = &mut record.wait else { return };
+        if fit_message != std::mem::replace(&mut wait.fit_message, fit_message.clone()) {
+            timeline.add(replay.time, fit_message);
         }
-        let groups = self.groups.of(scene, pod);
-        let mut of_groups = decisions_of(scene, &groups);
-        let gang = life.gang.as_ref();
+        let groups = self.groups.of(replay, pod);
+        let mut of_groups = decisions_of(replay, &groups);
+        let gang = record.gang.as_ref();
         if let Some(gang) = gang {
-            of_groups.retain(|decision| !gang.is_for_other_pods(scene.engine, decision));
+            of_groups.retain(|decision| !gang.is_for_other_pods(replay.engine, decision));
         }
-        story.tell_decisions(scene.time, of_groups.iter().copied(), true);
+        timeline.add_decisions(replay.time, of_groups.iter().copied(), true);
         let own = format!("pod {}", pod.full_name());
         let is_own =
             |why: &str| why.split_once(&own).is_some_and(|(_, rest)| rest.starts_with([':', ' ']));
-        let unserved = scene.decisions.iter().filter(|decision| {
+        let unschedulable = replay.decisions.iter().filter(|decision| {
             let is_its_gangs = || gang.and_then(|gang| gang.is_named_by(decision)) == Some(true);
             decision.reason == "unserved" && (is_own(&decision.why) || is_its_gangs())
         });
-        story.tell_decisions(scene.time, unserved.clone(), true);
-        // That is said once, and holds until something is done that could help.
-        const UNSERVED: &str = "while no group could launch a node for it";
+        timeline.add_decisions(replay.time, unschedulable.clone(), true);
+        // The engine reports an unschedulable pod once, and that stands until something is done that could help.
+        const UNSCHEDULABLE: &str = "while no group could launch a node for it";
         let is_helped = of_groups.iter().any(|decision| may_help(decision));
-        if unserved.count() > 0 || (wait.cause.0 == UNSERVED && !is_helped) {
-            return wait.turn_to(UNSERVED.to_owned(), scene.time);
+        if unschedulable.count() > 0 || (wait.cause.0 == UNSCHEDULABLE && !is_helped) {
+            return wait.set_cause(UNSCHEDULABLE.to_owned(), replay.time);
         }
-        let decisive = of_groups.iter().find(|decision| decision.is_act()).or(of_groups.last());
+        let decisive = of_groups.iter().find(|decision| decision.is_change()).or(of_groups.last());
         let decided = || decisive.map(|decision| cause_after(decision));
         if let Some(cause) =
-            cause_in(scene.engine, pod, &groups).map(str::to_owned).or_else(decided)
+            cause_in(replay.engine, pod, &groups).map(str::to_owned).or_else(decided)
         {
-            wait.turn_to(cause, scene.time);
+            wait.set_cause(cause, replay.time);
         }
     }
 
-    fn summary(&self, scene: &Scene<'_>) -> Option<Vec<String>> {
-        let life = self.life.as_ref()?;
-        let mut lines = Vec::from_iter(life.gang.as_ref().map(Gang::introduction));
-        if let Some(wait) = &life.wait {
-            let end = life.bound.as_ref().map(|bound| bound.0).or(life.gone).unwrap_or(scene.time);
-            let tense =
-                if life.bound.is_none() && life.gone.is_none() { "has waited" } else { "waited" };
+    fn summary(&self, replay: &ReplayState<'_>) -> Option<Vec<String>> {
+        let record = self.record.as_ref()?;
+        let mut lines = Vec::from_iter(record.gang.as_ref().map(Gang::introduction));
+        if let Some(wait) = &record.wait {
+            let end =
+                record.bound.as_ref().map(|bound| bound.0).or(record.gone).unwrap_or(replay.time);
+            let tense = if record.bound.is_none() && record.gone.is_none() {
+                "has waited"
+            } else {
+                "waited"
+            };
             let mut causes = wait.by_cause.clone();
             let last = causes.entry(wait.cause.0.clone()).or_default();
             *last = *last + (end - wait.cause.1);
@@ -270,9 +268,9 @@ impl Narrator for PodStory {
                     .map(|(cause, span)| format!("  {:>7}  {cause}", span.to_string())),
             );
         }
-        match (&life.bound, &self.pod) {
+        match (&record.bound, &self.pod) {
             (Some((bound, node)), _) => lines.push(
-                match life.started.filter(|started| life.wait.is_some() && started > bound) {
+                match record.started.filter(|started| record.wait.is_some() && started > bound) {
                     Some(started) => format!(
                         "It was bound to {node}, and took {} more to start.",
                         started - *bound
@@ -281,8 +279,8 @@ impl Narrator for PodStory {
                 },
             ),
             (None, Some(pod)) => {
-                lines.push(life.verdict(scene.engine.cluster(), pod));
-                let groups = &scene.engine.config().groups;
+                lines.push(record.fit_message(replay.engine.cluster(), pod));
+                let groups = &replay.engine.config().groups;
                 if !groups.is_empty()
                     && !groups.iter().any(|group| group.may_serve(pod))
                     && pod.wants_node()
@@ -298,13 +296,13 @@ impl Narrator for PodStory {
             }
             (None, None) => {}
         }
-        lines.extend(life.partners_end());
-        lines.extend(life.eviction.sentence("It"));
-        lines.extend(life.gone.map(|_| "It is gone.".to_owned()));
-        let earlier = self.earlier_life.as_ref().map(|life| &life.eviction);
+        lines.extend(record.first_failure());
+        lines.extend(record.eviction.sentence("It"));
+        lines.extend(record.gone.map(|_| "It is gone.".to_owned()));
+        let earlier = self.earlier_record.as_ref().map(|record| &record.eviction);
         lines.extend(earlier.and_then(|own| own.sentence("The pod that had its name before")));
-        let before = self.earlier_life.as_ref().and_then(Life::partners_end);
-        lines.extend(before.map(|sentence| format!("In its gang's run before: {sentence}")));
+        let before = self.earlier_record.as_ref().and_then(PodRecord::first_failure);
+        lines.extend(before.map(|sentence| format!("In its gang's previous run: {sentence}")));
         Some(lines)
     }
 }

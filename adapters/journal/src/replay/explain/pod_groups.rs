@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::Recorded;
 use ebbtide_engine::model::{CloudGroup, Name, NodeTemplate, Pod, STARTING_TAINT};
 use ebbtide_engine::placement::Probe;
 use ebbtide_engine::{Engine, Event, GroupConfig, NodeView};
 
-use super::Scene;
+use super::timeline::ReplayState;
+use crate::Recorded;
 
 /// A group's nodes are alike but for their zones, so a few stand for all.
 const MOST_NODES_TRIED: usize = 12;
@@ -23,7 +23,7 @@ const FOR_PENDING_PODS: [&str; 4] =
 
 #[derive(Default)]
 pub(super) struct PodGroups {
-    /// As last reported, for what each launches.
+    /// The last report of each cloud group, which has its node templates.
     clouds: BTreeMap<Name, Arc<CloudGroup>>,
     /// The groups that have decided something for the pod, or for one like it.
     acting: BTreeSet<String>,
@@ -41,12 +41,12 @@ impl PodGroups {
         self.acting.clear();
     }
 
-    /// Those that it selects, and those that have acted for it. A packing group may serve a pod
-    /// that selects none, so then any that the pod could run in counts, until one takes it up.
-    pub(super) fn of<'a>(&mut self, scene: &Scene<'a>, pod: &Pod) -> Vec<&'a GroupConfig> {
-        let engine = scene.engine;
+    /// The groups that the pod selects, and those that have acted for it. A packing group may serve a pod
+    /// that selects none, so then any that the pod could run in counts, until one acts for it.
+    pub(super) fn of<'a>(&mut self, replay: &ReplayState<'a>, pod: &Pod) -> Vec<&'a GroupConfig> {
+        let engine = replay.engine;
         let all = &engine.config().groups;
-        for decision in scene.decisions {
+        for decision in replay.decisions {
             let Some(named) = pending_pod_named(engine, decision) else { continue };
             let group = all.iter().find(|group| decision.group.as_deref() == Some(&group.name));
             // A decision for a batch of pods names only the first.
@@ -62,7 +62,7 @@ impl PodGroups {
         let has_own = all.iter().any(is_own);
         let is_at_a_limit = |group: &GroupConfig| {
             let mut own =
-                scene.decisions.iter().filter(|own| own.group.as_deref() == Some(&group.name));
+                replay.decisions.iter().filter(|own| own.group.as_deref() == Some(&group.name));
             own.any(|decision| LIMITS.contains(&&*decision.reason))
         };
         let counts = |group: &&GroupConfig| {
@@ -97,37 +97,47 @@ impl PodGroups {
     }
 }
 
+pub(super) fn has_name(pod: &Pod, name: &str) -> bool {
+    name.split_once('/') == Some((&pod.namespace, &pod.name))
+}
+
+pub(super) fn find_pod<'a>(engine: &'a Engine, name: &str) -> Option<&'a Arc<Pod>> {
+    engine.cluster().pods().find(|pod| has_name(pod, name))
+}
+
 fn pending_pod_named<'a>(engine: &'a Engine, decision: &Recorded) -> Option<&'a Arc<Pod>> {
     if !FOR_PENDING_PODS.contains(&&*decision.reason) {
         return None;
     }
-    let numbers: serde_json::Value = serde_json::from_str(&decision.numbers).ok()?;
-    super::pod::find(engine, numbers["pod"].as_str()?)
+    find_pod(engine, &decision.named("pod")?)
 }
 
-/// The decisions of the scene in which one of `groups` did, or failed to do, something for the pod.
-pub(super) fn decisions_of<'a>(scene: &Scene<'a>, groups: &[&GroupConfig]) -> Vec<&'a Recorded> {
-    let is_told = |decision: &&Recorded| {
+/// The decisions in which one of `groups` did, or failed to do, something for the pod.
+pub(super) fn decisions_of<'a>(
+    replay: &ReplayState<'a>,
+    groups: &[&GroupConfig],
+) -> Vec<&'a Recorded> {
+    let is_shown = |decision: &&Recorded| {
         let group = groups.iter().find(|group| decision.group.as_deref() == Some(&group.name));
         let is_idle = decision.reason == "room_enough" && groups.len() > 1;
         // A packing group scales down only what no pending pod can use.
-        let is_beside_the_point = group.is_some_and(|group| group.packing().is_some())
-            && decision.is_act()
+        let is_scale_down = group.is_some_and(|group| group.packing().is_some())
+            && decision.is_change()
             && !may_help(decision);
-        group.is_some() && decision.is_verdict() && !is_idle && !is_beside_the_point
+        group.is_some() && decision.is_scan_result() && !is_idle && !is_scale_down
     };
-    scene.decisions.iter().filter(is_told).collect()
+    replay.decisions.iter().filter(is_shown).collect()
 }
 
 pub(super) fn may_help(decision: &Recorded) -> bool {
     matches!(&*decision.action, "scale" | "untaint")
 }
 
-/// What a stretch of a wait that followed this decision is put down to.
+/// What the part of a wait that followed this decision is put down to.
 pub(super) fn cause_after(decision: &Recorded) -> String {
     let group = decision.group.as_deref().unwrap_or_default();
-    if decision.is_act() {
-        let act = match &*decision.action {
+    if decision.is_change() {
+        let action = match &*decision.action {
             "scale" if decision.by < Some(0) => "cancelled a launch",
             "scale" => "scaled up",
             "untaint" => "untainted a node",
@@ -137,8 +147,8 @@ pub(super) fn cause_after(decision: &Recorded) -> String {
             _ => "changed a node",
         };
         return match decision.dry_run {
-            true => format!("while group {group}, in a dry run, only would have {act}"),
-            false => format!("after group {group} had {act}"),
+            true => format!("while group {group}, in a dry run, only would have {action}"),
+            false => format!("after group {group} had {action}"),
         };
     }
     let state = match &*decision.reason {

@@ -1,25 +1,25 @@
-use crate::Recorded;
 use ebbtide_engine::Event;
 use ebbtide_engine::model::{Condition, Name, Object};
 
-use super::{Narrator, Scene, Story};
+use super::timeline::{Explainer, ReplayState, Timeline};
+use crate::Recorded;
 
-pub(super) struct RolloutStory {
+pub(super) struct RolloutExplainer {
     /// `namespace/name`.
     key: String,
-    /// As last seen.
+    /// The hash of the daemon's template, as last seen.
     template: Option<Name>,
     has_begun: bool,
 }
 
-impl RolloutStory {
+impl RolloutExplainer {
     pub(super) fn of(key: &str) -> Self {
         Self { key: key.to_owned(), template: None, has_begun: false }
     }
 
-    /// Each pod of a large rollout has two decisions, which would drown the rest. Those are told
-    /// with their node.
-    fn is_told(&self, decision: &Recorded) -> bool {
+    /// Each pod of a large rollout has two decisions, which would drown the rest. Those are shown
+    /// by `explain node`.
+    fn is_shown(&self, decision: &Recorded) -> bool {
         let is_routine = matches!(
             &*decision.reason,
             "upkeep"
@@ -33,28 +33,33 @@ impl RolloutStory {
     }
 }
 
-impl Narrator for RolloutStory {
-    fn step(&mut self, scene: &Scene<'_>, event: Option<&Event>, story: &mut Story) {
+impl Explainer for RolloutExplainer {
+    fn step(&mut self, replay: &ReplayState<'_>, event: Option<&Event>, timeline: &mut Timeline) {
         if matches!(event, None | Some(Event::Seen(Object::Daemon(_)) | Event::Gone(_))) {
-            let template = scene.engine.cluster().daemon(&self.key).map(|daemon| &daemon.template);
+            let template = replay.engine.cluster().daemon(&self.key).map(|daemon| &daemon.template);
             if template.map(|template| &template.hash) != self.template.as_ref() {
                 let what = template.map(|new| {
                     format!("its template has image {} and hash {}", new.image, new.hash)
                 });
-                story.tell(scene.time, what.unwrap_or_else(|| "it was deleted".to_owned()));
-                (self.template, self.has_begun) =
-                    (template.map(|template| template.hash.clone()), true);
+                timeline.add(replay.time, what.unwrap_or_else(|| "it was deleted".to_owned()));
+                self.template = template.map(|template| template.hash.clone());
+                self.has_begun = true;
             }
         }
-        story.tell_decisions(scene.time, scene.decisions.iter().filter(|d| self.is_told(d)), false);
+        timeline.add_decisions(
+            replay.time,
+            replay.decisions.iter().filter(|d| self.is_shown(d)),
+            false,
+        );
     }
 
-    fn summary(&self, scene: &Scene<'_>) -> Option<Vec<String>> {
-        let cluster = scene.engine.cluster();
+    fn summary(&self, replay: &ReplayState<'_>) -> Option<Vec<String>> {
+        let cluster = replay.engine.cluster();
         let Some(daemon) = cluster.daemon(&self.key) else {
             return self.has_begun.then(|| vec!["It has been deleted.".to_owned()]);
         };
-        let (status, counts) = (&daemon.status, daemon.status.counts);
+        let status = &daemon.status;
+        let counts = status.counts;
         let mut lines = vec![format!(
             "{}: {} of {} nodes have a Ready pod, and {} are up to date.",
             if status.state.is_empty() { "No status yet" } else { &status.state },
@@ -65,7 +70,7 @@ impl Narrator for RolloutStory {
         lines.extend(cluster.revisions_of(daemon).map(|revision| {
             let (name, image, own) =
                 (&revision.meta.name, &revision.template.image, &revision.status);
-            let role = if own.role == "unknown" { "retired" } else { &own.role };
+            let role = if own.role == "unknown" { "inactive" } else { &own.role };
             format!(
                 "{name} ({role}) has image {image}; pods: {}, Ready: {}.",
                 own.counts.current, own.counts.ready

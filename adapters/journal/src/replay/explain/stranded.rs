@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::Recorded;
 use ebbtide_engine::model::{DRAINING_TAINT, FORCED_TAINT, Name, Pod, SCALE_DOWN_TAINT};
 use ebbtide_engine::placement::{Immovable, Probe, Trial};
 use ebbtide_engine::{Cluster, NodeView};
+
+use crate::Recorded;
 
 const MOST_CONSTRAINTS: usize = 4;
 
@@ -17,13 +18,12 @@ struct Constraint {
     example: String,
 }
 
-/// What is behind a hold that keeps `node` for a pod that fits nowhere else. It is worked out from
-/// the cluster, so that it can be told of any recording. Empty for any other decision.
-pub(super) fn behind_hold(cluster: &Cluster, node: &str, hold: &Recorded) -> Vec<String> {
+/// Explains a hold that keeps `node` for a pod that fits nowhere else. It is worked out from
+/// the cluster, so that it works for any recording. Empty for any other decision.
+pub(super) fn explain_hold(cluster: &Cluster, node: &str, hold: &Recorded) -> Vec<String> {
     let is_about_fit = matches!(&*hold.reason, "no_room_elsewhere" | "pods_fit_nowhere_else");
     let Some(view) = cluster.node(node).filter(|_| is_about_fit) else { return Vec::new() };
-    let numbers: serde_json::Value = serde_json::from_str(&hold.numbers).unwrap_or_default();
-    stranded_pod(cluster, view, numbers["pod"].as_str()).unwrap_or_else(|| {
+    stranded_pod(cluster, view, hold.named("pod").as_deref()).unwrap_or_else(|| {
         vec![
             "Its pods would fit other nodes now, unless pending pods take that capacity."
                 .to_owned(),
@@ -42,8 +42,8 @@ pub(super) fn stranded_pod(
     let mut own = movable_pods(cluster, view);
     own.sort_by_key(|pod| suspect != Some(&*pod.full_name()));
     let others = cluster.nodes().map(|(_, view)| view).filter(|other| *other.node().name != *node);
-    let leaving = Vec::from_iter(others.filter(|other| is_leaving(other)));
-    let stays = |id| cluster.node_at(id).is_some_and(|view| !is_leaving(view));
+    let being_removed = Vec::from_iter(others.filter(|other| is_being_removed(other)));
+    let stays = |id| cluster.node_at(id).is_some_and(|view| !is_being_removed(view));
 
     let mut copy = cluster.clone();
     let mut trial = Trial::new(&mut copy);
@@ -55,8 +55,8 @@ pub(super) fn stranded_pod(
         trial.undo_to(start);
     }
     // Each fits alone, so they are short of capacity together. As in the engine, the pods of
-    // nodes that are leaving already come first.
-    for pod in leaving.into_iter().flat_map(|view| movable_pods(cluster, view)) {
+    // nodes that are already being removed come first.
+    for pod in being_removed.into_iter().flat_map(|view| movable_pods(cluster, view)) {
         let _ = trial.relocate(&pod.uid, |id| stays(id) && Some(id) != cluster.node_id(node));
     }
     for pod in &own {
@@ -73,7 +73,7 @@ fn movable_pods(cluster: &Cluster, view: &NodeView) -> Vec<Arc<Pod>> {
     residents.filter(|pod| !is_daemon(pod) && !pod.terminating).cloned().collect()
 }
 
-fn is_leaving(view: &NodeView) -> bool {
+fn is_being_removed(view: &NodeView) -> bool {
     let node = view.node();
     node.termination_notice().is_some()
         || [SCALE_DOWN_TAINT, FORCED_TAINT, DRAINING_TAINT]
@@ -88,8 +88,8 @@ fn describe(trial: &mut Trial<'_>, pod: &Pod, cause: &Immovable, when: &str) -> 
     }
     trial.evict(&pod.uid);
     let mut unbound = pod.clone();
-    let home = unbound.node.take();
-    let mut constraints = constraints(trial.cluster(), &unbound, home.as_ref());
+    let own_node = unbound.node.take();
+    let mut constraints = constraints(trial.cluster(), &unbound, own_node.as_ref());
     if constraints.is_empty() {
         return vec![format!("Pod {name} fits no other node, since there is none.")];
     }
@@ -103,7 +103,7 @@ fn describe(trial: &mut Trial<'_>, pod: &Pod, cause: &Immovable, when: &str) -> 
     lines
 }
 
-fn constraints(cluster: &Cluster, pod: &Pod, home: Option<&Name>) -> Vec<Constraint> {
+fn constraints(cluster: &Cluster, pod: &Pod, own_node: Option<&Name>) -> Vec<Constraint> {
     let probe = Probe::new(cluster, pod);
     let mut all: Vec<Constraint> = Vec::new();
     let mut count =
@@ -112,7 +112,7 @@ fn constraints(cluster: &Cluster, pod: &Pod, home: Option<&Name>) -> Vec<Constra
             Some(known) => known.nodes += 1,
             None => all.push(Constraint { reason, nodes: 1, example }),
         };
-    for (_, view) in cluster.nodes().filter(|(_, view)| Some(&view.node().name) != home) {
+    for (_, view) in cluster.nodes().filter(|(_, view)| Some(&view.node().name) != own_node) {
         let node = &view.node().name;
         let objections = probe.objections(view);
         if objections.is_empty() {

@@ -12,10 +12,10 @@ const MAX_NAMED: usize = 5;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Leaving {
+pub struct RemovalStatus {
     pub notices: Vec<NoticeLine>,
     pub underway: Vec<RemovalLine>,
-    /// The latest for each node, of the last hour.
+    /// Each node's latest result within the last hour.
     pub results: Vec<ResultLine>,
     /// `namespace/name` of the evicted pods that still count as demand.
     pub awaiting_replacement: Vec<Name>,
@@ -55,7 +55,7 @@ pub struct ResultLine {
     pub pods: Vec<PodResult>,
 }
 
-impl Leaving {
+impl RemovalStatus {
     pub(crate) fn of(engine: &Engine, now: Now) -> Self {
         let removals = engine.removals(now.instant);
         let notices = engine.cluster().nodes().flat_map(|(_, view)| {
@@ -98,7 +98,7 @@ impl Leaving {
         }
     }
 
-    /// What concerns one node, without its name.
+    /// The lines about one node, without its name.
     pub(crate) fn lines_about(&self, node: &str) -> Vec<String> {
         let notices = self
             .notices
@@ -148,8 +148,8 @@ impl fmt::Display for NoticeLine {
 
 impl fmt::Display for RemovalLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, begun at {}", self.stage, self.since)?;
-        self.left_ms.map_or(Ok(()), |left| write!(f, ", over within {left}"))?;
+        write!(f, "{}, started at {}", self.stage, self.since)?;
+        self.left_ms.map_or(Ok(()), |left| write!(f, ", ends within {left}"))?;
         write_pods(f, "waiting for", self.waiting_for.iter())
     }
 }
@@ -162,13 +162,13 @@ impl fmt::Display for ResultLine {
     }
 }
 
-impl fmt::Display for Leaving {
+impl fmt::Display for RemovalStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let newest = &self.results[self.results.len().saturating_sub(MAX_NAMED)..];
         let sections: [(&str, Vec<String>); 3] = [
             ("Notices", self.notices.iter().map(|line| format!("{}: {line}", line.node)).collect()),
             (
-                "Leaving",
+                "Being removed",
                 self.underway.iter().map(|line| format!("{}: {line}", line.node)).collect(),
             ),
             (
