@@ -7,7 +7,7 @@ use std::time::Duration;
 use ebbtide_formats::crds::Resource;
 use ebbtide_formats::input::{BadInput, parse_duration, quoted};
 use ebbtide_formats::manifests::Verb;
-use ebbtide_kube::rollouts::{Client, PodChoice, Standing, Target, Tolerance};
+use ebbtide_kube::rollouts::{Client, PodChoice, Progress, Target, Tolerance};
 use indicatif::ProgressBar;
 use serde_json::json;
 
@@ -198,15 +198,15 @@ impl Wait {
         let minutes = variable("CHECK_TIMEOUT_MINUTES")?.unwrap_or(120);
         let timeout = self.timeout.unwrap_or(Duration::from_secs(60 * u64::from(minutes)));
         let (bar, mut last) = (progress_bar("{bar:30} {pos}/{len} {wide_msg}"), None);
-        let standing = client.wait(&self.daemon.name, (tolerance, timeout), |standing| {
-            if last.replace(standing.clone()).as_ref() != Some(standing) {
-                show(&bar, standing);
+        let progress = client.wait(&self.daemon.name, (tolerance, timeout), |progress| {
+            if last.replace(progress.clone()).as_ref() != Some(progress) {
+                show(&bar, progress);
             }
         });
         bar.finish_and_clear();
-        let standing = standing?;
-        output.print(&standing)?;
-        Ok(if standing.verdict == ebbtide_kube::rollouts::Verdict::Complete {
+        let progress = progress?;
+        output.print(&progress)?;
+        Ok(if progress.verdict == ebbtide_kube::rollouts::Verdict::Complete {
             Verdict::Fine
         } else {
             Verdict::Failed
@@ -215,16 +215,16 @@ impl Wait {
 }
 
 /// A pipeline's log gets a line for each change, in place of a bar.
-fn show(bar: &ProgressBar, standing: &Standing) {
-    bar.set_length(standing.desired.into());
-    bar.set_position(standing.updated.into());
-    bar.set_message(standing.message.replace(char::is_control, " "));
+fn show(bar: &ProgressBar, progress: &Progress) {
+    bar.set_length(progress.desired.into());
+    bar.set_position(progress.updated.into());
+    bar.set_message(progress.message.replace(char::is_control, " "));
     if !io::stderr().is_terminal() {
         complain(
             "waiting",
             &format_args!(
                 "{} of {} nodes: {}",
-                standing.updated, standing.desired, standing.message
+                progress.updated, progress.desired, progress.message
             ),
         );
     }

@@ -1,11 +1,11 @@
-//! Finds at the start what would otherwise fail at the first scale-down, hours later.
+//! Checks RBAC permissions at start-up, so that a missing one does not first show at a scale-down.
 
 use ebbtide_formats::input::BadInput;
 use ebbtide_remote::Fault;
-use http::Method;
-use serde_json::{Value, json};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
+use kube::api::{ListParams, PostParams};
 
-use crate::api::{GRANT_IT, parse};
+use crate::api::GRANT_IT;
 use crate::{Api, Kind, LeaseSettings};
 
 /// One permission.
@@ -76,7 +76,7 @@ impl Need {
         [("get", &*lease.name), ("update", &lease.name), ("create", "")].map(need).into()
     }
 
-    fn words(&self) -> String {
+    fn describe(&self) -> String {
         let part = |before, text: &str| {
             if text.is_empty() { String::new() } else { format!("{before}{text}") }
         };
@@ -85,41 +85,45 @@ impl Need {
     }
 
     async fn is_met(&self, api: &Api) -> Result<bool, Fault> {
-        let Self { verb, group, resource, namespace, name } = self;
-        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        let review = json!({"spec": {"resourceAttributes": {
-            "verb": verb, "group": group, "resource": resource, "subresource": subresource,
-            "namespace": namespace, "name": name,
-        }}});
-        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-        let reply: Value = parse(&api.send(Method::POST, path, Some(&review)).await?)?;
-        Ok(reply["status"]["allowed"] == true)
+        let (resource, subresource) = self.resource.split_once('/').unwrap_or((self.resource, ""));
+        let mut review = SelfSubjectAccessReview::default();
+        review.spec.resource_attributes = Some(ResourceAttributes {
+            verb: Some(self.verb.into()),
+            group: Some(self.group.into()),
+            resource: Some(resource.into()),
+            subresource: Some(subresource.into()),
+            namespace: Some(self.namespace.clone()),
+            name: Some(self.name.clone()),
+            ..ResourceAttributes::default()
+        });
+        let reviews = kube::Api::all(api.client.clone());
+        let reply = api.call(reviews.create(&PostParams::default(), &review)).await?;
+        Ok(reply.status.is_some_and(|status| status.allowed))
     }
 }
 
 /// Lists each of `kinds`, and asks about each of `needs`. With no `needs`, it sends only GETs.
 pub async fn check_access(api: &Api, kinds: &[Kind], needs: &[Need]) -> Result<(), BadInput> {
     let failed = |fault: Fault| {
-        match fault.status {
-        Some(_) => BadInput::new(format_args!("the cluster at {}", api.url()), fault),
-        None => BadInput::new(
-            "the cluster cannot be reached",
-            fault.with_advice("check that its API server is up, and the address and certificate in the kubeconfig"),
-        ),
-    }
+        if fault.status.is_some() {
+            return BadInput::new(format_args!("the cluster at {}", api.url()), fault);
+        }
+        let advice =
+            "check that its API server is up, and the address and certificate in the kubeconfig";
+        BadInput::new("the cluster cannot be reached", fault.with_advice(advice))
     };
     let mut missing = Vec::new();
     for kind in kinds {
-        match api.get_text(&format!("{}?limit=1", kind.path())).await {
+        match api.read(api.raw(kind.requests(None).list(&ListParams::default().limit(1)))).await {
             Err(fault) if fault.status == Some(403) => {
-                missing.push(Need::new("list", kind.group, kind.plural).words());
+                missing.push(Need::new("list", kind.group, kind.plural).describe());
             }
             reply => drop(reply.map_err(failed)?),
         }
     }
     for need in needs {
         if !need.is_met(api).await.map_err(failed)? {
-            missing.push(need.words());
+            missing.push(need.describe());
         }
     }
     if missing.is_empty() {

@@ -1,28 +1,36 @@
-//! One API server, spoken to in JSON.
+//! The connection to one API server, and how its failures become [`Fault`]s.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_engine::WallTime;
 use ebbtide_formats::input::BadInput;
-use ebbtide_remote::{Effect, Fault, Gate, Permit, causes};
-use http::{HeaderValue, Method, Request, header};
-use kube::client::Body;
+use ebbtide_remote::{Effect, Fault, Gate, Permit, causes, wall_time};
+use http::{HeaderValue, Request, Response, header};
+use http_body_util::BodyExt;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::jiff::Timestamp;
+use kube::client::{ClientBuilder, DynBody};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 use tokio::time::timeout;
+use tower::BoxError;
+use tower::util::AndThenLayer;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const WRITES_PER_SECOND: u32 = 50;
+const USER_AGENT: &str = concat!("ebbtide/", env!("CARGO_PKG_VERSION"));
 
 pub(crate) const GRANT_IT: &str = "grant it to this account, as the chart in deploy/ does";
 
+/// What the methods of [`kube::core::Request`] return.
+pub(crate) type BuiltRequest = Result<Request<Vec<u8>>, kube::core::request::Error>;
+
 #[derive(Clone)]
 pub struct Api {
-    client: kube::Client,
-    pub(crate) gate: Arc<Gate>,
+    pub(crate) client: kube::Client,
+    gate: Arc<Gate>,
     url: Arc<str>,
 }
 
@@ -32,7 +40,7 @@ impl Api {
         Self::connect(&Vec::from_iter(kubeconfig.map(Path::to_owned)), None, permit).await
     }
 
-    /// For a person's command: it looks for a kubeconfig where `kubectl` does.
+    /// For the `rollout` commands: looks for a kubeconfig where `kubectl` does.
     pub async fn of_user(
         kubeconfig: Option<&Path>,
         context: Option<String>,
@@ -66,28 +74,30 @@ impl Api {
                 ))
             })?,
         };
-        // Its own retries would repeat writes unseen, and after the Lease has gone.
+        // kube's retries would repeat writes without the permit, even after the Lease is lost.
         config.default_retry = false;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
+        config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
         let url = config.cluster_url.to_string().trim_end_matches('/').into();
         let plugin = config.auth_info.exec.as_ref().and_then(|exec| exec.command.clone());
-        let client = kube::Client::try_from(config).map_err(|error| match (&error, plugin) {
+        let builder = ClientBuilder::try_from(config).map_err(|error| match (&error, plugin) {
             (kube::Error::Auth(_), Some(plugin)) => unusable(format!(
                 "{}; check that {plugin:?} is on PATH, and works by itself",
                 causes(&error)
             )),
             _ => unusable(causes(&error)),
         })?;
+        let client = builder.with_layer(&AndThenLayer::new(check_status)).build();
         Ok(Self { client, url, gate: Arc::new(Gate::new(permit, WRITES_PER_SECOND)) })
     }
 
-    /// The same connection, with a limit of its own on writes.
+    /// The same connection, with a separate rate limit for writes.
     #[must_use]
     pub fn at_rate(&self, permit: Permit, writes_per_second: u32) -> Self {
         Self { gate: Arc::new(Gate::new(permit, writes_per_second)), ..self.clone() }
     }
 
-    /// Its context's, or its pod's.
+    /// The default namespace: that of the kubeconfig's context, or of this pod.
     pub fn namespace(&self) -> &str {
         self.client.default_namespace()
     }
@@ -96,86 +106,85 @@ impl Api {
         &self.url
     }
 
-    pub(crate) async fn get_text(&self, path: &str) -> Result<String, Fault> {
-        self.send(Method::GET, path, None).await.map_err(Fault::of_a_read)
+    pub(crate) fn namespaced<K>(&self, namespace: &str) -> kube::Api<K>
+    where
+        K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+    {
+        kube::Api::namespaced(self.client.clone(), namespace)
     }
 
-    /// `None` if there is no such object.
-    pub(crate) async fn get(&self, path: &str) -> Result<Option<Value>, Fault> {
-        match self.get_text(path).await {
-            Err(fault) if fault.status == Some(404) => Ok(None),
-            reply => parse(&reply?).map(Some),
-        }
-    }
-
-    /// `PATCH` takes a JSON merge patch.
-    pub(crate) async fn write(
+    /// Makes a call with a time-out. Unlike [`Self::write`], it needs no permit.
+    pub(crate) async fn call<T>(
         &self,
-        method: Method,
-        path: &str,
-        body: &Value,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Fault> {
+        timeout(TIMEOUT, call)
+            .await
+            .map_err(|_| self.timed_out())?
+            .map_err(|error| self.fault(error))
+    }
+
+    pub(crate) async fn read<T>(
+        &self,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Fault> {
+        self.call(call).await.map_err(Fault::of_a_read)
+    }
+
+    /// Makes a call once the permit and the rate limit allow it.
+    pub(crate) async fn write<T>(
+        &self,
+        call: impl Future<Output = kube::Result<T>>,
     ) -> Result<(), Fault> {
         self.gate.pass().await?;
-        self.send(method, path, Some(body)).await.map(drop)
+        self.call(call).await.map(drop)
     }
 
-    /// Creates or overwrites an object, by server-side apply.
-    pub(crate) async fn apply(&self, path: &str, object: &Value) -> Result<(), Fault> {
-        let path = format!("{path}?fieldManager=ebbtide&force=true");
-        let mut request = request(Method::PATCH, &path, Some(object))?;
-        let format = HeaderValue::from_static("application/apply-patch+yaml");
-        request.headers_mut().insert(header::CONTENT_TYPE, format);
-        self.gate.pass().await?;
-        self.exchange(request).await.map(drop)
+    /// Sends a request whose body or reply has no type in k8s-openapi, or is read lean. The caller
+    /// passes the result to [`Self::read`] or [`Self::write`].
+    pub(crate) async fn raw(&self, request: BuiltRequest) -> kube::Result<String> {
+        self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await
     }
 
-    pub(crate) async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<String, Fault> {
-        self.exchange(request(method, path, body)?).await
-    }
-
-    async fn exchange(&self, request: Request<Vec<u8>>) -> Result<String, Fault> {
-        let reply = async { self.text_of(self.open(request).await?).await };
-        timeout(TIMEOUT, reply).await.map_err(|_| self.silence())?
-    }
-
-    /// The body of a successful reply. kube's own calls would drop an error's `Retry-After`.
-    pub(crate) async fn open(&self, request: Request<Vec<u8>>) -> Result<Body, Fault> {
-        let reply = self.client.send(request.map(Body::from)).await;
-        let (head, body) = reply.map_err(|error| self.broken(&error))?.into_parts();
-        if head.status.is_success() {
-            return Ok(body);
+    pub(crate) fn fault(&self, error: kube::Error) -> Fault {
+        match &error {
+            kube::Error::Service(cause) if let Some(fault) = cause.downcast_ref::<Fault>() => {
+                fault.clone()
+            }
+            kube::Error::BuildRequest(cause) => Fault::refused(cause),
+            kube::Error::SerdeError(cause) => Fault::new(Effect::Unknown, unreadable(cause)),
+            _ => self.broken(&error),
         }
-        // A proxy answers in plain text, and so does an overloaded API server.
-        let text = self.text_of(body).await?;
-        let status: Value = serde_json::from_str(&text).unwrap_or_default();
-        let message = status["message"].as_str().unwrap_or(text.trim());
-        let mut fault = Fault::from_status(head.status.as_u16(), message);
-        let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
-        fault.retry_after = seconds.and_then(|text| text.parse().ok()).map(Duration::from_secs);
-        Err(match head.status.as_u16() {
-            401 => fault.with_advice("the cluster does not accept these credentials; renew them"),
-            403 if message.contains(" cannot ") => fault.with_advice(GRANT_IT),
-            _ => fault,
-        })
     }
 
-    async fn text_of(&self, body: Body) -> Result<String, Fault> {
-        let bytes = body.collect_bytes().await.map_err(|error| self.broken(&error))?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
-    }
-
-    pub(crate) fn silence(&self) -> Fault {
+    pub(crate) fn timed_out(&self) -> Fault {
         Fault::new(Effect::Unknown, format_args!("{} did not answer in time", self.url))
     }
 
     pub(crate) fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Fault {
         Fault::new(Effect::Unknown, format_args!("{}: {}", self.url, causes(error)))
     }
+}
+
+/// Turns an error status into a [`Fault`] before kube sees it, because kube drops `Retry-After`.
+async fn check_status(reply: Response<Box<DynBody>>) -> Result<Response<Box<DynBody>>, BoxError> {
+    if reply.status().is_success() {
+        return Ok(reply);
+    }
+    let (head, body) = reply.into_parts();
+    let body = body.collect().await?.to_bytes();
+    // A proxy answers in plain text, and so does an overloaded API server.
+    let text = String::from_utf8_lossy(&body);
+    let status: Value = serde_json::from_str(&text).unwrap_or_default();
+    let message = status["message"].as_str().unwrap_or(text.trim());
+    let mut fault = Fault::from_status(head.status.as_u16(), message);
+    let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
+    fault.retry_after = seconds.and_then(|text| text.parse().ok()).map(Duration::from_secs);
+    Err(Box::new(match head.status.as_u16() {
+        401 => fault.with_advice("the cluster does not accept these credentials; renew them"),
+        403 if message.contains(" cannot ") => fault.with_advice(GRANT_IT),
+        _ => fault,
+    }))
 }
 
 async fn read_kubeconfig(
@@ -199,35 +208,22 @@ async fn read_kubeconfig(
         .map_err(unusable)
 }
 
-pub(crate) fn request(
-    method: Method,
-    path: &str,
-    body: Option<&Value>,
-) -> Result<Request<Vec<u8>>, Fault> {
-    let format =
-        if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-    let request = Request::builder()
-        .method(method)
-        .uri(path)
-        .header(header::USER_AGENT, concat!("ebbtide/", env!("CARGO_PKG_VERSION")))
-        .header(header::CONTENT_TYPE, format);
-    request
-        .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
-        .map_err(Fault::refused)
-}
-
 pub(crate) fn parse<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T, Fault> {
-    serde_json::from_str(text).map_err(|error| {
-        Fault::new(Effect::Deferred, format_args!("the reply is not an API server's: {error}"))
-    })
+    serde_json::from_str(text).map_err(|error| Fault::new(Effect::Deferred, unreadable(&error)))
 }
 
-/// For one segment of a path, or one value in a query.
-pub(crate) fn escaped(text: &str) -> String {
-    form_urlencoded::byte_serialize(text.as_bytes()).collect()
+fn unreadable(error: &serde_json::Error) -> String {
+    format!("the reply is not an API server's: {error}")
 }
 
-/// With the six decimals that a Lease insists on.
-pub(crate) fn stamp(time: WallTime) -> String {
-    format!("{:.6}", jiff::Timestamp::from_millisecond(time.millis()).unwrap_or_default())
+/// Turns 404 Not Found into `None`.
+pub(crate) fn if_found<T>(result: Result<T, Fault>) -> Result<Option<T>, Fault> {
+    match result {
+        Err(fault) if fault.status == Some(404) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub(crate) fn now() -> Timestamp {
+    Timestamp::from_millisecond(wall_time().millis()).unwrap_or_default()
 }

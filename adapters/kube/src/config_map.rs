@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use ebbtide_remote::Fault;
-use http::Method;
-use serde::Deserialize;
+use k8s_openapi::api::core::v1 as core;
+use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::json;
 
 use crate::Api;
-use crate::api::escaped;
+use crate::api::if_found;
+use crate::objects::defer_conflict;
 
 pub struct ConfigMap {
     api: Api,
@@ -17,39 +18,33 @@ pub struct ConfigMap {
     name: String,
 }
 
-#[derive(Deserialize)]
-struct Contents {
-    #[serde(default)]
-    data: BTreeMap<String, String>,
-}
-
 impl ConfigMap {
     pub fn new(api: Api, namespace: &str, name: &str) -> Self {
         Self { api, namespace: namespace.to_owned(), name: name.to_owned() }
     }
 
-    fn path(&self) -> [&str; 6] {
-        ["api", "v1", "namespaces", &self.namespace, "configmaps", &self.name]
-    }
-
-    /// Its data, which is empty if it does not exist.
+    /// Returns the data, which is empty if the ConfigMap does not exist.
     pub async fn read(&self) -> Result<BTreeMap<String, String>, Fault> {
-        let contents = self.api.read_object::<Contents>(&self.path()).await?;
-        Ok(contents.map(|contents| contents.data).unwrap_or_default())
+        let maps = self.api.namespaced::<core::ConfigMap>(&self.namespace);
+        let map = if_found(self.api.read(maps.get(&self.name)).await)?;
+        Ok(map.and_then(|map| map.data).unwrap_or_default())
     }
 
-    /// Sets these keys, deletes those with no value, and leaves all others. It is created if it
-    /// does not exist.
+    /// Sets these keys, deletes those with no value, and leaves all others. Creates the ConfigMap if
+    /// it does not exist.
     pub async fn write(&self, data: &BTreeMap<String, Option<String>>) -> Result<(), Fault> {
-        match self.api.patch_object(&self.path(), &json!({"data": data})).await {
-            Err(fault) if fault.status == Some(404) => {
-                let data = BTreeMap::from_iter(data.iter().filter(|(_, value)| value.is_some()));
-                let object = json!({"metadata": {"name": self.name}, "data": data});
-                let path = format!("/api/v1/namespaces/{}/configmaps", escaped(&self.namespace));
-                self.api.write(Method::POST, &path, &object).await
-            }
-            result => result,
+        let maps = self.api.namespaced::<core::ConfigMap>(&self.namespace);
+        let patch = Patch::Merge(json!({"data": data}));
+        let patched = self.api.write(maps.patch(&self.name, &PatchParams::default(), &patch)).await;
+        if if_found(patched).map_err(defer_conflict)?.is_some() {
+            return Ok(());
         }
+        let mut map = core::ConfigMap::default();
+        map.metadata.name = Some(self.name.clone());
+        map.data = Some(
+            data.iter().filter_map(|(key, value)| Some((key.clone(), value.clone()?))).collect(),
+        );
+        self.api.write(maps.create(&PostParams::default(), &map)).await
     }
 }
 

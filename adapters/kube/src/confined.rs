@@ -10,18 +10,20 @@ use std::time::Duration;
 use ebbtide_engine::model::Name;
 use ebbtide_engine::{Eviction, NodeRef};
 use ebbtide_remote::{Fault, random};
+use k8s_openapi::api::coordination::v1::{self as coordination, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::{ListParams, ObjectMeta, Patch, PatchParams};
 use serde::Deserialize;
-use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::api::{escaped, parse};
-use crate::objects::Page;
+use crate::api::parse;
+use crate::pages::Pages;
 use crate::{Api, Kind};
 
-/// Has an eviction checked against every pod of its namespace.
+/// With this label, an eviction is checked against every pod of its namespace.
 const FROM_NODE_LABEL: &str = "ebbtide.io/from-node";
-/// Has an eviction checked against the Lease that it names.
+/// With this label, an eviction is checked against the Lease that it names.
 const LEASE_LABEL: &str = "ebbtide.io/lease";
 const PODS_ANNOTATION: &str = "ebbtide.io/pods";
 /// The end of the name of the policy that checks an eviction against a Lease.
@@ -36,7 +38,7 @@ const LEASES_TO_TRY: u32 = 3;
 /// How long an API server's policies may take to see a new Lease.
 const CACHE_LAG: Duration = Duration::from_secs(1);
 const CACHE_POLL: Duration = Duration::from_millis(50);
-/// How long a list of pods, or a failure to write a Lease, stands.
+/// How long a list of pods, or a failure to write a Lease, is remembered.
 const FRESH_FOR: Duration = Duration::from_secs(5);
 
 pub struct ConfinedEvictions {
@@ -88,7 +90,7 @@ impl ConfinedEvictions {
             let Some(lease) = self.lease_for(pod, denied.as_ref()).await else { break };
             loop {
                 let may_be_unseen = lease.written.elapsed() < CACHE_LAG;
-                match self.api.evict_with(pod, Some(json!({LEASE_LABEL: lease.name}))).await {
+                match self.api.evict_with(pod, Some((LEASE_LABEL, &lease.name))).await {
                     Err(fault) if fault.to_string().contains(LEASE_POLICY) => {}
                     result => return result,
                 }
@@ -99,7 +101,7 @@ impl ConfinedEvictions {
             }
             denied = Some(lease);
         }
-        self.api.evict_with(pod, Some(json!({FROM_NODE_LABEL: "true"}))).await
+        self.api.evict_with(pod, Some((FROM_NODE_LABEL, "true"))).await
     }
 
     /// The lock makes the evictions of one drain wait for one Lease.
@@ -147,13 +149,13 @@ impl ConfinedEvictions {
         Ok(Some(lease))
     }
 
-    /// From the API server's cache, which has an index by node.
+    /// Lists the node's pods from the API server's cache, which has an index by node.
     async fn list_pods(&self) -> Result<BTreeMap<Name, BTreeSet<String>>, Fault> {
-        let fields = escaped(&format!("spec.nodeName={}", self.node.name));
-        let path = format!("{}?resourceVersion=0&fieldSelector={fields}", Kind::POD.path());
-        let page: Page<ListedPod> = parse(&self.api.get_text(&path).await?)?;
+        let params =
+            ListParams::default().fields(&format!("spec.nodeName={}", self.node.name)).at("0");
+        let pages = Pages::new(&self.api, Kind::POD.requests(None), params, |item| parse(item));
         let mut pods = BTreeMap::<Name, BTreeSet<String>>::new();
-        for ListedPod { metadata } in page.items {
+        for ListedPod { metadata } in pages.all().await? {
             // A terminating pod's name may soon be on another node, which would void the list.
             if metadata.deletion_timestamp.is_none() {
                 let entry = format!("{}/{}", metadata.name, metadata.uid);
@@ -168,18 +170,27 @@ impl ConfinedEvictions {
         // The policies search this text, so each entry has a space on both sides.
         let list = format!(" {} ", Vec::from_iter(pods.iter().map(String::as_str)).join(" "));
         // The garbage collector deletes the Lease with the Node.
-        let owner = json!({
-            "apiVersion": "v1", "kind": "Node", "name": self.node.name, "uid": self.node.uid.to_string(),
+        let owner = OwnerReference {
+            api_version: "v1".into(),
+            kind: Kind::NODE.name.into(),
+            name: self.node.name.to_string(),
+            uid: self.node.uid.to_string(),
+            ..OwnerReference::default()
+        };
+        let lease = Patch::Apply(coordination::Lease {
+            metadata: ObjectMeta {
+                name: Some(name.clone()),
+                annotations: Some([(PODS_ANNOTATION.into(), list)].into()),
+                owner_references: Some(vec![owner]),
+                ..ObjectMeta::default()
+            },
+            spec: Some(LeaseSpec {
+                holder_identity: Some(self.node.name.to_string()),
+                ..LeaseSpec::default()
+            }),
         });
-        let lease = json!({
-            "apiVersion": "coordination.k8s.io/v1",
-            "kind": "Lease",
-            "metadata": {"name": name, "annotations": {PODS_ANNOTATION: list}, "ownerReferences": [owner]},
-            "spec": {"holderIdentity": self.node.name},
-        });
-        let namespace = escaped(namespace);
-        let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}");
-        self.api.apply(&path, &lease).await?;
+        let leases = self.api.namespaced::<coordination::Lease>(namespace);
+        self.api.write(leases.patch(&name, &PatchParams::apply("ebbtide").force(), &lease)).await?;
         Ok(Lease { name, written: Instant::now() })
     }
 }

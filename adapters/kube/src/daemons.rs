@@ -7,16 +7,15 @@ use ebbtide_engine::model::{CANARY_LABEL, DAEMON_LABEL, Object, REVISION_LABEL, 
 use ebbtide_engine::{Edit, Eviction, NewPod, Write};
 use ebbtide_formats::input::Document;
 use ebbtide_formats::manifests::{
-    cleared_switches, daemon_status_body, defaults_patch, mirror_body, pod_body,
-};
-use ebbtide_formats::manifests::{
-    revision_body, revision_status_body, setting_status_body, trial_pod_body,
+    cleared_switches, daemon_status_body, defaults_patch, mirror_body, pod_body, revision_body,
+    revision_status_body, setting_status_body, trial_pod_body,
 };
 use ebbtide_remote::{Effect, Fault, lock, retry};
-use http::Method;
+use kube::api::PostParams;
 use serde_json::{Value, json};
 
-use crate::api::{escaped, parse};
+use crate::api::parse;
+use crate::objects::if_uid_is;
 use crate::{Api, Kind};
 
 /// Only a few revisions make pods at any time.
@@ -29,12 +28,16 @@ pub struct Daemons {
     revisions: Arc<Mutex<BTreeMap<Uid, Arc<Value>>>>,
 }
 
-/// The engine will hear of the change that was in the way, and decide again.
-fn overtaken(what: &str) -> Fault {
+/// The object changed first. The engine will see that change, and decide again.
+fn outdated(what: &str) -> Fault {
     Fault::new(Effect::Deferred, what)
 }
 
-fn unless(status: u16, result: Result<(), Fault>) -> Result<(), Fault> {
+fn defer_if_gone(fault: Fault) -> Fault {
+    if fault.status == Some(404) { outdated("the object has changed") } else { fault }
+}
+
+fn ignore_status(status: u16, result: Result<(), Fault>) -> Result<(), Fault> {
     result.or_else(|fault| if fault.status == Some(status) { Ok(()) } else { Err(fault) })
 }
 
@@ -45,14 +48,18 @@ impl Daemons {
 
     async fn fetch(&self, kind: Kind, namespace: &str, name: &str) -> Result<Value, Fault> {
         let object = self.api.fetch(kind, namespace, name).await?;
-        object.ok_or_else(|| overtaken("the object is gone"))
+        object.ok_or_else(|| outdated("the object is gone"))
     }
 
-    async fn patch(&self, path: &str, patch: &Value) -> Result<(), Fault> {
-        self.api.patch_at(path, patch).await.map_err(|fault| match fault.status {
-            Some(404) => overtaken("the object has changed"),
-            _ => fault,
-        })
+    async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<(), Fault> {
+        self.api.create(kind, namespace, &PostParams::default(), object).await
+    }
+
+    async fn patch(&self, kind: Kind, write: &Write, patch: &Value) -> Result<(), Fault> {
+        self.api
+            .patch(kind, Some(&write.namespace), &write.name, patch)
+            .await
+            .map_err(defer_if_gone)
     }
 
     async fn body_of(&self, pod: &NewPod) -> Result<Value, Fault> {
@@ -61,9 +68,10 @@ impl Daemons {
         }
         let revision = self.fetch(Kind::REVISION, &pod.namespace, &pod.revision).await?;
         if revision["metadata"]["uid"] != pod.revision_uid.to_string() {
-            return Err(overtaken("its revision is gone"));
+            return Err(outdated("its revision is gone"));
         }
-        let (body, mut kept) = (pod_body(&revision, pod), lock(&self.revisions));
+        let body = pod_body(&revision, pod);
+        let mut kept = lock(&self.revisions);
         if kept.len() >= MAX_KEPT_REVISIONS {
             kept.clear();
         }
@@ -72,8 +80,8 @@ impl Daemons {
     }
 
     pub async fn create_pod(&self, pod: &NewPod) -> Result<(), Fault> {
-        let (mut body, pods) = (self.body_of(pod).await?, Kind::POD.path_in(&pod.namespace));
-        match retry(|| self.api.write(Method::POST, &pods, &body)).await {
+        let mut body = self.body_of(pod).await?;
+        match retry(|| self.create(Kind::POD, &pod.namespace, &body)).await {
             Err(fault) if fault.status == Some(409) => {}
             result => return result,
         }
@@ -85,23 +93,24 @@ impl Daemons {
         }
         // Someone has taken an earlier pod out of the daemon, by its labels.
         body["metadata"]["name"] = Value::Null;
-        self.api.write(Method::POST, &pods, &body).await
+        self.create(Kind::POD, &pod.namespace, &body).await
     }
 
     /// Whether the API server would take the pod, once the one that it replaces has gone.
-    async fn try_pod(&self, namespace: &str, body: &Value) -> Result<(), Fault> {
-        let path = format!("{}?dryRun=All", Kind::POD.path_in(namespace));
-        match self.api.write(Method::POST, &path, body).await {
+    async fn dry_run_pod(&self, namespace: &str, body: &Value) -> Result<(), Fault> {
+        let params = PostParams { dry_run: true, field_manager: None };
+        match self.api.create(Kind::POD, namespace, &params, body).await {
             Err(fault) if fault.to_string().contains("exceeded quota") => Ok(()),
-            result => unless(409, result).map_err(Fault::of_a_read),
+            result => ignore_status(409, result).map_err(Fault::of_a_read),
         }
     }
 
     pub async fn delete_pod(&self, pod: &Eviction) -> Result<(), Fault> {
         if let Some(successor) = &pod.successor {
-            self.try_pod(&pod.namespace, &self.body_of(successor).await?).await?;
+            self.dry_run_pod(&pod.namespace, &self.body_of(successor).await?).await?;
         }
-        // After a doubt, the engine would take the pod for staying, and spend its budget again.
+        // An earlier try may have deleted the pod. After `Deferred`, the engine would assume that the
+        // pod stays, and spend its budget again.
         let result = retry(|| self.api.delete_pod(pod)).await;
         result.map_err(|fault| {
             if fault.effect == Effect::Refused { fault } else { Fault::new(Effect::Unknown, fault) }
@@ -118,7 +127,7 @@ impl Daemons {
             {
                 Ok((raw, daemon.template.hash.to_string()))
             }
-            _ => Err(overtaken("the daemon has changed")),
+            _ => Err(outdated("the daemon has changed")),
         }
     }
 
@@ -132,7 +141,6 @@ impl Daemons {
     where
         F: Future<Output = Result<Value, Fault>>,
     {
-        let path = Kind::DAEMON.path_of(&write.namespace, &write.name);
         let attempt = || async {
             let (daemon, _) = match self.daemon(write, hash).await {
                 Ok(daemon) => daemon,
@@ -141,30 +149,24 @@ impl Daemons {
             let version = daemon["metadata"]["resourceVersion"].clone();
             let mut patch = patch(daemon).await?;
             patch["metadata"]["resourceVersion"] = version;
-            self.patch(&path, &patch).await.map(Ok)
+            self.patch(Kind::DAEMON, write, &patch).await.map(Ok)
         };
         retry(attempt).await?
     }
 
     pub async fn write(&self, write: &Write) -> Result<(), Fault> {
-        let (namespace, uid) = (&write.namespace, write.uid.to_string());
-        let path = |kind: Kind| kind.path_of(namespace, &write.name);
+        let namespace = &write.namespace;
+        let uid = write.uid.to_string();
         let set_status = async |kind, meta: Value, status: Value| {
-            self.patch(
-                &format!("{}/status", path(kind)),
-                &json!({"metadata": meta, "status": status}),
-            )
-            .await
+            let patch = json!({"metadata": meta, "status": status});
+            self.api.patch_status(kind, namespace, &write.name, &patch).await.map_err(defer_if_gone)
         };
         match &write.edit {
             Edit::CreateRevision { name, hash } => {
                 let (daemon, _) = self.daemon(write, Some(hash)).await?;
-                self.try_pod(namespace, &trial_pod_body(&daemon)).await?;
+                self.dry_run_pod(namespace, &trial_pod_body(&daemon)).await?;
                 let body = revision_body(&daemon, name, hash);
-                unless(
-                    409,
-                    self.api.write(Method::POST, &Kind::REVISION.path_in(namespace), &body).await,
-                )
+                ignore_status(409, self.create(Kind::REVISION, namespace, &body).await)
             }
             Edit::RollBack { from_hash, to } => {
                 let revision = self.fetch(Kind::REVISION, namespace, to).await?;
@@ -184,11 +186,11 @@ impl Daemons {
                 };
                 self.edit_daemon(write, None, patch).await
             }
-            // Only over the version that was seen: a pause may have come since, with a new template.
+            // The resourceVersion keeps this from clearing a pause that came later, with a new template.
             Edit::ClearSwitches => {
                 let meta =
                     json!({"resourceVersion": write.version, "annotations": cleared_switches()});
-                self.patch(&path(Kind::DAEMON), &json!({"metadata": meta})).await
+                self.patch(Kind::DAEMON, write, &json!({"metadata": meta})).await
             }
             Edit::Mirror => self.mirror(write).await,
             Edit::DaemonStatus(status) => {
@@ -212,28 +214,26 @@ impl Daemons {
                     (Kind::DAEMON.read(&daemon)?, Kind::REVISION.read(&revision)?),
                     (Object::Daemon(daemon), Object::Revision(revision)) if revision.has_template_of(&daemon)
                 );
-                is_its_own.then_some(()).ok_or_else(|| overtaken("the daemon has changed"))?;
+                is_its_own.then_some(()).ok_or_else(|| outdated("the daemon has changed"))?;
                 let selector =
                     replacing(&revision["spec"]["selector"], &daemon["spec"]["selector"]);
                 self.patch(
-                    &path(Kind::REVISION),
+                    Kind::REVISION,
+                    write,
                     &json!({"metadata": {"uid": uid}, "spec": {"selector": selector}}),
                 )
                 .await
             }
             Edit::DeleteRevision => {
-                let options = json!({"preconditions": {"uid": uid}});
-                unless(
-                    409,
-                    unless(
-                        404,
-                        self.api.write(Method::DELETE, &path(Kind::REVISION), &options).await,
-                    ),
-                )
+                let revisions = self.api.dynamic(Kind::REVISION, Some(namespace));
+                let result =
+                    self.api.write(revisions.delete(&write.name, &if_uid_is(&write.uid))).await;
+                ignore_status(409, ignore_status(404, result))
             }
             Edit::DropCanaryLabel => {
                 self.patch(
-                    &path(Kind::POD),
+                    Kind::POD,
+                    write,
                     &json!({"metadata": {"uid": uid, "labels": {CANARY_LABEL: null}}}),
                 )
                 .await
@@ -245,16 +245,15 @@ impl Daemons {
     /// A PodTemplate of that name which is not the daemon's is left alone.
     async fn mirror(&self, write: &Write) -> Result<(), Fault> {
         let (daemon, hash) = self.daemon(write, None).await?;
-        let (mut body, all) = (
-            mirror_body(&daemon, &hash),
-            format!("/api/v1/namespaces/{}/podtemplates", escaped(&write.namespace)),
-        );
-        let path = format!("{all}/{}", escaped(&write.name));
-        match self.api.get(&path).await? {
-            None => self.api.write(Method::POST, &all, &body).await,
+        let mut body = mirror_body(&daemon, &hash);
+        match self.api.fetch(Kind::POD_TEMPLATE, &write.namespace, &write.name).await? {
+            None => self.create(Kind::POD_TEMPLATE, &write.namespace, &body).await,
             Some(old) if old["metadata"]["ownerReferences"][0]["uid"] == write.uid.to_string() => {
                 body["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"].clone();
-                self.api.write(Method::PUT, &path, &body).await
+                let templates = Kind::POD_TEMPLATE.requests(Some(&write.namespace));
+                let request =
+                    templates.replace(&write.name, &PostParams::default(), body.to_string().into());
+                self.api.write(self.api.raw(request)).await
             }
             Some(_) => Err(Fault::refused("a PodTemplate of its name belongs to something else")),
         }

@@ -1,12 +1,15 @@
 //! Kubernetes Events, for `kubectl describe` and `kubectl get events`.
 
-use ebbtide_engine::model::{Meta, Name};
+use ebbtide_engine::model::{Meta, Name, Uid};
 use ebbtide_engine::{Eviction, NodeRef};
-use ebbtide_remote::{Fault, wall_time};
-use http::Method;
-use serde_json::json;
+use ebbtide_remote::Fault;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::Resource;
+use kube::api::{ObjectMeta, PostParams};
 
-use crate::api::{escaped, stamp};
+use crate::api::now;
 use crate::{Api, Kind};
 
 /// Where the Events of objects that have no namespace must go.
@@ -28,7 +31,7 @@ pub enum Regarding {
     Node(NodeRef),
     /// A daemon or a Setting.
     Object(Kind, Meta),
-    /// It is no object of the cluster, but `kubectl get events` lists it all the same.
+    /// A node group is no Kubernetes object, but `kubectl get events` still lists its Events.
     NodeGroup(Name),
     Lease {
         namespace: String,
@@ -36,37 +39,53 @@ pub enum Regarding {
     },
 }
 
+impl Regarding {
+    fn reference(&self) -> ObjectReference {
+        let to = |kind: Kind, namespace: Option<&str>, name: &str, uid: &Uid| ObjectReference {
+            api_version: Some(kind.resource().api_version),
+            kind: Some(kind.name.into()),
+            namespace: namespace.map(str::to_owned),
+            name: Some(name.into()),
+            uid: Some(uid.to_string()),
+            ..ObjectReference::default()
+        };
+        match self {
+            Self::Node(node) => to(Kind::NODE, None, &node.name, &node.uid),
+            Self::Pod(pod) => to(Kind::POD, Some(&pod.namespace), &pod.name, &pod.uid),
+            Self::Object(kind, meta) => to(*kind, Some(&meta.namespace), &meta.name, &meta.uid),
+            Self::NodeGroup(name) => ObjectReference {
+                kind: Some("NodeGroup".into()),
+                name: Some(name.to_string()),
+                ..ObjectReference::default()
+            },
+            Self::Lease { namespace, name } => ObjectReference {
+                namespace: Some(namespace.clone()),
+                name: Some(name.clone()),
+                ..Lease::default().object_ref(&())
+            },
+        }
+    }
+}
+
 impl Api {
     pub async fn post_event(&self, report: &Report) -> Result<(), Fault> {
-        let object = match &report.regarding {
-            Regarding::Node(node) => {
-                json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid.to_string()})
-            }
-            Regarding::Pod(pod) => json!({
-                "apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid.to_string(),
-            }),
-            Regarding::Object(kind, meta) => json!({
-                "apiVersion": kind.api_version(), "kind": kind.name,
-                "namespace": meta.namespace, "name": meta.name, "uid": meta.uid.to_string(),
-            }),
-            Regarding::NodeGroup(name) => json!({"kind": "NodeGroup", "name": name}),
-            Regarding::Lease { namespace, name } => json!({
-                "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "namespace": namespace, "name": name,
-            }),
+        let now = Time(now());
+        let event = Event {
+            metadata: ObjectMeta {
+                generate_name: Some("ebbtide.".into()),
+                ..ObjectMeta::default()
+            },
+            involved_object: report.regarding.reference(),
+            type_: Some(if report.is_warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(report.reason.to_string()),
+            message: Some(report.message.clone()),
+            source: Some(EventSource { component: Some(report.component.into()), host: None }),
+            first_timestamp: Some(now.clone()),
+            last_timestamp: Some(now),
+            count: Some(1),
+            ..Event::default()
         };
-        let namespace = escaped(object["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE));
-        let now = stamp(wall_time());
-        let event = json!({
-            "metadata": {"generateName": "ebbtide."},
-            "involvedObject": object,
-            "type": if report.is_warning { "Warning" } else { "Normal" },
-            "reason": report.reason,
-            "message": report.message,
-            "source": {"component": report.component},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        });
-        self.write(Method::POST, &format!("/api/v1/namespaces/{namespace}/events"), &event).await
+        let namespace = event.involved_object.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
+        self.write(self.namespaced(namespace).create(&PostParams::default(), &event)).await
     }
 }

@@ -1,11 +1,15 @@
+//! The kinds of object that are watched or written, and where the API serves them.
+
 use ebbtide_engine::model::{Object, ObjectKey};
 use ebbtide_formats::manifests::{Stored, read_stored};
 use ebbtide_remote::Fault;
+use kube::Resource;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Request};
 use serde_json::Value;
 
-use crate::api::{escaped, parse};
+use crate::api::parse;
 
-/// A kind of object that the engine takes.
+/// A kind of Kubernetes object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind {
     pub name: &'static str,
@@ -29,6 +33,8 @@ impl Kind {
     const CAPACITY: Self = Self::new("CSIStorageCapacity", STORAGE, "csistoragecapacities");
     const BUDGET: Self = Self::new("PodDisruptionBudget", "policy", "poddisruptionbudgets");
     const DAEMON_SET: Self = Self::new("DaemonSet", "apps", "daemonsets");
+    pub(crate) const SERVICE: Self = Self::new("Service", "", "services");
+    pub(crate) const POD_TEMPLATE: Self = Self::new("PodTemplate", "", "podtemplates");
 
     pub const DAEMON: Self = Self::new("ExtendedDaemonSet", DATADOG, "extendeddaemonsets");
     pub const REVISION: Self =
@@ -36,9 +42,9 @@ impl Kind {
     pub const SETTING: Self =
         Self::new("ExtendedDaemonsetSetting", DATADOG, "extendeddaemonsetsettings");
 
-    /// A cluster need not have these.
+    /// The custom resources of rollouts, which a cluster may lack.
     pub const OF_ROLLOUTS: [Self; 3] = [Self::DAEMON, Self::REVISION, Self::SETTING];
-    /// All others.
+    /// The built-in kinds that the controller watches.
     pub const ALL: [Self; 12] = [
         Self::NODE,
         Self::POD,
@@ -79,32 +85,18 @@ impl Kind {
         })
     }
 
-    pub(crate) fn api_version(self) -> String {
-        match self.group {
-            "" => "v1".to_owned(),
-            DATADOG => format!("{DATADOG}/v1alpha1"),
-            group => format!("{group}/v1"),
-        }
+    pub(crate) fn resource(self) -> ApiResource {
+        let version = if self.group == DATADOG { "v1alpha1" } else { "v1" };
+        let kind = GroupVersionKind::gvk(self.group, version, self.name);
+        ApiResource::from_gvk_with_plural(&kind, self.plural)
     }
 
-    fn root(self) -> String {
-        format!("/{}/{}", if self.group.is_empty() { "api" } else { "apis" }, self.api_version())
+    /// Builds requests for this kind's objects in one namespace, or in all.
+    pub(crate) fn requests(self, namespace: Option<&str>) -> Request {
+        Request::new(DynamicObject::url_path(&self.resource(), namespace))
     }
 
-    /// Of its objects in all namespaces.
-    pub(crate) fn path(self) -> String {
-        format!("{}/{}", self.root(), self.plural)
-    }
-
-    pub(crate) fn path_in(self, namespace: &str) -> String {
-        format!("{}/namespaces/{}/{}", self.root(), escaped(namespace), self.plural)
-    }
-
-    pub(crate) fn path_of(self, namespace: &str, name: &str) -> String {
-        format!("{}/{}", self.path_in(namespace), escaped(name))
-    }
-
-    /// One of its objects, as the API server sent it.
+    /// Reads an object of this kind as the API server sent it.
     pub fn read(self, raw: &Value) -> Result<Object, Fault> {
         whole(read_stored(self.name, parse(&raw.to_string())?))
     }

@@ -1,19 +1,18 @@
 //! Leader election on a Lease, by client-go's rules, so that Escalator and Ebbtide can share one.
 //!
-//! A rival's Lease lapses when it has been seen unchanged for its duration: no two machines'
+//! Another holder's Lease expires when it has been seen unchanged for its duration: no two machines'
 //! clocks are compared. The leader's permit ends `renew_deadline` after its last renewal began,
-//! which is before any rival can see that.
+//! which is before any standby can see the Lease expire.
 
 use std::time::Duration;
 
-use ebbtide_engine::{Span, WallTime};
-use ebbtide_formats::input::parse_rfc3339;
-use ebbtide_remote::{Fault, Permit, wall_time};
-use http::Method;
-use serde_json::{Value, json};
+use ebbtide_remote::{Fault, Permit};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::{ListParams, PostParams};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::api::{escaped, parse, stamp};
+use crate::api::{if_found, now};
 use crate::{Api, Regarding, Report};
 
 #[derive(Clone, Debug)]
@@ -28,61 +27,63 @@ pub struct LeaseSettings {
 
 pub struct Election {
     api: Api,
+    leases: kube::Api<Lease>,
     settings: LeaseSettings,
     permit: Permit,
-    /// A rival's record, and since when it has stood.
-    observed: Option<(Value, Instant)>,
+    /// Another holder's record, and when this process first saw it.
+    observed: Option<(LeaseSpec, Instant)>,
     leads_until: Instant,
-    /// The Lease's `acquireTime` since this process won it. It tells a twin with the same identity.
-    acquired: Option<String>,
+    /// The `acquireTime` that this process wrote. It tells apart two processes with one identity.
+    acquired: Option<MicroTime>,
 }
 
-enum Standing {
-    Leader,
-    Behind(String),
+enum Attempt {
+    Leading,
+    HeldBy(String),
 }
 
 impl Api {
-    /// Who has lately renewed a Lease of this name, in any namespace.
+    /// The holder of an unexpired Lease of this name, in any namespace.
     pub async fn lease_holder(&self, name: &str) -> Result<Option<String>, Fault> {
-        let path = format!(
-            "/apis/coordination.k8s.io/v1/leases?fieldSelector=metadata.name%3D{}",
-            escaped(name)
-        );
-        let leases: Value = parse(&self.get_text(&path).await?)?;
-        let mut specs =
-            leases["items"].as_array().into_iter().flatten().map(|lease| &lease["spec"]);
-        Ok(specs.find_map(|spec| {
-            let renewed = WallTime::from_millis(parse_rfc3339(spec["renewTime"].as_str()?)?);
-            let is_held =
-                wall_time() < renewed + Span::from_secs(spec["leaseDurationSeconds"].as_i64()?);
-            spec["holderIdentity"]
-                .as_str()
-                .filter(|holder| is_held && !holder.is_empty())
-                .map(str::to_owned)
+        let params = ListParams::default().fields(&format!("metadata.name={name}"));
+        let leases = self.read(kube::Api::<Lease>::all(self.client.clone()).list(&params)).await?;
+        Ok(leases.into_iter().find_map(|lease| {
+            let spec = lease.spec?;
+            let age = now().duration_since(spec.renew_time?.0);
+            let is_held = age.as_secs() < spec.lease_duration_seconds?.into();
+            spec.holder_identity.filter(|holder| is_held && !holder.is_empty())
         }))
     }
 }
 
 impl Election {
     pub fn new(api: Api, settings: LeaseSettings, permit: Permit) -> Self {
-        Self { api, settings, permit, observed: None, leads_until: Instant::now(), acquired: None }
+        let leases = api.namespaced(&settings.namespace);
+        Self {
+            api,
+            leases,
+            settings,
+            permit,
+            observed: None,
+            leads_until: Instant::now(),
+            acquired: None,
+        }
     }
 
-    /// Returns once this process leads. Until then it tells `on_news` why not.
-    pub async fn win(&mut self, on_news: impl Fn(&str)) -> Report {
-        let mut last_news = String::new();
+    /// Returns once this process leads. Until then it tells `on_wait` each new cause of waiting.
+    pub async fn win(&mut self, on_wait: impl Fn(&str)) -> Report {
+        let mut last_cause = String::new();
         loop {
-            let news = match timeout(self.settings.renew_deadline, self.claim()).await {
-                Ok(Ok(Standing::Leader)) => break,
-                Ok(Ok(Standing::Behind(holder))) => format!("{holder:?} holds the Lease"),
+            let cause = match timeout(self.settings.renew_deadline, self.acquire_or_renew()).await {
+                Ok(Ok(Attempt::Leading)) => break,
+                Ok(Ok(Attempt::HeldBy(holder))) => format!("{holder:?} holds the Lease"),
                 Ok(Err(fault)) => fault.to_string(),
-                Err(_) => self.api.silence().to_string(),
+                Err(_) => self.api.timed_out().to_string(),
             };
-            if news != last_news {
-                tracing::info!("standing by: {news}");
-                on_news(&news);
-                last_news = news;
+            if cause != last_cause {
+                tracing::info!("standing by: {cause}");
+                on_wait(&cause);
+                last_cause = cause;
             }
             sleep(self.settings.retry_period).await;
         }
@@ -100,19 +101,19 @@ impl Election {
     pub async fn keep(&mut self) -> Fault {
         let mut cause = "no reply".to_owned();
         loop {
-            let (end, pause) = (self.leads_until, self.settings.retry_period);
+            let deadline = self.leads_until;
             let renewal = async {
-                sleep(pause).await;
-                self.claim().await
+                sleep(self.settings.retry_period).await;
+                self.acquire_or_renew().await
             };
-            let loss = match timeout_at(end, renewal).await {
-                Ok(Ok(Standing::Leader)) => continue,
+            let loss = match timeout_at(deadline, renewal).await {
+                Ok(Ok(Attempt::Leading)) => continue,
                 Ok(Err(fault)) => {
                     tracing::warn!("the Lease was not renewed: {fault}");
                     cause = fault.to_string();
                     continue;
                 }
-                Ok(Ok(Standing::Behind(holder))) => format!("{holder:?} has taken it"),
+                Ok(Ok(Attempt::HeldBy(holder))) => format!("{holder:?} has taken it"),
                 Err(_) => format!("it could not be renewed in time: {cause}"),
             };
             self.permit.withdraw();
@@ -123,75 +124,73 @@ impl Election {
     /// Lets a standby take over at once.
     pub async fn give_up(&mut self) -> Result<(), Fault> {
         self.permit.withdraw();
-        let Some(mut lease) = self.api.get(&self.path()).await? else { return Ok(()) };
-        if self.is_own(&lease) {
-            lease["spec"]["holderIdentity"] = json!("");
-            lease["spec"]["leaseDurationSeconds"] = json!(1);
-            self.api.send(Method::PUT, &self.path(), Some(&lease)).await?;
+        let Some(mut lease) = self.get().await? else { return Ok(()) };
+        if let Some(spec) = lease.spec.as_mut().filter(|spec| self.is_own(spec)) {
+            spec.holder_identity = Some(String::new());
+            spec.lease_duration_seconds = Some(1);
+            self.replace(&lease).await?;
         }
         Ok(())
     }
 
-    fn collection(&self) -> String {
-        format!(
-            "/apis/coordination.k8s.io/v1/namespaces/{}/leases",
-            escaped(&self.settings.namespace)
-        )
+    async fn get(&self) -> Result<Option<Lease>, Fault> {
+        if_found(self.api.read(self.leases.get(&self.settings.name)).await)
     }
 
-    fn path(&self) -> String {
-        format!("{}/{}", self.collection(), escaped(&self.settings.name))
+    /// The resourceVersion in `lease` makes this fail if another process wrote first.
+    async fn replace(&self, lease: &Lease) -> Result<Lease, Fault> {
+        self.api.call(self.leases.replace(&self.settings.name, &PostParams::default(), lease)).await
     }
 
-    async fn claim(&mut self) -> Result<Standing, Fault> {
-        let (began, now) = (Instant::now(), stamp(wall_time()));
-        let old = self.api.get(&self.path()).await?.filter(|lease| lease["spec"].is_object());
-        if let Some(old) = old.as_ref().filter(|old| self.is_a_rivals(old)) {
-            return Ok(Standing::Behind(holder(old).to_owned()));
+    async fn acquire_or_renew(&mut self) -> Result<Attempt, Fault> {
+        let began = Instant::now();
+        let now = MicroTime(now());
+        let old = self.get().await?;
+        let exists = old.is_some();
+        let mut lease = old.unwrap_or_default();
+        lease.metadata.name = Some(self.settings.name.clone());
+        let spec = lease.spec.get_or_insert_default();
+        if self.is_held_by_another(spec) {
+            return Ok(Attempt::HeldBy(holder(spec).to_owned()));
         }
-        let (method, path, transitions) = match &old {
-            Some(old) => (
-                Method::PUT,
-                self.path(),
-                old["spec"]["leaseTransitions"].as_i64().unwrap_or(0) + 1,
-            ),
-            None => (Method::POST, self.collection(), 0),
-        };
-        // The resourceVersion in an old one makes this fail if a rival wrote first.
-        let mut lease = old.unwrap_or_else(|| json!({"metadata": {"name": self.settings.name}}));
-        if holder(&lease) != self.settings.identity {
-            lease["spec"]["holderIdentity"] = json!(self.settings.identity);
-            lease["spec"]["leaseTransitions"] = json!(transitions);
+        if holder(spec) != self.settings.identity {
+            spec.holder_identity = Some(self.settings.identity.clone());
+            spec.lease_transitions =
+                Some(spec.lease_transitions.unwrap_or(0).saturating_add(exists.into()));
         }
         let acquired = self.acquired.clone().unwrap_or_else(|| now.clone());
-        lease["spec"]["acquireTime"] = json!(acquired);
-        lease["spec"]["renewTime"] = json!(now);
-        lease["spec"]["leaseDurationSeconds"] =
-            json!(self.settings.duration.as_millis().div_ceil(1000) as u64);
-        self.api.send(method, &path, Some(&lease)).await?;
-        (self.leads_until, self.acquired) = (began + self.settings.renew_deadline, Some(acquired));
+        let seconds = self.settings.duration.as_millis().div_ceil(1000);
+        spec.acquire_time = Some(acquired.clone());
+        spec.renew_time = Some(now);
+        spec.lease_duration_seconds = Some(seconds.try_into().unwrap_or(i32::MAX));
+        if exists {
+            self.replace(&lease).await?;
+        } else {
+            self.api.call(self.leases.create(&PostParams::default(), &lease)).await?;
+        }
+        self.acquired = Some(acquired);
+        self.leads_until = began + self.settings.renew_deadline;
         self.permit.grant_until(self.leads_until);
-        Ok(Standing::Leader)
+        Ok(Attempt::Leading)
     }
 
-    /// Before it has won, a process takes its own identity for that of its predecessor in the pod.
-    fn is_own(&self, lease: &Value) -> bool {
-        holder(lease) == self.settings.identity
-            && self.acquired.as_ref().is_none_or(|own| lease["spec"]["acquireTime"] == **own)
+    /// Until this process has led, a Lease with its identity was left by its predecessor in the pod.
+    fn is_own(&self, spec: &LeaseSpec) -> bool {
+        holder(spec) == self.settings.identity
+            && (self.acquired.is_none() || spec.acquire_time == self.acquired)
     }
 
-    fn is_a_rivals(&mut self, lease: &Value) -> bool {
-        if holder(lease).is_empty() || self.is_own(lease) {
+    fn is_held_by_another(&mut self, spec: &LeaseSpec) -> bool {
+        if holder(spec).is_empty() || self.is_own(spec) {
             return false;
         }
-        let record = &lease["spec"];
-        self.observed.take_if(|(observed, _)| observed != record);
-        let (_, since) = self.observed.get_or_insert_with(|| (record.clone(), Instant::now()));
-        let duration = record["leaseDurationSeconds"].as_u64().map(Duration::from_secs);
-        since.elapsed() < duration.unwrap_or(self.settings.duration)
+        self.observed.take_if(|(observed, _)| observed != spec);
+        let (_, since) = self.observed.get_or_insert_with(|| (spec.clone(), Instant::now()));
+        let seconds = spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
+        since.elapsed() < seconds.map_or(self.settings.duration, Duration::from_secs)
     }
 }
 
-fn holder(lease: &Value) -> &str {
-    lease["spec"]["holderIdentity"].as_str().unwrap_or_default()
+fn holder(spec: &LeaseSpec) -> &str {
+    spec.holder_identity.as_deref().unwrap_or_default()
 }

@@ -1,8 +1,11 @@
 //! The Kubernetes API: watches that yield the engine's objects, writes with preconditions, Events,
 //! and the Lease.
 //!
-//! No raw object outlives the message that it came in. Every write passes the process's
-//! [`Permit`](ebbtide_remote::Permit), but for those that win and keep the Lease.
+//! No raw object outlives the message that it came in. Every write needs the process's
+//! [`Permit`](ebbtide_remote::Permit), except those of leader election.
+//!
+//! Small objects use k8s-openapi's types. Pods, Nodes and the other watched kinds do not: the lean
+//! reader keeps only what decisions need, and the full types would add much code to the agent.
 
 mod access;
 mod api;

@@ -3,14 +3,13 @@
 use ebbtide_engine::NodeRef;
 use ebbtide_engine::model::{LOAD_BALANCER_EXCLUSION_LABEL, OUR_EXCLUSION, Object};
 use ebbtide_remote::Fault;
+use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::{escaped, parse};
-use crate::objects::Page;
+use crate::api::parse;
+use crate::pages::{PAGE_SIZE, Pages};
 use crate::{Api, Kind};
-
-const PAGE_SIZE: u32 = 250;
 
 #[derive(Deserialize)]
 struct Service {
@@ -27,9 +26,9 @@ struct ServiceSpec {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exclusion {
     Set,
-    /// Sets it if the node is being drained. It stays on a node that is leaving for another cause.
+    /// Sets the label if the node is draining, and never removes it: the node may be terminating.
     SetIfDraining,
-    /// Sets it if the node is being drained, and removes it if not.
+    /// Sets the label if the node is draining, and removes it if not.
     Reconcile,
 }
 
@@ -51,7 +50,7 @@ impl Api {
         self.edit_node(node, Exclusion::Set, |_| {}).await
     }
 
-    /// Sets our label if the node is being drained, and removes it if not.
+    /// Sets our label if the node is draining, and removes it if not.
     pub async fn reconcile_exclusion(&self, node: &NodeRef) -> Result<(), Fault> {
         self.edit_node(node, Exclusion::Reconcile, |_| {}).await
     }
@@ -60,18 +59,14 @@ impl Api {
     pub async fn has_load_balancers(&self) -> Result<bool, Fault> {
         let is_external =
             |service: &Service| matches!(&*service.spec.kind, "LoadBalancer" | "NodePort");
-        let mut next = String::new();
-        loop {
-            let path = format!("/api/v1/services?limit={PAGE_SIZE}&continue={}", escaped(&next));
-            let page: Page<Service> = parse(&self.get_text(&path).await?)?;
-            if page.items.iter().any(is_external) {
+        let params = ListParams::default().limit(PAGE_SIZE);
+        let mut pages = Pages::new(self, Kind::SERVICE.requests(None), params, |item| parse(item));
+        while let Some(services) = pages.next().await? {
+            if services.iter().any(is_external) {
                 return Ok(true);
             }
-            next = page.metadata.next;
-            if next.is_empty() {
-                return Ok(false);
-            }
         }
+        Ok(false)
     }
 }
 

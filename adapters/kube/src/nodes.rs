@@ -1,4 +1,4 @@
-//! Reading and changing one node. Each write holds only for the UID that it was meant for.
+//! Reading and changing one node. No write affects a new Node that has reused the name.
 
 use std::sync::Arc;
 
@@ -6,32 +6,28 @@ use ebbtide_engine::NodeRef;
 use ebbtide_engine::model::{Announcement, Name, Node, Object, Pod, Taint};
 use ebbtide_formats::manifests::{NOTICES_ANNOTATION, write_notices};
 use ebbtide_remote::{Fault, retry};
-use http::Method;
+use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use crate::api::escaped;
 use crate::kinds::whole;
 use crate::load_balancers::{Exclusion, label_patch};
+use crate::objects::if_uid_is;
 use crate::pages::Pages;
 use crate::{Api, Kind};
 
 const CONFLICTS_IN_A_ROW: u32 = 3;
 
-fn path(node: &NodeRef) -> String {
-    format!("/api/v1/nodes/{}", escaped(&node.name))
-}
-
 impl Api {
     async fn raw_node(&self, node: &NodeRef) -> Result<Value, Fault> {
-        let raw = self.get(&path(node)).await?;
+        let raw = self.get::<Value>(Kind::NODE.requests(None), &node.name).await?;
         raw.filter(|raw| raw["metadata"]["uid"] == node.uid.to_string())
             .ok_or_else(|| Fault::refused("the node is gone"))
     }
 
     /// The node and its pods as they are now, whatever the watches have shown.
     pub async fn inspect(&self, node: &NodeRef) -> Result<(Arc<Node>, Vec<Pod>), Fault> {
-        let (fields, mut pods) = (format!("spec.nodeName={}", node.name), Vec::new());
-        let mut pages = Pages::new(self, Kind::POD, &fields);
+        let mut pods = Vec::new();
+        let mut pages = Pages::lean(self, Kind::POD, &format!("spec.nodeName={}", node.name));
         while let Some(page) = pages.next().await? {
             for stored in page {
                 if let Object::Pod(pod) = whole(stored)? {
@@ -45,9 +41,9 @@ impl Api {
         }
     }
 
-    /// Whether a Node has this provider id now. One that cannot be read is an error.
+    /// Whether any Node has this provider ID now. A Node that cannot be read is an error.
     pub async fn has_node_for(&self, provider_id: &str) -> Result<bool, Fault> {
-        let mut pages = Pages::new(self, Kind::NODE, "");
+        let mut pages = Pages::lean(self, Kind::NODE, "");
         while let Some(page) = pages.next().await? {
             for stored in page {
                 if matches!(whole(stored)?, Object::Node(node) if node.provider_id == provider_id) {
@@ -73,8 +69,8 @@ impl Api {
         self.edit_node(node, exclusion, edit).await
     }
 
-    /// Edits the taints. The same write brings our load balancer exclusion label into line, so that
-    /// no crash can part it from a drain's taint.
+    /// Edits the taints. The same write updates our load balancer exclusion label, so that a crash
+    /// cannot leave a drain's taint without the label.
     pub(crate) async fn edit_node(
         &self,
         node: &NodeRef,
@@ -117,7 +113,7 @@ impl Api {
             None if taints == old => return Ok(()),
             None => {}
         }
-        self.patch_object(&["api", "v1", "nodes", &node.name], &patch).await
+        self.patch(Kind::NODE, None, &node.name, &patch).await
     }
 
     /// Writes the notices, and gives the annotation `flag` its value. A UID cannot be changed, so
@@ -133,7 +129,8 @@ impl Api {
             annotations[&**key] = json!(value.to_string());
         }
         let patch = json!({"metadata": {"uid": node.uid.to_string(), "annotations": annotations}});
-        self.write(Method::PATCH, &path(node), &patch).await?;
+        let nodes = self.dynamic(Kind::NODE, None);
+        self.write(nodes.patch(&node.name, &PatchParams::default(), &Patch::Merge(patch))).await?;
         // The label has a write of its own, which can lose a race without holding up the notices.
         if let Err(fault) = self.reconcile_exclusion(node).await {
             tracing::warn!("the node's load balancer exclusion label was not updated: {fault}");
@@ -143,7 +140,7 @@ impl Api {
 
     /// `None` if there is no Node of this name.
     pub async fn find_node(&self, name: &str) -> Result<Option<NodeRef>, Fault> {
-        let raw = self.read_object::<Value>(&["api", "v1", "nodes", name]).await?;
+        let raw = self.get::<Value>(Kind::NODE.requests(None), name).await?;
         match raw.map(|raw| Kind::NODE.read(&raw)).transpose()? {
             Some(Object::Node(node)) => Ok(Some(node.as_ref().into())),
             _ => Ok(None),
@@ -151,10 +148,10 @@ impl Api {
     }
 
     pub async fn delete_node(&self, node: &NodeRef) -> Result<(), Fault> {
-        let options = json!({"preconditions": {"uid": node.uid.to_string()}});
-        let path = path(node);
-        match retry(|| self.write(Method::DELETE, &path, &options)).await {
-            // It is gone, or its name is another's by now.
+        let nodes = self.dynamic(Kind::NODE, None);
+        let params = if_uid_is(&node.uid);
+        match retry(|| self.write(nodes.delete(&node.name, &params))).await {
+            // The Node is gone, or a new Node has its name.
             Err(fault) if matches!(fault.status, Some(404 | 409)) => Ok(()),
             result => result,
         }

@@ -1,113 +1,147 @@
-//! Objects of any kind. Adapters that bring their own types give a path as its segments.
+//! Objects of any kind, as JSON. Adapters that bring their own types give a path as its segments.
 
-use ebbtide_engine::model::Object;
+use ebbtide_engine::model::{Object, Uid};
 use ebbtide_remote::{Effect, Fault};
-use http::Method;
-use serde::Deserialize;
+use kube::api::{
+    DeleteParams, DynamicObject, GetParams, ListParams, Patch, PatchParams, PostParams,
+    Preconditions, Request,
+};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api::{escaped, parse};
+use crate::api::{if_found, parse};
+use crate::pages::{PAGE_SIZE, Pages};
 use crate::{Api, Kind};
 
-const PAGE_SIZE: u32 = 250;
-
-#[derive(Deserialize)]
-pub(crate) struct Page<T> {
-    pub items: Vec<T>,
-    pub metadata: PageMetadata,
+fn requests_at(path: &[&str]) -> Request {
+    let escaped =
+        |segment: &str| String::from_iter(form_urlencoded::byte_serialize(segment.as_bytes()));
+    Request::new(String::from_iter(path.iter().map(|segment| format!("/{}", escaped(segment)))))
 }
 
-#[derive(Deserialize)]
-pub(crate) struct PageMetadata {
-    #[serde(default, rename = "continue")]
-    pub next: String,
+fn parent_and_name<'a>(path: &[&'a str]) -> (Request, &'a str) {
+    let (name, parent) = path.split_last().unwrap_or((&"", &[]));
+    (requests_at(parent), name)
 }
 
-fn joined(path: &[&str]) -> String {
-    path.iter().map(|segment| format!("/{}", escaped(segment))).collect()
+/// A patch that conflicts has named an old resourceVersion, and may succeed with a new one.
+pub(crate) fn defer_conflict(mut fault: Fault) -> Fault {
+    if fault.status == Some(409) {
+        fault.effect = Effect::Deferred;
+    }
+    fault
+}
+
+/// Deletes an object only if it has this UID.
+pub(crate) fn if_uid_is(uid: &Uid) -> DeleteParams {
+    DeleteParams::default()
+        .preconditions(Preconditions { uid: Some(uid.to_string()), resource_version: None })
 }
 
 impl Api {
+    /// `namespace` is `None` for a kind that has no namespaces.
+    pub(crate) fn dynamic(&self, kind: Kind, namespace: Option<&str>) -> kube::Api<DynamicObject> {
+        match namespace {
+            Some(namespace) => {
+                kube::Api::namespaced_with(self.client.clone(), namespace, &kind.resource())
+            }
+            None => kube::Api::all_with(self.client.clone(), &kind.resource()),
+        }
+    }
+
     /// `None` if there is no such object.
-    pub async fn read_object<T: DeserializeOwned>(
+    pub(crate) async fn get<T: DeserializeOwned>(
         &self,
-        path: &[&str],
+        requests: Request,
+        name: &str,
     ) -> Result<Option<T>, Fault> {
-        match self.get_text(&joined(path)).await {
-            Err(fault) if fault.status == Some(404) => Ok(None),
-            reply => parse(&reply?).map(Some),
-        }
-    }
-
-    pub async fn list_objects<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Vec<T>, Fault> {
-        self.list_at(&joined(path), "").await
-    }
-
-    async fn list_at<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        labels: &str,
-    ) -> Result<Vec<T>, Fault> {
-        let (labels, mut objects, mut next) = (escaped(labels), Vec::new(), String::new());
-        loop {
-            let target = format!(
-                "{path}?limit={PAGE_SIZE}&labelSelector={labels}&continue={}",
-                escaped(&next)
-            );
-            let page: Page<T> = parse(&self.get_text(&target).await?)?;
-            objects.extend(page.items);
-            next = page.metadata.next;
-            if next.is_empty() {
-                return Ok(objects);
-            }
-        }
-    }
-
-    /// A JSON merge patch. If it names a `resourceVersion` that has passed, the fault is
-    /// [`Effect::Deferred`].
-    pub async fn patch_object(&self, path: &[&str], patch: &Value) -> Result<(), Fault> {
-        self.patch_at(&joined(path), patch).await
-    }
-
-    pub(crate) async fn patch_at(&self, path: &str, patch: &Value) -> Result<(), Fault> {
-        self.write(Method::PATCH, path, patch).await.map_err(|mut fault| {
-            if fault.status == Some(409) {
-                fault.effect = Effect::Deferred;
-            }
-            fault
-        })
-    }
-
-    /// Of a namespace, or of all. `labels` is a label selector.
-    pub async fn list(
-        &self,
-        kind: Kind,
-        namespace: Option<&str>,
-        labels: &str,
-    ) -> Result<Vec<Object>, Fault> {
-        let path = namespace.map_or_else(|| kind.path(), |namespace| kind.path_in(namespace));
-        self.list_at(&path, labels).await?.iter().map(|raw| kind.read(raw)).collect()
+        let reply = self.read(self.raw(requests.get(name, &GetParams::default()))).await;
+        if_found(reply)?.map(|text| parse(&text)).transpose()
     }
 
     /// `None` if there is no such object.
-    pub async fn fetch(
+    pub(crate) async fn fetch(
         &self,
         kind: Kind,
         namespace: &str,
         name: &str,
     ) -> Result<Option<Value>, Fault> {
-        self.get(&kind.path_of(namespace, name)).await
+        self.get(kind.requests(Some(namespace)), name).await
     }
 
-    /// [`Self::patch_object`], where `path` is a name and any subresource.
-    pub async fn amend(
+    /// Lists one namespace, or all. `labels` is a label selector.
+    pub(crate) async fn list(
+        &self,
+        kind: Kind,
+        namespace: Option<&str>,
+        labels: &str,
+    ) -> Result<Vec<Object>, Fault> {
+        let params = ListParams::default().labels(labels).limit(PAGE_SIZE);
+        Pages::new(self, kind.requests(namespace), params, move |item| kind.read(&parse(item)?))
+            .all()
+            .await
+    }
+
+    /// Sends `object` as it is. It comes from a user's template, which the API server must judge.
+    pub(crate) async fn create(
         &self,
         kind: Kind,
         namespace: &str,
-        path: &[&str],
+        params: &PostParams,
+        object: &Value,
+    ) -> Result<(), Fault> {
+        self.write(
+            self.raw(kind.requests(Some(namespace)).create(params, object.to_string().into())),
+        )
+        .await
+    }
+
+    /// Applies a JSON merge patch. A conflict is [`Effect::Deferred`].
+    pub(crate) async fn patch(
+        &self,
+        kind: Kind,
+        namespace: Option<&str>,
+        name: &str,
         patch: &Value,
     ) -> Result<(), Fault> {
-        self.patch_at(&(kind.path_in(namespace) + &joined(path)), patch).await
+        let objects = self.dynamic(kind, namespace);
+        self.write(objects.patch(name, &PatchParams::default(), &Patch::Merge(patch)))
+            .await
+            .map_err(defer_conflict)
+    }
+
+    /// [`Self::patch`] for the `status` subresource.
+    pub(crate) async fn patch_status(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+        patch: &Value,
+    ) -> Result<(), Fault> {
+        let objects = self.dynamic(kind, Some(namespace));
+        self.write(objects.patch_status(name, &PatchParams::default(), &Patch::Merge(patch)))
+            .await
+            .map_err(defer_conflict)
+    }
+
+    /// `None` if there is no such object.
+    pub async fn read_object<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+    ) -> Result<Option<T>, Fault> {
+        let (requests, name) = parent_and_name(path);
+        self.get(requests, name).await
+    }
+
+    pub async fn list_objects<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Vec<T>, Fault> {
+        let params = ListParams::default().limit(PAGE_SIZE);
+        Pages::new(self, requests_at(path), params, |item| parse(item)).all().await
+    }
+
+    /// Applies a JSON merge patch. A conflict is [`Effect::Deferred`].
+    pub async fn patch_object(&self, path: &[&str], patch: &Value) -> Result<(), Fault> {
+        let (requests, name) = parent_and_name(path);
+        let request = requests.patch(name, &PatchParams::default(), &Patch::Merge(patch));
+        self.write(self.raw(request)).await.map_err(defer_conflict)
     }
 }

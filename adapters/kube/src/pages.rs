@@ -1,14 +1,17 @@
-//! Lists of the engine's kinds, which may be too long to hold at once.
+//! Lists that may be too long to hold at once.
 
 use ebbtide_formats::manifests::{Stored, read_stored};
 use ebbtide_remote::Fault;
+use kube::api::{ListParams, Request};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::api::{escaped, parse};
+use crate::api::parse;
 use crate::{Api, Kind};
 
-const PAGE_SIZE: u32 = 500;
+/// For lists that go through the lean reader.
+const LEAN_PAGE_SIZE: u32 = 500;
+pub(crate) const PAGE_SIZE: u32 = 250;
 
 #[derive(Deserialize)]
 struct Page<'a> {
@@ -26,30 +29,61 @@ struct PageMetadata {
 }
 
 /// A consistent list, read a page at a time.
-pub(crate) struct Pages<'a> {
+pub(crate) struct Pages<'a, T> {
     api: &'a Api,
-    kind: Kind,
-    fields: &'a str,
-    /// `None` after the last page.
-    next: Option<String>,
+    requests: Request,
+    /// For the next page. `None` after the last one.
+    params: Option<ListParams>,
+    read_item: Box<ReadItem<T>>,
+    /// The list's resourceVersion.
     pub version: String,
 }
 
-impl<'a> Pages<'a> {
-    pub(crate) fn new(api: &'a Api, kind: Kind, fields: &'a str) -> Self {
-        Self { api, kind, fields, next: Some(String::new()), version: String::new() }
+type ReadItem<T> = dyn Fn(&str) -> Result<T, Fault> + Send + Sync;
+
+impl<'a> Pages<'a, Stored> {
+    /// The objects that match the field selector `fields`, through the lean reader.
+    pub(crate) fn lean(api: &'a Api, kind: Kind, fields: &str) -> Self {
+        let params = ListParams::default().fields(fields).limit(LEAN_PAGE_SIZE);
+        Self::new(api, kind.requests(None), params, move |item| {
+            Ok(read_stored(kind.name, parse(item)?))
+        })
+    }
+}
+
+impl<'a, T> Pages<'a, T> {
+    pub(crate) fn new(
+        api: &'a Api,
+        requests: Request,
+        params: ListParams,
+        read_item: impl Fn(&str) -> Result<T, Fault> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            api,
+            requests,
+            params: Some(params),
+            read_item: Box::new(read_item),
+            version: String::new(),
+        }
     }
 
-    /// After a refused request, the next call asks for the same page.
-    pub(crate) async fn next(&mut self) -> Result<Option<Vec<Stored>>, Fault> {
-        let Some(token) = &self.next else { return Ok(None) };
-        let (path, fields, token) = (self.kind.path(), escaped(self.fields), escaped(token));
-        let path = format!("{path}?limit={PAGE_SIZE}&fieldSelector={fields}&continue={token}");
-        let text = self.api.get_text(&path).await?;
+    /// After a failed request, the next call asks for the same page.
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<T>>, Fault> {
+        let Some(params) = &self.params else { return Ok(None) };
+        let text = self.api.read(self.api.raw(self.requests.list(params))).await?;
         let Page { metadata, items } = parse(&text)?;
         self.version = metadata.resource_version;
-        self.next = Some(metadata.next).filter(|token| !token.is_empty());
-        let read = |item: &RawValue| Ok(read_stored(self.kind.name, parse(item.get())?));
-        items.into_iter().flatten().map(read).collect::<Result<_, _>>().map(Some)
+        self.params =
+            (!metadata.next.is_empty()).then(|| params.clone().continue_token(&metadata.next));
+        let items = items.into_iter().flatten().map(|item| (self.read_item)(item.get()));
+        items.collect::<Result<_, _>>().map(Some)
+    }
+
+    pub(crate) async fn all(mut self) -> Result<Vec<T>, Fault> {
+        let mut items = Vec::new();
+        while let Some(page) = self.next().await? {
+            items.extend(page);
+        }
+        Ok(items)
     }
 }

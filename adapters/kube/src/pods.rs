@@ -1,27 +1,24 @@
-//! Asking a pod to leave. Each write holds only for the UID that it was meant for.
+//! Evicting and deleting pods. No write affects a new pod that has reused the name.
+
+use std::collections::BTreeMap;
 
 use ebbtide_engine::Eviction;
 use ebbtide_remote::{Effect, Fault};
-use http::Method;
-use serde_json::{Value, json};
+use k8s_openapi::api::policy::v1 as policy;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions};
+use kube::api::{ObjectMeta, PostParams};
+use serde::de::IgnoredAny;
 
+use crate::objects::if_uid_is;
 use crate::{Api, Kind};
 
-fn path(pod: &Eviction) -> String {
-    Kind::POD.path_of(&pod.namespace, &pod.name)
-}
-
-fn options(pod: &Eviction) -> Value {
-    json!({"gracePeriodSeconds": pod.grace_seconds, "preconditions": {"uid": pod.uid.to_string()}})
-}
-
-/// The fault's effect says whether waiting may help.
-fn judged(result: Result<(), Fault>) -> Result<(), Fault> {
+/// Sets the fault's effect to say whether a retry may help. A pod that is gone is a success.
+fn classify(result: Result<(), Fault>) -> Result<(), Fault> {
     let Err(mut fault) = result else { return Ok(()) };
     let says = |words| fault.to_string().contains(words);
     fault.effect = match fault.status {
         Some(404) => return Ok(()),
-        // Its name is another pod's by now. Other conflicts are races over the budget.
+        // A new pod has the name. Other conflicts are races over the PodDisruptionBudget.
         Some(409) if says("UID") => return Ok(()),
         Some(500) if says("more than one PodDisruptionBudget") => Effect::Refused,
         // The budget's controller is behind, or its count is below zero.
@@ -45,19 +42,38 @@ impl Api {
     pub(crate) async fn evict_with(
         &self,
         pod: &Eviction,
-        labels: Option<Value>,
+        label: Option<(&str, &str)>,
     ) -> Result<(), Fault> {
-        let eviction = json!({
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"namespace": pod.namespace, "name": pod.name, "labels": labels},
-            "deleteOptions": options(pod),
-        });
-        judged(self.write(Method::POST, &format!("{}/eviction", path(pod)), &eviction).await)
+        let eviction = policy::Eviction {
+            metadata: ObjectMeta {
+                namespace: Some(pod.namespace.to_string()),
+                name: Some(pod.name.to_string()),
+                labels: label.map(|(key, value)| BTreeMap::from([(key.into(), value.into())])),
+                ..ObjectMeta::default()
+            },
+            delete_options: Some(DeleteOptions {
+                grace_period_seconds: Some(pod.grace_seconds.into()),
+                preconditions: Some(Preconditions {
+                    uid: Some(pod.uid.to_string()),
+                    resource_version: None,
+                }),
+                ..DeleteOptions::default()
+            }),
+        };
+        let pods = self.dynamic(Kind::POD, Some(&pod.namespace));
+        let params = PostParams::default();
+        // kube's `evict` cannot label an Eviction.
+        let call =
+            pods.create_subresource::<_, IgnoredAny>("eviction", &pod.name, &params, &eviction);
+        classify(self.write(call).await)
     }
 
     pub async fn delete_pod(&self, pod: &Eviction) -> Result<(), Fault> {
-        judged(self.write(Method::DELETE, &path(pod), &options(pod)).await)
+        let params = if_uid_is(&pod.uid).grace_period(pod.grace_seconds);
+        classify(
+            self.write(self.dynamic(Kind::POD, Some(&pod.namespace)).delete(&pod.name, &params))
+                .await,
+        )
     }
 }
 
@@ -91,8 +107,8 @@ mod tests {
             (500, "This pod has more than one PodDisruptionBudget", Err(Refused)),
             (500, "etcdserver: request timed out", Err(Deferred)),
         ] {
-            let judged = judged(Err(Fault::from_status(status, message)));
-            assert_eq!(judged.map_err(|fault| fault.effect), meaning, "{message}");
+            let result = classify(Err(Fault::from_status(status, message)));
+            assert_eq!(result.map_err(|fault| fault.effect), meaning, "{message}");
         }
     }
 }

@@ -3,26 +3,26 @@
 //! kube's own watcher does not say when it has caught up after an error, and the engine must know.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
 use std::time::Duration;
 
 use ebbtide_engine::model::{Object, ObjectKey};
 use ebbtide_formats::input::Value;
 use ebbtide_formats::manifests::{Stored, read_stored};
 use ebbtide_remote::{Backoff, Effect, Fault};
-use futures_util::{AsyncBufReadExt, StreamExt, TryStreamExt};
-use http::Method;
-use http_body_util::BodyExt;
+use futures_util::{AsyncBufReadExt, StreamExt};
+use kube::api::WatchParams;
 use serde::Deserialize;
 use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::api::{escaped, parse, request};
+use crate::api::parse;
 use crate::pages::Pages;
 use crate::{Api, Kind};
 
 /// The server ends each watch after this long, so longer silence means a dead connection.
-const WATCH_SECONDS: u64 = 50;
-const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 10);
+const WATCH_SECONDS: u32 = 50;
+const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
 /// A failure after this long is the first of a new series.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
@@ -33,7 +33,7 @@ const CAUGHT_UP_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub enum Change {
-    /// It may be as it was.
+    /// An object was added or updated, or was listed again unchanged.
     Seen(Object),
     Gone(ObjectKey),
     /// These are all the objects of the kind, and each has been sent. Any other is gone.
@@ -72,7 +72,7 @@ pub async fn watch<T: From<Change>>(api: Api, kind: Kind, fields: String, to: Se
         if needs_a_list(&fault, has_failed) {
             watcher.version = None;
         }
-        // One dropped connection is mended as fast as a watch that has timed out, so it stops nothing.
+        // One dropped connection is resumed as fast as a watch that has timed out, so it is not reported.
         let was_dropped = fault.status.is_none() && began.elapsed() < LONGEST_SILENCE;
         if has_failed || !was_dropped || watcher.version.is_none() {
             watcher.is_stale = true;
@@ -102,9 +102,9 @@ struct Watcher<T> {
     to: Sender<T>,
     /// Every change up to this one has been sent. `None` if a list is needed.
     version: Option<String>,
-    /// The keys of a list, until a watch is accepted: a list that cannot be followed is no view.
+    /// The keys of a list, until a watch is accepted: a list without a watch would go stale.
     listed: Option<BTreeSet<ObjectKey>>,
-    /// Whether the receiver's last news is [`Change::Broken`].
+    /// Whether the last state sent to the receiver is [`Change::Broken`].
     is_stale: bool,
 }
 
@@ -125,7 +125,7 @@ impl<T: From<Change>> Watcher<T> {
     /// Returns the list's version.
     async fn list(&mut self) -> Result<String, Fault> {
         let mut keys = BTreeSet::new();
-        let mut pages = Pages::new(&self.api, self.kind, &self.fields);
+        let mut pages = Pages::lean(&self.api, self.kind, &self.fields);
         let mut backoff = Backoff::up_to(LONGEST_BACKOFF);
         while let Some(page) = pages.next().await.transpose() {
             match page {
@@ -159,31 +159,28 @@ impl<T: From<Change>> Watcher<T> {
 
     /// Returns when the server ends the watch.
     async fn follow(&mut self, version: &str) -> Result<(), Fault> {
-        let path = format!(
-            "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&fieldSelector={}&resourceVersion={}",
-            self.kind.path(),
-            escaped(&self.fields),
-            escaped(version)
-        );
-        let body = self.api.open(request(Method::GET, &path, None)?);
-        let body = timeout(LONGEST_SILENCE, body).await.map_err(|_| self.api.silence())??;
-        let mut lines =
-            body.into_data_stream().map_err(std::io::Error::other).into_async_read().lines();
+        let params = WatchParams::default().fields(&self.fields).timeout(WATCH_SECONDS);
+        let request = self.kind.requests(None).watch(&params, version).map_err(Fault::refused)?;
+        let reply = timeout(LONGEST_SILENCE, self.api.client.request_stream(request)).await;
+        let body =
+            reply.map_err(|_| self.api.timed_out())?.map_err(|error| self.api.fault(error))?;
+        let mut lines = pin!(body.lines());
         if let Some(keys) = self.listed.take() {
             self.is_stale = false;
             self.send(Change::Listed(self.kind, keys)).await;
         }
         let opened = Instant::now();
         loop {
-            let patience = if self.is_stale { CAUGHT_UP_WHEN_QUIET_FOR } else { LONGEST_SILENCE };
-            let is_quiet = match timeout(patience, lines.next()).await {
+            let longest_wait =
+                if self.is_stale { CAUGHT_UP_WHEN_QUIET_FOR } else { LONGEST_SILENCE };
+            let is_quiet = match timeout(longest_wait, lines.next()).await {
                 Ok(Some(line)) => {
-                    self.take_in(&line.map_err(|error| self.api.broken(&error))?).await?;
+                    self.handle_line(&line.map_err(|error| self.api.broken(&error))?).await?;
                     false
                 }
                 Ok(None) => return Ok(()),
                 Err(_) if self.is_stale => true,
-                Err(_) => return Err(self.api.silence()),
+                Err(_) => return Err(self.api.timed_out()),
             };
             if self.is_stale && (is_quiet || opened.elapsed() >= CAUGHT_UP_AFTER) {
                 self.is_stale = false;
@@ -192,7 +189,7 @@ impl<T: From<Change>> Watcher<T> {
         }
     }
 
-    async fn take_in(&mut self, line: &str) -> Result<(), Fault> {
+    async fn handle_line(&mut self, line: &str) -> Result<(), Fault> {
         let WatchEvent { what, object } = parse(line).map_err(Fault::refused)?;
         let text = |value: Option<&Value>| value.and_then(Value::as_text).unwrap_or("").to_owned();
         if what == "ERROR" {

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Api, Kind};
 use ebbtide_engine::model::{DAEMON_LABEL, Daemon, Name, Object, Revision};
 use ebbtide_formats::input::{BadInput, quoted};
 use ebbtide_formats::manifests::{Verb, revision_status_body};
@@ -12,8 +11,9 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use crate::rollouts::table::{Table, daemon_row, pod_row, revision_row};
+use crate::{Api, Kind};
 
-/// Each is as for `kubectl`.
+/// These mean the same as `kubectl`'s flags.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Target {
@@ -39,8 +39,8 @@ pub struct Client {
 impl Client {
     pub fn connect(target: &Target) -> Result<Self, BadInput> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let (runtime, permit) =
-            (runtime.map_err(|error| BadInput::new("this process", error))?, Permit::default());
+        let runtime = runtime.map_err(|error| BadInput::new("this process", error))?;
+        let permit = Permit::default();
         permit.grant();
         let api = runtime.block_on(Api::of_user(
             target.kubeconfig.as_deref(),
@@ -83,7 +83,7 @@ impl Client {
         self.runtime.block_on(self.api.fetch(kind, &self.namespace, name))
     }
 
-    /// The outer error may pass.
+    /// The outer error may be temporary. The inner one means that the daemon does not exist.
     pub(crate) fn try_daemon(&self, name: &str) -> Result<Result<Arc<Daemon>, BadInput>, Fault> {
         Ok(
             match self.fetch(Kind::DAEMON, name)?.map(|raw| Kind::DAEMON.read(&raw)).transpose()? {
@@ -184,9 +184,9 @@ impl Client {
             .to_string())
     }
 
-    /// Each write holds only for the version that was read, so it never lands on a later canary.
+    /// Each write names the resourceVersion that was read, so it never affects a later canary.
     pub fn command(&self, name: &str, verb: Verb) -> Result<(), BadInput> {
-        let (api, namespace) = (&self.api, &self.namespace);
+        let Self { api, namespace, .. } = self;
         let read = async |kind: Kind, name: &str| {
             api.fetch(kind, namespace, name).await?.map(|raw| kind.read(&raw)).transpose()
         };
@@ -200,7 +200,7 @@ impl Client {
             let (Verb::Fail, Some(canary)) = (verb, &daemon.status.canary) else {
                 let meta = json!({"resourceVersion": daemon.meta.version, "annotations": verb.annotations(&daemon)});
                 return api
-                    .amend(Kind::DAEMON, namespace, &[name], &json!({"metadata": meta}))
+                    .patch(Kind::DAEMON, Some(namespace), name, &json!({"metadata": meta}))
                     .await
                     .map(Ok);
             };
@@ -210,7 +210,7 @@ impl Client {
             let status = revision_status_body(&Verb::failed_status(&revision, wall_time()));
             let patch =
                 json!({"metadata": {"resourceVersion": revision.meta.version}, "status": status});
-            api.amend(Kind::REVISION, namespace, &[canary, "status"], &patch).await.map(Ok)
+            api.patch_status(Kind::REVISION, namespace, canary, &patch).await.map(Ok)
         };
         let done = self.runtime.block_on(retry(attempt)).map_err(|fault| self.failed(fault))?;
         done.map_err(|objection| BadInput::new(self.place(name), objection))

@@ -7,4 +7,4 @@ mod wait;
 
 pub use client::{Client, PodChoice, Target};
 pub use table::Table;
-pub use wait::{Standing, Tolerance, Verdict};
+pub use wait::{Progress, Tolerance, Verdict};

@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::rollouts::Client;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// The status of a spec that has just been mended still says that it is invalid.
+/// The status of a spec that has just been fixed still says that it is invalid.
 const TIME_TO_NOTICE_A_FIX: Duration = Duration::from_secs(15);
 
 /// When a rolling update that is not complete is far enough along.
@@ -44,7 +44,7 @@ pub enum Verdict {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Standing {
+pub struct Progress {
     pub verdict: Verdict,
     /// Nodes with a Ready pod of the spec's template.
     pub updated: u32,
@@ -52,17 +52,19 @@ pub struct Standing {
     pub message: String,
 }
 
-impl Standing {
+impl Progress {
     pub(crate) fn of(daemon: &Daemon, revisions: &[Arc<Revision>], tolerance: Tolerance) -> Self {
-        let (status, stage) = (&daemon.status, daemon.status.stage());
+        let status = &daemon.status;
+        let stage = status.stage();
         let wanted = |name: &Option<_>| {
             revisions
                 .iter()
                 .find(|r| Some(&r.meta.name) == name.as_ref() && r.has_template_of(daemon))
         };
-        let (active, canary) = (wanted(&status.active), wanted(&status.canary));
-        let (updated, desired) =
-            (active.or(canary).map_or(0, |r| r.status.counts.ready), status.counts.desired);
+        let active = wanted(&status.active);
+        let canary = wanted(&status.canary);
+        let updated = active.or(canary).map_or(0, |revision| revision.status.counts.ready);
+        let desired = status.counts.desired;
         let failure =
             status.conditions.get(Condition::CANARY_FAILED).filter(|failure| match stage {
                 Some(stage) => matches!(stage, Stage::RollingBack | Stage::RolledBack),
@@ -100,7 +102,7 @@ impl Standing {
     }
 }
 
-impl fmt::Display for Standing {
+impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.verdict {
             Verdict::Failed | Verdict::Invalid => writeln!(f, "Failed: {}.", self.message),
@@ -115,41 +117,42 @@ impl fmt::Display for Standing {
 }
 
 impl Client {
-    /// Once it has begun, it outlasts an API server that is away.
+    /// After its first read, this keeps polling while the API server is unreachable.
     pub fn wait(
         &self,
         name: &str,
         (tolerance, timeout): (Tolerance, Duration),
-        mut on_progress: impl FnMut(&Standing),
-    ) -> Result<Standing, BadInput> {
+        mut on_progress: impl FnMut(&Progress),
+    ) -> Result<Progress, BadInput> {
         self.daemon(name)?;
-        let (began, mut valid_until) = (Instant::now(), Instant::now());
-        let mut standing =
-            Standing { verdict: Verdict::Waiting, updated: 0, desired: 0, message: String::new() };
+        let began = Instant::now();
+        let mut valid_until = began;
+        let mut progress =
+            Progress { verdict: Verdict::Waiting, updated: 0, desired: 0, message: String::new() };
         loop {
             match self
                 .try_daemon(name)
                 .and_then(|daemon| Ok((daemon, self.revisions_of(Some(name), false)?)))
             {
                 Ok((daemon, revisions)) => {
-                    standing = Standing::of(&*daemon?, &revisions, tolerance)
+                    progress = Progress::of(&*daemon?, &revisions, tolerance)
                 }
                 Err(fault) if fault.effect == Effect::Refused => {
                     return Err(BadInput::new(self.place(name), fault));
                 }
                 Err(fault) => {
-                    (standing.verdict, standing.message) = (Verdict::Waiting, fault.to_string())
+                    (progress.verdict, progress.message) = (Verdict::Waiting, fault.to_string())
                 }
             }
-            match standing.verdict {
+            match progress.verdict {
                 Verdict::Waiting => valid_until = Instant::now(),
                 Verdict::Invalid if valid_until.elapsed() < TIME_TO_NOTICE_A_FIX => {}
-                _ => return Ok(standing),
+                _ => return Ok(progress),
             }
             if began.elapsed() >= timeout {
-                return Ok(Standing { verdict: Verdict::TimedOut, ..standing });
+                return Ok(Progress { verdict: Verdict::TimedOut, ..progress });
             }
-            on_progress(&standing);
+            on_progress(&progress);
             std::thread::sleep(POLL_INTERVAL);
         }
     }
@@ -189,7 +192,7 @@ mod tests {
         else {
             panic!("other objects")
         };
-        Standing::of(daemon, &[v1.clone(), v2.clone()], tolerance).verdict
+        Progress::of(daemon, &[v1.clone(), v2.clone()], tolerance).verdict
     }
 
     fn staged(stage: &str, rest: &str) -> String {
