@@ -5,7 +5,7 @@
 use ebbtide_journal::History;
 use ebbtide_journal::replay::{Range, verify};
 
-const GOLDEN: &[u8] = include_bytes!("../adapters/journal/tests/golden/v1.recording");
+const GOLDEN: &[u8] = include_bytes!("golden.recording");
 const HEADER_BYTES: usize = 64;
 const FRAME_HEADER_BYTES: usize = 24;
 

@@ -2,7 +2,8 @@
 #![no_main]
 
 use ebbtide_formats::input::{Document, parse_document};
-use ebbtide_formats::traces::{Hints, Mapping, Sheet, Trace, read_trace};
+use ebbtide_formats::traces::{Mapping, Trace, read_trace};
+use ebbtide_studies::import::guess_trace;
 
 fn check(trace: &Trace) {
     assert!(trace.jobs.is_sorted_by_key(|job| job.submit_ms));
@@ -15,10 +16,8 @@ fn check(trace: &Trace) {
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (mapping, rows) = text.split_once('\n').unwrap_or(("{}", text));
-    let hints = Hints::default();
-    if let Ok(guessed) = Sheet::find("trace", rows, &hints).and_then(|own| own.guess_trace(&hints))
-    {
-        check(&guessed.trace);
+    if let Ok(trace) = guess_trace("trace", rows) {
+        check(&trace);
     }
     let mapping = parse_document("mapping", mapping).map(|value| Document::new("mapping", value));
     if let Ok(mapping) = mapping.and_then(|document| Mapping::read(document.root())) {

@@ -3,6 +3,9 @@
 use reqwest::{Certificate, Client, Method};
 use serde_json::{Value, json};
 
+/// The pods of the default namespace.
+pub const PODS: &str = "/api/v1/namespaces/default/pods";
+
 pub(crate) const DURATION_ANNOTATION: &str = "ebbtide.io/duration";
 
 #[derive(Clone)]

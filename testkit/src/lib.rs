@@ -10,6 +10,7 @@ mod chart;
 pub mod clusterapi;
 pub mod contract;
 mod control_plane;
+mod controller;
 pub mod gce;
 mod kube;
 mod kubelets;
@@ -20,7 +21,8 @@ mod relay;
 
 pub use chart::Chart;
 pub use control_plane::ControlPlane;
-pub use kube::{Kube, job, pod, replica};
+pub use controller::{CONFIG, Controller};
+pub use kube::{Kube, PODS, job, pod, replica};
 pub use kubelets::{CRASHING_IMAGE, Kubelets, Machine, STOP_TIME_ANNOTATION};
 pub use net::{Webhook, eventually, free_port, http_get, pause};
 pub use process::{Finished, Process, sealed};

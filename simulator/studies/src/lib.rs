@@ -32,4 +32,4 @@ pub use suite::{Case, Suite, files_under_test, find_scenarios, snapshot, test};
 pub use validate::{Validated, validate};
 
 /// A scenario that needs no other file.
-pub const EXAMPLE: &str = include_str!("../../../scenarios/example.yaml");
+pub const EXAMPLE: &str = include_str!("example.yaml");

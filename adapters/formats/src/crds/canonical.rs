@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::input::{BadInput, Field, Value};
-
 use crate::crds::member::{Kind, Member, Members, Written, flattened};
 use crate::crds::scalar::{default_json, scalar_json, text_json};
 use crate::crds::table::POD_TEMPLATE_SPEC;
+use crate::input::{BadInput, Field, Value};
 
 /// The table bounds the depth of what it knows; this bounds the rest.
 const MAX_UNKNOWN_DEPTH: usize = 32;

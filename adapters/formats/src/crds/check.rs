@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::input::{BadInput, Field};
-
 use crate::crds::member::{Kind, Members, flattened};
 use crate::crds::scalar::{default_json, scalar_json};
+use crate::input::{BadInput, Field};
 
 pub(crate) fn check_object(members: Members, object: Field<'_>) -> Result<(), BadInput> {
     let spec = object.only(&["apiVersion", "kind", "metadata", "spec", "status"])?.get("spec");

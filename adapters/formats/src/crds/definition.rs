@@ -52,7 +52,14 @@ fn columns(resource: Resource) -> &'static [Column] {
     }
 }
 
-pub(crate) fn write(resource: Resource) -> String {
+impl Resource {
+    /// The CustomResourceDefinition, as YAML.
+    pub fn definition(self) -> String {
+        write(self)
+    }
+}
+
+fn write(resource: Resource) -> String {
     let (group, version) = GROUP_VERSION.split_once('/').unwrap_or_default();
     let (kind, plural) = (resource.kind(), resource.plural());
     let singular = kind.to_ascii_lowercase();

@@ -1,9 +1,8 @@
 //! The three kinds, and what they are called.
 
-use crate::input::{BadInput, Field};
-
 use crate::crds::member::Members;
-use crate::crds::{check, definition, table};
+use crate::crds::{check, table};
+use crate::input::{BadInput, Field};
 
 pub const GROUP_VERSION: &str = "datadoghq.com/v1alpha1";
 
@@ -35,11 +34,6 @@ impl Resource {
             Self::Revision => "extendeddaemonsetreplicasets",
             Self::Setting => "extendeddaemonsetsettings",
         }
-    }
-
-    /// The CustomResourceDefinition, as YAML.
-    pub fn definition(self) -> String {
-        definition::write(self)
     }
 
     /// The first fault that the API server's strict validation would find in `object`, without

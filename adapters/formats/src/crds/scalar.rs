@@ -2,10 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use crate::input::{BadInput, Field, Value, format_rfc3339};
-
 use crate::crds::member::Kind;
 use crate::crds::quantity::canonical_quantity;
+use crate::input::{BadInput, Field, Value, format_rfc3339};
 
 const INT32: RangeInclusive<i64> = i32::MIN as i64..=i32::MAX as i64;
 

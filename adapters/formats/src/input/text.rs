@@ -1,5 +1,6 @@
-//! Files as text, whichever way they were saved.
+//! Reads files as text.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -11,10 +12,8 @@ pub const MAX_DATA_BYTES: u64 = 4 << 30;
 /// The largest config or scenario.
 pub const MAX_SETTINGS_BYTES: u64 = 16 << 20;
 
-/// How much is read before deciding that a file is not text at all.
-const SNIFF_BYTES: u64 = 4096;
-
-/// Reads a UTF-8 or UTF-16 file of at most `max_bytes`, without its byte order mark.
+/// Reads a file of at most `max_bytes`. It must be UTF-8, unless a byte order mark says that it is
+/// UTF-16. The mark is dropped.
 pub fn read_text(path: &Path, max_bytes: u64) -> Result<String, BadInput> {
     let name = path.display().to_string();
     let file =
@@ -27,68 +26,36 @@ pub fn read_text(path: &Path, max_bytes: u64) -> Result<String, BadInput> {
 
 /// [`read_text`] for a stream, called `name` in messages.
 pub fn read_text_from(name: &str, reader: impl Read, max_bytes: u64) -> Result<String, BadInput> {
-    let unreadable = |error| BadInput::new(name, format!("cannot be read: {error}"));
-    let mut reader = reader.take(max_bytes.saturating_add(1));
     let mut bytes = Vec::new();
-    reader.by_ref().take(SNIFF_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
-    let encoding = Encoding::sniff(&bytes).map_err(|cause| BadInput::new(name, cause))?;
-    reader.read_to_end(&mut bytes).map_err(unreadable)?;
+    reader
+        .take(max_bytes.saturating_add(1))
+        .read_to_end(&mut bytes)
+        .map_err(|error| BadInput::new(name, format!("cannot be read: {error}")))?;
     if bytes.len() as u64 > max_bytes {
         return Err(too_large(name, max_bytes));
     }
-    let mut text = encoding.decode(bytes).map_err(|line| {
-        BadInput::new(
-            format!("{name}: line {line}"),
-            "has bytes that are neither UTF-8 nor UTF-16; save the file as UTF-8",
-        )
-    })?;
-    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-    // DOS tools end a file with Ctrl-Z.
-    text.truncate(text.trim_end_matches('\u{1a}').len());
-    Ok(text)
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    // No text has a NUL, but UTF-16 without its mark is full of them and may be valid UTF-8.
+    let bad_byte = text.find(if is_malformed { char::REPLACEMENT_CHARACTER } else { '\0' });
+    if let Some(offset) = bad_byte {
+        let line = text[..offset].split('\n').count();
+        let cause = format_args!(
+            "is not {} text; save the file as UTF-8, after unpacking it if it is compressed",
+            encoding.name()
+        );
+        return Err(BadInput::new(format_args!("{name}: line {line}"), cause));
+    }
+    match text {
+        // A dump may take gigabytes, so text that needed no change is not copied.
+        Cow::Borrowed(text) if text.len() == bytes.len() => {
+            String::from_utf8(bytes).map_err(|error| BadInput::new(name, error))
+        }
+        text => Ok(text.into_owned()),
+    }
 }
 
 fn too_large(name: &str, max_bytes: u64) -> BadInput {
     BadInput::new(name, format!("is larger than the limit of {} MiB", max_bytes >> 20))
-}
-
-#[derive(Clone, Copy)]
-enum Encoding {
-    Utf8,
-    Utf16(fn([u8; 2]) -> u16),
-}
-
-impl Encoding {
-    fn sniff(start: &[u8]) -> Result<Self, &'static str> {
-        match start {
-            [0x1f, 0x8b, ..] => Err("is compressed with gzip; unpack it first"),
-            [b'P', b'K', 3, 4, ..] => {
-                Err("is a zip archive or workbook; unpack it or save it as text")
-            }
-            [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => Err("is UTF-32; save it as UTF-8"),
-            [0xff, 0xfe, ..] | [1..=127, 0, 1..=127, 0, ..] => Ok(Self::Utf16(u16::from_le_bytes)),
-            [0xfe, 0xff, ..] | [0, 1..=127, 0, 1..=127, ..] => Ok(Self::Utf16(u16::from_be_bytes)),
-            _ if start.contains(&0) => Err("is not text; expected UTF-8 or UTF-16"),
-            _ => Ok(Self::Utf8),
-        }
-    }
-
-    /// The error is the line of the first bad byte.
-    fn decode(self, bytes: Vec<u8>) -> Result<String, usize> {
-        let line_after = |good: &[u8]| good.iter().filter(|&&byte| byte == b'\n').count() + 1;
-        match self {
-            Self::Utf8 => String::from_utf8(bytes)
-                .map_err(|error| line_after(&error.as_bytes()[..error.utf8_error().valid_up_to()])),
-            Self::Utf16(unit) => {
-                let (pairs, rest) = bytes.as_chunks::<2>();
-                let mut text = String::with_capacity(pairs.len());
-                for decoded in char::decode_utf16(pairs.iter().map(|&pair| unit(pair))) {
-                    text.push(decoded.map_err(|_| line_after(text.as_bytes()))?);
-                }
-                if rest.is_empty() { Ok(text) } else { Err(line_after(text.as_bytes())) }
-            }
-        }
-    }
 }
 
 #[cfg(test)]
@@ -99,26 +66,41 @@ mod tests {
         read_text_from("f", bytes, 1 << 20).map_err(|error| error.to_string())
     }
 
+    fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        text.encode_utf16().flat_map(to_bytes).collect()
+    }
+
     #[test]
-    fn every_encoding_gives_the_same_text() {
-        for text in ["a: é\r\n", "\u{feff}a: é\r\n"] {
-            let little: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-            let big: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-            for bytes in [text.as_bytes(), &little, &big] {
-                assert_eq!(read(bytes).unwrap(), "a: é\r\n");
-            }
+    fn a_byte_order_mark_picks_the_encoding() {
+        let text = "a: é\u{fffd}\r\n";
+        let marked = format!("\u{feff}{text}");
+        for bytes in [
+            text.as_bytes(),
+            marked.as_bytes(),
+            &utf16(&marked, u16::to_le_bytes),
+            &utf16(&marked, u16::to_be_bytes),
+        ] {
+            assert_eq!(read(bytes).unwrap(), text);
         }
     }
 
     #[test]
-    fn a_bad_byte_is_placed_by_line() {
-        assert!(read(b"a\nb\xe9\n").unwrap_err().starts_with("f: line 2: "));
+    fn bytes_that_are_not_text_are_an_error_with_the_file_and_line() {
+        for (bytes, start) in [
+            (&b"a\nb\xe9\n"[..], "f: line 2: is not UTF-8 text"),
+            (b"\x1f\x8b\x08\0", "f: line 1: is not UTF-8 text"),
+            (&utf16("no mark", u16::to_le_bytes), "f: line 1: is not UTF-8 text"),
+            (b"\xff\xfea\0\n\0\0\xd8b\0", "f: line 2: is not UTF-16LE text"),
+            (b"\xfe\xff\0a\0", "f: line 1: is not UTF-16BE text"),
+            (b"\xff\xfe\0\0a\0\0\0", "f: line 1: is not UTF-16LE text"),
+        ] {
+            let error = read(bytes).unwrap_err();
+            assert!(error.starts_with(start), "{error}");
+        }
     }
 
     #[test]
     fn endless_input_is_refused() {
-        let zeros = read_text_from("f", std::io::repeat(0), MAX_DATA_BYTES).unwrap_err();
-        assert!(zeros.to_string().contains("not text"));
         let letters = read_text_from("f", std::io::repeat(b'a'), 1 << 20).unwrap_err();
         assert_eq!(letters.to_string(), "f: is larger than the limit of 1 MiB");
     }

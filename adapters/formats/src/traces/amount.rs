@@ -1,9 +1,7 @@
 //! Cells that hold CPU, memory, GPUs or a count of pods.
 
 use crate::input::Decimal;
-
-use crate::traces::cell::Advice;
-use crate::traces::number::Notation;
+use crate::traces::number::{Advice, Notation};
 use crate::traces::units::{self, Scale};
 
 // Far beyond any machine, so a larger value is a wrong unit. They also keep sums from overflow.

@@ -1,12 +1,9 @@
 //! One cell's text into a number, by what its column holds.
 
 use crate::traces::amount;
-use crate::traces::number::Notation;
+use crate::traces::number::{Advice, Notation, Reading};
 use crate::traces::time::{self, TimeUnit};
 use crate::traces::units::Scale;
-
-/// What would be accepted. In a message it follows the place and the value.
-pub(crate) type Advice = String;
 
 /// What a column holds, and the unit of its plain numbers.
 #[derive(Clone, Debug)]
@@ -21,22 +18,6 @@ pub(crate) enum Content {
     SlurmMemory,
     Gpus,
     Pods,
-}
-
-/// Milliseconds, millicores, bytes, GPUs or pods.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Reading {
-    pub(crate) value: i64,
-    /// A time that counts from the Unix epoch.
-    pub(crate) dated: bool,
-    /// A fraction of a GPU that became a whole one.
-    pub(crate) rounded_up: bool,
-}
-
-impl Reading {
-    pub(crate) fn of(value: i64) -> Self {
-        Self { value, dated: false, rounded_up: false }
-    }
 }
 
 impl Content {
@@ -68,7 +49,7 @@ impl Content {
 }
 
 /// Whether a cell for a number or a time is empty, or says so as R, pandas, Slurm and databases do.
-pub(crate) fn is_empty(text: &str) -> bool {
+pub fn is_empty_cell(text: &str) -> bool {
     const NO_VALUE: [&str; 10] =
         ["", "-", "Unknown", "NA", "N/A", "NaN", "NaT", "null", "None", "\\N"];
     !text.starts_with(|c: char| c.is_ascii_digit())

@@ -3,7 +3,7 @@
 use crate::input::{did_you_mean, quoted};
 
 /// The indexes of the columns called `wanted`. An exact match hides the looser ones.
-pub(crate) fn positions(header: &[String], wanted: &str) -> Vec<usize> {
+pub fn positions(header: &[String], wanted: &str) -> Vec<usize> {
     let matching = |same: &dyn Fn(&str) -> bool| -> Vec<usize> {
         (0..header.len()).filter(|&index| same(&header[index])).collect()
     };
@@ -11,7 +11,7 @@ pub(crate) fn positions(header: &[String], wanted: &str) -> Vec<usize> {
     if exact.is_empty() { matching(&|name| same_name(name, wanted)) } else { exact }
 }
 
-pub(crate) fn same_name(one: &str, other: &str) -> bool {
+pub fn same_name(one: &str, other: &str) -> bool {
     folded(one).eq(folded(other))
 }
 
@@ -37,4 +37,33 @@ pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let mut shown = Vec::from_iter(names.by_ref().take(MAX_NAMES).map(|n| quoted(n.as_ref())));
     shown.extend(names.next().map(|_| "...".to_owned()));
     shown.join(", ")
+}
+
+/// A name's words, in lower case: `ReqCPUS` and `req_cpus` are both `req`, `cpus`.
+pub fn words(name: &str) -> Vec<String> {
+    let name = ["KiB", "MiB", "GiB", "TiB", "kB"].iter().fold(name.to_owned(), |name, unit| {
+        name.replace(unit, &format!(" {} ", unit.to_lowercase()))
+    });
+    let mut spaced = String::new();
+    let mut last = ' ';
+    for character in name.chars() {
+        spaced.extend((last.is_lowercase() && character.is_uppercase()).then_some(' '));
+        spaced.extend(character.to_lowercase());
+        last = character;
+    }
+    let words = spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.map(str::to_owned).collect()
+}
+
+/// What job files call the pods of one job.
+pub const POD_WORDS: &str = "pod pods node nodes nnodes numnodes host hosts nhosts worker workers replica replicas instance instances inst";
+
+/// Whether a name's [`words`] say that it counts pods. `node` alone is a name, and so is `node_pool`.
+pub fn is_count_of_pods(words: &[String]) -> bool {
+    const OTHER_WORDS: &str =
+        "n no nr num number count cnt of total req requested alloc allocated job";
+    let is_in = |list: &str, word: &str| list.split(' ').any(|own| own == word);
+    words.iter().any(|word| is_in(POD_WORDS, word))
+        && words.iter().any(|word| word.ends_with('s') || is_in("num count cnt", word))
+        && words.iter().all(|word| is_in(POD_WORDS, word) || is_in(OTHER_WORDS, word))
 }

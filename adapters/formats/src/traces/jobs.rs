@@ -1,25 +1,26 @@
 //! Rows into jobs.
 
-use crate::input::BadInput;
 use jiff::Timestamp;
 
-use crate::traces::cell::{self, Reading};
-use crate::traces::layout::Layout;
+use crate::input::BadInput;
+use crate::traces::cell::is_empty_cell;
+use crate::traces::layout::{Layout, Values};
 use crate::traces::mapping::{Mapping, Role};
 use crate::traces::selector::Selectors;
 use crate::traces::table::{Row, Table};
 use crate::traces::time::MAX_OFFSET_MS;
-use crate::traces::warnings::Doubts;
+use crate::traces::warnings::Warnings;
 use crate::traces::{Trace, TraceJob};
 
-pub(crate) fn read_jobs(table: &Table<'_>, mapping: &Mapping) -> Result<Trace, BadInput> {
+/// Reads each row as a job. `table` must have the columns that `mapping` requires.
+pub fn read_jobs(table: &Table<'_>, mapping: &Mapping) -> Result<Trace, BadInput> {
     let layout = Layout::fit(table, mapping)?;
     let mut reader = JobReader::new(&layout);
     let mut jobs = Vec::new();
     let mut rows = layout.rows();
-    while let Some(row) = rows.next()? {
+    while let Some(row) = rows.next_row()? {
         match layout.skipping_cell(row) {
-            Some(index) => reader.doubts.note_skipped(row, index),
+            Some(index) => reader.warnings.note_skipped(row, index),
             None => jobs.push(reader.read(row)?),
         }
     }
@@ -27,28 +28,10 @@ pub(crate) fn read_jobs(table: &Table<'_>, mapping: &Mapping) -> Result<Trace, B
     Ok(Trace {
         dated: reader.values.get(Role::Submit).is_some_and(|submit| submit.dated),
         node_selectors: reader.selectors.finish(&mut jobs),
-        skipped_rows: reader.doubts.skipped_rows(),
-        warnings: reader.doubts.into_warnings(mapping, &jobs),
+        skipped_rows: reader.warnings.skipped_rows(),
+        warnings: reader.warnings.finish(mapping, &jobs),
         jobs,
     })
-}
-
-/// The current row's readings, with the constants.
-#[derive(Default)]
-pub(crate) struct Values([Option<Reading>; Role::ALL.len()]);
-
-impl Values {
-    pub(crate) fn get(&self, role: Role) -> Option<Reading> {
-        self.0[role as usize]
-    }
-
-    fn set(&mut self, role: Role, reading: Reading) {
-        self.0[role as usize] = Some(reading);
-    }
-
-    fn or_zero(&self, role: Role) -> i64 {
-        self.get(role).map_or(0, |reading| reading.value)
-    }
 }
 
 /// The file's first time. It settles whether all are dates or all are offsets.
@@ -63,7 +46,7 @@ struct JobReader<'a> {
     values: Values,
     first_time: Option<FirstTime>,
     selectors: Selectors,
-    doubts: Doubts<'a>,
+    warnings: Warnings<'a>,
 }
 
 impl<'a> JobReader<'a> {
@@ -72,8 +55,8 @@ impl<'a> JobReader<'a> {
         for &(role, constant) in &layout.constants {
             values.set(role, constant);
         }
-        let (selectors, doubts) = (Selectors::default(), Doubts::new(layout));
-        Self { layout, values, first_time: None, selectors, doubts }
+        let (selectors, warnings) = (Selectors::default(), Warnings::new(layout));
+        Self { layout, values, first_time: None, selectors, warnings }
     }
 
     fn read(&mut self, row: Row<'_>) -> Result<TraceJob, BadInput> {
@@ -92,7 +75,7 @@ impl<'a> JobReader<'a> {
                 .map_err(|advice| layout.table.bad_cell(row, index, advice))?,
             None => 0,
         };
-        self.doubts.note_job(row, &self.values);
+        self.warnings.note_job(row, &self.values);
         Ok(TraceJob {
             line: row.line,
             submit_ms: self.values.or_zero(Role::Submit),
@@ -156,7 +139,7 @@ impl<'a> JobReader<'a> {
             _ => format!("{}.{:03} s", millis / 1000, millis % 1000),
         };
         match self.layout.find(role) {
-            Some((_, index)) if cell::is_empty(row.cell(index)) => {
+            Some((_, index)) if is_empty_cell(row.cell(index)) => {
                 format!("{} (so {time})", self.layout.table.describe(row, index))
             }
             Some((_, index)) => self.layout.table.describe(row, index),

@@ -1,15 +1,15 @@
 //! A mapping fitted to one table: where each column is, and what only the whole file can tell.
 
 use crate::input::BadInput;
-
-use crate::traces::cell::{self, Reading};
+use crate::traces::cell::{Content, is_empty_cell};
 use crate::traces::mapping::{Column, Empty, Mapping, Role, Source};
-use crate::traces::number::{Mark, Notation};
+use crate::traces::number::{Mark, Notation, Reading};
 use crate::traces::rows::Rows;
 use crate::traces::selector::SelectorColumn;
 use crate::traces::table::{Row, Table};
+use crate::traces::units::Scale;
 
-pub(crate) struct Layout<'a> {
+pub struct Layout<'a> {
     pub(crate) table: &'a Table<'a>,
     /// The columns that the file has, with their indexes.
     pub(crate) cells: Vec<(&'a Column, usize)>,
@@ -21,8 +21,8 @@ pub(crate) struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    /// `table` has the mapping's required headers.
-    pub(crate) fn fit(table: &'a Table<'a>, mapping: &'a Mapping) -> Result<Self, BadInput> {
+    /// `table` must have the columns that `mapping` requires.
+    pub fn fit(table: &'a Table<'a>, mapping: &'a Mapping) -> Result<Self, BadInput> {
         let (mut cells, mut constants) = (Vec::new(), Vec::new());
         for column in &mapping.columns {
             let header = match &column.source {
@@ -59,17 +59,47 @@ impl<'a> Layout<'a> {
         self.cells.iter().copied().find(|(column, _)| column.role == role)
     }
 
-    pub(crate) fn rows(&self) -> Rows<'a> {
+    pub fn rows(&self) -> Rows<'a> {
         Rows::new(self.table, self.indexes().max().map_or(0, |last| last + 1))
     }
 
     /// The index of a cell whose rule leaves `row` out.
-    pub(crate) fn skipping_cell(&self, row: Row<'_>) -> Option<usize> {
+    pub fn skipping_cell(&self, row: Row<'_>) -> Option<usize> {
         let number = self.cells.iter().find(|(column, index)| {
-            matches!(column.empty, Empty::Skip) && cell::is_empty(row.cell(*index))
+            matches!(column.empty, Empty::Skip) && is_empty_cell(row.cell(*index))
         });
         let selector = self.selector.filter(|(column, index)| column.skips(row.cell(*index)));
         number.map(|(_, index)| *index).or(selector.map(|(_, index)| index))
+    }
+
+    /// The value that the mapping states for every row.
+    pub fn constant(&self, role: Role) -> Option<i64> {
+        self.constants.iter().find(|(own, _)| *own == role).map(|(_, reading)| reading.value)
+    }
+
+    /// The index of the column that is mapped to `role`.
+    pub fn index(&self, role: Role) -> Option<usize> {
+        self.find(role).map(|(_, index)| index)
+    }
+
+    /// Reads any cell in the unit or format of `role`. Returns `None` if `role` has no column, or if
+    /// the cell is empty and no rule fills it.
+    pub fn read_as(
+        &self,
+        role: Role,
+        row: Row<'_>,
+        index: usize,
+    ) -> Result<Option<Reading>, BadInput> {
+        let Some((column, _)) = self.find(role) else { return Ok(None) };
+        if is_empty_cell(row.cell(index)) && matches!(column.empty, Empty::Error | Empty::Skip) {
+            return Ok(None);
+        }
+        self.read(row, column, index).map(Some)
+    }
+
+    /// Reads a duration whose plain numbers are seconds. The error says what would be accepted.
+    pub fn duration_ms(&self, text: &str) -> Result<i64, String> {
+        Ok(Content::Duration(Scale::SECONDS).read(text, &self.notation)?.value)
     }
 
     /// Reads a cell, or follows the column's rule if it is empty.
@@ -81,7 +111,7 @@ impl<'a> Layout<'a> {
     ) -> Result<Reading, BadInput> {
         let text = row.cell(index);
         let reading = match (column.empty, self.time_span) {
-            _ if !cell::is_empty(text) => column.content.read(text, &self.notation),
+            _ if !is_empty_cell(text) => column.content.read(text, &self.notation),
             (Empty::Use(value), _)
             | (Empty::First, Some((value, _)))
             | (Empty::Last, Some((_, value))) => Ok(value),
@@ -100,7 +130,7 @@ impl<'a> Layout<'a> {
     /// Only mapped columns count: another may hold versions such as `1.2` or lists such as `1,2`.
     fn detect_notation(&self) -> Result<Notation, BadInput> {
         let mut rows = self.rows();
-        while let Some(row) = rows.next()? {
+        while let Some(row) = rows.next_row()? {
             for (_, index) in self.cells.iter().filter(|(c, _)| c.content.may_be_number()) {
                 let cell = row.cell(*index);
                 if let Some(mark) = Mark::shown_by(cell) {
@@ -111,14 +141,15 @@ impl<'a> Layout<'a> {
         Ok(if self.table.delimiter == b',' { Notation::LikelyPoint } else { Notation::Unknown })
     }
 
-    /// Rows that are skipped or left out count too: they show how long the recording ran.
-    pub(crate) fn find_time_span(&self) -> Result<Option<(Reading, Reading)>, BadInput> {
+    /// The earliest and latest time in the file. Rows that are skipped or left out count too, since
+    /// they show how long the recording ran.
+    pub fn find_time_span(&self) -> Result<Option<(Reading, Reading)>, BadInput> {
         let mut span = None;
         let mut records = self.table.records();
         while records.advance()? {
             let row = records.row();
             for &(column, index) in &self.cells {
-                if column.content.is_time() && !cell::is_empty(row.cell(index)) {
+                if column.content.is_time() && !is_empty_cell(row.cell(index)) {
                     let time = match self.read(row, column, index) {
                         Ok(time) => time,
                         Err(_) if !self.table.is_data(row) => continue,
@@ -131,5 +162,23 @@ impl<'a> Layout<'a> {
             }
         }
         Ok(span)
+    }
+}
+
+/// The current row's readings, with the constants.
+#[derive(Default)]
+pub(crate) struct Values([Option<Reading>; Role::ALL.len()]);
+
+impl Values {
+    pub(crate) fn get(&self, role: Role) -> Option<Reading> {
+        self.0[role as usize]
+    }
+
+    pub(crate) fn set(&mut self, role: Role, reading: Reading) {
+        self.0[role as usize] = Some(reading);
+    }
+
+    pub(crate) fn or_zero(&self, role: Role) -> i64 {
+        self.get(role).map_or(0, |reading| reading.value)
     }
 }

@@ -1,9 +1,8 @@
 //! A scenario's account of a trace file: which column holds what, in which unit.
 
 use crate::input::{BadInput, Field, quoted};
-
-use crate::traces::cell::{Content, Reading};
-use crate::traces::number::{Mark, Notation};
+use crate::traces::cell::Content;
+use crate::traces::number::{Mark, Notation, Reading};
 use crate::traces::selector::SelectorColumn;
 use crate::traces::time::{self, TimeUnit};
 use crate::traces::units::{self, Scale, Units};
@@ -74,8 +73,8 @@ impl Mapping {
         Self::read_by(workload, read_columns)
     }
 
-    /// Has only the columns that are stated, in any combination.
-    pub(crate) fn read_as_stated(workload: Field<'_>) -> Result<Self, BadInput> {
+    /// Like [`Self::read`], but maps only the stated columns, and accepts any combination of them.
+    pub fn read_as_stated(workload: Field<'_>) -> Result<Self, BadInput> {
         Self::read_by(workload, |columns| {
             let stated = Role::ALL.into_iter().filter(|role| columns.get(role.key()).is_present());
             stated.map(|role| Column::read(role, columns.get(role.key()))).collect()
@@ -177,6 +176,10 @@ impl Role {
             Self::Gpu => "gpu",
             Self::Pods => "pods",
         }
+    }
+
+    pub fn is_time(self) -> bool {
+        matches!(self, Self::Submit | Self::Start | Self::End)
     }
 
     fn settings(self) -> &'static [&'static str] {

@@ -2,13 +2,13 @@
 //!
 //! Every row under the header becomes a job, is counted as skipped by a stated rule, or is an error
 //! that names its line. What could be read in two ways is an error, never a guess. Arithmetic is
-//! exact, and nothing here knows the engine.
+//! exact, and nothing here knows the engine. `import` guesses at a [`Mapping`] for a file that has
+//! none, and reads it with the same [`Table`] and [`Layout`].
 
 mod amount;
 mod cell;
-mod guess;
-mod header;
-mod headings;
+mod find_header;
+pub mod header;
 mod jobs;
 mod layout;
 mod mapping;
@@ -16,11 +16,9 @@ mod number;
 mod reclaims;
 mod rows;
 mod selector;
-mod sheet;
-mod sniff;
 mod table;
 mod time;
-mod units;
+pub mod units;
 mod warnings;
 
 use std::path::Path;
@@ -28,13 +26,17 @@ use std::path::Path;
 use crate::input::{BadInput, MAX_DATA_BYTES, read_text};
 
 pub use amount::MAX_PODS;
-pub use guess::{Guessed, Guesses, Hints};
-pub use header::listed;
-pub use headings::{Share, share_by_name};
+pub use cell::is_empty_cell;
+pub use find_header::candidate_tables;
+pub use jobs::read_jobs;
+pub use layout::Layout;
 pub use mapping::{Mapping, Role};
+pub use number::{Reading, parse_with_any_mark};
 pub use reclaims::{Reclaim, read_reclaims};
+pub use rows::Rows;
 pub use selector::is_label_value;
-pub use sheet::{MappedRow, Sheet, SheetRow, Survey};
+pub use table::{Records, Row, Table};
+pub use time::date_patterns;
 
 /// The jobs of one file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,6 +76,7 @@ pub struct TraceJob {
 pub fn read_trace(path: &Path, mapping: &Mapping) -> Result<Trace, BadInput> {
     let text = read_text(path, MAX_DATA_BYTES)?;
     let name = path.display().to_string();
-    let table = sniff::find_table(&name, &text, mapping.delimiter, &mapping.required_headers())?;
-    jobs::read_jobs(&table, mapping)
+    let required = mapping.required_headers();
+    let table = find_header::find_table(&name, &text, mapping.delimiter, &required)?;
+    read_jobs(&table, mapping)
 }

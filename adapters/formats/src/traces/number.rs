@@ -4,7 +4,24 @@ use std::borrow::Cow;
 
 use crate::input::{Decimal, quoted};
 
-use crate::traces::cell::Advice;
+/// What would be accepted. In a message it follows the place and the value.
+pub(crate) type Advice = String;
+
+/// Milliseconds, millicores, bytes, GPUs or pods.
+#[derive(Clone, Copy, Debug)]
+pub struct Reading {
+    pub value: i64,
+    /// Whether the value is a time that counts from the Unix epoch.
+    pub dated: bool,
+    /// Whether a fraction of a GPU was rounded up to a whole one.
+    pub(crate) rounded_up: bool,
+}
+
+impl Reading {
+    pub(crate) fn of(value: i64) -> Self {
+        Self { value, dated: false, rounded_up: false }
+    }
+}
 
 /// Separators that no locale uses as its decimal mark.
 const GROUP_SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
@@ -134,4 +151,10 @@ fn number_with_either_mark(text: &str) -> Result<Option<Decimal>, Advice> {
         )),
         (point, comma) => Ok(point.or(comma).and_then(|plain| Decimal::parse(&plain))),
     }
+}
+
+/// Reads a number with a decimal point or, failing that, with a decimal comma.
+pub fn parse_with_any_mark(text: &str) -> Option<Decimal> {
+    let parse = |mark| Notation::Stated(mark).number(text).ok()?;
+    parse(Mark::Point).or_else(|| parse(Mark::Comma))
 }

@@ -1,11 +1,10 @@
 //! The records that stand for jobs, checked for cells that are lost or out of place.
 
 use crate::input::BadInput;
-
 use crate::traces::header;
 use crate::traces::table::{Records, Row, Table};
 
-pub(crate) struct Rows<'a> {
+pub struct Rows<'a> {
     records: Records<'a>,
     /// How many cells it takes to reach the last mapped column.
     needed_width: usize,
@@ -25,7 +24,7 @@ impl<'a> Rows<'a> {
     }
 
     /// The next row that stands for a job.
-    pub(crate) fn next(&mut self) -> Result<Option<Row<'_>>, BadInput> {
+    pub fn next_row(&mut self) -> Result<Option<Row<'_>>, BadInput> {
         let table = self.records.table;
         while self.records.advance()? {
             if table.is_data(self.records.row()) {

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::input::{BadInput, Field};
-
 use crate::traces::TraceJob;
-use crate::traces::cell::Advice;
 use crate::traces::header;
+use crate::traces::number::Advice;
 
 /// Labels and their values, sorted by label.
 type Selector = Vec<(String, String)>;

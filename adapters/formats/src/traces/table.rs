@@ -3,37 +3,37 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use crate::input::{BadInput, quoted};
 use csv::{ReaderBuilder, StringRecord};
 
+use crate::input::{BadInput, quoted};
 use crate::traces::header;
 
 /// Bounds the cost of trying a line as the header when a quote in it never closes.
 const MAX_HEADER_BYTES: usize = 1 << 20;
 
-pub(crate) struct Table<'a> {
-    pub(crate) name: &'a str,
+pub struct Table<'a> {
+    pub name: &'a str,
     pub(crate) delimiter: u8,
-    pub(crate) header: Vec<String>,
+    pub header: Vec<String>,
     pub(crate) header_line: u64,
     /// What messages call a row's number: `line`, unless the file had no row on each line.
     pub(crate) row_word: &'static str,
     /// The lines of rows that a filter has hidden.
-    pub(crate) left_out: BTreeSet<u64>,
+    pub left_out: BTreeSet<u64>,
     text: &'a str,
     header_start: usize,
     line_break: u8,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Row<'a> {
-    pub(crate) line: u64,
+pub struct Row<'a> {
+    pub line: u64,
     record: &'a StringRecord,
 }
 
 impl<'a> Row<'a> {
     /// A cell without its padding; empty if the row ends before it.
-    pub(crate) fn cell(self, index: usize) -> &'a str {
+    pub fn cell(self, index: usize) -> &'a str {
         bare(self.record.get(index).unwrap_or_default())
     }
 
@@ -45,7 +45,7 @@ impl<'a> Row<'a> {
         self.cell(index).starts_with(|c: char| c.is_ascii_digit())
     }
 
-    pub(crate) fn cells(self) -> impl Iterator<Item = &'a str> {
+    pub fn cells(self) -> impl Iterator<Item = &'a str> {
         self.record.iter().map(bare)
     }
 }
@@ -97,18 +97,24 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// CSV that was made from another format. Messages count the rows under its header from 1, and
+    /// call each a `row_word`.
+    pub fn converted(name: &'a str, csv: &'a str, row_word: &'static str) -> Self {
+        Self { header_line: 0, row_word, ..Self::at(name, csv, 0, b',') }
+    }
+
     /// Whether the row is neither blank, left out, nor the header, which joined files repeat.
-    pub(crate) fn is_data(&self, row: Row<'_>) -> bool {
+    pub fn is_data(&self, row: Row<'_>) -> bool {
         let is_header = row.line == self.header_line || row.cells().eq(&self.header);
         !is_header && !row.cells().all(str::is_empty) && !self.left_out.contains(&row.line)
     }
 
-    pub(crate) fn error(&self, line: u64, cause: impl Display) -> BadInput {
+    pub fn error(&self, line: u64, cause: impl Display) -> BadInput {
         BadInput::new(format!("{}: {} {line}", self.name, self.row_word), cause)
     }
 
     /// "column "cpu" is "lots"; expected ...".
-    pub(crate) fn bad_cell(&self, row: Row<'_>, index: usize, advice: impl Display) -> BadInput {
+    pub fn bad_cell(&self, row: Row<'_>, index: usize, advice: impl Display) -> BadInput {
         self.error(row.line, format!("{}; {advice}", self.describe(row, index)))
     }
 
@@ -119,7 +125,7 @@ impl<'a> Table<'a> {
     }
 
     /// The index of the column called `wanted`, if there is one.
-    pub(crate) fn column(&self, wanted: &str) -> Result<Option<usize>, BadInput> {
+    pub fn column(&self, wanted: &str) -> Result<Option<usize>, BadInput> {
         match header::positions(&self.header, wanted)[..] {
             [one, other, ..] => {
                 let (one, other, wanted) = (one + 1, other + 1, quoted(wanted));
@@ -131,7 +137,7 @@ impl<'a> Table<'a> {
     }
 
     /// The header and all that follows it.
-    pub(crate) fn records(&self) -> Records<'_> {
+    pub fn records(&self) -> Records<'_> {
         Records::new(self, &self.text[self.header_start..], self.header_line)
     }
 
@@ -154,7 +160,7 @@ impl<'a> Table<'a> {
 }
 
 /// Records and their lines. The csv crate's own count is off after blank lines and with CRLF.
-pub(crate) struct Records<'a> {
+pub struct Records<'a> {
     pub(crate) table: &'a Table<'a>,
     text: &'a str,
     reader: csv::Reader<&'a [u8]>,
@@ -170,11 +176,11 @@ impl<'a> Records<'a> {
         Self { table, text, reader, record: StringRecord::new(), line, next: (0, line) }
     }
 
-    pub(crate) fn row(&self) -> Row<'_> {
+    pub fn row(&self) -> Row<'_> {
         Row { line: self.line, record: &self.record }
     }
 
-    pub(crate) fn advance(&mut self) -> Result<bool, BadInput> {
+    pub fn advance(&mut self) -> Result<bool, BadInput> {
         let (offset, line) = self.next;
         let more = self.reader.read_record(&mut self.record);
         if !more.map_err(|error| self.table.error(line, format!("is not valid CSV: {error}")))? {

@@ -1,12 +1,11 @@
 //! Cells that hold a time or a duration, in milliseconds.
 
-use crate::input::{Decimal, parse_duration, quoted};
 use jiff::fmt::{strtime, temporal::Pieces};
 use jiff::tz::Offset;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 
-use crate::traces::cell::{Advice, Reading};
-use crate::traces::number::Notation;
+use crate::input::{Decimal, parse_duration, quoted};
+use crate::traces::number::{Advice, Notation, Reading};
 use crate::traces::units::Scale;
 
 /// 1e9 seconds: over 31 years as an offset or a duration, and September 2001 as a date.
@@ -74,7 +73,7 @@ impl TimeUnit {
         if let Self::Pattern(pattern) = self {
             return format!("expected a date in the column's `format`, {}", quoted(pattern));
         }
-        if let Some((day_first, month_first)) = likely_patterns(text) {
+        if let Some((day_first, month_first)) = date_patterns(text) {
             return format!(
                 "the order of day and month must be stated: give the column a strftime pattern, \
                  such as `format: \"{day_first}\"` or `format: \"{month_first}\"`"
@@ -156,7 +155,7 @@ pub(crate) fn is_date_pattern(pattern: &str) -> bool {
 }
 
 /// The day-first and month-first patterns of a date such as `02/03/2026 09:00`.
-pub(crate) fn likely_patterns(text: &str) -> Option<(String, String)> {
+pub fn date_patterns(text: &str) -> Option<(String, String)> {
     let (day, clock) = text.split_once(' ').unwrap_or((text, ""));
     let mark = day.chars().find(|c| "/.-".contains(*c))?;
     let parts = Vec::from_iter(day.split(mark).map(|part| part.parse::<u16>().ok()));

@@ -4,7 +4,7 @@ use crate::input::Decimal;
 
 /// A unit as `factor` × 10^`power` milliseconds, millicores or bytes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Scale {
+pub struct Scale {
     factor: u64,
     power: i32,
 }
@@ -31,9 +31,9 @@ impl Scale {
     }
 }
 
-pub(crate) type Units = &'static [(&'static [&'static str], Scale)];
+pub type Units = &'static [(&'static [&'static str], Scale)];
 
-pub(crate) const TIME: Units = &[
+pub const TIME: Units = &[
     (&["s", "sec", "secs", "second", "seconds"], Scale::SECONDS),
     (&["ms", "millis", "millisecond", "milliseconds"], Scale::ONE),
     (&["us", "µs", "μs", "micros", "microsecond", "microseconds"], Scale::ten_to(-3)),
@@ -50,12 +50,12 @@ pub(crate) const UNIX_TIME: Units = &[
     (&["unix_ns", "unix_nanos", "unix_nanoseconds"], Scale::ten_to(-6)),
 ];
 
-pub(crate) const CPU: Units = &[
+pub const CPU: Units = &[
     (&["cores", "core", "cpu", "cpus", "vcpu", "vcpus"], Scale::CORES),
     (&["millicores", "millicore", "millicpu", "millis", "milli"], Scale::ONE),
 ];
 
-pub(crate) const MEMORY: Units = &[
+pub const MEMORY: Units = &[
     (&["bytes", "byte", "B"], Scale::ONE),
     (&["KiB", "Ki", "kibibytes"], Scale::of(1 << 10)),
     (&["MiB", "Mi", "mebibytes"], Scale::of(1 << 20)),
@@ -76,7 +76,7 @@ pub(crate) fn find(units: Units, name: &str) -> Option<Scale> {
     entry(units, name).map(|(_, scale)| *scale)
 }
 
-pub(crate) fn usual_name(units: Units, name: &str) -> Option<&'static str> {
+pub fn usual_name(units: Units, name: &str) -> Option<&'static str> {
     entry(units, name).map(|(names, _)| names[0])
 }
 

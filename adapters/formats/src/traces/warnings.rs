@@ -3,12 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::input::{BadInput, quoted};
-
 use crate::traces::amount::LEAST_LIKELY_MEMORY_BYTES;
 use crate::traces::cell::Content;
-use crate::traces::headings::{Heading, score};
-use crate::traces::jobs::Values;
-use crate::traces::layout::Layout;
+use crate::traces::layout::{Layout, Values};
 use crate::traces::mapping::{Column, Mapping, Role, Source};
 use crate::traces::table::Row;
 use crate::traces::{TraceJob, header};
@@ -17,7 +14,7 @@ use crate::traces::{TraceJob, header};
 const UNLIKELY_CPU_MILLIS: i64 = 1_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Doubt {
+enum Warning {
     Skipped { index: usize },
     ShortRow,
     GpuFraction,
@@ -30,51 +27,51 @@ struct Tally {
     first_line: u64,
 }
 
-pub(crate) struct Doubts<'a> {
+pub(crate) struct Warnings<'a> {
     layout: &'a Layout<'a>,
-    tallies: BTreeMap<Doubt, Tally>,
+    tallies: BTreeMap<Warning, Tally>,
 }
 
-impl<'a> Doubts<'a> {
+impl<'a> Warnings<'a> {
     pub(crate) fn new(layout: &'a Layout<'a>) -> Self {
         Self { layout, tallies: BTreeMap::new() }
     }
 
-    fn note(&mut self, row: Row<'_>, doubt: Doubt) {
-        self.tallies.entry(doubt).or_insert(Tally { rows: 0, first_line: row.line }).rows += 1;
+    fn note(&mut self, row: Row<'_>, warning: Warning) {
+        self.tallies.entry(warning).or_insert(Tally { rows: 0, first_line: row.line }).rows += 1;
     }
 
     pub(crate) fn note_skipped(&mut self, row: Row<'_>, index: usize) {
-        self.note(row, Doubt::Skipped { index });
+        self.note(row, Warning::Skipped { index });
     }
 
     pub(crate) fn note_job(&mut self, row: Row<'_>, values: &Values) {
         if row.width() < self.layout.table.named_width() {
-            self.note(row, Doubt::ShortRow);
+            self.note(row, Warning::ShortRow);
         }
         if values.get(Role::Gpu).is_some_and(|gpus| gpus.rounded_up) {
-            self.note(row, Doubt::GpuFraction);
+            self.note(row, Warning::GpuFraction);
         }
         if let (Some(submit), Some(start)) = (values.get(Role::Submit), values.get(Role::Start))
             && start.dated == submit.dated
             && start.value < submit.value
         {
-            self.note(row, Doubt::StartBeforeSubmit);
+            self.note(row, Warning::StartBeforeSubmit);
         }
         if self.layout.cells.iter().any(|(column, index)| {
             values.get(column.role).is_some_and(|time| time.dated) && is_rounded(row.cell(*index))
         }) {
-            self.note(row, Doubt::RoundedDate);
+            self.note(row, Warning::RoundedDate);
         }
     }
 
     pub(crate) fn skipped_rows(&self) -> u64 {
         let skipped =
-            self.tallies.iter().filter(|(doubt, _)| matches!(doubt, Doubt::Skipped { .. }));
+            self.tallies.iter().filter(|(warning, _)| matches!(warning, Warning::Skipped { .. }));
         skipped.map(|(_, tally)| tally.rows).sum()
     }
 
-    pub(crate) fn into_warnings(self, mapping: &Mapping, jobs: &[TraceJob]) -> Vec<BadInput> {
+    pub(crate) fn finish(self, mapping: &Mapping, jobs: &[TraceJob]) -> Vec<BadInput> {
         let layout = self.layout;
         let no_rows = jobs.is_empty() && self.skipped_rows() == 0;
         let of_file = [
@@ -85,30 +82,30 @@ impl<'a> Doubts<'a> {
             memory_unit(layout, jobs),
             cpu_unit(layout, jobs),
         ];
-        let of_rows = self.tallies.iter().map(|(doubt, tally)| self.explain(*doubt, tally));
+        let of_rows = self.tallies.iter().map(|(warning, tally)| self.explain(*warning, tally));
         let causes = of_file.into_iter().flatten().chain(of_rows);
         causes.map(|cause| BadInput::new(layout.table.name, cause)).collect()
     }
 
-    fn explain(&self, doubt: Doubt, tally: &Tally) -> String {
+    fn explain(&self, warning: Warning, tally: &Tally) -> String {
         let word = self.layout.table.row_word;
         let rows = match tally.rows {
             1 => format!("1 row ({word} {})", tally.first_line),
             many => format!("{many} rows (the first on {word} {})", tally.first_line),
         };
-        match doubt {
-            Doubt::Skipped { index } => {
+        match warning {
+            Warning::Skipped { index } => {
                 let column = quoted(&self.layout.table.header[index]);
                 format!("skipped {rows} where column {column} is empty, by its `empty: skip` rule")
             }
-            Doubt::ShortRow => format!(
+            Warning::ShortRow => format!(
                 "read {rows} with fewer cells than the header, taking the missing ones to be the last"
             ),
-            Doubt::GpuFraction => format!("rounded a fraction up to a whole GPU in {rows}"),
-            Doubt::StartBeforeSubmit => {
+            Warning::GpuFraction => format!("rounded a fraction up to a whole GPU in {rows}"),
+            Warning::StartBeforeSubmit => {
                 format!("`start` is before `submit` in {rows}; jobs still arrive at `submit`")
             }
-            Doubt::RoundedDate => format!(
+            Warning::RoundedDate => format!(
                 "a Unix time is written like 1.77E+09 in {rows}; a spreadsheet may have dropped digits"
             ),
         }
@@ -154,7 +151,7 @@ fn unread_count_of_nodes(layout: &Layout<'_>, mapping: &Mapping) -> Option<Strin
         return None;
     }
     let name =
-        layout.table.header.iter().find(|name| score(Role::Pods, &Heading::new(name)) > 0)?;
+        layout.table.header.iter().find(|name| header::is_count_of_pods(&header::words(name)))?;
     let name = quoted(name);
     Some(format!(
         "column {name} is ignored, so each job is one pod; if the sizes are each pod's, set \
@@ -165,9 +162,9 @@ fn unread_count_of_nodes(layout: &Layout<'_>, mapping: &Mapping) -> Option<Strin
 fn memory_unit(layout: &Layout<'_>, jobs: &[TraceJob]) -> Option<String> {
     let (column, index) = layout.find(Role::Memory)?;
     let largest = jobs.iter().map(|job| job.memory_bytes).max()?;
-    let doubtful = matches!(column.content, Content::Memory(None))
+    let is_unlikely = matches!(column.content, Content::Memory(None))
         && (1..LEAST_LIKELY_MEMORY_BYTES).contains(&largest);
-    doubtful.then(|| {
+    is_unlikely.then(|| {
         format!(
             "column {} is at most {largest} bytes; if it is in another unit, set \
              `columns.memory.unit`, such as `MiB` or `GiB`",
@@ -179,9 +176,9 @@ fn memory_unit(layout: &Layout<'_>, jobs: &[TraceJob]) -> Option<String> {
 fn cpu_unit(layout: &Layout<'_>, jobs: &[TraceJob]) -> Option<String> {
     let (column, index) = layout.find(Role::Cpu)?;
     let largest = jobs.iter().max_by_key(|job| job.cpu_millis)?;
-    let doubtful =
+    let is_unlikely =
         matches!(column.content, Content::Cpu(None)) && largest.cpu_millis >= UNLIKELY_CPU_MILLIS;
-    doubtful.then(|| {
+    is_unlikely.then(|| {
         format!(
             "column {} is {} cores on line {}; set `columns.cpu.unit` to `millicores`, or confirm \
              with `cores`",

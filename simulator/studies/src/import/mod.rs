@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 use ebbtide_formats::input::{BadInput, OutputFile, on_one_line, unwritable};
 use serde::Serialize;
 
-pub use sources::is_scenario;
+pub use sources::{guess_trace, is_scenario};
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

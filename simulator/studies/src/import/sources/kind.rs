@@ -1,8 +1,8 @@
 //! Tells what a source is from its text.
 
 use ebbtide_formats::input::{BadInput, Value, parse_objects};
-use ebbtide_formats::traces::Hints;
 
+use super::job_file::guess::Hints;
 use super::job_file::is_comment;
 
 /// How much of a text is looked at to tell its kind.

@@ -22,6 +22,8 @@ use self::kind::Kind;
 use crate::import::Request;
 use crate::import::evidence::{ALWAYS, Evidence};
 
+pub use self::job_file::guess_trace;
+
 /// A file's name for messages, and its text.
 type Text = (String, String);
 

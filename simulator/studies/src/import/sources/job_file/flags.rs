@@ -1,9 +1,11 @@
 //! What the user has said about the job files.
 
 use ebbtide_formats::input::{BadInput, parse_document, quoted};
-use ebbtide_formats::traces::{Hints, Role, Share};
+use ebbtide_formats::traces::Role;
 
 use super::filter::Condition;
+use super::guess::Hints;
+use super::headings::Share;
 use super::labels::LabelRules;
 use crate::import::Request;
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use ebbtide_formats::input::{BadInput, Value, quoted};
-use ebbtide_formats::traces::Hints;
 use serde_json::value::RawValue;
 
 use super::csv_text::{Csv, lines};
 use super::formats::slurm;
+use super::guess::Hints;
 
 const MOST_COLUMNS: usize = 1000;
 /// The keys under which an API puts its list.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use ebbtide_engine::model::Name;
 use ebbtide_formats::input::{BadInput, Document, Field, on_one_line, parse_document, quoted};
-use ebbtide_formats::traces::listed;
+use ebbtide_formats::traces::header::listed;
 
 use super::record::{File, Record, SIZES};
 use crate::import::Remarks;

@@ -7,23 +7,28 @@ mod csv_text;
 mod filter;
 mod flags;
 mod formats;
+pub(super) mod guess;
+mod headings;
 mod json;
 mod labels;
 mod pods;
 mod record;
 mod repeats;
 mod rows;
+mod sheet;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_engine::model::Pod;
 use ebbtide_formats::input::{BadInput, quoted};
-use ebbtide_formats::traces::Sheet;
+use ebbtide_formats::traces::{Trace, header::listed};
 
 use self::flags::Flags;
 use self::formats::{Format, slurm, swf};
+use self::guess::Hints;
 use self::record::File;
+use self::sheet::Sheet;
 use crate::import::evidence::{Evidence, Job, Place};
 use crate::import::{Remarks, Request};
 
@@ -37,6 +42,12 @@ pub(super) struct JobFiles {
     names: BTreeMap<u64, String>,
     /// The most jobs that any page of an API says there are.
     total_count: usize,
+}
+
+/// Reads the jobs of a CSV file whose columns and units are guessed, as `import` does with no flags.
+pub fn guess_trace(name: &str, text: &str) -> Result<Trace, BadInput> {
+    let hints = Hints::default();
+    Ok(Sheet::find(name, text, &hints)?.guess_trace(&hints)?.trace)
 }
 
 impl JobFiles {
@@ -157,10 +168,7 @@ impl JobFiles {
             cause += &format!("; left out: {what} ({count})");
         }
         if let Some(file) = self.files.iter().find(|file| !file.filtered_values.is_empty()) {
-            cause += &format!(
-                "; those rows have {}",
-                ebbtide_formats::traces::listed(&file.filtered_values)
-            );
+            cause += &format!("; those rows have {}", listed(&file.filtered_values));
         }
         let name = self.files.first().map(|file| &file.name).or(self.names.values().next());
         Err(BadInput::new(name.map_or("the job file", String::as_str), cause))

@@ -1,9 +1,10 @@
 //! Jobs of several pods, whose sizes a file may give as totals.
 
 use ebbtide_formats::input::{BadInput, quoted};
-use ebbtide_formats::traces::{MAX_PODS, Share};
+use ebbtide_formats::traces::MAX_PODS;
 
 use super::flags::Flags;
+use super::headings::Share;
 use super::record::{File, Record};
 use crate::import::Remarks;
 

@@ -5,7 +5,9 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::rc::Rc;
 
 use ebbtide_engine::model::Name;
-use ebbtide_formats::traces::{Role, Share};
+use ebbtide_formats::traces::Role;
+
+use super::headings::Share;
 
 /// The order of the amounts in a size.
 pub(super) const SIZES: [Role; 3] = [Role::Cpu, Role::Memory, Role::Gpu];

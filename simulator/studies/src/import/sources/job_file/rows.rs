@@ -5,13 +5,14 @@ use std::rc::Rc;
 
 use ebbtide_engine::model::Name;
 use ebbtide_formats::input::{BadInput, quoted};
-use ebbtide_formats::traces::{
-    Guesses, Hints, Role, Share, Sheet, SheetRow, is_label_value, listed, share_by_name,
-};
+use ebbtide_formats::traces::{Role, header::listed, is_label_value};
 
 use super::flags::{Flags, IdColumn, in_terms_of_flags};
 use super::formats::{Format, NEVER_RAN, Outcome};
+use super::guess::{Guesses, Hints};
+use super::headings::{Share, share_by_name};
 use super::record::{File, Identity, Record, SIZES, hash};
+use super::sheet::{Sheet, SheetRow};
 use crate::import::Remarks;
 
 const LABEL_COLUMNS: [&str; 9] = [

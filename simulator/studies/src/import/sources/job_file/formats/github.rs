@@ -1,13 +1,15 @@
 //! The jobs of GitHub Actions, from its REST API or from `gh run view --json jobs`.
 
 use ebbtide_formats::input::BadInput;
-use ebbtide_formats::traces::{Hints, MappedRow, Role, Sheet, SheetRow};
+use ebbtide_formats::traces::Role;
 
 use super::{
     Format, NEVER_RAN, NOT_STARTED, Outcome, Plan, Tally, default_column, is_one_of, record,
     sizes_and_pods, submission,
 };
+use crate::import::sources::job_file::guess::Hints;
 use crate::import::sources::job_file::record::{Attempt, Identity, hash};
+use crate::import::sources::job_file::sheet::{MappedRow, Sheet, SheetRow};
 
 /// A job in these states has a `started_at` all the same, which repeats its `created_at`.
 const WAITING: [&str; 4] = ["queued", "waiting", "requested", "pending"];

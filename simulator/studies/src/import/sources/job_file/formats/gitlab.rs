@@ -1,13 +1,15 @@
 //! The jobs of GitLab CI, from its REST API.
 
 use ebbtide_formats::input::BadInput;
-use ebbtide_formats::traces::{Hints, MappedRow, Role, Sheet};
+use ebbtide_formats::traces::Role;
 
 use super::{
     Format, NEVER_RAN, NOT_STARTED, Outcome, Plan, Tally, default_column, is_one_of, record,
     sizes_and_pods, submission,
 };
+use crate::import::sources::job_file::guess::Hints;
 use crate::import::sources::job_file::record::{Identity, hash};
+use crate::import::sources::job_file::sheet::{MappedRow, Sheet};
 
 const QUEUED_DURATION: &str = "queued_duration";
 const WAITING: [&str; 5] = ["created", "pending", "preparing", "scheduled", "waiting_for_resource"];

@@ -8,9 +8,11 @@ pub(super) mod swf;
 use std::collections::BTreeMap;
 
 use ebbtide_formats::input::BadInput;
-use ebbtide_formats::traces::{Hints, MappedRow, Role, Sheet};
+use ebbtide_formats::traces::Role;
 
+use crate::import::sources::job_file::guess::Hints;
 use crate::import::sources::job_file::record::{Record, SIZES};
+use crate::import::sources::job_file::sheet::{MappedRow, Sheet};
 
 pub(super) const NEVER_RAN: &str = "rows of jobs that never ran";
 const NOT_STARTED: &str = "jobs that had not started when the file was written";

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_formats::input::{BadInput, quoted};
-use ebbtide_formats::traces::{Hints, MappedRow, Role, Sheet};
+use ebbtide_formats::traces::Role;
 
 use super::{Format, NEVER_RAN, Outcome, Plan, Tally, default_column, record};
 use crate::import::sources::job_file::csv_text::{self, Csv};
+use crate::import::sources::job_file::guess::Hints;
 use crate::import::sources::job_file::record::{Identity, hash};
+use crate::import::sources::job_file::sheet::{MappedRow, Sheet};
 
 /// The format has no header line, so these are the names for `--column` and `--where`.
 const FIELDS: [&str; 18] = [

@@ -6,13 +6,15 @@ mod text;
 mod unreadable;
 
 use ebbtide_formats::input::BadInput;
-use ebbtide_formats::traces::{Hints, MappedRow, Role, Sheet, SheetRow};
+use ebbtide_formats::traces::Role;
 
 use super::{
     Format, NEVER_RAN, NOT_STARTED, Outcome, Plan, Tally, default_column, is_one_of, record,
     submission,
 };
+use crate::import::sources::job_file::guess::Hints;
 use crate::import::sources::job_file::record::{Identity, SIZES, hash};
+use crate::import::sources::job_file::sheet::{MappedRow, Sheet, SheetRow};
 
 pub(crate) use self::text::quote_cells;
 pub(crate) use self::unreadable::{check_unrecognised_table, why_json_is_refused};

@@ -1,11 +1,13 @@
 //! A Slurm job's nodes and total size, from whichever fields were exported.
 
 use ebbtide_formats::input::BadInput;
-use ebbtide_formats::traces::{Hints, MAX_PODS, Role, Sheet, SheetRow};
+use ebbtide_formats::traces::{MAX_PODS, Role};
 
 use super::notation::{amount, count_hosts};
 use crate::import::sources::job_file::formats::{Tally, is_one_of};
+use crate::import::sources::job_file::guess::Hints;
 use crate::import::sources::job_file::record::Record;
+use crate::import::sources::job_file::sheet::{Sheet, SheetRow};
 
 const MEBIBYTE: u64 = 1 << 20;
 const MOST_CPUS: i64 = 10_000_000;

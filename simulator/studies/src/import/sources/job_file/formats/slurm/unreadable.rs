@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use ebbtide_formats::input::BadInput;
-use ebbtide_formats::traces::{Hints, Role};
+use ebbtide_formats::traces::Role;
 use serde_json::value::RawValue;
 
 use super::text::{COMMAND, MOST_LINES_ABOVE};
 use super::{COMMON_FIELDS, OWN_FIELDS, is_export};
 use crate::import::sources::job_file::csv_text::lines;
 use crate::import::sources::job_file::formats::is_one_of;
+use crate::import::sources::job_file::guess::Hints;
 
 /// Further fields that are often exported, none of which tells when a job was submitted.
 const OTHER_FIELDS: [&str; 9] =

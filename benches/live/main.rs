@@ -6,10 +6,12 @@ mod fidelity;
 mod large_cluster;
 mod notice;
 mod simulation;
-#[expect(dead_code, reason = "the live tests use all of it")]
-#[path = "../../tests/live/stage.rs"]
-mod stage;
 mod usage;
+
+/// The path of the `ebbtide` binary under test.
+fn binary() -> std::ffi::OsString {
+    std::env::var_os("EBBTIDE_BINARY").expect("run this through scripts/live-tests --bench")
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {

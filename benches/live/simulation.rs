@@ -2,14 +2,14 @@
 
 use std::process::Stdio;
 
-use ebbtide_testkit::{ControlPlane, pause, pod, sealed};
+use ebbtide_testkit::{ControlPlane, PODS, pause, pod, sealed};
 use serde_json::{Value, json};
 
+use crate::binary;
 use crate::large_cluster::{NODES, create_all, node};
-use crate::stage::{BINARY, PODS};
 use crate::usage::{cpu_seconds, peak_megabytes};
 
-const WEEK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../benches/large-week.yaml");
+const WEEK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/large-week.yaml");
 
 struct Cost {
     report: Value,
@@ -32,7 +32,7 @@ async fn simulate(policy: &str, size: f64, until: &str) -> Cost {
         format!("workloads.build.scale={size}"),
         format!("workloads.build.generate.until={until}"),
     ];
-    let (mut command, before) = (sealed(BINARY), cpu_seconds(std::process::id()).1);
+    let (mut command, before) = (sealed(binary()), cpu_seconds(std::process::id()).1);
     command
         .args(["simulate", WEEK, "-o", "json"])
         .args(settings.map(|setting| format!("--set={setting}")));

@@ -1,19 +1,18 @@
 //! What a column's name says of its content.
 
-use crate::traces::mapping::Role;
-use crate::traces::units::{self, Units};
-
-const POD_WORDS: &str = "pod pods node nodes nnodes numnodes host hosts nhosts worker workers replica replicas instance instances inst";
+use ebbtide_formats::traces::Role;
+use ebbtide_formats::traces::header::{self, POD_WORDS};
+use ebbtide_formats::traces::units::{self, Units};
 
 /// Whose size a number is, in a job of several pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Share {
+pub(crate) enum Share {
     PerPod,
     Total,
 }
 
 /// What a name such as `gpus_per_node` or `total_cpus` says of its sizes.
-pub fn share_by_name(name: &str) -> Option<Share> {
+pub(crate) fn share_by_name(name: &str) -> Option<Share> {
     let heading = Heading::new(name);
     if heading.is_per_pod() || heading.has("pod node worker replica") {
         return Some(Share::PerPod);
@@ -21,22 +20,12 @@ pub fn share_by_name(name: &str) -> Option<Share> {
     heading.has("total").then_some(Share::Total)
 }
 
-/// A name's words, in lower case: `ReqCPUS` and `req_cpus` are both `req`, `cpus`.
+/// The words of a column's name.
 pub(crate) struct Heading(Vec<String>);
 
 impl Heading {
     pub(crate) fn new(name: &str) -> Self {
-        let name = ["KiB", "MiB", "GiB", "TiB", "kB"].iter().fold(name.to_owned(), |name, unit| {
-            name.replace(unit, &format!(" {} ", unit.to_lowercase()))
-        });
-        let (mut spaced, mut last) = (String::new(), ' ');
-        for character in name.chars() {
-            spaced.extend((last.is_lowercase() && character.is_uppercase()).then_some(' '));
-            spaced.extend(character.to_lowercase());
-            last = character;
-        }
-        let words = spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-        Self(words.map(str::to_owned).collect())
+        Self(header::words(name))
     }
 
     fn has(&self, words: &str) -> bool {
@@ -46,17 +35,6 @@ impl Heading {
     fn is_per_pod(&self) -> bool {
         let names_a_pod = |word: &String| POD_WORDS.split(' ').any(|own| own == word);
         self.0.windows(2).any(|pair| pair[0] == "per" && names_a_pod(&pair[1]))
-    }
-
-    /// A lone `node` or `worker` is a name, and `node_pool` is no count.
-    fn is_count_of_pods(&self) -> bool {
-        const COUNTS: &str = "n no nr num number count cnt of total";
-        const KINDS: &str = "req requested alloc allocated job";
-        let is_plural = self.0.iter().any(|word| word.ends_with('s'));
-        let is_allowed = |word: &String| {
-            [POD_WORDS, COUNTS, KINDS].iter().any(|words| words.split(' ').any(|own| own == word))
-        };
-        (is_plural || self.has("num count cnt")) && self.0.iter().all(is_allowed)
     }
 
     /// The usual name of a unit that one of its words names. The last wins, as in `cores_milli`.
@@ -99,7 +77,7 @@ pub(crate) fn score(role: Role, heading: &Heading) -> u32 {
         Role::Memory => ("mem memory ram", MEASURED),
         Role::Gpu if heading.has("milli mem memory type model spec") => return 0,
         Role::Gpu => ("gpu gpus ngpus", MEASURED),
-        Role::Pods if !heading.is_count_of_pods() => return 0,
+        Role::Pods if !header::is_count_of_pods(&heading.0) => return 0,
         Role::Pods => (POD_WORDS, ""),
     };
     if !heading.has(words) || heading.has(against) || heading.has("by id user") {

@@ -8,14 +8,16 @@ use std::time::Duration;
 use ebbtide_remote::lock;
 use ebbtide_testkit::aws::Aws;
 use ebbtide_testkit::metadata::Imds;
-use ebbtide_testkit::{ControlPlane, Kubelets, Machine, Method, Process, job, pause, sealed};
+use ebbtide_testkit::{
+    ControlPlane, Controller, Kubelets, Machine, Method, PODS, Process, job, pause, sealed,
+};
 use futures_util::future::join_all;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
-use crate::stage::{BINARY, Controller, PODS};
+use crate::binary;
 
 /// In seconds. A real day is pressed into minutes, so the control plane's own delays weigh more than they would.
 const LENGTH: f64 = 480.0;
@@ -211,7 +213,7 @@ async fn live(
 }
 
 fn ebbtide(plane: &ControlPlane, aws: &Aws, subcommand: &str) -> tokio::process::Command {
-    let mut command = sealed(BINARY);
+    let mut command = sealed(binary());
     command.current_dir(plane.path("")).env("AWS_ENDPOINT_URL", &aws.url);
     command.args([subcommand, "--cloud-provider=aws", "--kubeconfig=admin.kubeconfig"]);
     command
@@ -254,7 +256,7 @@ async fn simulated(folder: &Path, jobs: &[Job], reclaims: &[f64]) -> Vec<Figures
     std::fs::write(folder.join("scenario.json"), scenario.to_string()).unwrap();
     let mut runs = Vec::new();
     for seed in 1..=SIMULATED_SEEDS {
-        let mut command = sealed(BINARY);
+        let mut command = sealed(binary());
         command.current_dir(folder).args([
             "simulate",
             "scenario.json",

@@ -1,21 +1,19 @@
 //! A file's rows and cells by name, for a caller that filters them or knows their format.
 
 use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use crate::input::BadInput;
+use ebbtide_formats::input::BadInput;
+use ebbtide_formats::traces::{
+    Layout, Role, Row, Table, candidate_tables, header, is_empty_cell, read_jobs,
+};
 
-use crate::traces::cell::{self, Content, Reading};
-use crate::traces::guess::{self, Guessed, Guesses, Hints};
-use crate::traces::layout::Layout;
-use crate::traces::mapping::{Column, Empty, Role};
-use crate::traces::table::{Row, Table};
-use crate::traces::units::Scale;
-use crate::traces::{header, jobs, sniff};
+use super::guess::{self, Guessed, Guesses, Hints};
 
 /// Delimited text whose header has been found.
-pub struct Sheet<'a> {
+pub(crate) struct Sheet<'a> {
     table: Table<'a>,
     /// Comparing names loosely is too slow to repeat for each row.
     indexes: RefCell<BTreeMap<String, Option<usize>>>,
@@ -23,13 +21,13 @@ pub struct Sheet<'a> {
 
 /// One row, as text.
 #[derive(Clone, Copy)]
-pub struct SheetRow<'a> {
+pub(crate) struct SheetRow<'a> {
     sheet: &'a Sheet<'a>,
     row: Row<'a>,
 }
 
 /// One row, whose mapped cells are read when they are asked for.
-pub struct MappedRow<'a> {
+pub(crate) struct MappedRow<'a> {
     pub row: SheetRow<'a>,
     layout: &'a Layout<'a>,
     dated: &'a Cell<Option<bool>>,
@@ -37,8 +35,7 @@ pub struct MappedRow<'a> {
 
 /// What [`Sheet::read_mapped`] learned of the whole file.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Survey {
+pub(crate) struct Survey {
     pub guesses: Guesses,
     /// Whether the times are Unix milliseconds. `None` if no time was read.
     pub dated: Option<bool>,
@@ -48,38 +45,37 @@ pub struct Survey {
 
 impl<'a> Sheet<'a> {
     /// Finds the delimiter and header of `text`, which messages call `name`.
-    pub fn find(name: &'a str, text: &'a str, hints: &Hints) -> Result<Self, BadInput> {
+    pub(crate) fn find(name: &'a str, text: &'a str, hints: &Hints) -> Result<Self, BadInput> {
         let score = |names: &[String]| {
             let known = names.iter().filter(|name| hints.knows(name)).count();
             // A row has such words too, as in `gpu|COMPLETED|cpu=4`, but it also has numbers.
             let has_numbers = names
                 .iter()
                 .any(|name| name.starts_with(|c: char| c.is_ascii_digit()) || name.contains('='));
-            (known > 1 && !has_numbers, known)
+            (names.len() > 1, known > 1 && !has_numbers, known)
         };
-        let table = sniff::likeliest_table(name, text, score)?;
+        let table = candidate_tables(name, text).min_by_key(|table| Reverse(score(&table.header)));
+        let table = table.ok_or_else(|| {
+            BadInput::new(name, "is empty; expected a header and a row for each job")
+        })?;
         Ok(Self { table, indexes: RefCell::default() })
     }
 
-    /// CSV that was made from another format. Messages count the rows under its header from 1, and
-    /// call each a `row_word`.
-    pub fn converted(name: &'a str, csv: &'a str, row_word: &'static str) -> Self {
-        let mut table = Table::at(name, csv, 0, b',');
-        table.header_line = 0;
-        table.row_word = row_word;
-        Self { table, indexes: RefCell::default() }
+    /// See [`Table::converted`].
+    pub(crate) fn converted(name: &'a str, csv: &'a str, row_word: &'static str) -> Self {
+        Self { table: Table::converted(name, csv, row_word), indexes: RefCell::default() }
     }
 
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         self.table.name
     }
 
-    pub fn header(&self) -> &[String] {
+    pub(crate) fn header(&self) -> &[String] {
         &self.table.header
     }
 
     /// The header's names for a message, cut short.
-    pub fn listed_header(&self) -> String {
+    pub(crate) fn listed_header(&self) -> String {
         header::listed(self.header().iter().filter(|name| !name.is_empty()))
     }
 
@@ -93,21 +89,21 @@ impl<'a> Sheet<'a> {
     }
 
     /// The header's own spelling of `name`, whose case and spacing do not matter.
-    pub fn column(&self, name: &str) -> Option<&str> {
+    pub(crate) fn column(&self, name: &str) -> Option<&str> {
         self.index(name).map(|index| &*self.header()[index])
     }
 
-    pub fn has(&self, name: &str) -> bool {
+    pub(crate) fn has(&self, name: &str) -> bool {
         self.index(name).is_some()
     }
 
     /// The first of `names` that the header has.
-    pub fn first_of(&self, names: &[&str]) -> Option<&str> {
+    pub(crate) fn first_of(&self, names: &[&str]) -> Option<&str> {
         names.iter().find_map(|name| self.column(name))
     }
 
     /// Visits each row that is not left out, whatever its width.
-    pub fn each_row(
+    pub(crate) fn each_row(
         &self,
         mut visit: impl FnMut(SheetRow<'_>) -> Result<(), BadInput>,
     ) -> Result<(), BadInput> {
@@ -121,19 +117,19 @@ impl<'a> Sheet<'a> {
     }
 
     /// Hides the rows on these lines. Their times still show how long the recording ran.
-    pub fn leave_out(&mut self, lines: BTreeSet<u64>) {
+    pub(crate) fn leave_out(&mut self, lines: BTreeSet<u64>) {
         self.table.left_out = lines;
     }
 
     /// Reads each row as a job. Sizes that have no column are 0.
-    pub fn guess_trace(&self, hints: &Hints) -> Result<Guessed, BadInput> {
+    pub(crate) fn guess_trace(&self, hints: &Hints) -> Result<Guessed, BadInput> {
         let (mapping, guesses) = guess::whole_mapping(&self.table, hints)?;
-        Ok(Guessed { trace: jobs::read_jobs(&self.table, &mapping)?, guesses })
+        Ok(Guessed { trace: read_jobs(&self.table, &mapping)?, guesses })
     }
 
     /// Visits each row with the columns that `hints` state, and with those of `guessable` that the
     /// header suggests. Any of them may be missing or empty.
-    pub fn read_mapped(
+    pub(crate) fn read_mapped(
         &self,
         hints: &Hints,
         guessable: &[Role],
@@ -143,7 +139,7 @@ impl<'a> Sheet<'a> {
         let layout = Layout::fit(&self.table, &mapping)?;
         let dated = Cell::new(None);
         let mut rows = layout.rows();
-        while let Some(row) = rows.next()? {
+        while let Some(row) = rows.next_row()? {
             if layout.skipping_cell(row).is_none() {
                 let row = SheetRow { sheet: self, row };
                 visit(&MappedRow { row, layout: &layout, dated: &dated })?;
@@ -155,35 +151,35 @@ impl<'a> Sheet<'a> {
 }
 
 impl<'a> SheetRow<'a> {
-    pub fn line(self) -> u64 {
+    pub(crate) fn line(self) -> u64 {
         self.row.line
     }
 
     /// The cell as it is written. `None` if the file has no such column.
-    pub fn cell(self, column: &str) -> Option<&'a str> {
+    pub(crate) fn cell(self, column: &str) -> Option<&'a str> {
         self.sheet.index(column).map(|index| self.row.cell(index))
     }
 
     /// The cell, unless it is empty or says so with a word such as `null` or `Unknown`.
-    pub fn text(self, column: &str) -> Option<&'a str> {
-        self.cell(column).filter(|text| !cell::is_empty(text))
+    pub(crate) fn text(self, column: &str) -> Option<&'a str> {
+        self.cell(column).filter(|text| !is_empty_cell(text))
     }
 
     /// Whether the two names are spellings of one column.
-    pub fn is_same_column(self, one: &str, other: &str) -> bool {
+    pub(crate) fn is_same_column(self, one: &str, other: &str) -> bool {
         self.sheet.index(one) == self.sheet.index(other)
     }
 
-    pub fn cells(self) -> impl Iterator<Item = &'a str> {
+    pub(crate) fn cells(self) -> impl Iterator<Item = &'a str> {
         self.row.cells()
     }
 
-    pub fn error(self, cause: impl Display) -> BadInput {
+    pub(crate) fn error(self, cause: impl Display) -> BadInput {
         self.sheet.table.error(self.row.line, cause)
     }
 
     /// An error that shows the cell, and then `advice` on what would be accepted.
-    pub fn bad_cell(self, column: &str, advice: impl Display) -> BadInput {
+    pub(crate) fn bad_cell(self, column: &str, advice: impl Display) -> BadInput {
         match self.sheet.index(column) {
             Some(index) => self.sheet.table.bad_cell(self.row, index, advice),
             None => self.error(advice),
@@ -193,42 +189,30 @@ impl<'a> SheetRow<'a> {
 
 impl MappedRow<'_> {
     /// Milliseconds, millicores, bytes, GPUs or pods.
-    pub fn get(&self, role: Role) -> Result<Option<i64>, BadInput> {
-        let constant = self.layout.constants.iter().find(|(own, _)| *own == role);
-        match self.layout.find(role) {
-            Some((column, index)) => self.read(column, index),
-            None => Ok(constant.map(|(_, reading)| reading.value)),
+    pub(crate) fn get(&self, role: Role) -> Result<Option<i64>, BadInput> {
+        match self.layout.index(role) {
+            Some(index) => self.read(role, index),
+            None => Ok(self.layout.constant(role)),
         }
     }
 
     /// Reads another column in the unit or format of `role`'s.
-    pub fn get_like(&self, role: Role, name: &str) -> Result<Option<i64>, BadInput> {
-        match (self.layout.find(role), self.row.sheet.index(name)) {
-            (Some((column, _)), Some(index)) => self.read(column, index),
-            _ => Ok(None),
-        }
+    pub(crate) fn get_like(&self, role: Role, name: &str) -> Result<Option<i64>, BadInput> {
+        self.row.sheet.index(name).map_or(Ok(None), |index| self.read(role, index))
     }
 
     /// Reads a column of seconds, into milliseconds.
-    pub fn duration(&self, name: &str) -> Result<Option<i64>, BadInput> {
-        let read = |text| Content::Duration(Scale::SECONDS).read(text, &self.layout.notation);
-        let reading = self.row.text(name).map(read).transpose();
-        Ok(reading.map_err(|advice| self.row.bad_cell(name, advice))?.map(|own| own.value))
+    pub(crate) fn duration(&self, name: &str) -> Result<Option<i64>, BadInput> {
+        let millis = self.row.text(name).map(|text| self.layout.duration_ms(text));
+        millis.transpose().map_err(|advice| self.row.bad_cell(name, advice))
     }
 
-    fn read(&self, column: &Column, index: usize) -> Result<Option<i64>, BadInput> {
-        let row = self.row.row;
-        if cell::is_empty(row.cell(index)) && matches!(column.empty, Empty::Error | Empty::Skip) {
-            return Ok(None);
+    fn read(&self, role: Role, index: usize) -> Result<Option<i64>, BadInput> {
+        let SheetRow { sheet, row } = self.row;
+        let Some(reading) = self.layout.read_as(role, row, index)? else { return Ok(None) };
+        if role.is_time() && self.dated.replace(Some(reading.dated)) == Some(!reading.dated) {
+            return Err(sheet.table.bad_cell(row, index, "expected all dates or all offsets"));
         }
-        let Reading { value, dated, .. } = self.layout.read(row, column, index)?;
-        if column.content.is_time() && self.dated.replace(Some(dated)) == Some(!dated) {
-            return Err(self.layout.table.bad_cell(
-                row,
-                index,
-                "expected all dates or all offsets",
-            ));
-        }
-        Ok(Some(value))
+        Ok(Some(reading.value))
     }
 }

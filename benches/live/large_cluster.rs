@@ -3,10 +3,12 @@
 use std::time::Instant;
 
 use ebbtide_testkit::aws::{Aws, ZONE};
-use ebbtide_testkit::{ControlPlane, Kube, Relay, eventually, pod, sealed};
+use ebbtide_testkit::{
+    CONFIG, ControlPlane, Controller, Kube, PODS, Relay, eventually, pod, sealed,
+};
 use serde_json::{Value, json};
 
-use crate::stage::{BINARY, CONFIG, Controller, PODS};
+use crate::binary;
 use crate::usage::peak_megabytes;
 
 pub(crate) const NODES: usize = 1000;
@@ -87,7 +89,7 @@ pub(crate) async fn run() {
     let config =
         CONFIG.replace("1s\nnode", "10s\nnode").replace("min_nodes: 1\n    max_nodes: 20", &limits);
     std::fs::write(plane.path("config.yaml"), config + BURST_GROUP).unwrap();
-    let mut command = sealed(BINARY);
+    let mut command = sealed(binary());
     command.current_dir(plane.path("")).env("AWS_ENDPOINT_URL", &aws.url);
     command.args(["run", "--config=config.yaml", "--cloud-provider=aws", "--journal=journal"]);
     let controller =

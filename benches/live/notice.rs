@@ -6,11 +6,13 @@ use std::ops::Range;
 use std::time::Instant;
 
 use ebbtide_testkit::metadata::Gce;
-use ebbtide_testkit::{Chart, ControlPlane, Kubelets, Machine, Process, STOP_TIME_ANNOTATION};
+use ebbtide_testkit::{
+    Chart, ControlPlane, Kubelets, Machine, PODS, Process, STOP_TIME_ANNOTATION,
+};
 use ebbtide_testkit::{eventually, pause, pod, sealed};
 use serde_json::{Value, json};
 
-use crate::stage::{BINARY, PODS};
+use crate::binary;
 use crate::usage::{cpu_seconds, peak_megabytes};
 
 const ON_THE_NODE: usize = 110;
@@ -32,7 +34,7 @@ pub(crate) async fn run() {
     let kubelets =
         Kubelets::start(plane.admin.clone(), move || std::future::ready(vec![machine.clone()]));
     let (arguments, kubeconfig) = Chart::agent(&plane, "node-1").await;
-    let mut command = sealed(BINARY);
+    let mut command = sealed(binary());
     command.current_dir(plane.path("")).args(arguments).arg("--kubeconfig").arg(kubeconfig);
     let agent = Process::start(command.args([
         "--journal=journal",

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::input::{BadInput, Document, Value, quoted};
+use ebbtide_formats::input::{BadInput, Document, Value, quoted};
+use ebbtide_formats::traces::{
+    Mapping, Role, Table, Trace, date_patterns, header, is_empty_cell, parse_with_any_mark, units,
+};
 
-use crate::traces::headings::{Heading, score};
-use crate::traces::mapping::Role;
-use crate::traces::number::{Mark, Notation};
-use crate::traces::table::Table;
-use crate::traces::{Mapping, Trace, cell, header, time, units};
+use super::headings::{Heading, score};
 
 /// Offsets beyond a year are more likely in another unit than seconds.
 const LONGEST_LIKELY_SECONDS: f64 = 366.0 * 86_400.0;
@@ -20,8 +19,7 @@ const SERIAL_DATES: std::ops::Range<f64> = 36_526.0..73_051.0;
 
 /// What the user has said of a file, by key under `columns`: a column's name, or a map of settings.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Hints {
+pub(crate) struct Hints {
     pub columns: BTreeMap<String, Value>,
     /// A unit, or a strftime pattern.
     pub units: BTreeMap<String, String>,
@@ -29,15 +27,13 @@ pub struct Hints {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Guessed {
+pub(crate) struct Guessed {
     pub trace: Trace,
     pub guesses: Guesses,
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Guesses {
+pub(crate) struct Guesses {
     /// How each role that has a column or a constant is read.
     pub descriptions: BTreeMap<Role, String>,
     /// The columns that are read.
@@ -65,7 +61,7 @@ struct Guesser<'a> {
 
 impl Hints {
     /// Whether a column of this name is stated, or suits some role.
-    pub fn knows(&self, name: &str) -> bool {
+    pub(crate) fn knows(&self, name: &str) -> bool {
         let heading = Heading::new(name);
         Role::ALL.iter().any(|&role| {
             self.header(role).is_some_and(|stated| header::same_name(name, stated))
@@ -74,12 +70,12 @@ impl Hints {
     }
 
     /// The name of the column that is stated for `role`.
-    pub fn header(&self, role: Role) -> Option<&str> {
+    pub(crate) fn header(&self, role: Role) -> Option<&str> {
         let stated = self.columns.get(role.key())?;
         stated.as_text().or_else(|| stated.get("column")?.as_text())
     }
 
-    pub fn states(&self, role: Role) -> bool {
+    pub(crate) fn states(&self, role: Role) -> bool {
         self.columns.contains_key(role.key())
     }
 }
@@ -140,14 +136,12 @@ impl Guesser<'_> {
             }
             // Only their size matters here, so either decimal mark will do.
             let number = |text| {
-                [Mark::Point, Mark::Comma].into_iter().find_map(|mark| {
-                    let number = Notation::Stated(mark).number(text).ok()??;
-                    let thousandths = number.ceil_times(1000).map(|n| n as f64 / 1000.0);
-                    thousandths.or(number.ceil_times(1).map(|n| n as f64))
-                })
+                let number = parse_with_any_mark(text)?;
+                let thousandths = number.ceil_times(1000).map(|n| n as f64 / 1000.0);
+                thousandths.or(number.ceil_times(1).map(|n| n as f64))
             };
             match row.cell(index) {
-                text if cell::is_empty(text) => cells.empty_lines.push(row.line),
+                text if is_empty_cell(text) => cells.empty_lines.push(row.line),
                 text => match number(text) {
                     Some(number) => cells.numbers.push(number),
                     None => cells.texts.push(text.to_owned()),
@@ -247,9 +241,8 @@ impl Guesser<'_> {
             settings.extend(stated.iter().filter(|(key, _)| key != "column").cloned());
         }
         let is_set = |key: &str| stated.is_some_and(|stated| stated.get(key).is_some());
-        let is_time = matches!(role, Role::Submit | Role::Start | Role::End);
         let units = &self.hints.units;
-        let unit = match units.get(role.key()).or(units.get("submit").filter(|_| is_time)) {
+        let unit = match units.get(role.key()).or(units.get("submit").filter(|_| role.is_time())) {
             _ if is_set("unit") || is_set("format") => None,
             Some(unit) => Some(unit.clone()),
             None => self.unit(role, name, cells)?,
@@ -355,13 +348,12 @@ impl Guesser<'_> {
     fn date_pattern(&self, role: Role) -> Result<Option<String>, BadInput> {
         let times = [Role::Submit, Role::Start, Role::End];
         let all = times.iter().filter_map(|&role| self.found[role as usize].as_ref());
-        let all = all
-            .flat_map(|(_, cells)| &cells.texts)
-            .filter(|text| time::likely_patterns(text).is_some());
+        let all =
+            all.flat_map(|(_, cells)| &cells.texts).filter(|text| date_patterns(text).is_some());
         let own = self.found[role as usize].as_ref().filter(|_| times.contains(&role));
         let first = own.and_then(|(_, cells)| cells.texts.first());
         let Some((first, (day_first, month_first))) =
-            first.and_then(|t| Some((t, time::likely_patterns(t)?)))
+            first.and_then(|t| Some((t, date_patterns(t)?)))
         else {
             return Ok(None);
         };

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 
 use crate::input::{BadInput, quoted};
-
 use crate::traces::header;
 use crate::traces::table::Table;
 
@@ -38,20 +37,12 @@ pub(crate) fn find_table<'a>(
     })
 }
 
-/// The first of the tables whose header has the highest `score`.
-pub(crate) fn likeliest_table<'a, S: Ord>(
-    name: &'a str,
-    text: &'a str,
-    score: impl Fn(&[String]) -> S,
-) -> Result<Table<'a>, BadInput> {
-    let starts = line_starts(text).take(MAX_HEADER_TRIES);
-    let tables = starts.flat_map(|start| {
-        delimiters(text, None)
-            .into_iter()
-            .map(move |delimiter| Table::at(name, text, start, delimiter))
-    });
-    let best = tables.min_by_key(|table| Reverse((table.header.len() > 1, score(&table.header))));
-    best.ok_or_else(|| BadInput::new(name, "is empty; expected a header and a row for each job"))
+/// One table for each line and delimiter that might be the header's, in the order of the lines.
+pub fn candidate_tables<'a>(name: &'a str, text: &'a str) -> impl Iterator<Item = Table<'a>> {
+    line_starts(text).take(MAX_HEADER_TRIES).flat_map(move |start| {
+        let delimiters = delimiters(text, None).into_iter();
+        delimiters.map(move |delimiter| Table::at(name, text, start, delimiter))
+    })
 }
 
 fn delimiters(text: &str, stated: Option<u8>) -> Vec<u8> {

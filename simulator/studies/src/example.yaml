@@ -1,0 +1,1 @@
+../../../scenarios/example.yaml
