@@ -62,7 +62,7 @@ fn an_action_carries_its_reason_and_numbers() {
     let output =
         folder.pipe("decide --config groups.yaml -f nodes.yaml -f - -o json", &pods).json();
     let numbers = json!({"open": 2, "wanted": 1, "threshold_percent": 70, "usage": {"resource": "cpu", "demand": 8000, "capacity": 8000}});
-    let why = "cpu requests are 8 of 8 (100.0%), over 70%: 1 more wanted beside 2 nodes";
+    let why = "cpu requests are 8 of 8 (100.0%), above 70%: the group has 2 schedulable nodes and needs 1 more";
     assert_eq!(
         output["actions"],
         json!([{"t": 0.0, "action": "scale", "group": "ci", "by": 1, "reason": "above_threshold", "why": why, "numbers": numbers}])
@@ -102,7 +102,7 @@ fn files_saved_by_powershell_give_the_same_decisions() {
         folder.write(name, &windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     }
     assert_eq!(folder.run("decide --config groups.yaml -f nodes.yaml").stdout, clean);
-    assert!(clean.contains("the minimum is 2"));
+    assert!(clean.contains("its minimum is 2"));
 }
 
 #[test]

@@ -80,7 +80,7 @@ async fn a_new_leader_with_an_empty_journal_buys_nothing_twice() {
     stage.add_pods("work", 4).await;
     eventually("three are bought", async || stage.launched() == 4).await;
     first.kill().await;
-    second.says("3 nodes wanted, and 3 on order already").await;
+    second.says("needs 3 more nodes, and has 3 launching already").await;
     stage.kubelets.hold_booting(false);
     stage.runs_pods(4).await;
     second.scans(3).await;

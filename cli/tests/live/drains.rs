@@ -34,7 +34,7 @@ async fn a_voluntary_drain_obeys_a_budget_and_a_new_leader_finishes_it() {
     let second = Controller::ready(stage.command("second").arg("--no-leader-elect")).await;
     stage.settles_at(1).await;
     stage.runs_pods(1).await;
-    assert!(second.log().contains("a drain that an earlier process began goes on"));
+    assert!(second.log().contains("resuming a drain that an earlier process started"));
     assert_eq!(Vec::from_iter(stage.kubelets.stopped().into_iter().map(|(_, grace)| grace)), [5]);
     second.shows(r#"ebbtide_removal_results_total{node_group="ci",result="removed"}"#, 1).await;
     let status =

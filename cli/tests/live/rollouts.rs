@@ -321,7 +321,8 @@ fn the_verbs_steer_a_rollout_of_pods_that_are_pinned_by_name() {
         }
         let timed_out = fleet.ebbtide("rollout wait agent -n default --timeout 1s").await;
         assert!(
-            timed_out.status == Some(1) && timed_out.stdout.contains("validated by hand"),
+            timed_out.status == Some(1)
+                && timed_out.stdout.contains("waiting for manual validation"),
             "{timed_out:?}"
         );
         // The chart's account may patch a revision's status, as a person who fails a canary must.
@@ -401,7 +402,7 @@ fn what_is_invalid_is_reported_and_disturbs_no_pod() {
         fleet.kube.patch(AGENT, &json!({"spec": {"strategy": {"rollingUpdate": {"slowStartIntervalDuration": "0s"}}}})).await;
         fleet.has_event("InvalidSpec", "slowStartIntervalDuration").await;
         eventually("the status says so", async || {
-            fleet.rollout("get agent").await.contains("its spec is invalid")
+            fleet.rollout("get agent").await.contains("the daemon's spec is invalid")
         })
         .await;
         assert_eq!(

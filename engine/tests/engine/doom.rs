@@ -128,7 +128,7 @@ fn voluntary_drains_wait_for_notices_and_for_the_budget_that_doomed_pods_will_sp
         assert!(stage.why(held_by).contains(if kind == NoticeKind::Rebalance {
             "doomed nodes"
         } else {
-            "1 node under notice"
+            "1 interrupted node"
         }));
         stage.edit("doomed", |node| node.notices.clear());
         assert_eq!(stage.pass("30s")[0], "60 drain old");

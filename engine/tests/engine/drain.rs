@@ -217,7 +217,7 @@ fn a_refused_drain_is_undone_and_backs_off_ever_longer() {
     );
     assert_eq!(
         stage.why("drain_ended"),
-        "its drain ended as failed_to_evict: pod default/web was not evicted: its budget is spent"
+        "the drain ended as failed_to_evict: pod default/web was not evicted: its budget is spent"
     );
     assert_eq!(taint_keys(&stage.node("old")), ["atlassian.com/escalator"]);
 }
@@ -302,7 +302,7 @@ fn the_hard_deadline_drains_first_and_still_ends_the_node_in_time() {
     let mut stage = self::stage("min_nodes: 1", [web()]);
     stage.refusals = vec![("evict", None), ("delete_pod", None)];
     assert_eq!(stage.pass("10m").last().unwrap(), "300 remove_node old");
-    assert_eq!(stage.why("drain_timed_out"), "its drain's time is up, with 1 pod left");
+    assert_eq!(stage.why("drain_timed_out"), "the drain timed out with 1 pod left");
 }
 
 #[test]

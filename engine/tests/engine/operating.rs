@@ -133,7 +133,7 @@ fn a_dry_run_agrees_with_a_deed_that_came_before_its_own_scan() {
     assert_eq!(
         other_taints(&mut story, "n3"),
         [
-            "the other autoscaler chose to taint n3; Ebbtide would hold, as 2 nodes untainted, and the minimum is 2"
+            "the other autoscaler chose to taint n3; Ebbtide would hold, as the group has 2 schedulable nodes, and its minimum is 2"
         ]
     );
     let tally = story.engine.groups()[0].comparison.unwrap();
@@ -146,7 +146,7 @@ fn the_others_purchase_is_compared_and_starts_the_cool_down() {
     assert_eq!(
         other_resizes(&mut story, 5),
         [
-            "the other autoscaler chose to buy 3; Ebbtide would buy 2, as cpu requests are 28 of 20 (140.0%), over 70%: 2 more wanted beside 2 nodes"
+            "the other autoscaler chose to buy 3; Ebbtide would buy 2, as cpu requests are 28 of 20 (140.0%), above 70%: the group has 2 schedulable nodes and needs 2 more"
         ]
     );
     story.scan_after("1m");

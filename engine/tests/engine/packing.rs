@@ -116,7 +116,7 @@ fn a_node_that_stays_unready_is_replaced_unless_many_fail_together() {
             removed,
             "{log:?}"
         );
-        assert_eq!(stage.why("failing_together").starts_with("3 of 4 nodes"), failing == 3);
+        assert_eq!(stage.why("failing_together").contains("3 of 4 nodes"), failing == 3);
     }
 }
 

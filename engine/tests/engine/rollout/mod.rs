@@ -362,7 +362,7 @@ fn a_refused_pod_is_reported_and_tried_again_later() {
     cluster.tell(Event::Outcome(id, Outcome::Failed("no quota".into())));
     assert_eq!(cluster.wait("9s").created(), NOTHING);
     assert_eq!(cluster.wait("22s").created(), ["n000"]);
-    assert_eq!(cluster.error(), "node n000: the cluster refused: no quota");
+    assert_eq!(cluster.error(), "node n000: the API server refused a write: no quota");
 }
 
 #[test]
@@ -410,7 +410,10 @@ fn a_selector_picks_nodes_takes_effect_at_once_and_is_reported_if_it_picks_none(
             .any(|(name, edit)| name == "agent-v2" && matches!(edit, Edit::CopySelector { .. }))
     );
     let cluster = Cluster::of(&[&selecting("app: agent"), &fleet(&[(2, "")])]);
-    assert_eq!(cluster.error(), "its selector matches no node; it selects nodes, and not pods");
+    assert_eq!(
+        cluster.error(),
+        "the daemon's selector matches no node; spec.selector selects nodes, not pods"
+    );
 }
 
 #[test]

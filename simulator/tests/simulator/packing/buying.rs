@@ -84,7 +84,7 @@ fn the_cap_on_spending_holds_and_says_so() {
     assert_eq!((run.purchases(), run.report.total.jobs.completed), (vec!["11 m 2".into()], 4));
     assert_eq!(
         run.whys("spend_capped")[0],
-        "2 an hour is being spent, a node costs 1, and the cap is 2.5"
+        "spending is 2 an hour, another node costs 1, and the cap is 2.5"
     );
 }
 
