@@ -12,7 +12,7 @@ use crate::model::{Drivers, Name, Node, Object, ObjectKey, Pod};
 use crate::record::{NodeRecord, Phase};
 use crate::removal::{self, Tracker};
 use crate::requests::Requests;
-use crate::rollout::{Fleets, Rollouts};
+use crate::rollout::{RolloutIndexes, Rollouts};
 use crate::scaling::{self, CloudAccount, GroupMemory, Groups, PackingMemory, Tidings};
 use crate::termination::{self, AgentMemory};
 use crate::{Action, ActionId, Cluster, Config, Decision, Event, GroupStatus, Instant, Now};
@@ -24,7 +24,7 @@ pub struct Engine {
     pub(crate) memory: Memory,
     /// These are derived from the two above.
     pub(crate) groups: Groups,
-    pub(crate) fleets: Fleets,
+    pub(crate) rollout_indexes: RolloutIndexes,
 }
 
 /// All that cannot be worked out again from the objects. Journals store it by field name, so a
@@ -108,7 +108,7 @@ impl Engine {
                 self.call_for_review_now(now.instant);
             }
             Event::DaemonsInView(are_in_view) => {
-                self.memory.rollouts.is_blind = !are_in_view;
+                self.memory.rollouts.is_view_stale = !are_in_view;
                 self.review_rollouts(now.instant);
             }
             Event::LoadBalancers(are_in_use) => self.memory.load_balancers.are_in_use = are_in_use,
@@ -151,7 +151,7 @@ impl Engine {
             }
             Event::LoadBalancers(in_use) => self.memory.load_balancers.are_in_use != *in_use,
             Event::Schedules(schedules) => self.memory.packing.schedules != *schedules,
-            Event::DaemonsInView(are_in_view) => self.memory.rollouts.is_blind == *are_in_view,
+            Event::DaemonsInView(are_in_view) => self.memory.rollouts.is_view_stale == *are_in_view,
             Event::Machines { cloud_group, added, removed } => {
                 !(added.is_empty() && removed.is_empty() && self.memory.machines.knows(cloud_group))
             }
@@ -413,7 +413,7 @@ impl Engine {
         count(self, 1);
         if let Some(view) = self.cluster.node(name) {
             self.groups.assign_residents(&self.cluster, view, self.memory.records.get(name));
-            self.fleets.values_mut().for_each(|fleet| fleet.touch(&view.node().name));
+            self.rollout_indexes.values_mut().for_each(|index| index.touch(&view.node().name));
             self.groups
                 .rooms
                 .as_mut()
@@ -496,7 +496,7 @@ impl Engine {
             self.memory.next_scan = next.or(Some(now.instant + self.scan_interval()));
         }
         self.attend_to_all_leaving(Tidings::None, now, decisions);
-        self.attend_to_rollouts(now, decisions);
+        self.reconcile_rollouts(now, decisions);
         scaling::pack(self, is_scan, now, decisions);
         if is_scan {
             scaling::undo_stray_exclusions(self, now.instant, decisions);

@@ -1,4 +1,4 @@
-//! The trial of a new revision: when it is paused, fails or passes.
+//! Decides when a canary is paused, fails or is promoted.
 
 use alloc::collections::BTreeMap;
 use alloc::format;
@@ -8,8 +8,8 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use super::Step;
-use super::pass::Pass;
-use super::seat::State;
+use super::node_state::PodState;
+use super::reconcile::Reconcile;
 use crate::model::{CanaryRules, Condition, DaemonPod, DaemonStatus, Name, Pod, Revision, Uid};
 use crate::{Instant, Now, Span, WallTime};
 
@@ -27,7 +27,7 @@ const START_ERRORS: [&str; 11] = [
     "PreCreateHookError",
 ];
 
-/// A code such as `OOMKilled`, and a sentence.
+/// A condition's reason, such as `OOMKilled`, and its message.
 pub(super) type Finding = (Name, Name);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,28 +35,34 @@ pub(super) type Finding = (Name, Name);
 pub(super) struct Canary {
     pub revision: Name,
     pub began: Instant,
-    /// The base of a percentage: the daemon's nodes when the trial began.
+    /// How many nodes the daemon had when the canary began. A percentage of replicas refers to
+    /// this.
     pub base: u32,
-    pub nodes: BTreeMap<Name, Option<Watch>>,
+    pub nodes: BTreeMap<Name, Option<CanaryPod>>,
     pub pause: Option<(Finding, Instant)>,
-    /// No time before this counts as observed. A new process cannot know how much was paused.
+    /// Time before this does not count towards the canary's duration, because a new process cannot
+    /// know how much of it was paused.
     pub counts_from: Option<Instant>,
-    /// The first and the latest restart that was seen.
+    /// The first and the latest pod restart that was observed.
     pub restarts: Option<(WallTime, WallTime)>,
     pub last_restart: Option<Instant>,
     pub cannot_start: Option<Finding>,
-    /// False until this process has had a look at its pods, and must go by their stamps alone.
-    pub is_followed: bool,
+    /// False until this process has observed the pods once. Until then it must trust their
+    /// timestamps.
+    #[serde(rename = "is_followed")]
+    pub has_observed_pods: bool,
 }
 
-/// A canary node's pod of the new revision.
+/// The new revision's pod on a canary node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Watch {
+pub(super) struct CanaryPod {
     pod: Uid,
     started: Instant,
-    /// Its restarts and its Ready condition's time, which show a break between two passes.
-    spell: (u32, Option<WallTime>),
-    /// Moved on by each pause.
+    /// The restart count and the Ready condition's transition time. A change in either shows that
+    /// the pod was not Ready at some time between two reconciles.
+    #[serde(rename = "readiness")]
+    readiness: (u32, Option<WallTime>),
+    /// Moved forward by the length of each pause.
     ready_since: Option<Instant>,
 }
 
@@ -78,36 +84,43 @@ impl Canary {
             restarts,
             last_restart: restarts.map(|(_, last)| now.instant_of(last)),
             cannot_start: None,
-            is_followed: false,
+            has_observed_pods: false,
         }
     }
 
-    /// `gap` is the longest that a change waits for a pass.
-    fn watch(&mut self, node: &Name, pod: Option<(&Pod, &DaemonPod, bool)>, gap: Span, now: Now) {
-        // What is news has just happened, whatever a clock that has jumped makes of its stamp.
-        let earliest = self.is_followed.then_some(now.instant - gap);
+    /// Records the state of a node's canary pod. `interval` is the longest that a change can wait for a
+    /// reconcile.
+    fn observe(
+        &mut self,
+        node: &Name,
+        pod: Option<(&Pod, &DaemonPod, bool)>,
+        interval: Span,
+        now: Now,
+    ) {
+        // A newly observed change is recent, even if a clock jump makes its timestamp look old.
+        let earliest = self.has_observed_pods.then_some(now.instant - interval);
         let time_of = |stamp| now.instant_of(stamp).max(earliest.unwrap_or(now.instant_of(stamp)));
         let earlier = self.nodes.insert(node.clone(), None).flatten();
         let Some((pod, details, is_ready)) = pod else { return };
-        let earlier = earlier.filter(|watch| watch.pod == pod.uid);
-        let spell = (details.restarts, details.ready_since);
-        let unbroken = earlier.as_ref().filter(|watch| watch.spell == spell);
-        let ready_since = is_ready.then(|| match unbroken {
-            // It was Ready then too, but its driver was not yet known.
-            Some(watch) => watch.ready_since.unwrap_or(now.instant),
+        let earlier = earlier.filter(|observed| observed.pod == pod.uid);
+        let readiness = (details.restarts, details.ready_since);
+        let unchanged = earlier.as_ref().filter(|observed| observed.readiness == readiness);
+        let ready_since = is_ready.then(|| match unchanged {
+            // If this is unset, the pod was Ready but its CSI driver had not registered yet.
+            Some(observed) => observed.ready_since.unwrap_or(now.instant),
             None => {
                 let stamp = details.ready_since.max(details.last_restart).unwrap_or(now.wall);
                 time_of(stamp).max(self.began).max(self.counts_from.unwrap_or(self.began))
             }
         });
         let start = || time_of(pod.started.or(pod.created).unwrap_or(now.wall));
-        let started = earlier.as_ref().map_or_else(start, |watch| watch.started);
+        let started = earlier.as_ref().map_or_else(start, |observed| observed.started);
         self.nodes.insert(
             node.clone(),
-            Some(Watch { pod: pod.uid.clone(), started, spell, ready_since }),
+            Some(CanaryPod { pod: pod.uid.clone(), started, readiness, ready_since }),
         );
 
-        let restart = details.last_restart.or((unbroken.is_none()).then_some(now.wall));
+        let restart = details.last_restart.or((unchanged.is_none()).then_some(now.wall));
         if let Some(restart) = restart.filter(|_| details.restarts > 0)
             && self.restarts.is_none_or(|(_, last)| restart > last)
         {
@@ -116,10 +129,10 @@ impl Canary {
         }
     }
 
-    /// The time since `paused` was not observed.
+    /// Ends a pause. The time since `paused` does not count towards the canary's duration.
     fn resume(&mut self, paused: Instant, now: Instant) {
         for since in
-            self.nodes.values_mut().flatten().filter_map(|watch| watch.ready_since.as_mut())
+            self.nodes.values_mut().flatten().filter_map(|observed| observed.ready_since.as_mut())
         {
             *since = *since + (now - paused.max(*since));
         }
@@ -127,7 +140,7 @@ impl Canary {
     }
 }
 
-fn restarting(pod: &Pod, limit: u32) -> Option<Finding> {
+fn too_many_restarts(pod: &Pod, limit: u32) -> Option<Finding> {
     let details = pod.daemon_details().filter(|details| details.restarts > limit)?;
     let detail = format!(
         "pod {} has restarted {} times, and {limit} are allowed",
@@ -136,44 +149,44 @@ fn restarting(pod: &Pod, limit: u32) -> Option<Finding> {
     Some((details.last_exit.clone().unwrap_or_else(|| "Unknown".into()), detail.into()))
 }
 
-impl Pass<'_> {
+impl Reconcile<'_> {
     pub(super) fn begin_canary(&mut self, revision: &Name) {
-        let earlier = self.course.canary.take().map(|canary| canary.nodes).unwrap_or_default();
+        let earlier = self.progress.canary.take().map(|canary| canary.nodes).unwrap_or_default();
         self.refresh();
-        let base = self.fleet.active.desired;
+        let base = self.index.active.desired;
         let nodes = earlier.into_keys().map(|node| (node, None)).collect();
-        let (revision, began) = (revision.clone(), self.now.instant);
-        self.course.canary = Some(Canary {
+        let revision = revision.clone();
+        self.progress.canary = Some(Canary {
             revision: revision.clone(),
-            began,
+            began: self.now.instant,
             base,
             nodes,
-            is_followed: true,
+            has_observed_pods: true,
             ..Canary::default()
         });
         let wanted = self.canaries_wanted();
         self.note(None, Step::CanaryBegan { revision, wanted });
     }
 
-    pub(super) fn tend_canary(&mut self) {
-        let revision = self.revision(self.course.canary.as_ref().map(|canary| &canary.revision));
+    pub(super) fn check_canary(&mut self) {
+        let revision = self.revision(self.progress.canary.as_ref().map(|canary| &canary.revision));
         let Some((revision, rules)) = revision.zip(self.daemon.strategy.canary.as_ref()) else {
             return;
         };
-        // Otherwise the spec has moved on, and the trial stands still until it can follow.
+        // The spec has a newer template. The canary waits until that has a revision.
         if !self.is_wanted(revision) {
             return;
         }
-        self.pick_canaries(rules);
-        let Some(mut canary) = self.course.canary.take() else { return };
-        let pods = self.watch_pods(&mut canary);
-        let failure = rules.auto_fail.then(|| self.cause_to_fail(&canary, rules, &pods)).flatten();
+        self.update_canary_nodes(rules);
+        let Some(mut canary) = self.progress.canary.take() else { return };
+        let pods = self.observe_pods(&mut canary);
+        let failure = rules.auto_fail.then(|| self.reason_to_fail(&canary, rules, &pods)).flatten();
         let passed = failure.is_none().then(|| {
             self.pause_or_resume(&mut canary, rules, &pods);
-            self.cause_to_promote(&canary, rules)
+            self.reason_to_promote(&canary, rules)
         });
-        self.show_trial(&canary);
-        self.course.canary = Some(canary);
+        self.record_conditions(&canary);
+        self.progress.canary = Some(canary);
         match (failure, passed.flatten()) {
             (Some((cause, detail)), _) => self.fail(&revision.meta.name, cause, detail),
             (None, Some(step)) => self.activate(&revision.meta.name, step),
@@ -182,31 +195,34 @@ impl Pass<'_> {
     }
 
     /// Returns the pods of the new revision, each with when it started.
-    fn watch_pods(&self, canary: &mut Canary) -> Vec<(Arc<Pod>, Instant)> {
+    fn observe_pods(&self, canary: &mut Canary) -> Vec<(Arc<Pod>, Instant)> {
         let mut pods = Vec::new();
         for node in Vec::from_iter(canary.nodes.keys().cloned()) {
-            let seat = self.fleet.seats.get(&node).filter(|seat| seat.is_up_to_date);
-            let pod = seat.and_then(|seat| seat.pod.as_ref());
-            let is_ready = seat.is_some_and(|seat| seat.state == State::Ready);
-            canary.watch(
+            let state = self.index.states.get(&node).filter(|state| state.is_up_to_date);
+            let pod = state.and_then(|state| state.pod.as_ref());
+            let is_ready = state.is_some_and(|state| state.pod_state == PodState::Ready);
+            canary.observe(
                 &node,
                 pod.and_then(|pod| Some((&**pod, pod.daemon_details()?, is_ready))),
-                self.gap(),
+                self.interval(),
                 self.now,
             );
-            pods.extend(pod.cloned().zip(canary.nodes[&node].as_ref().map(|watch| watch.started)));
+            pods.extend(
+                pod.cloned().zip(canary.nodes[&node].as_ref().map(|observed| observed.started)),
+            );
         }
-        canary.is_followed = true;
+        canary.has_observed_pods = true;
         pods
     }
 
-    fn cause_to_fail(
+    fn reason_to_fail(
         &mut self,
         canary: &Canary,
         rules: &CanaryRules,
         pods: &[(Arc<Pod>, Instant)],
     ) -> Option<Finding> {
-        if let Some(finding) = pods.iter().find_map(|(pod, _)| restarting(pod, rules.fail_restarts))
+        if let Some(finding) =
+            pods.iter().find_map(|(pod, _)| too_many_restarts(pod, rules.fail_restarts))
         {
             return Some(finding);
         }
@@ -218,7 +234,10 @@ impl Pass<'_> {
             return Some(("RestartsTimeoutExceeded".into(), detail.into()));
         }
         let timeout = rules.timeout.filter(|&timeout| self.has_come(canary.began + timeout))?;
-        Some(("TimeoutExceeded".into(), format!("it was not promoted within {timeout}").into()))
+        Some((
+            "TimeoutExceeded".into(),
+            format!("the canary was not promoted within {timeout}").into(),
+        ))
     }
 
     fn pause_or_resume(
@@ -238,10 +257,10 @@ impl Pass<'_> {
             }
             return;
         }
-        let by_hand =
-            switches.canary_paused.clone().map(|cause| (cause, "it was paused by hand".into()));
-        let restarts = || pods.iter().find_map(|(pod, _)| restarting(pod, rules.pause_restarts));
-        let finding = by_hand.or(cannot_start.or_else(restarts).filter(|_| rules.auto_pause));
+        let manual = switches.canary_paused.clone().map(|cause| (cause, "a user paused it".into()));
+        let restarts =
+            || pods.iter().find_map(|(pod, _)| too_many_restarts(pod, rules.pause_restarts));
+        let finding = manual.or(cannot_start.or_else(restarts).filter(|_| rules.auto_pause));
         if let Some((cause, detail)) = finding.filter(|_| canary.pause.is_none()) {
             canary.pause = Some(((cause.clone(), detail.clone()), self.now.instant));
             self.note(None, Step::CanaryPaused { cause, detail });
@@ -259,19 +278,20 @@ impl Pass<'_> {
         let is_slow =
             rules.max_slow_start.is_some() && waiting.iter().any(|r| r == "ContainerCreating");
         let cause = error.or(is_slow.then(|| "SlowStartTimeoutExceeded".into()))?;
-        let is_late = rules.max_slow_start.is_none_or(|patience| self.has_come(started + patience));
+        let is_late = rules.max_slow_start.is_none_or(|limit| self.has_come(started + limit));
         is_late.then(|| (cause, format!("pod {} cannot start", pod.name).into()))
     }
 
-    /// Otherwise it says what the canary is waiting for.
-    fn cause_to_promote(&mut self, canary: &Canary, rules: &CanaryRules) -> Option<Step> {
+    /// The reason to promote the canary now. If there is none, sets `hold` to what it waits for.
+    fn reason_to_promote(&mut self, canary: &Canary, rules: &CanaryRules) -> Option<Step> {
         let revision = canary.revision.clone();
         if self.daemon.switches.valid.as_ref() == Some(&revision) {
             return Some(Step::CanaryValidated { revision });
         }
         let since: Vec<Instant> =
-            canary.nodes.values().flatten().filter_map(|watch| watch.ready_since).collect();
-        let (ready, nodes) = (since.len() as u32, canary.nodes.len() as u32);
+            canary.nodes.values().flatten().filter_map(|observed| observed.ready_since).collect();
+        let ready = since.len() as u32;
+        let nodes = canary.nodes.len() as u32;
         let latest = since.into_iter().max().filter(|_| ready == nodes);
         self.hold = Some(match (&canary.pause, latest) {
             (Some(((cause, detail), _)), _) => {
@@ -292,8 +312,9 @@ impl Pass<'_> {
         None
     }
 
-    /// A revision that fails keeps what its trial showed.
-    fn show_trial(&mut self, canary: &Canary) {
+    /// Records restarts and start errors in the revision's conditions, where they outlast a
+    /// failure.
+    fn record_conditions(&mut self, canary: &Canary) {
         let conditions =
             &mut self.memory.revisions.entry(canary.revision.clone()).or_default().conditions;
         if let Some(times) = canary.restarts {

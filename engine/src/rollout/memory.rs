@@ -1,11 +1,11 @@
-//! What the concern remembers. A new process forgets it all: what matters is read back from the
-//! statuses, and a new list shows every write that went through.
+//! The rollout controller's in-memory state. A new process starts without it: progress is read back
+//! from the statuses, and a relist shows every write that succeeded.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::course::Course;
+use super::progress::Progress;
 use crate::model::{DaemonStatus, Name, RevisionStatus, Uid};
 use crate::time::earlier;
 use crate::{Instant, Span};
@@ -13,67 +13,85 @@ use crate::{Instant, Span};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Rollouts {
-    /// Changes to daemons, revisions or Settings may be going unseen.
-    pub is_blind: bool,
-    /// The earliest of the times below.
+    /// The watches of daemons, revisions or Settings may be missing changes.
+    #[serde(rename = "is_blind")]
+    pub is_view_stale: bool,
+    /// When the earliest queued reconcile, review of Settings or taint clean-up is due.
     pub wake: Option<Instant>,
     /// By `namespace/name`.
     pub(super) daemons: BTreeMap<Name, DaemonMemory>,
     pub(super) next_settings_review: Option<Instant>,
-    pub(super) next_sweep: Option<Instant>,
-    /// By `namespace/name`, the Settings that apply nowhere, and why.
+    #[serde(rename = "next_sweep")]
+    pub(super) next_taint_cleanup: Option<Instant>,
+    /// The error of each Setting that is not applied, by `namespace/name`.
     pub(super) setting_errors: BTreeMap<Name, Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct DaemonMemory {
-    pub next_pass: Option<Instant>,
-    /// `reconcileFrequency` after the last pass that asked for anything.
-    pub rests_until: Instant,
-    /// `None` until the first pass has read the status.
-    pub course: Option<Course>,
-    /// As last worked out, which the watch may not show yet.
+    #[serde(rename = "next_pass")]
+    pub next_reconcile: Option<Instant>,
+    /// `reconcileFrequency` after the last reconcile that made a request.
+    #[serde(rename = "rests_until")]
+    pub throttled_until: Instant,
+    /// `None` until the first reconcile has read the status.
+    #[serde(rename = "course")]
+    pub progress: Option<Progress>,
+    /// The status as last computed, which the watch may not show yet.
     pub status: DaemonStatus,
     pub revisions: BTreeMap<Name, RevisionStatus>,
-    /// Until when slow start counts creations together, and how many there have been.
+    /// The end of the current slow start window, and how many pods were created in it.
     pub creations: (Instant, u32),
     pub nodes: BTreeMap<Name, NodeMemory>,
-    /// By edit and object, the version that it was asked for on, and when it may be again.
+    /// Recent writes, by edit and object: the `resourceVersion` that each was based on, and when it
+    /// may be repeated.
     pub writes: BTreeMap<Name, (Name, Instant)>,
-    /// The last refusal of a write.
+    /// Why the API server refused to create the latest revision.
     pub refusal: Option<Name>,
-    /// The hash of the template that the PodTemplate has.
-    pub mirrored: Name,
-    /// Whether other pods' comings and goings can change a node's room for the newest version.
-    pub watches_room: bool,
+    /// The hash of the template that was last copied into the daemon's PodTemplate.
+    #[serde(rename = "mirrored")]
+    pub pod_template_hash: Name,
+    /// Whether other pods can decide if the newest revision fits on some node.
+    #[serde(rename = "watches_room")]
+    pub depends_on_capacity: bool,
+    /// There are outdated pods, and `maxUnavailable` allows none to be deleted.
     pub is_stuck: bool,
-    /// What has been said and still stands, so that each is said once.
-    pub told: BTreeSet<Name>,
+    /// The conditions that were reported and still hold, so that each is reported once.
+    #[serde(rename = "told")]
+    pub reported: BTreeSet<Name>,
 }
 
-/// Kept only for nodes of which there is something to remember.
+/// One daemon's state on one node. It is dropped when it equals the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct NodeMemory {
-    /// A pod of this revision was asked for, and counts as there until then.
-    pub awaited_pod: Option<(Name, Instant)>,
-    /// The CSI driver's taint was asked to come, or to go.
-    pub awaited_taint: Option<(bool, Instant)>,
-    /// Pods that were asked to go, or to lose their canary label.
+    /// A pod of this revision was requested, and is assumed to exist until then.
+    #[serde(rename = "awaited_pod")]
+    pub expected_pod: Option<(Name, Instant)>,
+    /// The CSI driver's taint was added (`true`) or removed, which is assumed to hold until then.
+    #[serde(rename = "awaited_taint")]
+    pub expected_taint: Option<(bool, Instant)>,
+    /// Pods whose deletion was requested, each with when the request expires.
     pub deleted: BTreeMap<Uid, Instant>,
+    /// Pods whose canary label is being removed, each with when the request expires.
     pub relabelled: BTreeMap<Uid, Instant>,
     /// When an unbound or terminating pod counts as stuck.
-    pub overdue: BTreeMap<Uid, Instant>,
+    #[serde(rename = "overdue")]
+    pub stuck_at: BTreeMap<Uid, Instant>,
     pub back_off: Option<BackOff>,
-    /// It joined after the rollout began, and has had no Ready pod.
-    pub is_newcomer: bool,
-    /// We took its pod away, so it gets another even if it has been closed since.
-    pub is_owed_a_pod: bool,
-    /// The revision that it was said to have no room for.
-    pub told_no_room: Option<Name>,
-    /// Its pod has been stuck for want of room that a new node would have.
-    pub is_crowded: bool,
+    /// The node joined after the rollout began, and has not had a Ready pod yet.
+    #[serde(rename = "is_newcomer")]
+    pub is_new: bool,
+    /// The rollout deleted the node's pod, so it gets another even if it has been tainted since.
+    #[serde(rename = "is_owed_a_pod")]
+    pub needs_replacement: bool,
+    /// The revision that was reported not to fit on the node.
+    #[serde(rename = "told_no_room")]
+    pub reported_no_capacity: Option<Name>,
+    /// The node's pod is stuck for lack of free capacity, and would fit on a new node.
+    #[serde(rename = "is_crowded")]
+    pub is_full: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,21 +99,21 @@ pub(super) struct BackOff {
     pub revision: Name,
     pub delay: Span,
     pub until: Instant,
-    /// Set if a write was refused, and not if a pod ended.
+    /// Why the API server refused a write. `None` if the back-off is for a terminated pod.
     pub refusal: Option<Name>,
 }
 
 impl BackOff {
-    const FIRST: Span = Span::from_secs(10);
-    const LONGEST: Span = Span::from_secs(15 * 60);
+    const INITIAL: Span = Span::from_secs(10);
+    const MAX: Span = Span::from_secs(15 * 60);
 
     pub(super) fn forgotten_at(&self) -> Instant {
-        self.until + Self::LONGEST + Self::LONGEST
+        self.until + Self::MAX + Self::MAX
     }
 }
 
 impl NodeMemory {
-    /// Returns the new delay.
+    /// Starts or doubles the back-off, and returns the new delay.
     pub(super) fn back_off(
         &mut self,
         revision: &Name,
@@ -104,7 +122,7 @@ impl NodeMemory {
     ) -> Span {
         let earlier =
             self.back_off.take().filter(|b| b.revision == *revision && now < b.forgotten_at());
-        let delay = earlier.map_or(BackOff::FIRST, |b| (b.delay + b.delay).min(BackOff::LONGEST));
+        let delay = earlier.map_or(BackOff::INITIAL, |b| (b.delay + b.delay).min(BackOff::MAX));
         self.back_off =
             Some(BackOff { revision: revision.clone(), delay, until: now + delay, refusal });
         delay
@@ -112,8 +130,8 @@ impl NodeMemory {
 }
 
 impl DaemonMemory {
-    pub(super) fn call_for_pass(&mut self, at: Instant) {
-        earlier(&mut self.next_pass, at.max(self.rests_until));
+    pub(super) fn enqueue(&mut self, at: Instant) {
+        earlier(&mut self.next_reconcile, at.max(self.throttled_until));
     }
 
     pub(super) fn node(&mut self, name: &Name) -> &mut NodeMemory {
@@ -123,24 +141,25 @@ impl DaemonMemory {
 
 impl Rollouts {
     pub(crate) fn is_canary(&self, node: &str) -> bool {
-        let mut canaries = self.daemons.values().filter_map(|m| m.course.as_ref()?.canary.as_ref());
+        let mut canaries =
+            self.daemons.values().filter_map(|m| m.progress.as_ref()?.canary.as_ref());
         canaries.any(|canary| canary.nodes.contains_key(node))
     }
 
-    /// The nodes that have long had no room for a daemon, each with that daemon.
-    pub(crate) fn crowded(&self) -> impl Iterator<Item = (&Name, &Name)> {
+    /// The nodes that have long lacked the free capacity for a daemon, each with that daemon.
+    pub(crate) fn full_nodes(&self) -> impl Iterator<Item = (&Name, &Name)> {
         self.daemons.iter().flat_map(|(daemon, memory)| {
-            let nodes = memory.nodes.iter().filter(|(_, node)| node.is_crowded);
+            let nodes = memory.nodes.iter().filter(|(_, node)| node.is_full);
             nodes.map(move |(node, _)| (node, daemon))
         })
     }
 
     pub(crate) fn has_begun(&self) -> bool {
-        self.daemons.values().any(|memory| memory.course.is_some())
+        self.daemons.values().any(|memory| memory.progress.is_some())
     }
 
-    pub(super) fn plan_wake(&mut self) {
-        let passes = self.daemons.values().filter_map(|memory| memory.next_pass);
-        self.wake = passes.chain(self.next_settings_review).chain(self.next_sweep).min();
+    pub(super) fn update_wake(&mut self) {
+        let passes = self.daemons.values().filter_map(|memory| memory.next_reconcile);
+        self.wake = passes.chain(self.next_settings_review).chain(self.next_taint_cleanup).min();
     }
 }

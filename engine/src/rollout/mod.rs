@@ -1,41 +1,44 @@
-//! The rollout concern: one pod of each daemon on each fit node, and the way from one template to
-//! the next. `docs/reference/rollouts.md` describes it.
+//! The ExtendedDaemonSet controller: runs one pod of each daemon on each eligible node, and rolls
+//! out new templates. `docs/reference/rollouts.md` describes its behaviour.
 //!
-//! `routing` brings events to the daemons that they touch, and calls for a `pass`. A pass settles
-//! the daemon's `course`, tends its `canary`, and then works on its pods in `rolling`. `seat` says
-//! where one node stands under a `plan`, and `fleet` keeps the seats sorted, so that a pass costs
-//! only what has changed.
+//! `routing` maps each event to the daemons that it affects, and queues a `reconcile` of each. A
+//! reconcile updates the rollout's `progress`, checks the `canary`, and then creates and deletes
+//! pods in `rolling_update`. `node_state` evaluates one node against the `plan`, and `index` keeps
+//! the results sorted, so that a reconcile only costs as much as what has changed.
+//!
+//! A *daemon* is an ExtendedDaemonSet, a *revision* is an ExtendedDaemonSetReplicaSet, and a
+//! *Setting* is an ExtendedDaemonsetSetting.
 
+mod actions;
 mod canary;
-mod course;
-mod fleet;
+mod canary_nodes;
+mod index;
 mod memory;
-mod orders;
-mod pass;
-mod picks;
+mod node_state;
 mod plan;
-mod rolling;
+mod progress;
+mod reconcile;
+mod rolling_update;
 mod routing;
-mod seat;
 mod settings;
+mod stale_taints;
 mod status;
 mod step;
-mod sweep;
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+pub use actions::{Edit, NewPod, Write};
 pub(crate) use memory::Rollouts;
-pub use orders::{Edit, NewPod, Write};
 pub use step::Step;
 
 use crate::model::{Daemon, Name, NodeTemplate, Owner, OwnerKind, Pod};
 use crate::{Engine, NodeView};
 use plan::{Fit, Version};
 
-/// By daemon. Each is built when it is first needed.
-pub(crate) type Fleets = BTreeMap<Name, fleet::Fleet>;
+/// Each daemon's index of nodes, by `namespace/name`. An index is built on first use.
+pub(crate) type RolloutIndexes = BTreeMap<Name, index::NodeIndex>;
 
 impl Engine {
     /// The daemons, as `namespace/name`, that have outdated pods and may delete none.
@@ -44,12 +47,12 @@ impl Engine {
         daemons.filter(|(_, memory)| memory.is_stuck).map(|(key, _)| key)
     }
 
-    /// The daemons that are being run, each with its active revision.
+    /// The daemons that Ebbtide manages, each with its active revision.
     fn active_versions(&self) -> impl Iterator<Item = (&Daemon, Version)> {
         self.memory.rollouts.daemons.iter().filter(|_| self.may_roll_out()).filter_map(
             |(key, memory)| {
                 let (daemon, active) =
-                    (self.cluster.daemon(key)?, memory.course.as_ref()?.active.as_ref()?);
+                    (self.cluster.daemon(key)?, memory.progress.as_ref()?.active.as_ref()?);
                 let revision = self
                     .cluster
                     .revisions_of(daemon)
@@ -59,7 +62,7 @@ impl Engine {
         )
     }
 
-    /// Gives `template` the pods that its node would get now, in place of those that it remembers.
+    /// Updates the daemon pods in `template` to those that a new node would get now.
     pub(crate) fn add_daemons(&self, template: &mut NodeTemplate) {
         let mut view = None;
         for (daemon, version) in self.active_versions() {
@@ -67,7 +70,7 @@ impl Engine {
                 daemon.has_member(pod)
                     && pod.daemon_details().is_some_and(|d| d.template_hash == version.hash)
             };
-            // A pod that was seen has what admission added.
+            // Prefer a pod that was observed, because it includes what admission webhooks added.
             if template.daemons.iter().any(is_current) {
                 continue;
             }
@@ -80,21 +83,24 @@ impl Engine {
         }
     }
 
-    /// As `namespace/name`. `pods` are the node's daemon pods.
+    /// A daemon, as `namespace/name`, that should run on the node but has no pod among `pods`.
     pub(crate) fn daemon_without_a_pod(&self, view: &NodeView, pods: &[Arc<Pod>]) -> Option<Name> {
-        let mut due = self.active_versions().filter(|(daemon, version)| {
+        let mut eligible = self.active_versions().filter(|(daemon, version)| {
             !daemon.switches.frozen && version.fit(view, false) == Fit::Yes
         });
-        due.find(|(daemon, _)| !pods.iter().any(|pod| daemon.has_member(pod)))
+        eligible
+            .find(|(daemon, _)| !pods.iter().any(|pod| daemon.has_member(pod)))
             .map(|(daemon, _)| daemon.meta.key())
     }
 }
 
-/// The first few, as Datadog's controller lists nodes.
-fn listed<'a>(nodes: impl ExactSizeIterator<Item = &'a Name>) -> Name {
-    const MOST: usize = 50;
-    let more =
-        nodes.len().checked_sub(MOST + 1).map(|more| alloc::format!(" and {} more", more + 1));
-    let names: Vec<&str> = nodes.take(MOST).map(|name| &**name).collect();
+/// Lists the first few nodes, in the format of Datadog's controller.
+fn node_list<'a>(nodes: impl ExactSizeIterator<Item = &'a Name>) -> Name {
+    const MAX_LISTED: usize = 50;
+    let more = nodes
+        .len()
+        .checked_sub(MAX_LISTED + 1)
+        .map(|more| alloc::format!(" and {} more", more + 1));
+    let names: Vec<&str> = nodes.take(MAX_LISTED).map(|name| &**name).collect();
     alloc::format!("nodes:{}{}", names.join(";"), more.unwrap_or_default()).into()
 }

@@ -1,4 +1,5 @@
-//! What should run where: the versions in play, the nodes that each fits, and each node's overrides.
+//! What should run where: the active and canary revisions, the nodes that each is eligible for, and
+//! each node's resource overrides.
 
 use crate::model::FORCED_TAINT;
 use alloc::collections::BTreeSet;
@@ -11,7 +12,8 @@ use crate::model::{NodeOverrides, Overrides, Pod, Resources, Revision, SETTING_L
 use crate::model::{STARTING_TAINT, Taint, TaintEffect, Uid};
 use crate::{Instant, NodeView};
 
-/// All that a seat depends on, but for its own node and pods. When it changes, every seat does.
+/// Everything that a node's state depends on, other than the node and its pods. When the plan
+/// changes, every node is evaluated again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Plan {
     /// `namespace/name`.
@@ -20,11 +22,11 @@ pub(super) struct Plan {
     pub canary: Option<Version>,
     /// The revisions that failed as canaries.
     pub failed: BTreeSet<Name>,
-    /// The newest first.
+    /// Newest first.
     pub settings: Vec<Arc<DaemonSetting>>,
     pub invalid_settings: BTreeSet<Name>,
     pub driver: Option<Name>,
-    /// Of the latest rollout.
+    /// When the latest rollout began.
     pub began: Instant,
 }
 
@@ -40,24 +42,25 @@ pub(super) struct Version {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fit {
     Yes,
-    /// By a `NoSchedule` taint: a pod that is there may stay, but no other can come.
-    Barred,
+    /// The node has an untolerated `NoSchedule` taint: an existing pod may stay, but no new one can
+    /// be scheduled.
+    ExistingPodOnly,
     No,
 }
 
-/// The overrides that hold on one node.
-pub(super) struct Tailoring<'a> {
+/// The resource overrides that apply on one node.
+pub(super) struct AppliedOverrides<'a> {
     pub containers: Overrides,
     pub annotations: Option<&'a NodeOverrides>,
     pub setting: Option<&'a DaemonSetting>,
 }
 
-/// Whether it is a taint that a daemon's pod may be let past.
-pub(super) fn is_passable(taint: &Taint, is_owed_a_pod: bool) -> bool {
+/// Whether this is one of Ebbtide's own taints that a daemon's pod is given a toleration for.
+pub(super) fn is_auto_tolerated(taint: &Taint, needs_replacement: bool) -> bool {
     taint.effect == TaintEffect::NoSchedule
         && (taint.key.starts_with(DRIVER_TAINT_PREFIX)
             || taint.key == STARTING_TAINT
-            || (is_owed_a_pod && (taint.key == SCALE_DOWN_TAINT || taint.key == FORCED_TAINT)))
+            || (needs_replacement && (taint.key == SCALE_DOWN_TAINT || taint.key == FORCED_TAINT)))
 }
 
 impl Version {
@@ -71,19 +74,21 @@ impl Version {
         }
     }
 
-    pub(super) fn fit(&self, view: &NodeView, is_owed_a_pod: bool) -> Fit {
+    pub(super) fn fit(&self, view: &NodeView, needs_replacement: bool) -> Fit {
         let rules = &self.template.pod.shape.rules.nodes;
-        let is_kept_off = |effect| {
+        let is_blocked_by = |effect| {
             let mut taints = view.node().taints.iter().filter(|taint| taint.effect == effect);
-            taints.any(|taint| !rules.tolerates(taint) && !is_passable(taint, is_owed_a_pod))
+            taints.any(|taint| {
+                !rules.tolerates(taint) && !is_auto_tolerated(taint, needs_replacement)
+            })
         };
         if !self.selector.matches(view)
             || !rules.selects(view)
-            || is_kept_off(TaintEffect::NoExecute)
+            || is_blocked_by(TaintEffect::NoExecute)
         {
             Fit::No
-        } else if is_kept_off(TaintEffect::NoSchedule) {
-            Fit::Barred
+        } else if is_blocked_by(TaintEffect::NoSchedule) {
+            Fit::ExistingPodOnly
         } else {
             Fit::Yes
         }
@@ -91,7 +96,7 @@ impl Version {
 }
 
 impl Plan {
-    /// The version that every node is to get in the end.
+    /// The revision that every node gets if the rollout succeeds.
     pub(super) fn newest(&self) -> &Version {
         self.canary.as_ref().unwrap_or(&self.active)
     }
@@ -100,15 +105,19 @@ impl Plan {
         self.driver.as_ref().map(|driver| format!("{DRIVER_TAINT_PREFIX}{driver}").into())
     }
 
-    /// A node's annotation beats a Setting.
-    pub(super) fn tailoring<'a>(&'a self, version: &Version, view: &'a NodeView) -> Tailoring<'a> {
+    /// A node's annotation takes precedence over a Setting.
+    pub(super) fn overrides_on<'a>(
+        &'a self,
+        version: &Version,
+        view: &'a NodeView,
+    ) -> AppliedOverrides<'a> {
         let annotations = view.node().overrides.get(&self.daemon);
         let setting = self.settings.iter().find(|s| s.selector.matches(view)).map(Arc::as_ref);
         let of_setting = setting.into_iter().flat_map(|setting| &setting.containers);
         let all = of_setting.chain(annotations.into_iter().flat_map(|a| &a.containers));
         let known = all.filter(|(name, _)| version.template.containers.contains_key(*name));
         let containers = known.map(|(name, wanted)| (name.clone(), wanted.clone())).collect();
-        Tailoring { containers, annotations, setting }
+        AppliedOverrides { containers, annotations, setting }
     }
 
     pub(super) fn is_up_to_date(&self, pod: &Pod, version: &Version, view: &NodeView) -> bool {
@@ -118,11 +127,12 @@ impl Plan {
         }) else {
             return false;
         };
-        let Tailoring { containers: wanted, annotations, setting } = self.tailoring(version, view);
+        let AppliedOverrides { containers: wanted, annotations, setting } =
+            self.overrides_on(version, view);
         let has_same_annotations = details.node_hash.as_ref() == annotations.map(|a| &a.hash);
         let own_setting = pod.labels.get(SETTING_LABEL);
         let has_lost_setting = own_setting.filter(|_| setting.is_none());
-        // A slip in an override must not restart the pods that it was meant for.
+        // An invalid override must not restart the pods that it was meant for.
         if annotations.is_some_and(|annotations| annotations.fault.is_some())
             || (has_same_annotations
                 && has_lost_setting.is_some_and(|name| self.invalid_settings.contains(name)))
@@ -136,19 +146,20 @@ impl Plan {
             None => {
                 let is_annotated =
                     |name| annotations.is_some_and(|a| a.containers.contains_key(name));
-                let has_them = wanted.iter().all(|(name, wanted)| {
+                let has_overrides = wanted.iter().all(|(name, wanted)| {
                     is_annotated(name)
                         || details.containers.get(name).is_some_and(|own| own.includes(wanted))
                 });
-                has_same_annotations && has_them && has_lost_setting.is_none()
+                has_same_annotations && has_overrides && has_lost_setting.is_none()
             }
         }
     }
 }
 
-/// What a pod needs of a node that the node's other pods can take away.
+/// The resources and host ports that a pod competes for with the other pods on its node.
 pub(super) struct Needs<'a> {
     pub requests: Resources,
+    /// A pod with the same host ports.
     pub like: &'a Pod,
 }
 
@@ -157,13 +168,13 @@ impl Needs<'_> {
         Needs { requests: pod.shape.requests.clone(), like: pod }
     }
 
-    /// Whether the room that `pod` leaves is enough, whatever else is on the node.
+    /// Whether deleting `pod` frees enough, whatever else is on the node.
     pub(super) fn are_within(&self, pod: &Pod) -> bool {
         self.requests.iter().all(|(name, amount)| amount <= pod.shape.requests.get(name))
             && self.like.shape.rules.ports.iter().all(|port| pod.shape.rules.ports.contains(port))
     }
 
-    /// What the node would lack if it had none of the residents in `leaving`.
+    /// What the node would still lack once the pods in `leaving` are gone.
     pub(super) fn shortfall(&self, view: &NodeView, leaving: &[&Pod]) -> Option<Name> {
         let mut free = view.node().allocatable.clone();
         free -= view.requested();
@@ -180,6 +191,6 @@ impl Needs<'_> {
         short
             .map(|(name, _)| name.into())
             .or(taken.map(|port| format!("port {port}").into()))
-            .or(is_full.then(|| "a place for another pod".into()))
+            .or(is_full.then(|| "a free pod slot".into()))
     }
 }

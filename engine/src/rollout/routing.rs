@@ -1,21 +1,21 @@
-//! Brings each event to the daemons that it touches.
+//! Maps each event to the daemons that it affects, and queues their reconciles.
 
 use alloc::vec::Vec;
 
 use super::Edit;
 
 use super::memory::DaemonMemory;
-use super::pass::Pass;
-use super::settings::is_contested;
-use super::sweep::stray_taints;
+use super::reconcile::Reconcile;
+use super::settings::has_conflicting_settings;
+use super::stale_taints::stale_taints;
 use crate::model::{Condition, Daemon, Name, Node, Object, Pod, Revision};
 use crate::time::earlier;
 use crate::{Action, Decision, Engine, Instant, Now, Outcome};
 
 impl DaemonMemory {
-    /// What a person has asked for does not wait for `reconcileFrequency`.
-    fn call_for_pass_now(&mut self, now: Instant) {
-        earlier(&mut self.next_pass, now);
+    /// Queues a reconcile that ignores `reconcileFrequency`, for a change that a user made.
+    fn enqueue_now(&mut self, now: Instant) {
+        earlier(&mut self.next_reconcile, now);
     }
 }
 
@@ -23,33 +23,35 @@ impl Engine {
     pub(super) fn may_roll_out(&self) -> bool {
         let memory = &self.memory;
         memory.view_complete
-            && !memory.rollouts.is_blind
+            && !memory.rollouts.is_view_stale
             && memory.config.rollouts.enabled
             && memory.config.agent.is_none()
     }
 
-    /// After a change of view or of config, when anything may be different.
+    /// Queues all work again, after a relist or a config change.
     pub(crate) fn review_rollouts(&mut self, now: Instant) {
-        let (rollouts, cluster) = (&mut self.memory.rollouts, &self.cluster);
-        rollouts.daemons.values_mut().for_each(|memory| memory.call_for_pass(now));
+        let rollouts = &mut self.memory.rollouts;
+        let cluster = &self.cluster;
+        rollouts.daemons.values_mut().for_each(|memory| memory.enqueue(now));
         rollouts.next_settings_review = cluster.settings().next().map(|_| now);
-        let has_strays =
-            cluster.nodes().any(|(_, view)| stray_taints(cluster, view.node()).next().is_some());
-        rollouts.next_sweep = has_strays.then_some(now);
-        rollouts.plan_wake();
+        let has_stale_taints =
+            cluster.nodes().any(|(_, view)| stale_taints(cluster, view.node()).next().is_some());
+        rollouts.next_taint_cleanup = has_stale_taints.then_some(now);
+        rollouts.update_wake();
     }
 
-    /// Another leader may have been at work since this memory was made.
+    /// Discards all progress in memory, because another leader may have acted since it was
+    /// recorded.
     pub(crate) fn forget_rollouts(&mut self) {
         self.memory
             .rollouts
             .daemons
             .values_mut()
             .for_each(|memory| *memory = DaemonMemory::default());
-        self.fleets.clear();
+        self.rollout_indexes.clear();
     }
 
-    pub(crate) fn attend_to_rollouts(&mut self, now: Now, decisions: &mut Vec<Decision>) {
+    pub(crate) fn reconcile_rollouts(&mut self, now: Now, decisions: &mut Vec<Decision>) {
         let is_due = |at: &mut Instant| *at <= now.instant;
         if self.memory.rollouts.wake.is_none_or(|mut at| !is_due(&mut at)) {
             return;
@@ -58,19 +60,21 @@ impl Engine {
         if self.memory.rollouts.next_settings_review.take_if(is_due).is_some() && may_act {
             self.review_settings(now.instant, decisions);
         }
-        if self.memory.rollouts.next_sweep.take_if(is_due).is_some() && may_act {
-            self.sweep_taints(now.instant, decisions);
+        if self.memory.rollouts.next_taint_cleanup.take_if(is_due).is_some() && may_act {
+            self.remove_stale_taints(now.instant, decisions);
         }
         let daemons = self.memory.rollouts.daemons.iter_mut();
         let due = daemons
-            .filter_map(|(key, memory)| memory.next_pass.take_if(is_due).map(|_| key.clone()));
+            .filter_map(|(key, memory)| memory.next_reconcile.take_if(is_due).map(|_| key.clone()));
         for key in Vec::from_iter(due).iter().filter(|_| may_act) {
-            Pass::begin(self, key, now, decisions).into_iter().for_each(Pass::run);
+            if let Some(reconcile) = Reconcile::begin(self, key, now, decisions) {
+                reconcile.run();
+            }
         }
-        self.memory.rollouts.plan_wake();
+        self.memory.rollouts.update_wake();
     }
 
-    /// For any object but a node or a pod. The view has the change already.
+    /// Handles a change to any object other than a node or a pod. The view already includes it.
     pub(crate) fn object_changed(
         &mut self,
         old: Option<&Object>,
@@ -84,14 +88,15 @@ impl Engine {
                 self.daemon_changed(old, new, now);
             }
             (_, Some(Object::Daemon(daemon))) | (Some(Object::Daemon(daemon)), _) => {
-                let (key, rollouts) = (daemon.meta.key(), &mut self.memory.rollouts);
+                let key = daemon.meta.key();
+                let rollouts = &mut self.memory.rollouts;
                 rollouts.daemons.remove(&key);
-                self.fleets.remove(&key);
+                self.rollout_indexes.remove(&key);
                 if new.is_some() {
-                    rollouts.daemons.entry(key).or_default().call_for_pass_now(now);
+                    rollouts.daemons.entry(key).or_default().enqueue_now(now);
                 }
                 if old.is_some() {
-                    earlier(&mut rollouts.next_sweep, now);
+                    earlier(&mut rollouts.next_taint_cleanup, now);
                 }
             }
             (Some(Object::Revision(old)), Some(Object::Revision(new))) => {
@@ -105,58 +110,59 @@ impl Engine {
             (_, Some(Object::Setting(_))) | (Some(Object::Setting(_)), _) => {
                 let rollouts = &mut self.memory.rollouts;
                 earlier(&mut rollouts.next_settings_review, now);
-                rollouts.daemons.values_mut().for_each(|memory| memory.call_for_pass(now));
+                rollouts.daemons.values_mut().for_each(|memory| memory.enqueue(now));
             }
             (_, Some(Object::CsiNode(csi_node))) | (Some(Object::CsiNode(csi_node)), _) => {
                 return self.touch_node(&csi_node.name, now);
             }
             _ => return,
         }
-        self.memory.rollouts.plan_wake();
+        self.memory.rollouts.update_wake();
     }
 
     fn daemon_changed(&mut self, old: &Daemon, new: &Daemon, now: Instant) {
-        let (key, rollouts) = (new.meta.key(), &mut self.memory.rollouts);
+        let key = new.meta.key();
+        let rollouts = &mut self.memory.rollouts;
         if old.switches.predecessor != new.switches.predecessor {
-            self.fleets.remove(&key);
+            self.rollout_indexes.remove(&key);
         }
         if old.switches.csi_driver != new.switches.csi_driver {
-            earlier(&mut rollouts.next_sweep, now);
+            earlier(&mut rollouts.next_taint_cleanup, now);
         }
         let memory = rollouts.daemons.entry(key).or_default();
-        fn course(d: &Daemon) -> impl PartialEq {
+        fn progress(d: &Daemon) -> impl PartialEq {
             (&d.status.active, &d.status.canary, &d.status.canary_nodes)
         }
-        fn wishes(d: &Daemon) -> impl PartialEq {
+        fn spec(d: &Daemon) -> impl PartialEq {
             (&d.template.hash, &d.selector, &d.switches, &d.fault, d.strategy.frequency)
         }
-        // A dry run follows the controller that acts.
-        if self.memory.config.dry_run && course(old) != course(new) {
-            memory.course = None;
-            self.fleets.clear();
+        // A dry run adopts the progress of the controller that is really acting.
+        if self.memory.config.dry_run && progress(old) != progress(new) {
+            memory.progress = None;
+            self.rollout_indexes.clear();
         }
-        match wishes(old) == wishes(new) {
-            true => memory.call_for_pass(now),
-            false => memory.call_for_pass_now(now),
+        match spec(old) == spec(new) {
+            true => memory.enqueue(now),
+            false => memory.enqueue_now(now),
         }
     }
 
     fn revision_changed(&mut self, revision: &Revision, is_urgent: bool, now: Instant) {
         let key = alloc::format!("{}/{}", revision.meta.namespace, revision.daemon);
         match self.memory.rollouts.daemons.get_mut(&*key) {
-            Some(memory) if is_urgent => memory.call_for_pass_now(now),
-            Some(memory) => memory.call_for_pass(now),
+            Some(memory) if is_urgent => memory.enqueue_now(now),
+            Some(memory) => memory.enqueue(now),
             None => {}
         }
     }
 
     pub(crate) fn touch_node(&mut self, name: &Name, now: Instant) {
-        self.fleets.values_mut().for_each(|fleet| fleet.touch(name));
-        self.memory.rollouts.daemons.values_mut().for_each(|memory| memory.call_for_pass(now));
-        self.memory.rollouts.plan_wake();
+        self.rollout_indexes.values_mut().for_each(|index| index.touch(name));
+        self.memory.rollouts.daemons.values_mut().for_each(|memory| memory.enqueue(now));
+        self.memory.rollouts.update_wake();
     }
 
-    /// The view has the change already.
+    /// Handles a change to a node. The view already includes it.
     pub(crate) fn node_changed(
         &mut self,
         old: Option<&Node>,
@@ -165,72 +171,82 @@ impl Engine {
         decisions: &mut Vec<Decision>,
     ) {
         let Some(name) = new.or(old).map(|node| &node.name) else { return };
-        let (rollouts, cluster) = (&mut self.memory.rollouts, &self.cluster);
+        let rollouts = &mut self.memory.rollouts;
+        let cluster = &self.cluster;
         if old.map(|node| &node.labels) != new.map(|node| &node.labels)
-            && old.into_iter().chain(new).any(|node| is_contested(cluster, &node.labels))
+            && old
+                .into_iter()
+                .chain(new)
+                .any(|node| has_conflicting_settings(cluster, &node.labels))
         {
             earlier(&mut rollouts.next_settings_review, now.instant);
         }
-        if new.is_some_and(|node| stray_taints(cluster, node).next().is_some()) {
-            earlier(&mut rollouts.next_sweep, now.instant);
+        if new.is_some_and(|node| stale_taints(cluster, node).next().is_some()) {
+            earlier(&mut rollouts.next_taint_cleanup, now.instant);
         }
         let has_joined = new.is_some_and(|new| old.is_none_or(|old| old.uid != new.uid));
         if has_joined || new.is_none() {
             rollouts.daemons.values_mut().for_each(|memory| _ = memory.nodes.remove(name));
         }
         self.touch_node(name, now.instant);
-        // A node registers with a taint, and becomes fit only when that goes.
+        // A node may register with a taint, and become eligible only once that is removed.
         let is_new = |memory: &DaemonMemory| {
-            has_joined || memory.nodes.get(name).is_some_and(|node| node.is_newcomer)
+            has_joined || memory.nodes.get(name).is_some_and(|node| node.is_new)
         };
         let daemons = self.memory.rollouts.daemons.iter();
-        let begun = daemons.filter(|(_, memory)| memory.course.is_some() && is_new(memory));
+        let begun = daemons.filter(|(_, memory)| memory.progress.is_some() && is_new(memory));
         for key in Vec::from_iter(begun.map(|(key, _)| key.clone())) {
-            if self.may_roll_out() {
-                Pass::begin(self, &key, now, decisions)
-                    .into_iter()
-                    .for_each(|pass| pass.welcome(name));
+            if self.may_roll_out()
+                && let Some(reconcile) = Reconcile::begin(self, &key, now, decisions)
+            {
+                reconcile.handle_new_node(name);
             }
         }
-        self.memory.rollouts.plan_wake();
+        self.memory.rollouts.update_wake();
     }
 
     pub(crate) fn pod_changed(&mut self, old: Option<&Pod>, new: Option<&Pod>, now: Instant) {
         if self.memory.rollouts.daemons.is_empty() {
             return;
         }
-        let hosts = [old, new].map(|pod| pod.and_then(Pod::host));
-        let takes_other_room =
-            hosts[0] != hosts[1] || old.map(|p| &p.shape) != new.map(|p| &p.shape);
+        let old_host = old.and_then(Pod::host);
+        let new_host = new.and_then(Pod::host);
+        let changes_capacity = (old_host.is_some() || new_host.is_some())
+            && (old_host != new_host || old.map(|p| &p.shape) != new.map(|p| &p.shape));
         for ((key, memory), daemon) in
             self.memory.rollouts.daemons.iter_mut().zip(self.cluster.daemons())
         {
-            let [was, is] = [old, new].map(|pod| pod.filter(|pod| daemon.has_member(pod)));
-            let changes_room = memory.watches_room && takes_other_room && hosts != [None; 2];
-            if was.is_none() && is.is_none() && !changes_room {
+            let old = old.filter(|pod| daemon.has_member(pod));
+            let new = new.filter(|pod| daemon.has_member(pod));
+            if old.is_none() && new.is_none() && !(memory.depends_on_capacity && changes_capacity) {
                 continue;
             }
-            if let Some(fleet) = self.fleets.get_mut(key) {
-                was.into_iter().for_each(|pod| fleet.count_pod(pod, false));
-                is.into_iter().for_each(|pod| fleet.count_pod(pod, true));
-                fleet.stale.extend(hosts.into_iter().flatten().cloned());
+            if let Some(index) = self.rollout_indexes.get_mut(key) {
+                if let Some(pod) = old {
+                    index.count_pod(pod, false);
+                }
+                if let Some(pod) = new {
+                    index.count_pod(pod, true);
+                }
+                index.stale.extend(old_host.into_iter().chain(new_host).cloned());
             }
-            if let Some(pod) = is.or(was)
+            if let Some(pod) = new.or(old)
                 && let Some(node) = pod.destination().and_then(|node| memory.nodes.get_mut(node))
             {
                 let revision = pod.owner.as_ref().map(|owner| &owner.name);
-                node.awaited_pod.take_if(|(awaited, _)| was.is_none() && revision == Some(awaited));
-                if is.is_none() || was.is_some_and(|was| was.terminating != pod.terminating) {
+                node.expected_pod
+                    .take_if(|(expected, _)| old.is_none() && revision == Some(expected));
+                if new.is_none() || old.is_some_and(|old| old.terminating != pod.terminating) {
                     node.deleted.remove(&pod.uid);
-                    node.overdue.remove(&pod.uid);
+                    node.stuck_at.remove(&pod.uid);
                 }
             }
-            memory.call_for_pass(now);
+            memory.enqueue(now);
         }
-        self.memory.rollouts.plan_wake();
+        self.memory.rollouts.update_wake();
     }
 
-    /// Takes back what was assumed of a request that had no effect.
+    /// Handles a request's outcome. If it had no effect, drops the expectation that it set.
     pub(crate) fn rollout_answered(
         &mut self,
         daemon: &Name,
@@ -244,37 +260,41 @@ impl Engine {
             Outcome::Failed(cause) => Some(cause.clone()),
             Outcome::Deferred(_) => None,
         };
-        let in_play = memory.course.as_ref().and_then(|course| {
-            let canary = course
+        let target_revision = memory.progress.as_ref().and_then(|progress| {
+            let canary = progress
                 .canary
                 .as_ref()
                 .filter(|c| action.node().is_some_and(|n| c.nodes.contains_key(n)));
-            canary.map(|canary| canary.revision.clone()).or(course.active.clone())
+            canary.map(|canary| canary.revision.clone()).or(progress.active.clone())
         });
         match action {
             Action::CreatePod(pod) => {
                 let node = memory.node(&pod.node);
-                node.awaited_pod.take_if(|(revision, _)| *revision == pod.revision);
-                refusal.is_some().then(|| node.back_off(&pod.revision, refusal, now));
+                node.expected_pod.take_if(|(revision, _)| *revision == pod.revision);
+                if refusal.is_some() {
+                    node.back_off(&pod.revision, refusal, now);
+                }
             }
             Action::DeletePod(pod) => {
                 let node = memory.node(&pod.node);
                 node.deleted.remove(&pod.uid);
-                in_play
-                    .filter(|_| refusal.is_some())
-                    .map(|revision| node.back_off(&revision, refusal, now));
+                if let Some(revision) = target_revision
+                    && refusal.is_some()
+                {
+                    node.back_off(&revision, refusal, now);
+                }
             }
             Action::Write(write) => match write.edit {
                 Edit::CreateRevision { .. } if refusal.is_some() => memory.refusal = refusal,
-                Edit::Mirror if refusal.is_none() => memory.mirrored = Name::default(),
+                Edit::Mirror if refusal.is_none() => memory.pod_template_hash = Name::default(),
                 _ => {}
             },
             _ => {}
         }
-        memory.call_for_pass(now);
-        if let Some((fleet, node)) = self.fleets.get_mut(daemon).zip(action.node()) {
-            fleet.stale.insert(node.clone());
+        memory.enqueue(now);
+        if let Some((index, node)) = self.rollout_indexes.get_mut(daemon).zip(action.node()) {
+            index.stale.insert(node.clone());
         }
-        self.memory.rollouts.plan_wake();
+        self.memory.rollouts.update_wake();
     }
 }

@@ -1,4 +1,4 @@
-//! Which Settings hold, and the status of each.
+//! Decides which Settings apply, and writes the status of each.
 
 use alloc::collections::BTreeMap;
 use alloc::format;
@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
-use super::pass::{Outbox, REPEAT_AFTER};
+use super::reconcile::{Outbox, RETRY_AFTER};
 use super::{Edit, Step, Write};
 use crate::model::{DaemonSetting, Labels, Name};
 use crate::{Action, Cluster, Decision, Engine, Instant};
@@ -19,8 +19,8 @@ fn daemon_key(setting: &DaemonSetting) -> Name {
     format!("{}/{}", setting.meta.namespace, setting.daemon).into()
 }
 
-/// For each daemon with several Settings that can be read, those Settings, the newest first.
-fn rivals(cluster: &Cluster) -> impl Iterator<Item = Vec<Arc<DaemonSetting>>> {
+/// For each daemon with several valid Settings, those Settings, newest first.
+fn competing_settings(cluster: &Cluster) -> impl Iterator<Item = Vec<Arc<DaemonSetting>>> {
     let mut by_daemon = BTreeMap::<Name, Vec<_>>::new();
     for setting in cluster.settings().filter(|setting| setting.fault.is_none()) {
         by_daemon.entry(daemon_key(setting)).or_default().push(setting.clone());
@@ -30,15 +30,15 @@ fn rivals(cluster: &Cluster) -> impl Iterator<Item = Vec<Arc<DaemonSetting>>> {
 }
 
 /// Whether two Settings of one daemon select a node with these labels.
-pub(super) fn is_contested(cluster: &Cluster, labels: &Labels) -> bool {
-    rivals(cluster)
+pub(super) fn has_conflicting_settings(cluster: &Cluster, labels: &Labels) -> bool {
+    competing_settings(cluster)
         .any(|all| all.iter().filter(|setting| setting.selector.matches(labels)).count() > 1)
 }
 
 fn errors(cluster: &Cluster) -> BTreeMap<Name, Name> {
     let faults = cluster.settings().filter_map(|s| Some((s.meta.key(), s.fault.clone()?)));
     let mut errors: BTreeMap<Name, Name> = faults.collect();
-    for settings in rivals(cluster) {
+    for settings in competing_settings(cluster) {
         for (_, view) in cluster.nodes() {
             let mut selecting = settings.iter().filter(|setting| setting.selector.matches(view));
             let Some(winner) = selecting.next() else { continue };
@@ -56,17 +56,19 @@ fn errors(cluster: &Cluster) -> BTreeMap<Name, Name> {
 
 impl Engine {
     pub(super) fn review_settings(&mut self, now: Instant, decisions: &mut Vec<Decision>) {
-        let (memory, errors) = (&mut self.memory, errors(&self.cluster));
+        let errors = errors(&self.cluster);
+        let memory = &mut self.memory;
         let mut outbox = Outbox {
             requests: &mut memory.requests,
             decisions,
-            is_dry: memory.config.dry_run,
+            is_dry_run: memory.config.dry_run,
             now,
         };
         for setting in
             self.cluster.settings().filter(|s| memory.config.rollouts.covers(&s.meta.namespace))
         {
-            let (key, daemon) = (setting.meta.key(), daemon_key(setting));
+            let key = setting.meta.key();
+            let daemon = daemon_key(setting);
             let error = errors.get(&key);
             if let Some(cause) = error.filter(|_| error != memory.rollouts.setting_errors.get(&key))
             {
@@ -77,15 +79,15 @@ impl Engine {
                 outbox.send(&daemon, Action::Note(None), step);
             }
             let status = error.cloned().unwrap_or_default();
-            if setting.status.as_ref() != Some(&status) && !outbox.is_dry {
+            if setting.status.as_ref() != Some(&status) && !outbox.is_dry_run {
                 let write = Write::new(&setting.meta, Edit::SettingStatus(status));
                 outbox.send(&daemon, Action::Write(write.into()), Step::Upkeep);
-                memory.rollouts.next_settings_review = Some(now + REPEAT_AFTER);
+                memory.rollouts.next_settings_review = Some(now + RETRY_AFTER);
             }
         }
         if errors != memory.rollouts.setting_errors {
             memory.rollouts.setting_errors = errors;
-            memory.rollouts.daemons.values_mut().for_each(|daemon| daemon.call_for_pass(now));
+            memory.rollouts.daemons.values_mut().for_each(|daemon| daemon.enqueue(now));
         }
     }
 }

@@ -1,11 +1,11 @@
-//! What a pass leaves in the cluster for people, and for the next leader.
+//! Writes the statuses, which users read and from which the next leader resumes.
 
 use alloc::string::ToString;
 use alloc::vec::Vec;
 
-use super::course::{FAILURE_PREFIX, FAILURE_STANDS_FOR};
-use super::pass::Pass;
-use super::{Edit, Step, listed};
+use super::progress::{FAILURE_PREFIX, FAILURE_RETENTION};
+use super::reconcile::Reconcile;
+use super::{Edit, Step, node_list};
 use crate::Action;
 use crate::model::{Condition, DaemonStatus, Name, PodCounts, Revision, RevisionStatus, Stage};
 
@@ -17,8 +17,8 @@ fn text((reason, message): &(Name, Name)) -> (&str, &str) {
     (reason, message)
 }
 
-impl Pass<'_> {
-    /// Takes in revisions that are new, gone, or failed by hand.
+impl Reconcile<'_> {
+    /// Accounts for revisions that are new, were deleted, or were failed by a user.
     pub(super) fn adopt_revision_statuses(&mut self) {
         let statuses = &mut self.memory.revisions;
         statuses
@@ -35,18 +35,18 @@ impl Pass<'_> {
                 );
             }
         }
-        self.course.active.take_if(|name| !statuses.contains_key(name));
-        self.course.canary.take_if(|canary| !statuses.contains_key(&canary.revision));
-        if self.course.active.is_none() {
-            self.course.canary = None;
-            self.fleet.plan = None;
+        self.progress.active.take_if(|name| !statuses.contains_key(name));
+        self.progress.canary.take_if(|canary| !statuses.contains_key(&canary.revision));
+        if self.progress.active.is_none() {
+            self.progress.canary = None;
+            self.index.plan = None;
         }
     }
 
     pub(super) fn write_statuses(&mut self) {
-        let problem = self.tell_problems();
+        let problem = self.report_problems();
         if let Some(step) = self.hold.clone().filter(Step::is_a_wait) {
-            self.tell_once("", Action::Hold(None), step);
+            self.report_once("", Action::Hold(None), step);
         }
         self.memory.status = self.daemon_status(problem.as_ref());
         if self.memory.status != self.daemon.status {
@@ -57,7 +57,7 @@ impl Pass<'_> {
             );
         }
         for revision in self.revisions.clone() {
-            if self.may_retire(revision) {
+            if self.may_delete_revision(revision) {
                 let step = Step::RevisionRetired { revision: revision.meta.name.clone() };
                 self.write(&revision.meta, Edit::DeleteRevision, step);
                 continue;
@@ -69,44 +69,46 @@ impl Pass<'_> {
             }
         }
         if self.fault.is_none() {
-            self.tidy_the_daemon();
+            self.update_daemon_object();
         }
     }
 
-    fn tidy_the_daemon(&mut self) {
+    fn update_daemon_object(&mut self) {
         let (daemon, is_manual) = (self.daemon, self.is_manual());
         if daemon.lacks_defaults {
             self.write(&daemon.meta, Edit::WriteDefaults { is_manual }, Step::Upkeep);
         }
-        // A pause may come with the template that it is for, before that has a revision.
+        // A pause annotation may arrive together with its template, before that has a revision.
         let is_settled =
-            self.revision(self.course.active.as_ref()).is_some_and(|r| self.is_wanted(r));
+            self.revision(self.progress.active.as_ref()).is_some_and(|r| self.is_wanted(r));
         if daemon.switches.speak_of_a_canary && is_settled {
             self.write(&daemon.meta, Edit::ClearSwitches, Step::Upkeep);
         }
-        if self.memory.mirrored != daemon.template.hash && self.hold != Some(Step::AwaitsRevision) {
-            self.memory.mirrored = daemon.template.hash.clone();
-            self.ask(
+        if self.memory.pod_template_hash != daemon.template.hash
+            && self.hold != Some(Step::AwaitsRevision)
+        {
+            self.memory.pod_template_hash = daemon.template.hash.clone();
+            self.request(
                 Action::Write(super::Write::new(&daemon.meta, Edit::Mirror).into()),
                 Step::Upkeep,
             );
         }
     }
 
-    /// Tells of each once. Returns the first, as a condition's reason and message.
-    fn tell_problems(&mut self) -> Option<(Name, Name)> {
-        const MOST_NODES: usize = 20;
+    /// Reports each problem once. Returns the first, as a condition's reason and message.
+    fn report_problems(&mut self) -> Option<(Name, Name)> {
+        const MAX_REPORTED_NODES: usize = 20;
         let mut problems: Vec<(Option<Name>, Step)> = Vec::new();
         problems.extend(self.fault.clone().map(|cause| (None, Step::InvalidSpec { cause })));
         problems
             .extend(self.memory.refusal.clone().map(|cause| (None, Step::WriteRefused { cause })));
-        if self.course.active.is_some() {
-            let faulty = self.fleet.faulty.iter().take(MOST_NODES);
+        if self.progress.active.is_some() {
+            let faulty = self.index.faulty.iter().take(MAX_REPORTED_NODES);
             problems.extend(
-                faulty.filter_map(|n| Some((Some(n.clone()), self.fleet.seats[n].fault.clone()?))),
+                faulty.filter_map(|n| Some((Some(n.clone()), self.index.states[n].fault.clone()?))),
             );
             let selects = |(_, view)| self.daemon.selector.matches(view);
-            if self.fleet.active.desired == 0
+            if self.index.active.desired == 0
                 && self.records.len() > 0
                 && !self.cluster.nodes().any(selects)
             {
@@ -119,17 +121,17 @@ impl Pass<'_> {
                 node.as_ref().map(|node| alloc::format!("node {node}: ")).unwrap_or_default();
             let message = Name::from(place + &step.to_string());
             first.get_or_insert((step.title(), message.clone()));
-            self.tell_once(&message, Action::Note(node), step);
+            self.report_once(&message, Action::Note(node), step);
         }
         first
     }
 
     fn stage(&self) -> Stage {
-        let is_moving_on = self.hold == Some(Step::AwaitsRevision);
-        match (&self.course.failure, self.course.is_complete) {
+        let has_new_template = self.hold == Some(Step::AwaitsRevision);
+        match (&self.progress.failure, self.progress.is_complete) {
             _ if self.fault.is_some() || self.memory.refusal.is_some() => Stage::Invalid,
-            _ if self.course.canary.is_some() => Stage::Canary,
-            _ if is_moving_on => Stage::RollingUpdate,
+            _ if self.progress.canary.is_some() => Stage::Canary,
+            _ if has_new_template => Stage::RollingUpdate,
             (Some(_), true) => Stage::RolledBack,
             (Some(_), false) => Stage::RollingBack,
             (None, true) => Stage::Complete,
@@ -137,31 +139,33 @@ impl Pass<'_> {
         }
     }
 
-    fn no_room(&self) -> Option<(Name, Name)> {
-        let cramped = &self.fleet.cramped;
-        (!cramped.is_empty() && self.course.active.is_some())
-            .then(|| ("NoRoom".into(), listed(cramped.iter())))
+    fn no_capacity_condition(&self) -> Option<(Name, Name)> {
+        let without_capacity = &self.index.without_capacity;
+        (!without_capacity.is_empty() && self.progress.active.is_some())
+            .then(|| ("NoRoom".into(), node_list(without_capacity.iter())))
     }
 
     fn daemon_status(&self, problem: Option<&(Name, Name)>) -> DaemonStatus {
-        let (course, switches, now) = (&self.course, &self.daemon.switches, self.now.wall);
-        let [active, canary, all] = [self.fleet.active, self.fleet.canary, self.fleet.all]
-            .map(|counts| if course.active.is_some() { counts } else { PodCounts::default() });
-        let pause = course
+        let progress = &self.progress;
+        let switches = &self.daemon.switches;
+        let now = self.now.wall;
+        let [active, canary, all] = [self.index.active, self.index.canary, self.index.all]
+            .map(|counts| if progress.active.is_some() { counts } else { PodCounts::default() });
+        let pause = progress
             .canary
             .as_ref()
             .and_then(|canary| canary.pause.as_ref())
             .map(|(finding, _)| finding);
-        let failing = course.failure.as_ref().filter(|failure| !failure.is_undone);
+        let failing = progress.failure.as_ref().filter(|failure| !failure.is_reverted);
         let states = [
             (failing.is_some(), "Canary Failed"),
             (pause.is_some(), "Canary Paused"),
-            (course.canary.is_some(), "Canary"),
+            (progress.canary.is_some(), "Canary"),
             (switches.frozen, "Rollout frozen"),
             (switches.paused, "RollingUpdate Paused"),
         ];
         let failed =
-            course.failure.as_ref().map(|f| alloc::format!("{FAILURE_PREFIX}{}", f.cause).into());
+            progress.failure.as_ref().map(|f| alloc::format!("{FAILURE_PREFIX}{}", f.cause).into());
 
         let mut conditions = self.memory.status.conditions.clone();
         conditions.set(Condition::CANARY_PAUSED, pause.map(text), now);
@@ -171,9 +175,9 @@ impl Pass<'_> {
             now,
         );
         conditions.set(Condition::ERROR, problem.map(text), now);
-        conditions.set(Condition::NO_ROOM, self.no_room().as_ref().map(text), now);
+        conditions.set(Condition::NO_ROOM, self.no_capacity_condition().as_ref().map(text), now);
         let stage = self.stage();
-        let message = match (stage, &course.failure) {
+        let message = match (stage, &progress.failure) {
             (Stage::Invalid, _) => problem.map(|(_, message)| message.to_string()),
             (Stage::RollingBack | Stage::RolledBack, Some(failure)) => {
                 Some(failure.detail.to_string())
@@ -192,16 +196,16 @@ impl Pass<'_> {
                 stuck: active.stuck + canary.stuck,
                 ..all
             },
-            up_to_date: if course.canary.is_some() { canary.current } else { active.current },
+            up_to_date: if progress.canary.is_some() { canary.current } else { active.current },
             state: states
                 .into_iter()
                 .find(|(holds, _)| *holds)
                 .map_or("Running", |(_, state)| state)
                 .into(),
             reason: failed.or(pause.map(|(cause, _)| cause.clone())).unwrap_or_default(),
-            active: course.active.clone(),
-            canary: course.canary.as_ref().map(|canary| canary.revision.clone()),
-            canary_nodes: course
+            active: progress.active.clone(),
+            canary: progress.canary.as_ref().map(|canary| canary.revision.clone()),
+            canary_nodes: progress
                 .canary
                 .iter()
                 .flat_map(|canary| canary.nodes.keys())
@@ -216,27 +220,29 @@ impl Pass<'_> {
         revision: &Revision,
         problem: Option<&(Name, Name)>,
     ) -> RevisionStatus {
-        let (name, switches, now) = (&revision.meta.name, &self.daemon.switches, self.now.wall);
-        let is_active = self.course.active.as_ref() == Some(name);
-        let canary = self.course.canary.as_ref().filter(|canary| canary.revision == *name);
+        let name = &revision.meta.name;
+        let switches = &self.daemon.switches;
+        let now = self.now.wall;
+        let is_active = self.progress.active.as_ref() == Some(name);
+        let canary = self.progress.canary.as_ref().filter(|canary| canary.revision == *name);
         let owned =
-            PodCounts { desired: 0, ..self.fleet.owned.get(name).copied().unwrap_or_default() };
+            PodCounts { desired: 0, ..self.index.owned.get(name).copied().unwrap_or_default() };
         let (role, counts) = match (is_active, canary, self.failure_of(name)) {
-            (true, ..) => ("active", self.fleet.active),
-            (_, Some(_), _) => ("canary", self.fleet.canary),
+            (true, ..) => ("active", self.index.active),
+            (_, Some(_), _) => ("canary", self.index.canary),
             (.., Some(_)) => ("canary-failed", owned),
             _ => ("unknown", owned),
         };
         let earlier = &self.memory.revisions[name];
         let mut conditions = earlier.conditions.clone();
-        let is_newest = canary.is_some() || (is_active && self.course.canary.is_none());
-        let unscheduled = &self.fleet.unscheduled;
+        let is_newest = canary.is_some() || (is_active && self.progress.canary.is_none());
+        let unscheduled = &self.index.unscheduled;
         let unscheduled = (is_newest && !unscheduled.is_empty())
-            .then(|| (Name::default(), listed(unscheduled.iter())));
+            .then(|| (Name::default(), node_list(unscheduled.iter())));
         let pause =
             canary.and_then(|canary| canary.pause.as_ref()).map(|(finding, _)| text(finding));
         for (kind, text) in [
-            (Condition::ACTIVE, when(is_active && self.course.active_since.is_some())),
+            (Condition::ACTIVE, when(is_active && self.progress.active_since.is_some())),
             (Condition::CANARY, when(canary.is_some())),
             (Condition::CANARY_PAUSED, pause),
             ("RollingUpdatePaused", when(is_active && switches.paused)),
@@ -245,7 +251,7 @@ impl Pass<'_> {
             ("Unschedule", unscheduled.as_ref().map(text)),
             (
                 "PodsCleanupDone",
-                when((is_active || canary.is_some()) && self.fleet.chores.is_empty()),
+                when((is_active || canary.is_some()) && self.index.needing_cleanup.is_empty()),
             ),
         ] {
             conditions.set(kind, text, now);
@@ -259,31 +265,31 @@ impl Pass<'_> {
             }
         }
         let mut status = RevisionStatus { role: role.into(), counts, conditions };
-        // Or each write would cause the next.
+        // Only when something else changed; otherwise each write would cause the next.
         if status != *earlier {
-            status.conditions.touch("LastFullSync", "the status last changed then", now);
+            status.conditions.touch("LastFullSync", "the status was updated", now);
         }
         status
     }
 
-    fn may_retire(&mut self, revision: &Revision) -> bool {
+    fn may_delete_revision(&mut self, revision: &Revision) -> bool {
         let name = &revision.meta.name;
-        let canary = self.course.canary.as_ref().map(|canary| &canary.revision);
-        let is_idle = self.fault.is_none()
-            && self.course.active.as_ref().is_some_and(|active| active != name)
+        let canary = self.progress.canary.as_ref().map(|canary| &canary.revision);
+        let is_unused = self.fault.is_none()
+            && self.progress.active.as_ref().is_some_and(|active| active != name)
             && canary != Some(name)
             && !(self.is_wanted(revision)
-                && self.course.failure.as_ref().is_some_and(|f| !f.is_undone))
-            && !self.fleet.owned.contains_key(name)
+                && self.progress.failure.as_ref().is_some_and(|f| !f.is_reverted))
+            && !self.index.owned.contains_key(name)
             && self
                 .memory
                 .nodes
                 .values()
-                .all(|node| node.awaited_pod.as_ref().is_none_or(|(own, _)| own != name));
-        let failed = self.failure_of(name).map(|condition| match &self.course.failure {
+                .all(|node| node.expected_pod.as_ref().is_none_or(|(own, _)| own != name));
+        let failed = self.failure_of(name).map(|condition| match &self.progress.failure {
             Some(failure) if failure.revision == *name => failure.at,
             _ => self.now.instant_of(condition.changed),
         });
-        is_idle && failed.is_none_or(|at| self.has_come(at + FAILURE_STANDS_FOR))
+        is_unused && failed.is_none_or(|at| self.has_come(at + FAILURE_RETENTION))
     }
 }

@@ -14,7 +14,7 @@ impl Scan<'_> {
         let (index, limit) = (self.index(), self.config.rotate_full_nodes);
         let leaving = [&index.closed, &index.draining, &index.removing].into_iter().flat_map(names);
         let under_way = leaving.filter(|name| self.record(name).is_full).count();
-        let crowded = self.engine.memory.rollouts.crowded().filter(|(name, _)| {
+        let crowded = self.engine.memory.rollouts.full_nodes().filter(|(name, _)| {
             self.engine
                 .memory
                 .records

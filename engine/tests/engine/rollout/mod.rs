@@ -1,4 +1,5 @@
-//! One pass over a cluster as another controller left it. The simulator's tests tell longer stories.
+//! Reconciles of a cluster as another controller left it. The simulator's tests cover whole
+//! rollouts.
 
 mod overrides;
 
@@ -21,7 +22,8 @@ fn template(image: &str, spec: &str) -> String {
     format!("template: {{spec: {{containers: [{{name: main, image: {image}}}], {spec}}}}}")
 }
 
-/// Daemon `agent`, whose active revision is `agent-v2`. Its hash is not the one that we would give it.
+/// Daemon `agent`, whose active revision is `agent-v2`. The revision's hash differs from the one
+/// that Ebbtide would compute.
 fn daemon(rolling: &str, template_spec: &str) -> String {
     let template = template("v2", template_spec);
     format!(
@@ -41,8 +43,15 @@ fn node(name: &str, metadata: &str, spec: &str) -> String {
     )
 }
 
-/// `changes` are YAML pairs for its metadata, spec and status.
-fn pod(name: &str, node: &str, version: &str, [metadata, spec, status]: [&str; 3]) -> String {
+/// Extra YAML pairs for the three parts of a pod.
+#[derive(Clone, Copy)]
+struct Extra<'a> {
+    metadata: &'a str,
+    spec: &'a str,
+    status: &'a str,
+}
+
+fn pod(name: &str, node: &str, version: &str, Extra { metadata, spec, status }: Extra) -> String {
     format!(
         "{{kind: Pod, status: {{{status}}}, spec: {{<<: {{nodeName: {node}, containers: [{{name: main}}]}}, {spec}}},
           metadata: {{<<: {{name: {name}, labels: {{{NAME}}}, annotations: {{extendeddaemonset.datadoghq.com/templatehash: {version}}},
@@ -50,20 +59,23 @@ fn pod(name: &str, node: &str, version: &str, [metadata, spec, status]: [&str; 3
     )
 }
 
-const READY: [&str; 3] = ["", "", ""];
-const UNREADY: [&str; 3] = ["", "", "phase: Running, conditions: [{type: Ready, status: 'False'}]"];
-const FAILED: [&str; 3] = ["", "", "phase: Failed"];
+const READY: Extra = Extra { metadata: "", spec: "", status: "" };
+const UNREADY: Extra =
+    Extra { status: "phase: Running, conditions: [{type: Ready, status: 'False'}]", ..READY };
+const FAILED: Extra = Extra { status: "phase: Failed", ..READY };
 
 fn unbound(name: &str, node: &str, version: &str, age: &str) -> String {
     let pin = format!(
         "nodeName: null, affinity: {{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution:
           {{nodeSelectorTerms: [{{matchFields: [{{key: metadata.name, operator: In, values: [{node}]}}]}}]}}}}}}"
     );
-    pod(name, node, version, [&format!("creationTimestamp: {}", time(age)), &pin, ""])
+    let metadata = &format!("creationTimestamp: {}", time(age));
+    pod(name, node, version, Extra { metadata, spec: &pin, ..READY })
 }
 
-/// So many nodes with each kind of pod, named from `n000`. Each pod has its node's name.
-fn fleet(kinds: &[(usize, &str)]) -> String {
+/// The given number of nodes with each kind of pod, named from `n000`. Each pod has its node's
+/// name.
+fn nodes_with(kinds: &[(usize, &str)]) -> String {
     let kinds = kinds.iter().flat_map(|&(count, kind)| std::iter::repeat_n(kind, count));
     let objects = kinds.enumerate().flat_map(|(number, kind)| {
         let name = format!("n{number:03}");
@@ -87,26 +99,28 @@ struct Cluster {
 }
 
 impl Cluster {
-    /// After its first pass.
+    /// A cluster after its first reconcile.
     fn of(parts: &[&str]) -> Self {
         let now = Now { instant: Instant::ZERO, wall: START };
         let mut cluster = Self { engine: Engine::default(), now, decisions: Vec::new() };
-        cluster.tell(Event::Config(Arc::new(Config::default())));
+        cluster.send(Event::Config(Arc::new(Config::default())));
         cluster.see(&parts.join("\n---\n"));
-        cluster.tell(Event::ViewComplete);
-        cluster.tell(Event::Timer);
+        cluster.send(Event::ViewComplete);
+        cluster.send(Event::Timer);
         cluster
     }
 
-    fn tell(&mut self, event: Event) {
+    fn send(&mut self, event: Event) {
         self.decisions.extend(self.engine.handle(self.now, event));
     }
 
     fn see(&mut self, yaml: &str) {
-        objects(yaml).into_iter().for_each(|object| self.tell(Event::Seen(object)));
+        for object in objects(yaml) {
+            self.send(Event::Seen(object));
+        }
     }
 
-    /// Forgets the decisions so far, and lets the time pass. Nothing that is asked for happens.
+    /// Clears the decisions so far, and advances time. No request is carried out.
     fn wait(&mut self, time: &str) -> &mut Self {
         self.decisions.clear();
         let end = self.now.instant + span(time);
@@ -115,13 +129,13 @@ impl Cluster {
             let at = next.unwrap_or(end).max(self.now.instant);
             self.now = Now { instant: at, wall: self.now.wall + (at - self.now.instant) };
             match next {
-                Some(_) => self.tell(Event::Timer),
+                Some(_) => self.send(Event::Timer),
                 None => return self,
             }
         }
     }
 
-    /// The nodes that get a pod.
+    /// The nodes on which a pod is created.
     fn created(&self) -> Vec<&str> {
         let created = self.decisions.iter().filter(|d| matches!(d.action, Action::CreatePod(_)));
         created.map(|decision| &**decision.action.node().unwrap()).collect()
@@ -173,9 +187,9 @@ impl Cluster {
 }
 
 #[test]
-fn the_five_cases_of_the_limits_come_out_as_in_extendeddaemonset() {
+fn limits_on_creations_and_deletions_match_extendeddaemonset() {
     let counts =
-        |rolling, kinds: &[_]| Cluster::of(&[&daemon(rolling, ""), &fleet(kinds)]).counts();
+        |rolling, kinds: &[_]| Cluster::of(&[&daemon(rolling, ""), &nodes_with(kinds)]).counts();
     assert_eq!(counts("maxUnavailable: 3", &[(10, "old")]), (0, 3));
     let capped = "maxUnavailable: 19, maxParallelPodCreation: 20, slowStartAdditiveIncrease: 20";
     assert_eq!(counts(capped, &[(149, "old"), (17, "")]), (17, 2));
@@ -190,40 +204,41 @@ fn the_five_cases_of_the_limits_come_out_as_in_extendeddaemonset() {
 #[test]
 fn unready_pods_go_first_and_then_the_others_by_name() {
     let cluster =
-        Cluster::of(&[&daemon("maxUnavailable: 4", ""), &fleet(&[(5, "old"), (2, "broken")])]);
+        Cluster::of(&[&daemon("maxUnavailable: 4", ""), &nodes_with(&[(5, "old"), (2, "broken")])]);
     assert_eq!(cluster.deleted(), ["n005", "n006", "n000", "n001"]);
 }
 
 #[test]
-fn the_unready_pods_of_a_failed_canary_do_not_block_the_way_back() {
-    let cluster = Cluster::of(&[&daemon("", ""), &fleet(&[(5, "new"), (3, "broken")])]);
+fn unready_pods_of_a_failed_canary_do_not_block_the_rollback() {
+    let cluster = Cluster::of(&[&daemon("", ""), &nodes_with(&[(5, "new"), (3, "broken")])]);
     assert_eq!(cluster.deleted(), ["n005"]);
     assert_eq!(cluster.engine.stuck_rollouts().count(), 0);
 }
 
 #[test]
 fn stuck_pods_are_counted_and_named() {
-    let cluster = Cluster::of(&[&daemon("", ""), &fleet(&[(2, "old"), (2, "stuck")])]);
+    let cluster = Cluster::of(&[&daemon("", ""), &nodes_with(&[(2, "old"), (2, "stuck")])]);
     assert_eq!((cluster.status().counts.stuck, cluster.engine.stuck_rollouts().count()), (2, 1));
     assert_eq!(
         cluster.status_of("agent-v2").conditions.holding("Unschedule").unwrap().message,
         "nodes:n002;n003"
     );
-    let verdict = &cluster.status().conditions.get(Condition::COMPLETE).unwrap().message;
+    let message = &cluster.status().conditions.get(Condition::COMPLETE).unwrap().message;
     assert!(
-        verdict.ends_with("2 stuck, which maxPodSchedulerFailure would allow for"),
-        "{verdict}"
+        message.ends_with("2 stuck, which maxPodSchedulerFailure would allow for"),
+        "{message}"
     );
 }
 
-const DEAD: &str = "taints: [{key: node.kubernetes.io/unreachable, effect: NoSchedule}]";
+const UNREACHABLE: &str = "taints: [{key: node.kubernetes.io/unreachable, effect: NoSchedule}]";
 
 #[test]
 fn dead_nodes_do_not_block_a_rollout() {
     for tolerations in ["", "tolerations: [{operator: Exists}]"] {
-        let dead = ["a", "b", "c"].map(|name| node(name, "", DEAD)).join("\n---\n");
+        let dead = ["a", "b", "c"].map(|name| node(name, "", UNREACHABLE)).join("\n---\n");
         let pods = [pod("a", "a", "v1", UNREADY), pod("b", "b", "v2", UNREADY)].join("\n---\n");
-        let cluster = Cluster::of(&[&daemon("", tolerations), &dead, &pods, &fleet(&[(2, "old")])]);
+        let cluster =
+            Cluster::of(&[&daemon("", tolerations), &dead, &pods, &nodes_with(&[(2, "old")])]);
         assert_eq!(cluster.deleted(), ["n000"], "{tolerations}");
     }
 }
@@ -232,10 +247,10 @@ fn dead_nodes_do_not_block_a_rollout() {
 fn a_node_that_dies_under_the_new_version_stops_the_rollout() {
     for tolerations in ["", "tolerations: [{operator: Exists}]"] {
         let mut cluster =
-            Cluster::of(&[&daemon("", tolerations), &fleet(&[(1, "starting"), (3, "old")])]);
+            Cluster::of(&[&daemon("", tolerations), &nodes_with(&[(1, "starting"), (3, "old")])]);
         cluster.wait("1m");
         cluster.see(
-            &node("n000", "", DEAD)
+            &node("n000", "", UNREACHABLE)
                 .replace("status: {", "status: {conditions: [{type: Ready, status: Unknown}], "),
         );
         assert_eq!(cluster.wait("1h").deleted(), NOTHING, "{tolerations}");
@@ -243,20 +258,25 @@ fn a_node_that_dies_under_the_new_version_stops_the_rollout() {
 }
 
 #[test]
-fn a_live_pod_is_kept_before_an_older_one_that_has_failed_or_is_going() {
+fn a_running_pod_is_preferred_to_an_older_failed_or_terminating_one() {
     let old = format!("creationTimestamp: {}", time("1h"));
     let new = format!("creationTimestamp: {}", time("1m"));
     let cluster = Cluster::of(&[
         &daemon("", ""),
-        &fleet(&[(3, "")]),
-        &pod("failed", "n000", "v2", [&old, "", "phase: Failed"]),
-        &pod("going", "n000", "v2", [&format!("{old}, deletionTimestamp: {}", time("1s")), "", ""]),
-        &pod("live", "n000", "v2", [&new, "", ""]),
+        &nodes_with(&[(3, "")]),
+        &pod("failed", "n000", "v2", Extra { metadata: &old, ..FAILED }),
+        &pod(
+            "going",
+            "n000",
+            "v2",
+            Extra { metadata: &format!("{old}, deletionTimestamp: {}", time("1s")), ..READY },
+        ),
+        &pod("live", "n000", "v2", Extra { metadata: &new, ..READY }),
         &unbound("unbound", "n001", "v2", "5m"),
-        &pod("bound", "n001", "v2", [&new, "", ""]),
-        &pod("b-oldest", "n002", "v2", [&old, "", ""]),
-        &pod("c-oldest", "n002", "v2", [&old, "", ""]),
-        &pod("a-newer", "n002", "v2", [&new, "", ""]),
+        &pod("bound", "n001", "v2", Extra { metadata: &new, ..READY }),
+        &pod("b-oldest", "n002", "v2", Extra { metadata: &old, ..READY }),
+        &pod("c-oldest", "n002", "v2", Extra { metadata: &old, ..READY }),
+        &pod("a-newer", "n002", "v2", Extra { metadata: &new, ..READY }),
     ]);
     assert_eq!(
         (cluster.created(), cluster.deleted()),
@@ -265,7 +285,7 @@ fn a_live_pod_is_kept_before_an_older_one_that_has_failed_or_is_going() {
 }
 
 #[test]
-fn taints_are_met_as_by_a_native_daemon_set() {
+fn taints_are_handled_as_by_a_native_daemon_set() {
     let tainted =
         |name, key, effect| node(name, "", &format!("taints: [{{key: {key}, effect: {effect}}}]"));
     let cluster = Cluster::of(&[
@@ -297,16 +317,16 @@ fn only_the_daemons_own_pods_and_revisions_count() {
     let cluster = Cluster::of(&[
         &daemon("slowStartAdditiveIncrease: 9, maxUnavailable: 9", ""),
         &elsewhere,
-        &fleet(&[(4, "")]),
-        &pod("other-namespace", "n000", "v1", ["namespace: other", "", ""]),
+        &nodes_with(&[(4, "")]),
+        &pod("other-namespace", "n000", "v1", Extra { metadata: "namespace: other", ..READY }),
         &pod(
             "borrowed-label",
             "n001",
             "v1",
-            ["ownerReferences: [{kind: ReplicaSet, name: web}]", "", ""],
+            Extra { metadata: "ownerReferences: [{kind: ReplicaSet, name: web}]", ..READY },
         ),
-        &pod("orphan", "n002", "v2", ["ownerReferences: []", "", ""]),
-        &pod("unknown", "n003", "v2", ["", "", "phase: Unknown"]),
+        &pod("orphan", "n002", "v2", Extra { metadata: "ownerReferences: []", ..READY }),
+        &pod("unknown", "n003", "v2", Extra { status: "phase: Unknown", ..READY }),
     ]);
     assert_eq!(
         (cluster.created(), cluster.deleted()),
@@ -317,23 +337,23 @@ fn only_the_daemons_own_pods_and_revisions_count() {
 
 #[test]
 fn a_lagging_watch_never_causes_a_second_pod() {
-    let mut cluster = Cluster::of(&[&daemon("", ""), &fleet(&[(1, "")])]);
+    let mut cluster = Cluster::of(&[&daemon("", ""), &nodes_with(&[(1, "")])]);
     let first = cluster.decisions.iter().find(|d| d.action.code() == "create_pod").unwrap().clone();
-    cluster.tell(Event::Outcome(first.id.unwrap(), Outcome::Done));
+    cluster.send(Event::Outcome(first.id.unwrap(), Outcome::Done));
     cluster.see(&node("n000", "labels: {a: b}", ""));
     assert_eq!(cluster.wait("299s").created(), NOTHING);
-    // By then it asks again, and so would a new leader, but for the same name.
+    // After the time-out the engine retries with the same pod name, as a new leader would.
     let again = cluster.wait("1m").decisions.iter().find_map(|decision| decision.action.pod());
-    let anew = Cluster::of(&[&daemon("", ""), &fleet(&[(1, "")])])
+    let new_leader = Cluster::of(&[&daemon("", ""), &nodes_with(&[(1, "")])])
         .decisions
         .iter()
         .find_map(|d| d.action.pod());
-    assert_eq!([again, anew], [first.action.pod(), first.action.pod()]);
+    assert_eq!([again, new_leader], [first.action.pod(), first.action.pod()]);
 }
 
 #[test]
 fn a_lagging_watch_never_spends_the_budget_twice() {
-    let mut cluster = Cluster::of(&[&daemon("", ""), &fleet(&[(5, "old")])]);
+    let mut cluster = Cluster::of(&[&daemon("", ""), &nodes_with(&[(5, "old")])]);
     cluster.see(&node("n003", "labels: {a: b}", ""));
     assert_eq!(cluster.wait("4m").deleted(), NOTHING);
 }
@@ -341,10 +361,10 @@ fn a_lagging_watch_never_spends_the_budget_twice() {
 #[test]
 fn failed_pods_are_replaced_after_a_back_off_that_doubles() {
     let mut cluster =
-        Cluster::of(&[&daemon("", ""), &fleet(&[(1, "")]), &pod("p0", "n000", "v2", FAILED)]);
+        Cluster::of(&[&daemon("", ""), &nodes_with(&[(1, "")]), &pod("p0", "n000", "v2", FAILED)]);
     assert_eq!(cluster.counts(), (1, 1));
     for (round, seconds) in (1..).zip([10, 20, 40, 80, 160, 320, 640, 900, 900]) {
-        cluster.tell(Event::Gone(ObjectKey::Pod((*format!("default/p{}", round - 1)).into())));
+        cluster.send(Event::Gone(ObjectKey::Pod((*format!("default/p{}", round - 1)).into())));
         cluster.see(&pod(&format!("p{round}"), "n000", "v2", FAILED));
         assert_eq!(cluster.wait(&format!("{}s", seconds - 1)).counts(), (0, 0), "round {round}");
         assert_eq!(cluster.wait("1s").counts(), (1, 1), "round {round}");
@@ -355,19 +375,19 @@ fn failed_pods_are_replaced_after_a_back_off_that_doubles() {
 fn a_refused_pod_is_reported_and_tried_again_later() {
     let mut cluster = Cluster::of(&[
         &daemon("", "").replacen("rollingUpdate: {}", "reconcileFrequency: 1s", 1),
-        &fleet(&[(1, "")]),
+        &nodes_with(&[(1, "")]),
     ]);
     let id =
         cluster.decisions.iter().find(|d| d.action.code() == "create_pod").unwrap().id.unwrap();
-    cluster.tell(Event::Outcome(id, Outcome::Failed("no quota".into())));
+    cluster.send(Event::Outcome(id, Outcome::Failed("no quota".into())));
     assert_eq!(cluster.wait("9s").created(), NOTHING);
     assert_eq!(cluster.wait("22s").created(), ["n000"]);
     assert_eq!(cluster.error(), "node n000: the API server refused a write: no quota");
 }
 
 #[test]
-fn an_invalid_spec_is_reported_and_its_active_revision_goes_on() {
-    for (strategy, complaint) in [
+fn an_invalid_spec_is_reported_and_the_active_revision_keeps_running() {
+    for (strategy, error) in [
         ("rollingUpdate: {slowStartIntervalDuration: 0s}", "slowStartIntervalDuration` is \"0s\""),
         (
             "rollingUpdate: {maxUnavailable: many}",
@@ -383,8 +403,8 @@ fn an_invalid_spec_is_reported_and_its_active_revision_goes_on() {
             "image: v3",
             1,
         );
-        let cluster = Cluster::of(&[&invalid, &fleet(&[(1, ""), (2, "old")])]);
-        assert!(cluster.error().contains(complaint), "{}", cluster.error());
+        let cluster = Cluster::of(&[&invalid, &nodes_with(&[(1, ""), (2, "old")])]);
+        assert!(cluster.error().contains(error), "{}", cluster.error());
         assert_eq!((cluster.created(), cluster.deleted()), (vec!["n000"], vec![]));
         assert!(cluster.edits().all(|(_, edit)| edit.is_upkeep()));
     }
@@ -400,7 +420,7 @@ fn a_selector_picks_nodes_takes_effect_at_once_and_is_reported_if_it_picks_none(
         )
     };
     let nodes =
-        [node("a", "labels: {pool: a}", ""), pod("a", "a", "v2", READY), fleet(&[(1, "new")])]
+        [node("a", "labels: {pool: a}", ""), pod("a", "a", "v2", READY), nodes_with(&[(1, "new")])]
             .join("\n---\n");
     let cluster = Cluster::of(&[&selecting("pool: a"), &nodes]);
     assert_eq!((cluster.deleted(), cluster.error()), (vec!["n000"], ""));
@@ -409,7 +429,7 @@ fn a_selector_picks_nodes_takes_effect_at_once_and_is_reported_if_it_picks_none(
             .edits()
             .any(|(name, edit)| name == "agent-v2" && matches!(edit, Edit::CopySelector { .. }))
     );
-    let cluster = Cluster::of(&[&selecting("app: agent"), &fleet(&[(2, "")])]);
+    let cluster = Cluster::of(&[&selecting("app: agent"), &nodes_with(&[(2, "")])]);
     assert_eq!(
         cluster.error(),
         "the daemon's selector matches no node; spec.selector selects nodes, not pods"
@@ -417,22 +437,22 @@ fn a_selector_picks_nodes_takes_effect_at_once_and_is_reported_if_it_picks_none(
 }
 
 #[test]
-fn a_revision_is_retired_by_the_pods_that_it_really_has() {
+fn an_old_revision_is_deleted_once_it_has_no_pods_whatever_its_status_says() {
     let old = format!(
         "{{kind: ExtendedDaemonSetReplicaSet, metadata: {{name: agent-v1, labels: {{{NAME}}}}},
           spec: {{templateGeneration: v1, {}}}, status: {{status: unknown, desired: 7, current: 7}}}}",
         template("v1", "")
     );
-    let is_retired = |kind| {
-        let cluster = Cluster::of(&[&daemon("", ""), &old, &fleet(&[(1, kind)])]);
+    let is_deleted = |kind| {
+        let cluster = Cluster::of(&[&daemon("", ""), &old, &nodes_with(&[(1, kind)])]);
         cluster.edits().any(|edit| edit == ("agent-v1", &Edit::DeleteRevision))
     };
-    assert_eq!(["old", "new"].map(is_retired), [false, true]);
+    assert_eq!(["old", "new"].map(is_deleted), [false, true]);
 }
 
 #[test]
-fn a_new_leader_takes_up_a_canary_from_the_statuses() {
-    let trial = |conditions: &str| {
+fn a_new_leader_resumes_a_canary_from_the_statuses() {
+    let canary = |conditions: &str| {
         let spec = daemon("", "")
             .replacen("image: v2", "image: v3", 1)
             .replacen("rollingUpdate: {}", "canary: {duration: 10m}", 1)
@@ -454,44 +474,44 @@ fn a_new_leader_takes_up_a_canary_from_the_statuses() {
         Cluster::of(&[
             &spec,
             &revision,
-            &fleet(&[(2, "new"), (1, "")]),
-            &pod("canary", "n002", "v3", ["", "", &ready]),
+            &nodes_with(&[(2, "new"), (1, "")]),
+            &pod("canary", "n002", "v3", Extra { status: &ready, ..READY }),
         ])
     };
-    let mut cluster = trial("");
+    let mut cluster = canary("");
     assert_eq!((cluster.counts(), &*cluster.status().state), ((0, 0), "Canary"));
     assert_eq!(cluster.wait("239s").deleted(), NOTHING);
     assert_eq!(cluster.wait("11s").deleted(), ["n000"]);
 
-    let mut paused = trial("{type: Canary-Paused, status: 'True', reason: OOMKilled}");
+    let mut paused = canary("{type: Canary-Paused, status: 'True', reason: OOMKilled}");
     assert_eq!((&*paused.status().state, &*paused.status().reason), ("Canary Paused", "OOMKilled"));
     assert_eq!(paused.wait("1h").deleted(), NOTHING);
 }
 
 #[test]
 fn nothing_is_done_on_a_partial_view_or_after_the_daemon_has_gone() {
-    let mut cluster = Cluster::of(&[&daemon("", ""), &fleet(&[(1, "new")])]);
-    for (blind, sighted) in [
+    let mut cluster = Cluster::of(&[&daemon("", ""), &nodes_with(&[(1, "new")])]);
+    for (stale, synced) in [
         (Event::ViewStale, Event::ViewComplete),
         (Event::DaemonsInView(false), Event::DaemonsInView(true)),
     ] {
-        cluster.tell(blind);
+        cluster.send(stale);
         cluster.see(&node(&format!("joined-{}", cluster.now.instant.millis()), "", ""));
         assert_eq!(cluster.wait("1m").created(), NOTHING);
-        cluster.tell(sighted);
+        cluster.send(synced);
         assert_eq!(cluster.wait("1s").created().len(), 1);
     }
     let is_daemon = |object: &Object| matches!(object, Object::Daemon(_));
     let key = cluster.engine.cluster().objects().find(is_daemon).unwrap().key();
-    cluster.tell(Event::Gone(key));
+    cluster.send(Event::Gone(key));
     cluster.see(&node("last", "", ""));
     assert_eq!(cluster.wait("1h").counts(), (0, 0));
 }
 
 #[test]
-fn the_taint_of_a_driver_that_no_daemon_runs_is_lifted() {
+fn the_taint_of_a_driver_that_no_daemon_runs_is_removed() {
     let tainted = node("n", "", "taints: [{key: csi.ebbtide.io/disk, effect: NoSchedule}]");
-    let lifted = |parts: &[&str]| {
+    let untaints = |parts: &[&str]| {
         Cluster::of(parts).decisions.iter().filter(|d| d.action.code() == "untaint").count()
     };
     let driver = daemon("", "").replacen(
@@ -499,5 +519,5 @@ fn the_taint_of_a_driver_that_no_daemon_runs_is_lifted() {
         "{name: agent, annotations: {ebbtide.io/csi-driver: disk}}",
         1,
     );
-    assert_eq!([lifted(&[&tainted]), lifted(&[&tainted, &driver])], [1, 0]);
+    assert_eq!([untaints(&[&tainted]), untaints(&[&tainted, &driver])], [1, 0]);
 }

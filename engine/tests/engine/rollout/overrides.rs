@@ -11,8 +11,8 @@ fn setting(name: &str, daemon: &str, age: &str, selector: &str, resources: &str)
     )
 }
 
-/// As Datadog's controller builds a pod with Setting `big`.
-fn tailored(node: &str, annotations: &str, cpu: &str) -> String {
+/// A pod as Datadog's controller builds it with Setting `big`.
+fn overridden_pod(node: &str, annotations: &str, cpu: &str) -> String {
     let metadata = format!(
         "labels: {{{NAME}, extendeddaemonsetsetting.datadoghq.com/name: big}},
          annotations: {{extendeddaemonset.datadoghq.com/templatehash: v2, {annotations}}}"
@@ -21,11 +21,11 @@ fn tailored(node: &str, annotations: &str, cpu: &str) -> String {
         node,
         node,
         "v2",
-        [
-            &metadata,
-            &format!("containers: [{{name: main, resources: {{requests: {{cpu: {cpu}}}}}}}]"),
-            "",
-        ],
+        Extra {
+            metadata: &metadata,
+            spec: &format!("containers: [{{name: main, resources: {{requests: {{cpu: {cpu}}}}}}}]"),
+            ..READY
+        },
     )
 }
 
@@ -36,12 +36,12 @@ fn taking_over_restarts_no_pod_even_where_a_setting_and_an_annotation_disagree()
     let hash = "extendeddaemonset.datadoghq.com/nodehash: 6f6932da70d1a4f6be5399d3b23d92ff";
     let cluster = Cluster::of(&[
         &daemon("", ""),
-        &fleet(&[(3, "new")]),
+        &nodes_with(&[(3, "new")]),
         &setting("big", "agent", "1h", "size: big", "requests: {cpu: 2}"),
         &node("set", "labels: {size: big}", ""),
-        &tailored("set", "", "2000m"),
+        &overridden_pod("set", "", "2000m"),
         &node("both", &format!("labels: {{size: big}}, {annotation}"), ""),
-        &tailored("both", hash, "3"),
+        &overridden_pod("both", hash, "3"),
     ]);
     assert_eq!(cluster.counts(), (0, 0));
     assert!(cluster.edits().all(|(_, edit)| edit.is_upkeep()));
@@ -73,7 +73,8 @@ fn an_annotation_beats_a_setting_which_beats_the_template() {
 
 #[test]
 fn a_removed_setting_is_undone_but_a_broken_one_disturbs_nothing() {
-    let parts = [&*daemon("", ""), &node("n", "labels: {size: big}", ""), &tailored("n", "", "2")];
+    let parts =
+        [&*daemon("", ""), &node("n", "labels: {size: big}", ""), &overridden_pod("n", "", "2")];
     assert_eq!(Cluster::of(&parts).deleted(), ["n"]);
     let broken = setting("big", "agent", "1h", "size: big", "requests: {cpu: 2}, limits: {cpu: 1}");
     let cluster = Cluster::of(&[&parts[..], &[&*broken]].concat());
@@ -102,7 +103,7 @@ fn settings_conflict_only_for_one_daemon_and_while_they_share_a_node() {
 }
 
 #[test]
-fn an_override_that_is_no_json_is_reported_and_keeps_its_pod() {
+fn an_override_that_is_not_json_is_reported_and_the_pod_is_kept() {
     let cluster = Cluster::of(&[
         &daemon("", ""),
         &node("n", &format!("annotations: {{{OVERRIDE}: '{{cpu'}}"), ""),

@@ -1,13 +1,13 @@
-//! Lifts the taints of CSI drivers that no daemon runs any more.
+//! Removes the taints of CSI drivers that no daemon runs any more.
 
 use alloc::vec::Vec;
 
 use super::Step;
-use super::pass::{Outbox, REPEAT_AFTER};
+use super::reconcile::{Outbox, RETRY_AFTER};
 use crate::model::{DRIVER_TAINT_PREFIX, Name, Node};
 use crate::{Action, Cluster, Decision, Engine, Instant};
 
-pub(super) fn stray_taints<'a>(
+pub(super) fn stale_taints<'a>(
     cluster: &'a Cluster,
     node: &'a Node,
 ) -> impl Iterator<Item = &'a Name> {
@@ -20,22 +20,23 @@ pub(super) fn stray_taints<'a>(
 }
 
 impl Engine {
-    pub(super) fn sweep_taints(&mut self, now: Instant, decisions: &mut Vec<Decision>) {
+    pub(super) fn remove_stale_taints(&mut self, now: Instant, decisions: &mut Vec<Decision>) {
         let memory = &mut self.memory;
         let mut outbox = Outbox {
             requests: &mut memory.requests,
             decisions,
-            is_dry: memory.config.dry_run,
+            is_dry_run: memory.config.dry_run,
             now,
         };
         for node in self.cluster.nodes().map(|(_, view)| &**view.node()) {
-            for key in stray_taints(&self.cluster, node) {
+            for key in stale_taints(&self.cluster, node) {
                 outbox.send(
                     &Name::default(),
                     Action::Untaint(node.into(), key.clone()),
                     Step::DriverUnclaimed,
                 );
-                memory.rollouts.next_sweep = Some(now + REPEAT_AFTER).filter(|_| !outbox.is_dry);
+                memory.rollouts.next_taint_cleanup =
+                    Some(now + RETRY_AFTER).filter(|_| !outbox.is_dry_run);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What the rollout concern asks of the cluster.
+//! The payloads of the actions that a rollout requests.
 
 use alloc::format;
 use alloc::vec::Vec;
@@ -9,12 +9,12 @@ use crate::model::{CANARY_LABEL, DAEMON_LABEL, REVISION_LABEL, SETTING_LABEL};
 use crate::model::{DaemonPod, DaemonStatus, DaemonTemplate, Meta, Name, Overrides, Owner};
 use crate::model::{OwnerKind, Pod, RevisionStatus, TaintEffect, Toleration, Uid};
 
-/// A pod to be made from a revision's template.
+/// A pod to create from a revision's template.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct NewPod {
     pub namespace: Name,
-    /// The same on every try, so that the API server refuses a second one.
+    /// The same on every retry, so that the API server rejects a duplicate.
     pub name: Name,
     pub node: Name,
     pub daemon: Name,
@@ -23,12 +23,12 @@ pub struct NewPod {
     pub template_hash: Name,
     pub image: Name,
     pub is_canary: bool,
-    /// It gets a `nodeName`, and so passes the scheduler by.
+    /// The pod is created with `nodeName` set, and so bypasses the scheduler.
     pub is_bound: bool,
     pub overrides: Overrides,
     pub node_hash: Option<Name>,
     pub setting: Option<Name>,
-    /// The keys of our own `NoSchedule` taints that it must get past.
+    /// The keys of Ebbtide's own `NoSchedule` taints that the pod must tolerate.
     pub tolerated: Vec<Name>,
 }
 
@@ -38,7 +38,7 @@ impl NewPod {
         format!("{}/{}", self.namespace, self.name).into()
     }
 
-    /// What it has beside its template's.
+    /// The labels that the pod has in addition to its template's.
     pub fn labels(&self) -> impl Iterator<Item = (&'static str, Name)> {
         let labels = [
             (DAEMON_LABEL, Some(self.daemon.clone())),
@@ -53,10 +53,11 @@ impl NewPod {
         labels.into_iter().filter_map(|(key, value)| Some((key, value?)))
     }
 
-    /// The pod as the engine would see it, but for its UID and its tie to its node.
+    /// The pod as the engine will see it, except for its UID and its node affinity.
     pub fn model(&self, template: &DaemonTemplate) -> Pod {
         let mut pod = template.pod.clone();
-        (pod.namespace, pod.name) = (self.namespace.clone(), self.name.clone());
+        pod.namespace = self.namespace.clone();
+        pod.name = self.name.clone();
         pod.owner = Some(Owner { kind: OwnerKind::Revision, name: self.revision.clone() });
         pod.labels =
             pod.labels.with(|labels| self.labels().for_each(|(key, value)| labels.set(key, value)));
@@ -78,14 +79,14 @@ impl NewPod {
     }
 }
 
-/// A change to one object. One with the same name and another UID is not it.
+/// A change to one object. It does not apply to an object with the same name and another UID.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Write {
     pub namespace: Name,
     pub name: Name,
     pub uid: Uid,
-    /// The `resourceVersion` that it was decided on.
+    /// The `resourceVersion` that the decision was based on.
     pub version: Name,
     pub edit: Edit,
 }
@@ -102,35 +103,37 @@ impl Write {
     }
 }
 
-/// Each says what kind of object it is for.
+/// What a [`Write`] changes. Variant names are the documented action codes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Edit {
-    /// For a daemon, if its template still has this hash and the cluster would accept its pods.
+    /// Create a revision of a daemon, if its template still has this hash and the API server would
+    /// accept its pods.
     CreateRevision {
         name: Name,
         hash: Name,
     },
-    /// Give a daemon a revision's template and selector, if its own still has this hash.
+    /// Give a daemon a revision's template and selector, if its template still has this hash.
     RollBack {
         from_hash: Name,
         to: Name,
     },
-    /// Into a daemon's spec.
+    /// Write the defaults into a daemon's spec.
     WriteDefaults {
         is_manual: bool,
     },
     /// Remove a daemon's annotations that pause and unpause a canary.
     ClearSwitches,
-    /// Copy a daemon's template into the PodTemplate of its name.
+    /// Copy a daemon's template into the PodTemplate of the same name.
     Mirror,
     #[strum(serialize = "write_status")]
     DaemonStatus(DaemonStatus),
-    /// Only over the version that was seen, since people fail a canary by writing there.
+    /// Written only if the `resourceVersion` is unchanged, because users fail a canary by editing
+    /// this status.
     #[strum(serialize = "write_status")]
     RevisionStatus(RevisionStatus),
-    /// The error, which is empty for a valid Setting.
+    /// A Setting's error, which is empty if it is valid.
     #[strum(serialize = "write_status")]
     SettingStatus(Name),
     /// Give a revision its daemon's selector.
@@ -138,23 +141,23 @@ pub enum Edit {
         daemon: Name,
     },
     DeleteRevision,
-    /// From a pod.
+    /// Remove the canary label from a pod.
     DropCanaryLabel,
 }
 
 impl Edit {
-    /// Whether it only keeps the books, and so is no news to a person.
+    /// Whether the edit is only bookkeeping, and so is not reported to users.
     pub fn is_upkeep(&self) -> bool {
         !matches!(self, Self::CreateRevision { .. } | Self::RollBack { .. } | Self::DeleteRevision)
     }
 }
 
-/// A name as Kubernetes would generate it, but drawn from `seed`.
+/// A name in the style of `generateName`, but derived from `seed`.
 pub(super) fn derived_name(base: &str, seed: &str, length: usize) -> Name {
     const LETTERS: &[u8; 27] = b"bcdfghjklmnpqrstvwxz2456789";
-    const LONGEST_LABEL: usize = 63;
+    const MAX_LABEL_LENGTH: usize = 63;
     let mut hash = crate::model::fingerprint(seed.as_bytes());
-    let base: alloc::string::String = base.chars().take(LONGEST_LABEL - 1 - length).collect();
+    let base: alloc::string::String = base.chars().take(MAX_LABEL_LENGTH - 1 - length).collect();
     let mut name = format!("{}-", base.trim_end_matches('.'));
     for _ in 0..length {
         name.push(char::from(LETTERS[(hash % 27) as usize]));

@@ -1,31 +1,32 @@
-//! Which revision is active, which is on trial, and which has failed.
+//! A rollout's progress: which revision is active, which is the canary, and which has failed.
 
 use alloc::format;
 
 use serde::{Deserialize, Serialize};
 
+use super::actions::derived_name;
 use super::canary::Canary;
-use super::orders::derived_name;
-use super::pass::Pass;
+use super::reconcile::Reconcile;
 use super::{Edit, Step};
 use crate::model::{Condition, Daemon, Name, Revision, Stage};
 use crate::{Instant, Now, Span};
 
-/// A failed revision stays this long, and its template is rolled back at once if it returns.
-pub(super) const FAILURE_STANDS_FOR: Span = Span::from_secs(2 * 60);
-/// Before its cause, in `status.reason`.
+/// How long a failed revision is kept. If its template is applied again within this time, it is
+/// rolled back at once.
+pub(super) const FAILURE_RETENTION: Span = Span::from_secs(2 * 60);
+/// What precedes the cause of a failure in `status.reason`.
 pub(super) const FAILURE_PREFIX: &str = "CanaryFailed: ";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Course {
+pub(super) struct Progress {
     pub active: Option<Name>,
-    /// Slow start runs from here. `None` while the rollout is paused or frozen.
+    /// When slow start began. `None` while the rollout is paused or frozen.
     pub active_since: Option<Instant>,
     pub canary: Option<Canary>,
-    /// Kept until another template is tried.
+    /// The last canary failure, which is kept until another template is tried.
     pub failure: Option<Failure>,
-    /// Of the latest rollout.
+    /// When the latest rollout began.
     pub began: Instant,
     pub is_complete: bool,
 }
@@ -37,8 +38,9 @@ pub(super) struct Failure {
     pub cause: Name,
     pub detail: Name,
     pub at: Instant,
-    /// The spec has the active template again.
-    pub is_undone: bool,
+    /// The spec has been reverted to the active template.
+    #[serde(rename = "is_undone")]
+    pub is_reverted: bool,
 }
 
 impl Failure {
@@ -48,8 +50,8 @@ impl Failure {
     }
 }
 
-impl Course {
-    /// From the statuses, whichever controller wrote them.
+impl Progress {
+    /// Reads the progress back from the statuses, whichever controller wrote them.
     pub(super) fn read(daemon: &Daemon, revisions: &[&Revision], now: Now) -> Self {
         let status = &daemon.status;
         let named = |name: &Option<Name>| {
@@ -58,7 +60,8 @@ impl Course {
         let active = named(&status.active)
             .or_else(|| revisions.iter().rfind(|revision| revision.status.role == "active"));
         let since = |condition: &Condition| now.instant_of(condition.changed);
-        let (stage, verdict) = (status.stage(), status.conditions.get(Condition::COMPLETE));
+        let stage = status.stage();
+        let complete = status.conditions.get(Condition::COMPLETE);
         let failed = status.conditions.get(Condition::CANARY_FAILED);
         let failure = status.reason.strip_prefix(FAILURE_PREFIX).zip(failed);
         Self {
@@ -71,17 +74,17 @@ impl Course {
                 cause: cause.into(),
                 detail: condition.message.clone(),
                 at: since(condition),
-                is_undone: true,
+                is_reverted: true,
                 ..Failure::default()
             }),
-            began: verdict.filter(|verdict| !verdict.is_true).map_or(now.instant, since),
+            began: complete.filter(|complete| !complete.is_true).map_or(now.instant, since),
             is_complete: matches!(stage, Some(Stage::Complete | Stage::RolledBack)),
         }
     }
 }
 
-impl<'a> Pass<'a> {
-    pub(super) fn follow_the_spec(&mut self) {
+impl<'a> Reconcile<'a> {
+    pub(super) fn follow_spec(&mut self) {
         let Some(wanted) = self.wanted_revision() else { return self.create_revision() };
         self.memory.writes.retain(|key, _| !key.starts_with("create_revision"));
         self.memory.refusal = None;
@@ -90,42 +93,48 @@ impl<'a> Pass<'a> {
             let daemon = self.daemon.meta.name.clone();
             self.write(&wanted.meta, Edit::CopySelector { daemon }, Step::Upkeep);
         }
-        if self.course.active.as_ref() == Some(name) {
+        if self.progress.active.as_ref() == Some(name) {
             self.memory.writes.retain(|key, _| !key.starts_with("roll_back"));
-            self.course.failure.iter_mut().for_each(|failure| failure.is_undone = true);
-            if let Some(canary) = self.course.canary.take() {
+            if let Some(failure) = &mut self.progress.failure {
+                failure.is_reverted = true;
+            }
+            if let Some(canary) = self.progress.canary.take() {
                 self.note(None, Step::CanaryDropped { revision: canary.revision });
             }
-        } else if self.course.active.is_none() || self.daemon.strategy.canary.is_none() {
+        } else if self.progress.active.is_none() || self.daemon.strategy.canary.is_none() {
             self.activate(name, Step::Activated { revision: name.clone() });
         } else if let Some(Condition { reason, message, .. }) = self.failure_of(name).cloned() {
-            if self.course.failure.as_ref().is_none_or(|f| f.revision != *name || f.is_undone) {
+            if self.progress.failure.as_ref().is_none_or(|f| f.revision != *name || f.is_reverted) {
                 self.fail(name, reason, message);
             }
             self.roll_back(wanted);
-        } else if self.course.canary.as_ref().is_none_or(|canary| canary.revision != *name) {
+        } else if self.progress.canary.as_ref().is_none_or(|canary| canary.revision != *name) {
             self.begin_rollout();
-            self.course.failure = None;
+            self.progress.failure = None;
             self.begin_canary(name);
         }
     }
 
-    /// The revision with the spec's template. Of twins, the one that is in play.
+    /// The revision with the spec's template. If several have it, the active one or the canary is
+    /// preferred.
     fn wanted_revision(&self) -> Option<&'a Revision> {
-        let is_spent = |name: &Name| {
-            self.course.failure.as_ref().is_some_and(|failure| {
+        let has_expired = |name: &Name| {
+            self.progress.failure.as_ref().is_some_and(|failure| {
                 failure.revision == *name
-                    && failure.is_undone
-                    && self.now.instant >= failure.at + FAILURE_STANDS_FOR
+                    && failure.is_reverted
+                    && self.now.instant >= failure.at + FAILURE_RETENTION
             })
         };
-        let canary = self.course.canary.as_ref().map(|canary| &canary.revision);
-        let twins =
-            self.revisions.iter().copied().filter(|r| self.is_wanted(r) && !is_spent(&r.meta.name));
-        twins.min_by_key(|revision| {
+        let canary = self.progress.canary.as_ref().map(|canary| &canary.revision);
+        let matching = self
+            .revisions
+            .iter()
+            .copied()
+            .filter(|r| self.is_wanted(r) && !has_expired(&r.meta.name));
+        matching.min_by_key(|revision| {
             let name = Some(&revision.meta.name);
             (
-                name != self.course.active.as_ref(),
+                name != self.progress.active.as_ref(),
                 name != canary,
                 self.failure_of(&revision.meta.name).is_some(),
             )
@@ -134,7 +143,8 @@ impl<'a> Pass<'a> {
 
     fn create_revision(&mut self) {
         let Daemon { meta, template, .. } = self.daemon;
-        // With the generation, an old `canary-valid` never names a later try of the same template.
+        // The generation is included so that a stale `canary-valid` annotation cannot name a later
+        // attempt with the same template.
         let seed = format!("{} {} {}", meta.uid, meta.generation, template.hash);
         let name = derived_name(&meta.name, &seed, 5);
         let step = Step::NewTemplate { revision: name.clone(), image: template.image.clone() };
@@ -143,34 +153,42 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn begin_rollout(&mut self) {
-        (self.course.began, self.course.is_complete) = (self.now.instant, false);
-        self.memory.nodes.values_mut().for_each(|node| node.is_newcomer = false);
-        self.fleet.plan = None;
+        self.progress.began = self.now.instant;
+        self.progress.is_complete = false;
+        self.memory.nodes.values_mut().for_each(|node| node.is_new = false);
+        self.index.plan = None;
     }
 
     pub(super) fn activate(&mut self, revision: &Name, step: Step) {
-        self.course.canary = None;
+        self.progress.canary = None;
         self.begin_rollout();
-        let course = &mut self.course;
-        (course.active, course.active_since, course.failure) = (Some(revision.clone()), None, None);
+        self.progress.active = Some(revision.clone());
+        self.progress.active_since = None;
+        self.progress.failure = None;
         self.note(None, step);
     }
 
     pub(super) fn fail(&mut self, revision: &Name, cause: Name, detail: Name) {
-        self.course.canary = None;
+        self.progress.canary = None;
         self.begin_rollout();
         let conditions = &mut self.memory.revisions.entry(revision.clone()).or_default().conditions;
         conditions.set(Condition::CANARY_FAILED, Some((&cause, &detail)), self.now.wall);
-        let (revision, at) = (revision.clone(), self.now.instant);
-        let failure = Failure { revision, cause, detail, at, is_undone: false };
+        let failure = Failure {
+            revision: revision.clone(),
+            cause,
+            detail,
+            at: self.now.instant,
+            is_reverted: false,
+        };
         self.note(None, failure.step());
-        self.course.failure = Some(failure);
+        self.progress.failure = Some(failure);
     }
 
-    /// Only once the status shows the failure: afterwards the spec holds no trace of it.
+    /// Reverts the spec, but only once the status shows the failure, because the reverted spec
+    /// keeps no trace of it.
     fn roll_back(&mut self, failed: &Revision) {
         let is_shown = self.daemon.status.conditions.holding(Condition::CANARY_FAILED).is_some();
-        if let (Some(failure), Some(to)) = (&self.course.failure, self.course.active.clone())
+        if let (Some(failure), Some(to)) = (&self.progress.failure, self.progress.active.clone())
             && (is_shown || self.config.dry_run)
             && failure.revision == failed.meta.name
         {
