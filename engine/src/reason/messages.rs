@@ -3,6 +3,7 @@
 
 use core::fmt;
 
+use super::count::Count;
 use super::{Reason, Usage};
 use crate::model::{Amount, Quantity};
 use crate::{Span, Verdict};
@@ -395,14 +396,5 @@ impl fmt::Display for Usage {
             Some(tenths) => write!(f, " ({}.{}%)", tenths / 10, tenths % 10),
             None => Ok(()),
         }
-    }
-}
-
-/// A number with its noun, such as "1 node" or "2 nodes".
-pub(crate) struct Count(pub u32, pub &'static str);
-
-impl fmt::Display for Count {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}{}", self.0, self.1, if self.0 == 1 { "" } else { "s" })
     }
 }

@@ -1,13 +1,15 @@
 //! Why the engine acted or made no change, with the numbers behind the decision.
 
+mod count;
 mod messages;
+mod rollout;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Amount, Name, NoticeKind, Price, Urgency};
-use crate::{Span, Step, Verdict};
+use crate::{Span, Verdict};
 
-pub(crate) use messages::Count;
+pub use rollout::Step;
 
 /// The reason for a decision. Variant names are the documented reason codes and field names are
 /// JSON keys, so neither can be renamed.

@@ -1,17 +1,14 @@
 //! Decides when a canary is paused, fails or is promoted.
 
-use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize};
-
-use super::Step;
 use super::node_state::PodState;
+use super::progress::{Canary, Finding};
 use super::reconcile::Reconcile;
-use crate::model::{CanaryRules, Condition, DaemonPod, DaemonStatus, Name, Pod, Revision, Uid};
-use crate::{Instant, Now, Span, WallTime};
+use crate::model::{CanaryRules, Condition, Name, Pod};
+use crate::{Instant, Span, Step};
 
 const START_ERRORS: [&str; 11] = [
     "ErrImagePull",
@@ -26,119 +23,6 @@ const START_ERRORS: [&str; 11] = [
     "PostStartHookError",
     "PreCreateHookError",
 ];
-
-/// A condition's reason, such as `OOMKilled`, and its message.
-pub(super) type Finding = (Name, Name);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct Canary {
-    pub revision: Name,
-    pub began: Instant,
-    /// How many nodes the daemon had when the canary began. A percentage of replicas refers to
-    /// this.
-    pub base: u32,
-    pub nodes: BTreeMap<Name, Option<CanaryPod>>,
-    pub pause: Option<(Finding, Instant)>,
-    /// Time before this does not count towards the canary's duration, because a new process cannot
-    /// know how much of it was paused.
-    pub counts_from: Option<Instant>,
-    /// The first and the latest pod restart that was observed.
-    pub restarts: Option<(WallTime, WallTime)>,
-    pub last_restart: Option<Instant>,
-    pub cannot_start: Option<Finding>,
-    /// False until this process has observed the pods once. Until then it must trust their
-    /// timestamps.
-    #[serde(rename = "is_followed")]
-    pub has_observed_pods: bool,
-}
-
-/// The new revision's pod on a canary node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct CanaryPod {
-    pod: Uid,
-    started: Instant,
-    /// The restart count and the Ready condition's transition time. A change in either shows that
-    /// the pod was not Ready at some time between two reconciles.
-    #[serde(rename = "readiness")]
-    readiness: (u32, Option<WallTime>),
-    /// Moved forward by the length of each pause.
-    ready_since: Option<Instant>,
-}
-
-impl Canary {
-    pub(super) fn read(status: &DaemonStatus, revision: &Revision, now: Now) -> Self {
-        let conditions = &revision.status.conditions;
-        let since = |condition: &Condition| now.instant_of(condition.changed);
-        let pause = conditions.get(Condition::CANARY_PAUSED);
-        let restarts = conditions.get(Condition::RESTARTING).map(|c| (c.changed, c.updated));
-        Self {
-            revision: revision.meta.name.clone(),
-            began: conditions.holding(Condition::CANARY).map_or(now.instant, since),
-            base: status.counts.desired,
-            nodes: status.canary_nodes.iter().map(|node| (node.clone(), None)).collect(),
-            pause: pause
-                .filter(|c| c.is_true)
-                .map(|c| ((c.reason.clone(), c.message.clone()), since(c))),
-            counts_from: pause.map(since),
-            restarts,
-            last_restart: restarts.map(|(_, last)| now.instant_of(last)),
-            cannot_start: None,
-            has_observed_pods: false,
-        }
-    }
-
-    /// Records the state of a node's canary pod. `interval` is the longest that a change can wait for a
-    /// reconcile.
-    fn observe(
-        &mut self,
-        node: &Name,
-        pod: Option<(&Pod, &DaemonPod, bool)>,
-        interval: Span,
-        now: Now,
-    ) {
-        // A newly observed change is recent, even if a clock jump makes its timestamp look old.
-        let earliest = self.has_observed_pods.then_some(now.instant - interval);
-        let time_of = |stamp| now.instant_of(stamp).max(earliest.unwrap_or(now.instant_of(stamp)));
-        let earlier = self.nodes.insert(node.clone(), None).flatten();
-        let Some((pod, details, is_ready)) = pod else { return };
-        let earlier = earlier.filter(|observed| observed.pod == pod.uid);
-        let readiness = (details.restarts, details.ready_since);
-        let unchanged = earlier.as_ref().filter(|observed| observed.readiness == readiness);
-        let ready_since = is_ready.then(|| match unchanged {
-            // If this is unset, the pod was Ready but its CSI driver had not registered yet.
-            Some(observed) => observed.ready_since.unwrap_or(now.instant),
-            None => {
-                let stamp = details.ready_since.max(details.last_restart).unwrap_or(now.wall);
-                time_of(stamp).max(self.began).max(self.counts_from.unwrap_or(self.began))
-            }
-        });
-        let start = || time_of(pod.started.or(pod.created).unwrap_or(now.wall));
-        let started = earlier.as_ref().map_or_else(start, |observed| observed.started);
-        self.nodes.insert(
-            node.clone(),
-            Some(CanaryPod { pod: pod.uid.clone(), started, readiness, ready_since }),
-        );
-
-        let restart = details.last_restart.or((unchanged.is_none()).then_some(now.wall));
-        if let Some(restart) = restart.filter(|_| details.restarts > 0)
-            && self.restarts.is_none_or(|(_, last)| restart > last)
-        {
-            self.restarts = Some((self.restarts.map_or(restart, |(first, _)| first), restart));
-            self.last_restart = Some(time_of(restart));
-        }
-    }
-
-    /// Ends a pause. The time since `paused` does not count towards the canary's duration.
-    fn resume(&mut self, paused: Instant, now: Instant) {
-        for since in
-            self.nodes.values_mut().flatten().filter_map(|observed| observed.ready_since.as_mut())
-        {
-            *since = *since + (now - paused.max(*since));
-        }
-        self.counts_from = Some(now);
-    }
-}
 
 fn too_many_restarts(pod: &Pod, limit: u32) -> Option<Finding> {
     let details = pod.daemon_details().filter(|details| details.restarts > limit)?;

@@ -3,12 +3,11 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
-use super::Step;
 use super::node_state::{PodState, Role, removal_role};
 use super::plan::{Fit, Version};
 use super::reconcile::Reconcile;
-use crate::Action;
 use crate::model::{CanaryRules, Labelled, Name};
+use crate::{Action, Step};
 
 /// A possible canary node. The fields are in order of importance, and the least candidate is best.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

@@ -2,7 +2,7 @@
 //! out new templates. `docs/reference/rollouts.md` describes its behaviour.
 //!
 //! `routing` maps each event to the daemons that it affects, and queues a `reconcile` of each. A
-//! reconcile updates the rollout's `progress`, checks the `canary`, and then creates and deletes
+//! reconcile updates the daemon's `revisions`, checks the `canary`, and then creates and deletes
 //! pods in `rolling_update`. `node_state` evaluates one node against the `plan`, and `index` keeps
 //! the results sorted, so that a reconcile only costs as much as what has changed.
 //!
@@ -18,12 +18,12 @@ mod node_state;
 mod plan;
 mod progress;
 mod reconcile;
+mod revisions;
 mod rolling_update;
 mod routing;
 mod settings;
 mod stale_taints;
 mod status;
-mod step;
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
@@ -31,7 +31,6 @@ use alloc::vec::Vec;
 
 pub use actions::{Edit, NewPod, Write};
 pub(crate) use memory::Rollouts;
-pub use step::Step;
 
 use crate::model::{Daemon, Name, NodeTemplate, Owner, OwnerKind, Pod};
 use crate::{Engine, NodeView};

@@ -5,12 +5,11 @@ use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::Step;
 use super::memory::{BackOff, NodeMemory};
 use super::plan::{Fit, Needs, Plan, Version};
 use crate::model::{CANARY_LABEL, Name, OwnerKind, Pod, PodPhase, Urgency};
 use crate::record::{NodeRecord, Phase};
-use crate::{Instant, NodeView, Now, Span};
+use crate::{Instant, NodeView, Now, Span, Step};
 
 const BIND_TIMEOUT: Span = Span::from_secs(10 * 60);
 const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";

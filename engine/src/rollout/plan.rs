@@ -1,15 +1,15 @@
 //! What should run where: the active and canary revisions, the nodes that each is eligible for, and
 //! each node's resource overrides.
 
-use crate::model::FORCED_TAINT;
 use alloc::collections::BTreeSet;
 use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::cmp::Reverse;
 
 use crate::model::{DRIVER_TAINT_PREFIX, DaemonSetting, DaemonTemplate, Name, SCALE_DOWN_TAINT};
+use crate::model::{FORCED_TAINT, STARTING_TAINT, Taint, TaintEffect, Uid};
 use crate::model::{NodeOverrides, Overrides, Pod, Resources, Revision, SETTING_LABEL, Selector};
-use crate::model::{STARTING_TAINT, Taint, TaintEffect, Uid};
 use crate::{Instant, NodeView};
 
 /// Everything that a node's state depends on, other than the node and its pods. When the plan
@@ -193,4 +193,8 @@ impl Needs<'_> {
             .or(taken.map(|port| format!("port {port}").into()))
             .or(is_full.then(|| "a free pod slot".into()))
     }
+}
+
+pub(super) fn sort_newest_first(settings: &mut [Arc<DaemonSetting>]) {
+    settings.sort_by_key(|setting| Reverse((setting.meta.created, setting.meta.name.clone())));
 }

@@ -1,15 +1,11 @@
 //! A rollout's progress: which revision is active, which is the canary, and which has failed.
 
-use alloc::format;
+use alloc::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::actions::derived_name;
-use super::canary::Canary;
-use super::reconcile::Reconcile;
-use super::{Edit, Step};
-use crate::model::{Condition, Daemon, Name, Revision, Stage};
-use crate::{Instant, Now, Span};
+use crate::model::{Condition, Daemon, DaemonPod, DaemonStatus, Name, Pod, Revision, Stage, Uid};
+use crate::{Instant, Now, Span, Step, WallTime};
 
 /// How long a failed revision is kept. If its template is applied again within this time, it is
 /// rolled back at once.
@@ -83,117 +79,115 @@ impl Progress {
     }
 }
 
-impl<'a> Reconcile<'a> {
-    pub(super) fn follow_spec(&mut self) {
-        let Some(wanted) = self.wanted_revision() else { return self.create_revision() };
-        self.memory.writes.retain(|key, _| !key.starts_with("create_revision"));
-        self.memory.refusal = None;
-        let name = &wanted.meta.name;
-        if wanted.selector != self.daemon.selector {
-            let daemon = self.daemon.meta.name.clone();
-            self.write(&wanted.meta, Edit::CopySelector { daemon }, Step::Upkeep);
+/// A condition's reason, such as `OOMKilled`, and its message.
+pub(super) type Finding = (Name, Name);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Canary {
+    pub revision: Name,
+    pub began: Instant,
+    /// How many nodes the daemon had when the canary began. A percentage of replicas refers to
+    /// this.
+    pub base: u32,
+    pub nodes: BTreeMap<Name, Option<CanaryPod>>,
+    pub pause: Option<(Finding, Instant)>,
+    /// Time before this does not count towards the canary's duration, because a new process cannot
+    /// know how much of it was paused.
+    pub counts_from: Option<Instant>,
+    /// The first and the latest pod restart that was observed.
+    pub restarts: Option<(WallTime, WallTime)>,
+    pub last_restart: Option<Instant>,
+    pub cannot_start: Option<Finding>,
+    /// False until this process has observed the pods once. Until then it must trust their
+    /// timestamps.
+    #[serde(rename = "is_followed")]
+    pub has_observed_pods: bool,
+}
+
+/// The new revision's pod on a canary node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct CanaryPod {
+    pod: Uid,
+    pub started: Instant,
+    /// The restart count and the Ready condition's transition time. A change in either shows that
+    /// the pod was not Ready at some time between two reconciles.
+    #[serde(rename = "readiness")]
+    readiness: (u32, Option<WallTime>),
+    /// Moved forward by the length of each pause.
+    pub ready_since: Option<Instant>,
+}
+
+impl Canary {
+    pub(super) fn read(status: &DaemonStatus, revision: &Revision, now: Now) -> Self {
+        let conditions = &revision.status.conditions;
+        let since = |condition: &Condition| now.instant_of(condition.changed);
+        let pause = conditions.get(Condition::CANARY_PAUSED);
+        let restarts = conditions.get(Condition::RESTARTING).map(|c| (c.changed, c.updated));
+        Self {
+            revision: revision.meta.name.clone(),
+            began: conditions.holding(Condition::CANARY).map_or(now.instant, since),
+            base: status.counts.desired,
+            nodes: status.canary_nodes.iter().map(|node| (node.clone(), None)).collect(),
+            pause: pause
+                .filter(|c| c.is_true)
+                .map(|c| ((c.reason.clone(), c.message.clone()), since(c))),
+            counts_from: pause.map(since),
+            restarts,
+            last_restart: restarts.map(|(_, last)| now.instant_of(last)),
+            cannot_start: None,
+            has_observed_pods: false,
         }
-        if self.progress.active.as_ref() == Some(name) {
-            self.memory.writes.retain(|key, _| !key.starts_with("roll_back"));
-            if let Some(failure) = &mut self.progress.failure {
-                failure.is_reverted = true;
+    }
+
+    /// Records the state of a node's canary pod. `interval` is the longest that a change can wait for a
+    /// reconcile.
+    pub(super) fn observe(
+        &mut self,
+        node: &Name,
+        pod: Option<(&Pod, &DaemonPod, bool)>,
+        interval: Span,
+        now: Now,
+    ) {
+        // A newly observed change is recent, even if a clock jump makes its timestamp look old.
+        let earliest = self.has_observed_pods.then_some(now.instant - interval);
+        let time_of = |stamp| now.instant_of(stamp).max(earliest.unwrap_or(now.instant_of(stamp)));
+        let earlier = self.nodes.insert(node.clone(), None).flatten();
+        let Some((pod, details, is_ready)) = pod else { return };
+        let earlier = earlier.filter(|observed| observed.pod == pod.uid);
+        let readiness = (details.restarts, details.ready_since);
+        let unchanged = earlier.as_ref().filter(|observed| observed.readiness == readiness);
+        let ready_since = is_ready.then(|| match unchanged {
+            // If this is unset, the pod was Ready but its CSI driver had not registered yet.
+            Some(observed) => observed.ready_since.unwrap_or(now.instant),
+            None => {
+                let stamp = details.ready_since.max(details.last_restart).unwrap_or(now.wall);
+                time_of(stamp).max(self.began).max(self.counts_from.unwrap_or(self.began))
             }
-            if let Some(canary) = self.progress.canary.take() {
-                self.note(None, Step::CanaryDropped { revision: canary.revision });
-            }
-        } else if self.progress.active.is_none() || self.daemon.strategy.canary.is_none() {
-            self.activate(name, Step::Activated { revision: name.clone() });
-        } else if let Some(Condition { reason, message, .. }) = self.failure_of(name).cloned() {
-            if self.progress.failure.as_ref().is_none_or(|f| f.revision != *name || f.is_reverted) {
-                self.fail(name, reason, message);
-            }
-            self.roll_back(wanted);
-        } else if self.progress.canary.as_ref().is_none_or(|canary| canary.revision != *name) {
-            self.begin_rollout();
-            self.progress.failure = None;
-            self.begin_canary(name);
-        }
-    }
+        });
+        let start = || time_of(pod.started.or(pod.created).unwrap_or(now.wall));
+        let started = earlier.as_ref().map_or_else(start, |observed| observed.started);
+        self.nodes.insert(
+            node.clone(),
+            Some(CanaryPod { pod: pod.uid.clone(), started, readiness, ready_since }),
+        );
 
-    /// The revision with the spec's template. If several have it, the active one or the canary is
-    /// preferred.
-    fn wanted_revision(&self) -> Option<&'a Revision> {
-        let has_expired = |name: &Name| {
-            self.progress.failure.as_ref().is_some_and(|failure| {
-                failure.revision == *name
-                    && failure.is_reverted
-                    && self.now.instant >= failure.at + FAILURE_RETENTION
-            })
-        };
-        let canary = self.progress.canary.as_ref().map(|canary| &canary.revision);
-        let matching = self
-            .revisions
-            .iter()
-            .copied()
-            .filter(|r| self.is_wanted(r) && !has_expired(&r.meta.name));
-        matching.min_by_key(|revision| {
-            let name = Some(&revision.meta.name);
-            (
-                name != self.progress.active.as_ref(),
-                name != canary,
-                self.failure_of(&revision.meta.name).is_some(),
-            )
-        })
-    }
-
-    fn create_revision(&mut self) {
-        let Daemon { meta, template, .. } = self.daemon;
-        // The generation is included so that a stale `canary-valid` annotation cannot name a later
-        // attempt with the same template.
-        let seed = format!("{} {} {}", meta.uid, meta.generation, template.hash);
-        let name = derived_name(&meta.name, &seed, 5);
-        let step = Step::NewTemplate { revision: name.clone(), image: template.image.clone() };
-        self.write(meta, Edit::CreateRevision { name, hash: template.hash.clone() }, step);
-        self.hold = Some(Step::AwaitsRevision);
-    }
-
-    pub(super) fn begin_rollout(&mut self) {
-        self.progress.began = self.now.instant;
-        self.progress.is_complete = false;
-        self.memory.nodes.values_mut().for_each(|node| node.is_new = false);
-        self.index.plan = None;
-    }
-
-    pub(super) fn activate(&mut self, revision: &Name, step: Step) {
-        self.progress.canary = None;
-        self.begin_rollout();
-        self.progress.active = Some(revision.clone());
-        self.progress.active_since = None;
-        self.progress.failure = None;
-        self.note(None, step);
-    }
-
-    pub(super) fn fail(&mut self, revision: &Name, cause: Name, detail: Name) {
-        self.progress.canary = None;
-        self.begin_rollout();
-        let conditions = &mut self.memory.revisions.entry(revision.clone()).or_default().conditions;
-        conditions.set(Condition::CANARY_FAILED, Some((&cause, &detail)), self.now.wall);
-        let failure = Failure {
-            revision: revision.clone(),
-            cause,
-            detail,
-            at: self.now.instant,
-            is_reverted: false,
-        };
-        self.note(None, failure.step());
-        self.progress.failure = Some(failure);
-    }
-
-    /// Reverts the spec, but only once the status shows the failure, because the reverted spec
-    /// keeps no trace of it.
-    fn roll_back(&mut self, failed: &Revision) {
-        let is_shown = self.daemon.status.conditions.holding(Condition::CANARY_FAILED).is_some();
-        if let (Some(failure), Some(to)) = (&self.progress.failure, self.progress.active.clone())
-            && (is_shown || self.config.dry_run)
-            && failure.revision == failed.meta.name
+        let restart = details.last_restart.or((unchanged.is_none()).then_some(now.wall));
+        if let Some(restart) = restart.filter(|_| details.restarts > 0)
+            && self.restarts.is_none_or(|(_, last)| restart > last)
         {
-            let edit = Edit::RollBack { from_hash: self.daemon.template.hash.clone(), to };
-            self.write(&self.daemon.meta, edit, failure.step());
+            self.restarts = Some((self.restarts.map_or(restart, |(first, _)| first), restart));
+            self.last_restart = Some(time_of(restart));
         }
+    }
+
+    /// Ends a pause. The time since `paused` does not count towards the canary's duration.
+    pub(super) fn resume(&mut self, paused: Instant, now: Instant) {
+        for since in
+            self.nodes.values_mut().flatten().filter_map(|observed| observed.ready_since.as_mut())
+        {
+            *since = *since + (now - paused.max(*since));
+        }
+        self.counts_from = Some(now);
     }
 }

@@ -8,15 +8,15 @@ use alloc::vec::Vec;
 use super::index::NodeIndex;
 use super::memory::{DaemonMemory, NodeMemory};
 use super::node_state::NodeInputs;
-use super::plan::{Plan, Version};
+use super::plan::{Plan, Version, sort_newest_first};
 use super::progress::Progress;
-use super::{Edit, Step, Write};
+use super::{Edit, Write};
 use crate::lookup::Lookup;
 use crate::model::{Condition, Daemon, Meta, Name, Revision};
 use crate::record::NodeRecord;
 use crate::requests::Requests;
 use crate::time::earlier;
-use crate::{Action, Cluster, Config, Decision, Engine, Instant, Now, Reason, Span};
+use crate::{Action, Cluster, Config, Decision, Engine, Instant, Now, Reason, Span, Step};
 
 /// A write is retried if its effect has not been observed after this long.
 pub(super) const RETRY_AFTER: Span = Span::from_secs(30);
@@ -200,7 +200,7 @@ impl<'a> Reconcile<'a> {
             .partition(|setting| self.setting_errors.contains_key(&setting.meta.key()));
         settings
             .retain(|setting| setting.daemon == self.daemon.meta.name && setting.fault.is_none());
-        super::settings::sort_newest_first(&mut settings);
+        sort_newest_first(&mut settings);
         let plan = Plan {
             daemon: self.key.clone(),
             canary: self.version(self.progress.canary.as_ref().map(|canary| &canary.revision)),

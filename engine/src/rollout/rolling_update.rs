@@ -9,10 +9,10 @@ use super::actions::derived_name;
 use super::node_state::{PodState, Role};
 use super::plan::{Fit, Plan, Version, is_auto_tolerated};
 use super::reconcile::{RETRY_AFTER, Reconcile};
-use super::{Edit, NewPod, Step, Write};
+use super::{Edit, NewPod, Write};
 use crate::model::{Meta, Name, OwnerKind, Pod, Taint, TaintEffect};
 use crate::requests::TIME_OUT;
-use crate::{Action, Eviction, Span};
+use crate::{Action, Eviction, Span, Step};
 
 /// The numbers that `maxUnavailable` is checked against, for the nodes of one role.
 struct Availability {

@@ -3,7 +3,6 @@
 use alloc::vec::Vec;
 
 use super::Edit;
-
 use super::memory::DaemonMemory;
 use super::reconcile::Reconcile;
 use super::settings::has_conflicting_settings;

@@ -4,16 +4,12 @@ use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::cmp::Reverse;
 
+use super::plan::sort_newest_first;
 use super::reconcile::{Outbox, RETRY_AFTER};
-use super::{Edit, Step, Write};
+use super::{Edit, Write};
 use crate::model::{DaemonSetting, Labels, Name};
-use crate::{Action, Cluster, Decision, Engine, Instant};
-
-pub(super) fn sort_newest_first(settings: &mut [Arc<DaemonSetting>]) {
-    settings.sort_by_key(|setting| Reverse((setting.meta.created, setting.meta.name.clone())));
-}
+use crate::{Action, Cluster, Decision, Engine, Instant, Step};
 
 fn daemon_key(setting: &DaemonSetting) -> Name {
     format!("{}/{}", setting.meta.namespace, setting.daemon).into()

@@ -2,10 +2,9 @@
 
 use alloc::vec::Vec;
 
-use super::Step;
 use super::reconcile::{Outbox, RETRY_AFTER};
 use crate::model::{DRIVER_TAINT_PREFIX, Name, Node};
-use crate::{Action, Cluster, Decision, Engine, Instant};
+use crate::{Action, Cluster, Decision, Engine, Instant, Step};
 
 pub(super) fn stale_taints<'a>(
     cluster: &'a Cluster,

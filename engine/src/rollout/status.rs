@@ -5,9 +5,9 @@ use alloc::vec::Vec;
 
 use super::progress::{FAILURE_PREFIX, FAILURE_RETENTION};
 use super::reconcile::Reconcile;
-use super::{Edit, Step, node_list};
-use crate::Action;
+use super::{Edit, node_list};
 use crate::model::{Condition, DaemonStatus, Name, PodCounts, Revision, RevisionStatus, Stage};
+use crate::{Action, Step};
 
 fn when(holds: bool) -> Option<(&'static str, &'static str)> {
     holds.then_some(("", ""))

@@ -4,9 +4,9 @@ use core::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::count::Count;
 use crate::Span;
 use crate::model::Name;
-use crate::reason::Count;
 
 /// The reason for a decision about an ExtendedDaemonSet. Variant names are the documented reason
 /// codes and field names are JSON keys, so neither can be renamed.
@@ -179,7 +179,7 @@ impl Step {
 
     /// Whether the step says what a rollout waits for. Warnings are left out, because they are
     /// reported as notes.
-    pub(super) fn is_a_wait(&self) -> bool {
+    pub(crate) fn is_a_wait(&self) -> bool {
         !self.is_warning() && *self != Self::AwaitsRevision
     }
 
