@@ -11,7 +11,7 @@ use foldhash::fast::FixedState;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A map for the lookups that every event makes, whose cost must not grow with the cluster.
-/// It can be walked only in the order of its keys.
+/// It can be iterated only in key order, which keeps decisions deterministic.
 #[derive(Clone, Debug)]
 pub(crate) struct Lookup<K, V>(hashbrown::HashMap<K, V, FixedState>);
 
@@ -56,7 +56,7 @@ impl<K: Hash + Ord, V> Lookup<K, V> {
         self.0.len()
     }
 
-    /// Takes a plain function, which cannot remember the order in which it was called.
+    /// Takes a plain function, so that the caller cannot observe the table's order.
     pub(crate) fn retain(&mut self, keep: fn(&K) -> bool) {
         self.0.retain(|key, _| keep(key));
     }
@@ -101,7 +101,7 @@ impl<'de, K: Hash + Ord + Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de
     }
 }
 
-/// A hash to keep beside a value. It must never break a tie in a decision.
+/// A hash to cache beside a value. It must never break a tie in a decision.
 pub(crate) fn hash_of(value: &impl Hash) -> u64 {
     FixedState::default().hash_one(value)
 }

@@ -45,7 +45,7 @@ milliseconds! {
     Span,
     /// A reading of the monotonic clock, on which every wait is measured.
     Instant,
-    /// Unix time, for stamps that other processes read. It may jump.
+    /// Unix time, for timestamps that other processes read. It may jump.
     WallTime
 }
 
@@ -84,7 +84,7 @@ impl fmt::Display for Span {
     }
 }
 
-/// Brings `time` forward to `other`, or sets it.
+/// Sets `time` to `other`, unless it is already earlier.
 pub(crate) fn earlier(time: &mut Option<Instant>, other: Instant) {
     *time = Some(time.map_or(other, |time| time.min(other)));
 }
@@ -97,13 +97,13 @@ pub struct Now {
 }
 
 impl Now {
-    /// [`Self::instant_of`], for a time that may be still to come.
+    /// Like [`Self::instant_of`], but for a time that may be in the future.
     pub(crate) fn instant_at(self, time: WallTime) -> Instant {
         self.instant + (time - self.wall)
     }
 
-    /// Moves a stamp onto the monotonic clock, once, so that later jumps cannot shorten a wait.
-    /// A stamp in the future counts as now.
+    /// Converts a timestamp to the monotonic clock. Callers do this once, so that later clock jumps
+    /// cannot shorten a wait. A timestamp in the future counts as now.
     pub(crate) fn instant_of(self, stamp: WallTime) -> Instant {
         Instant(self.instant.0.saturating_sub((self.wall - stamp).0.max(0)))
     }

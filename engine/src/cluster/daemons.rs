@@ -15,7 +15,7 @@ pub(super) struct Daemons {
 }
 
 impl Cluster {
-    /// In order of `namespace/name`, as are revisions and Settings.
+    /// The daemons, in order of `namespace/name`. Revisions and Settings have the same order.
     pub fn daemons(&self) -> impl Iterator<Item = &Arc<Daemon>> {
         self.daemons.all.values()
     }

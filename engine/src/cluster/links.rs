@@ -1,11 +1,12 @@
-//! Small counted collections. In each, `sign` 1 counts something in and -1 counts it out.
+//! Small collections for incremental indexes. In each, a `sign` of 1 adds an item and -1 removes
+//! it.
 
 use alloc::collections::btree_map::Entry;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::borrow::Borrow;
 
-/// From each key to a set of values.
+/// A map from each key to a set of values.
 #[derive(Clone, Debug)]
 pub(crate) struct Links<K, V>(BTreeMap<K, BTreeSet<V>>);
 
@@ -44,7 +45,7 @@ impl<K: Ord, V: Ord> Links<K, V> {
     }
 }
 
-/// Changes a count, keeping no zeros.
+/// Changes a count, and removes the entry when it reaches zero.
 pub(super) fn tally<K: Ord>(counts: &mut BTreeMap<K, u32>, key: K, sign: i32) {
     match counts.entry(key) {
         Entry::Occupied(count) if *count.get() == 1 && sign < 0 => drop(count.remove()),

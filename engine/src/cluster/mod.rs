@@ -2,6 +2,7 @@
 
 mod daemons;
 mod links;
+mod node_id;
 mod node_view;
 mod nodes;
 mod peers;
@@ -12,9 +13,9 @@ use alloc::borrow::Cow;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 
+pub use node_id::NodeId;
 pub(crate) use node_view::{Domain, Unknown};
 pub use node_view::{DriverSlots, NodeView};
-pub use nodes::NodeId;
 use nodes::Nodes;
 pub(crate) use peers::{CountByNode, Identity, Peers};
 pub use storage::Storage;
@@ -160,7 +161,7 @@ impl Cluster {
         &self.storage
     }
 
-    /// The disruption budgets that cover the pod.
+    /// The PodDisruptionBudgets that select the pod.
     pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Budget> {
         let first =
             (!self.budgets.is_empty()).then(|| Name::from(alloc::format!("{}/", pod.namespace)));
@@ -188,7 +189,7 @@ impl Cluster {
         volumes
     }
 
-    /// A namespace that has not been seen has the one label that every namespace has.
+    /// A namespace that has not been seen is assumed to have only `kubernetes.io/metadata.name`.
     pub(crate) fn namespace_labels(&self, name: &Name) -> Cow<'_, Labels> {
         match self.namespaces.get(name) {
             Some(namespace) => Cow::Borrowed(&namespace.labels),
@@ -202,14 +203,17 @@ impl Cluster {
         &self.peers
     }
 
-    /// The kept index serves the rules of every pod in the cluster. Others cost a walk of the pods.
+    /// An index that can evaluate `rules`. The maintained one can for every pod in the cluster; for
+    /// other rules a new one is built from all pods.
     pub(crate) fn peers_for(&self, rules: &Rules) -> Cow<'_, Peers> {
         if self.peers.serves(rules) {
             return Cow::Borrowed(&self.peers);
         }
         let mut peers = self.peers.widened_for(rules);
         for stored in self.pods.sorted_values() {
-            stored.host.into_iter().for_each(|host| peers.count(&stored.pod, host, 1));
+            if let Some(host) = stored.host {
+                peers.count(&stored.pod, host, 1);
+            }
         }
         Cow::Owned(peers)
     }
@@ -218,8 +222,12 @@ impl Cluster {
         self.nodes.id(name).map(|id| self.nodes.view_mut(id))
     }
 
-    /// Adds a copy of a fresh node, under the first free name from `number` on.
-    pub(crate) fn imagine(&mut self, fresh: &NodeView, mut number: usize) -> (NodeId, Name) {
+    /// Adds a copy of a simulated node, under the first free name from `number` on.
+    pub(crate) fn add_simulated_node(
+        &mut self,
+        fresh: &NodeView,
+        mut number: usize,
+    ) -> (NodeId, Name) {
         loop {
             let name = Name::from(alloc::format!("(new node {number})"));
             if self.nodes.held_id(&name).is_none() {
@@ -229,14 +237,14 @@ impl Cluster {
         }
     }
 
-    /// Counts what a pod takes of a node in or out, though it is no resident.
+    /// Adds or subtracts a pod's use of a node, without binding the pod to it.
     pub(crate) fn count_use(&mut self, id: NodeId, pod: &Pod, sign: i32) {
         self.nodes.view_mut(id).count_use(pod, sign);
     }
 
     /// The length of a table indexed by [`NodeId::index`].
-    pub(crate) fn node_places(&self) -> usize {
-        self.nodes.places()
+    pub(crate) fn node_slots(&self) -> usize {
+        self.nodes.slot_count()
     }
 
     /// The nodes, in order of name.
@@ -256,7 +264,7 @@ impl Cluster {
         self.nodes.get(id)
     }
 
-    /// The pods, in order of UID. This sorts them all, so it is not for the path of an event.
+    /// The pods, in order of UID. This sorts them all, so do not call it for every event.
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.pods.sorted_values().map(|stored| &stored.pod)
     }
@@ -282,7 +290,7 @@ impl Cluster {
         if let Some(shape) = self.shapes.replacement(&pod.shape) {
             let pod = Arc::make_mut(&mut pod);
             pod.shape = shape;
-            // It was read from text, and so has a copy of its node's name too.
+            // The pod was freshly parsed, so share the node's name as well.
             if let Some(view) = pod.node.as_ref().and_then(|name| self.nodes.held_view(name)) {
                 pod.node = Some(view.node().name.clone());
             }
@@ -290,7 +298,7 @@ impl Cluster {
         if let Some(labels) = self.label_sets.replacement(&pod.labels) {
             Arc::make_mut(&mut pod).labels = labels;
         }
-        // This walks the pods once for each label key that a rule is the first to read.
+        // This walks all pods, but only when a rule reads a label key that no rule has read before.
         if let Cow::Owned(finer) = self.peers_for(&pod.shape.rules) {
             self.peers = finer;
         }

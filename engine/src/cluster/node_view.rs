@@ -14,38 +14,39 @@ use crate::model::{
     Shared, Taint, Uid, Volume, VolumeSource, ZONE_LABEL, is_zone_label,
 };
 
-/// A node with the running totals of its residents: the bound pods that have not finished.
+/// A node with the running totals of its pods, like kube-scheduler's `NodeInfo`. Only bound pods
+/// that have not finished are counted.
 #[derive(Clone, Debug, Default)]
 pub struct NodeView {
     node: Arc<Node>,
     kind: Shared<NodeKind>,
-    /// With its hash, so that a host can be looked up without reading its name.
+    /// The hostname label with its hash, so that its domain can be looked up without reading it.
     hostname: Option<(Name, u64)>,
-    /// `None` for a node that is only imagined.
+    /// `None` for a simulated node that is in no cluster.
     pub(crate) id: Option<NodeId>,
-    /// Sorted.
+    /// The UIDs of the node's pods, sorted.
     residents: Vec<Uid>,
     requested: Resources,
     pods: u32,
     daemon_pods: u32,
-    /// From the CSINode, the assumed drivers and the volumes in use.
+    /// Derived from the CSINode, the assumed drivers and the volumes in use.
     drivers: SmallVec<[DriverSlots; 1]>,
     pub(crate) has_limits: bool,
     pub(crate) has_faults: bool,
-    has_imagined_pods: bool,
-    /// It is made from a template, so nothing has been published about it yet.
+    has_expected_daemons: bool,
+    /// The node is made from a template, so no storage capacity is published for it yet.
     pub(crate) is_new: bool,
     unknown: Unknown,
-    /// Apart, to keep small what every placement and every pod event reads.
+    /// Boxed, to keep small the fields that every placement and every pod event reads.
     details: Box<Details>,
 }
 
-/// What a node may turn out to have, though its view lacks it.
+/// What a new node may turn out to have, although its template does not say so.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Unknown {
     pub labels: bool,
     pub zone: bool,
-    /// CSI drivers too.
+    /// Extended resources and CSI drivers.
     pub resources: bool,
 }
 
@@ -53,8 +54,8 @@ impl Unknown {
     pub(crate) const ALL: Self = Self { labels: true, zone: true, resources: true };
 }
 
-/// What placement reads of a Node, less what sets it apart from others of its group. Thousands of
-/// nodes share a few of these, so judging them all stays within the processor's cache.
+/// The fields of a Node that placement reads, except for those unique to one node. Thousands of
+/// nodes share a few of these, so filtering them all stays within the processor's cache.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct NodeKind {
     pub labels: Labels,
@@ -79,7 +80,7 @@ impl Labelled for NodeView {
         if key == HOSTNAME_LABEL {
             self.hostname.as_ref().map(|(name, _)| name)
         } else {
-            // A CSI driver's own zone label follows the standard one.
+            // Assume that a CSI driver's own zone label has the value of the standard one.
             let follows = || self.unknown.labels && is_zone_label(key);
             self.kind
                 .labels
@@ -97,13 +98,13 @@ impl Labelled for NodeView {
 #[derive(Clone, Debug, Default)]
 struct Details {
     ports: Vec<HostPort>,
-    /// The daemons of a node that is only imagined. They are in no index of the cluster.
-    imagined: Vec<Arc<Pod>>,
+    /// The daemon pods expected on a simulated node. They are in no index of the cluster.
+    expected_daemons: Vec<Arc<Pod>>,
     /// Inline volumes, and whether each is read-only.
     disks: Vec<(VolumeSource, bool)>,
     csi_node: Option<Arc<CsiNode>>,
     assumed_drivers: Drivers,
-    /// The scheduler's errors about residents' volumes.
+    /// The scheduler's errors about the volumes of the node's pods.
     faults: Vec<Name>,
 }
 
@@ -114,12 +115,12 @@ pub struct DriverSlots {
     pub driver: Name,
     pub installed: bool,
     pub limit: Option<u32>,
-    /// Distinct volumes, of residents and of VolumeAttachments.
+    /// The number of distinct volumes, from the node's pods and its VolumeAttachments.
     pub used: u32,
 }
 
 impl NodeView {
-    /// A node made from `template`, holding only its daemons.
+    /// A node made from `template`, with only its daemon pods.
     pub fn fresh(cluster: &Cluster, template: &NodeTemplate) -> Self {
         let mut view = Self { is_new: true, ..Self::of(template.node(NEW_NODE.into())) };
         template
@@ -130,7 +131,8 @@ impl NodeView {
         view
     }
 
-    /// A pod that fits such a view may fit the node. It must not be placed there.
+    /// Makes the view optimistic: a pod that fits it only *may* fit the node, and must not be
+    /// placed on it.
     pub(crate) fn with_unknown(self, unknown: Unknown) -> Self {
         Self { unknown, ..self }
     }
@@ -139,7 +141,7 @@ impl NodeView {
         self.unknown.resources
     }
 
-    /// Another of a node that is only imagined.
+    /// A copy of a simulated node, under another name.
     pub(super) fn copy_as(&self, name: &Name) -> Self {
         let mut node = Node { name: name.clone(), ..Node::clone(&self.node) };
         node.labels.set(HOSTNAME_LABEL, name.clone());
@@ -152,7 +154,7 @@ impl NodeView {
         view
     }
 
-    /// `shared` gives the copy of a kind that other nodes have, if any.
+    /// `shared` returns the equal [`NodeKind`] that other nodes already use, if any.
     pub(super) fn set_node(
         &mut self,
         node: Arc<Node>,
@@ -160,7 +162,8 @@ impl NodeView {
     ) -> Arc<Node> {
         let mut labels = node.labels.clone();
         labels.remove(HOSTNAME_LABEL);
-        let (taints, allocatable) = (node.taints.clone(), node.allocatable.clone());
+        let taints = node.taints.clone();
+        let allocatable = node.allocatable.clone();
         let kind = NodeKind {
             labels,
             taints,
@@ -185,22 +188,22 @@ impl NodeView {
         }
     }
 
-    /// This node as it would be once reopened, with no pods at all.
+    /// This node as it would be with no pods and without its temporary taints.
     pub fn emptied(&self) -> Self {
         let mut node = Node::clone(&self.node);
-        let will_pass = |key: &str| match key {
+        let is_temporary = |key: &str| match key {
             SCALE_DOWN_TAINT | DRAINING_TAINT | NOTICE_TAINT | crate::model::STARTING_TAINT => true,
             _ if key.starts_with(crate::model::DRIVER_TAINT_PREFIX) => true,
             _ => key == "node.kubernetes.io/unreachable" && !self.node.notices.is_empty(),
         };
-        node.taints.retain(|taint| !will_pass(&taint.key));
+        node.taints.retain(|taint| !is_temporary(&taint.key));
         let mut view = Self::of(node);
         view.details.assumed_drivers = self.details.assumed_drivers.clone();
         view.set_csi_node(self.details.csi_node.clone());
         view
     }
 
-    /// Sets room aside on a node that is only imagined.
+    /// Reserves capacity for a daemon pod on a simulated node.
     pub fn reserve_for_daemon(&mut self, storage: &Storage, pod: Arc<Pod>) {
         self.count_use(&pod, 1);
         for driver in pod
@@ -212,12 +215,12 @@ impl NodeView {
         {
             self.count_volume(&driver, 1);
         }
-        self.details.imagined.push(pod);
-        self.has_imagined_pods = true;
+        self.details.expected_daemons.push(pod);
+        self.has_expected_daemons = true;
     }
 
     pub(crate) fn imagined_pods(&self) -> &[Arc<Pod>] {
-        if self.has_imagined_pods { &self.details.imagined } else { &[] }
+        if self.has_expected_daemons { &self.details.expected_daemons } else { &[] }
     }
 
     pub fn node(&self) -> &Arc<Node> {
@@ -236,7 +239,7 @@ impl NodeView {
         self.pods
     }
 
-    /// The residents that are a reason to keep the node: all but daemons.
+    /// The number of pods other than daemon pods. Only these are a reason to keep the node.
     pub fn workload_pods(&self) -> u32 {
         self.pods - self.daemon_pods
     }
@@ -283,7 +286,7 @@ impl NodeView {
         plugin != Some(&PORTWORX) || self.has_migrated(&PORTWORX)
     }
 
-    /// What another node like this one would look like.
+    /// A template for another node like this one.
     pub fn template(&self, cluster: &Cluster) -> NodeTemplate {
         let residents = self.residents.iter().filter_map(|uid| cluster.pod(uid));
         let installed = self.drivers.iter().filter(|slots| slots.installed);
@@ -298,7 +301,7 @@ impl NodeView {
         }
     }
 
-    /// Counts a resident in (`sign` 1) or out (-1).
+    /// Adds a bound pod to the totals (`sign` 1) or subtracts it (-1).
     pub(super) fn count(&mut self, pod: &Pod, sign: i32) {
         count_in(&mut self.residents, &pod.uid, sign);
         self.count_use(pod, sign);
@@ -336,7 +339,7 @@ impl NodeView {
         old
     }
 
-    /// These stand in for drivers that the CSINode does not list.
+    /// Sets the drivers that are assumed to be installed if the CSINode does not list them.
     pub(crate) fn assume_drivers(&mut self, drivers: Drivers) {
         self.details.assumed_drivers = drivers;
         self.refresh_limits();
@@ -344,11 +347,15 @@ impl NodeView {
 
     fn refresh_limits(&mut self) {
         self.drivers.retain(|slots| slots.used > 0);
-        self.drivers.iter_mut().for_each(|slots| (slots.installed, slots.limit) = (false, None));
+        for slots in &mut self.drivers {
+            slots.installed = false;
+            slots.limit = None;
+        }
         let listed = self.details.csi_node.iter().flat_map(|csi| &csi.drivers);
         for (driver, limit) in self.details.assumed_drivers.iter().chain(listed) {
             let slots = slots_for(&mut self.drivers, driver);
-            (slots.installed, slots.limit) = (true, *limit);
+            slots.installed = true;
+            slots.limit = *limit;
         }
         self.has_limits = self.drivers.iter().any(|slots| slots.limit.is_some());
     }

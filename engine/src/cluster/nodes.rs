@@ -1,25 +1,13 @@
-//! Storage for node views, by name and by a small number.
+//! Stores the node views, by name and by index.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::NodeView;
 use super::node_view::NodeKind;
+use super::{NodeId, NodeView};
 use crate::lookup::Lookup;
 use crate::model::{Interner, Name, Node};
-
-/// A node's place in one [`Cluster`](super::Cluster), valid while the node exists. Places are
-/// reused and depend on history, so they must never break a tie in a decision.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct NodeId(u32);
-
-impl NodeId {
-    /// A small number, to index a table by.
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Nodes {
@@ -33,9 +21,9 @@ pub(super) struct Nodes {
 #[derive(Clone, Debug)]
 struct Slot {
     view: NodeView,
-    /// False while only other objects speak of the node.
+    /// False while other objects refer to the node but the Node itself has not been seen.
     exists: bool,
-    /// The objects that need this place: the Node, its residents, attachments and CSINode.
+    /// How many objects need this slot: the Node, its pods, its attachments and its CSINode.
     holds: u32,
 }
 
@@ -56,7 +44,7 @@ impl Nodes {
         &mut self.slots[id.index()].view
     }
 
-    /// Also of the nodes that have not been seen.
+    /// Includes the nodes that are only referred to by other objects.
     pub(super) fn all_views(&self) -> impl Iterator<Item = &NodeView> {
         self.in_order.values().map(|id| &self.slots[id.index()].view)
     }
@@ -69,7 +57,7 @@ impl Nodes {
         self.held_id(name).map(|id| &self.slots[id.index()].view)
     }
 
-    /// Keeps a place for `name`, whether or not the node has been seen, until [`Self::release`].
+    /// Keeps a slot for `name`, whether or not the node has been seen, until [`Self::release`].
     pub(super) fn hold(&mut self, name: &Name) -> NodeId {
         if let Some(id) = self.held_id(name) {
             self.slots[id.index()].holds += 1;
@@ -78,11 +66,12 @@ impl Nodes {
         self.add(NodeView::of(Node { name: name.clone(), ..Node::default() }), false)
     }
 
-    /// No place may be held for its name.
+    /// The node's name must not have a slot yet.
     pub(super) fn add(&mut self, mut view: NodeView, exists: bool) -> NodeId {
         let id = self.free.pop().unwrap_or(NodeId(self.slots.len() as u32));
         view.id = Some(id);
-        let (name, slot) = (view.node().name.clone(), Slot { view, exists, holds: 1 });
+        let name = view.node().name.clone();
+        let slot = Slot { view, exists, holds: 1 };
         match self.slots.get_mut(id.index()) {
             Some(old) => *old = slot,
             None => self.slots.push(slot),
@@ -119,7 +108,7 @@ impl Nodes {
     }
 
     /// One more than the highest [`NodeId::index`].
-    pub(super) fn places(&self) -> usize {
+    pub(super) fn slot_count(&self) -> usize {
         self.slots.len()
     }
 }

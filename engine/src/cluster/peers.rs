@@ -1,5 +1,5 @@
-//! Residents as spread and affinity rules see them: counted by node, in groups that no rule in the
-//! cluster can tell apart.
+//! An index of bound pods for spread and affinity rules. Pods are counted by node, in groups that
+//! no rule in the cluster can tell apart.
 
 use alloc::collections::btree_map::Entry;
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -10,8 +10,8 @@ use crate::model::{Labels, Name, Pod, PodTerm, Rules};
 
 pub(crate) type CountByNode = BTreeMap<NodeId, u32>;
 
-/// A pod, with only the labels that some rule reads. That leaves out those, such as a Job's name,
-/// that would otherwise give each pod a group of its own.
+/// A pod, with only the labels that some rule reads. Other labels, such as a Job's name, would give
+/// each pod a group of its own.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Identity {
     pub namespace: Name,
@@ -21,15 +21,16 @@ pub(crate) struct Identity {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Peers {
-    /// `None` until some pod has such a rule; until then nothing is counted.
+    /// The label keys that rules read. `None` until a pod has such a rule, and until then nothing
+    /// is counted.
     watched_labels: Option<BTreeSet<Name>>,
     pub groups: BTreeMap<Identity, CountByNode>,
-    /// The residents' anti-affinity terms, each with its pod's namespace.
-    pub repelling: BTreeMap<(PodTerm, Name), CountByNode>,
+    /// The bound pods' anti-affinity terms, each with its pod's namespace.
+    pub anti_affinity_terms: BTreeMap<(PodTerm, Name), CountByNode>,
 }
 
 impl Peers {
-    /// Whether the groups are fine enough for these rules.
+    /// Whether the index has all the labels that these rules read.
     pub(crate) fn serves(&self, rules: &Rules) -> bool {
         !rules.reads_other_pods()
             || self
@@ -38,7 +39,7 @@ impl Peers {
                 .is_some_and(|watched| rules.pod_label_keys().all(|key| watched.contains(key)))
     }
 
-    /// An empty index that serves `rules` as well as all that this one does.
+    /// An empty index that watches the labels of `rules` in addition to this one's.
     pub(super) fn widened_for(&self, rules: &Rules) -> Self {
         let keys = self.watched_labels.iter().flatten().chain(rules.pod_label_keys());
         Self { watched_labels: Some(keys.cloned().collect()), ..Self::default() }
@@ -62,7 +63,12 @@ impl Peers {
         let identity = self.identity(pod);
         count_on(&mut self.groups, identity, node, sign);
         for term in &pod.shape.rules.anti_affinity {
-            count_on(&mut self.repelling, (term.clone(), pod.namespace.clone()), node, sign);
+            count_on(
+                &mut self.anti_affinity_terms,
+                (term.clone(), pod.namespace.clone()),
+                node,
+                sign,
+            );
         }
     }
 }

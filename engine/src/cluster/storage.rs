@@ -1,4 +1,4 @@
-//! The storage objects, the links between them, and which volume a claim stands for.
+//! The storage objects, the references between them, and which volume a claim resolves to.
 
 use alloc::collections::BTreeMap;
 use alloc::format;
@@ -6,9 +6,9 @@ use alloc::sync::Arc;
 
 use super::links::Links;
 use crate::model::{
-    Amount, Attachment, Claim, ClaimSpec, CsiDriver, Labels, Name, PersistentVolume, Plugin, Pod,
-    StorageCapacity, StorageClass, UNCOUNTED_PLUGINS, Uid, Volume, VolumeId, VolumeSource,
-    csi_driver_of,
+    Amount, Attachment, Claim, ClaimSpec, CsiDriver, Labelled, Labels, Name, PersistentVolume,
+    Plugin, Pod, StorageCapacity, StorageClass, UNCOUNTED_PLUGINS, Uid, Volume, VolumeId,
+    VolumeSource, csi_driver_of,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -20,12 +20,13 @@ pub struct Storage {
     pub(crate) attachments: BTreeMap<Name, Arc<Attachment>>,
     pub(crate) capacities: BTreeMap<Name, Arc<StorageCapacity>>,
 
-    /// The residents that name each claim, whether or not it exists.
+    /// The bound pods that refer to each claim, whether or not the claim exists.
     pub(crate) users_of_claim: Links<Name, Uid>,
     pub(super) claims_of_volume: Links<Name, Name>,
     pub(super) attachments_of_volume: Links<Name, Name>,
-    /// Volumes by the claim that they are kept for; and free ones by class, smallest first.
+    /// Volumes by the claim in their `claimRef`.
     reserved: Links<Name, Name>,
+    /// Available volumes by class, smallest first.
     free: Links<Name, (Amount, Name)>,
 }
 
@@ -38,8 +39,8 @@ pub(crate) struct Counted {
 }
 
 impl Storage {
-    /// Whether any CSIStorageCapacity of the class, however small, is about the node.
-    pub(crate) fn has_capacity_for(&self, class: &Name, node: &super::NodeView) -> bool {
+    /// Whether any CSIStorageCapacity of the class, however small, covers the node.
+    pub(crate) fn has_capacity_for(&self, class: &Name, node: &impl Labelled) -> bool {
         let mut of_class = self.capacities.values().filter(|capacity| capacity.class == *class);
         of_class.any(|capacity| capacity.nodes.as_ref().is_some_and(|nodes| nodes.matches(node)))
     }
@@ -76,8 +77,8 @@ impl Storage {
         self.class(spec.class_name()).is_some_and(|class| class.waits_for_pod)
     }
 
-    /// The volumes that the claim may be bound to, best first: one kept for it, else the free ones
-    /// that suit it from the smallest up.
+    /// The volumes that the claim may be bound to, best first: one reserved for it, or else the
+    /// available ones that match it, smallest first.
     pub fn candidates<'a>(
         &'a self,
         claim: &'a Claim,
@@ -101,7 +102,7 @@ impl Storage {
         });
         let free = self.free.get(wanted.class_name()).take_while(move |_| own.is_none());
         let free = free.filter_map(|(_, name)| self.volume(name)).filter(suits).filter(|volume| {
-            // A hand-written volume may lack the `claimRef` that would say so.
+            // A manually created volume may be bound without having a `claimRef`.
             let mut naming =
                 self.claims_of_volume.get(&volume.name).filter_map(|key| self.claim(key));
             !naming.any(|claim| claim.bound)
@@ -141,7 +142,8 @@ impl Storage {
         old
     }
 
-    /// What one of a pod's volumes counts as. The error is the scheduler's own.
+    /// What one of a pod's volumes counts as against a limit. The error is in the scheduler's
+    /// words.
     pub(crate) fn counted(&self, pod: &Pod, volume: &Volume) -> Result<Option<Counted>, Name> {
         if let Volume::Inline { name, source, .. } = volume {
             let translated = translate(source, &Labels::default());
@@ -161,7 +163,7 @@ impl Storage {
             return translate(&volume.source, &volume.labels).ok().flatten();
         }
         let provisioner = &self.class(claim.spec.class_name())?.provisioner;
-        // No real handle starts with a line break.
+        // A placeholder for an unprovisioned volume. No real handle starts with a line break.
         let id = VolumeId {
             driver: csi_driver_of(provisioner),
             handle: format!("\n{}", claim.key).into(),
@@ -170,7 +172,7 @@ impl Storage {
             .then(|| Counted { id, plugin: Plugin::named(provisioner) })
     }
 
-    /// The driver of which a copy of the pod would take a slot for this volume.
+    /// The driver whose limit this volume would count against, for a copy of the pod.
     pub(super) fn driver_for_copy(&self, pod: &Pod, volume: &Volume) -> Option<Name> {
         let Volume::Ephemeral { spec, .. } = volume else {
             return Some(self.counted(pod, volume).ok()??.id.driver);

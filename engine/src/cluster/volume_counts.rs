@@ -1,8 +1,8 @@
 //! Keeps each node's count of volumes up to date.
 //!
 //! What a pod's volume counts as depends on its claim, that claim's volume and class, and the
-//! node's CSINode. When one of them changes, the pods and attachments that depend on it are counted
-//! out, the change is made, and they are counted in again.
+//! node's CSINode. When one of them changes, the pods and attachments that depend on it are
+//! subtracted, the change is made, and they are added again.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
@@ -14,7 +14,7 @@ use crate::model::{
     Attachment, Claim, CsiNode, Name, PersistentVolume, StorageClass, Uid, VolumeId,
 };
 
-/// What keeps a volume on one node.
+/// How many pods and VolumeAttachments keep a volume attached to one node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Holders {
     pub pods: u32,
@@ -29,7 +29,8 @@ impl Cluster {
     }
 
     pub(super) fn count_volumes(&mut self, stored: &StoredPod, sign: i32) {
-        let (pod, Some(host)) = (&stored.pod, stored.host) else { return };
+        let Some(host) = stored.host else { return };
+        let pod = &stored.pod;
         for volume in &pod.shape.rules.volumes {
             if let Some(claim) = pod.claim_key(volume) {
                 self.storage.users_of_claim.count(claim, pod.uid.clone(), sign);
@@ -77,7 +78,7 @@ impl Cluster {
         }
     }
 
-    /// One copy of each, as every node's limit is found by it.
+    /// Interns a driver's name, so that looking up a node's limit only compares pointers.
     fn shared_driver_name(&mut self, name: &Name) -> Name {
         self.driver_names.get(name).cloned().unwrap_or_else(|| {
             self.driver_names.insert(name.clone());
@@ -179,8 +180,9 @@ impl Cluster {
                 .map(|(driver, limit)| (self.shared_driver_name(driver), *limit))
                 .collect();
         }
-        let (node, stays) = (self.nodes.hold(name), new.is_some());
-        // Of a CSINode, only the migrated plugins bear on what residents' volumes count as.
+        let node = self.nodes.hold(name);
+        let stays = new.is_some();
+        // Only a CSINode's migrated plugins affect how the volumes of its pods are counted.
         let view = self.nodes.view_mut(node);
         let [before, after] = [view.csi_node(), new.as_ref()]
             .map(|csi| csi.map_or(&[][..], |csi| &csi.migrated_plugins));

@@ -16,7 +16,7 @@ pub struct Meta {
     pub namespace: Name,
     pub name: Name,
     pub uid: Uid,
-    /// `resourceVersion`.
+    /// The `resourceVersion`.
     pub version: Name,
     pub generation: u64,
     pub created: Option<WallTime>,
@@ -37,10 +37,10 @@ impl Meta {
 pub struct Daemon {
     pub meta: Meta,
     pub template: Arc<DaemonTemplate>,
-    /// Of nodes.
+    /// Selects nodes, not pods.
     pub selector: Selector,
     pub strategy: Strategy,
-    /// Why its spec cannot be read. What could not be read has its default.
+    /// Why the spec is invalid. Fields that could not be read have their defaults.
     pub fault: Option<Name>,
     pub lacks_defaults: bool,
     pub switches: Switches,
@@ -48,7 +48,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Whether the pod is its to keep or to replace.
+    /// Whether this daemon manages the pod.
     pub fn has_member(&self, pod: &Pod) -> bool {
         pod.namespace == self.meta.namespace
             && match &pod.owner {
@@ -61,29 +61,29 @@ impl Daemon {
     }
 }
 
-/// What a daemon's annotations say.
+/// A daemon's control annotations.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Switches {
-    /// The revision that a person has validated.
+    /// The revision that a user has validated.
     pub valid: Option<Name>,
-    /// With the reason.
+    /// The reason for the pause, if the canary is paused.
     pub canary_paused: Option<Name>,
     pub canary_unpaused: bool,
-    /// Whether it has any of the annotations behind the two above.
+    /// Whether any annotation that pauses or unpauses a canary is present.
     pub speak_of_a_canary: bool,
     pub paused: bool,
     pub frozen: bool,
-    /// The native DaemonSet whose pods it replaces.
+    /// The native DaemonSet whose pods this daemon replaces.
     pub predecessor: Option<Name>,
-    /// The CSI driver that its pods run.
+    /// The CSI driver that the daemon's pods run.
     pub csi_driver: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Strategy {
-    /// The least gap between two passes.
+    /// `reconcileFrequency`: the shortest time between two reconciles.
     pub frequency: Span,
     pub max_unavailable: Allowance,
     pub max_stuck: Allowance,
@@ -113,9 +113,9 @@ pub struct CanaryRules {
     pub replicas: Allowance,
     pub selector: Selector,
     pub spread_keys: Vec<Name>,
-    /// `None` leaves it to the config.
+    /// Whether `validationMode` is `manual`. If `None`, the config decides.
     pub is_manual: Option<bool>,
-    /// These two have defaults only under automatic validation.
+    /// This and `quiet_duration` have defaults only under automatic validation.
     pub duration: Option<Span>,
     pub quiet_duration: Option<Span>,
     pub auto_pause: bool,
@@ -157,7 +157,7 @@ impl CanaryRules {
         self.quiet_duration.unwrap_or(Span::from_secs(300))
     }
 
-    /// Why these settings do not go together.
+    /// Why these settings contradict each other, if they do.
     pub(crate) fn conflict(&self, is_manual: bool) -> Option<&'static str> {
         let is_too_soon = self.timeout.is_some_and(|timeout| timeout <= self.duration());
         if self.auto_fail && self.auto_pause && self.fail_restarts < self.pause_restarts {
@@ -205,10 +205,11 @@ impl Allowance {
 #[non_exhaustive]
 pub struct Revision {
     pub meta: Meta,
-    /// Its daemon's name.
+    /// The name of the revision's daemon.
     pub daemon: Name,
     pub owner: Option<Uid>,
-    /// What its pods carry. Another controller may have worked it out otherwise than we would.
+    /// The template hash on the revision's pods. Another controller may compute a different hash
+    /// than Ebbtide.
     pub hash: Name,
     pub template: Arc<DaemonTemplate>,
     pub selector: Selector,
@@ -216,7 +217,7 @@ pub struct Revision {
 }
 
 impl Revision {
-    /// One that an earlier daemon of the same name left behind does not.
+    /// False for a revision that an earlier daemon of the same name left behind.
     pub fn belongs_to(&self, daemon: &Daemon) -> bool {
         (&self.meta.namespace, &self.daemon) == (&daemon.meta.namespace, &daemon.meta.name)
             && self.owner.as_ref().is_none_or(|owner| *owner == daemon.meta.uid)
@@ -228,35 +229,35 @@ impl Revision {
     }
 }
 
-/// An ExtendedDaemonsetSetting: other resources for a daemon's containers on some nodes.
+/// An ExtendedDaemonsetSetting: overrides the resources of a daemon's containers on some nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DaemonSetting {
     pub meta: Meta,
-    /// Its daemon's name.
+    /// The name of the Setting's daemon.
     pub daemon: Name,
     pub selector: Selector,
     pub containers: Overrides,
     pub fault: Option<Name>,
-    /// The error in its status, which is empty if that says `valid`.
+    /// The error in the Setting's status, which is empty if the status is `valid`.
     pub status: Option<Name>,
 }
 
-/// A native DaemonSet, which tells what a new node will get.
+/// A native DaemonSet, from which the daemon pods of a new node are predicted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DaemonSet {
     /// `namespace/name`.
     pub key: Name,
-    /// As its controller would make it, but for its tie to a node.
+    /// A pod as the DaemonSet controller would create it, except for its node affinity.
     pub pod: Arc<Pod>,
 }
 
 impl DaemonSet {
     pub fn new(name: &Name, template: &Pod) -> Self {
         let mut pod = template.clone();
-        (pod.name, pod.owner) =
-            (name.clone(), Some(Owner { kind: OwnerKind::DaemonSet, name: name.clone() }));
+        pod.name = name.clone();
+        pod.owner = Some(Owner { kind: OwnerKind::DaemonSet, name: name.clone() });
         pod.tolerate_as_daemon();
         Self { key: pod.full_name(), pod: Arc::new(pod) }
     }

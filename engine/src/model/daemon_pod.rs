@@ -1,12 +1,11 @@
-//! A daemon's template, the resources that can override it, and the pods made from both.
+//! A daemon's pods, and the resource overrides that they are created with.
 
 use alloc::collections::BTreeMap;
-use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, NodeTerm, Operator, Pod, Requirement, Resources, TaintEffect, Toleration};
+use super::{Name, Resources};
 use crate::WallTime;
 
 pub const DAEMON_LABEL: &str = "extendeddaemonset.datadoghq.com/name";
@@ -14,46 +13,19 @@ pub const REVISION_LABEL: &str = "extendeddaemonsetreplicaset.datadoghq.com/name
 pub const CANARY_LABEL: &str = "extendeddaemonsetreplicaset.datadoghq.com/canary";
 pub const SETTING_LABEL: &str = "extendeddaemonsetsetting.datadoghq.com/name";
 
-/// What every daemon pod tolerates, whether Kubernetes or Ebbtide made it.
-pub const DAEMON_TOLERATIONS: [(&str, TaintEffect); 7] = [
-    ("node.kubernetes.io/not-ready", TaintEffect::NoExecute),
-    ("node.kubernetes.io/unreachable", TaintEffect::NoExecute),
-    ("node.kubernetes.io/disk-pressure", TaintEffect::NoSchedule),
-    ("node.kubernetes.io/memory-pressure", TaintEffect::NoSchedule),
-    ("node.kubernetes.io/pid-pressure", TaintEffect::NoSchedule),
-    ("node.kubernetes.io/unschedulable", TaintEffect::NoSchedule),
-    ("node.kubernetes.io/network-unavailable", TaintEffect::NoSchedule),
-];
-
-/// What decisions need of a pod template. Its body stays in the cluster.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct DaemonTemplate {
-    pub hash: Name,
-    /// Of its first container.
-    pub image: Name,
-    /// With the tolerations that every daemon pod gets.
-    pub pod: Pod,
-    pub containers: Overrides,
-    /// What it requests while it runs, less its regular containers: sidecars and overhead.
-    pub beside_containers: Resources,
-    /// What it requests with no regular container.
-    pub least: Resources,
-}
-
-/// By container.
+/// Resource requirements by container name.
 pub type Overrides = BTreeMap<Name, Requirements>;
 
 /// One container's `resources`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Requirements {
-    /// These two are in thousandths.
+    /// `requests` and `limits` are in thousandths of a unit.
     pub requests: Resources,
     pub limits: Resources,
-    /// What the scheduler counts.
+    /// The requests as the scheduler counts them.
     pub needs: Resources,
-    /// Of an override, to build a pod with.
+    /// An override's original JSON, from which a pod is built.
     pub json: Name,
 }
 
@@ -62,7 +34,7 @@ impl Requirements {
         (&self.requests, &self.limits) == (&other.requests, &other.limits)
     }
 
-    /// Whether it has every quantity that `listed` has.
+    /// Whether this has every quantity that `listed` has.
     pub(crate) fn includes(&self, listed: &Self) -> bool {
         let has_all = |own: &Resources, listed: &Resources| {
             listed.iter().all(|(name, amount)| own.get(name) == amount)
@@ -71,12 +43,12 @@ impl Requirements {
     }
 }
 
-/// A Node's annotations for one daemon.
+/// The resource overrides in a Node's annotations, for one daemon.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct NodeOverrides {
     pub hash: Name,
-    /// Those that can be read.
+    /// The overrides that are valid.
     pub containers: Overrides,
     pub fault: Option<Name>,
 }
@@ -87,69 +59,17 @@ pub struct NodeOverrides {
 pub struct DaemonPod {
     pub template_hash: Name,
     pub node_hash: Option<Name>,
-    /// The overrides that it was built with, if we built it. Admission may have changed them since.
+    /// The overrides that Ebbtide created the pod with, if it did. Admission may have changed the
+    /// pod's resources since.
     pub overrides: Option<Overrides>,
-    /// Its containers' resources, if we did not.
+    /// The containers' resources, if another controller created the pod.
     pub containers: Overrides,
     pub ready_since: Option<WallTime>,
-    /// Of the container with the most.
+    /// The highest restart count of any container.
     pub restarts: u32,
-    /// Why that container last ended, such as `OOMKilled`.
+    /// Why that container last terminated, such as `OOMKilled`.
     pub last_exit: Option<Name>,
     pub last_restart: Option<WallTime>,
     /// Why containers are not running, such as `ErrImagePull`.
     pub waiting: Vec<Name>,
-}
-
-impl DaemonTemplate {
-    pub fn requests(&self, overrides: &Overrides) -> Resources {
-        if overrides.is_empty() {
-            return self.pod.shape.requests.clone();
-        }
-        let mut requests = self.beside_containers.clone();
-        for (name, own) in &self.containers {
-            requests += &overrides.get(name).unwrap_or(own).needs;
-        }
-        requests.raise_to(&self.least);
-        requests
-    }
-}
-
-impl Toleration {
-    /// Of any taint with this key and effect.
-    pub fn of(key: &str, effect: TaintEffect) -> Self {
-        Self { key: Some(key.into()), effect: Some(effect), ..Self::default() }
-    }
-}
-
-impl NodeTerm {
-    /// The term that matches only this node.
-    pub fn naming(node: Name) -> Self {
-        let named = Requirement {
-            key: "metadata.name".into(),
-            operator: Operator::In,
-            values: [node].into(),
-        };
-        Self { name: super::Selector([named].into()), ..Self::default() }
-    }
-}
-
-impl Pod {
-    pub fn tolerate_as_daemon(&mut self) {
-        let tolerations = DAEMON_TOLERATIONS.map(|(key, effect)| Toleration::of(key, effect));
-        self.shape = self.shape.with_node_rules(|rules| rules.tolerations.extend(tolerations));
-    }
-
-    /// The node that it is bound to, or that its affinity names.
-    pub fn destination(&self) -> Option<&Name> {
-        self.node.as_ref().or_else(|| {
-            let terms = self.shape.rules.nodes.required.iter().flatten();
-            let mut named = terms.flat_map(|term| &term.name.0);
-            named.find(|wanted| wanted.operator == Operator::In)?.values.first()
-        })
-    }
-
-    pub(crate) fn daemon_details(&self) -> Option<&DaemonPod> {
-        self.daemon.as_ref().map(Arc::as_ref)
-    }
 }

@@ -47,7 +47,7 @@ pub struct Condition {
     pub is_true: bool,
     pub reason: Name,
     pub message: Name,
-    /// In whole seconds, as the cluster keeps them.
+    /// `lastTransitionTime`, in whole seconds as the API server stores it.
     pub changed: WallTime,
     pub updated: WallTime,
 }
@@ -60,7 +60,7 @@ impl Condition {
     pub const RESTARTING: &str = "PodRestarting";
     pub const ERROR: &str = "ReconcileError";
     pub const NO_ROOM: &str = "NoRoom";
-    /// The verdict on a daemon's latest rollout. Its reason is a [`Stage`].
+    /// Whether a daemon's latest rollout is complete. Its reason is a [`Stage`].
     pub const COMPLETE: &str = "RolloutComplete";
 }
 
@@ -95,8 +95,8 @@ impl Conditions {
         self.get(kind).filter(|condition| condition.is_true)
     }
 
-    /// With a reason and a message, the condition is true. It appears when it first is, and keeps
-    /// its text on turning false.
+    /// Sets the condition to true with a reason and a message, or to false for `None`. A condition
+    /// is added when it first becomes true, and keeps its text when it becomes false.
     pub fn set(&mut self, kind: &str, text: Option<(&str, &str)>, now: WallTime) {
         match (text, self.get(kind).cloned()) {
             (Some(text), _) => self.put(kind, true, text, now),
@@ -113,7 +113,7 @@ impl Conditions {
         }
     }
 
-    /// For a condition that says when something last happened.
+    /// Updates a condition that records when something last happened.
     pub(crate) fn touch(&mut self, kind: &str, message: &str, now: WallTime) {
         let changed = self.holding(kind).map_or(now, |old| old.changed);
         self.put_with_times(kind, true, ("", message), (changed, now));
@@ -127,9 +127,14 @@ impl Conditions {
         (changed, updated): (WallTime, WallTime),
     ) {
         let whole = |time: WallTime| WallTime::from_millis(time.millis().div_euclid(1000) * 1000);
-        let (kind, reason, message) = (kind.into(), reason.into(), message.into());
-        let (changed, updated) = (whole(changed), whole(updated));
-        let new = Condition { kind, is_true, reason, message, changed, updated };
+        let new = Condition {
+            kind: kind.into(),
+            is_true,
+            reason: reason.into(),
+            message: message.into(),
+            changed: whole(changed),
+            updated: whole(updated),
+        };
         match self.0.iter_mut().find(|old| old.kind == new.kind) {
             Some(old) => *old = new,
             None => self.0.push(new),

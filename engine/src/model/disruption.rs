@@ -1,8 +1,8 @@
-//! What has a say in whether a pod may be evicted.
+//! A pod's own settings that control whether it may be evicted.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Pod, Selector};
+use super::Name;
 use crate::Span;
 
 /// What a pod's own spec and annotations say about its eviction.
@@ -12,13 +12,13 @@ pub struct EvictionTerms {
     pub grace: Span,
     /// `cluster-autoscaler.kubernetes.io/safe-to-evict`.
     pub safe_to_evict: Option<SafeToEvict>,
-    /// `karpenter.sh/do-not-disrupt`, as a time from the pod's start. `true` is for ever.
+    /// `karpenter.sh/do-not-disrupt`, as a time from the pod's start. `true` means forever.
     pub undisturbed_for: Option<Span>,
     /// A `hostPath`, or an `emptyDir` on disk, that is not declared safe to lose.
     pub local_volume: Option<Name>,
-    /// It is annotated to be drained as a DaemonSet's pod is.
+    /// The pod is annotated to be drained like a DaemonSet's pod.
     pub acts_as_daemon: bool,
-    /// As a daemon, it is to be left running until the machine ends.
+    /// A daemon pod with this set is left running until the machine is terminated.
     pub stays_to_the_end: bool,
 }
 
@@ -41,30 +41,4 @@ pub enum SafeToEvict {
     Yes,
     No,
     OnCompletion,
-}
-
-/// A PodDisruptionBudget.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Budget {
-    pub namespace: Name,
-    pub name: Name,
-    /// `None` selects no pod.
-    pub selector: Option<Selector>,
-    /// How many more of its Ready pods may be evicted now.
-    pub allowed: u32,
-    /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
-    pub frees_unready: bool,
-}
-
-impl Budget {
-    /// `namespace/name`.
-    pub fn key(&self) -> Name {
-        alloc::format!("{}/{}", self.namespace, self.name).into()
-    }
-
-    pub fn covers(&self, pod: &Pod) -> bool {
-        pod.namespace == self.namespace
-            && self.selector.as_ref().is_some_and(|selector| selector.matches(&*pod.labels))
-    }
 }

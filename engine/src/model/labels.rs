@@ -6,18 +6,22 @@ use serde::{Deserialize, Serialize};
 
 use super::Name;
 
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+
 /// Keys with values, sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Labels(Vec<(Name, Name)>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&Name> {
-        // Keys seldom share a length, so a scan touches less text than a binary search.
+        // Keys seldom have the same length, so a scan compares less text than a binary search.
         self.0.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
     }
 
     pub fn set(&mut self, key: impl Into<Name>, value: impl Into<Name>) {
-        let (key, value) = (key.into(), value.into());
+        let key = key.into();
+        let value = value.into();
         match self.0.binary_search_by(|(name, _)| name.cmp(&key)) {
             Ok(at) => self.0[at].1 = value,
             Err(at) => self.0.insert(at, (key, value)),
@@ -37,11 +41,11 @@ impl Labels {
     }
 }
 
-/// Something that a selector can be held against.
+/// Something that a selector can be matched against.
 pub trait Labelled {
     fn label(&self, key: &str) -> Option<&Name>;
 
-    /// Whether it may turn out to have the label, with any value.
+    /// Whether this may turn out to have the label, with any value.
     fn may_gain(&self, _key: &str) -> bool {
         false
     }
@@ -53,7 +57,7 @@ impl Labelled for Labels {
     }
 }
 
-/// Of two equal keys the later wins.
+/// If a key is repeated, the later value wins.
 impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let sorted: BTreeMap<_, _> = pairs.into_iter().map(|(k, v)| (k.into(), v.into())).collect();
@@ -72,7 +76,7 @@ pub enum Operator {
     Lt,
 }
 
-/// One test of one label.
+/// A label selector requirement.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Requirement {
     pub key: Name,

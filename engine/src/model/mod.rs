@@ -1,10 +1,12 @@
-//! What the engine knows of the cluster and the cloud: only what decisions need.
+//! The engine's model of the cluster and the cloud. It has only what decisions depend on.
 //!
 //! Structs here will grow, so build them from `default()` and set their fields.
 
+mod budget;
 mod daemon;
 mod daemon_pod;
 mod daemon_status;
+mod daemon_template;
 mod disruption;
 mod labels;
 mod name;
@@ -24,21 +26,20 @@ use alloc::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use budget::Budget;
 pub use daemon::{
     Allowance, CanaryRules, Daemon, DaemonSet, DaemonSetting, Meta, Revision, Strategy, Switches,
 };
 pub use daemon_pod::{
-    CANARY_LABEL, DAEMON_LABEL, DAEMON_TOLERATIONS, DaemonPod, DaemonTemplate, NodeOverrides,
-    Overrides, REVISION_LABEL, Requirements, SETTING_LABEL,
+    CANARY_LABEL, DAEMON_LABEL, DaemonPod, NodeOverrides, Overrides, REVISION_LABEL, Requirements,
+    SETTING_LABEL,
 };
 pub use daemon_status::{Condition, Conditions, DaemonStatus, PodCounts, RevisionStatus, Stage};
-pub use disruption::{Budget, EvictionTerms, SafeToEvict};
-pub use labels::{Labelled, Labels, Operator, Requirement, Selector};
+pub use daemon_template::{DAEMON_TOLERATIONS, DaemonTemplate};
+pub use disruption::{EvictionTerms, SafeToEvict};
+pub use labels::{HOSTNAME_LABEL, Labelled, Labels, Operator, Requirement, Selector, ZONE_LABEL};
 pub use name::{Name, Uid};
-pub use node::{
-    CloudGroup, HOSTNAME_LABEL, LOAD_BALANCER_EXCLUSION_LABEL, Node, NodeTemplate, OUR_EXCLUSION,
-    ZONE_LABEL,
-};
+pub use node::{CloudGroup, LOAD_BALANCER_EXCLUSION_LABEL, Node, NodeTemplate, OUR_EXCLUSION};
 pub(crate) use node::{NEW_NODE, is_zone_label};
 pub use notice::{Announcement, Due, Notice, NoticeKind, Urgency};
 pub use peers::{HostPort, Namespace, PodTerm, Spread};
@@ -82,7 +83,7 @@ pub enum Object {
     DaemonSet(Arc<DaemonSet>),
 }
 
-/// What names an [`Object`] once it is gone.
+/// The identity of an [`Object`], which is all that is known of it once it is deleted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ObjectKey {

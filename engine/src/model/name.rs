@@ -7,7 +7,7 @@ use core::ops::Deref;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Text that is cheap to clone. It orders by its characters.
+/// A string that is cheap to clone.
 #[derive(Clone, Default, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Name(Arc<str>);
 
@@ -72,7 +72,7 @@ impl fmt::Debug for Name {
     }
 }
 
-/// An object's identity. Its name can be reused; this cannot.
+/// An object's UID. A name can be reused; a UID cannot.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Uid(Form);
 
@@ -100,7 +100,7 @@ impl Hash for Uid {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Form {
-    /// What an API server issues. As numbers it needs no allocation and compares quickly.
+    /// The form that an API server issues. As numbers it needs no allocation and compares quickly.
     Uuid(u64, u64),
     Text(Name),
 }
@@ -115,7 +115,7 @@ impl Uid {
         Self(Form::Uuid((uuid >> 64) as u64, uuid as u64))
     }
 
-    /// Its number if it is a UUID, and else its text.
+    /// The UID as a number if it is a UUID, and otherwise its text.
     pub fn as_uuid(&self) -> Result<u128, &str> {
         match &self.0 {
             Form::Uuid(high, low) => Ok(u128::from(*high) << 64 | u128::from(*low)),

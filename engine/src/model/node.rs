@@ -5,16 +5,14 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Announcement, DRAINING_TAINT, Drivers, Labels, Name, NodeOverrides, NoticeKind, Pod, Resources,
-    Taint, Uid, Urgency,
+    Announcement, DRAINING_TAINT, Drivers, HOSTNAME_LABEL, Labels, Name, NodeOverrides, NoticeKind,
+    Pod, Resources, Taint, Uid, Urgency,
 };
 use crate::WallTime;
 
-pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
-pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const LOAD_BALANCER_EXCLUSION_LABEL: &str =
     "node.kubernetes.io/exclude-from-external-load-balancers";
-/// The value that tells our exclusion label from one that somebody else has set.
+/// The value that distinguishes Ebbtide's exclusion label from one that someone else has set.
 pub const OUR_EXCLUSION: &str = "ebbtide";
 
 /// No real node can have this name, so no pod is pinned to it.
@@ -34,7 +32,7 @@ pub struct Node {
     pub provider_id: Name,
     pub created: Option<WallTime>,
     pub labels: Labels,
-    /// Only those that pass [`Node::reads_annotation`].
+    /// Only the annotations that pass [`Node::reads_annotation`].
     pub annotations: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
@@ -43,12 +41,12 @@ pub struct Node {
     pub ready: bool,
     /// When `ready` last changed.
     pub ready_changed: Option<WallTime>,
-    /// What its agent has heard.
+    /// The termination notices that the node's agent has published.
     pub notices: Vec<Announcement>,
     pub boot_id: Name,
-    /// Whether its status lists an attached volume.
+    /// Whether the Node's status lists an attached volume.
     pub has_attachments: bool,
-    /// By daemon, as `namespace/name`.
+    /// Resource overrides from annotations, by the daemon's `namespace/name`.
     pub overrides: BTreeMap<Name, NodeOverrides>,
 }
 
@@ -64,15 +62,15 @@ impl Node {
         self.taints.iter().find(|taint| taint.key == key)
     }
 
-    /// GKE's labels tell so too while a device plugin is down.
+    /// GKE's labels are checked too, because allocatable is zero while a device plugin is down.
     pub fn has_accelerators(&self) -> bool {
         let labels = ["cloud.google.com/gke-accelerator", "cloud.google.com/gke-tpu-accelerator"];
         self.allocatable.others().any(|(name, _)| super::is_accelerator(name))
             || labels.iter().any(|key| self.labels.get(key).is_some())
     }
 
-    /// Whether the controller is draining it, or its agent has a deadline. Load balancers should
-    /// then stop sending to it.
+    /// Whether the controller is draining the node, or it has an imminent notice. Load balancers
+    /// should then stop sending it traffic.
     pub fn is_being_drained(&self) -> bool {
         self.taint(DRAINING_TAINT).is_some()
             || self.notices.iter().any(|notice| notice.urgency == Urgency::Imminent)
@@ -82,7 +80,7 @@ impl Node {
         self.labels.get(LOAD_BALANCER_EXCLUSION_LABEL).is_some_and(|value| value == OUR_EXCLUSION)
     }
 
-    /// What another node like it would be, as far as the Node alone tells.
+    /// A template for another node like this one, from the Node object alone.
     pub fn template(&self) -> NodeTemplate {
         let mut labels = self.labels.clone();
         labels.remove(HOSTNAME_LABEL);
@@ -105,10 +103,10 @@ impl Node {
         }
     }
 
-    /// The notice that most calls for its replacement, if any does.
+    /// The most pressing notice that requires the node to be replaced, if any.
     pub fn termination_notice(&self) -> Option<&Announcement> {
-        let dooming = self.notices.iter().filter(|notice| notice.urgency >= Urgency::Advisory);
-        dooming.max_by_key(|notice| {
+        let relevant = self.notices.iter().filter(|notice| notice.urgency >= Urgency::Advisory);
+        relevant.max_by_key(|notice| {
             (
                 notice.kind == NoticeKind::Termination,
                 notice.urgency,
@@ -121,22 +119,22 @@ impl Node {
         self.termination_notice().is_some_and(|notice| notice.predates_boot(&self.boot_id))
     }
 
-    /// The annotation that forbids its removal. As in Escalator, any value of `no-delete` but the
-    /// empty one does, even `false`.
+    /// The annotation that protects the node from removal. As in Escalator, any non-empty value of
+    /// `no-delete` does, even `false`.
     pub fn protection(&self) -> Option<&'static str> {
         let no_delete =
             self.annotations.get(NO_DELETE_ANNOTATION).filter(|value| !value.is_empty());
         no_delete.map(|_| NO_DELETE_ANNOTATION).or_else(|| self.exemption())
     }
 
-    /// The annotation that forbids even closing it.
+    /// The annotation that protects the node even from being tainted.
     pub(crate) fn exemption(&self) -> Option<&'static str> {
         EXEMPTING_ANNOTATIONS
             .into_iter()
             .find(|key| self.annotations.get(key).is_some_and(|value| value == "true"))
     }
 
-    /// An annotation by which another controller asks for time before the machine ends.
+    /// An annotation with which another controller delays the machine's termination.
     pub(crate) fn deletion_delay(&self) -> Option<&Name> {
         self.annotations.iter().map(|(key, _)| key).find(|key| key.starts_with(DELAY_ANNOTATIONS))
     }
@@ -156,12 +154,12 @@ pub struct NodeTemplate {
     pub allocatable: Resources,
     pub max_pods: u32,
     pub drivers: Drivers,
-    /// Pods like those that it will get before any other.
+    /// The daemon pods that the node is expected to get.
     pub daemons: Vec<Arc<Pod>>,
 }
 
 impl NodeTemplate {
-    /// A Ready node of this kind, with no pods.
+    /// A Ready node from this template, with no pods.
     pub fn node(&self, name: Name) -> Node {
         let mut labels = self.labels.clone();
         labels.set(HOSTNAME_LABEL, name.clone());
@@ -189,18 +187,18 @@ pub struct CloudGroup {
     pub launched: u32,
     /// Why the last launch failed, in the cloud's words, while machines are missing.
     pub launch_failure: Option<Name>,
-    /// What the group launches, one for each zone. Empty if the cloud does not say; with no
-    /// CPU if it names only its zones.
+    /// What the group launches, with a template for each zone. Empty if the cloud does not say. If
+    /// the cloud only names the zones, the templates have no CPU.
     pub templates: Vec<NodeTemplate>,
     /// The provider ids of launched machines that have no Node.
     pub unjoined: Vec<Name>,
-    /// Those of `unjoined` that Ebbtide is known to have launched for this cluster, and that have
-    /// never had a Node. No other machine can be a failed launch.
+    /// The machines in `unjoined` that Ebbtide is known to have launched for this cluster, and that
+    /// have never had a Node. No other machine can be a failed launch.
     pub own_launches: Vec<Name>,
-    /// When the cloud launched the others of `unjoined`, as far as it says.
+    /// When the other machines in `unjoined` were launched, if the cloud says.
     pub launch_times: BTreeMap<Name, WallTime>,
-    /// The cloud launches a replacement by itself when it advises a rebalance.
+    /// The cloud launches a replacement by itself after a rebalance recommendation.
     pub replaces_on_advice: bool,
-    /// Of one machine, if the cloud says.
+    /// The price of one machine, if the cloud says.
     pub price: Option<super::Price>,
 }

@@ -1,11 +1,11 @@
-//! Word from a cloud that it will take a machine away.
+//! Termination notices: a cloud's warning that it will interrupt a machine.
 
 use serde::{Deserialize, Serialize};
 
 use super::Name;
 use crate::{Span, WallTime};
 
-/// As a metadata server tells it.
+/// A notice as a metadata server reports it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Notice {
@@ -15,9 +15,9 @@ pub struct Notice {
     pub due: Due,
     /// The cloud waits to be told that the node is drained.
     pub awaits_approval: bool,
-    /// The cloud goes on listing it after the reboot that it announced.
+    /// The cloud keeps listing the notice after the reboot that it announced.
     pub lingers: bool,
-    /// The longer time that takes the place of [`Due::Within`]'s on a node with accelerators.
+    /// The longer time that replaces that of [`Due::Within`] on a node with accelerators.
     pub with_accelerators: Option<Span>,
 }
 
@@ -28,16 +28,16 @@ pub struct Notice {
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum NoticeKind {
-    /// A spot machine is reclaimed. Its group counts it until then.
+    /// A spot machine will be reclaimed. Its cloud group counts it until then.
     #[default]
     Preemption,
     /// The machine is stopped, rebooted or moved, and may come back.
     Maintenance,
-    /// Its group has let it go already.
+    /// The machine's cloud group has already decided to terminate it.
     Termination,
-    /// Advice that a preemption has become likely.
+    /// A rebalance recommendation: a preemption has become likely.
     Rebalance,
-    /// A pause of seconds.
+    /// The machine will be paused for a few seconds.
     Freeze,
 }
 
@@ -47,7 +47,7 @@ pub enum Due {
     #[default]
     Unknown,
     At(WallTime),
-    /// This long after it is first heard of.
+    /// This long after the notice is first seen.
     Within(Span),
 }
 
@@ -57,8 +57,8 @@ impl NoticeKind {
     }
 }
 
-/// A notice as the node's agent has written it on the Node: for the controller, and for itself
-/// after a restart.
+/// A notice as the node's agent has written it on the Node. The controller reads it, and so does
+/// the agent after a restart.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Announcement {
@@ -68,10 +68,10 @@ pub struct Announcement {
     pub urgency: Urgency,
     pub since: WallTime,
     pub deadline: Option<WallTime>,
-    /// The machine's, when the notice was last found imminent.
+    /// The machine's boot id when the notice was last seen to be imminent.
     pub boot_id: Name,
     pub drained: bool,
-    /// Set before the reboot, so that it happens once.
+    /// Set before the reboot, so that the node is rebooted only once.
     pub rebooted: bool,
 }
 
@@ -92,11 +92,11 @@ pub struct Announcement {
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Urgency {
-    /// The cloud still lists it, but it has happened or run out.
+    /// The cloud still lists the notice, but the event has happened or expired.
     Over,
     #[default]
     Distant,
-    /// The node is closed and replaced, but no budget or protection is overridden.
+    /// The node is tainted and replaced, but no disruption budget or protection is overridden.
     Advisory,
     Imminent,
 }

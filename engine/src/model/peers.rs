@@ -11,7 +11,7 @@ use super::{Labels, Name, Selector};
 pub struct HostPort {
     pub port: u16,
     pub protocol: Name,
-    /// `None` is every address.
+    /// `None` means every address.
     pub address: Option<Name>,
 }
 
@@ -47,7 +47,7 @@ pub struct Spread {
 }
 
 impl Spread {
-    /// Whether a resident with these labels is counted. An empty selector counts none.
+    /// Whether a pod with these labels is counted. An empty selector counts none.
     pub(crate) fn counts(&self, labels: &Labels) -> bool {
         self.selector
             .as_ref()
@@ -62,7 +62,8 @@ pub struct PodTerm {
     pub topology_key: Name,
     /// `None` matches no pod.
     pub selector: Option<Selector>,
-    /// With neither of these two, the term is about its own pod's namespace.
+    /// If this is empty and there is no `namespace_selector`, the term applies to its own pod's
+    /// namespace.
     pub namespaces: Vec<Name>,
     pub namespace_selector: Option<Selector>,
 }

@@ -3,7 +3,7 @@ use alloc::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, DaemonPod, Labels, Name, Shape, Shared, Uid, Volume};
+use super::{Claim, DaemonPod, Labels, Name, Operator, Shape, Shared, Uid, Volume};
 use crate::WallTime;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,13 +16,14 @@ pub struct Pod {
     pub labels: Shared<Labels>,
     pub owner: Option<Owner>,
     pub shape: Shared<Shape>,
-    /// The node that it is bound to.
+    /// `spec.nodeName`.
     pub node: Option<Name>,
-    /// The node on which it has preempted others, and holds room until it is bound.
+    /// `status.nominatedNodeName`: the node on which the pod has preempted others, and on which
+    /// capacity is reserved for it.
     pub nominated: Option<Name>,
     pub phase: PodPhase,
     pub terminating: bool,
-    /// When its grace period ends, if it is terminating.
+    /// When the grace period ends, if the pod is terminating.
     pub grace_ends: Option<WallTime>,
     pub started: Option<WallTime>,
     pub ready: bool,
@@ -35,7 +36,7 @@ impl Pod {
         format!("{}/{}", self.namespace, self.name).into()
     }
 
-    /// The `namespace/name` of the claim behind one of its volumes.
+    /// The `namespace/name` of the claim behind one of the pod's volumes.
     pub fn claim_key(&self, volume: &Volume) -> Option<Name> {
         match volume {
             Volume::Claim(name) => Some(Claim::key_of(&self.namespace, name)),
@@ -46,7 +47,7 @@ impl Pod {
         }
     }
 
-    /// The claim that Kubernetes makes for one of its ephemeral volumes.
+    /// The claim that Kubernetes creates for one of the pod's ephemeral volumes.
     pub fn ephemeral_claim(&self, volume: &Volume) -> Option<Claim> {
         let Volume::Ephemeral { spec, .. } = volume else { return None };
         let key = self.claim_key(volume)?;
@@ -63,23 +64,23 @@ impl Pod {
         self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
     }
 
-    /// A daemon set's pod or a static one: there for its node, so no reason to keep that node.
+    /// Whether this is a DaemonSet's pod or a static pod. Such a pod is no reason to keep its node.
     pub fn is_daemon(&self) -> bool {
         self.is_of_a_daemon_set() || self.is_owned_by(OwnerKind::Node)
     }
 
-    /// Native or extended.
+    /// Whether a DaemonSet or an ExtendedDaemonSet owns the pod.
     pub fn is_of_a_daemon_set(&self) -> bool {
         self.is_owned_by(OwnerKind::DaemonSet) || self.is_owned_by(OwnerKind::Revision)
     }
 
-    /// Whether it is a replica of a service: it never ends by itself, and its controller makes it
-    /// again elsewhere with no work lost.
+    /// Whether the pod is a replica of a service: it never finishes by itself, and its controller
+    /// recreates it elsewhere with no work lost.
     pub(crate) fn is_replica(&self) -> bool {
         self.is_owned_by(OwnerKind::ReplicaSet) || self.is_owned_by(OwnerKind::StatefulSet)
     }
 
-    /// The pod that will take this one's place. Its ephemeral volumes will be new ones.
+    /// The pod that will replace this one. Its ephemeral volumes will be new ones.
     pub(crate) fn successor(&self) -> Self {
         let mut pod =
             Self { node: None, terminating: false, phase: PodPhase::Pending, ..self.clone() };
@@ -95,12 +96,25 @@ impl Pod {
         matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
     }
 
-    /// The node on which it takes room.
+    /// The node whose capacity the pod is using.
     pub fn host(&self) -> Option<&Name> {
         self.node.as_ref().filter(|_| !self.is_finished())
     }
 
-    /// Whether it is waiting for a scheduler to find it a node.
+    /// The node that the pod is bound to, or that its node affinity names.
+    pub fn destination(&self) -> Option<&Name> {
+        self.node.as_ref().or_else(|| {
+            let terms = self.shape.rules.nodes.required.iter().flatten();
+            let mut named = terms.flat_map(|term| &term.name.0);
+            named.find(|wanted| wanted.operator == Operator::In)?.values.first()
+        })
+    }
+
+    pub(crate) fn daemon_details(&self) -> Option<&DaemonPod> {
+        self.daemon.as_ref().map(Arc::as_ref)
+    }
+
+    /// Whether the pod is waiting to be scheduled.
     pub fn wants_node(&self) -> bool {
         self.node.is_none() && !self.is_finished() && !self.terminating && !self.shape.rules.gated
     }

@@ -14,7 +14,8 @@ pub type Amount = i128;
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 
-/// Whether the resource is a GPU or the like: dear, and advertised only once its plugin runs.
+/// Whether the resource is a GPU or similar: expensive, and advertised only once its device plugin
+/// runs.
 pub fn is_accelerator(resource: &str) -> bool {
     const MAKERS: [&str; 4] =
         ["nvidia.com/", "google.com/tpu", "aws.amazon.com/neuron", "habana.ai/"];
@@ -52,7 +53,7 @@ impl Resources {
         self.other.iter().map(|(name, amount)| (name, *amount))
     }
 
-    /// Every resource of which there is any.
+    /// Every resource with a non-zero amount.
     pub fn iter(&self) -> impl Iterator<Item = (&str, Amount)> {
         let own =
             [(CPU, self.cpu), (MEMORY, self.memory)].into_iter().filter(|(_, amount)| *amount != 0);
@@ -100,7 +101,7 @@ impl SubAssign<&Self> for Resources {
     }
 }
 
-/// An amount of the named resource, printed for people: `2.5` cores, `7.5Gi`, `4`.
+/// An amount of the named resource, formatted for display: `2.5` cores, `7.5Gi`, `4`.
 #[derive(Clone, Copy, Debug)]
 pub struct Quantity<'a>(pub &'a str, pub Amount);
 

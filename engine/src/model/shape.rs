@@ -5,15 +5,17 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use super::{EvictionTerms, HostPort, PodTerm, Spread, Volume};
-use super::{Labelled, Labels, Name, Resources, Selector, Shared, Taint, TaintEffect, Toleration};
-use crate::NodeView;
+use super::{
+    Labels, Name, Operator, Requirement, Resources, Selector, Shared, Taint, TaintEffect,
+    Toleration,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Shape {
-    /// As the scheduler counts them: with sidecars, init containers and overhead.
+    /// The requests as the scheduler counts them, with sidecars, init containers and overhead.
     pub requests: Resources,
-    /// Apart from the requests, because jobs of many sizes often have the same rules.
+    /// Shared separately from the requests, because jobs of many sizes often have the same rules.
     pub rules: Shared<Rules>,
 }
 
@@ -29,19 +31,19 @@ pub struct Rules {
     pub priority: i32,
     /// `preemptionPolicy: Never`.
     pub never_preempts: bool,
-    /// Whether the pod has an affinity section of any kind, even an empty one. That keeps it out
-    /// of the group named `default`.
+    /// Whether the pod has an affinity section of any kind, even an empty one. Such a pod does not
+    /// belong to the group named `default`.
     pub declares_affinity: bool,
-    /// Held back from the scheduler by a scheduling gate.
+    /// The pod has a scheduling gate.
     pub gated: bool,
-    /// Constraints that placement does not check, by their Kubernetes names. With any, a node that
-    /// passes may still not fit.
+    /// Constraints that placement does not check, by their Kubernetes names. If there are any, a
+    /// node that passes the filters may still not fit.
     pub unmodelled: Vec<Name>,
     pub eviction: EvictionTerms,
 }
 
 impl Rules {
-    /// Whether it has spread constraints, pod affinity or anti-affinity.
+    /// Whether the pod has spread constraints, pod affinity or anti-affinity.
     pub fn reads_other_pods(&self) -> bool {
         !(self.spread.is_empty() && self.affinity.is_empty() && self.anti_affinity.is_empty())
     }
@@ -54,7 +56,7 @@ impl Rules {
     }
 }
 
-/// The rules that depend on a node alone, not on the pods that it holds.
+/// The rules that depend only on a node, not on its pods.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct NodeRules {
@@ -67,14 +69,6 @@ pub struct NodeRules {
 }
 
 impl NodeRules {
-    /// Whether the node selector and the required affinity accept `node`.
-    pub fn selects(&self, node: &NodeView) -> bool {
-        self.selector
-            .iter()
-            .all(|(key, value)| node.label(key) == Some(value) || node.may_gain(key))
-            && self.required.as_ref().is_none_or(|terms| terms.iter().any(|t| t.matches(node)))
-    }
-
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerations.iter().any(|toleration| toleration.matches(taint))
     }
@@ -82,26 +76,6 @@ impl NodeRules {
     pub fn tolerates_cordon(&self) -> bool {
         const KEY: &str = "node.kubernetes.io/unschedulable";
         self.tolerations.iter().any(|t| t.matches_parts(KEY, "", TaintEffect::NoSchedule))
-    }
-
-    /// The first taint that keeps the pod off `node`.
-    pub fn blocking_taint<'a>(&self, node: &'a NodeView) -> Option<&'a Taint> {
-        self.blocking_taints(node).next()
-    }
-
-    pub(crate) fn blocking_taints<'a>(
-        &self,
-        node: &'a NodeView,
-    ) -> impl Iterator<Item = &'a Taint> {
-        let hard = node.kind().taints.iter().filter(|t| t.effect != TaintEffect::PreferNoSchedule);
-        hard.filter(|taint| !self.tolerates(taint))
-    }
-
-    /// Whether these rules, taken together, let the pod onto `node`.
-    pub fn admit(&self, node: &NodeView) -> bool {
-        (!node.kind().cordoned || self.tolerates_cordon())
-            && self.blocking_taint(node).is_none()
-            && self.selects(node)
     }
 }
 
@@ -114,11 +88,14 @@ pub struct NodeTerm {
 }
 
 impl NodeTerm {
-    /// An empty term matches no node.
-    pub fn matches(&self, node: &NodeView) -> bool {
-        !(self.labels.0.is_empty() && self.name.0.is_empty())
-            && self.labels.matches(node)
-            && self.name.0.iter().all(|requirement| requirement.accepts(Some(&node.node().name)))
+    /// The term that matches only this node.
+    pub fn naming(node: Name) -> Self {
+        let named = Requirement {
+            key: "metadata.name".into(),
+            operator: Operator::In,
+            values: [node].into(),
+        };
+        Self { name: Selector([named].into()), ..Self::default() }
     }
 }
 

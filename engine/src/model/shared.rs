@@ -10,7 +10,7 @@ use crate::lookup::Lookup;
 
 /// An immutable value that many pods share, and that compares in constant time in the usual case.
 ///
-/// Its order is by fingerprint. That suits a map key, but must never break a tie in a decision.
+/// It is ordered by fingerprint. That suits a map key, but must never break a tie in a decision.
 pub struct Shared<T>(Arc<(u64, T)>);
 
 impl<T: Hash> From<T> for Shared<T> {
@@ -108,7 +108,7 @@ impl Fingerprint {
     const EMPTY: Self = Self(0xcbf2_9ce4_8422_2325);
 }
 
-/// The same on every machine and in every release.
+/// A hash that is the same on every machine and in every release.
 pub(crate) fn fingerprint(bytes: &[u8]) -> u64 {
     let mut fingerprint = Fingerprint::EMPTY;
     fingerprint.write(bytes);
@@ -131,7 +131,7 @@ impl Hasher for Fingerprint {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Interner<T> {
     known: Lookup<Shared<T>, Shared<T>>,
-    sweep_at: usize,
+    prune_at: usize,
 }
 
 impl<T: Ord> Interner<T> {
@@ -140,10 +140,10 @@ impl<T: Ord> Interner<T> {
         if let Some(known) = self.known.get(value) {
             return (!known.is(value)).then(|| known.clone());
         }
-        if self.known.len() >= self.sweep_at {
+        if self.known.len() >= self.prune_at {
             // The table itself holds two references.
             self.known.retain(|known| Arc::strong_count(&known.0) > 2);
-            self.sweep_at = 2 * self.known.len() + 64;
+            self.prune_at = 2 * self.known.len() + 64;
         }
         self.known.insert(value.clone(), value.clone());
         None

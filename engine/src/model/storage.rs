@@ -15,7 +15,7 @@ pub type Drivers = BTreeMap<Name, Option<u32>>;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Volume {
-    /// By its name in the pod's namespace.
+    /// A claim, by its name in the pod's namespace.
     Claim(Name),
     /// A claim that is made for the pod, and named `<pod>-<name>`.
     Ephemeral {
@@ -42,7 +42,7 @@ pub enum AccessMode {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ClaimSpec {
-    /// `None` if unset, which the default class fills in; empty for no class.
+    /// `None` if unset, in which case the default class applies. Empty means no class.
     pub class: Option<Name>,
     pub bytes: Amount,
     pub access_modes: Vec<AccessMode>,
@@ -81,7 +81,7 @@ pub struct Claim {
     pub deleting: bool,
     /// The node for which a volume is being provisioned.
     pub selected_node: Option<Name>,
-    /// The UID of its controller.
+    /// The UID of the claim's controller.
     pub owner: Option<Uid>,
 }
 
@@ -102,9 +102,9 @@ pub struct PersistentVolume {
     pub labels: Labels,
     pub spec: Shared<ClaimSpec>,
     pub source: VolumeSource,
-    /// Any one must match a node's labels. `None` is any node.
+    /// The terms, of which any one must match a node's labels. `None` matches every node.
     pub node_affinity: Option<Vec<Selector>>,
-    /// The key of the claim that it is bound to or kept for, and that claim's UID if stated.
+    /// `claimRef`: the claim's `namespace/name`, and its UID if stated.
     pub reserved_for: Option<(Name, Option<Uid>)>,
     /// In phase `Available`.
     pub available: bool,
@@ -124,7 +124,7 @@ pub struct StorageClass {
     pub provisioner: Name,
     /// `WaitForFirstConsumer`.
     pub waits_for_pod: bool,
-    /// Any one must match a node's labels. `None` is any node.
+    /// The terms, of which any one must match a node's labels. `None` matches every node.
     pub allowed_topologies: Option<Vec<Selector>>,
     pub is_default: bool,
 }
@@ -144,7 +144,7 @@ impl StorageClass {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CsiNode {
-    /// That of its node.
+    /// The node's name.
     pub name: Name,
     pub drivers: Drivers,
     pub migrated_plugins: Vec<Name>,
@@ -156,7 +156,7 @@ pub struct CsiDriver {
     pub name: Name,
     /// `attachRequired: false`.
     pub skips_attach: bool,
-    /// `storageCapacity`: provision only where a [`StorageCapacity`] shows room.
+    /// `storageCapacity`: provision only where a [`StorageCapacity`] shows enough capacity.
     pub reports_capacity: bool,
     /// `preventPodSchedulingIfMissing`.
     pub must_be_installed: bool,
@@ -170,7 +170,7 @@ pub struct Attachment {
     pub node: Name,
     pub attacher: Name,
     pub volume: Option<Name>,
-    /// Why the last try to attach it failed.
+    /// Why the last attempt to attach the volume failed.
     pub error: Option<Name>,
 }
 
@@ -181,7 +181,7 @@ pub struct StorageCapacity {
     /// `namespace/name`.
     pub key: Name,
     pub class: Name,
-    /// `None` is no node.
+    /// `nodeTopology`. `None` matches no node.
     pub nodes: Option<Selector>,
     pub largest_volume: Option<Amount>,
 }

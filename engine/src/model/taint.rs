@@ -3,24 +3,24 @@ use serde::{Deserialize, Serialize};
 use super::Name;
 use crate::{Span, WallTime};
 
-/// Closes a node to new pods. Its value is the Unix second when it was set. Escalator uses the
-/// same key, so either program can take over from the other.
+/// Keeps new pods off a node that is to be scaled down. Its value is the Unix time in seconds when
+/// it was set. Escalator uses the same key, so either program can take over from the other.
 pub const SCALE_DOWN_TAINT: &str = "atlassian.com/escalator";
-/// Under `packing` that value begins with this. Packing leaves busy nodes tainted for hours, and
-/// Escalator would read a bare number as a hard deadline that is long past.
+/// The prefix of the scale-down taint's value under `packing`. Packing leaves busy nodes tainted
+/// for hours, and Escalator would read a bare timestamp as a hard deadline that has long passed.
 pub const PACKING_STAMP: &str = "packing-";
-/// Set by others, to have a node removed as soon as it is empty.
+/// Set by users or other tools, to have a node removed as soon as it is empty.
 pub const FORCED_TAINT: &str = "atlassian.com/escalator-force";
 /// Marks a node that the controller is draining. Its value is the Unix second when that began.
 pub const DRAINING_TAINT: &str = "ebbtide.io/draining";
-/// What an agent sets under a notice, unless it is given another.
+/// The default taint that an agent sets on an interrupted node.
 pub const NOTICE_TAINT: &str = "ebbtide.io/impending-termination";
-/// A node that registers with this gets no jobs until it is usable.
+/// A node that registers with this taint gets no workload pods until it is usable.
 pub const STARTING_TAINT: &str = "ebbtide.io/starting";
-/// With a CSI driver's name after it, keeps pods off a node while that driver is replaced.
+/// Followed by a CSI driver's name, keeps pods off a node while that driver is replaced.
 pub const DRIVER_TAINT_PREFIX: &str = "csi.ebbtide.io/";
 
-/// The time in the value of one of our taints.
+/// The timestamp in the value of one of Ebbtide's taints.
 pub fn stamp_time(value: &str) -> Option<WallTime> {
     let seconds = value.strip_prefix(PACKING_STAMP).unwrap_or(value).parse().ok()?;
     Some(WallTime::ZERO + Span::from_secs(seconds))
@@ -44,7 +44,7 @@ pub struct Taint {
 }
 
 impl Taint {
-    /// Whether this taint tells of one node's state, so that a fresh node would not keep it.
+    /// Whether the taint reflects one node's current state, so that a new node would not keep it.
     pub fn is_transient(&self) -> bool {
         const PREFIXES: [&str; 7] = [
             DRIVER_TAINT_PREFIX,
@@ -62,7 +62,8 @@ impl Taint {
             || PREFIXES.iter().any(|prefix| self.key.starts_with(prefix))
     }
 
-    /// Whether it is how Ebbtide, or a tool that it can run beside, marks a node that it is emptying.
+    /// Whether Ebbtide, or a tool that can run beside it, sets this taint on a node that it is
+    /// draining.
     pub fn tells_of_an_end(&self) -> bool {
         const PREFIXES: [&str; 6] = [
             DRAINING_TAINT,
@@ -83,11 +84,16 @@ pub struct Toleration {
     pub key: Option<Name>,
     pub value: Option<Name>,
     pub effect: Option<TaintEffect>,
-    /// How long the pod may stay under a `NoExecute` taint; `None` is for ever.
+    /// `tolerationSeconds`. `None` means forever.
     pub stay_for: Option<Span>,
 }
 
 impl Toleration {
+    /// A toleration of any taint with this key and effect.
+    pub fn of(key: &str, effect: TaintEffect) -> Self {
+        Self { key: Some(key.into()), effect: Some(effect), ..Self::default() }
+    }
+
     pub fn matches(&self, taint: &Taint) -> bool {
         self.matches_parts(&taint.key, &taint.value, taint.effect)
     }

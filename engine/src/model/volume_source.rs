@@ -51,12 +51,12 @@ pub struct VolumeId {
     pub handle: Name,
 }
 
-/// An in-tree plugin that a CSI driver has taken over.
+/// An in-tree plugin that has been migrated to a CSI driver.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Plugin {
     pub name: &'static str,
     pub driver: &'static str,
-    /// The node label by which the driver knows zones, if zones are translated.
+    /// The driver's own zone label on nodes, if zones are translated.
     pub zone_label: Option<&'static str>,
 }
 
@@ -77,7 +77,7 @@ const CINDER: Plugin = Plugin {
     driver: "cinder.csi.openstack.org",
     zone_label: Some("topology.cinder.csi.openstack.org/zone"),
 };
-/// The only one that counts only where a node's CSINode lists it as migrated.
+/// The only plugin whose volumes count only on nodes whose CSINode lists it as migrated.
 pub(crate) const PORTWORX: Plugin =
     Plugin { name: "kubernetes.io/portworx-volume", driver: "pxd.portworx.com", zone_label: None };
 
@@ -97,7 +97,7 @@ pub fn csi_driver_of(provisioner: &Name) -> Name {
     Plugin::named(provisioner).map_or_else(|| provisioner.clone(), |plugin| plugin.driver.into())
 }
 
-/// The label that a well-known driver puts on nodes to tell their zone.
+/// The zone label that a well-known driver puts on nodes.
 pub fn zone_label_of(driver: &str) -> Option<&'static str> {
     PLUGINS.into_iter().find(|plugin| plugin.driver == driver)?.zone_label
 }
@@ -114,8 +114,8 @@ impl VolumeSource {
         }
     }
 
-    /// The volume as CSI knows it. `labels` are its PersistentVolume's. The error says why an
-    /// in-tree source has no translation.
+    /// The volume's CSI identity. `labels` are those of its PersistentVolume. The error says why an
+    /// in-tree source cannot be translated.
     pub fn csi_id(&self, labels: &Labels) -> Result<Option<VolumeId>, &'static str> {
         let handle = match self {
             Self::Csi(id) => return Ok(Some(id.clone())),
@@ -149,7 +149,7 @@ impl VolumeSource {
     }
 }
 
-/// `aws://zone/vol-1` is `vol-1`.
+/// The volume handle of an EBS volume id: `aws://zone/vol-1` becomes `vol-1`.
 fn ebs_handle(id: &Name) -> Result<Name, &'static str> {
     let Some(url) = id.strip_prefix("aws://") else { return Ok(id.clone()) };
     let path = url.split_once('/').map_or("", |(_, path)| path).trim_matches('/');

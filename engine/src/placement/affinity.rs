@@ -1,4 +1,4 @@
-//! InterPodAffinity.
+//! The InterPodAffinity filter.
 
 use super::domains::Domains;
 use super::rejection::Rejection;
@@ -8,38 +8,38 @@ use crate::{Cluster, NodeView};
 
 pub(super) struct Affinity<'a> {
     wanted_terms: &'a [PodTerm],
-    /// Where the pods that match all of those are.
+    /// The domains that have a pod matching all of `wanted_terms`.
     wanted: Domains<'a>,
-    /// No such pod exists yet and this is one, so it may start the group anywhere.
+    /// No matching pod exists yet and this pod matches its own terms, so it may go to any domain.
     is_first: bool,
     avoided: Domains<'a>,
     avoided_by: Domains<'a>,
 }
 
-/// Whether `term`, of a pod in the namespace `holder`, is about a pod with these labels.
+/// Whether `term`, from a pod in the namespace `term_namespace`, matches a pod with these labels.
 pub(super) fn matches(
     cluster: &Cluster,
     term: &PodTerm,
-    holder: &Name,
+    term_namespace: &Name,
     namespace: &Name,
     labels: &Labels,
 ) -> bool {
     term.selector.as_ref().is_some_and(|selector| selector.matches(labels))
         && match &term.namespace_selector {
-            None if term.namespaces.is_empty() => namespace == holder,
+            None if term.namespaces.is_empty() => namespace == term_namespace,
             _ if term.namespaces.contains(namespace) => true,
             None => false,
             Some(selector) => selector.matches(&*cluster.namespace_labels(namespace)),
         }
 }
 
-/// [`matches`], for a term of the pod that is being placed. There kube-scheduler 1.34 also holds
-/// the namespace selector against no labels at all, so one of only `NotIn` and `DoesNotExist`
-/// takes in every namespace.
+/// [`matches`], for a term of the pod that is being scheduled. For such a term kube-scheduler 1.34
+/// also tests the namespace selector against an empty label set, so a selector with only `NotIn`
+/// and `DoesNotExist` matches every namespace.
 pub(super) fn own_term_matches(
     cluster: &Cluster,
     term: &PodTerm,
-    holder: &Name,
+    term_namespace: &Name,
     namespace: &Name,
     labels: &Labels,
 ) -> bool {
@@ -47,20 +47,22 @@ pub(super) fn own_term_matches(
         (Some(pods), Some(namespaces)) if namespaces.matches(&Labels::default()) => {
             pods.matches(labels)
         }
-        _ => matches(cluster, term, holder, namespace, labels),
+        _ => matches(cluster, term, term_namespace, namespace, labels),
     }
 }
 
 impl<'a> Affinity<'a> {
     pub(super) fn new(cluster: &'a Cluster, peers: &Peers, pod: &'a Pod) -> Self {
         let rules = &*pod.shape.rules;
-        let is_about = |term, namespace, labels| {
+        let term_matches = |term, namespace, labels| {
             own_term_matches(cluster, term, &pod.namespace, namespace, labels)
         };
-        let [mut wanted, mut avoided, mut avoided_by] = <[Domains<'a>; 3]>::default();
+        let mut wanted = Domains::default();
+        let mut avoided = Domains::default();
+        let mut avoided_by = Domains::default();
         let has_terms = !(rules.affinity.is_empty() && rules.anti_affinity.is_empty());
         for (peer, nodes) in peers.groups.iter().take_while(|_| has_terms) {
-            if rules.affinity.iter().all(|term| is_about(term, &peer.namespace, &peer.labels)) {
+            if rules.affinity.iter().all(|term| term_matches(term, &peer.namespace, &peer.labels)) {
                 rules
                     .affinity
                     .iter()
@@ -69,23 +71,23 @@ impl<'a> Affinity<'a> {
             for term in rules
                 .anti_affinity
                 .iter()
-                .filter(|term| is_about(term, &peer.namespace, &peer.labels))
+                .filter(|term| term_matches(term, &peer.namespace, &peer.labels))
             {
                 avoided.add(cluster, &term.topology_key, nodes);
             }
         }
-        for ((term, holder), nodes) in &peers.repelling {
-            if matches(cluster, term, holder, &pod.namespace, &pod.labels) {
+        for ((term, term_namespace), nodes) in &peers.anti_affinity_terms {
+            if matches(cluster, term, term_namespace, &pod.namespace, &pod.labels) {
                 avoided_by.add(cluster, &term.topology_key, nodes);
             }
         }
         let is_first = wanted.is_empty()
-            && rules.affinity.iter().all(|term| is_about(term, &pod.namespace, &pod.labels));
+            && rules.affinity.iter().all(|term| term_matches(term, &pod.namespace, &pod.labels));
         Self { wanted_terms: &rules.affinity, wanted, is_first, avoided, avoided_by }
     }
 
-    /// `beside_peer` says that the node's own imagined daemons satisfy the pod's affinity.
-    pub(super) fn judge<'v>(
+    /// `beside_peer` says that a daemon pod expected on this node satisfies the pod's affinity.
+    pub(super) fn run_filter<'v>(
         &'v self,
         view: &'v NodeView,
         beside_peer: bool,
@@ -103,20 +105,21 @@ impl<'a> Affinity<'a> {
     }
 }
 
-/// Holds the pod against the daemons of an imagined node, and tells whether one of them is a peer
-/// that it wants.
-pub(super) fn judge_imagined_pods<'v>(
+/// Checks the pod's anti-affinity against the daemon pods expected on a simulated node, and returns
+/// whether one of them satisfies its affinity.
+pub(super) fn check_expected_daemons<'v>(
     cluster: &Cluster,
     pod: &'v Pod,
     view: &'v NodeView,
 ) -> Result<bool, Rejection<'v>> {
-    let (rules, mut has_peer) = (&*pod.shape.rules, false);
+    let rules = &*pod.shape.rules;
+    let mut has_peer = false;
     for daemon in view.imagined_pods() {
         let applies = |term: &&PodTerm| view.domain(&term.topology_key).is_some();
-        let is_about_daemon = |term: &&PodTerm| {
+        let matches_daemon = |term: &&PodTerm| {
             own_term_matches(cluster, term, &pod.namespace, &daemon.namespace, &daemon.labels)
         };
-        if let Some(term) = rules.anti_affinity.iter().filter(applies).find(is_about_daemon) {
+        if let Some(term) = rules.anti_affinity.iter().filter(applies).find(matches_daemon) {
             return Err(Rejection::AvoidsPeer(&term.topology_key));
         }
         let mut theirs = daemon.shape.rules.anti_affinity.iter().filter(applies);
@@ -125,7 +128,7 @@ pub(super) fn judge_imagined_pods<'v>(
         {
             return Err(Rejection::AvoidedByPeer(&term.topology_key));
         }
-        has_peer |= rules.affinity.iter().all(|term| is_about_daemon(&term));
+        has_peer |= rules.affinity.iter().all(|term| matches_daemon(&term));
     }
     Ok(has_peer)
 }

@@ -1,4 +1,5 @@
-//! VolumeBinding: bound volumes must reach the node, and unbound claims must get one that does.
+//! The VolumeBinding filter: bound volumes must be accessible from the node, and each unbound claim
+//! must be able to get a volume that is.
 
 use alloc::format;
 use alloc::string::String;
@@ -7,17 +8,17 @@ use alloc::vec::Vec;
 
 use smallvec::SmallVec;
 
-use super::rejection::{Filter, Objection, Rejection};
+use super::rejection::{BindingFaults, Filter, Objection, Rejection};
 use super::zones::under_csi;
 use crate::model::{Claim, Name, PersistentVolume, Plugin, Selector, StorageClass};
 use crate::{NodeView, Storage};
 
-/// What is to be done for an unbound claim once its pod has a node.
+/// How an unbound claim is bound once its pod has a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Binding {
     pub claim: Arc<Claim>,
-    /// The existing volume that it takes; with none, one is provisioned.
+    /// The existing volume that the claim gets. If `None`, one is provisioned.
     pub volume: Option<Arc<PersistentVolume>>,
 }
 
@@ -31,7 +32,7 @@ pub(super) struct Binder<'a> {
 struct Bound<'a> {
     claim: &'a Claim,
     volume: Option<&'a PersistentVolume>,
-    /// An in-tree volume as it is on nodes where its plugin is migrated.
+    /// The CSI translation of an in-tree volume, for nodes on which its plugin is migrated.
     migrated: Option<(&'static Plugin, Result<PersistentVolume, String>)>,
 }
 
@@ -39,17 +40,8 @@ struct Unbound<'a> {
     claim: &'a Arc<Claim>,
     class: &'a StorageClass,
     candidates: Vec<&'a Arc<PersistentVolume>>,
-    /// Where there is room for it, if its driver says.
-    room_on: Option<Vec<&'a Selector>>,
-}
-
-/// Each is the volume or claim at fault. A node can have one of the bound and one of the unbound.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct BindingFaults<'a> {
-    out_of_reach: Option<&'a Name>,
-    no_volume: Option<&'a Name>,
-    no_space: Option<&'a Name>,
-    volume_missing: Option<&'a Name>,
+    /// The topologies with enough storage capacity for the claim, if its driver reports capacity.
+    capacity_in: Option<Vec<&'a Selector>>,
 }
 
 type Matches<'a> = SmallVec<[Option<&'a Arc<PersistentVolume>>; 4]>;
@@ -74,9 +66,9 @@ impl<'a> Binder<'a> {
                 (None, Some(class)) => {
                     let candidates =
                         storage.candidates(claim).take_while(|_| claim.selected_node.is_none());
-                    let (candidates, room_on) =
-                        (candidates.collect(), room_on(storage, class, claim));
-                    binder.unbound.push(Unbound { claim, class, candidates, room_on });
+                    let candidates = candidates.collect();
+                    let capacity_in = capacity_in(storage, class, claim);
+                    binder.unbound.push(Unbound { claim, class, candidates, capacity_in });
                 }
                 _ => return Err(unbound_immediate(storage, claim)),
             }
@@ -87,7 +79,7 @@ impl<'a> Binder<'a> {
         Ok(binder)
     }
 
-    pub(super) fn judge<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
+    pub(super) fn run_filter<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
         let node = &**view.node();
         let mut faults = BindingFaults::default();
         for Bound { claim, volume, migrated } in &self.bound {
@@ -112,15 +104,15 @@ impl<'a> Binder<'a> {
         if let Some(unbound) = self.unbound.iter().find(is_for_another_node) {
             faults.no_volume = Some(&unbound.claim.key);
         } else {
-            for (Unbound { claim, class, room_on, .. }, _) in
+            for (Unbound { claim, class, capacity_in, .. }, _) in
                 self.unbound.iter().zip(self.matches(view)).filter(|m| m.1.is_none())
             {
                 if !class.provisions() || !class.reaches(view) {
                     faults.no_volume = Some(&claim.key);
-                } else if room_on
+                } else if capacity_in
                     .as_ref()
-                    .is_some_and(|places| !places.iter().any(|p| p.matches(view)))
-                    // A driver publishes a node's capacity, or a zone's, only once it runs there.
+                    .is_some_and(|topologies| !topologies.iter().any(|p| p.matches(view)))
+                    // A driver publishes a node's or a zone's capacity only once it runs there.
                     && (!view.is_new || self.storage.has_capacity_for(&class.name, view))
                 {
                     faults.no_space = Some(&claim.key);
@@ -169,7 +161,7 @@ fn unbound_immediate(storage: &Storage, claim: &Claim) -> Objection {
     Objection { reason: "pod has unbound immediate PersistentVolumeClaims".into(), detail }
 }
 
-fn room_on<'a>(
+fn capacity_in<'a>(
     storage: &'a Storage,
     class: &StorageClass,
     claim: &Claim,
@@ -181,39 +173,4 @@ fn room_on<'a>(
     let large_enough =
         of_class.filter(|capacity| capacity.largest_volume >= Some(claim.spec.bytes));
     Some(large_enough.filter_map(|capacity| capacity.nodes.as_ref()).collect())
-}
-
-impl BindingFaults<'_> {
-    pub(super) fn objections(self) -> Vec<Objection> {
-        let all = [
-            (
-                self.out_of_reach,
-                "didn't match PersistentVolume's node affinity",
-                "volume",
-                "is bound elsewhere",
-            ),
-            (
-                self.no_volume,
-                "didn't find available persistent volumes to bind",
-                "claim",
-                "can get no volume here",
-            ),
-            (
-                self.no_space,
-                "did not have enough free storage",
-                "claim",
-                "is larger than the storage here",
-            ),
-            (
-                self.volume_missing,
-                "unavailable due to one or more pvc(s) bound to non-existent pv(s)",
-                "claim",
-                "has lost its volume",
-            ),
-        ];
-        let objections = all.into_iter().filter_map(|(name, words, kind, predicate)| {
-            Some(Objection::of_nodes(words, format!("{kind} {} {predicate}", name?)))
-        });
-        objections.collect()
-    }
 }

@@ -1,4 +1,4 @@
-//! The four volume filters: what they check of the pod's claims first, and then of each node.
+//! Runs the four volume filters: first their checks of the pod's claims, then those of each node.
 
 use alloc::format;
 use alloc::string::ToString;
@@ -14,9 +14,9 @@ use crate::{Cluster, NodeView};
 
 pub(super) struct Claims<'a> {
     pod: &'a Pod,
-    /// Those that are not ephemeral.
+    /// The claims that are not ephemeral.
     named: Vec<&'a Claim>,
-    /// A `ReadWriteOncePod` claim that another pod has.
+    /// A `ReadWriteOncePod` claim that another pod is using.
     taken: Option<&'a Name>,
     new_volumes: NewVolumes<'a>,
     pub binder: Binder<'a>,
@@ -75,7 +75,7 @@ impl<'a> Claims<'a> {
         })
     }
 
-    pub(super) fn look_at_other_users(&mut self, cluster: &Cluster) {
+    pub(super) fn check_exclusive_claims(&mut self, cluster: &Cluster) {
         let is_in_use = |claim: &Claim| {
             let name = Volume::Claim(Claim::name_in(&claim.key).into());
             let users =
@@ -90,7 +90,7 @@ impl<'a> Claims<'a> {
         self.taken = exclusive.find(|claim| is_in_use(claim)).map(|claim| &claim.key);
     }
 
-    pub(super) fn judge<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
+    pub(super) fn run_filter<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
         for volume in &self.pod.shape.rules.volumes {
             if let Volume::Inline { name, source, read_only } = volume
                 && view
@@ -104,8 +104,8 @@ impl<'a> Claims<'a> {
         if let Some(claim) = self.taken {
             return Err(Rejection::ClaimInUse { claim });
         }
-        self.new_volumes.judge(view)?;
-        self.binder.judge(view)?;
-        self.zones.judge(view)
+        self.new_volumes.run_filter(view)?;
+        self.binder.run_filter(view)?;
+        self.zones.run_filter(view)
     }
 }

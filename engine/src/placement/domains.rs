@@ -1,4 +1,4 @@
-//! The topology domains, such as zones or hosts, in which something was found.
+//! Sets of topology domains, such as zones or hosts.
 
 use alloc::vec::Vec;
 
@@ -12,7 +12,7 @@ use crate::{Cluster, NodeView};
 pub(super) struct Domains<'a>(Vec<(Name, Lookup<Domain<'a>, ()>)>);
 
 impl<'a> Domains<'a> {
-    /// Adds the domains by `key` of these nodes.
+    /// Adds the domains that these nodes are in, for the topology key `key`.
     pub(super) fn add(&mut self, cluster: &'a Cluster, key: &Name, nodes: &CountByNode) {
         let values = nodes.keys().filter_map(|&id| cluster.node_at(id)?.domain(key));
         let at = self.0.iter().position(|(own, _)| own == key).unwrap_or_else(|| {
@@ -29,7 +29,7 @@ impl<'a> Domains<'a> {
         self.0.iter().all(|(_, values)| values.len() == 0)
     }
 
-    /// The keys by which the node is in one of the domains.
+    /// The topology keys for which the node is in one of the domains.
     pub(super) fn holding<'v>(&'v self, view: &'v NodeView) -> impl Iterator<Item = &'v Name> {
         let holding = self.0.iter().filter(|(key, values)| {
             view.domain(key).is_some_and(|value| values.get(&value).is_some())

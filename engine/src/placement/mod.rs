@@ -1,12 +1,14 @@
-//! Does this pod fit that node? The engine and the simulated scheduler both ask here.
+//! Decides whether a pod fits a node, for both the engine and the simulated scheduler.
 //!
-//! The answers are kube-scheduler's, at version 1.34, in its order and its words. A [`Probe`] does
-//! the work that depends on the pod alone, and then judges any number of nodes, real or imagined.
+//! The filters, their order and their messages are those of kube-scheduler 1.34. A [`Probe`] does
+//! the work that depends only on the pod, as PreFilter does, and then filters any number of real or
+//! simulated nodes. A [`Trial`] simulates placements and undoes them.
 
 mod affinity;
 mod binding;
 mod claims;
 mod domains;
+mod node_rules;
 mod probe;
 mod rejection;
 mod retry;

@@ -1,4 +1,4 @@
-//! One pod, ready to be held against nodes.
+//! Runs the scheduler's filters for one pod.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
@@ -6,28 +6,27 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::Binding;
-use super::affinity::{Affinity, judge_imagined_pods};
+use super::affinity::{Affinity, check_expected_daemons};
 use super::claims::Claims;
-use super::rejection::{Filter, Objection, Rejection};
+use super::rejection::{Filter, Objection, Rejection, shortfalls};
 use super::spread::Skews;
-use crate::model::{
-    CPU, DRIVER_TAINT_PREFIX, MEMORY, Name, NodeTerm, Operator, Pod, SCALE_DOWN_TAINT, Taint,
-};
+use crate::model::{DRIVER_TAINT_PREFIX, Name, NodeTerm, Operator, Pod, SCALE_DOWN_TAINT, Taint};
 use crate::{Cluster, NodeView};
 
-/// A pod's standing in a cluster at one moment. The pod itself should not be a resident.
+/// The PreFilter state of one pod, valid until the cluster changes. The pod should not be bound in
+/// that cluster.
 pub struct Probe<'a> {
     cluster: &'a Cluster,
     pod: &'a Pod,
-    /// The scheduler's reason, if the pod can go nowhere.
+    /// The scheduler's reason, if PreFilter rejects the pod for every node.
     refusal: Option<Objection>,
-    /// The only nodes that its affinity can match, if it names them.
+    /// The only nodes that the pod's node affinity can match, if it lists them by name.
     named_nodes: Option<BTreeSet<&'a Name>>,
-    /// Each is absent for a pod that the filter skips, as most do.
+    /// This and the next two are `None` if their filter skips the pod, as it does most pods.
     claims: Option<Box<Claims<'a>>>,
     skews: Option<Skews<'a>>,
     affinity: Option<Box<Affinity<'a>>>,
-    overlooks_our_taints: bool,
+    ignores_our_taints: bool,
 }
 
 impl<'a> Probe<'a> {
@@ -38,7 +37,7 @@ impl<'a> Probe<'a> {
             claims.look_at_other_users(cluster);
         }
         if probe.refusal.is_none()
-            && (rules.reads_other_pods() || !cluster.peers().repelling.is_empty())
+            && (rules.reads_other_pods() || !cluster.peers().anti_affinity_terms.is_empty())
         {
             let peers = cluster.peers_for(rules);
             probe.skews = Some(Skews::new(cluster, &peers, pod));
@@ -47,8 +46,8 @@ impl<'a> Probe<'a> {
         probe
     }
 
-    /// For asking whether a pod could ever fit a node: it leaves out what only the pods on other
-    /// nodes stand in the way of.
+    /// A probe for whether the pod could ever fit a node. It skips the filters that depend on pods
+    /// on other nodes.
     pub fn ignoring_other_pods(cluster: &'a Cluster, pod: &'a Pod) -> Self {
         let rules = &pod.shape.rules;
         let named_nodes = rules.nodes.required.as_deref().and_then(named_nodes);
@@ -60,7 +59,7 @@ impl<'a> Probe<'a> {
             claims: None,
             skews: None,
             affinity: None,
-            overlooks_our_taints: false,
+            ignores_our_taints: false,
         };
         if probe.named_nodes.as_ref().is_some_and(BTreeSet::is_empty) {
             probe.refusal = Some(String::from("pod affinity terms conflict").into());
@@ -73,41 +72,43 @@ impl<'a> Probe<'a> {
         probe
     }
 
-    /// For a plan, which can lift the taints that close a node, or wait for them to go.
+    /// Ignores the scale-down and driver taints, which a plan can remove or wait out.
     #[must_use]
     pub(crate) fn past_our_taints(self) -> Self {
-        Self { overlooks_our_taints: true, ..self }
+        Self { ignores_our_taints: true, ..self }
     }
 
     pub fn fits(&self, view: &NodeView) -> bool {
-        self.judge(view).is_ok()
+        self.run_filters(view).is_ok()
     }
 
     /// The first filter that rejects the node.
     pub fn check(&self, view: &NodeView) -> Result<(), Filter> {
-        self.judge(view).map_err(Rejection::filter)
+        self.run_filters(view).map_err(Rejection::filter)
     }
 
     /// The reasons of the first filter that rejects the node; none if the pod fits.
     pub fn objections(&self, view: &NodeView) -> Vec<Objection> {
-        self.judge(view)
+        self.run_filters(view)
             .err()
             .map(|rejection| rejection.objections(self.pod, view))
             .unwrap_or_default()
     }
 
-    /// Whether no node at all can fit, whatever it is like.
+    /// Whether PreFilter rejects the pod, so that no node can fit.
     pub fn is_refused(&self) -> bool {
         self.refusal.is_some()
     }
 
-    /// What becomes of the pod's unbound claims if it goes to this node, which it fits.
+    /// How the pod's unbound claims are bound if it goes to this node, which it must fit.
     pub fn bindings(&self, view: &NodeView) -> Vec<Binding> {
         self.claims.as_ref().map(|claims| claims.binder.bindings(view)).unwrap_or_default()
     }
 
-    pub(super) fn judge<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
-        let (node, kind, rules) = (&**view.node(), view.kind(), &*self.pod.shape.rules);
+    pub(super) fn run_filters<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
+        let node = &**view.node();
+        let kind = view.kind();
+        let rules = &*self.pod.shape.rules;
         if let Some(refusal) = &self.refusal {
             return Err(Rejection::Everywhere(refusal));
         }
@@ -126,7 +127,7 @@ impl<'a> Probe<'a> {
         if let Some(taint) = rules
             .nodes
             .blocking_taints(view)
-            .find(|taint| !(self.overlooks_our_taints && is_ours(taint)))
+            .find(|taint| !(self.ignores_our_taints && is_ours(taint)))
         {
             return Err(Rejection::Taint(taint));
         }
@@ -141,34 +142,21 @@ impl<'a> Probe<'a> {
             return Err(Rejection::PortInUse(port));
         }
         if view.pods() >= kind.max_pods || shortfalls(self.pod, view).next().is_some() {
-            return Err(Rejection::NoRoom);
+            return Err(Rejection::InsufficientResources);
         }
         if let Some(claims) = &self.claims {
-            claims.judge(view)?;
+            claims.run_filter(view)?;
         }
         match &self.skews {
-            Some(skews) => skews.judge(view, self.overlooks_our_taints)?,
+            Some(skews) => skews.run_filter(view, self.ignores_our_taints)?,
             None => super::spread::require_labels(&rules.spread, view)?,
         }
-        let beside_peer = judge_imagined_pods(self.cluster, self.pod, view)?;
-        self.affinity.as_ref().map_or(Ok(()), |affinity| affinity.judge(view, beside_peer))
+        let beside_peer = check_expected_daemons(self.cluster, self.pod, view)?;
+        self.affinity.as_ref().map_or(Ok(()), |affinity| affinity.run_filter(view, beside_peer))
     }
 }
 
-/// The resources of which the node has less free than the pod asks for.
-pub(super) fn shortfalls<'a>(pod: &'a Pod, view: &'a NodeView) -> impl Iterator<Item = &'a str> {
-    let (asked, used, all) = (&pod.shape.requests, view.requested(), &view.kind().allocatable);
-    let lacks = |asked, used, all| {
-        asked != 0 && asked + used > all && !(all == 0 && view.may_gain_resources())
-    };
-    let cpu = lacks(asked.cpu, used.cpu, all.cpu).then_some(CPU);
-    let memory = lacks(asked.memory, used.memory, all.memory).then_some(MEMORY);
-    let others =
-        asked.others().filter(move |(name, amount)| lacks(*amount, used.get(name), all.get(name)));
-    cpu.into_iter().chain(memory).chain(others.map(|(name, _)| &**name))
-}
-
-/// `None` unless every term has a `metadata.name In` field.
+/// The nodes that `terms` list by name. `None` unless every term has a `metadata.name In` field.
 fn named_nodes(terms: &[NodeTerm]) -> Option<BTreeSet<&Name>> {
     let mut named = None;
     for term in terms {

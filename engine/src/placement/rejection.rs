@@ -1,4 +1,4 @@
-//! Why a node is rejected: in the scheduler's words, and with the numbers.
+//! Why a node is rejected: kube-scheduler's reason, and the numbers behind it.
 
 use alloc::format;
 use alloc::string::{String, ToString};
@@ -7,16 +7,14 @@ use alloc::vec::Vec;
 
 use serde::Serialize;
 
-use super::binding::BindingFaults;
-use super::probe::shortfalls;
 use crate::NodeView;
-use crate::model::{HostPort, Name, NodeRules, Pod, Quantity, Taint};
+use crate::model::{CPU, HostPort, MEMORY, Name, NodeRules, Pod, Quantity, Taint};
 
 /// The scheduler's filters, in its order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Filter {
-    /// Something about the pod, such as a missing claim, rules out every node.
+    /// A problem with the pod itself, such as a missing claim, rules out every node.
     PreFilter,
     NodeUnschedulable,
     NodeName,
@@ -32,21 +30,21 @@ pub enum Filter {
     InterPodAffinity,
 }
 
-/// One reason against a node.
+/// One reason why a pod does not fit a node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Objection {
-    /// As kube-scheduler says it.
+    /// The reason in kube-scheduler's words.
     pub reason: String,
-    /// What is behind it on this node.
+    /// The specifics for this node.
     pub detail: String,
 }
 
-/// Borrows all that it mentions, so that judging a node allocates nothing.
+/// A filter's failure. It only borrows, so that filtering a node allocates nothing.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Rejection<'a> {
     Everywhere(&'a Objection),
-    /// The scheduler gives up on the whole attempt.
+    /// An error, on which the scheduler aborts the whole scheduling attempt.
     Error(Filter, &'a str),
     NotNamed,
     Cordoned,
@@ -54,7 +52,7 @@ pub(super) enum Rejection<'a> {
     Taint(&'a Taint),
     NotSelected,
     PortInUse(&'a HostPort),
-    NoRoom,
+    InsufficientResources,
     DiskInUse {
         volume: &'a Name,
     },
@@ -96,7 +94,7 @@ impl Rejection<'_> {
             Self::Taint(_) => Filter::TaintToleration,
             Self::NotNamed | Self::NotSelected => Filter::NodeAffinity,
             Self::PortInUse(_) => Filter::NodePorts,
-            Self::NoRoom => Filter::NodeResourcesFit,
+            Self::InsufficientResources => Filter::NodeResourcesFit,
             Self::DiskInUse { .. } | Self::ClaimInUse { .. } => Filter::VolumeRestrictions,
             Self::DriverMissing(_) | Self::VolumeLimit { .. } => Filter::NodeVolumeLimits,
             Self::Binding(_) => Filter::VolumeBinding,
@@ -115,7 +113,7 @@ impl Rejection<'_> {
         };
         let whole = |reason: String| vec![reason.into()];
         let (words, detail) = match self {
-            Self::NoRoom => return lack_of_room(pod, view),
+            Self::InsufficientResources => return insufficient_resources(pod, view),
             Self::Binding(faults) => return faults.objections(),
             Self::Everywhere(objection) => return vec![objection.clone()],
             Self::Error(filter, cause) => {
@@ -171,15 +169,15 @@ impl Rejection<'_> {
             ),
             Self::NoPeer(key) => (
                 "didn't match pod affinity rules",
-                format!("no pod that it must join at {}", domain(key)),
+                format!("no pod that matches its affinity at {}", domain(key)),
             ),
             Self::AvoidsPeer(key) => (
                 "didn't match pod anti-affinity rules",
-                format!("a pod that it avoids is at {}", domain(key)),
+                format!("a pod that matches its anti-affinity is at {}", domain(key)),
             ),
             Self::AvoidedByPeer(key) => (
                 "didn't satisfy existing pods anti-affinity rules",
-                format!("a pod that avoids it is at {}", domain(key)),
+                format!("a pod whose anti-affinity matches it is at {}", domain(key)),
             ),
         };
         vec![Objection::of_nodes(words, detail)]
@@ -199,7 +197,7 @@ impl Objection {
     }
 }
 
-fn lack_of_room(pod: &Pod, view: &NodeView) -> Vec<Objection> {
+fn insufficient_resources(pod: &Pod, view: &NodeView) -> Vec<Objection> {
     let node = view.node();
     let full = (view.pods() >= node.max_pods).then(|| Objection {
         reason: "Too many pods".into(),
@@ -236,5 +234,68 @@ fn mismatch(rules: &NodeRules, view: &NodeView, domain: impl Fn(&str) -> String)
             "the pod's node affinity has no term that can match".into()
         }
         failing => format!("the pod needs {}", failing.join(", or ")),
+    }
+}
+
+/// The resources of which the pod requests more than the node has free.
+pub(super) fn shortfalls<'a>(pod: &'a Pod, view: &'a NodeView) -> impl Iterator<Item = &'a str> {
+    let requests = &pod.shape.requests;
+    let used = view.requested();
+    let allocatable = &view.kind().allocatable;
+    let lacks = |requests, used, allocatable| {
+        requests != 0
+            && requests + used > allocatable
+            && !(allocatable == 0 && view.may_gain_resources())
+    };
+    let cpu = lacks(requests.cpu, used.cpu, allocatable.cpu).then_some(CPU);
+    let memory = lacks(requests.memory, used.memory, allocatable.memory).then_some(MEMORY);
+    let others = requests
+        .others()
+        .filter(move |(name, amount)| lacks(*amount, used.get(name), allocatable.get(name)));
+    cpu.into_iter().chain(memory).chain(others.map(|(name, _)| &**name))
+}
+
+/// Each field names the volume or claim at fault. A node can have one fault from bound claims and
+/// one from unbound ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct BindingFaults<'a> {
+    pub out_of_reach: Option<&'a Name>,
+    pub no_volume: Option<&'a Name>,
+    pub no_space: Option<&'a Name>,
+    pub volume_missing: Option<&'a Name>,
+}
+
+impl BindingFaults<'_> {
+    fn objections(self) -> Vec<Objection> {
+        let all = [
+            (
+                self.out_of_reach,
+                "didn't match PersistentVolume's node affinity",
+                "volume",
+                "is bound elsewhere",
+            ),
+            (
+                self.no_volume,
+                "didn't find available persistent volumes to bind",
+                "claim",
+                "can get no volume here",
+            ),
+            (
+                self.no_space,
+                "did not have enough free storage",
+                "claim",
+                "is larger than the storage here",
+            ),
+            (
+                self.volume_missing,
+                "unavailable due to one or more pvc(s) bound to non-existent pv(s)",
+                "claim",
+                "has lost its volume",
+            ),
+        ];
+        let objections = all.into_iter().filter_map(|(name, words, kind, predicate)| {
+            Some(Objection::of_nodes(words, format!("{kind} {} {predicate}", name?)))
+        });
+        objections.collect()
     }
 }

@@ -1,7 +1,7 @@
-//! Which changes are worth another look at a rejected pod.
+//! Decides which changes could make an unschedulable pod fit, like kube-scheduler's queueing hints.
 //!
-//! A pod that fitted nowhere can fit only after each node's rejecting filter has had cause to
-//! change its mind, so it is enough to watch those filters.
+//! Such a pod can fit a node only after a change that affects the filter that rejected it there, so
+//! it is enough to consider those filters.
 
 use super::Filter;
 use super::affinity::own_term_matches;
@@ -24,7 +24,7 @@ impl Filters {
     }
 }
 
-/// Where to look again.
+/// The nodes on which a pod should be tried again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retry<'a> {
     Nowhere,
@@ -32,15 +32,15 @@ pub enum Retry<'a> {
     Everywhere,
 }
 
-/// One object before and after. Either may be absent.
+/// One object before and after a change. `old` is `None` for a creation, `new` for a deletion.
 #[derive(Clone, Copy, Debug)]
 pub struct Change<'a> {
     pub old: Option<&'a Object>,
     pub new: Option<&'a Object>,
 }
 
-const ABOUT_PEERS: &[Filter] = &[Filter::PodTopologySpread, Filter::InterPodAffinity];
-const ABOUT_STORAGE: &[Filter] = &[
+const INTER_POD_FILTERS: &[Filter] = &[Filter::PodTopologySpread, Filter::InterPodAffinity];
+const STORAGE_FILTERS: &[Filter] = &[
     Filter::PreFilter,
     Filter::VolumeRestrictions,
     Filter::NodeVolumeLimits,
@@ -56,7 +56,8 @@ macro_rules! both {
 }
 
 impl<'a> Change<'a> {
-    /// Where this could help `pod`, which `rejected_by` turned away. `cluster` has the change.
+    /// Where this change could make `pod` fit, after the filters `rejected_by` rejected it.
+    /// `cluster` already includes the change.
     pub fn retry(self, cluster: &Cluster, pod: &Pod, rejected_by: Filters) -> Retry<'a> {
         let everywhere_if = |helps| if helps { Retry::Everywhere } else { Retry::Nowhere };
         let has_volumes = !pod.shape.rules.volumes.is_empty();
@@ -70,7 +71,7 @@ impl<'a> Change<'a> {
                 everywhere_if(rejected_by.any(&[Filter::InterPodAffinity]))
             }
             Some(Object::Budget(_)) => Retry::Nowhere,
-            _ if !has_volumes || !rejected_by.any(ABOUT_STORAGE) => Retry::Nowhere,
+            _ if !has_volumes || !rejected_by.any(STORAGE_FILTERS) => Retry::Nowhere,
             Some(Object::CsiNode(_)) => csi_node_changed(both!(self, Object::CsiNode)),
             Some(Object::Attachment(_)) => match both!(self, Object::Attachment) {
                 [Some(old), _] if rejected_by.any(&[Filter::NodeVolumeLimits]) => {
@@ -102,8 +103,8 @@ impl<'a> Change<'a> {
         }
     }
 
-    /// Whether this could help some pod that has no volumes, spread or affinity of its own anywhere
-    /// but on the node that it touches.
+    /// Whether this change could make a pod without volumes, spread or affinity fit on a node other
+    /// than the one that changed.
     pub fn may_help_plain_pods_elsewhere(self, cluster: &Cluster) -> bool {
         match self.old {
             Some(Object::Pod(old)) => {
@@ -111,7 +112,7 @@ impl<'a> Change<'a> {
             }
             _ => {
                 matches!(self.new.or(self.old), Some(Object::Node(_) | Object::Namespace(_)))
-                    && !cluster.peers().repelling.is_empty()
+                    && !cluster.peers().anti_affinity_terms.is_empty()
             }
         }
     }
@@ -122,20 +123,25 @@ fn has_claim(pod: &Pod, key: &Name) -> bool {
 }
 
 fn node_changed(nodes: [Option<&Node>; 2], rejected_by: Filters) -> Retry<'_> {
-    let [old_place, new_place] = nodes.map(|node| node.map(|node| (&node.labels, &node.taints)));
-    let [old_room, new_room] =
+    let [old_topology, new_topology] =
+        nodes.map(|node| node.map(|node| (&node.labels, &node.taints)));
+    let [old_capacity, new_capacity] =
         nodes.map(|node| node.map(|node| (&node.allocatable, node.max_pods, node.cordoned)));
     match nodes[1] {
-        // Its residents, and its own presence in a domain, bear on other nodes.
-        _ if old_place != new_place && rejected_by.any(ABOUT_PEERS) => Retry::Everywhere,
+        // The node's pods, and its membership of a domain, affect other nodes.
+        _ if old_topology != new_topology && rejected_by.any(INTER_POD_FILTERS) => {
+            Retry::Everywhere
+        }
         None if rejected_by.any(&[Filter::VolumeRestrictions]) => Retry::Everywhere,
-        Some(node) if old_place != new_place || old_room != new_room => Retry::OnNode(&node.name),
+        Some(node) if old_topology != new_topology || old_capacity != new_capacity => {
+            Retry::OnNode(&node.name)
+        }
         _ => Retry::Nowhere,
     }
 }
 
 fn csi_node_changed(csi_nodes: [Option<&CsiNode>; 2]) -> Retry<'_> {
-    let eases = |old: &CsiNode, new: &CsiNode| {
+    let relaxes_limits = |old: &CsiNode, new: &CsiNode| {
         let limit =
             |csi: &CsiNode, driver| csi.drivers.get(driver).copied().flatten().unwrap_or(u32::MAX);
         old.migrated_plugins != new.migrated_plugins
@@ -143,7 +149,7 @@ fn csi_node_changed(csi_nodes: [Option<&CsiNode>; 2]) -> Retry<'_> {
             || new.drivers.keys().any(|driver| !old.drivers.contains_key(driver))
     };
     match csi_nodes {
-        [Some(old), Some(new)] if !eases(old, new) => Retry::Nowhere,
+        [Some(old), Some(new)] if !relaxes_limits(old, new) => Retry::Nowhere,
         [Some(either), _] | [_, Some(either)] => Retry::OnNode(&either.name),
         [None, None] => Retry::Nowhere,
     }
@@ -158,26 +164,26 @@ fn pod_changed<'a>(
     let [old, new] =
         pods.map(|pod| pod.filter(|pod| pod.host().is_some() && pod.uid != waiting.uid));
     let rules = &*waiting.shape.rules;
-    let standing =
+    let placement =
         |pod: Option<&'a Pod>| pod.map(|pod| (&pod.node, &pod.labels, &pod.shape, pod.terminating));
-    if standing(old) == standing(new) {
+    if placement(old) == placement(new) {
         return Retry::Nowhere;
     }
-    // The wider of the two tests of a term: a needless retry does no harm.
-    let about = |terms: &[PodTerm], holder: &Pod, pod: &Pod| {
+    // Use the more permissive way to match a term, because a needless retry is harmless.
+    let any_matches = |terms: &[PodTerm], holder: &Pod, pod: &Pod| {
         terms.iter().any(|term| {
             own_term_matches(cluster, term, &holder.namespace, &pod.namespace, &pod.labels)
         })
     };
-    // Leaving lowers a domain's count, and arriving may raise the lowest.
+    // A deleted pod lowers its domain's count, and a new pod may raise the global minimum.
     let is_spread = |pod: &Pod| {
         pod.namespace == waiting.namespace && rules.spread.iter().any(|s| s.counts(&pod.labels))
     };
-    // When the last wanted pod leaves, the waiting one may be the first of its group.
-    let is_wanted = |pod: &Pod| about(&rules.affinity, waiting, pod);
-    let repelled = |old: &Pod| {
-        about(&rules.anti_affinity, waiting, old)
-            || about(&old.shape.rules.anti_affinity, old, waiting)
+    // Once the last matching pod is gone, the waiting pod may count as the first of its kind.
+    let is_wanted = |pod: &Pod| any_matches(&rules.affinity, waiting, pod);
+    let had_anti_affinity = |old: &Pod| {
+        any_matches(&rules.anti_affinity, waiting, old)
+            || any_matches(&old.shape.rules.anti_affinity, old, waiting)
     };
     let shared_a_claim = |old: &Pod| {
         let mut named =
@@ -187,7 +193,7 @@ fn pod_changed<'a>(
     let either = |test: &dyn Fn(&Pod) -> bool| old.into_iter().chain(new).any(test);
     if (rejected_by.any(&[Filter::PodTopologySpread]) && either(&is_spread))
         || (rejected_by.any(&[Filter::InterPodAffinity])
-            && (either(&is_wanted) || old.is_some_and(repelled)))
+            && (either(&is_wanted) || old.is_some_and(had_anti_affinity)))
         || (rejected_by.any(&[Filter::VolumeRestrictions]) && old.is_some_and(shared_a_claim))
     {
         return Retry::Everywhere;
@@ -201,11 +207,11 @@ fn pod_changed<'a>(
             || (rejected_by.any(&[Filter::VolumeRestrictions, Filter::NodeVolumeLimits])
                 && has_volumes(old))
     });
-    // A volume that a resident brings takes no further slot.
-    let brought = new.filter(|new| {
+    // A volume that a new pod attaches needs no further slot for the waiting pod.
+    let attached = new.filter(|new| {
         rejected_by.any(&[Filter::NodeVolumeLimits]) && has_volumes(new) && shared_a_claim(new)
     });
-    match (freed.and_then(Pod::host), brought.and_then(Pod::host)) {
+    match (freed.and_then(Pod::host), attached.and_then(Pod::host)) {
         (Some(one), Some(other)) if one != other => Retry::Everywhere,
         (Some(node), _) | (_, Some(node)) => Retry::OnNode(node),
         (None, None) => Retry::Nowhere,

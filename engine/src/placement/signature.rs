@@ -1,4 +1,4 @@
-//! When pods can share a verdict.
+//! Groups pods that are equivalent for scheduling.
 
 use alloc::vec::Vec;
 
@@ -6,7 +6,7 @@ use crate::Cluster;
 use crate::cluster::Identity;
 use crate::model::{Claim, Labels, Name, Pod, Selector, Shape, Shared, Uid, VolumeSource};
 
-/// Pods with equal signatures get the same verdict on every node, until the cluster changes.
+/// Pods with equal signatures fit the same nodes, until the cluster changes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Signature {
     shape: Shared<Shape>,
@@ -16,28 +16,29 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// `pod` is in `cluster`.
+    /// `pod` must be in `cluster`.
     pub fn of(cluster: &Cluster, pod: &Pod) -> Self {
-        let (shape, identity) = (pod.shape.clone(), cluster.peers().identity(pod));
+        let shape = pod.shape.clone();
+        let identity = cluster.peers().identity(pod);
         Self { shape, identity, node: pod.node.clone(), own_claims: OwnClaims::of(cluster, pod) }
     }
 }
 
-/// The claims of a pod's ephemeral volumes, as far as they set it apart from others of its shape.
+/// The state of a pod's ephemeral claims, as far as it distinguishes pods of the same shape.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OwnClaims(Vec<OwnClaim>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum OwnClaim {
-    /// As its template made it.
+    /// The claim is still as its template created it.
     Untouched,
-    /// To a CSI volume that no node holds.
+    /// The claim is bound to a CSI volume that is not attached to any node.
     Bound {
         driver: Name,
         node_affinity: Option<Vec<Selector>>,
         labels: Labels,
     },
-    Unlike(Uid),
+    Unique(Uid),
 }
 
 impl OwnClaims {
@@ -45,15 +46,15 @@ impl OwnClaims {
         let made = pod.shape.rules.volumes.iter().filter_map(|volume| pod.ephemeral_claim(volume));
         Self(
             made.map(|made| {
-                state_of(cluster, made).unwrap_or_else(|| OwnClaim::Unlike(pod.uid.clone()))
+                state_of(cluster, made).unwrap_or_else(|| OwnClaim::Unique(pod.uid.clone()))
             })
             .collect(),
         )
     }
 
-    /// Whether no other pod's can equal them.
+    /// Whether no other pod's claims can be equal to these.
     pub fn are_unique(&self) -> bool {
-        self.0.iter().any(|claim| matches!(claim, OwnClaim::Unlike(_)))
+        self.0.iter().any(|claim| matches!(claim, OwnClaim::Unique(_)))
     }
 }
 
@@ -65,8 +66,9 @@ fn state_of(cluster: &Cluster, mut made: Claim) -> Option<OwnClaim> {
     if claim.bound {
         let volume = storage.volume(claim.volume.as_ref()?)?;
         let VolumeSource::Csi(id) = &volume.source else { return None };
-        let (driver, node_affinity, labels) =
-            (id.driver.clone(), volume.node_affinity.clone(), volume.labels.clone());
+        let driver = id.driver.clone();
+        let node_affinity = volume.node_affinity.clone();
+        let labels = volume.labels.clone();
         return cluster.holders(id).is_none().then_some(OwnClaim::Bound {
             driver,
             node_affinity,

@@ -1,4 +1,4 @@
-//! PodTopologySpread.
+//! The PodTopologySpread filter.
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -19,8 +19,8 @@ struct Skew<'a> {
     counts: Vec<u32>,
     least: u32,
     counts_itself: bool,
-    /// By [`NodeId::index`](crate::NodeId::index), the pods of each node that is left out for its
-    /// taints. Empty unless the constraint honours taints.
+    /// The matching pods on each node that is excluded because of its taints, by
+    /// [`NodeId::index`](crate::NodeId::index). Empty unless the constraint honours taints.
     on_tainted_node: Vec<Option<u32>>,
 }
 
@@ -36,8 +36,8 @@ impl<'a> Skews<'a> {
         )
     }
 
-    /// `untaints` says that the node's taints will be lifted first, so that it counts too.
-    pub(super) fn judge<'v>(
+    /// `untaints` says that the node will be untainted first, so that it counts too.
+    pub(super) fn run_filter<'v>(
         &'v self,
         view: &'v NodeView,
         untaints: bool,
@@ -64,7 +64,7 @@ impl<'a> Skews<'a> {
 
 impl<'a> Skew<'a> {
     fn new(cluster: &'a Cluster, peers: &Peers, pod: &Pod, constraint: &'a Spread) -> Self {
-        let mut on_node = vec![0; cluster.node_places()];
+        let mut on_node = vec![0; cluster.node_slots()];
         for (peer, nodes) in &peers.groups {
             if !peer.terminating
                 && peer.namespace == pod.namespace
@@ -74,7 +74,8 @@ impl<'a> Skew<'a> {
             }
         }
         let rules = &*pod.shape.rules;
-        let (mut domains, mut counts) = (Lookup::default(), Vec::new());
+        let mut domains = Lookup::default();
+        let mut counts = Vec::new();
         let mut on_tainted_node =
             vec![None; if constraint.honours_taints { on_node.len() } else { 0 }];
         for (id, node) in cluster.nodes() {
@@ -101,7 +102,8 @@ impl<'a> Skew<'a> {
         Self { constraint, domains, counts, least, counts_itself, on_tainted_node }
     }
 
-    /// The least count, if the domain at `position`, or a further one, had `count` pods.
+    /// The global minimum if the domain at `position`, or a new domain for `None`, had `count`
+    /// pods.
     fn least_with(&self, position: Option<usize>, count: u32) -> u32 {
         let domains = self.counts.len() + usize::from(position.is_none());
         if domains < self.constraint.min_domains as usize {

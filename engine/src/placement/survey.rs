@@ -1,4 +1,4 @@
-//! One pod against every node, for people.
+//! Checks one pod against every node, to explain the result to a user.
 
 use alloc::collections::BTreeMap;
 use alloc::format;
@@ -19,7 +19,7 @@ pub struct Survey {
     /// In order of name.
     pub fits: Vec<Name>,
     pub rejected: BTreeMap<Name, Vec<Objection>>,
-    /// As kube-scheduler sums it up.
+    /// The summary as kube-scheduler words it in a `FailedScheduling` Event.
     pub summary: String,
 }
 
@@ -27,8 +27,8 @@ impl Survey {
     pub fn new(cluster: &Cluster, pod: &Pod) -> Self {
         let probe = Probe::new(cluster, pod);
         let verdicts: Vec<_> =
-            cluster.nodes().map(|(_, view)| (view, probe.judge(view).err())).collect();
-        // These two are about the whole attempt, not one node.
+            cluster.nodes().map(|(_, view)| (view, probe.run_filters(view).err())).collect();
+        // These two rejections apply to the whole attempt, not to one node.
         let overall = verdicts.iter().find_map(|(view, rejection)| {
             let overall = rejection
                 .filter(|r| matches!(r, Rejection::Everywhere(_) | Rejection::Error(..)))?;
@@ -62,7 +62,7 @@ impl Survey {
     }
 }
 
-/// How many pods like one would fit together.
+/// How many copies of a pod would fit at the same time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Copies {
@@ -73,14 +73,17 @@ pub struct Copies {
 }
 
 impl Copies {
-    /// Places copies of `pod` until none fits or `limit` have. They go round the nodes by name, so
-    /// with spread or affinity another order might fit more.
+    /// Places copies of `pod` until none fits or `limit` are placed. They go round-robin over the
+    /// nodes by name, so with spread or affinity another order might fit more.
     pub fn count(cluster: &mut Cluster, pod: &Pod, limit: u32) -> Self {
         let all: Vec<Name> = cluster.nodes().map(|(_, view)| view.node().name.clone()).collect();
-        let (mut trial, mut copies, mut next) = (Trial::new(cluster), Self::default(), 0);
-        // A node that is full stays full, unless other pods can change its verdict.
+        let mut trial = Trial::new(cluster);
+        let mut copies = Self::default();
+        let mut next = 0;
+        // A full node stays full, unless pods placed elsewhere can make it fit again.
         let mut is_full = alloc::vec![false; all.len()];
-        let may_reopen = !pod.shape.rules.spread.is_empty() || !pod.shape.rules.affinity.is_empty();
+        let may_fit_later =
+            !pod.shape.rules.spread.is_empty() || !pod.shape.rules.affinity.is_empty();
         while copies.count < limit {
             let copy = replica(&mut trial, pod, copies.count);
             let found = {
@@ -88,7 +91,7 @@ impl Copies {
                 (0..all.len()).map(|step| (next + step) % all.len()).find(|&at| {
                     let fits = !is_full[at]
                         && trial.cluster().node(&all[at]).is_some_and(|view| probe.fits(view));
-                    is_full[at] = !fits && !may_reopen;
+                    is_full[at] = !fits && !may_fit_later;
                     fits
                 })
             };
@@ -96,14 +99,15 @@ impl Copies {
                 return copies;
             };
             *copies.by_node.entry(all[at].clone()).or_default() += 1;
-            (copies.count, next) = (copies.count + 1, at + 1);
+            copies.count += 1;
+            next = at + 1;
         }
         Self { at_least: true, ..copies }
     }
 }
 
-/// Another pod like `pod`. As a StatefulSet's replica would, it gets new claims in place of those
-/// that only one node can use, if their class can make them.
+/// A copy of `pod`. Like a StatefulSet's replica, it gets new claims in place of those that only
+/// one node can use, if their class can provision them.
 fn replica(trial: &mut Trial<'_>, pod: &Pod, number: u32) -> Pod {
     let name = Name::from(format!("{} (copy {number})", pod.name));
     let mut copy =
@@ -134,7 +138,8 @@ fn replica(trial: &mut Trial<'_>, pod: &Pod, number: u32) -> Pod {
     copy
 }
 
-/// Where an `Immediate` class would put the volume is not known, so it may be anywhere allowed.
+/// Adds a claim as if its class were `WaitForFirstConsumer`, because it is not known where an
+/// `Immediate` class would put the volume.
 fn add_claim(trial: &mut Trial<'_>, claim: Claim) {
     let class = trial.cluster().storage().class(claim.spec.class_name());
     if let Some(class) = class.filter(|class| !class.waits_for_pod) {

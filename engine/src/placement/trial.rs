@@ -1,4 +1,4 @@
-//! Placements that are only tried.
+//! Simulated placements, like Cluster Autoscaler's cluster snapshot.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -9,7 +9,8 @@ use crate::model::{
 };
 use crate::{Cluster, NodeId, NodeView};
 
-/// Changes to a cluster that are undone when this is dropped. Each costs what the event would.
+/// Changes to a cluster that are undone when this is dropped. Each costs as much as the equivalent
+/// event.
 pub struct Trial<'a> {
     cluster: &'a mut Cluster,
     undo: Vec<Undo>,
@@ -18,7 +19,7 @@ pub struct Trial<'a> {
 enum Undo {
     /// A changed object as it was before.
     Object(ObjectKey, Option<Object>),
-    Room(NodeId, Arc<Pod>),
+    Reservation(NodeId, Arc<Pod>),
 }
 
 /// A point in a [`Trial`] to go back to.
@@ -29,7 +30,7 @@ pub struct Mark(usize);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Immovable {
-    /// It has this constraint, so a node that seems to fit may not.
+    /// The pod has this constraint, which is not modelled, so a node that seems to fit may not.
     NotModelled(Name),
     FitsNoOtherNode,
 }
@@ -39,7 +40,7 @@ impl<'a> Trial<'a> {
         Self { cluster, undo: Vec::new() }
     }
 
-    /// With the changes so far.
+    /// The cluster with the changes so far.
     pub fn cluster(&self) -> &Cluster {
         self.cluster
     }
@@ -53,7 +54,7 @@ impl<'a> Trial<'a> {
             match self.undo.pop() {
                 Some(Undo::Object(_, Some(old))) => drop(self.cluster.put(old)),
                 Some(Undo::Object(key, None)) => drop(self.cluster.remove(&key)),
-                Some(Undo::Room(id, pod)) => self.cluster.count_use(id, &pod, -1),
+                Some(Undo::Reservation(id, pod)) => self.cluster.count_use(id, &pod, -1),
                 None => {}
             }
         }
@@ -88,20 +89,20 @@ impl<'a> Trial<'a> {
         self.put(Object::Node(Arc::new(node)));
     }
 
-    /// Adds a node that holds its daemons, and returns its name.
+    /// Adds a node with its daemon pods, and returns its name.
     pub fn add_node(&mut self, template: &NodeTemplate) -> Name {
         self.add_copy(&NodeView::fresh(self.cluster, template)).1
     }
 
-    /// Of a node from [`NodeView::fresh`].
+    /// Adds a copy of a node made by [`NodeView::fresh`].
     pub(crate) fn add_copy(&mut self, fresh: &NodeView) -> (NodeId, Name) {
-        let (id, name) = self.cluster.imagine(fresh, self.undo.len());
+        let (id, name) = self.cluster.add_simulated_node(fresh, self.undo.len());
         self.undo.push(Undo::Object(ObjectKey::Node(name.clone()), None));
         (id, name)
     }
 
-    /// Binds an unbound pod to the node if it fits there, and sets its volumes aside as the
-    /// scheduler would.
+    /// Binds an unbound pod to the node if it fits there, and reserves its volumes as the scheduler
+    /// would.
     pub fn place(&mut self, pod: &Pod, node: &Name) -> Result<(), Filter> {
         self.place_by(pod, node, |probe| probe)
     }
@@ -110,13 +111,13 @@ impl<'a> Trial<'a> {
         self.place_by(pod, node, |probe| probe.past_our_taints())
     }
 
-    /// A cheap [`Self::place_past_our_taints`] for a pod without volumes. The pod does not become a
-    /// resident, so later pods' spread and affinity rules would overlook it.
+    /// A cheap [`Self::place_past_our_taints`] for a pod without volumes. It only reserves the
+    /// pod's resources, so the spread and affinity rules of later pods do not see it.
     pub(crate) fn take_room(&mut self, pod: &Arc<Pod>, id: NodeId) -> Result<(), Filter> {
         let view = self.cluster.node_at(id).ok_or(Filter::NodeName)?;
         Probe::new(self.cluster, pod).past_our_taints().check(view)?;
         self.cluster.count_use(id, pod, 1);
-        self.undo.push(Undo::Room(id, pod.clone()));
+        self.undo.push(Undo::Reservation(id, pod.clone()));
         Ok(())
     }
 
@@ -133,7 +134,7 @@ impl<'a> Trial<'a> {
         drop(probe);
         for binding in bindings {
             let claim = Claim::clone(&binding.claim);
-            // Once it is provisioned, such a claim holds later pods to no node.
+            // Once it is provisioned, such a claim does not tie later pods to a node.
             if binding.volume.is_none() && claim.spec.spans_nodes() {
                 continue;
             }
@@ -151,7 +152,7 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
-    /// Moves a resident to the first other node by name that fits it and that `allowed` accepts.
+    /// Moves a bound pod to the first other node, by name, that fits it and that `allowed` accepts.
     pub fn relocate(
         &mut self,
         uid: &Uid,
@@ -161,7 +162,8 @@ impl<'a> Trial<'a> {
         if let Some(constraint) = pod.shape.rules.unmodelled.first() {
             return Err(Immovable::NotModelled(constraint.clone()));
         }
-        let (home, before) = (pod.node.take(), self.mark());
+        let home = pod.node.take();
+        let before = self.mark();
         self.evict(uid);
         let target = {
             let probe = Probe::new(self.cluster, &pod);

@@ -1,4 +1,4 @@
-//! NodeVolumeLimits.
+//! The NodeVolumeLimits filter.
 
 use alloc::vec::Vec;
 
@@ -9,9 +9,9 @@ use crate::{Cluster, NodeView};
 
 /// The volumes that a pod would bring to a node.
 pub(super) struct NewVolumes<'a> {
-    /// Sorted by id. One volume may stand twice, once as CSI and once as in-tree.
+    /// Sorted by id. A volume may appear twice, once as CSI and once as in-tree.
     volumes: Vec<NewVolume<'a>>,
-    /// An inline volume that cannot be translated.
+    /// The error for an inline volume that cannot be translated to CSI.
     fault: Option<Name>,
 }
 
@@ -19,22 +19,24 @@ struct NewVolume<'a> {
     counted: Counted,
     held_on: Option<&'a HoldersByNode>,
     needs_driver: bool,
-    /// Whether it is the volume before it again, and whether it is the last of its driver.
+    /// Whether this is the same volume as the previous entry.
     repeats: bool,
+    /// Whether this is its driver's last entry.
     ends_driver: bool,
 }
 
 impl<'a> NewVolumes<'a> {
     pub(super) fn new(cluster: &'a Cluster, pod: &Pod) -> Self {
         let storage = cluster.storage();
-        let (mut all, mut fault) = (Vec::new(), None);
+        let mut all = Vec::new();
+        let mut fault = None;
         for volume in &pod.shape.rules.volumes {
             match storage.counted(pod, volume) {
                 Ok(counted) => all.extend(counted),
                 Err(error) => fault = fault.or(Some(error)),
             }
         }
-        // CSI before in-tree: wherever the second counts, the first does too.
+        // Sort CSI before in-tree, because the CSI entry counts wherever the in-tree one does.
         all.sort_by(|a, b| (&a.id, a.plugin.is_some()).cmp(&(&b.id, b.plugin.is_some())));
         let volumes = all.iter().enumerate().map(|(at, counted)| NewVolume {
             held_on: cluster.holders(&counted.id),
@@ -48,7 +50,7 @@ impl<'a> NewVolumes<'a> {
         Self { volumes: volumes.collect(), fault }
     }
 
-    pub(super) fn judge<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
+    pub(super) fn run_filter<'v>(&'v self, view: &'v NodeView) -> Result<(), Rejection<'v>> {
         let error = |cause: &'v Name| Err(Rejection::Error(Filter::NodeVolumeLimits, cause));
         if let Some(fault) = self.fault.as_ref().filter(|_| view.has_csi()) {
             return error(fault);
@@ -73,7 +75,7 @@ impl<'a> NewVolumes<'a> {
         }
         let mut added = 0;
         for volume in &self.volumes {
-            // A volume that only an attachment holds is still new, so it counts twice.
+            // The scheduler counts a volume that has a VolumeAttachment but no pod twice.
             let held = volume.held_on.zip(view.id).and_then(|(holders, id)| holders.get(&id));
             added += u32::from(counts(volume) && held.is_none_or(|holders| holders.pods == 0));
             if volume.ends_driver {

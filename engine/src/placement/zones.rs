@@ -1,4 +1,4 @@
-//! VolumeZone, and how an in-tree volume's zone is read once a CSI driver serves it.
+//! The VolumeZone filter, and the translation of an in-tree volume's zone for its CSI driver.
 
 use alloc::format;
 use alloc::string::String;
@@ -12,7 +12,7 @@ use crate::model::{
 };
 use crate::{NodeView, Storage};
 
-/// Each label, with the one that a node may have in its place.
+/// Each volume label, with the node label that is accepted in its place.
 const LABELS: [(&str, &str); 4] = [
     (BETA_ZONE_LABEL, ZONE_LABEL),
     (BETA_REGION_LABEL, REGION_LABEL),
@@ -37,14 +37,14 @@ impl<'a> Zones<'a> {
             let labels = LABELS
                 .into_iter()
                 .filter_map(|keys| Some((name, keys, volume.labels.get(keys.0)?)));
-            // The scheduler passes over a label that it cannot parse.
+            // The scheduler ignores a label that it cannot parse.
             wanted
                 .extend(labels.filter(|(.., value)| zones_in(value).all(|zone| !zone.is_empty())));
         }
         Ok(Self(wanted))
     }
 
-    pub(super) fn judge<'v>(&'v self, view: &NodeView) -> Result<(), Rejection<'v>> {
+    pub(super) fn run_filter<'v>(&'v self, view: &NodeView) -> Result<(), Rejection<'v>> {
         for &(volume, (key, fallback), wanted) in &self.0 {
             let own = view.label(key).or_else(|| view.label(fallback));
             let matches =

@@ -50,8 +50,8 @@ impl Engine {
     fn active_versions(&self) -> impl Iterator<Item = (&Daemon, Version)> {
         self.memory.rollouts.daemons.iter().filter(|_| self.may_roll_out()).filter_map(
             |(key, memory)| {
-                let (daemon, active) =
-                    (self.cluster.daemon(key)?, memory.progress.as_ref()?.active.as_ref()?);
+                let daemon = self.cluster.daemon(key)?;
+                let active = memory.progress.as_ref()?.active.as_ref()?;
                 let revision = self
                     .cluster
                     .revisions_of(daemon)

@@ -74,7 +74,8 @@ impl Reconcile<'_> {
     }
 
     fn update_daemon_object(&mut self) {
-        let (daemon, is_manual) = (self.daemon, self.is_manual());
+        let daemon = self.daemon;
+        let is_manual = self.is_manual();
         if daemon.lacks_defaults {
             self.write(&daemon.meta, Edit::WriteDefaults { is_manual }, Step::Upkeep);
         }

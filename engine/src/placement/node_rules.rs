@@ -1,0 +1,43 @@
+//! The NodeAffinity, TaintToleration and NodeUnschedulable filters.
+
+use crate::NodeView;
+use crate::model::{Labelled, NodeRules, NodeTerm, Taint, TaintEffect};
+
+impl NodeRules {
+    /// Whether the node selector and the required affinity accept `node`.
+    pub fn selects(&self, node: &NodeView) -> bool {
+        self.selector
+            .iter()
+            .all(|(key, value)| node.label(key) == Some(value) || node.may_gain(key))
+            && self.required.as_ref().is_none_or(|terms| terms.iter().any(|t| t.matches(node)))
+    }
+
+    /// The first taint that keeps the pod off `node`.
+    pub fn blocking_taint<'a>(&self, node: &'a NodeView) -> Option<&'a Taint> {
+        self.blocking_taints(node).next()
+    }
+
+    pub(crate) fn blocking_taints<'a>(
+        &self,
+        node: &'a NodeView,
+    ) -> impl Iterator<Item = &'a Taint> {
+        let hard = node.kind().taints.iter().filter(|t| t.effect != TaintEffect::PreferNoSchedule);
+        hard.filter(|taint| !self.tolerates(taint))
+    }
+
+    /// Whether these rules, taken together, let the pod onto `node`.
+    pub fn admit(&self, node: &NodeView) -> bool {
+        (!node.kind().cordoned || self.tolerates_cordon())
+            && self.blocking_taint(node).is_none()
+            && self.selects(node)
+    }
+}
+
+impl NodeTerm {
+    /// An empty term matches no node.
+    pub fn matches(&self, node: &NodeView) -> bool {
+        !(self.labels.0.is_empty() && self.name.0.is_empty())
+            && self.labels.matches(node)
+            && self.name.0.iter().all(|requirement| requirement.accepts(Some(&node.node().name)))
+    }
+}
