@@ -10,44 +10,44 @@ use crate::{Verdict, process};
 #[derive(clap::Args)]
 #[command(
     args_override_self = true,
-    after_help = "If SLACK_WEBHOOK_URL is set, each notice that calls for a drain is posted there.\n\n\
+    after_help = "If SLACK_WEBHOOK_URL is set, each notice that starts a drain is posted there.\n\n\
                   Example:\n  ebbtide agent --node \"$NODE_NAME\" --cloud-provider aws --journal /var/lib/ebbtide"
 )]
 pub(crate) struct Arguments {
-    /// The Node of this machine [default on GCE: its host name]
+    /// The name of this machine's Node [default on GCE: its host name]
     #[arg(long, value_name = "NAME", value_parser = node_name, required_if_eq_any([("cloud_provider", "aws"), ("cloud_provider", "azure")]))]
     node: Option<String>,
     #[arg(long, value_name = "NAME", value_enum)]
     cloud_provider: Cloud,
     #[command(flatten)]
     process: process::Arguments,
-    /// Mark a doomed node with this [default: ebbtide.io/impending-termination::NoSchedule]
+    /// The taint for an interrupted node [default: ebbtide.io/impending-termination::NoSchedule]
     #[arg(long, value_name = "KEY:VALUE:EFFECT", value_parser = taint)]
-    taint: Option<Unless<Taint>>,
-    /// Mark it with this annotation instead, as `true`
+    taint: Option<MaybeEmpty<Taint>>,
+    /// Set this annotation to `true` instead of tainting the node
     #[arg(long, value_name = "KEY", value_parser = annotation)]
-    annotation: Option<Unless<Name>>,
+    annotation: Option<MaybeEmpty<Name>>,
     /// Leave these pods running
     #[arg(long, value_name = "NAME:NAMESPACE,...", value_delimiter = ',', value_parser = pod)]
-    exclude_pods: Vec<Unless<Name>>,
-    /// Time kept for system pods and daemons, up to half of what is left [default: 30s]
+    exclude_pods: Vec<MaybeEmpty<Name>>,
+    /// Time reserved for system and daemon pods, up to half of the time left [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = span)]
     system_pod_grace_period: Option<Span>,
-    /// Close and drain the node this long before scheduled maintenance [default: 1h]
+    /// Taint and drain the node this long before scheduled maintenance [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     lead_time: Option<Span>,
-    /// Reopen the node when rebalance advice is this old [default: 30m]
+    /// Untaint the node once a rebalance recommendation is this old [default: 30m]
     #[arg(long, value_name = "DURATION", value_parser = span)]
     advice_lifetime: Option<Span>,
-    /// On rebalance advice, also evict the pods that allow it
+    /// On a rebalance recommendation, also evict the pods that allow it
     #[arg(long)]
     drain_on_advice: bool,
-    /// Take Azure's Freeze for maintenance
+    /// Treat Azure's Freeze events as maintenance
     #[arg(long)]
     drain_on_freeze: bool,
-    /// After a drain for maintenance, run this; no shell reads it [default: no reboot]
+    /// Run this command, without a shell, after a drain for maintenance [default: no reboot]
     #[arg(long, value_name = "COMMAND", value_parser = command)]
-    reboot_command: Option<Unless<Vec<String>>>,
+    reboot_command: Option<MaybeEmpty<Vec<String>>>,
     #[command(flatten, next_help_heading = "Notice sources")]
     sources: Sources,
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -58,13 +58,14 @@ pub(crate) struct Arguments {
 
 #[derive(clap::Args)]
 struct Sources {
-    /// In place of the metadata server's own address
+    /// Use this URL instead of the metadata server's default address
     #[arg(long, value_name = "URL")]
     metadata_url: Option<String>,
-    /// GCE: how long a preempted machine lives [default: 30s]
+    /// GCE: how long a machine keeps running after a preemption notice [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     preemption_notice: Option<Span>,
-    /// GCE: how long a machine lives once maintenance is announced [default: 60s, or 1h with accelerators]
+    /// GCE: how long a machine keeps running after a maintenance notice [default: 60s, or 1h with
+    /// accelerators]
     #[arg(long, visible_alias = "regular-vm-timeout", value_name = "DURATION", value_parser = period)]
     maintenance_notice: Option<Span>,
     /// AWS: the lifecycle hook's heartbeat time-out [default: 5m]
@@ -82,20 +83,20 @@ enum Cloud {
     Azure,
 }
 
-/// A value, unless the flag was empty, as templated manifests leave it.
+/// A flag's value, or `None` if it is empty, as templated manifests often leave it.
 #[derive(Clone)]
-struct Unless<T>(Option<T>);
+struct MaybeEmpty<T>(Option<T>);
 
-type Parsed<T> = Result<Unless<T>, &'static str>;
+type Parsed<T> = Result<MaybeEmpty<T>, &'static str>;
 
-fn unless_empty<T>(
+fn maybe_empty<T>(
     text: &str,
     expected: &'static str,
     read: impl FnOnce(&str) -> Option<T>,
 ) -> Parsed<T> {
     match text.trim() {
-        "" => Ok(Unless(None)),
-        text => read(text).map(|value| Unless(Some(value))).ok_or(expected),
+        "" => Ok(MaybeEmpty(None)),
+        text => read(text).map(|value| MaybeEmpty(Some(value))).ok_or(expected),
     }
 }
 
@@ -116,7 +117,7 @@ fn node_name(text: &str) -> Result<String, &'static str> {
 }
 
 fn taint(text: &str) -> Parsed<Taint> {
-    unless_empty(
+    maybe_empty(
         text,
         "expected KEY:VALUE:EFFECT, with the effect NoSchedule, PreferNoSchedule or NoExecute",
         |text| {
@@ -135,13 +136,13 @@ fn taint(text: &str) -> Parsed<Taint> {
 }
 
 fn annotation(text: &str) -> Parsed<Name> {
-    unless_empty(text, "expected an annotation's key, such as example.com/terminating", |key| {
+    maybe_empty(text, "expected an annotation's key, such as example.com/terminating", |key| {
         is_key(key).then(|| key.into())
     })
 }
 
 fn pod(text: &str) -> Parsed<Name> {
-    unless_empty(text, "expected NAME:NAMESPACE", |text| {
+    maybe_empty(text, "expected NAME:NAMESPACE", |text| {
         let (name, namespace) =
             text.split_once(':').filter(|(name, namespace)| is_key(name) && is_key(namespace))?;
         Some(format!("{namespace}/{name}").into())
@@ -149,11 +150,7 @@ fn pod(text: &str) -> Parsed<Name> {
 }
 
 fn command(text: &str) -> Parsed<Vec<String>> {
-    unless_empty(
-        text,
-        "expected a program and its arguments, with every quote closed",
-        shlex::split,
-    )
+    maybe_empty(text, "expected a program and its arguments, with every quote closed", shlex::split)
 }
 
 fn span(text: &str) -> Result<Span, &'static str> {
@@ -186,7 +183,7 @@ impl Arguments {
         if self.in_cluster == Some(false) && self.process.kubeconfig.is_none() {
             return Err(BadInput::new("--in-cluster=false", "needs --kubeconfig FILE"));
         }
-        // It shares the node's ports, where 8080 is often taken.
+        // The agent uses the node's network, where port 8080 is often taken.
         options.process = self.process.options(":9732", 16 << 20);
         options.reboot_command = self.reboot_command.and_then(|words| words.0).unwrap_or_default();
         if options.platform == Platform::Azure && !options.reboot_command.is_empty() {
@@ -204,7 +201,7 @@ impl Arguments {
                 (Some(_), Some(_)) => {
                     return Err(BadInput::new(
                         "--annotation",
-                        "takes the place of --taint; give one of them",
+                        "cannot be combined with --taint; give only one of them",
                     ));
                 }
                 (Some(taint), None) => NodeMark::Taint(taint),
@@ -212,7 +209,7 @@ impl Arguments {
             };
         let own_pod = variable("POD_NAMESPACE")
             .zip(variable("POD_NAME"))
-            .map(|(space, name)| format!("{space}/{name}").into());
+            .map(|(namespace, name)| format!("{namespace}/{name}").into());
         agent.spared =
             self.exclude_pods.into_iter().filter_map(|pod| pod.0).chain(own_pod).collect();
 
@@ -292,7 +289,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_mark_is_refused() {
+    fn an_invalid_taint_annotation_or_node_name_is_rejected() {
         for flags in [
             "--taint=a::Never",
             "--taint=:x:NoSchedule",

@@ -61,16 +61,16 @@ pub(crate) fn validate(
     arguments: &ValidateArguments,
     output: &mut Output,
 ) -> Result<Verdict, BadInput> {
-    let (mut valid, mut faults) = (Vec::new(), Vec::new());
+    let (mut valid, mut errors) = (Vec::new(), Vec::new());
     for path in &arguments.paths {
         match ebbtide_studies::validate(path, &mut output.warnings) {
             Ok(file) => valid.push(file),
-            Err(fault) => faults.push(fault),
+            Err(error) => errors.push(error),
         }
     }
-    let is_refused = arguments.strict && !output.warnings.is_empty();
-    if let Some(last) = faults.pop() {
-        faults.iter().for_each(|fault| complain("error", fault));
+    let has_failed = arguments.strict && !output.warnings.is_empty();
+    if let Some(last) = errors.pop() {
+        errors.iter().for_each(|error| complain("error", error));
         return Err(last);
     }
     let noun = |kind| if kind == Subject::Config { "config" } else { "scenario" };
@@ -78,5 +78,5 @@ pub(crate) fn validate(
         valid.iter().map(|own| format!("{} is a valid {}.\n", own.file, noun(own.kind))),
     );
     output.print_either(&text, &valid)?;
-    Ok(if is_refused { Verdict::Failed } else { Verdict::Fine })
+    Ok(if has_failed { Verdict::Failed } else { Verdict::Fine })
 }

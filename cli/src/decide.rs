@@ -14,12 +14,12 @@ use ebbtide_formats::manifests::Settings;
     after_help = "Example:\n  kubectl get nodes,pods -A -o json | ebbtide decide --config groups.yaml -f -"
 )]
 pub(crate) struct Arguments {
-    /// The node groups; an Escalator file works as it is
+    /// The config with the node groups; an Escalator file works unchanged
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
     #[command(flatten)]
     dump: DumpArguments,
-    /// The time at which to decide [default: the present]
+    /// The time at which to decide [default: now]
     #[arg(long, value_name = "RFC3339", value_parser = parse_now)]
     now: Option<i64>,
 }
@@ -33,7 +33,7 @@ pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, 
     let config = Settings::load(&arguments.config, &mut output.warnings)?.config;
     for group in config.groups.iter().filter(|group| group.limits.is_none()) {
         let cause =
-            "takes its limits from the cloud, which a dump does not show; deciding with none";
+            "takes its limits from the cloud, which a dump does not show; deciding without limits";
         output.warnings.push(BadInput::new(&name, format_args!("group {:?} {cause}", group.name)));
     }
     let dump = arguments.dump.read()?;

@@ -5,7 +5,8 @@ use ebbtide_formats::manifests::Dump;
 
 #[derive(clap::Args)]
 pub(crate) struct DumpArguments {
-    /// Objects as `kubectl get -o yaml` or `-o json` prints them; repeats, and `-` is standard input
+    /// Objects as `kubectl get -o yaml` or `-o json` prints them; `-` is standard input; can be
+    /// repeated
     #[arg(short = 'f', long = "filename", value_name = "DUMP", required = true)]
     files: Vec<PathBuf>,
 }
@@ -20,7 +21,7 @@ impl DumpArguments {
             } else {
                 (path.display().to_string(), read_text(path, MAX_DATA_BYTES)?)
             };
-            // A failed `kubectl` leaves this, and it must not pass for an empty cluster.
+            // A failed `kubectl` prints nothing, which must not be mistaken for an empty cluster.
             if text.trim().is_empty() {
                 return Err(BadInput::new(
                     name,
@@ -33,10 +34,10 @@ impl DumpArguments {
     }
 }
 
-/// A warning of the kinds in `dump` that the command does not look at. It does look at `used`.
+/// A warning that lists the kinds in `dump` that the command ignores. It does read the kind `used`.
 pub(crate) fn unused_kinds(dump: &Dump, used: Option<&str>) -> Option<BadInput> {
     let kinds = dump.other_kinds().into_iter().filter(|(kind, _)| Some(&***kind) != used);
     let kinds = Vec::from_iter(kinds.map(|(kind, count)| format!("{kind} ({count})")));
-    let cause = format!("these kinds play no part: {}", kinds.join(", "));
+    let cause = format!("these kinds are ignored: {}", kinds.join(", "));
     (!kinds.is_empty()).then(|| BadInput::new("-f", cause))
 }

@@ -15,7 +15,7 @@ pub(crate) struct Arguments {
     pod: String,
     #[command(flatten)]
     dump: DumpArguments,
-    /// For a pod that has a node: ask where else it could go
+    /// For a pod that is bound to a node: show where else it could run
     #[arg(long)]
     unbind: bool,
 }

@@ -27,13 +27,13 @@ pub(crate) struct ReplayArguments {
     history: PathBuf,
     #[command(flatten)]
     mode: Mode,
-    /// Begin here
+    /// Start at this time
     #[arg(long, value_name = "TIME")]
     from: Option<String>,
-    /// End here
+    /// End at this time
     #[arg(long, value_name = "TIME")]
     to: Option<String>,
-    /// Write a page with charts of what was recorded
+    /// Write an HTML page with charts of what was recorded
     #[arg(long, value_name = "FILE", conflicts_with_all = ["jsonl", "export"])]
     html: Option<PathBuf>,
     #[command(flatten)]
@@ -46,10 +46,10 @@ struct Mode {
     /// Recompute every decision, and show the first difference [the default]
     #[arg(long)]
     verify: bool,
-    /// Show where this config would first have acted otherwise
+    /// Show where this config would first have acted differently
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Print every record, one a line
+    /// Print every record as JSON Lines
     #[arg(long)]
     jsonl: bool,
     /// Write the range as one recording, to a new file
@@ -62,7 +62,7 @@ pub(crate) struct Source {
     /// A journal's folder, or a recording
     #[arg(long, value_name = "JOURNAL_OR_RECORDING", required_unless_present = "controller")]
     journal: Option<PathBuf>,
-    /// Ask the controller that serves HTTP here instead
+    /// Query the controller at this HTTP address instead
     #[arg(long, value_name = "HOST:PORT", conflicts_with = "journal")]
     controller: Option<String>,
     /// RFC 3339, or a duration from the start of the history [default: its end]

@@ -18,13 +18,13 @@ pub(crate) struct Arguments {
     /// Dumps, job files (CSV, JSON, GitHub, GitLab, sacct, SWF), Prometheus answers, or one journal or recording; `-` is standard input
     #[arg(value_name = "SOURCE", required_unless_present = "filename")]
     sources: Vec<PathBuf>,
-    /// The same as a SOURCE; repeats
+    /// The same as a SOURCE; can be repeated
     #[arg(short, long, value_name = "SOURCE")]
     filename: Vec<PathBuf>,
     /// The folder for the scenario and its files
     #[arg(long, value_name = "DIR", default_value = "imported")]
     into: PathBuf,
-    /// The config that was in force; a journal has its own
+    /// The config that was in use; a journal includes its own
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
@@ -37,10 +37,10 @@ pub(crate) struct Arguments {
 #[derive(Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Reading sources")]
 pub(crate) struct Reading {
-    /// Begin here: RFC 3339, or a duration from the start of the source
+    /// Start at this time: RFC 3339, or a duration from the start of the source
     #[arg(long, value_name = "TIME")]
     from: Option<String>,
-    /// End here
+    /// End at this time
     #[arg(long, value_name = "TIME")]
     to: Option<String>,
     /// The node label whose values are the groups
@@ -49,25 +49,25 @@ pub(crate) struct Reading {
     /// The group that the jobs of a job file run in
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
-    /// The column for submit, start, end, duration, cpu, memory, gpu, pods, group, label or id; repeats
+    /// The column for submit, start, end, duration, cpu, memory, gpu, pods, group, label or id; can be repeated
     #[arg(long, value_name = "KEY=NAME")]
     column: Vec<String>,
-    /// The unit of a key's plain numbers, or a strftime pattern for its dates; repeats
+    /// The unit of a key's plain numbers, or a strftime pattern for its dates; can be repeated
     #[arg(long, value_name = "KEY=UNIT")]
     unit: Vec<String>,
     /// The decimal mark of a job file
     #[arg(long, value_name = "MARK")]
     decimal: Option<String>,
-    /// The size and group of jobs with a runner label or partition, as in 'big={cpu: 8, memory: 32Gi, group: ci}'; repeats
+    /// The size and group of jobs with a runner label or partition, as in 'big={cpu: 8, memory: 32Gi, group: ci}'; can be repeated
     #[arg(long, value_name = "LABEL={..}")]
     label: Vec<String>,
-    /// Read only the rows of a job file that have this value; COLUMN!=VALUE leaves them out; repeats
+    /// Read only the rows of a job file that have this value; COLUMN!=VALUE leaves them out; can be repeated
     #[arg(long = "where", value_name = "COLUMN=VALUE")]
     filter: Vec<String>,
-    /// Whose size a row has, if its job has several pods
+    /// Whether a row's size is that of the whole job or of each of its pods
     #[arg(long, value_name = "WHOSE", value_parser = ["total", "per-pod"])]
     sizes: Option<String>,
-    /// Split jobs whose file does not count their nodes into pods of at most N CPUs
+    /// Split jobs that have no node count into pods of at most N CPUs
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     cpus_per_node: Option<u32>,
 }

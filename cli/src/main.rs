@@ -25,18 +25,20 @@ use clap::{Parser, Subcommand};
 
 use output::{Format, Output};
 
-/// Pods are many small allocations, and this keeps them closer together than the system's does.
+/// Pods are many small allocations, and mimalloc gives them better locality than the system
+/// allocator.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// A controller and simulator for the life of Kubernetes nodes.
+/// An autoscaler, termination handler and DaemonSet rollout controller for Kubernetes nodes, with a
+/// simulator.
 ///
-/// Exit status: 0 fine, 1 an expectation or verification failed, 2 bad input or usage.
+/// Exit status: 0 success, 1 an expectation or verification failed, 2 bad input or usage.
 #[derive(Parser)]
 #[command(
     version = ebbtide_journal::ENGINE_VERSION,
     propagate_version = true,
-    after_help = "To begin:\n  ebbtide example && ebbtide simulate scenario.yaml"
+    after_help = "To get started:\n  ebbtide example && ebbtide simulate scenario.yaml"
 )]
 struct Arguments {
     /// How to print the result
@@ -50,13 +52,13 @@ struct Arguments {
 enum Command {
     /// Run the controller in a cluster
     Run(run::Arguments),
-    /// Run on a node, and drain it when its cloud gives notice
+    /// Run on a node, and drain it when its cloud sends a termination notice
     Agent(agent::Arguments),
-    /// Look at, steer or wait for the rollouts of ExtendedDaemonSets
+    /// Inspect, control or wait for the rollouts of ExtendedDaemonSets
     Rollout(rollout::Arguments),
     /// Run a scenario in virtual time, and report its cost and how long jobs waited
     Simulate(simulate::Arguments),
-    /// Write a scenario from a dump, a job file, Prometheus' answers or a journal
+    /// Write a scenario from a dump, a job file, Prometheus query results or a journal
     Import(import::Arguments),
     /// Simulate what really happened, and show how far off the simulation is
     Backtest(studies::BacktestArguments),
@@ -64,9 +66,9 @@ enum Command {
     Compare(studies::CompareArguments),
     /// Search for the cheapest settings that meet a scenario's `expect`
     Plan(studies::PlanArguments),
-    /// Hold scenarios to their `expect` and their snapshots
+    /// Check scenarios against their `expect` and their snapshots
     Test(checks::TestArguments),
-    /// Run random scenarios under faults, and check that the engine does no harm
+    /// Run random scenarios with injected faults, and check the engine's invariants
     Stress(stress::Arguments),
     /// Show what the engine would do now about a `kubectl get` dump, and why
     Decide(decide::Arguments),
@@ -74,9 +76,9 @@ enum Command {
     Fit(fit::Arguments),
     /// Verify or export a journal or a recording, or try another config on it
     Replay(history::ReplayArguments),
-    /// Tell the story of a node, pod, group or rollout, with the numbers behind each decision
+    /// Show the history of a node, pod, group or rollout, with the numbers behind each decision
     Explain(history::ExplainArguments),
-    /// Show the node groups at a glance
+    /// Show a summary of the node groups
     #[command(after_help = "Example:\n  ebbtide status --controller 127.0.0.1:8080")]
     Status(history::Source),
     /// Check scenarios and configs without running them
@@ -89,7 +91,7 @@ enum Command {
     Completions(starters::CompletionsArguments),
 }
 
-/// How a command ended, if its input was good.
+/// How a command ended, if its input was valid.
 enum Verdict {
     Fine,
     Failed,

@@ -61,7 +61,7 @@ pub(crate) fn written_to_stdout(result: io::Result<()>) -> Result<(), BadInput> 
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(unwritable(Path::new("standard output"), &error))
         }
-        // Or the reader, such as `head`, has all that it wants.
+        // A broken pipe means that the reader, such as `head`, has read all that it wants.
         _ => Ok(()),
     }
 }
@@ -71,14 +71,14 @@ pub(crate) fn complain(level: &str, message: &dyn Display) {
     let _ = writeln!(io::stderr(), "{level}: {}", printable(&message.to_string()));
 }
 
-/// It draws nothing unless standard error is a terminal.
+/// A progress bar, which is drawn only if standard error is a terminal.
 pub(crate) fn progress_bar(template: &str) -> ProgressBar {
     ProgressBar::new(1).with_style(
         ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
     )
 }
 
-/// Names come from users' files, and must not be able to drive the terminal.
+/// Escapes control characters, so that names from input files cannot inject terminal sequences.
 fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {

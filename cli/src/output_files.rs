@@ -1,4 +1,5 @@
-//! Files that flags name. None replaces anything but an earlier output of its own kind, unless forced.
+//! Output files named by flags. Without `--force`, one may only replace an earlier output of the
+//! same kind.
 
 use std::fs::File;
 use std::io::Read;
@@ -14,12 +15,12 @@ pub(crate) enum Kind {
     Page,
     Junit,
     Table,
-    /// One that people edit, or that cannot be made again.
+    /// A file that users edit, or that cannot be regenerated.
     Settings,
 }
 
 impl Kind {
-    fn is_start_of_one(self, start: &[u8]) -> bool {
+    fn matches_prefix(self, start: &[u8]) -> bool {
         let start = String::from_utf8_lossy(start);
         match self {
             _ if start.is_empty() => true,
@@ -40,7 +41,7 @@ impl Kind {
 
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct Force {
-    /// Replace files that exist, but never an input
+    /// Overwrite existing files, but never an input
     #[arg(long)]
     pub force: bool,
 }
@@ -50,11 +51,12 @@ pub(crate) struct OutputFiles {
     taken: Vec<PathBuf>,
 }
 
-/// A path that may be written. It is checked before the work, and touched only after it.
+/// A path that may be written. It is checked before the command does its work, and written only
+/// afterwards.
 pub(crate) struct Claim(pub PathBuf);
 
-/// The absolute path with no links, also of a file that is yet to be made.
-fn real(path: &Path) -> Option<PathBuf> {
+/// The canonical path, even of a file that does not exist yet.
+fn canonical(path: &Path) -> Option<PathBuf> {
     let path = link_target(path).unwrap_or(path.to_owned());
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     path.canonicalize().ok().or_else(|| Some(folder.canonicalize().ok()?.join(path.file_name()?)))
@@ -69,9 +71,9 @@ impl OutputFiles {
         for input in inputs {
             if input == Path::new("-") {
                 // The shell may have opened a file as standard input.
-                taken.extend(real(Path::new("/dev/stdin")).filter(|path| path.is_file()));
+                taken.extend(canonical(Path::new("/dev/stdin")).filter(|path| path.is_file()));
             }
-            taken.extend(real(input));
+            taken.extend(canonical(input));
             // A journal is a folder, and each of its files may have a hard link elsewhere.
             taken.extend(input.read_dir().into_iter().flatten().flatten().map(|file| file.path()));
         }
@@ -89,8 +91,8 @@ impl OutputFiles {
     ) -> Result<Option<Claim>, BadInput> {
         let Some(path) = path else { return Ok(None) };
         let refuse = |cause: &str| Err(BadInput::new(path.display(), cause));
-        // Its folder may be a journal, even one that is yet to be made.
-        let (place, folder) = (real(&path), path.parent().and_then(real));
+        // The file's folder may be a journal, even one that does not exist yet.
+        let (place, folder) = (canonical(&path), path.parent().and_then(canonical));
         if place.iter().chain(&folder).any(|own| self.is_taken(own)) {
             return refuse(
                 "is an input of this scenario, or another output; write to a file of its own",
@@ -99,13 +101,13 @@ impl OutputFiles {
         let Some(place) = place.filter(|place| !place.is_dir()) else {
             return refuse("cannot be written: expected a file in a folder that exists");
         };
-        // A file behind /dev/stdout is added to, and not replaced.
+        // A file behind /dev/stdout is appended to, not replaced.
         if link_target(&path).is_some_and(|target| target.is_file()) && !self.force {
             let mut start = Vec::new();
             File::open(&path)
                 .and_then(|file| file.take(200).read_to_end(&mut start))
                 .map_err(|error| unwritable(&path, &error))?;
-            if !kind.is_start_of_one(&start) {
+            if !kind.matches_prefix(&start) {
                 return refuse("exists already; name another file, or add --force");
             }
         }
@@ -120,7 +122,7 @@ impl Claim {
     }
 }
 
-/// Makes the text only if a file has been claimed for it.
+/// Generates the text only if a file has been claimed for it.
 pub(crate) fn write_if_claimed(
     claim: Option<Claim>,
     text: impl FnOnce() -> Result<String, BadInput>,

@@ -11,7 +11,7 @@ pub(crate) struct Arguments {
     /// [default: the pod's ServiceAccount]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// Keep the history here, for explain and replay, and resume from it
+    /// Keep the journal in this folder, for explain and replay, and resume from it after a restart
     #[arg(long, value_name = "DIR")]
     journal: Option<PathBuf>,
     /// Drop the oldest history beyond this size [default: 1Gi; for an agent, 16Mi]
@@ -20,7 +20,7 @@ pub(crate) struct Arguments {
     /// Serve metrics, probes, status and explain here [default: :8080; for an agent, :9732]
     #[arg(long, value_name = "HOST:PORT")]
     address: Option<String>,
-    /// Answer /status and /explain, which name pods, beyond loopback too
+    /// Serve /status and /explain, which reveal pod names, to non-loopback clients too
     #[arg(long, overrides_with = "no_expose_status")]
     expose_status: bool,
     #[arg(long, hide = true)]

@@ -7,16 +7,16 @@ use ebbtide_live::ProviderOptions;
 #[derive(clap::Args)]
 #[group(id = "providers")]
 pub(crate) struct Arguments {
-    /// The project of the groups that the config names by a bare name
+    /// The project of the groups that the config names without a project and zone
     #[arg(long, value_name = "ID", requires = "gce_zone")]
     gce_project: Option<String>,
     /// The zone of those groups
     #[arg(long, value_name = "ZONE", requires = "gce_project")]
     gce_zone: Option<String>,
-    /// Call GCE with the bearer token in this file, which may rotate
+    /// Call GCE with the bearer token in this file, which may be rotated
     #[arg(long, value_name = "FILE")]
     gce_token_file: Option<PathBuf>,
-    /// In place of the Compute Engine API's public address
+    /// Use this URL instead of the Compute Engine API's public address
     #[arg(long, value_name = "URL")]
     gce_endpoint: Option<String>,
     /// The management cluster, which holds the Machines [default: the same cluster]

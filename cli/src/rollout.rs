@@ -22,10 +22,10 @@ pub(crate) struct Arguments {
     /// [default: KUBECONFIG, then ~/.kube/config, then the pod's ServiceAccount]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// In place of the kubeconfig's current one
+    /// Use this context instead of the kubeconfig's current one
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
-    /// [default: the context's]
+    /// [default: the context's namespace]
     #[arg(short, long, global = true, value_name = "NAME")]
     namespace: Option<String>,
     #[command(subcommand)]
@@ -40,9 +40,9 @@ struct Daemon {
 
 #[derive(clap::Args)]
 struct Listing {
-    /// Only this ExtendedDaemonSet's
+    /// List only for this ExtendedDaemonSet
     name: Option<String>,
-    /// In every namespace
+    /// List across all namespaces
     #[arg(short = 'A', long)]
     all_namespaces: bool,
 }
@@ -51,30 +51,30 @@ struct Listing {
 enum Command {
     /// List ExtendedDaemonSets
     Get(Listing),
-    /// List their revisions, the ExtendedDaemonSetReplicaSets
+    /// List ExtendedDaemonSetReplicaSets
     GetErs(Listing),
-    /// List a daemon's pods
+    /// List an ExtendedDaemonSet's pods
     Pods {
         #[command(flatten)]
         daemon: Daemon,
-        /// Only these
+        /// List only these pods
         #[arg(long, value_parser = ["canary", "not-ready"])]
         select: Option<String>,
     },
     /// Show how the canary's template differs from the active one
     Diff(Daemon),
-    /// Look at or steer a running canary
+    /// Inspect or control a running canary
     #[command(subcommand)]
     Canary(Canary),
     /// Stop replacing pods; nodes without one still get one
     PauseRollingUpdate(Daemon),
-    /// Undo that
+    /// Resume a paused rolling update
     UnpauseRollingUpdate(Daemon),
     /// Stop replacing and creating pods
     FreezeRollout(Daemon),
-    /// Undo that
+    /// Resume a frozen rollout
     UnfreezeRollout(Daemon),
-    /// Wait until the spec's template is rolled out; exit 1 if it fails or time runs out
+    /// Wait until the spec's template is rolled out; exit 1 on failure or time-out
     Wait(Wait),
     /// Print the three CustomResourceDefinitions
     Crds,
@@ -82,15 +82,15 @@ enum Command {
 
 #[derive(clap::Subcommand)]
 enum Canary {
-    /// List its pods
+    /// List the canary's pods
     Pods(Daemon),
-    /// Promote it now, even if it is paused
+    /// Promote the canary now, even if it is paused
     Validate(Daemon),
-    /// Stop its clock, and replace no more pods
+    /// Stop the canary's clock, and replace no more pods
     Pause(Daemon),
-    /// Let it go on, with no more automatic pauses
+    /// Resume the canary, with no more automatic pauses
     Unpause(Daemon),
-    /// Roll it back
+    /// Fail the canary and roll it back
     Fail(Daemon),
 }
 
@@ -101,10 +101,11 @@ struct Wait {
     /// [default: CHECK_TIMEOUT_MINUTES, or 2h]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
-    /// Pass once more than this share of the nodes is updated and Ready [default: NODE_COMPLETION_PCT, or 95]
+    /// Succeed once more than this share of the nodes is updated and Ready [default:
+    /// NODE_COMPLETION_PCT, or 95]
     #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u32).range(..=100))]
     completion_percent: Option<u32>,
-    /// Or once fewer than this many are not [default: NODE_COMPLETION_MIN, or 0]
+    /// Also succeed once fewer than this many nodes remain [default: NODE_COMPLETION_MIN, or 0]
     #[arg(long, value_name = "NODES")]
     completion_min: Option<u32>,
 }
@@ -114,7 +115,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     Ok(Duration::from_millis(millis.unsigned_abs()))
 }
 
-/// One of `check-eds`'s variables.
+/// Reads one of the environment variables of Datadog's `check-eds`.
 fn variable(name: &str) -> Result<Option<u32>, BadInput> {
     let text = std::env::var(name).ok().filter(|text| !text.is_empty());
     let invalid = |text: &str| {
@@ -214,7 +215,7 @@ impl Wait {
     }
 }
 
-/// A pipeline's log gets a line for each change, in place of a bar.
+/// Updates the progress bar. Without a terminal, as in a CI log, prints a line instead.
 fn show(bar: &ProgressBar, progress: &Progress) {
     bar.set_length(progress.desired.into());
     bar.set_position(progress.updated.into());

@@ -16,18 +16,18 @@ use crate::{Verdict, process};
     after_help = "Example:\n  ebbtide run --config groups.yaml --kubeconfig ~/.kube/config --journal journal --dry-run"
 )]
 pub(crate) struct Arguments {
-    /// The node groups. A change to the file takes effect within seconds
+    /// The config with the node groups. A change to the file takes effect within seconds
     #[arg(long, visible_alias = "nodegroups", value_name = "FILE")]
     config: PathBuf,
     #[arg(long, value_name = "NAME", value_enum, default_value = "aws")]
     cloud_provider: Cloud,
-    /// Call AWS in this role
+    /// Assume this IAM role for calls to AWS
     #[arg(long, value_name = "ARN")]
     aws_assume_role_arn: Option<String>,
-    /// In place of the config's scan_interval
+    /// Override the config's scan_interval
     #[arg(long, visible_alias = "scaninterval", value_name = "DURATION", value_parser = interval)]
     scan_interval: Option<Span>,
-    /// Write nothing and take no Lease; compare with the autoscaler that runs
+    /// Write nothing and take no Lease; compare decisions with the autoscaler that is running
     #[arg(long, visible_alias = "drymode", overrides_with = "no_dry_run")]
     dry_run: bool,
     #[arg(long, alias = "no-drymode", hide = true)]
@@ -54,16 +54,16 @@ struct Lease {
     /// A standby takes a Lease that has not been renewed for this long
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = period)]
     leader_elect_lease_duration: Duration,
-    /// The leader stops when it has not renewed for this long
+    /// The leader stops if it has not renewed the Lease for this long
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
     leader_elect_renew_deadline: Duration,
-    /// The pause between tries
+    /// The time between attempts to acquire or renew the Lease
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = period)]
     leader_elect_retry_period: Duration,
     /// The Lease's namespace
     #[arg(long, value_name = "NAME", default_value = "kube-system")]
     leader_elect_config_namespace: String,
-    /// The Lease's name. Escalator's is the default, so that the two never act at once
+    /// The Lease's name. The default is Escalator's, so that the two never act at once
     #[arg(long, value_name = "NAME", default_value = "escalator-leader-elect")]
     leader_elect_config_name: String,
 }
@@ -75,10 +75,10 @@ enum Cloud {
     Clusterapi,
 }
 
-const A_DAY_MS: i64 = 86_400_000;
+const DAY_MS: i64 = 86_400_000;
 
 fn period(text: &str) -> Result<Duration, &'static str> {
-    let millis = parse_duration(text).filter(|millis| (1..=A_DAY_MS).contains(millis));
+    let millis = parse_duration(text).filter(|millis| (1..=DAY_MS).contains(millis));
     millis
         .map(|millis| Duration::from_millis(millis.unsigned_abs()))
         .ok_or("expected a duration such as 15s, of a day at most")
@@ -121,7 +121,7 @@ impl Arguments {
             Cloud::Clusterapi => Provider::ClusterApi,
         };
         options.providers = self.providers.options();
-        // Templated manifests pass an empty one.
+        // Templated manifests may pass an empty role.
         options.aws_role = self.aws_assume_role_arn.filter(|role| !role.is_empty());
         options.process = self.process.options(":8080", 1 << 30);
         options.scan_interval = self.scan_interval;

@@ -1,4 +1,4 @@
-//! The files that `simulate` writes as it goes.
+//! The files that `simulate` writes during a run.
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -7,11 +7,11 @@ use ebbtide_engine::{Decision, Engine, Event, Instant, Now};
 use ebbtide_formats::input::{BadInput, OutputFile, unwritable};
 use ebbtide_journal::{Journal, Recording};
 use ebbtide_simulator::{ActionLine, Observer, Report, Scenario};
-use ebbtide_studies::page::{Chronicle, Page};
+use ebbtide_studies::page::{Page, TimeSeries};
 
 use crate::output_files::{Claim, Force, Kind, OutputFiles};
 
-/// A simulated run can be made again, so its journal is synced seldom.
+/// A simulated run can be repeated, so its journal is seldom synced.
 const EVENTS_PER_COMMIT: u64 = 10_000;
 
 #[derive(clap::Args)]
@@ -22,10 +22,10 @@ pub(crate) struct RunFileArguments {
     /// Write every event and decision as a recording, for `replay` and `explain`
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
-    /// Write them as a new journal, in which a long run is quicker to explain
+    /// Write every event and decision as a new journal, in which a long run is quicker to explain
     #[arg(long, value_name = "DIR")]
     journal: Option<PathBuf>,
-    /// Write a page with charts
+    /// Write an HTML page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     #[command(flatten)]
@@ -36,11 +36,11 @@ pub(crate) struct RunFiles {
     transcript: Option<Sink<BufWriter<OutputFile>>>,
     recording: Option<Sink<Recording<OutputFile>>>,
     journal: Option<Sink<Journal>>,
-    page: Option<(Claim, Chronicle)>,
+    page: Option<(Claim, TimeSeries)>,
     events: u64,
 }
 
-/// The first failure takes the writer's place, and is reported when the run is over.
+/// An output file. The first error replaces the writer, and is reported when the run ends.
 struct Sink<W> {
     path: PathBuf,
     writer: io::Result<W>,
@@ -99,7 +99,7 @@ impl RunFiles {
         Ok(Self {
             page: files
                 .claim(arguments.html, Kind::Page)?
-                .map(|claim| (claim, Chronicle::default())),
+                .map(|claim| (claim, TimeSeries::default())),
             journal: arguments.journal.map(journal).transpose()?,
             transcript: transcript
                 .map(|claim| Sink::create(claim, |file| Ok(BufWriter::new(file))))
@@ -134,7 +134,7 @@ impl RunFiles {
         self.events += 1;
         self.page
             .iter_mut()
-            .for_each(|(_, chronicle)| chronicle.event(now, event, decisions, engine));
+            .for_each(|(_, time_series)| time_series.event(now, event, decisions, engine));
         Sink::write(&mut self.recording, |recording| recording.record(now, event, decisions));
         Sink::write(&mut self.journal, |journal| {
             journal.record(now, event, decisions);
@@ -152,8 +152,8 @@ impl RunFiles {
     }
 
     pub(crate) fn finish(self, title: &str, report: &Report) -> Result<(), BadInput> {
-        let page = self.page.map_or(Ok(()), |(claim, chronicle)| {
-            claim.write(&Page::of_simulation(title, report, chronicle).to_html())
+        let page = self.page.map_or(Ok(()), |(claim, time_series)| {
+            claim.write(&Page::of_simulation(title, report, time_series).to_html())
         });
         let transcript = self
             .transcript

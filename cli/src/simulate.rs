@@ -20,12 +20,12 @@ const QUIET_START: Duration = Duration::from_millis(500);
 pub(crate) struct Arguments {
     /// The scenario file
     scenario: PathBuf,
-    /// Use this seed in place of the scenario's
+    /// Use this seed instead of the scenario's
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     #[command(flatten)]
     files: RunFileArguments,
-    /// Override a value of the scenario, or of its config under `config.`; repeats
+    /// Override a value of the scenario, or of its config under `config.`; can be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
 }
@@ -41,7 +41,9 @@ pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, 
     let files = RunFiles::create(arguments.files, &scenario)?;
     let mut watcher = Watcher { files, began: Instant::now(), bar: None };
     let report = simulate(&scenario, &mut watcher);
-    watcher.bar.iter().for_each(ProgressBar::finish_and_clear);
+    if let Some(bar) = &watcher.bar {
+        bar.finish_and_clear();
+    }
     output.print(&report)?;
     watcher.files.finish(&arguments.scenario.display().to_string(), &report)?;
     if output.format == Format::Json {

@@ -1,4 +1,4 @@
-//! `example`, `schema` and `completions`: what the binary carries for a start.
+//! `example`, `schema` and `completions`: the commands that print files built into the binary.
 
 use std::path::PathBuf;
 
@@ -57,7 +57,7 @@ pub(crate) fn schema(arguments: &SchemaArguments) -> Result<Verdict, BadInput> {
 }
 
 pub(crate) fn completions(arguments: &CompletionsArguments) -> Result<Verdict, BadInput> {
-    // Written straight to a closed pipe, it would panic.
+    // Buffer the script, because clap_complete panics when it writes to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(
         arguments.shell,

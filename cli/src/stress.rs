@@ -1,4 +1,4 @@
-//! `stress`.
+//! The `stress` command.
 
 use std::collections::BTreeSet;
 use std::num::NonZero;
@@ -20,18 +20,18 @@ use crate::studies::Bar;
     after_help = "Examples:\n  ebbtide stress --seeds 1..1000\n  ebbtide stress stress-42.yaml"
 )]
 pub(crate) struct Arguments {
-    /// Check this scenario in place of drawn ones
+    /// Check this scenario instead of generated ones
     scenario: Option<PathBuf>,
-    /// Draw a scenario from each seed; both ends are included
+    /// Generate a scenario from each seed; both ends are included
     #[arg(long, value_name = "FIRST..LAST", value_parser = read_seeds)]
     seeds: Option<RangeInclusive<u64>>,
-    /// Print the scenario that a seed draws as YAML, and run nothing
+    /// Print the scenario that a seed generates as YAML, and run nothing
     #[arg(long, value_name = "SEED")]
     show: Option<u64>,
     /// The folder for shrunk scenarios
     #[arg(long, value_name = "FOLDER", default_value = ".")]
     into: PathBuf,
-    /// Default: all cores. The result does not depend on it
+    /// How many runs go at once; it changes no result [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
     #[command(flatten)]
@@ -51,7 +51,7 @@ pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, 
         (Some(path), ..) => Stress::of_scenario(&Scenario::load(path, &[], &mut output.warnings)?),
         (_, Some(seeds), _) => run_seeds(seeds, &arguments)?,
         (.., seed) => {
-            print_as_it_is(Stress::drawn_scenario(seed.unwrap_or_default())?.as_bytes())?;
+            print_as_it_is(Stress::generated_scenario(seed.unwrap_or_default())?.as_bytes())?;
             return Ok(Verdict::Fine);
         }
     };
@@ -59,7 +59,7 @@ pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, 
     Ok(if stress.violations == 0 { Verdict::Fine } else { Verdict::Failed })
 }
 
-/// The first failure of each check is shrunk.
+/// Runs the seeds, and shrinks the first failure of each check.
 fn run_seeds(seeds: RangeInclusive<u64>, arguments: &Arguments) -> Result<Stress, BadInput> {
     if !arguments.into.is_dir() {
         return Err(BadInput::new(arguments.into.display(), "expected a folder that exists"));
@@ -73,7 +73,7 @@ fn run_seeds(seeds: RangeInclusive<u64>, arguments: &Arguments) -> Result<Stress
     {
         let path = arguments.into.join(format!("stress-{}.yaml", failure.seed));
         let claim = files.claim(Some(path.clone()), Kind::Settings);
-        // The hours that the run may have taken are not lost for want of a file.
+        // Only warn, so that the results of a long run are not lost to a file error.
         match claim.and_then(|claim| write_if_claimed(claim, || failure.shrunk_scenario())) {
             Ok(()) => failure.file = Some(path.display().to_string()),
             Err(error) => complain("warning", &error),

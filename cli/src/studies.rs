@@ -17,10 +17,10 @@ use crate::output_files::{Force, Kind, OutputFiles, write_if_claimed};
 
 #[derive(clap::Args)]
 struct Common {
-    /// Override a value of the scenario in every run, or of its config under `config.`; repeats
+    /// Override a value of the scenario in every run, or of its config under `config.`; can be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// The first seed, in place of the scenario's
+    /// The first seed, instead of the scenario's
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// How many runs go at once; it changes no result [default: one for each core]
@@ -30,10 +30,10 @@ struct Common {
 
 #[derive(clap::Args)]
 struct Files {
-    /// Write a page with charts
+    /// Write an HTML page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// Write the figures as a table
+    /// Write the figures as CSV
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
     #[command(flatten)]
@@ -49,16 +49,16 @@ pub(crate) struct CompareArguments {
     /// A scenario; or a journal, a recording or other sources of `import`
     #[arg(value_name = "SCENARIO_OR_SOURCE", required = true)]
     sources: Vec<PathBuf>,
-    /// A variant that has this config; repeats
+    /// Add a variant with this config; can be repeated
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
-    /// A variant for each of A,B,C or FROM..TO:STEP; repeat it for a grid
+    /// Add a variant for each of A,B,C or FROM..TO:STEP; repeat the flag for a grid
     #[arg(long, value_name = "KEY=VALUES")]
     vary: Vec<String>,
     /// How many seeds each variant is run on
     #[arg(long, value_name = "N", default_value_t = ComparisonOptions::default().seeds, value_parser = clap::value_parser!(u32).range(1..=1000))]
     seeds: u32,
-    /// Show these numbers of the report in place of the usual ones
+    /// Show these keys of the report instead of the default ones
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
     show: Vec<String>,
     #[command(flatten)]
@@ -78,13 +78,13 @@ pub(crate) struct BacktestArguments {
     /// A scenario with `observed`; or a journal, a recording or other sources of `import`
     #[arg(value_name = "SCENARIO_OR_SOURCE", required = true)]
     sources: Vec<PathBuf>,
-    /// The config that was in force; a journal has its own
+    /// The config that was in use; a journal includes its own
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Exit 1 if a figure is off by more than this; a wait may always be off by 1 s
     #[arg(long, value_name = "PERCENT", value_parser = |text: &str| number_in(text, 0.0..1e6))]
     tolerance: Option<f64>,
-    /// How many seeds it is run on
+    /// How many seeds the scenario is run on
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
     seeds: u32,
     #[command(flatten)]
@@ -102,13 +102,13 @@ pub(crate) struct BacktestArguments {
 pub(crate) struct PlanArguments {
     /// A scenario with `expect`
     scenario: PathBuf,
-    /// Search A,B,C or FROM..TO:STEP, in place of the scenario's `search`; repeats
+    /// Search A,B,C or FROM..TO:STEP, instead of the scenario's `search`; can be repeated
     #[arg(long, value_name = "KEY=VALUES")]
     vary: Vec<String>,
     /// Write the winner's config
     #[arg(long, value_name = "FILE")]
     write: Option<PathBuf>,
-    /// Of a larger grid, try this many, and then the best one's neighbours
+    /// If the grid is larger, try this many candidates and then the best one's neighbours
     #[arg(long, value_name = "N", default_value_t = PlanOptions::default().candidates, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     candidates: u32,
     /// How many seeds the search uses; the check uses as many others
@@ -140,7 +140,7 @@ fn parse_all<T: std::str::FromStr<Err = BadInput>>(texts: &[String]) -> Result<V
     texts.iter().map(|text| text.parse()).collect()
 }
 
-/// It is cleared when dropped.
+/// A progress bar that is cleared when dropped.
 pub(crate) struct Bar(ProgressBar);
 
 impl Bar {
@@ -168,7 +168,7 @@ impl ebbtide_studies::Progress for Bar {
     }
 }
 
-/// A scenario's file, which may have been made from other sources for as long as this lives.
+/// A scenario file. If it was imported from other sources, it is deleted when this is dropped.
 struct Subject {
     path: PathBuf,
     imported: Option<(Imported, TempDir)>,
@@ -260,13 +260,13 @@ pub(crate) fn backtest(
         Some((imported, _)) if !imported.has_observed => {
             return Err(BadInput::new(
                 sources[0].display(),
-                "does not record what happened; expected a journal, Prometheus' answers, or jobs with their start",
+                "does not record what happened; expected a journal, Prometheus query results, or jobs with start times",
             ));
         }
         Some((imported, _)) if !imported.has_real_config => {
             return Err(BadInput::new(
                 sources[0].display(),
-                "has no config: which was in force? Answer with --config FILE",
+                "has no config; give the one that was in use with --config FILE",
             ));
         }
         _ => {}

@@ -17,7 +17,7 @@ pub struct Chart {
 impl Chart {
     /// The release's name, its namespace and its ServiceAccount's name.
     pub const NAME: &str = "ebbtide";
-    /// With this value it has the CRDs, and no node group.
+    /// With this value the chart installs the CRDs, and has no node group.
     pub const ROLLOUTS: &str = "config.rollouts.enabled=true";
 
     /// `values` are as for `helm --set`.

@@ -1,5 +1,5 @@
-//! What every [`Cloud`] must do. [`contract_tests!`](crate::contract_tests) runs each clause on a
-//! fresh [`Subject`], and judges by the stand-in's machines, not by the adapter's report alone.
+//! The contract of [`Cloud`]. [`contract_tests!`](crate::contract_tests) runs each clause on a
+//! fresh [`Subject`], and checks the fake cloud's machines as well as the adapter's report.
 
 use std::collections::BTreeSet;
 
@@ -17,15 +17,15 @@ macro_rules! contract_tests {
     ($mode:ident, $start:expr) => {
         $crate::contract_tests! { @$mode $start;
             an_unknown_group_is_left_out
-            a_purchase_launches_machines_and_its_repeat_buys_nothing
-            a_purchase_whose_reply_was_lost_buys_once
-            a_purchase_from_a_stale_size_or_above_the_maximum_is_refused
-            a_removal_ends_that_machine_only_and_its_repeat_nothing
+            a_scale_up_launches_machines_and_its_retry_launches_nothing
+            a_scale_up_whose_reply_was_lost_launches_once
+            a_scale_up_from_a_stale_size_or_above_the_maximum_is_refused
+            a_removal_terminates_only_that_machine_and_its_retry_nothing
             a_removal_whose_reply_was_lost_lowers_the_size_once
-            a_stranger_is_not_removed
+            a_machine_of_another_group_is_not_removed
             the_last_check_can_stop_a_removal
             the_minimum_holds
-            a_launch_failure_is_reported_and_cancelling_it_ends_no_machine
+            a_launch_failure_is_reported_and_cancelling_it_terminates_no_machine
             cancelling_unfilled_capacity_does_not_race_late_launches
             removing_unregistered_machines_does_not_shrink_healthy_capacity
             nothing_is_written_without_the_permit
@@ -49,32 +49,32 @@ pub enum Change {
     Removal,
 }
 
-/// An adapter with its permit granted, before a cloud that has a group `ci` of two machines.
+/// An adapter with its permit granted, on a cloud that has a group `ci` of two machines.
 #[expect(async_fn_in_trait, reason = "tests run on one thread")]
 pub trait Subject {
-    /// `None` if the cloud's groups have none. The minimum is below 2.
+    /// The group's minimum and maximum, if the cloud has any. The minimum is below 2.
     const LIMITS: Option<(u32, u32)>;
 
     fn cloud(&self) -> &dyn Cloud;
 
     fn permit(&self) -> &Permit;
 
-    /// As `cloud_provider_group_name` would have it.
+    /// The group's name as it is written in `cloud_provider_group_name`.
     fn name_of(&self, group: &str) -> Name;
 
-    /// One named `other`, with one machine.
+    /// Adds a group named `other`, with one machine.
     async fn add_other_group(&self);
 
-    /// Those that run, in any group, once the cloud has acted on all that it was asked.
+    /// The running machines of all groups, once the cloud has acted on every request.
     async fn machines(&self) -> Vec<Machine>;
 
-    /// While there is one, every launch fails with its message.
+    /// While a message is set, every launch fails with it.
     async fn set_shortage(&self, message: Option<&'static str>);
 
     /// The next write that changes the size in this way takes effect, but gets a time-out.
     fn lose_reply_to(&self, change: Change);
 
-    /// How many have arrived.
+    /// How many writes have arrived.
     fn writes(&self) -> usize;
 }
 
@@ -138,33 +138,33 @@ pub async fn an_unknown_group_is_left_out(subject: &impl Subject) {
     let groups = subject.cloud().describe(&names).await.unwrap();
     assert_eq!(Vec::from_iter(groups.iter().map(|group| &group.report.name)), [&names[1]]);
     assert_eq!((&groups[0].warnings, &groups[0].report.launch_failure), (&Vec::new(), &None));
-    let purchase = ebbtide_cloud::resize(subject.cloud(), &names[0], 0, 1).await;
-    assert_refused(purchase, "there is no cloud group");
+    let scale_up = ebbtide_cloud::resize(subject.cloud(), &names[0], 0, 1).await;
+    assert_refused(scale_up, "there is no cloud group");
 }
 
-pub async fn a_purchase_launches_machines_and_its_repeat_buys_nothing(subject: &impl Subject) {
+pub async fn a_scale_up_launches_machines_and_its_retry_launches_nothing(subject: &impl Subject) {
     let machines = grown_to(subject, 5).await;
     resize(subject, 2, 5).await.unwrap();
     assert_group(subject, 5, &machines).await;
     assert_eq!(subject.writes(), 1);
 }
 
-pub async fn a_purchase_whose_reply_was_lost_buys_once(subject: &impl Subject) {
+pub async fn a_scale_up_whose_reply_was_lost_launches_once(subject: &impl Subject) {
     subject.lose_reply_to(Change::Purchase);
     grown_to(subject, 4).await;
     assert_eq!(subject.writes(), 1);
 }
 
-pub async fn a_purchase_from_a_stale_size_or_above_the_maximum_is_refused<S: Subject>(subject: &S) {
+pub async fn a_scale_up_from_a_stale_size_or_above_the_maximum_is_refused<S: Subject>(subject: &S) {
     assert_refused(resize(subject, 3, 5).await, "now 2, not 3");
     let (min, max) = S::LIMITS.unwrap_or((0, report(subject).await.report.max));
     assert_refused(resize(subject, 2, max + 1).await, &format!("limits are now {min} to {max}"));
     assert_eq!(subject.writes(), 0);
 }
 
-pub async fn a_removal_ends_that_machine_only_and_its_repeat_nothing(subject: &impl Subject) {
+pub async fn a_removal_terminates_only_that_machine_and_its_retry_nothing(subject: &impl Subject) {
     let mut machines = grown_to(subject, 4).await;
-    // Neither the oldest nor the newest, which a cloud might pick by itself.
+    // Pick neither the oldest nor the newest, which a cloud might terminate by itself.
     let victim = machines.remove(1);
     remove(subject, &victim).await.unwrap();
     let writes = subject.writes();
@@ -182,10 +182,10 @@ pub async fn a_removal_whose_reply_was_lost_lowers_the_size_once(subject: &impl 
     assert_group(subject, 3, &machines).await;
 }
 
-pub async fn a_stranger_is_not_removed(subject: &impl Subject) {
+pub async fn a_machine_of_another_group_is_not_removed(subject: &impl Subject) {
     subject.add_other_group().await;
-    let stranger = running(subject, "other").await.remove(0);
-    assert_refused(remove(subject, &stranger).await, "is not in cloud group");
+    let foreign = running(subject, "other").await.remove(0);
+    assert_refused(remove(subject, &foreign).await, "is not in cloud group");
     assert_refused(remove(subject, "").await, "no spec.providerID");
     assert_eq!(subject.writes(), 0);
 }
@@ -211,7 +211,7 @@ pub async fn the_minimum_holds<S: Subject>(subject: &S) {
     assert_group(subject, min, kept).await;
 }
 
-pub async fn a_launch_failure_is_reported_and_cancelling_it_ends_no_machine(
+pub async fn a_launch_failure_is_reported_and_cancelling_it_terminates_no_machine(
     subject: &impl Subject,
 ) {
     let machines = short_of_three(subject).await;
@@ -225,12 +225,12 @@ pub async fn a_launch_failure_is_reported_and_cancelling_it_ends_no_machine(
 
 pub async fn cancelling_unfilled_capacity_does_not_race_late_launches(subject: &impl Subject) {
     let busy = short_of_three(subject).await;
-    let last_look = report(subject).await;
+    let last_report = report(subject).await;
     subject.set_shortage(None).await;
     assert_eq!(running(subject, "ci").await.len(), 5);
 
-    // An adapter may notice the newcomers and stop, or go on and end only them.
-    let size = if subject.cloud().cancel(&last_look, 2).await.is_ok() { 2 } else { 5 };
+    // An adapter may notice the new machines and stop, or go on and terminate only them.
+    let size = if subject.cloud().cancel(&last_report, 2).await.is_ok() { 2 } else { 5 };
     let left = running(subject, "ci").await;
     assert!(left.len() == size && busy.iter().all(|id| left.contains(id)), "{left:?}");
 }
@@ -241,7 +241,7 @@ pub async fn removing_unregistered_machines_does_not_shrink_healthy_capacity(
     let healthy = running(subject, "ci").await;
     let unregistered =
         grown_to(subject, 3).await.into_iter().find(|id| !healthy.contains(id)).unwrap();
-    // It was launched, so it goes by name or not at all.
+    // The machine was launched, so it can only be removed by name.
     assert_refused(resize(subject, 3, 2).await, "has now launched 3");
     subject.set_shortage(Some(SHORTAGE)).await;
     resize(subject, 3, 5).await.unwrap();

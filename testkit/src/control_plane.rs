@@ -31,10 +31,10 @@ pub struct ControlPlane {
     pub admin: Kube,
     api_server: Process,
     others: Vec<Process>,
-    place: Place,
+    environment: Environment,
 }
 
-struct Place {
+struct Environment {
     folder: TempDir,
     port: u16,
     etcd_url: String,
@@ -45,41 +45,47 @@ impl ControlPlane {
     pub async fn start() -> Self {
         let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
         let token = format!("{:016x}", ebbtide_remote::random());
-        let place =
-            Place { folder: tempfile::tempdir().unwrap(), port: free_port(), etcd_url, token };
+        let environment = Environment {
+            folder: tempfile::tempdir().unwrap(),
+            port: free_port(),
+            etcd_url,
+            token,
+        };
         std::fs::write(
-            place.path("tokens.csv"),
-            format!("{},admin,admin,system:masters\n", place.token),
+            environment.path("tokens.csv"),
+            format!("{},admin,admin,system:masters\n", environment.token),
         )
         .unwrap();
-        std::fs::write(place.path("admission.yaml"), ADMISSION).unwrap();
+        std::fs::write(environment.path("admission.yaml"), ADMISSION).unwrap();
         let mut openssl = sealed("openssl");
-        Process::run(openssl.args(["genrsa", "-out"]).arg(place.path("accounts.key")).arg("2048"))
-            .await
-            .succeeded();
+        Process::run(
+            openssl.args(["genrsa", "-out"]).arg(environment.path("accounts.key")).arg("2048"),
+        )
+        .await
+        .succeeded();
 
-        let etcd = place.start(
+        let etcd = environment.start(
             "etcd",
             &format!(
                 "--data-dir=etcd --unsafe-no-fsync --log-level=error --listen-client-urls={0} --advertise-client-urls={0}
                  --listen-peer-urls={peer_url} --initial-advertise-peer-urls={peer_url} --initial-cluster=default={peer_url}",
-                place.etcd_url
+                environment.etcd_url
             ),
         );
-        let (api_server, admin) = place.start_api_server().await;
-        place.kubeconfig("admin", &admin.url, &place.token);
+        let (api_server, admin) = environment.start_api_server().await;
+        environment.kubeconfig("admin", &admin.url, &environment.token);
         let common = "--kubeconfig=admin.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=1000";
-        let scheduler = place.start("kube-scheduler", common);
-        let manager = place.start(
+        let scheduler = environment.start("kube-scheduler", common);
+        let manager = environment.start(
             "kube-controller-manager",
             &format!("{common} --controllers={CONTROLLERS} --flex-volume-plugin-dir=plugins"),
         );
-        Self { admin, api_server, others: vec![etcd, scheduler, manager], place }
+        Self { admin, api_server, others: vec![etcd, scheduler, manager], environment }
     }
 
-    /// In a folder that is removed with the control plane.
+    /// A path in a folder that is removed with the control plane.
     pub fn path(&self, name: &str) -> PathBuf {
-        self.place.path(name)
+        self.environment.path(name)
     }
 
     pub fn api_server_id(&self) -> u32 {
@@ -90,9 +96,9 @@ impl ControlPlane {
         self.others.iter().chain([&self.api_server]).map(Process::id).collect()
     }
 
-    /// It leads to `url`, which is a relay's.
+    /// An administrator's kubeconfig that points at `url`, which is a relay's.
     pub fn admin_kubeconfig(&self, url: &str) -> PathBuf {
-        self.place.kubeconfig("relayed", url, &self.place.token)
+        self.environment.kubeconfig("relayed", url, &self.environment.token)
     }
 
     pub async fn kill_api_server(&mut self) {
@@ -100,7 +106,7 @@ impl ControlPlane {
     }
 
     pub async fn restart_api_server(&mut self) {
-        self.api_server = self.place.start_api_server().await.0;
+        self.api_server = self.environment.start_api_server().await.0;
     }
 
     pub async fn kubectl(&self, arguments: &[&str]) -> Finished {
@@ -111,15 +117,16 @@ impl ControlPlane {
         Process::run(kubectl.args(arguments)).await
     }
 
-    /// A kubeconfig for a ServiceAccount, that leads to `url`: the API server's, or a relay's.
+    /// A kubeconfig for a ServiceAccount that points at `url`: the API server's, or a relay's.
     pub async fn kubeconfig(&self, namespace: &str, account: &str, url: &str) -> PathBuf {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let reply = self.admin.create(&path, &json!({"spec": {}})).await;
         let name = format!("{account}-{}", url.rsplit(':').next().unwrap());
-        self.place.kubeconfig(&name, url, reply["status"]["token"].as_str().unwrap())
+        self.environment.kubeconfig(&name, url, reply["status"]["token"].as_str().unwrap())
     }
 
-    /// With a token such as the pod's kubelet would mount, which names the pod's node.
+    /// A kubeconfig with a token like the one that the pod's kubelet would mount, which names its
+    /// node.
     pub async fn kubeconfig_of_pod(&self, pod: &Value) -> PathBuf {
         let text = |value: &Value| value.as_str().unwrap().to_owned();
         let (meta, account) = (&pod["metadata"], text(&pod["spec"]["serviceAccountName"]));
@@ -130,7 +137,11 @@ impl ControlPlane {
         let bound =
             json!({"apiVersion": "v1", "kind": "Pod", "name": meta["name"], "uid": meta["uid"]});
         let reply = self.admin.create(&path, &json!({"spec": {"boundObjectRef": bound}})).await;
-        self.place.kubeconfig(&text(&meta["name"]), self.url(), &text(&reply["status"]["token"]))
+        self.environment.kubeconfig(
+            &text(&meta["name"]),
+            self.url(),
+            &text(&reply["status"]["token"]),
+        )
     }
 
     /// A client with the token of a kubeconfig that was made here.
@@ -145,7 +156,7 @@ impl ControlPlane {
     }
 }
 
-impl Place {
+impl Environment {
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

@@ -24,7 +24,7 @@ impl Kube {
         Self { url: url.to_owned(), client, token: token.to_owned() }
     }
 
-    /// The error has the status, or 0, and the reply.
+    /// The error is the HTTP status, or 0 if there was no reply, and the reply's text.
     pub async fn call(
         &self,
         method: Method,
@@ -66,8 +66,8 @@ impl Kube {
         self.call(Method::PATCH, path, Some(patch)).await.unwrap();
     }
 
-    /// The objects that change from now on, as they change. The server ends the watch of a reader that
-    /// falls behind, so it is taken up again from the last version seen.
+    /// Watches for objects that change from now on. The server closes the watch of a slow reader,
+    /// so it is resumed from the last version seen.
     pub async fn watch(&self, path: &str) -> impl AsyncFnMut() -> Value + use<> {
         let (kube, path) = (self.clone(), path.to_owned());
         let mut version =
@@ -95,7 +95,7 @@ impl Kube {
         reply.unwrap().error_for_status().unwrap()
     }
 
-    /// At once, and for a collection too.
+    /// Deletes an object or a collection, with no grace period.
     pub async fn delete(&self, path: &str) {
         self.call(Method::DELETE, path, Some(&json!({"gracePeriodSeconds": 0}))).await.unwrap();
     }
@@ -113,7 +113,7 @@ pub fn pod(name: &str, cpu: &str) -> Value {
     })
 }
 
-/// `pods` of [`pod`] at once, each of which succeeds after `duration`.
+/// A Job that runs `pods` copies of [`pod`] at once, each of which succeeds after `duration`.
 pub fn job(name: &str, pods: u32, cpu: &str, duration: &str) -> Value {
     let template = json!({"metadata": {"annotations": {DURATION_ANNOTATION: duration}}, "spec": pod("", cpu)["spec"]});
     json!({"metadata": {"name": name}, "spec": {"parallelism": pods, "completions": pods, "template": template}})

@@ -1,4 +1,4 @@
-//! Plays the kubelets: machines become Nodes, and pods on them run and end.
+//! Fakes the kubelets: machines register as Nodes, and the pods on them run and finish.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -20,21 +20,21 @@ pub const CRASHING_IMAGE: &str = "crashing";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
-    /// Also its Node's name.
+    /// The name of both the machine and its Node.
     pub name: String,
     pub provider_id: String,
-    /// Its Node's label `pool`.
+    /// The value of the Node's `pool` label.
     pub group: String,
 }
 
-/// Each Node has 4 cores and no address. Nothing but the controller under test deletes one.
+/// Each Node has 4 cores and no address. Only the controller under test deletes one.
 #[derive(Clone, Default)]
 pub struct Kubelets(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
     is_booting_held: bool,
-    is_resting: bool,
+    is_paused: bool,
     registered: Vec<String>,
     /// By pod UID.
     started: BTreeMap<String, Instant>,
@@ -55,7 +55,7 @@ impl Kubelets {
         tokio::spawn(async move {
             loop {
                 // The API server may be down, or an object may have changed: the next round tries again.
-                if !lock(&own.0).is_resting {
+                if !lock(&own.0).is_paused {
                     let _ = own.round(&kube, machines()).await;
                 }
                 pause(200).await;
@@ -69,12 +69,12 @@ impl Kubelets {
         lock(&self.0).is_booting_held = is_held;
     }
 
-    /// While they rest, they send nothing.
-    pub fn rest(&self, is_resting: bool) {
-        lock(&self.0).is_resting = is_resting;
+    /// While paused, the kubelets send nothing.
+    pub fn set_paused(&self, is_paused: bool) {
+        lock(&self.0).is_paused = is_paused;
     }
 
-    /// The pods whose machine ended under them.
+    /// The pods whose machine was terminated while they ran.
     pub fn killed(&self) -> Vec<String> {
         lock(&self.0).killed.values().cloned().collect()
     }
@@ -85,7 +85,8 @@ impl Kubelets {
     }
 
     async fn round(&self, kube: &Kube, machines: impl Future<Output = Vec<Machine>>) -> Outcome {
-        // In this order, a pod that is seen running on no machine may still have ended first.
+        // Read the machines first, so that a pod which finished before its machine was terminated
+        // is not counted as killed.
         let machines = machines.await;
         let pods = kube.call(Method::GET, "/api/v1/pods", None).await?;
         for machine in &machines {
@@ -102,8 +103,9 @@ impl Kubelets {
         }
         for pod in pods["items"].as_array().into_iter().flatten() {
             if let Some(host) = pod["spec"]["nodeName"].as_str() {
-                let _ =
-                    self.tend(kube, pod, machines.iter().any(|machine| machine.name == host)).await;
+                let _ = self
+                    .sync_pod(kube, pod, machines.iter().any(|machine| machine.name == host))
+                    .await;
             }
         }
         Ok(())
@@ -117,7 +119,7 @@ impl Kubelets {
         stopping.iter().find(|(known, ..)| known == uid).unwrap().3
     }
 
-    async fn tend(&self, kube: &Kube, pod: &Value, has_machine: bool) -> Outcome {
+    async fn sync_pod(&self, kube: &Kube, pod: &Value, has_machine: bool) -> Outcome {
         let text = |key| pod["metadata"][key].as_str().unwrap_or_default().to_owned();
         let (uid, phase) = (text("uid"), pod["status"]["phase"].as_str().unwrap_or_default());
         let path = format!("/api/v1/namespaces/{}/pods/{}", text("namespace"), text("name"));

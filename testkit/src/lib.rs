@@ -1,8 +1,8 @@
-//! Real parts and mocks for tests, all on 127.0.0.1.
+//! Real components and mocks for tests, all on 127.0.0.1.
 //!
-//! Every program starts through [`Process`], in an environment that is empty but for fake
-//! credentials, so it can find no real cluster, cloud or metadata server. It ends when its
-//! `Process` is dropped. Anything missing or unexpected here panics: no test skips.
+//! Every program starts through [`Process`], with an environment that has only fake credentials, so
+//! it can find no real cluster, cloud or metadata server. It is killed when its `Process` is
+//! dropped. Anything missing or unexpected here panics: no test skips.
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 pub mod aws;

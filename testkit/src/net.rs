@@ -11,10 +11,10 @@ use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
-/// Generous, since it only ends a test that has failed.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// Generous, because it only ends a test that has already failed.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// From below the range that the system hands out, so no connection takes it before it is used.
+/// A port below the ephemeral range, so that no outgoing connection takes it before it is used.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let next =
@@ -34,7 +34,7 @@ pub(crate) async fn serve(routes: Router) -> String {
 pub(crate) fn client(url: &str) -> Client {
     let url = Url::parse(url).unwrap();
     assert_eq!(url.host_str(), Some("127.0.0.1"));
-    ebbtide_remote::http_client(&url, PATIENCE).unwrap()
+    ebbtide_remote::http_client(&url, TIMEOUT).unwrap()
 }
 
 /// The status is 0 if there was no reply.
@@ -51,14 +51,14 @@ pub async fn pause(millis: u64) {
 
 /// Waits until `holds`, and fails the test if that takes minutes.
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !holds().await {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         pause(100).await;
     }
 }
 
-/// Keeps the JSON that is posted to it, and never answers.
+/// Records the JSON that is posted to it, and never answers.
 pub struct Webhook {
     pub url: String,
     posts: Arc<Mutex<Vec<Value>>>,

@@ -15,7 +15,7 @@ use crate::eventually;
 /// Nothing listens there, so a call that was given no endpoint goes nowhere.
 const NOWHERE: &str = "http://127.0.0.1:1";
 
-/// A command whose environment leads to nothing real.
+/// A command whose environment points at no real cloud, cluster or metadata server.
 pub fn sealed(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.env_clear().stdin(Stdio::null()).kill_on_drop(true).envs([
@@ -98,7 +98,7 @@ impl Process {
             .await;
     }
 
-    /// Waits for it to end by itself.
+    /// Waits for the program to exit by itself.
     pub async fn status(&mut self) -> Option<i32> {
         eventually("the program ends", async || self.child.try_wait().unwrap().is_some()).await;
         if let Some(reader) = self.reader.take() {
@@ -107,13 +107,13 @@ impl Process {
         self.child.wait().await.unwrap().code()
     }
 
-    /// By SIGKILL.
+    /// Kills the program with SIGKILL.
     pub async fn kill(&mut self) {
         assert!(self.child.try_wait().unwrap().is_none(), "{} had ended already", self.name);
         self.child.kill().await.unwrap();
     }
 
-    /// By SIGTERM.
+    /// Stops the program with SIGTERM, and returns its exit status.
     pub async fn stop(&mut self) -> Option<i32> {
         let mut kill = sealed("/bin/sh");
         Self::run(kill.args(["-c", "kill -TERM $0", &self.id().to_string()])).await.succeeded();
@@ -136,7 +136,7 @@ impl Drop for Process {
 }
 
 impl Finished {
-    /// Its standard output.
+    /// Asserts that the program succeeded, and returns its standard output.
     #[track_caller]
     pub fn succeeded(self) -> String {
         assert_eq!(self.status, Some(0), "{}{}", self.stdout, self.stderr);

@@ -1,4 +1,4 @@
-//! Stands between a controller and the API server, to see its requests and to spoil its watches.
+//! A proxy between a controller and the API server, which records requests and disrupts watches.
 
 use std::sync::{Arc, Mutex};
 
@@ -23,7 +23,7 @@ pub struct Relay {
 struct Shared {
     server: Kube,
     state: Mutex<Conduct>,
-    /// A change ends the watches of pods.
+    /// Sending on this closes the watches of pods.
     expiry: watch::Sender<()>,
 }
 
@@ -31,7 +31,7 @@ struct Shared {
 struct Conduct {
     requests: Vec<String>,
     hides_pod_changes: bool,
-    /// What the next watch of pods asks for, in place of its own.
+    /// The `resourceVersion` that the next watch of pods is rewritten to.
     next_pod_version: Option<&'static str>,
     /// The answer to the next watch of pods.
     refusal: Option<Refusal>,
@@ -56,23 +56,23 @@ impl Relay {
         }
     }
 
-    /// Each as `METHOD /path?query`.
+    /// The requests so far, each as `METHOD /path?query`.
     pub fn requests(&self) -> Vec<String> {
         lock(&self.shared.state).requests.clone()
     }
 
-    /// Watches of pods stay open, but carry nothing. Lists still tell the truth.
+    /// Watches of pods stay open, but deliver nothing. Lists are still accurate.
     pub fn hide_pod_changes(&self) {
         lock(&self.shared.state).hides_pod_changes = true;
     }
 
-    /// Ends the watch of pods, and has the next one ask for a version that the server has forgotten.
+    /// Closes the watch of pods, and makes the next one ask for a version that has expired.
     pub fn expire_pod_watch(&self) {
         lock(&self.shared.state).next_pod_version = Some("1");
         self.end_pod_watch();
     }
 
-    /// Ends the watch of pods, and answers the next one with this status and `Retry-After`.
+    /// Closes the watch of pods, and answers the next one with this status and `Retry-After`.
     pub fn refuse_pod_watch(&self, status: u16, retry_after_seconds: u32) {
         let status = StatusCode::from_u16(status).unwrap();
         lock(&self.shared.state).refusal = Some(Refusal { status, retry_after_seconds });

@@ -1,4 +1,4 @@
-//! A scenario's figures beside those that were observed.
+//! Compares a scenario's simulated figures with those observed in the real cluster.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -25,10 +25,10 @@ pub struct Backtest {
 pub struct BacktestLine {
     pub key: String,
     pub real: f64,
-    /// The mean over the seeds, and half the width of its 95% interval.
+    /// The mean over the seeds. `margin` is half the width of its 95% confidence interval.
     pub simulated: f64,
     pub margin: Option<f64>,
-    /// Simulated less real. There is no percentage of 0.
+    /// Simulated minus real. `error_percent` is `None` if the real value is 0.
     pub error: f64,
     pub error_percent: Option<f64>,
 }
@@ -52,18 +52,20 @@ pub fn backtest(study: &Study<'_>, seeds: u32) -> Result<Backtest, BadInput> {
         BacktestLine { key: key.clone(), real: *real, simulated, margin, error, error_percent }
     };
     let mut notes = BTreeSet::from_iter(reports.iter().take(1).flat_map(caveats));
-    let lost =
+    let unschedulable =
         reports.iter().map(|report| report.total.jobs.unschedulable).max().filter(|&jobs| jobs > 0);
-    notes.extend(lost.map(|jobs| format!("Jobs that could never run in the simulation: {jobs}.")));
+    notes.extend(
+        unschedulable.map(|jobs| format!("Jobs that could never run in the simulation: {jobs}.")),
+    );
     Ok(Backtest { figures: scenario.observed().iter().map(line).collect(), seeds, notes })
 }
 
 impl Backtest {
-    /// The lines that are off by more than `percent`. A wait may always be off by a second.
+    /// The figures that are off by more than `percent`. A wait may always be off by one second.
     pub fn beyond(&self, percent: f64) -> impl Iterator<Item = &BacktestLine> {
         self.figures.iter().filter(move |line| {
-            let least = if line.key.contains("_seconds") { 1.0 } else { 0.0 };
-            line.error.abs() > (line.real.abs() * percent / 100.0).max(least)
+            let min_tolerance = if line.key.contains("_seconds") { 1.0 } else { 0.0 };
+            line.error.abs() > (line.real.abs() * percent / 100.0).max(min_tolerance)
         })
     }
 }

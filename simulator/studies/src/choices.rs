@@ -12,7 +12,7 @@ use serde::Serialize;
 
 const MOST_CHOICES: usize = 10_000;
 
-/// A name for some changes to a scenario.
+/// A named set of changes to a scenario.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Variant {
@@ -30,7 +30,7 @@ impl Variant {
         Self { name: "baseline".into(), changes: Vec::new() }
     }
 
-    /// This config from start to end, in place of the scenario's.
+    /// A variant that uses this config for the whole run, instead of the scenario's.
     pub fn of_config(path: &Path) -> Result<Self, BadInput> {
         let whole = path.canonicalize().map_err(|error| {
             BadInput::new(path.display(), format_args!("cannot be opened: {error}"))
@@ -39,7 +39,7 @@ impl Variant {
         Ok(Self { name: path.display().to_string(), changes })
     }
 
-    /// A map of names, each to a map of keys and values.
+    /// Reads a map from variant names to their keys and values.
     pub(crate) fn read_all(field: Field<'_>) -> Result<Vec<Self>, BadInput> {
         let read = |(name, settings): (&str, Field<'_>)| {
             let change = |(key, value): (&str, Field<'_>)| {
@@ -59,7 +59,7 @@ impl Variant {
     }
 }
 
-/// The values that one setting may take, or named choices that each set several.
+/// One axis of a grid: the values of one setting, or named choices that each change several.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Dimension {
     pub(crate) key: String,
@@ -67,7 +67,7 @@ pub struct Dimension {
     pub(crate) choices: Vec<Variant>,
 }
 
-/// `KEY=A,B,C` or `KEY=FROM..TO:STEP`.
+/// Parses `KEY=A,B,C` or `KEY=FROM..TO:STEP`.
 impl FromStr for Dimension {
     type Err = BadInput;
 
@@ -83,7 +83,7 @@ impl FromStr for Dimension {
 }
 
 impl Dimension {
-    /// `None` if there are none.
+    /// A dimension of named variants, or `None` if there are none.
     pub(crate) fn of_variants(choices: Vec<Variant>) -> Option<Self> {
         (!choices.is_empty()).then(|| Self { key: String::new(), choices })
     }
@@ -93,13 +93,16 @@ impl Dimension {
     }
 
     fn read(key: &str, field: Field<'_>) -> Result<Self, BadInput> {
-        const LONG_STARTS: [&str; 4] =
+        const OMITTED_PREFIXES: [&str; 4] =
             ["config.node_groups.", "config.", "machines.", "workloads."];
-        let short = LONG_STARTS.iter().find_map(|start| key.strip_prefix(start)).unwrap_or(key);
+        let short =
+            OMITTED_PREFIXES.iter().find_map(|start| key.strip_prefix(start)).unwrap_or(key);
         let mut choices = Vec::new();
         if field.is_map() {
             choices = Variant::read_all(field)?;
-            choices.iter_mut().for_each(|choice| choice.name = format!("{short}={}", choice.name));
+            for choice in &mut choices {
+                choice.name = format!("{short}={}", choice.name);
+            }
         } else {
             for item in if field.is_list() { field.each(Ok)? } else { vec![field] } {
                 choices.extend(values_of(item)?.into_iter().map(|value| Variant {
@@ -114,8 +117,8 @@ impl Dimension {
         Ok(Self { key: key.into(), choices })
     }
 
-    /// The positions of its choices, in sets whose members set the same keys: all values of a key
-    /// together, and each named choice alone.
+    /// The indexes of the choices, grouped by the keys that they set: all values of one key form
+    /// one group, and each named choice is a group of its own.
     pub(crate) fn choices_by_keys(&self) -> Vec<Vec<usize>> {
         let is_value =
             |choice: &Variant| matches!(&choice.changes[..], [only] if only.key() == self.key);
@@ -127,18 +130,19 @@ impl Dimension {
         }
     }
 
-    /// The keys to which these choices give a value. To unset a key is never a mistake.
+    /// The keys that these choices set. Keys that they unset are left out, because unsetting a key
+    /// is never a mistake.
     pub(crate) fn keys_set_by(&self, choices: &[usize]) -> BTreeSet<&str> {
         let changes = choices.iter().flat_map(|&at| &self.choices[at].changes);
         changes.filter(|change| *change.value() != Value::Null).map(Override::key).collect()
     }
 
-    /// How many combinations there are, unless they are beyond counting.
+    /// The number of combinations, or `None` on overflow.
     pub(crate) fn size_of_grid(all: &[Self]) -> Option<u64> {
         all.iter().try_fold(1u64, |size, own| size.checked_mul(own.choices.len() as u64))
     }
 
-    /// A position in each dimension. The last changes fastest.
+    /// The grid point with this number, as an index into each dimension. The last changes fastest.
     pub(crate) fn point(all: &[Self], mut number: u64) -> Vec<usize> {
         let mut point = vec![0; all.len()];
         for (position, own) in point.iter_mut().zip(all).rev() {
@@ -184,7 +188,7 @@ fn range(text: &str) -> Option<Vec<Value>> {
     };
     let (unit, parts) = (unit_of(to), [Some(from), Some(to), step]);
     let has_one_unit = parts.iter().flatten().all(|part| unit_of(part) == unit || *part == "0");
-    // In millionths, so that steps of 0.1 add up.
+    // Count in millionths, so that steps of 0.1 add up exactly.
     let read = |text: &str| match has_one_unit {
         true => text
             .trim()

@@ -1,4 +1,4 @@
-//! Variants beside the baseline, seed by seed.
+//! Compares variants with the baseline, seed by seed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -13,8 +13,9 @@ use crate::table::{as_text_cell, counted, signed_percent, to_csv, write_table};
 use crate::{Dimension, Study, Variant, effect};
 
 const MOST_VARIANTS: u64 = 1000;
-const USUAL_KEYS: [&str; 4] = ["cost", "node_hours", "wait_seconds.mean", "wait_seconds.p95"];
-/// Shown whenever any run has one, since a variant that drops work looks cheap and quick.
+const DEFAULT_KEYS: [&str; 4] = ["cost", "node_hours", "wait_seconds.mean", "wait_seconds.p95"];
+/// Shown whenever they are non-zero in any run, because a variant that drops work looks cheap and
+/// fast.
 const LOSSES: [&str; 4] =
     ["jobs.killed", "jobs.failed", "jobs.unschedulable", "jobs.never_started"];
 
@@ -22,10 +23,10 @@ const LOSSES: [&str; 4] =
 #[non_exhaustive]
 pub struct ComparisonOptions {
     pub seeds: u32,
-    /// With these or a grid, the scenario's own `variants` are left out.
+    /// If these or a grid are given, the scenario's own `variants` are ignored.
     pub variants: Vec<Variant>,
     pub grid: Vec<Dimension>,
-    /// Keys of the report, in place of the usual ones.
+    /// The report keys to show instead of the default ones.
     pub keys: Vec<String>,
 }
 
@@ -46,10 +47,10 @@ impl ComparisonOptions {
 #[non_exhaustive]
 pub struct Comparison {
     pub seeds: Vec<u64>,
-    /// False if nothing is left to chance, so that one run is exact.
+    /// False if the scenario has no randomness, so that one run is exact.
     pub has_chance: bool,
     pub keys: Vec<String>,
-    /// The baseline first.
+    /// The baseline comes first.
     pub variants: Vec<Compared>,
     pub notes: BTreeSet<String>,
 }
@@ -60,7 +61,7 @@ pub struct Compared {
     #[serde(flatten)]
     pub variant: Variant,
     pub figures: BTreeMap<String, Figure>,
-    /// The keys of `expect` that failed, each with on how many seeds.
+    /// The keys of `expect` that failed, each with the number of seeds on which it did.
     pub missed: BTreeMap<String, usize>,
     pub held_up_most_by: Option<&'static str>,
 }
@@ -69,7 +70,7 @@ pub struct Compared {
 #[non_exhaustive]
 pub struct Figure {
     pub mean: f64,
-    /// From the baseline.
+    /// The difference from the baseline.
     pub difference: Option<Difference>,
 }
 
@@ -77,10 +78,10 @@ pub struct Figure {
 #[non_exhaustive]
 pub struct Difference {
     pub mean: f64,
-    /// Half the width of its 95% interval; `None` if one seed cannot tell.
+    /// Half the width of the 95% confidence interval. `None` if there is only one seed.
     pub margin: Option<f64>,
     pub percent: Option<f64>,
-    /// The interval holds 0.
+    /// The confidence interval includes 0.
     pub within_noise: bool,
 }
 
@@ -90,7 +91,7 @@ pub fn compare(study: &Study<'_>, options: &ComparisonOptions) -> Result<Compari
     let points = Vec::from_iter((0..size).map(|number| Dimension::point(&dimensions, number)));
     let others = points.iter().map(|point| Dimension::variant_at(&dimensions, point));
     let variants = Vec::from_iter([Variant::baseline()].into_iter().chain(others));
-    // Every variant is checked before any is run. None is kept, as a trace can be large.
+    // Validate every variant before running any. Do not keep them, because a trace can be large.
     let mut seeds = Study::seeds(&study.baseline, 0, options.seeds);
     let mut has_chance = study.baseline.has_chance();
     for variant in &variants[1..] {
@@ -139,7 +140,7 @@ pub fn compare(study: &Study<'_>, options: &ComparisonOptions) -> Result<Compari
     Ok(Comparison { seeds, has_chance, keys, variants, notes })
 }
 
-/// What a reader must know before trusting a run.
+/// The notes that a user should read before trusting a run.
 pub(crate) fn caveats(report: &Report) -> impl Iterator<Item = String> {
     let ignored =
         report.not_modelled.keys().map(|name| format!("Not modelled, so ignored: {name}."));
@@ -148,11 +149,13 @@ pub(crate) fn caveats(report: &Report) -> impl Iterator<Item = String> {
 
 fn tally<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
     let mut counts = BTreeMap::new();
-    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    for item in items {
+        *counts.entry(item).or_default() += 1;
+    }
     counts
 }
 
-/// The variants are every combination of these. Named variants are the first.
+/// The dimensions whose combinations are the variants. Named variants form the first.
 fn list_dimensions(
     study: &Study<'_>,
     options: &ComparisonOptions,
@@ -195,11 +198,11 @@ fn keys_to_show(
     }
     let occurs =
         |key: &&str| runs.iter().any(|run| run.get(*key).is_some_and(|&value| value != 0.0));
-    let usual = USUAL_KEYS.into_iter().filter(|key| *key != "cost" || occurs(key));
-    let usual = usual
+    let defaults = DEFAULT_KEYS.into_iter().filter(|key| *key != "cost" || occurs(key));
+    let defaults = defaults
         .chain(study.baseline.expected_keys().filter(occurs))
         .filter(|_| options.keys.is_empty());
-    let all = usual
+    let all = defaults
         .chain(options.keys.iter().map(String::as_str))
         .chain(LOSSES.into_iter().filter(occurs));
     let mut seen = BTreeSet::new();
@@ -207,7 +210,7 @@ fn keys_to_show(
 }
 
 impl Difference {
-    /// Paired by seed, so that what the jobs of a seed do to both runs cancels.
+    /// The difference is paired by seed, so that the effect of a seed's jobs cancels out.
     fn of(own: &[f64], base: &[f64], has_chance: bool) -> Self {
         let gaps = Vec::from_iter(own.iter().zip(base).map(|(own, base)| own - base));
         let (gap, base) = (mean(&gaps), mean(base));
@@ -270,7 +273,7 @@ impl fmt::Display for Comparison {
                 "Means of {}; ± is the 95% interval of the difference from the baseline.",
                 counted(seeds, "seed")
             )?,
-            false => writeln!(f, "Nothing is left to chance here, so each variant was run once.")?,
+            false => writeln!(f, "The scenario has no randomness, so each variant was run once.")?,
         }
         let mut rows = Vec::new();
         for key in &self.keys {

@@ -1,8 +1,8 @@
-//! Whether a key that a study varies can have any effect. If it cannot, the study would report on,
+//! Checks that a key which a study varies can have an effect. Otherwise the study would report on,
 //! or recommend, a value that it never tested.
 //!
-//! Equal results prove nothing here: `max_nodes` of 50 and of 100 tie if 40 are enough. A key is
-//! refused only if no value of it could matter.
+//! Equal results do not prove that a key has no effect: `max_nodes` of 50 and of 100 tie if 40 are
+//! enough. A key is rejected only if no value of it could matter.
 
 use std::collections::BTreeSet;
 
@@ -11,18 +11,18 @@ use ebbtide_simulator::{Override, Report};
 
 use crate::{Dimension, Study, Variant};
 
-/// Of another dimension, so many choices are tried beside a key that no point has found a use for.
-const MOST_CHOICES_BESIDE: usize = 20;
+/// How many choices of each other dimension are tried with a key that has had no effect so far.
+const MAX_OTHER_CHOICES: usize = 20;
 
 enum Effect {
     Possible,
-    /// With the cause.
+    /// The key has no effect, for this reason.
     None(String),
-    /// The variant shows neither, because it is not valid, or would not be without the key.
+    /// The variant tells nothing, because it is invalid or would be invalid without the key.
     Unknown,
 }
 
-/// Refuses a key that has no effect at any of the `points`. It runs nothing.
+/// Rejects a key that has no effect at any of the `points`. No simulation is run.
 pub(crate) fn check_keys(
     study: &Study<'_>,
     dimensions: &[Dimension],
@@ -34,7 +34,7 @@ pub(crate) fn check_keys(
             for key in dimension.keys_set_by(&choices) {
                 let variants = points.iter().map(|point| Dimension::variant_at(dimensions, point));
                 if let Some(cause) = cause_of_no_effect(study, variants, key) {
-                    return Err(refusal(dimension, choices[0], key, &cause));
+                    return Err(no_effect_error(dimension, choices[0], key, &cause));
                 }
             }
         }
@@ -42,7 +42,7 @@ pub(crate) fn check_keys(
     Ok(())
 }
 
-/// Refuses a range, or a named choice, that sets only keys of the groups in `unused`.
+/// Rejects a range, or a named choice, that only sets keys of the groups in `unused`.
 pub(crate) fn check_groups(
     study: &Study<'_>,
     dimensions: &[Dimension],
@@ -57,7 +57,7 @@ pub(crate) fn check_groups(
                 changes.iter().map(|own| unused_group(own.key())).collect();
             if let Some([group, ..]) = groups.as_deref() {
                 let cause = format!("group {group} has no node and no job in any run");
-                return Err(refusal(dimension, choices[0], changes[0].key(), &cause));
+                return Err(no_effect_error(dimension, choices[0], changes[0].key(), &cause));
             }
         }
     }
@@ -73,7 +73,7 @@ pub(crate) fn unused_groups(reports: &[Report]) -> BTreeSet<String> {
     names.filter(|name| !is_used(name)).map(ToString::to_string).collect()
 }
 
-/// The variant, less the keys that have no effect beside its others.
+/// The variant without the keys that have no effect given its other keys.
 pub(crate) fn without_idle_keys(study: &Study<'_>, variant: &Variant) -> Variant {
     let has_effect = |change: &&Override| {
         *change.value() == Value::Null
@@ -83,8 +83,8 @@ pub(crate) fn without_idle_keys(study: &Study<'_>, variant: &Variant) -> Variant
     Variant { name: variant.name.clone(), changes }
 }
 
-/// The points that have one of `choices` in dimension `at`. A sample may have missed the one
-/// choice of another dimension that gives a key its use, so those are added.
+/// The points that have one of `choices` in dimension `at`. Further points are added, because a
+/// sample may miss the one choice of another dimension under which a key matters.
 fn points_with(
     dimensions: &[Dimension],
     points: &[Vec<usize>],
@@ -98,7 +98,7 @@ fn points_with(
     start[at] = found.first().map_or(choices[0], |point| point[at]);
     found.push(start.clone());
     for (other, dimension) in dimensions.iter().enumerate().filter(|(other, _)| *other != at) {
-        for choice in 0..dimension.choices.len().min(MOST_CHOICES_BESIDE) {
+        for choice in 0..dimension.choices.len().min(MAX_OTHER_CHOICES) {
             let mut point = start.clone();
             point[other] = choice;
             found.push(point);
@@ -124,7 +124,7 @@ fn cause_of_no_effect(
 }
 
 fn effect(study: &Study<'_>, variant: &Variant, key: &str) -> Effect {
-    // No key takes this value, so a scenario that loads with it has passed over the key.
+    // No key accepts this value, so a scenario that loads with it has ignored the key.
     let nonsense = Override::new(key, Value::List(vec![Value::List(vec![Value::Bool(true)])]));
     let swap = |own: &Override| if own.key() == key { nonsense.clone() } else { own.clone() };
     let probe =
@@ -134,7 +134,7 @@ fn effect(study: &Study<'_>, variant: &Variant, key: &str) -> Effect {
     }
     let Ok(scenario) = study.load_quietly(variant, &mut Vec::new()) else { return Effect::Unknown };
     let Some(cause) = scenario.why_unused(key) else { return Effect::Possible };
-    // It may be required all the same, as a price is beside a spot share of 0.
+    // The key may still be required, as the spot price is even if the spot share is 0.
     let mut without = variant.clone();
     without.changes.retain(|change| change.key() != key);
     match study.load_quietly(&without, &mut Vec::new()) {
@@ -143,7 +143,7 @@ fn effect(study: &Study<'_>, variant: &Variant, key: &str) -> Effect {
     }
 }
 
-fn refusal(dimension: &Dimension, choice: usize, key: &str, cause: &str) -> BadInput {
+fn no_effect_error(dimension: &Dimension, choice: usize, key: &str, cause: &str) -> BadInput {
     let error =
         BadInput::new(quoted(key), format_args!("has no effect, since {cause}; vary another key"));
     if key == dimension.key {

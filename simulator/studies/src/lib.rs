@@ -1,9 +1,10 @@
-//! Questions that take many runs of a scenario: [`compare`], [`plan`] and [`backtest`]; and
-//! [`test`], which keeps their answers true. `docs/guides/capacity-planning.md` describes them.
+//! Studies that take many runs of a scenario: [`compare`], [`plan`], [`backtest`], [`test`] and
+//! [`Stress`]. This crate also has [`import`], which writes scenarios, and the HTML [`page`].
+//! `docs/guides/capacity-planning.md` describes them.
 //!
 //! Invariants:
-//! - A result depends on the files and the options alone, not on threads or shards.
-//! - Variants are run on the same seeds, so they meet the same jobs and faults.
+//! - A result depends only on the files and the options, not on threads or shards.
+//! - Variants run on the same seeds, so they get the same jobs and faults.
 
 mod backtest;
 mod choices;

@@ -18,12 +18,12 @@ pub(crate) fn run_all<T: Sync, R: Send>(
         Vec::from_iter(results.inspect(|_| progress.finish_one()))
     };
     let mut results = std::thread::scope(|scope| {
-        // If the system has no more threads to give, fewer do the work.
+        // If no more threads can be spawned, the existing ones do the work.
         let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
-        let helpers = Vec::from_iter((1..threads.min(tasks.len())).map_while(spawn));
+        let workers = Vec::from_iter((1..threads.min(tasks.len())).map_while(spawn));
         let mut results = work();
-        for helper in helpers {
-            results.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        for worker in workers {
+            results.extend(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         }
         results
     });

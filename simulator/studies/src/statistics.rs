@@ -1,6 +1,6 @@
-//! Means over seeds, and how far they can be trusted.
+//! Means over seeds, and their confidence intervals.
 
-/// To six places, like the report's own figures.
+/// Rounds to six decimal places, like the report's own figures.
 pub(crate) fn rounded(value: f64) -> f64 {
     (value * 1e6).round() / 1e6 + 0.0
 }
@@ -9,7 +9,7 @@ pub(crate) fn mean(values: &[f64]) -> f64 {
     rounded(values.iter().sum::<f64>() / values.len().max(1) as f64)
 }
 
-/// Half the width of the mean's 95% interval, by Student's t. One value has none.
+/// Half the width of the mean's 95% confidence interval, by Student's t. `None` for one value.
 pub(crate) fn margin(values: &[f64]) -> Option<f64> {
     let (count, centre) = (values.len(), mean(values));
     let freedom = count.checked_sub(1).filter(|&freedom| freedom > 0)?;
@@ -18,11 +18,13 @@ pub(crate) fn margin(values: &[f64]) -> Option<f64> {
     Some(rounded(student_t(freedom) * (variance / count as f64).sqrt()))
 }
 
-/// The 97.5th percentile. Beyond the table, Fisher's expansion is right to three places.
+/// The 97.5th percentile of Student's t. Beyond the table, Fisher's expansion is accurate to three
+/// decimal places.
 fn student_t(freedom: usize) -> f64 {
-    const FEW: [f64; 7] = [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365];
+    const TABLE: [f64; 7] = [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365];
     let n = freedom as f64;
-    FEW.get(freedom - 1)
+    TABLE
+        .get(freedom - 1)
         .copied()
         .unwrap_or(1.959_964 + (2.372_27 + (2.822_5 + 2.555_8 / n) / n) / n)
 }

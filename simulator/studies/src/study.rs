@@ -1,4 +1,4 @@
-//! A scenario's file, and the running of its variants on all cores.
+//! Loads a scenario's variants, and runs them on all cores.
 
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use ebbtide_simulator::{Override, Scenario};
 use crate::Variant;
 use crate::parallel::run_all;
 
-/// Hears of runs from any thread.
+/// Receives progress reports, from any thread.
 pub trait Progress: Sync {
     fn expect(&self, runs: usize);
     fn finish_one(&self);
@@ -27,15 +27,15 @@ impl Progress for () {
 pub struct Study<'a> {
     pub(crate) path: PathBuf,
     text: String,
-    /// They hold for every variant.
+    /// The overrides that apply to every variant.
     pub(crate) settings: Vec<Override>,
     pub(crate) document: Document,
     pub(crate) baseline: Scenario,
     threads: usize,
     progress: &'a dyn Progress,
     warnings: Mutex<Vec<BadInput>>,
-    /// The baseline's warnings, which each variant would repeat.
-    told: Vec<BadInput>,
+    /// The baseline's warnings, which are not repeated for each variant.
+    baseline_warnings: Vec<BadInput>,
 }
 
 impl Study<'static> {
@@ -58,7 +58,7 @@ impl Study<'static> {
             settings,
             threads: std::thread::available_parallelism().map_or(1, NonZero::get),
             progress: &(),
-            told: warnings.clone(),
+            baseline_warnings: warnings.clone(),
             warnings: Mutex::default(),
         })
     }
@@ -71,16 +71,36 @@ impl Study<'_> {
     }
 
     pub fn with_progress(self, progress: &dyn Progress) -> Study<'_> {
-        let Self { path, text, settings, document, baseline, threads, warnings, told, .. } = self;
-        Study { path, text, settings, document, baseline, threads, progress, warnings, told }
+        let Self {
+            path,
+            text,
+            settings,
+            document,
+            baseline,
+            threads,
+            warnings,
+            baseline_warnings,
+            ..
+        } = self;
+        Study {
+            path,
+            text,
+            settings,
+            document,
+            baseline,
+            threads,
+            progress,
+            warnings,
+            baseline_warnings,
+        }
     }
 
-    /// The scenario with no variant.
+    /// The scenario with no variant applied.
     pub fn baseline(&self) -> &Scenario {
         &self.baseline
     }
 
-    /// What its variants have given cause for since the last call, in a fixed order.
+    /// The warnings from loading variants since the last call, in a fixed order.
     pub fn take_warnings(&self) -> Vec<BadInput> {
         let mut all =
             self.warnings.lock().map(|mut all| std::mem::take(&mut *all)).unwrap_or_default();
@@ -89,7 +109,7 @@ impl Study<'_> {
         all
     }
 
-    /// [`Self::load`], with the warnings left to the caller.
+    /// Like [`Self::load`], but the warnings go to the caller.
     pub(crate) fn load_quietly(
         &self,
         variant: &Variant,
@@ -107,7 +127,8 @@ impl Study<'_> {
         let scenario = self.load_quietly(variant, &mut warnings)?;
         if let Ok(mut all) = self.warnings.lock() {
             warnings.retain(|new| {
-                !all.contains(new) && self.told.iter().all(|old| old.cause() != new.cause())
+                !all.contains(new)
+                    && self.baseline_warnings.iter().all(|old| old.cause() != new.cause())
             });
             all.append(&mut warnings);
         }
@@ -124,8 +145,8 @@ impl Study<'_> {
         paths
     }
 
-    /// `count` seeds, of which the first comes `skipped` after the scenario's own. Without chance
-    /// in the scenario, one stands for all.
+    /// `count` seeds, starting `skipped` after the scenario's own. A scenario with no randomness
+    /// gets only one.
     pub(crate) fn seeds(scenario: &Scenario, skipped: u32, count: u32) -> Vec<u64> {
         let count = if scenario.has_chance() { count.max(1) } else { 1 };
         (0..count)
@@ -144,7 +165,7 @@ impl Study<'_> {
     }
 }
 
-/// Any text that names a file counts, so that the files of a variant that is not valid do too.
+/// Adds every string that names a file, so that the files of an invalid variant are found too.
 fn add_named_files(value: &Value, folder: &Path, paths: &mut Vec<PathBuf>) {
     match value {
         Value::List(items) => items.iter().for_each(|item| add_named_files(item, folder, paths)),

@@ -8,11 +8,12 @@ pub(crate) fn write_table(
     alignment: &str,
     rows: &[Vec<String>],
 ) -> fmt::Result {
-    const WIDEST: usize = 200;
+    const MAX_WIDTH: usize = 200;
     let width = |at: usize| {
         rows.iter().filter_map(|row| row.get(at)).map(|cell| cell.chars().count()).max()
     };
-    let widths = Vec::from_iter((0..alignment.len()).map(|at| width(at).unwrap_or(0).min(WIDEST)));
+    let widths =
+        Vec::from_iter((0..alignment.len()).map(|at| width(at).unwrap_or(0).min(MAX_WIDTH)));
     for row in rows {
         let cells = row.iter().zip(alignment.chars()).zip(&widths).filter(|(_, width)| **width > 0);
         let cells = cells.map(|((cell, side), &width)| match side {
@@ -24,7 +25,7 @@ pub(crate) fn write_table(
     Ok(())
 }
 
-/// So that no spreadsheet takes a user's text for a formula.
+/// Escapes user-supplied text, so that a spreadsheet does not evaluate it as a formula.
 pub(crate) fn as_text_cell(text: &str) -> String {
     let is_formula =
         text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']);
@@ -32,12 +33,12 @@ pub(crate) fn as_text_cell(text: &str) -> String {
 }
 
 pub(crate) fn to_csv(rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    // Quotes also keep a semicolon from beginning a cell where that is the delimiter.
+    // Quoting also stops a semicolon from starting a cell in locales where it is the delimiter.
     let mut writer = csv::WriterBuilder::new()
         .quote_style(csv::QuoteStyle::NonNumeric)
         .flexible(true)
         .from_writer(Vec::new());
-    // Memory takes every write.
+    // Writing to memory cannot fail.
     rows.into_iter().for_each(|row| _ = writer.write_record(row));
     String::from_utf8(writer.into_inner().unwrap_or_default()).unwrap_or_default()
 }

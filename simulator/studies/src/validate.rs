@@ -15,7 +15,7 @@ pub struct Validated {
     pub kind: Subject,
 }
 
-/// A scenario is checked with the files that it names, each of its variants and its ranges.
+/// A scenario is validated together with the files that it names, its variants and its ranges.
 pub fn validate(path: &Path, warnings: &mut Vec<BadInput>) -> Result<Validated, BadInput> {
     let (file, text) = (path.display().to_string(), read_text(path, MAX_SETTINGS_BYTES)?);
     let value = parse_document(&file, &text)?;
@@ -30,7 +30,7 @@ pub fn validate(path: &Path, warnings: &mut Vec<BadInput>) -> Result<Validated, 
         study.load(variant)?;
     }
     effect::check_keys(&study, Dimension::of_variants(variants).as_slice(), &[])?;
-    // A value may suit only some values of the other ranges, so it is tried beside a few.
+    // A value may be valid only with some values of the other ranges, so try it with a few.
     let ranges = Dimension::read_all(study.document.root().get("search"))?;
     for (at, range) in ranges.iter().enumerate() {
         let load = |own: usize, others: usize| {

@@ -8,7 +8,7 @@ pub struct MockGroup {
     pub min: u32,
     pub desired: u32,
     pub max: u32,
-    /// Unless `AZRebalance` is suspended, each scale-down then costs another instance too.
+    /// If set, each scale-down also terminates another instance, unless `AZRebalance` is suspended.
     pub spans_two_zones: bool,
     pub suspended: Vec<String>,
     /// The units of `desired` that one instance fills.
@@ -20,7 +20,7 @@ pub struct MockGroup {
     pub warm_pool: Option<&'static str>,
     pub tags: Vec<String>,
     pub launching_hooks: Vec<&'static str>,
-    /// Each holds an instance that is `shutting-down`.
+    /// Each of these hooks keeps a `shutting-down` instance running.
     pub terminating_hooks: Vec<&'static str>,
     /// The time and message of the last launch, if it failed.
     pub failure: Option<(jiff::Timestamp, &'static str)>,
@@ -35,7 +35,7 @@ impl MockGroup {
         self.spans_two_zones && !self.suspended.iter().any(|process| process == "AZRebalance")
     }
 
-    /// All but its name, desired capacity and instances.
+    /// The group's XML, except for its name, desired capacity and instances.
     pub(super) fn settings(&self) -> String {
         let Self { min, max, capacity_rebalance, .. } = self;
         let zones = [ZONE].into_iter().chain(self.spans_two_zones.then_some("us-east-1b"));

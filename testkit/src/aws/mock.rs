@@ -1,5 +1,5 @@
-//! Auto Scaling and EC2 as AWS's API reference describes them, with the parts that moto lacks:
-//! size limits, launch failures, short pages, client tokens, and scale-in that picks its victims.
+//! A mock of Auto Scaling and EC2 that follows AWS's API reference. It has what moto lacks: size
+//! limits, launch failures, short pages, client tokens, and scale-in that picks its own instances.
 
 use std::collections::BTreeMap;
 
@@ -14,15 +14,15 @@ const EC2_ACTIONS: [&str; 4] =
 #[derive(Default)]
 pub struct Mock {
     pub groups: BTreeMap<String, MockGroup>,
-    /// In the order of their launch. None is ever taken out.
+    /// In order of launch. None is ever removed.
     pub instances: Vec<MockInstance>,
-    /// While it is set, every launch fails with this message.
+    /// While this is set, every launch fails with this message.
     pub shortage: Option<&'static str>,
-    /// While it is set, the instances of new fleets stay `pending`.
+    /// While this is set, the instances of new fleets stay `pending`.
     pub fleets_hang: bool,
-    /// While it is set, instances that are shutting down have not reached their hooks.
+    /// While this is set, instances that are shutting down have not reached their hooks.
     pub load_balancers_drain: bool,
-    /// While it is set, Auto Scaling does not list the instances that were just attached.
+    /// While this is set, Auto Scaling does not list the instances that were just attached.
     pub attachments_lag: bool,
     /// The instance and the hook of each lifecycle action that was completed.
     pub completed_hooks: Vec<(String, String)>,
@@ -32,9 +32,9 @@ pub struct Mock {
 pub struct MockInstance {
     pub id: String,
     pub group: Option<String>,
-    /// As EC2 names it.
+    /// The state as EC2 names it.
     pub state: &'static str,
-    /// What Auto Scaling says, in place of what follows from `state`.
+    /// Overrides the lifecycle state that follows from `state`.
     pub lifecycle_state: Option<&'static str>,
     pub protected: bool,
     pub tag: Option<(String, String)>,
@@ -94,7 +94,7 @@ impl Mock {
             .collect()
     }
 
-    /// Brings each group to its desired size. Scale-in ends the oldest that is not protected.
+    /// Brings each group to its desired size. Scale-in terminates the oldest unprotected instances.
     pub(super) fn launch(&mut self) {
         for name in Vec::from_iter(self.groups.keys().cloned()) {
             let size = self.instances.iter().filter(|instance| instance.serves(&name)).count();
@@ -178,7 +178,7 @@ impl Mock {
             "SetDesiredCapacity" => {
                 self.resize(name, |_| call.get("DesiredCapacity").parse().unwrap())?
             }
-            // At worst, a repeat lowers the size again.
+            // Model the worst case, in which a retry lowers the size again.
             "TerminateInstanceInAutoScalingGroup" => {
                 let id = [call.get("InstanceId")];
                 let group = self.named(&id).next().and_then(|instance| instance.group.clone());

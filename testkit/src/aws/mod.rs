@@ -1,5 +1,5 @@
-//! AWS on loopback: moto, or a mock for what moto ignores. Both stand behind one front, which
-//! records calls and makes them fail on request.
+//! AWS on loopback: moto, or a mock for what moto ignores. Both are behind one proxy, which records
+//! calls and injects failures.
 
 mod group;
 mod mock;
@@ -33,7 +33,7 @@ pub struct Call(BTreeMap<String, String>, Instant);
 pub enum Trouble {
     /// The call has no effect, and gets this status and error code.
     Refuse(u16, &'static str),
-    /// The call takes effect, but gets a gateway's time-out.
+    /// The call takes effect, but the caller gets a gateway time-out.
     LoseReply,
 }
 
@@ -47,8 +47,8 @@ struct Front {
     backend: Backend,
     calls: Mutex<Vec<Call>>,
     troubles: Mutex<Vec<(String, Trouble)>>,
-    /// Milliseconds that a write takes before its effect, and again after.
-    slowness: Mutex<u64>,
+    /// How many milliseconds a write waits before it takes effect, and again before it returns.
+    write_delay: Mutex<u64>,
 }
 
 enum Backend {
@@ -59,7 +59,7 @@ enum Backend {
 type Reply = (StatusCode, String);
 
 impl Call {
-    /// Empty if it is absent.
+    /// The parameter's value, or empty if it is absent.
     pub fn get(&self, key: &str) -> &str {
         self.0.get(key).map_or("", String::as_str)
     }
@@ -87,20 +87,20 @@ impl Call {
 
 impl Aws {
     pub async fn mock() -> Self {
-        Self::behind_a_front(Backend::Mock(Mutex::default())).await
+        Self::behind_proxy(Backend::Mock(Mutex::default())).await
     }
 
     pub async fn moto() -> Self {
-        Self::behind_a_front(Backend::Moto(Box::new(Moto::start().await))).await
+        Self::behind_proxy(Backend::Moto(Box::new(Moto::start().await))).await
     }
 
-    async fn behind_a_front(backend: Backend) -> Self {
-        let (calls, troubles, slowness) = Default::default();
-        let front = Arc::new(Front { backend, calls, troubles, slowness });
+    async fn behind_proxy(backend: Backend) -> Self {
+        let (calls, troubles, write_delay) = Default::default();
+        let front = Arc::new(Front { backend, calls, troubles, write_delay });
         Self { url: serve(Router::new().fallback(answer).with_state(front.clone())).await, front }
     }
 
-    /// Reads or changes the mock, as nobody's call.
+    /// Reads or changes the mock directly, without recording a call.
     pub fn with_mock<T>(&self, change: impl FnOnce(&mut Mock) -> T) -> T {
         let Backend::Mock(mock) = &self.front.backend else { panic!("this is moto") };
         let mut mock = lock(mock);
@@ -135,16 +135,16 @@ impl Aws {
         instances.into_iter().map(machine).collect()
     }
 
-    /// The next `times` calls of `action` meet it, after any that were arranged before.
+    /// Makes the next `times` calls of `action` fail, after any failures that were injected before.
     pub fn arrange(&self, action: &str, times: usize, trouble: Trouble) {
         lock(&self.front.troubles).extend(vec![(action.to_owned(), trouble); times]);
     }
 
     pub fn slow_writes_by(&self, millis: u64) {
-        *lock(&self.front.slowness) = millis / 2;
+        *lock(&self.front.write_delay) = millis / 2;
     }
 
-    /// Those that arrived, whatever became of them.
+    /// The calls of `action` that arrived, including those that failed.
     pub fn calls(&self, action: &str) -> Vec<Call> {
         lock(&self.front.calls).iter().filter(|call| call.action() == action).cloned().collect()
     }
@@ -164,21 +164,21 @@ async fn answer(State(front): State<Arc<Front>>, headers: HeaderMap, body: Bytes
     if let Some((_, Trouble::Refuse(status, code))) = trouble {
         return mock::failure(&call, status, code, "as the test arranged");
     }
-    let slowness = if call.is_write() { *lock(&front.slowness) } else { 0 };
-    // As at AWS, a call that has arrived takes effect even if its caller dies.
+    let write_delay = if call.is_write() { *lock(&front.write_delay) } else { 0 };
+    // As on AWS, a call that has arrived takes effect even if its caller dies.
     let work = tokio::spawn(async move {
-        pause(slowness).await;
+        pause(write_delay).await;
         match &front.backend {
             Backend::Mock(mock) => lock(mock).answer(&call),
             Backend::Moto(moto) => moto.forward(headers, body).await,
         }
     });
     let reply = work.await.unwrap();
-    pause(slowness).await;
+    pause(write_delay).await;
     if trouble.is_some() { (StatusCode::GATEWAY_TIMEOUT, String::new()) } else { reply }
 }
 
-/// The texts of all elements with this name, where none is within another.
+/// The text of every element with this name. Such elements must not be nested.
 fn elements<'a>(xml: &'a str, name: &str) -> Vec<&'a str> {
     let (open, close) = (format!("<{name}>"), format!("</{name}>"));
     xml.split(&open).skip(1).map(|rest| rest.split_once(&close).unwrap().0).collect()

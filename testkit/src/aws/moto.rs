@@ -37,7 +37,7 @@ impl Moto {
         }
     }
 
-    /// As an administrator.
+    /// Calls moto as an administrator.
     pub async fn call(&self, service: &str, action: &str, form: &[(&str, &str)]) -> String {
         let _turn = self.is_strict.lock().await;
         self.check_callers(false).await;
@@ -87,8 +87,8 @@ impl Moto {
         reply.unwrap().error_for_status().unwrap();
     }
 
-    /// Makes a user with this IAM policy, and returns its key id and secret. From then on, the
-    /// product's calls must be signed rightly and allowed.
+    /// Creates a user with this IAM policy, and returns its key id and secret. From then on, the
+    /// product's calls must be correctly signed and allowed.
     pub async fn add_user(&self, policy: &str) -> [String; 2] {
         let user = ("UserName", "ebbtide");
         self.call("iam", "CreateUser", &[user]).await;
@@ -124,7 +124,7 @@ impl Moto {
         arn
     }
 
-    /// Its launch template has its name.
+    /// Creates a group, and a launch template of the same name.
     pub(super) async fn add_group(&self, name: &str, sizes: [u32; 3]) {
         let template = [
             ("LaunchTemplateName", name),
@@ -148,7 +148,7 @@ impl Moto {
         self.groups.lock().await.push(name.to_owned());
     }
 
-    /// As group and instance id.
+    /// The group and id of each instance.
     pub(super) async fn members(&self) -> Vec<(String, String)> {
         let (groups, mut members) = (self.groups.lock().await.clone(), Vec::new());
         for group in groups {

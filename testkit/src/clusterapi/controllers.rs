@@ -1,7 +1,8 @@
-//! Plays Cluster API's controllers and an infrastructure provider, in one namespace.
+//! Fakes Cluster API's controllers and an infrastructure provider, in one namespace.
 //!
-//! A set counts its deleting Machines, and deletes those first, then the marked, and then the
-//! oldest. A rollout surges by one Machine and then sticks, and a lower size comes out of the new set.
+//! A MachineSet counts its deleting Machines. It deletes those first, then the marked ones, and
+//! then the oldest. A rollout surges by one Machine and then stalls, and a scale-down comes out of
+//! the new set.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use tokio::sync::Mutex;
 use super::{API_GROUP, MARK, MAX_SIZE, MIN_SIZE, plural};
 use crate::{Kube, Machine, eventually, pause};
 
-/// It stops when its last clone is dropped.
+/// The controllers, which stop when the last clone of this is dropped.
 #[derive(Clone)]
 pub struct Fleet(Arc<Inner>);
 
@@ -20,13 +21,13 @@ struct Inner {
     kube: Kube,
     version: &'static str,
     namespace: String,
-    /// Held through each round.
+    /// Locked for each round of reconciling.
     conduct: Mutex<Conduct>,
 }
 
 #[derive(Default)]
 pub struct Conduct {
-    /// While it is set, every launch fails with this message.
+    /// While this is set, every launch fails with this message.
     pub shortage: Option<&'static str>,
     /// The controllers are down.
     pub is_halted: bool,
@@ -36,7 +37,7 @@ pub struct Conduct {
     names_given: usize,
 }
 
-/// Whether it wrote anything. An error is a lost race, and the next round tries again.
+/// Whether anything was written. An error is a lost race, which the next round retries.
 type Outcome = Result<bool, (u16, String)>;
 
 fn name(object: &Value) -> &str {
@@ -79,7 +80,7 @@ impl Fleet {
         &self.0.namespace
     }
 
-    /// Of one object, or with an empty `name` of the collection.
+    /// The path of one object, or of the collection if `name` is empty.
     pub fn path(&self, kind: &str, name: &str) -> String {
         self.0.path(kind, name)
     }
@@ -102,12 +103,12 @@ impl Fleet {
         self.settle().await;
     }
 
-    /// Until the controllers have nothing left to do.
+    /// Waits until the controllers have nothing left to do.
     pub async fn settle(&self) {
         eventually("Cluster API is at rest", async || self.0.round().await == Ok(false)).await;
     }
 
-    /// Those that run now. Each is named as its Machine is.
+    /// The running machines, each named after its Machine.
     pub async fn machines(&self) -> Vec<Machine> {
         let machine = |object: &Value| {
             let provider_id =

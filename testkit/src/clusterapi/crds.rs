@@ -1,4 +1,4 @@
-//! The four kinds, with their `/scale` and with no schema to speak of.
+//! Cluster API's four CRDs, with their `/scale` subresource and no real schema.
 
 use reqwest::Method;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! Stands between the adapter and the API server, to count its writes and to spoil them.
+//! A proxy between the adapter and the API server, which counts writes and injects failures.
 
 use std::sync::{Arc, Mutex};
 
@@ -24,12 +24,12 @@ pub struct Front {
 struct Conduct {
     writes: Vec<String>,
     scale_trouble: Option<Trouble>,
-    meets_a_rival: bool,
+    has_concurrent_write: bool,
 }
 
 impl Front {
     pub async fn start(server: &Kube) -> Self {
-        // A client within the test's own process is not sealed, and would follow these.
+        // A client in the test's own process inherits its environment, and would use these proxies.
         let set =
             |names: [&str; 2]| names.map(|name| std::env::var(name).unwrap_or_default()).concat();
         let is_direct = set(["HTTPS_PROXY", "https_proxy"]).is_empty()
@@ -41,19 +41,19 @@ impl Front {
         Self { url: serve(routes).await, conduct }
     }
 
-    /// The last segment of each one's path: `scale`, or a Machine's name.
+    /// The last path segment of each write: `scale`, or a Machine's name.
     pub fn writes(&self) -> Vec<String> {
         lock(&self.conduct).writes.clone()
     }
 
-    /// The next write to `/scale` meets it.
+    /// Makes the next write to `/scale` fail.
     pub fn arrange(&self, trouble: Trouble) {
         lock(&self.conduct).scale_trouble = Some(trouble);
     }
 
     /// Just before the next write to `/scale`, someone else adds a replica.
     pub fn arrange_a_rival(&self) {
-        lock(&self.conduct).meets_a_rival = true;
+        lock(&self.conduct).has_concurrent_write = true;
     }
 }
 
@@ -62,16 +62,16 @@ async fn forward(
     mut request: Parts,
     body: Bytes,
 ) -> (StatusCode, String) {
-    let (mut trouble, mut meets_a_rival, path) = (None, false, request.uri.path());
+    let (mut trouble, mut has_concurrent_write, path) = (None, false, request.uri.path());
     if request.method != "GET" {
         let mut conduct = lock(&conduct);
         conduct.writes.push(path.rsplit('/').next().unwrap().to_owned());
         if path.ends_with("/scale") {
-            (trouble, meets_a_rival) =
-                (conduct.scale_trouble.take(), std::mem::take(&mut conduct.meets_a_rival));
+            (trouble, has_concurrent_write) =
+                (conduct.scale_trouble.take(), std::mem::take(&mut conduct.has_concurrent_write));
         }
     }
-    if meets_a_rival {
+    if has_concurrent_write {
         let replicas = server.get(path).await["spec"]["replicas"].as_u64().unwrap_or(0);
         server.patch(path, &json!({"spec": {"replicas": replicas + 1}})).await;
     }

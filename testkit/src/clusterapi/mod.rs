@@ -1,5 +1,5 @@
-//! Cluster API on the real API server: CRDs of our own writing, a stand-in for its controllers, and
-//! a front that makes writes fail on request.
+//! Cluster API on the real API server: minimal CRDs, fake controllers, and a proxy that injects
+//! failures.
 
 mod controllers;
 mod crds;

@@ -1,5 +1,5 @@
-//! Managed instance groups as the Compute API's reference describes them: short pages, operations
-//! that take a while, request ids, stock-outs, and a lower size that picks its own victims.
+//! A mock of managed instance groups that follows the Compute API's reference: short pages, slow
+//! operations, request ids, stock-outs, and a resize that picks its own instances to delete.
 
 use std::collections::BTreeMap;
 
@@ -14,16 +14,16 @@ const SECOND_ZONE: &str = "us-central1-b";
 #[derive(Default)]
 pub struct Mock {
     pub groups: BTreeMap<String, MockGroup>,
-    /// In the order in which they were asked for.
+    /// In the order in which they were requested.
     pub instances: Vec<MockInstance>,
-    /// While it is set, every launch fails with this message.
+    /// While this is set, every launch fails with this message.
     pub shortage: Option<&'static str>,
     /// The next operation does nothing, and ends with this error code.
     pub operation_error: Option<&'static str>,
     /// The shortage ends just before the next deletion.
     pub launches_land_late: bool,
     names_given: usize,
-    /// By name, which is the request id: its error code, and how often it has been waited for.
+    /// Each operation by request id, with its error code and how often it has been waited for.
     operations: BTreeMap<String, (Option<&'static str>, u32)>,
 }
 
@@ -32,9 +32,9 @@ pub struct MockGroup {
     pub size: u32,
     pub is_regional: bool,
     pub redistributes: bool,
-    /// The mode of its autoscaler, which has the group's name.
+    /// The mode of the group's autoscaler, which has the group's name.
     pub autoscaler: Option<&'static str>,
-    /// Its instances beyond `size`, which are `SUSPENDED`.
+    /// The number of instances beyond `size`, which are `SUSPENDED`.
     pub suspended: u32,
 }
 
@@ -42,11 +42,11 @@ pub struct MockInstance {
     pub name: String,
     pub zone: &'static str,
     pub group: String,
-    /// Its `currentAction`. One that is `DELETING` stays listed.
+    /// The `currentAction`. An instance that is `DELETING` stays listed.
     pub action: &'static str,
-    /// Empty while it does not exist.
+    /// Empty while the instance does not exist.
     pub status: &'static str,
-    /// It is listed without a URL.
+    /// The instance is listed without a URL.
     pub is_queued: bool,
 }
 
@@ -80,7 +80,7 @@ impl Mock {
         self.groups.get_mut(name).unwrap()
     }
 
-    /// Brings each group to its size. A lower size ends the oldest.
+    /// Brings each group to its size. A lower size deletes the oldest instances.
     pub(super) fn launch(&mut self) {
         for (name, group) in &self.groups {
             let count = self.instances.iter().filter(|instance| instance.fills(name)).count();
@@ -240,7 +240,7 @@ impl Mock {
         Ok(())
     }
 
-    /// The first wait returns early.
+    /// The first wait for an operation returns before it is done.
     fn wait(&mut self, name: &str) -> Option<Value> {
         let (error, waits) = self.operations.get_mut(name)?;
         *waits += 1;

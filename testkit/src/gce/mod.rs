@@ -1,5 +1,5 @@
-//! GCE on loopback: a mock of the Compute API and of the metadata server's token, behind a front
-//! that records calls and makes them fail on request.
+//! GCE on loopback: a mock of the Compute API and of the metadata server's token, behind a proxy
+//! that records calls and injects failures.
 
 mod mock;
 mod tokens;
@@ -25,7 +25,7 @@ use crate::net::serve;
 pub const PROJECT: &str = "acme";
 pub const REGION: &str = "us-central1";
 pub const ZONE: &str = "us-central1-a";
-/// The one that is accepted at first.
+/// The token that is accepted at first.
 pub const TOKEN: &str = "fake-gce-token";
 const TOKEN_PATH: &str = "/computeMetadata/v1/instance/service-accounts/default/token";
 
@@ -64,7 +64,7 @@ impl Gce {
         self.url.trim_start_matches("http://")
     }
 
-    /// Reads or changes the mock, as nobody's call.
+    /// Reads or changes the mock directly, without recording a call.
     pub fn with_mock<T>(&self, change: impl FnOnce(&mut Mock) -> T) -> T {
         let mock = &mut lock(&self.front).mock;
         let result = change(mock);
@@ -87,17 +87,17 @@ impl Gce {
         self.with_mock(|mock| mock.instances.iter().filter(|i| i.runs()).map(machine).collect())
     }
 
-    /// From now on, only this one is accepted, and the metadata server hands it out.
+    /// From now on, only this token is accepted, and the metadata server returns it.
     pub fn rotate_token(&self, token: &str) {
         lock(&self.front).token = token.to_owned();
     }
 
-    /// The next call of `action` meets it, after any that were arranged before.
+    /// Makes the next call of `action` fail, after any failures that were injected before.
     pub fn arrange(&self, action: &str, trouble: Trouble) {
         lock(&self.front).troubles.push((action.to_owned(), trouble));
     }
 
-    /// Those that arrived, whatever became of them.
+    /// The calls of `action` that arrived, including those that failed.
     pub fn calls(&self, action: &str) -> Vec<Call> {
         lock(&self.front).calls.iter().filter(|call| call.action == action).cloned().collect()
     }

@@ -1,5 +1,5 @@
-//! Google's token endpoints: `/oauth`, `/sts` and `/impersonate`, with `/subject` as an identity
-//! provider's.
+//! Google's token endpoints `/oauth`, `/sts` and `/impersonate`, and an identity provider's
+//! `/subject`.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use super::Reply;
 
 /// What federation accepts as the workload's identity, and `/oauth` as a refresh token.
 pub const SUBJECT_TOKEN: &str = "fake-subject-token";
-/// What federation grants to the audience `indirect`. It is good only for impersonation.
+/// The token that federation grants to the audience `indirect`. It is valid only for impersonation.
 const FEDERATED_TOKEN: &str = "fake-federated-token";
 
 /// `None` for the other paths. `token` is the one that Compute accepts.

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::{Front, from_now};
 use crate::pause;
 
-/// The VM named [`Azure::VM`].
+/// The metadata service of the VM named [`Azure::VM`].
 #[derive(Clone)]
 pub struct Azure {
     pub url: String,
@@ -53,7 +53,7 @@ impl Azure {
         Self { url: front.serve(routes).await, front, schedule }
     }
 
-    /// For this VM alone. `kind` is such as `Preempt` or `Freeze`.
+    /// Schedules an event for this VM only. `kind` is, for example, `Preempt` or `Freeze`.
     pub fn schedule(&self, id: &str, kind: &str, in_seconds: i64) -> i64 {
         self.schedule_for(&[Self::VM], id, kind, in_seconds)
     }
@@ -75,7 +75,7 @@ impl Azure {
         time.as_millisecond()
     }
 
-    /// As an approval does too.
+    /// Starts the event, as an approval also does.
     pub fn begin(&self, id: &str) {
         lock(&self.schedule).begin(id).unwrap();
     }

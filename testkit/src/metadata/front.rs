@@ -1,4 +1,4 @@
-//! What stands before each mock: it counts requests, and makes them fail.
+//! The proxy in front of each mock, which counts requests and injects failures.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -14,13 +14,13 @@ use crate::net::serve;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trouble {
-    /// Such as 503, with no body.
+    /// This status, such as 503, with no body.
     Status(u16),
     /// A 200 with a web page.
     Garbage,
     /// A 200 with a mebibyte of spaces.
     Oversized,
-    /// No reply, even after the trouble is cleared.
+    /// No reply, even after the failure is cleared.
     Hang,
 }
 
@@ -31,7 +31,8 @@ pub struct Front {
 }
 
 impl Front {
-    /// Every request meets it until it is cleared, and so do long polls that are waiting.
+    /// Makes every request fail until the failure is cleared, including long polls that are
+    /// waiting.
     pub fn trouble(&self, trouble: Trouble) {
         self.trouble.send_replace(Some(trouble));
     }
@@ -40,7 +41,7 @@ impl Front {
         self.trouble.send_replace(None);
     }
 
-    /// Those that arrived, whatever became of them.
+    /// How many requests arrived, including those that failed.
     pub fn requests(&self) -> usize {
         self.requests.load(Ordering::Relaxed)
     }

@@ -85,7 +85,7 @@ impl Gce {
         self.set(MAINTENANCE, "TERMINATE_ON_HOST_MAINTENANCE");
     }
 
-    /// It also makes this a VM that migrates.
+    /// Announces a live migration, and sets the VM's maintenance policy to allow one.
     pub fn announce_migration(&self) {
         self.set(POLICY, "MIGRATE");
         self.set(MAINTENANCE, "MIGRATE_ON_HOST_MAINTENANCE");
@@ -113,7 +113,7 @@ impl Gce {
         self.set(UPCOMING, "NONE");
     }
 
-    /// As some stand-ins for the real server do.
+    /// Answers long polls at once, as some emulators of the real server do.
     pub fn ignore_waits(&self) {
         self.vm.send_modify(|vm| vm.ignores_waits = true);
     }
@@ -141,7 +141,7 @@ async fn answer(
         let last = query.get("last_etag").cloned().or_else(|| tag(&vm.borrow()));
         let mut changes = vm.subscribe();
         let change = changes.wait_for(|vm| vm.ignores_waits || last.is_none() || tag(vm) != last);
-        // Changed or not, the reply is the present value.
+        // Whether or not the value changed, the reply is its current value.
         let _ = tokio::time::timeout(Duration::from_secs(seconds.into()), change).await;
     }
     let Some(value) = vm.borrow().keys.get(&key).cloned() else {

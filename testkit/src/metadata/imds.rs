@@ -20,7 +20,7 @@ const SPOT: &str = "meta-data/spot/instance-action";
 const REBALANCE: &str = "meta-data/events/recommendations/rebalance";
 const SCHEDULED: &str = "meta-data/events/maintenance/scheduled";
 const LIFECYCLE: &str = "meta-data/autoscaling/target-lifecycle-state";
-const LIFE_HEADER: &str = "X-aws-ec2-metadata-token-ttl-seconds";
+const TTL_HEADER: &str = "X-aws-ec2-metadata-token-ttl-seconds";
 
 /// The instance `i-0001`, in service, which requires tokens.
 #[derive(Clone)]
@@ -36,7 +36,7 @@ type Shared = Arc<Mutex<Instance>>;
 struct Instance {
     keys: BTreeMap<String, String>,
     events: BTreeMap<String, Value>,
-    /// Each with its end. None is ever taken out.
+    /// Each token with its expiry. None is ever removed.
     tokens: BTreeMap<String, Instant>,
     longest_token_life: Option<u64>,
     token_refusal: Option<StatusCode>,
@@ -103,7 +103,7 @@ impl Imds {
         self.remove(REBALANCE);
     }
 
-    /// `code` is such as `system-reboot`.
+    /// Schedules a maintenance event. `code` is, for example, `system-reboot`.
     pub fn schedule(&self, id: &str, code: &str, in_seconds: i64) -> i64 {
         let time = from_now(in_seconds);
         let not_before = time.strftime("%-d %b %Y %H:%M:%S GMT").to_string();
@@ -113,7 +113,7 @@ impl Imds {
         time.as_millisecond()
     }
 
-    /// The event stays in the list.
+    /// Cancels the event, which stays in the list.
     pub fn cancel(&self, id: &str) {
         self.change_event(id, |event| event["State"] = "canceled".into());
     }
@@ -125,7 +125,7 @@ impl Imds {
         instance.keys.insert(SCHEDULED.to_owned(), list.to_string());
     }
 
-    /// Such as `Terminated` or `InService`.
+    /// Sets the target lifecycle state, such as `Terminated` or `InService`.
     pub fn set_lifecycle(&self, state: &str) {
         self.set(LIFECYCLE, state);
     }
@@ -159,12 +159,12 @@ async fn issue_token(State(instance): State<Shared>, headers: HeaderMap) -> Resp
     if let Some(status) = instance.token_refusal.or(forwarded) {
         return status.into_response();
     }
-    let asked = headers.get(LIFE_HEADER).and_then(|life| life.to_str().ok()?.parse::<u64>().ok());
+    let asked = headers.get(TTL_HEADER).and_then(|life| life.to_str().ok()?.parse::<u64>().ok());
     let Some(asked @ 1..=21_600) = asked else { return StatusCode::BAD_REQUEST.into_response() };
     let life = asked.min(instance.longest_token_life.unwrap_or(asked));
     let token = format!("token-{}==", instance.tokens.len());
     instance.tokens.insert(token.clone(), Instant::now() + Duration::from_secs(life));
-    ([(LIFE_HEADER, life.to_string())], token).into_response()
+    ([(TTL_HEADER, life.to_string())], token).into_response()
 }
 
 async fn answer(

@@ -1,7 +1,7 @@
-//! The metadata servers of three clouds on loopback, as their documents describe them.
+//! The metadata servers of three clouds on loopback, following their documentation.
 //!
-//! Each stands behind a [`Front`], whose methods it has too. Deadlines are given in seconds from
-//! now, and returned in Unix milliseconds.
+//! Each is behind a [`Proxy`], whose methods it also has. Deadlines are given in seconds from now,
+//! and returned in Unix milliseconds.
 
 mod azure;
 mod front;
@@ -15,7 +15,7 @@ pub use front::{Front, Trouble};
 pub use gce::Gce;
 pub use imds::Imds;
 
-/// In whole seconds, as the clouds give it.
+/// A time in whole seconds, as the clouds give it.
 fn from_now(seconds: i64) -> Timestamp {
     Timestamp::from_second(Timestamp::now().as_second() + seconds).unwrap()
 }

@@ -1,4 +1,4 @@
-//! Takes the control plane out of the evidence, since no node group scales it.
+//! Removes the control plane's nodes and pods from the evidence, because no node group scales them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use ebbtide_engine::model::{Name, Node, NodeRules, Operator, OwnerKind, Pod, Res
 use crate::import::evidence::Evidence;
 use crate::import::fitting::{admits, holds};
 
-/// The keys of the labels and taints that kubeadm, kOps, RKE and MicroK8s give those nodes.
+/// The label and taint keys that kubeadm, kOps, RKE and MicroK8s give control plane nodes.
 pub(crate) const ROLE_KEYS: [&str; 5] = [
     "node-role.kubernetes.io/control-plane",
     "node-role.kubernetes.io/master",
@@ -29,8 +29,8 @@ fn is_component(pod: &Pod) -> bool {
     pod.is_owned_by(OwnerKind::Node) && STATIC_PODS.iter().any(|name| pod.name.starts_with(name))
 }
 
-/// Whether the rules allow no node but the control plane's.
-fn asks_for_it(rules: &NodeRules) -> bool {
+/// Whether the rules allow only control plane nodes.
+fn selects_control_plane(rules: &NodeRules) -> bool {
     let in_affinity = rules.required.as_ref().is_some_and(|terms| {
         terms.iter().all(|term| {
             term.labels.0.iter().any(|own| {
@@ -77,7 +77,7 @@ impl<'a> ControlPlane<'a> {
         })
     }
 
-    /// Those that also do a worker's job, which no other node could take over.
+    /// The control plane nodes that also run ordinary pods which no other node could take.
     fn needed_nodes(&self) -> BTreeSet<Name> {
         if self.workers.is_empty() {
             let untainted = self.nodes.values().filter(|node| takes_any_pod(node));
@@ -85,7 +85,7 @@ impl<'a> ControlPlane<'a> {
         }
         let stranded = all_pods(self.evidence).filter(|pod| {
             let host = pod.node.as_ref().and_then(|name| self.nodes.get(name));
-            host.is_some_and(|host| is_guest(pod, host))
+            host.is_some_and(|host| is_ordinary_pod(pod, host))
                 && pod.namespace != "kube-system"
                 && !self.fits_a_worker(pod)
         });
@@ -97,9 +97,9 @@ fn takes_any_pod(node: &Node) -> bool {
     admits(&NodeRules::default(), node)
 }
 
-/// Whether it is an ordinary pod, which the scheduler happened to put there.
-fn is_guest(pod: &Pod, host: &Node) -> bool {
-    takes_any_pod(host) && !pod.is_daemon() && !asks_for_it(&pod.shape.rules.nodes)
+/// Whether this is an ordinary pod that the scheduler happened to put on a control plane node.
+fn is_ordinary_pod(pod: &Pod, host: &Node) -> bool {
+    takes_any_pod(host) && !pod.is_daemon() && !selects_control_plane(&pod.shape.rules.nodes)
 }
 
 pub(crate) fn leave_out(evidence: &mut Evidence) {
@@ -107,35 +107,37 @@ pub(crate) fn leave_out(evidence: &mut Evidence) {
     let needed = plane.needed_nodes();
     let mut nodes = plane.nodes.clone();
     nodes.retain(|name, _| !needed.contains(name));
-    let on_it = |pod: &Pod| pod.destination().and_then(|name| nodes.get(name));
-    let guests = all_pods(evidence)
-        .filter(|pod| on_it(pod).is_some_and(|host| is_guest(pod, host)))
+    let control_plane_node = |pod: &Pod| pod.destination().and_then(|name| nodes.get(name));
+    let ordinary_pods = all_pods(evidence)
+        .filter(|pod| control_plane_node(pod).is_some_and(|host| is_ordinary_pod(pod, host)))
         .filter(|pod| plane.fits_a_worker(pod));
-    let guests = BTreeSet::from_iter(guests.map(Pod::full_name));
-    let is_part_of_it = |pod: &Pod| match on_it(pod) {
-        Some(_) => !guests.contains(&pod.full_name()),
-        None if needed.is_empty() => asks_for_it(&pod.shape.rules.nodes) || is_component(pod),
+    let ordinary_pods = BTreeSet::from_iter(ordinary_pods.map(Pod::full_name));
+    let is_control_plane_pod = |pod: &Pod| match control_plane_node(pod) {
+        Some(_) => !ordinary_pods.contains(&pod.full_name()),
+        None if needed.is_empty() => {
+            selects_control_plane(&pod.shape.rules.nodes) || is_component(pod)
+        }
         None => is_component(pod),
     };
     reserve_for_components(&needed, evidence);
 
     evidence.nodes.retain(|seen| !nodes.contains_key(&seen.node.name));
     evidence.remarks.leave_out("nodes of the control plane", nodes.len());
-    let mut count = evidence.remove_pods(is_part_of_it);
-    evidence.workloads.retain(|(_, workload)| !is_part_of_it(&workload.template.pod));
+    let mut count = evidence.remove_pods(is_control_plane_pod);
+    evidence.workloads.retain(|(_, workload)| !is_control_plane_pod(&workload.template.pod));
     for resident in evidence.residents.values_mut() {
-        count += resident.lives.extract_if(.., |life| is_part_of_it(&life.pod)).count();
+        count += resident.lives.extract_if(.., |life| is_control_plane_pod(&life.pod)).count();
     }
-    count += evidence.jobs.extract_if(.., |job| is_part_of_it(&job.pod)).count();
+    count += evidence.jobs.extract_if(.., |job| is_control_plane_pod(&job.pod)).count();
     evidence.remarks.leave_out("pods of the control plane", count);
 
-    if !guests.is_empty() {
+    if !ordinary_pods.is_empty() {
         evidence.remarks.guess("ordinary pods that ran on the control plane run on other nodes");
     }
-    evidence.move_pods(|pod| on_it(pod).is_some());
+    evidence.move_pods(|pod| control_plane_node(pod).is_some());
 }
 
-/// A node that stays has no static pods of the control plane, and so much less capacity.
+/// Subtracts the control plane's static pods from the allocatable of the nodes that are kept.
 fn reserve_for_components(needed: &BTreeSet<Name>, evidence: &mut Evidence) {
     let mut requests = BTreeMap::<Name, BTreeMap<Name, Resources>>::new();
     for pod in all_pods(evidence).filter(|pod| is_component(pod)) {

@@ -1,4 +1,5 @@
-//! What the sources tell. Times are milliseconds: Unix ones, unless a job file has offsets.
+//! Everything that the sources say about a cluster. Times are in milliseconds: Unix time, unless a
+//! job file has offsets.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -23,16 +24,16 @@ pub(crate) struct Evidence {
     pub nodes: Vec<SeenNode>,
     /// A dump's pods that have not finished.
     pub pods: Vec<PodManifest>,
-    /// Those of `pods` that ran on a node which the scenario does not have.
+    /// The `pods` that ran on a node which the scenario does not have.
     pub moved: BTreeSet<Uid>,
-    /// A dump's controllers, each with its kind.
+    /// A dump's workload controllers, each with its kind.
     pub workloads: Vec<(Name, Workload)>,
     pub jobs: Vec<Job>,
-    /// Whether only a dump tells of jobs, so that no source gives a period.
+    /// Whether all jobs come from a dump, so that no source gives a time range.
     pub has_only_dumps: bool,
-    /// Whether `jobs` are just those of `pods` and `workloads` that have a duration.
+    /// Whether `jobs` has only the entries of `pods` and `workloads` that have a duration.
     pub jobs_are_in_the_dump: bool,
-    /// The services and daemons that were watched over time.
+    /// The services and daemons that were observed over time.
     pub residents: BTreeMap<ResidentKey, Resident>,
     /// The pod templates of the DaemonSets in a journal.
     pub daemon_templates: BTreeMap<ResidentKey, Arc<Pod>>,
@@ -44,11 +45,11 @@ pub(crate) struct Evidence {
     pub is_undated: bool,
     /// When a dump was taken.
     pub taken: Option<i64>,
-    /// The time over which nodes and pods were watched.
+    /// The time range over which nodes and pods were observed.
     pub watched: Option<Range<i64>>,
-    /// From binding to running.
+    /// How long each pod took from being bound to running.
     pub start_times: Vec<i64>,
-    /// Each from when it was in force.
+    /// Each config, with the time from which it was in use.
     pub configs: Vec<(i64, Arc<Config>)>,
     /// The user's config, as it was written.
     pub stated_config: Option<Value>,
@@ -57,7 +58,7 @@ pub(crate) struct Evidence {
     pub remarks: Remarks,
 }
 
-/// Each map is by name, or by `namespace/name`.
+/// The storage objects, by name or by `namespace/name`.
 #[derive(Default)]
 pub(crate) struct Storage {
     pub classes: BTreeMap<Name, Arc<StorageClass>>,
@@ -70,22 +71,22 @@ pub(crate) struct Storage {
 
 #[derive(Default)]
 pub(crate) struct SeenNode {
-    /// As it was last seen.
+    /// The Node as it was last seen.
     pub node: Arc<Node>,
-    /// `None` in a dump.
+    /// When the node existed. `None` in a dump.
     pub life: Option<Range<i64>>,
     /// From a journal: the node at each change of its taints, cordon or annotations.
     pub states: Vec<(i64, Arc<Node>)>,
     /// From a journal: the cloud group that had its provider ID.
     pub listed_in: Option<Name>,
-    /// It is kept only for the ordinary pods that it runs.
+    /// The node is kept only for the ordinary pods that it runs.
     pub is_control_plane: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Cloud {
     pub described: Arc<CloudGroup>,
-    /// Of each machine, from its launch until it joined or was given up on.
+    /// For each machine, the time from its launch until it joined or its launch failed.
     pub launches: Vec<Range<i64>>,
     pub boot_times: Vec<i64>,
     pub lists_its_machines: bool,
@@ -100,9 +101,9 @@ pub(crate) struct SeenNotice {
 
 pub(crate) struct Job {
     pub submit: i64,
-    /// Until its first start, if that is known.
+    /// The time until the job's first start, if known.
     pub wait: Option<i64>,
-    /// `None` if it had not started when the record ends.
+    /// `None` if the job had not started by the end of the source.
     pub duration: Option<i64>,
     /// How many pods start together and end together.
     pub pods: u32,
@@ -115,15 +116,15 @@ pub(crate) struct Job {
 /// What is known of where a pod may run.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Place {
-    /// Its own rules say.
+    /// The pod's own selector, affinity and tolerations are known.
     Stated,
-    /// Only that it did run on the node that it names.
+    /// Only the node that the pod ran on is known.
     Host,
     Group(Name),
     Unknown,
 }
 
-/// The same for all pods of one daemon or service.
+/// Identifies the daemon or service that a pod belongs to.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ResidentKey {
     pub is_daemon: bool,
@@ -131,7 +132,7 @@ pub(crate) struct ResidentKey {
     pub name: Name,
 }
 
-/// A daemon, the replicas of a service, or one pod that never ends.
+/// A long-running workload: a daemon, the replicas of a service, or one pod that never finishes.
 pub(crate) struct Resident {
     /// [`Place::Stated`] or [`Place::Host`].
     pub place: Place,
@@ -145,7 +146,8 @@ pub(crate) struct Life {
 
 impl ResidentKey {
     pub(crate) fn of(pod: &Pod) -> Self {
-        /// A Deployment's ReplicaSet ends in a hash of at least this many characters.
+        /// A ReplicaSet's name ends in a hash of at least this many characters, if a Deployment
+        /// owns it.
         const SHORTEST_HASH: usize = 8;
         let name: &str = match &pod.owner {
             Some(owner) if owner.kind == OwnerKind::Node => {
@@ -175,7 +177,7 @@ impl ResidentKey {
 }
 
 impl Resident {
-    /// The pod that stands for all of them.
+    /// The most recent pod, which represents them all.
     pub(crate) fn latest(&self) -> Option<&Arc<Pod>> {
         self.lives.iter().max_by_key(|life| (life.time.end, life.time.start)).map(|life| &life.pod)
     }
@@ -185,7 +187,7 @@ pub(crate) fn overlap(a: &Range<i64>, b: &Range<i64>) -> i64 {
     (a.end.min(b.end) - a.start.max(b.start)).max(0)
 }
 
-/// By nearest rank.
+/// A percentile by the nearest-rank method.
 pub(crate) fn percentile(values: &[i64], percent: usize) -> Option<i64> {
     let mut values = values.to_vec();
     let rank = (values.len() * percent).div_ceil(100).checked_sub(1)?;
@@ -206,7 +208,7 @@ impl Job {
         }
     }
 
-    /// Of one of its pods.
+    /// The requests of one of the job's pods.
     pub(crate) fn requests(&self) -> Resources {
         let mut requests = self.pod.shape.requests.clone();
         for (name, amount) in ["cpu", "memory", GPU].into_iter().zip(self.size) {
@@ -216,14 +218,14 @@ impl Job {
     }
 }
 
-/// Whether a controller keeps it running, rather than running it to an end.
+/// Whether a controller keeps the pod running, rather than running it to completion.
 pub(crate) fn is_resident(pod: &Pod) -> bool {
     pod.is_daemon()
         || pod.is_owned_by(OwnerKind::ReplicaSet)
         || pod.is_owned_by(OwnerKind::StatefulSet)
 }
 
-/// A DaemonSet's controller puts a tie to the pod's node in place of its required affinity.
+/// Whether the DaemonSet controller has replaced the pod's required affinity with its node's name.
 pub(crate) fn is_pinned(pod: &Pod) -> bool {
     let mut terms = pod.shape.rules.nodes.required.iter().flatten();
     pod.is_of_a_daemon_set()
@@ -231,7 +233,7 @@ pub(crate) fn is_pinned(pod: &Pod) -> bool {
 }
 
 impl Evidence {
-    /// Keeps an object other than a node or a pod, if pods' places depend on it.
+    /// Keeps an object other than a node or a pod, if scheduling depends on it.
     pub(crate) fn add_object(&mut self, object: &Object) {
         fn keep<T>(objects: &mut BTreeMap<Name, Arc<T>>, key: &Name, object: &Arc<T>) {
             objects.insert(key.clone(), object.clone());
@@ -256,7 +258,8 @@ impl Evidence {
         entry.or_insert(Resident { place, lives: Vec::new() }).lives.push(Life { pod, time });
     }
 
-    /// Removes the dump's pods that are `unwanted`, so that their controllers do not make them again.
+    /// Removes the dump's `unwanted` pods, and lowers their controllers' replicas so that they are
+    /// not recreated.
     pub(crate) fn remove_pods(&mut self, unwanted: impl Fn(&Pod) -> bool) -> usize {
         let removed = Vec::from_iter(self.pods.extract_if(.., |manifest| unwanted(&manifest.pod)));
         let mut counts = BTreeMap::<ResidentKey, u32>::new();
@@ -274,7 +277,7 @@ impl Evidence {
         removed.len()
     }
 
-    /// Makes the dump's pods wait for another node, where the scenario will not have theirs.
+    /// Makes the dump's pods Pending if the scenario will not have their node.
     pub(crate) fn move_pods(&mut self, is_on_a_lost_node: impl Fn(&Pod) -> bool) {
         let pods = self.pods.iter_mut().map(|manifest| &mut manifest.pod);
         for pod in pods.filter(|pod| pod.node.is_some() && is_on_a_lost_node(pod)) {

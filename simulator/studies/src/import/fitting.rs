@@ -1,4 +1,4 @@
-//! Whether a pod could run on an empty node, as far as the two alone tell.
+//! Checks whether a pod could run on an empty node, from those two objects alone.
 
 use ebbtide_engine::model::{Node, NodeRules, NodeTerm, Resources, TaintEffect};
 
@@ -13,7 +13,8 @@ pub(crate) fn selects(rules: &NodeRules, node: &Node) -> bool {
         && rules.required.as_ref().is_none_or(|terms| terms.iter().any(matches))
 }
 
-/// Taints that pass, such as that of a node which is being emptied, do not count.
+/// Whether the pod selects the node and tolerates its taints. Transient taints, such as a drain's,
+/// are ignored.
 pub(crate) fn admits(rules: &NodeRules, node: &Node) -> bool {
     let lasting = node.taints.iter().filter(|taint| !taint.is_transient());
     let mut hard = lasting.filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);

@@ -1,4 +1,4 @@
-//! Makes one job of the pods that share a namespace and a value of the gang label.
+//! Merges the pods that share a namespace and a value of the gang label into one job.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,14 +8,14 @@ use ebbtide_engine::model::{Name, Pod, Selector};
 
 use crate::import::evidence::{Evidence, Job};
 
-/// The gang label of each config that was in force.
+/// The gang label of each config that was in use.
 pub(crate) fn label_keys(evidence: &Evidence) -> BTreeSet<Name> {
     let keys = evidence.configs.iter().map(|(_, config)| config.packing.gang_label.clone());
     let default = evidence.configs.is_empty().then(|| PackingConfig::default().gang_label);
     keys.chain(default).collect()
 }
 
-/// Its namespace and name.
+/// The namespace and name of the pod's gang.
 pub(crate) fn gang_of(pod: &Pod, keys: &BTreeSet<Name>) -> Option<(Name, Name)> {
     let name = keys.iter().find_map(|key| pod.labels.get(key))?;
     Some((pod.namespace.clone(), name.clone()))
@@ -52,7 +52,8 @@ fn end_of(job: &Job) -> i64 {
     job.duration.map_or(i64::MAX, |duration| start.saturating_add(duration.max(1)))
 }
 
-/// A gang's name may be used again once all its pods have ended. Each run is in order of submission.
+/// Splits a gang into runs, because its name may be reused once all its pods have ended. Each run
+/// is in order of submission.
 fn split_into_runs(mut members: Vec<Job>) -> Vec<Vec<Job>> {
     members.sort_by_key(|member| member.submit);
     let mut runs = Vec::<Vec<Job>>::new();
@@ -68,7 +69,8 @@ fn split_into_runs(mut members: Vec<Job>) -> Vec<Vec<Job>> {
     runs
 }
 
-/// Its wait runs until its last pod starts. A pod that replaces another does not add to the count.
+/// Merges a run's pods. The job waits until its last pod starts, and a pod that replaces another is
+/// not counted again.
 fn as_one_job(members: Vec<Job>) -> Option<Job> {
     let mut changes =
         Vec::from_iter(members.iter().flat_map(|own| [(own.submit, 1), (end_of(own), -1)]));

@@ -1,4 +1,4 @@
-//! Finds a pool for each node that ran a job and is not in the dump, as after a scale-down to zero.
+//! Finds a pool for each node that ran a job but is not in the dump, as after a scale-down to zero.
 
 use std::collections::BTreeMap;
 
@@ -10,17 +10,17 @@ use crate::import::evidence::{Evidence, Job, Place};
 use crate::import::fitting::{admits, holds};
 use crate::import::pools::{self, INSTANCE_TYPE, Pool, USUAL_LABELS};
 
-/// The made-up group for jobs that ask for no group, and fit none.
+/// The name of the synthetic group for jobs that select no group and fit none.
 const UNNAMED_GROUP: &str = "scaled-to-zero";
 
-/// The position of each such node's pool, by the node's name. With no config, pools may be added.
+/// Returns the index of each such node's pool, by node name. With no config, pools may be added.
 pub(crate) fn assign(
     evidence: &mut Evidence,
     pools: &mut Vec<Pool>,
     request: &Request,
 ) -> Result<BTreeMap<Name, usize>, BadInput> {
     let mut positions = BTreeMap::new();
-    // With no node at all, each machine is made up to hold the jobs.
+    // With no nodes at all, the machines are sized from the jobs instead.
     if evidence.nodes.is_empty() || evidence.jobs_are_in_the_dump {
         return Ok(positions);
     }
@@ -63,7 +63,7 @@ fn has_capacity(node: &Node, jobs: &[&Job]) -> bool {
     jobs.iter().all(|job| holds(&node.allocatable, &job.requests()))
 }
 
-/// Whether the pool would scale up for the jobs, were they pending.
+/// Whether the pool would scale up for the jobs if they were pending.
 fn serves(pool: &Pool, jobs: &[&Job]) -> bool {
     jobs.iter().all(|job| {
         let mut pending = (*job.pod).clone();
@@ -73,7 +73,7 @@ fn serves(pool: &Pool, jobs: &[&Job]) -> bool {
 }
 
 /// The labels that a job's node selector or required affinity lists.
-fn labels_asked_for(job: &Job) -> impl Iterator<Item = (&Name, &Name)> {
+fn selected_labels(job: &Job) -> impl Iterator<Item = (&Name, &Name)> {
     let rules = &job.pod.shape.rules.nodes;
     let requirements = rules.required.iter().flatten().flat_map(|term| &term.labels.0);
     let listed = requirements.filter(|own| own.operator == Operator::In);
@@ -81,7 +81,7 @@ fn labels_asked_for(job: &Job) -> impl Iterator<Item = (&Name, &Name)> {
     rules.selector.iter().chain(listed)
 }
 
-/// For the jobs of one node, which no node of the dump could run.
+/// Chooses a pool for the jobs of one node, which no node in the dump could run.
 fn choose_pool(
     node: &Name,
     jobs: &[&Job],
@@ -89,9 +89,9 @@ fn choose_pool(
     evidence: &Evidence,
     request: &Request,
 ) -> Result<usize, BadInput> {
-    let asked = Vec::from_iter(jobs.iter().flat_map(|job| labels_asked_for(job)));
-    let is_asked_for = |pool: &Pool| asked.contains(&(&pool.label.0, &pool.label.1));
-    if let Some(position) = pools.iter().position(is_asked_for) {
+    let selected = Vec::from_iter(jobs.iter().flat_map(|job| selected_labels(job)));
+    let is_selected = |pool: &Pool| selected.contains(&(&pool.label.0, &pool.label.1));
+    if let Some(position) = pools.iter().position(is_selected) {
         return Ok(position);
     }
     let is_named = |pool: &Pool| {
@@ -105,7 +105,8 @@ fn choose_pool(
         pools.iter().any(|pool| pool.label.0 == *key)
             || (key != INSTANCE_TYPE && USUAL_LABELS.contains(&&**key))
     };
-    let missing_group = asked.iter().find(|(key, value)| names_a_group(key) && !value.is_empty());
+    let missing_group =
+        selected.iter().find(|(key, value)| names_a_group(key) && !value.is_empty());
     let scaling = Vec::from_iter((0..pools.len()).filter(|&at| pools[at].scales()));
     let is_large_enough =
         |&at: &usize| nodes_of(&pools[at], evidence).any(|node| has_capacity(node, jobs));

@@ -1,13 +1,13 @@
-//! Writes an editable scenario from what a user has: dumps, job files, Prometheus answers or a
-//! journal. `docs/guides/import.md` describes it.
+//! Writes an editable scenario from what a user has: dumps, job files, Prometheus query results or
+//! a journal. `docs/guides/import.md` describes it.
 //!
 //! Each of the `sources` adds to one `Evidence`, from which `writing` makes the files.
 //!
 //! Invariants:
-//! - Objects are written anew from the engine's types, which hold no environment values, arguments
-//!   or secrets. Nothing of a manifest is copied as it stands.
-//! - A dump's nodes and pods keep their places, so that an import does not change its result.
-//! - Whatever is assumed is listed as a guess, and whatever is dropped as not modelled.
+//! - Objects are generated from the engine's types, which hold no environment values, arguments or
+//!   secrets. No part of a manifest is copied verbatim.
+//! - A dump's pods stay on their nodes, so that importing a dump does not change its result.
+//! - Every assumption is listed as a guess, and everything that is dropped as not modelled.
 
 mod control_plane;
 mod evidence;
@@ -30,13 +30,13 @@ pub use sources::{guess_trace, is_scenario};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Request {
-    /// Each one's kind is told from its content. `-` is standard input.
+    /// The kind of each source is detected from its content. `-` is standard input.
     pub sources: Vec<PathBuf>,
-    /// The config that was in force, where the source does not have it.
+    /// The config that was in use, for a source that does not include it.
     pub config: Option<PathBuf>,
     /// The node label whose values are the groups.
     pub group_label: Option<String>,
-    /// The group for jobs of which the source does not say where they run.
+    /// The group for jobs whose source does not say where they run.
     pub group: Option<String>,
     /// `KEY=COLUMN` and `KEY=UNIT`, for job files.
     pub columns: Vec<String>,
@@ -46,9 +46,9 @@ pub struct Request {
     pub labels: Vec<String>,
     /// `COLUMN=VALUES` or `COLUMN!=VALUES`. A row of a job file is read if it meets them all.
     pub filters: Vec<String>,
-    /// `total` or `per-pod`: whose size a row has, if its job has several pods.
+    /// `total` or `per-pod`: whether a row's size is that of the whole job or of each of its pods.
     pub sizes: Option<String>,
-    /// Splits jobs whose file does not count their nodes into pods of at most this many CPUs.
+    /// Splits jobs that have no node count into pods of at most this many CPUs.
     pub cpus_per_node: Option<u32>,
     /// RFC 3339, or durations from the start of the source.
     pub from: Option<String>,
@@ -59,16 +59,16 @@ pub struct Request {
 #[non_exhaustive]
 pub struct Imported {
     pub jobs: usize,
-    /// From the first submission to the last.
+    /// The time from the first submission to the last.
     pub submitted_over_seconds: i64,
     pub groups: Vec<String>,
-    /// False if the config is made up, so that a backtest would mean nothing.
+    /// False if the config is synthetic, so that a backtest would be meaningless.
     pub has_real_config: bool,
-    /// Whether the source tells what really happened.
+    /// Whether the source records what really happened.
     pub has_observed: bool,
     #[serde(flatten)]
     pub remarks: Remarks,
-    /// By name. The scenario is `scenario.yaml`.
+    /// The files' text, by name. The scenario is `scenario.yaml`.
     #[serde(serialize_with = "names_only")]
     files: BTreeMap<String, String>,
 }
@@ -77,7 +77,7 @@ pub struct Imported {
 #[non_exhaustive]
 pub struct Remarks {
     pub guesses: Vec<String>,
-    /// With how often each came up.
+    /// What was dropped, with how often.
     pub not_modelled: BTreeMap<String, u64>,
     #[serde(skip)]
     guessed: BTreeSet<String>,
@@ -119,7 +119,7 @@ impl Imported {
             ));
         }
         std::fs::create_dir_all(folder).map_err(|error| unwritable(folder, &error))?;
-        // All are written before any is replaced, so that a full disk leaves no mix of two imports.
+        // Write all files before replacing any, so that a full disk leaves no mix of two imports.
         let drafts =
             self.files.iter().map(|(name, text)| OutputFile::with(&folder.join(name), text));
         drafts.collect::<Result<Vec<_>, _>>()?.into_iter().try_for_each(OutputFile::commit)?;

@@ -1,4 +1,4 @@
-//! Sorts the nodes into pools, each of which becomes an entry of `machines`.
+//! Assigns the nodes to pools, each of which becomes an entry of `machines`.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,8 +11,8 @@ use ebbtide_formats::input::{BadInput, quoted};
 use crate::import::Request;
 use crate::import::evidence::{Evidence, GPU, Place, SeenNode};
 
-/// The labels by which managed clusters name their node groups, and then some that people use.
-pub(crate) const USUAL_LABELS: [&str; 10] = [
+/// The labels by which managed clusters name their node groups, followed by common custom ones.
+pub(crate) const GROUP_LABELS: [&str; 10] = [
     "eks.amazonaws.com/nodegroup",
     "alpha.eksctl.io/nodegroup-name",
     "cloud.google.com/gke-nodepool",
@@ -32,23 +32,24 @@ const SPOT_LABELS: [(&str, &str); 4] = [
     ("kubernetes.azure.com/scalesetpriority", "spot"),
 ];
 
-/// With memory in GiB, since machines of one type differ by a few pages.
+/// The node's CPU, memory and GPUs. Memory is rounded to GiB, because machines of one type differ
+/// by a few pages.
 pub(crate) fn size_of(node: &Node) -> (Amount, Amount, Amount) {
     (node.allocatable.cpu, (node.allocatable.memory + (1 << 29)) >> 30, node.allocatable.get(GPU))
 }
 
 #[derive(Default)]
 pub(crate) struct Pool {
-    /// The cloud group's.
+    /// The cloud group's name.
     pub name: Name,
-    /// The node groups that launch from it, in each config that is in force. With none, it is a
-    /// fixed pool.
+    /// The node groups that use this cloud group, from every config. If there are none, the pool
+    /// has a fixed size.
     pub groups: Vec<GroupConfig>,
-    /// What a pod selects to run here.
+    /// The label that a pod selects to run here.
     pub label: (Name, Name),
-    /// Positions in the evidence.
+    /// Indexes into the evidence's nodes.
     pub nodes: Vec<usize>,
-    /// What it launches. These two are chosen once the pods are known.
+    /// The template of a new node. This and `zones` are chosen once the pods are known.
     pub machine: NodeTemplate,
     pub zones: Vec<Name>,
 }
@@ -89,7 +90,7 @@ impl Pool {
         self.groups.iter().find_map(GroupConfig::packing).map_or(&[], |packing| &packing.zones)
     }
 
-    /// A new node in each of its zones.
+    /// A new node in each of the pool's zones.
     pub(crate) fn new_nodes(&self) -> Vec<Node> {
         let mut node = self.machine.node(Name::default());
         node.labels.set(self.label.0.clone(), self.label.1.clone());
@@ -108,13 +109,13 @@ impl Pool {
     }
 }
 
-/// The standard label, or a CSI driver's own.
+/// Whether this is the standard zone label, or a CSI driver's own.
 pub(crate) fn is_zone_label(key: &str) -> bool {
     key.ends_with("/zone")
 }
 
-/// As the engine decides it: by the cloud group that lists the machine, and where no list is known
-/// by the label alone. Groups with one label often differ in their zones.
+/// The node's pool, decided as the engine does: by the cloud group that lists the machine, or by
+/// the label if no list is known. Zones break ties between groups with the same label.
 fn position_of(seen: &SeenNode, pools: &[Pool], evidence: &Evidence) -> Option<usize> {
     let may_have = |pool: &Pool| match &seen.listed_in {
         Some(cloud_group) => *cloud_group == pool.name,
@@ -156,11 +157,11 @@ fn inferred(evidence: &mut Evidence, request: &Request) -> Result<Vec<Pool>, Bad
         BTreeSet::from_iter(of_nodes.chain(of_jobs).filter(|value| !value.is_empty()).cloned());
     let key = key.as_deref().unwrap_or("pool");
     if values.is_empty() {
-        return one_for_all(key, evidence, request).map(|pool| vec![pool]);
+        return single_pool(key, evidence, request).map(|pool| vec![pool]);
     }
     let mut pools = Vec::from_iter(values.iter().map(|value| Pool::made_up(key, value)));
-    // Karpenter's nodes, for one, often stand beside a cloud's own groups.
-    let other_keys = USUAL_LABELS.iter().filter(|key| **key != INSTANCE_TYPE);
+    // For example, Karpenter's nodes often run beside a cloud's own node groups.
+    let other_keys = GROUP_LABELS.iter().filter(|key| **key != INSTANCE_TYPE);
     for seen in evidence.nodes.iter().filter(|_| request.group_label.is_none()) {
         let label = other_keys.clone().find_map(|key| Some((key, seen.node.labels.get(key)?)));
         let Some((key, value)) = label.filter(|(_, value)| !value.is_empty()) else { continue };
@@ -172,7 +173,7 @@ fn inferred(evidence: &mut Evidence, request: &Request) -> Result<Vec<Pool>, Bad
     Ok(pools)
 }
 
-/// Adds a group with this label, under a name that no other has. Returns its position.
+/// Adds a synthetic group with this label and a unique name, and returns its index.
 pub(crate) fn add_made_up(pools: &mut Vec<Pool>, key: &str, value: &Name) -> usize {
     let mut pool = Pool::made_up(key, value);
     while pools.iter().any(|other| other.name == pool.name) {
@@ -183,8 +184,8 @@ pub(crate) fn add_made_up(pools: &mut Vec<Pool>, key: &str, value: &Name) -> usi
     pools.len() - 1
 }
 
-/// For nodes that have no label to sort them by.
-fn one_for_all(key: &str, evidence: &mut Evidence, request: &Request) -> Result<Pool, BadInput> {
+/// A single pool for nodes that have no group label.
+fn single_pool(key: &str, evidence: &mut Evidence, request: &Request) -> Result<Pool, BadInput> {
     let has_workers = evidence.nodes.iter().any(|seen| !seen.is_control_plane);
     let name = Name::from(request.group.as_deref().unwrap_or("main"));
     let mut kinds = BTreeSet::new();
@@ -205,7 +206,7 @@ fn one_for_all(key: &str, evidence: &mut Evidence, request: &Request) -> Result<
     Ok(Pool::made_up(key, &name))
 }
 
-/// `groups` are those of the configs in force. With no config, they are inferred.
+/// `groups` are those of the configs in use. With no config, groups are inferred.
 pub(crate) fn sort(
     evidence: &mut Evidence,
     groups: &[&GroupConfig],
@@ -221,7 +222,7 @@ pub(crate) fn sort(
                 let taints = Vec::from_iter(
                     seen.node.template().taints.into_iter().map(|taint| (taint.key, taint.value)),
                 );
-                let group = USUAL_LABELS.iter().find_map(|key| seen.node.labels.get(key));
+                let group = GROUP_LABELS.iter().find_map(|key| seen.node.labels.get(key));
                 others.entry((size_of(&seen.node), taints, group)).or_default().push(at);
             }
         }
@@ -260,7 +261,7 @@ fn group_label(evidence: &mut Evidence, request: &Request) -> Result<Option<Name
     let mut selected =
         Vec::from_iter(selected.into_iter().filter(|(key, _)| !key.contains("kubernetes.io/")));
     selected.sort_by_key(|(_, count)| Reverse(*count));
-    let usual = USUAL_LABELS.into_iter().filter(|key| *key != INSTANCE_TYPE);
+    let usual = GROUP_LABELS.into_iter().filter(|key| *key != INSTANCE_TYPE);
     let mut keys = usual.chain(selected.into_iter().map(|(key, _)| key)).chain([INSTANCE_TYPE]);
     let key = keys.find(|key| is_on_nodes(key)).map(Name::from);
     match &key {

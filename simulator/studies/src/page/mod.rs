@@ -1,11 +1,11 @@
 //! A report as one HTML file that needs no network.
 //!
 //! Invariants:
-//! - Users' text reaches the page only as JSON, and its script shows it only as text.
+//! - User-supplied text reaches the page only as JSON, and its script shows it only as text.
 //! - A page's size does not grow with the length of the run or the number of jobs.
 
-mod chronicle;
-mod series;
+mod buckets;
+mod time_series;
 
 use crate::{Comparison, Plan, Study, Variant};
 use ebbtide_engine::WallTime;
@@ -14,10 +14,10 @@ use ebbtide_journal::History;
 use ebbtide_simulator::{Report, simulate};
 use serde::Serialize;
 
-pub use chronicle::Chronicle;
-use chronicle::{Charts, GroupCost};
+pub use time_series::TimeSeries;
+use time_series::{Charts, GroupCost};
 
-/// Each run takes about 250 kB.
+/// Each run adds about 250 kB to the page.
 const MOST_RUNS: usize = 6;
 const MOST_POINTS: usize = 2000;
 const MOST_SUMMARY_BYTES: usize = 200_000;
@@ -61,14 +61,14 @@ fn cut(text: &str, most: usize) -> String {
 }
 
 impl Run {
-    fn of(name: &str, chronicle: Chronicle, report: &Report) -> Self {
+    fn of(name: &str, time_series: TimeSeries, report: &Report) -> Self {
         let cost = |(name, group): (&ebbtide_engine::model::Name, &ebbtide_simulator::Measures)| {
             GroupCost::new(name, group.node_hours, group.cost)
         };
         let length = (report.simulated_seconds * 1000.0) as i64;
         Self {
             name: cut(name, MOST_NAME_BYTES),
-            charts: chronicle.into_charts(length, Some(report.groups.iter().map(cost).collect())),
+            charts: time_series.into_charts(length, Some(report.groups.iter().map(cost).collect())),
         }
     }
 
@@ -77,10 +77,10 @@ impl Run {
         variant: &Variant,
         seed: Option<&u64>,
     ) -> Result<Self, BadInput> {
-        let (scenario, mut chronicle) = (study.load(variant)?, Chronicle::default());
+        let (scenario, mut time_series) = (study.load(variant)?, TimeSeries::default());
         let seed = seed.copied().unwrap_or(scenario.seed());
-        let report = simulate(&scenario.with_seed(seed), &mut chronicle);
-        Ok(Self::of(&format!("{}, seed {seed}", variant.name), chronicle, &report))
+        let report = simulate(&scenario.with_seed(seed), &mut time_series);
+        Ok(Self::of(&format!("{}, seed {seed}", variant.name), time_series, &report))
     }
 }
 
@@ -99,19 +99,19 @@ impl Page {
         }
     }
 
-    /// `chronicle` has observed the run that gave `report`.
-    pub fn of_simulation(title: &str, report: &Report, chronicle: Chronicle) -> Self {
-        Self::new(title, report, vec![Run::of("", chronicle, report)], None)
+    /// `time_series` must have observed the run that produced `report`.
+    pub fn of_simulation(title: &str, report: &Report, time_series: TimeSeries) -> Self {
+        Self::new(title, report, vec![Run::of("", time_series, report)], None)
     }
 
-    /// Of what was recorded between two times. An absent end is the history's own.
+    /// A page of what was recorded between two times. A missing bound is the history's own.
     pub fn of_history(
         title: &str,
         summary: &dyn std::fmt::Display,
         history: &History,
         (from, to): (Option<WallTime>, Option<WallTime>),
     ) -> Result<Self, BadInput> {
-        let charts = Chronicle::of_history(history, from, to)?.into_charts(0, None);
+        let charts = TimeSeries::of_history(history, from, to)?.into_charts(0, None);
         Ok(Self::new(title, summary, vec![Run { name: String::new(), charts }], None))
     }
 
@@ -135,7 +135,7 @@ impl Page {
             };
             let points = comparison.variants.iter().map(|own| {
                 let [expense, wait] = place(own);
-                let is_beaten = comparison.variants.iter().map(place).any(|other| {
+                let is_dominated = comparison.variants.iter().map(place).any(|other| {
                     other[0] <= expense && other[1] <= wait && other != [expense, wait]
                 });
                 Point {
@@ -144,7 +144,7 @@ impl Page {
                     wait,
                     killed: own.figures.get("jobs.killed").map_or(0.0, |figure| figure.mean),
                     met: own.missed.is_empty(),
-                    on_front: !is_beaten,
+                    on_front: !is_dominated,
                 }
             });
             Front { points: points.take(MOST_POINTS).collect(), expense, wait }
@@ -177,11 +177,11 @@ impl Page {
         Ok(Self::new(title, plan, runs.collect::<Result<_, _>>()?, front))
     }
 
-    /// How every page begins.
+    /// The prefix of every page, by which an earlier report is recognised.
     pub const START: &str = "<!doctype html>\n<!-- An Ebbtide report. -->\n";
 
     pub fn to_html(&self) -> String {
-        // Without `<`, nothing in it can end its element or begin a comment.
+        // With `<` escaped, the data cannot close its script element or start a comment.
         let data = serde_json::to_string(self).unwrap_or_default().replace('<', "\\u003c");
         format!(
             concat!("{start}", include_str!("page.html")),

@@ -1,18 +1,18 @@
 "use strict";
 const page = JSON.parse(document.getElementById("data").textContent);
-// Okabe and Ito's colours, which stay apart for colour-blind readers.
+// Okabe and Ito's colours, which colour-blind readers can tell apart.
 const [BLUE, ORANGE, GREEN, RED, SKY, PINK, GREY] = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#7f8c99"];
-const STATE_COLOURS = { serving: BLUE, closed: ORANGE, leaving: RED, "not ready": GREY, booting: SKY };
+const STATE_COLOURS = { schedulable: BLUE, "tainted or cordoned": ORANGE, "draining or interrupted": RED, NotReady: GREY, launching: SKY };
 const MARKER_COLOURS = { notices: RED, rollouts: PINK };
 const NEAR_PIXELS = 12;
 
-/** The only way in which text gets onto the page. */
+/** Appends an element. All text goes through here, so none is ever parsed as HTML. */
 function add(parent, tag, text = "", className = "") {
   return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
 }
 
 const number = (value) => (value == null ? "–" : value.toLocaleString("en-US", { maximumFractionDigits: 2 }));
-const moment = (seconds) => (seconds == null ? "–" : new Date(seconds * 1000).toISOString().slice(0, 19).replace("T", " "));
+const timestamp = (seconds) => (seconds == null ? "–" : new Date(seconds * 1000).toISOString().slice(0, 19).replace("T", " "));
 
 function span(seconds) {
   const [size, unit] = [[3600, "h"], [60, "m"], [1, "s"]].find(([size]) => seconds >= size) ?? [1, "s"];
@@ -39,7 +39,7 @@ function showTimeline(parent, run) {
   const markers = Object.keys(MARKER_COLOURS).flatMap((kind) => run[kind].map((marker) => ({ ...marker, kind, time: run.start + marker.at })));
   markers.sort((a, b) => a.at - b.at);
   const describe = ({ time, until, count, text }) =>
-    `${moment(time)}: ${text}` + (count > 1 ? `, and ${count - 1} more until ${moment(run.start + until)}` : "");
+    `${timestamp(time)}: ${text}` + (count > 1 ? `, and ${count - 1} more until ${timestamp(run.start + until)}` : "");
   const drawMarkers = ({ ctx, bbox, valToPos }) => {
     for (const { time, kind } of markers) {
       const x = valToPos(time, "x", true);
@@ -60,28 +60,28 @@ function showTimeline(parent, run) {
       const [nearest] = markers.filter((marker) => chart.cursor.left >= 0 && distance(marker) < NEAR_PIXELS).sort((a, b) => distance(a) - distance(b));
       chart.over.title = nearest ? describe(nearest) : "";
     };
-    const clock = (_, ticks, _axis, _space, step) => ticks.map((tick) => moment(tick).slice(step >= 86400 || tick % 86400 === 0 ? 5 : 11, step >= 86400 || tick % 86400 === 0 ? 10 : step >= 60 ? 16 : 19));
+    const clock = (_, ticks, _axis, _space, step) => ticks.map((tick) => timestamp(tick).slice(step >= 86400 || tick % 86400 === 0 ? 5 : 11, step >= 86400 || tick % 86400 === 0 ? 10 : step >= 60 ? 16 : 19));
     const options = {
       tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
       cursor: { sync: { key: "time" }, y: false },
       scales: { y: { range: fromZero } },
       axes: [{ values: clock, size: 30 }, { size: 60 }],
-      series: [{ label: "UTC", value: (_, time) => moment(time) }, ...series],
+      series: [{ label: "UTC", value: (_, time) => timestamp(time) }, ...series],
       hooks: { draw: [drawMarkers], setCursor: [nameMarker], setScale: [followZoom] },
     };
     charts.push(plot(element, options, [times, ...data]));
   };
 
-  const key = markers.length > 0 ? " Red ticks are notices, and pink lines rollouts." : "";
+  const key = markers.length > 0 ? " Red ticks are termination notices, and pink lines are rollouts." : "";
   add(parent, "p", `Each point is a mean over ${span(run.step)}. Drag to zoom, and double-click to go back.${key}`, "hint");
   const grid = add(parent, "div", "", "columns");
-  const titles = [...run.resources.map(([title]) => title), "Nodes by state", "Pods waiting for a node, at the peak of each point"];
+  const titles = [...run.resources.map(([title]) => title), "Nodes by state", "Pending pods (the peak in each interval)"];
   const places = titles.map((title) => section(grid, title));
-  const [waits, costs] = ["Pods by their wait from creation to running, up to", "Cost by group"].map((title) => section(grid, title));
+  const [waits, costs] = ["Pods by time from creation to Running", "Cost by group"].map((title) => section(grid, title));
   for (const [, demand, capacity] of run.resources) {
     timeChart(places.shift(), [area("capacity", GREY, "30"), area("demand", BLUE, "60")], [capacity, demand]);
   }
-  // Stacked, with the highest drawn first; the legend gives each state's own number.
+  // The layers are stacked, with the highest drawn first. The legend shows each state's own count.
   const layers = run.nodes.map(([state, own], at) => ({
     series: { ...area(state, STATE_COLOURS[state], ""), value: (_chart, _sum, _series, point) => number(own[point]) },
     sums: own.map((_, point) => run.nodes.slice(0, at + 1).reduce((sum, [, values]) => sum + values[point], 0)),
@@ -122,9 +122,9 @@ function showCosts(element, groups) {
 }
 
 function showFront(parent, { expense, wait, points }) {
-  const element = section(parent, `The front: ${expense} against ${wait}`);
+  const element = section(parent, `Pareto front: ${expense} against ${wait}`);
   points.sort((a, b) => a.wait - b.wait || b.expense - a.expense);
-  const those = (isWanted) => points.map((point) => (isWanted(point) ? point.expense : null));
+  const expensesOf = (isWanted) => points.map((point) => (isWanted(point) ? point.expense : null));
   const dots = (label, colour) => ({ label, stroke: colour, paths: () => null, points: { show: true, size: 8, fill: colour } });
   const padded = (_, least, most) => [Math.max(0, least - (most - least || 1) / 20), most + (most - least || 1) / 20];
   const name = (chart) => {
@@ -140,9 +140,9 @@ function showFront(parent, { expense, wait, points }) {
     cursor: { points: { show: false }, drag: { x: true, y: true } },
     scales: { x: { time: false, range: padded }, y: { range: padded } },
     axes: [{ label: wait, values: (_, ticks) => ticks.map((tick) => `${number(tick)}s`) }, { label: expense, size: 70 }],
-    series: [{}, { label: "the front", stroke: GREY, spanGaps: true, points: { show: false } }, dots("meets the targets", GREEN), dots("misses one", ORANGE)],
+    series: [{}, { label: "Pareto front", stroke: GREY, spanGaps: true, points: { show: false } }, dots("meets the targets", GREEN), dots("misses a target", ORANGE)],
     hooks: { setCursor: [name] },
-  }, [points.map((point) => point.wait), those((point) => point.on_front), those((point) => point.met), those((point) => !point.met)]);
+  }, [points.map((point) => point.wait), expensesOf((point) => point.on_front), expensesOf((point) => point.met), expensesOf((point) => !point.met)]);
 }
 
 document.title = `${page.title} · Ebbtide`;

@@ -1,4 +1,4 @@
-//! Follows the events that an engine heard, and keeps what the charts need.
+//! Builds the charts' time series from the events that an engine received.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -15,31 +15,68 @@ use ebbtide_simulator::Observer;
 use foldhash::HashMap;
 use serde::Serialize;
 
-use crate::page::series::Series;
+use crate::page::buckets::Buckets;
 use crate::page::{MOST_NAME_BYTES, cut};
 
-/// Positions among the levels. The first two are each followed by memory and GPUs.
+/// The indexes of the gauges. `DEMAND` and `CAPACITY` each start three: CPU, memory and GPUs.
+/// `FIRST_STATE` starts one for each [`NodeState`].
 const DEMAND: usize = 0;
 const CAPACITY: usize = 3;
-const STATES: [&str; 5] = ["serving", "closed", "leaving", "not ready", "booting"];
 const FIRST_STATE: usize = 6;
-const BOOTING: usize = FIRST_STATE + 4;
-const QUEUE: usize = 11;
+const QUEUE: usize = FIRST_STATE + NodeState::ALL.len();
+const GAUGES: usize = QUEUE + 1;
 
-/// The ends of the bins for waits, in seconds. A last bin has the rest.
+/// The upper bounds of the wait histogram's bins, in seconds. One more bin has all longer waits.
 const WAIT_BINS: [i64; 12] = [1, 5, 15, 30, 60, 120, 180, 300, 600, 1800, 3600, 4 * 3600];
-/// Of each kind. Past that, close ones are joined.
+/// The limit for each kind of marker. Beyond it, markers that are close together are merged.
 const MOST_MARKERS: usize = 200;
 const MOST_GROUPS: usize = 100;
 
+/// The layers of the chart of nodes, from the bottom up.
+#[derive(Clone, Copy, PartialEq)]
+enum NodeState {
+    Schedulable,
+    Tainted,
+    Draining,
+    NotReady,
+    Launching,
+}
+
+impl NodeState {
+    /// `page.js` has a colour for each of these labels.
+    const ALL: [(Self, &str); 5] = [
+        (Self::Schedulable, "schedulable"),
+        (Self::Tainted, "tainted or cordoned"),
+        (Self::Draining, "draining or interrupted"),
+        (Self::NotReady, "NotReady"),
+        (Self::Launching, "launching"),
+    ];
+
+    fn of(node: &Node) -> Self {
+        if !node.ready {
+            Self::NotReady
+        } else if node.termination_notice().is_some() || node.taint(DRAINING_TAINT).is_some() {
+            Self::Draining
+        } else if node.cordoned || node.taint(SCALE_DOWN_TAINT).is_some() {
+            Self::Tainted
+        } else {
+            Self::Schedulable
+        }
+    }
+
+    fn gauge(self) -> usize {
+        FIRST_STATE + self as usize
+    }
+}
+
 #[derive(Default)]
-pub struct Chronicle {
+pub struct TimeSeries {
     start: Option<WallTime>,
-    series: Series<12>,
+    gauges: Buckets<GAUGES>,
     config: Arc<Config>,
-    /// With whether its wait has been counted. It is never iterated.
+    /// Each pod, with whether it has started. The map is never iterated.
     pods: HashMap<Uid, (Arc<Pod>, bool)>,
-    /// Each with the cloud group that counts it.
+    /// Each node, with its cloud group.
     nodes: BTreeMap<Name, (Arc<Node>, Option<Name>)>,
     machines: ebbtide_engine::Machines,
     clouds: BTreeMap<Name, Cloud>,
@@ -53,14 +90,15 @@ pub struct Chronicle {
 struct Cloud {
     report: Arc<CloudGroup>,
     nodes: i64,
-    /// Machines × milliseconds, up to `since`.
+    /// Machine-milliseconds, up to `since`.
     machine_time: f64,
     since: i64,
 }
 
 #[derive(Clone, Debug, Serialize)]
 struct Marker {
-    /// Seconds from the start, of the first and of the last.
+    /// When the first of the merged events happened, in seconds from the start. `until` is the
+    /// last.
     at: f64,
     until: f64,
     count: u64,
@@ -82,7 +120,7 @@ impl GroupCost {
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Charts {
-    /// Unix seconds, and the seconds of each bucket.
+    /// The start in Unix seconds. `step` is the width of each bucket in seconds.
     start: f64,
     step: f64,
     /// Each resource's title, demand and capacity.
@@ -96,19 +134,19 @@ pub(crate) struct Charts {
     rollouts: Vec<Marker>,
 }
 
-impl Observer for Chronicle {
+impl Observer for TimeSeries {
     fn wants_events(&self) -> bool {
         true
     }
 
     fn event(&mut self, now: Now, event: &Event, _: &[Decision], _: &Engine) {
         self.advance(now.wall);
-        self.hear(event);
+        self.apply(event);
     }
 }
 
 impl Cloud {
-    fn settle(&mut self, now: i64) {
+    fn accrue(&mut self, now: i64) {
         self.machine_time +=
             self.nodes.max(self.report.launched.into()) as f64 * (now - self.since) as f64;
         self.since = now;
@@ -130,64 +168,68 @@ fn add_marker(markers: &mut Vec<Marker>, millis: i64, text: &str) {
     }
 }
 
-impl Chronicle {
+impl TimeSeries {
     pub(crate) fn of_history(
         history: &History,
         from: Option<WallTime>,
         to: Option<WallTime>,
     ) -> Result<Self, BadInput> {
-        let (mut chronicle, mut is_first) = (Self::default(), true);
+        let (mut time_series, mut is_first) = (Self::default(), true);
         let first = from.map_or(0, |from| history.segment_at(from));
-        // Whoever has opened the history has told of its warnings.
+        // The caller has already reported the history's warnings when opening it.
         history.read(first..history.segment_count(), &mut Vec::new(), |entry| {
             let time = entry.now().wall;
             if to.is_some_and(|to| time > to) {
                 return ControlFlow::Break(());
             }
             if from.is_none_or(|from| time >= from) {
-                chronicle.start = chronicle.start.or(from.map(|from| from.max(history.start())));
-                chronicle.advance(time);
+                time_series.start =
+                    time_series.start.or(from.map(|from| from.max(history.start())));
+                time_series.advance(time);
             }
             match entry {
                 Entry::Checkpoint { cause, state, .. }
                     if std::mem::take(&mut is_first) || cause != Cause::Routine =>
                 {
-                    chronicle.restore(*state);
+                    time_series.restore(*state);
                 }
-                Entry::Event { event, .. } => chronicle.hear(&event),
+                Entry::Event { event, .. } => time_series.apply(&event),
                 _ => {}
             }
             ControlFlow::Continue(())
         })?;
-        Ok(chronicle)
+        Ok(time_series)
     }
 
     fn restore(&mut self, state: ebbtide_engine::Checkpoint) {
-        (self.series.levels, self.pods, self.nodes) = Default::default();
+        self.gauges.values = Default::default();
+        self.pods.clear();
+        self.nodes.clear();
         self.clouds.values_mut().for_each(|cloud| cloud.nodes = 0);
         let objects = state.objects.clone();
         let engine = Engine::restore(state);
         self.config = Arc::new(engine.config().clone());
         self.machines = engine.machines().clone();
-        objects.into_iter().for_each(|object| self.hear(&Event::Seen(object)));
+        for object in objects {
+            self.apply(&Event::Seen(object));
+        }
     }
 
     fn advance(&mut self, now: WallTime) {
         let start = *self.start.get_or_insert(now);
-        self.series.advance((now - start).millis());
+        self.gauges.advance((now - start).millis());
     }
 
-    fn hear(&mut self, event: &Event) {
+    fn apply(&mut self, event: &Event) {
         match event {
-            Event::Seen(Object::Pod(pod)) => return self.see_pod(pod),
+            Event::Seen(Object::Pod(pod)) => return self.update_pod(pod),
             Event::Gone(ObjectKey::Pod(uid)) => {
-                return self
-                    .pods
-                    .remove(uid)
-                    .into_iter()
-                    .for_each(|(pod, _)| self.count_pod(&pod, -1.0));
+                if let Some((pod, _)) = self.pods.remove(uid) {
+                    self.count_pod(&pod, -1.0);
+                }
+                return;
             }
-            Event::Seen(Object::Node(node)) => self.see_node(node),
+            Event::Seen(Object::Node(node)) => self.update_node(node),
             Event::Gone(ObjectKey::Node(name)) => {
                 if let Some((node, cloud)) = self.nodes.remove(name) {
                     self.count_node(&node, cloud, -1);
@@ -196,25 +238,25 @@ impl Chronicle {
             Event::Machines { cloud_group, added, removed } => {
                 return self.machines.update(cloud_group, added, removed);
             }
-            Event::Seen(Object::Daemon(daemon)) => return self.see_daemon(daemon),
+            Event::Seen(Object::Daemon(daemon)) => return self.update_daemon(daemon),
             Event::CloudGroup(report) => {
                 let cloud = self.clouds.entry(report.name.clone()).or_default();
-                cloud.settle(self.series.now);
+                cloud.accrue(self.gauges.now);
                 cloud.report = report.clone();
             }
             Event::Config(config) => {
                 self.config = config.clone();
                 for (node, _) in self.nodes.clone().into_values() {
-                    self.see_node(&node);
+                    self.update_node(&node);
                 }
             }
             _ => return,
         }
-        let bought = self
+        let managed = self
             .clouds
             .iter()
             .filter(|(name, _)| self.config.groups.iter().any(|group| group.cloud_group == **name));
-        self.series.levels[BOOTING] = bought
+        self.gauges.values[NodeState::Launching.gauge()] = managed
             .map(|(_, cloud)| (i64::from(cloud.report.launched) - cloud.nodes).max(0))
             .sum::<i64>() as f64;
     }
@@ -226,7 +268,7 @@ impl Chronicle {
             .map(|(_, amount)| amount)
             .sum();
         for (level, amount) in
-            self.series.levels[first..].iter_mut().zip([resources.cpu, resources.memory, gpus])
+            self.gauges.values[first..].iter_mut().zip([resources.cpu, resources.memory, gpus])
         {
             *level += sign * amount as f64;
         }
@@ -237,41 +279,38 @@ impl Chronicle {
             self.count(DEMAND, &pod.shape.requests, sign);
         }
         if pod.wants_node() && !pod.is_daemon() {
-            self.series.levels[QUEUE] += sign;
+            self.gauges.values[QUEUE] += sign;
         }
     }
 
-    fn see_pod(&mut self, pod: &Arc<Pod>) {
+    fn update_pod(&mut self, pod: &Arc<Pod>) {
         let has_started = pod.phase != PodPhase::Pending;
         let old = self.pods.insert(pod.uid.clone(), (pod.clone(), has_started));
-        old.iter().for_each(|(old, _)| self.count_pod(old, -1.0));
+        if let Some((old, _)) = &old {
+            self.count_pod(old, -1.0);
+        }
         self.count_pod(pod, 1.0);
         let starts_now =
             has_started && old.is_some_and(|(_, had_started)| !had_started) && !pod.is_daemon();
         if let Some((start, created)) = self.start.zip(pod.created).filter(|_| starts_now) {
-            let wait = self.series.now - (created - start).millis();
+            let wait = self.gauges.now - (created - start).millis();
             self.waits[WAIT_BINS.iter().filter(|&&end| wait > end * 1000).count()] += 1;
         }
     }
 
     fn count_node(&mut self, node: &Node, cloud: Option<Name>, sign: i64) {
-        let is_leaving =
-            node.termination_notice().is_some() || node.taint(DRAINING_TAINT).is_some();
-        let is_closed = node.cordoned || node.taint(SCALE_DOWN_TAINT).is_some();
-        let state =
-            [!node.ready, is_leaving, is_closed].iter().position(|is| *is).map_or(0, |at| 3 - at);
-        self.series.levels[FIRST_STATE + state] += sign as f64;
+        self.gauges.values[NodeState::of(node).gauge()] += sign as f64;
         if node.ready {
             self.count(CAPACITY, &node.allocatable, sign as f64);
         }
         if let Some(cloud) = cloud {
             let cloud = self.clouds.entry(cloud).or_default();
-            cloud.settle(self.series.now);
+            cloud.accrue(self.gauges.now);
             cloud.nodes += sign;
         }
     }
 
-    fn see_node(&mut self, node: &Arc<Node>) {
+    fn update_node(&mut self, node: &Arc<Node>) {
         let group = self.machines.group_of(&self.config, node);
         let cloud = group.map(|group| group.cloud_group.clone());
         let old = self.nodes.insert(node.name.clone(), (node.clone(), cloud.clone()));
@@ -287,38 +326,39 @@ impl Chronicle {
         {
             add_marker(
                 &mut self.notices,
-                self.series.now,
+                self.gauges.now,
                 &format!("{} notice for {}", notice.kind.code(), node.name),
             );
         }
     }
 
-    fn see_daemon(&mut self, daemon: &Arc<Daemon>) {
+    fn update_daemon(&mut self, daemon: &Arc<Daemon>) {
         let key = daemon.meta.key();
         let Some(old) =
             self.daemons.insert(key.clone(), daemon.clone()).filter(|_| self.start.is_some())
         else {
             return;
         };
-        let (status, had) = (&daemon.status, &old.status);
+        let (status, old_status) = (&daemon.status, &old.status);
         let text = if old.template.hash != daemon.template.hash {
             format!("{key} is set to {}", daemon.template.image)
-        } else if had.active.is_some() && had.active != status.active {
+        } else if old_status.active.is_some() && old_status.active != status.active {
             format!("{key} rolls out to all nodes")
-        } else if had.state != status.state && status.state.contains(' ') {
+        } else if old_status.state != status.state && status.state.contains(' ') {
             format!("{key}: {}", status.state)
         } else {
             return;
         };
-        add_marker(&mut self.rollouts, self.series.now, &text);
+        add_marker(&mut self.rollouts, self.gauges.now, &text);
     }
 
-    /// A simulated run may outlast its events, and has the exact `groups`.
+    /// `length_ms` and `groups` come from a simulated run, which may last longer than its events
+    /// and knows its exact costs.
     pub(crate) fn into_charts(mut self, length_ms: i64, groups: Option<Vec<GroupCost>>) -> Charts {
-        self.series.advance(length_ms.max(1));
-        let (series, config) = (&self.series, &self.config);
+        self.gauges.advance(length_ms.max(1));
+        let (gauges, config) = (&self.gauges, &self.config);
         let seen = self.clouds.iter_mut().map(|(name, cloud)| {
-            cloud.settle(series.now);
+            cloud.accrue(gauges.now);
             let group = config.groups.iter().find(|group| group.cloud_group == *name);
             let price = group
                 .and_then(|group| group.packing()?.price)
@@ -346,19 +386,23 @@ impl Chronicle {
         let units =
             [("CPU, in cores", 1000.0), ("Memory, in GiB", f64::from(1 << 30)), ("GPUs", 1.0)];
         let resources = (0..).zip(units).map(|(at, (title, unit))| {
-            (title, series.means(DEMAND + at, unit), series.means(CAPACITY + at, unit))
+            (title, gauges.means(DEMAND + at, unit), gauges.means(CAPACITY + at, unit))
         });
         let is_used = |values: &[f64]| values.iter().any(|&value| value > 0.0);
-        let nodes =
-            (FIRST_STATE..).zip(STATES).map(|(level, state)| (state, series.means(level, 1.0)));
+        let nodes = NodeState::ALL
+            .into_iter()
+            .map(|(state, label)| (state, label, gauges.means(state.gauge(), 1.0)));
         Charts {
             start: self.start.unwrap_or_default().millis() as f64 / 1000.0,
-            step: series.width as f64 / 1000.0,
+            step: gauges.width as f64 / 1000.0,
             resources: resources
                 .filter(|(_, demand, capacity)| is_used(demand) || is_used(capacity))
                 .collect(),
-            nodes: nodes.filter(|(state, values)| *state == STATES[0] || is_used(values)).collect(),
-            queue: series.peaks(QUEUE),
+            nodes: nodes
+                .filter(|(state, _, values)| *state == NodeState::Schedulable || is_used(values))
+                .map(|(_, label, values)| (label, values))
+                .collect(),
+            queue: gauges.peaks(QUEUE),
             wait_bins: WAIT_BINS,
             waits: self.waits,
             groups,

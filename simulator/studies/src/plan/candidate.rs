@@ -1,4 +1,4 @@
-//! How one combination of settings did.
+//! The results of one combination of settings.
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
@@ -13,14 +13,14 @@ use crate::compare::caveats;
 use crate::effect::unused_groups;
 use crate::statistics::{mean, rounded};
 
-/// Means are over the seeds.
+/// One combination of settings. Its figures are means over the seeds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Candidate {
     pub name: String,
-    /// Its position in each range.
+    /// The candidate's index in each range.
     pub(crate) point: Vec<usize>,
-    /// Why these settings do not go together.
+    /// Why this combination of settings is invalid.
     pub invalid: Option<String>,
     pub seeds: Vec<u64>,
     pub cost: f64,
@@ -36,7 +36,7 @@ pub struct Candidate {
     pub unused_groups: BTreeSet<String>,
 }
 
-/// A target, and the worst that any seed gave. The implied one on kills has their mean.
+/// A target, with the worst value on any seed. The implied limit on killed jobs uses their mean.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Limit {
@@ -44,8 +44,8 @@ pub struct Limit {
     pub min: Option<f64>,
     pub max: Option<f64>,
     pub worst: f64,
-    /// It is not in `expect`, but without it the cheapest plan would be to run nothing, or to
-    /// kill what runs.
+    /// The limit is not in `expect`, but without it the cheapest plan would be to run nothing, or
+    /// to kill running jobs.
     pub is_implied: bool,
 }
 
@@ -54,7 +54,8 @@ impl Limit {
         self.excess() <= 0.0
     }
 
-    /// How far out of bounds it is, as a share of the bound; negative if within.
+    /// How far the value is out of bounds, as a fraction of the bound. Negative if it is within
+    /// them.
     pub(super) fn excess(&self) -> f64 {
         let over = self.max.map(|max| (self.worst - max) / max.abs().max(1.0));
         let under = self.min.map(|min| (min - self.worst) / min.abs().max(1.0));
@@ -64,7 +65,7 @@ impl Limit {
     fn all_of(report: &Report, is_whole: bool) -> Vec<Self> {
         let stated = report.expectations.iter().map(|line| Self {
             key: line.key.clone(),
-            // A part cannot reach a total that is asked of the whole.
+            // A run of only some of the jobs cannot reach a minimum that is meant for all of them.
             min: line.min.filter(|_| is_whole || line.key.contains("utilisation.")),
             max: line.max,
             worst: line.actual,
@@ -75,7 +76,7 @@ impl Limit {
             ("jobs.unschedulable", 0, jobs.unschedulable),
             ("longest_service_wait_seconds", 30 * 60, report.longest_service_wait_seconds as u64),
             ("jobs.failed", 0, jobs.failed),
-            // Any run that is cut off leaves a few.
+            // Any run that is cut short leaves a few jobs that never started.
             ("jobs.never_started", jobs.submitted.div_ceil(100), jobs.never_started),
         ];
         let implied = implied
@@ -158,17 +159,18 @@ impl Candidate {
         self.missed().any(|limit| limit.is_implied && limit.key == kills::KEY)
     }
 
-    /// Whether it ran the work, so that its cost and wait mean something.
+    /// Whether the candidate ran the jobs, so that its cost and wait are meaningful.
     pub fn is_sound(&self) -> bool {
         self.invalid.is_none() && self.missed().all(|limit| !limit.is_implied)
     }
 
-    /// Its cost, or its node-hours if nothing has a price.
+    /// The cost, or the node-hours if nothing has a price.
     pub fn expense(&self) -> f64 {
         if self.cost > 0.0 { self.cost } else { self.node_hours }
     }
 
-    /// Those that meet the targets, cheapest first; then the others, nearest first.
+    /// Orders the candidates that meet the targets first, by cost, and then the others by how
+    /// nearly they do.
     pub(super) fn rank(&self, other: &Self) -> Ordering {
         let class = |own: &Self| (own.invalid.is_some(), !own.is_sound());
         let figures = |own: &Self| {

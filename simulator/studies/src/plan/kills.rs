@@ -1,4 +1,4 @@
-//! The limit on kills that a plan has unasked: no more than the baseline's.
+//! The implied limit on killed jobs: a plan may kill no more than the baseline does.
 
 use ebbtide_simulator::{Measures, Report};
 
@@ -7,7 +7,7 @@ use crate::statistics::{mean, rounded};
 
 pub(super) const KEY: &str = "jobs.killed";
 
-/// The mean over the seeds of the kills on which `expect` sets no bound of its own.
+/// The mean, over the seeds, of the killed jobs that `expect` sets no bound on.
 pub(super) fn unbounded(reports: &[Report]) -> f64 {
     mean(&Vec::from_iter(reports.iter().map(|report| unbounded_in(report) as f64)))
 }
@@ -31,9 +31,9 @@ fn unbounded_in(report: &Report) -> u64 {
     report.groups.iter().map(of_group).sum()
 }
 
-/// `killed` is the mean of all kills in `reports`, and `allowed` the baseline's [`unbounded`] ones.
-/// Means are compared, since on a single seed chance decides which jobs a reclaim meets. `None` if
-/// `expect` has the last word.
+/// `killed` is the mean of all killed jobs in `reports`, and `allowed` is the baseline's
+/// [`unbounded`] ones. Means are compared, because on a single seed it is random which jobs a spot
+/// interruption hits. `None` if `expect` sets its own limit.
 pub(super) fn limit(reports: &[Report], killed: f64, allowed: f64) -> Option<Limit> {
     let mut stated = reports.iter().flat_map(|report| &report.expectations);
     if stated.any(|line| line.key == KEY && line.max.is_some()) {

@@ -1,8 +1,8 @@
-//! The cheapest settings that meet a scenario's `expect`.
+//! Searches for the cheapest settings that meet a scenario's `expect`.
 //!
-//! The candidates are fixed before any is run, so that shards can share them out. They are tried
-//! on the earlier jobs; then the best are checked, cheapest first, with other seeds: on all jobs,
-//! and on the waits of the later ones alone.
+//! The candidates are fixed before any is run, so that they can be divided among shards. The search
+//! runs them on the earlier jobs. The best are then checked on other seeds, cheapest first: on all
+//! jobs, and on the waits of the later jobs alone.
 
 mod candidate;
 mod kills;
@@ -26,19 +26,19 @@ pub use verdict::{Check, Plan, Unmet};
 
 use crate::{Dimension, Study, Variant, effect};
 
-/// Past this many failed checks, the search's part of the workload is no guide to the rest.
+/// After this many failed checks, the jobs that the search saw are taken not to represent the rest.
 const MOST_CHECKS: usize = 20;
 
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct PlanOptions {
-    /// For the search, and as many others for the check.
+    /// The number of seeds for the search. The check uses as many others.
     pub seeds: u32,
-    /// Of a larger grid, this many are drawn.
+    /// If the grid is larger than this, this many candidates are sampled.
     pub candidates: u32,
-    /// The share of the jobs, at the end, that the search does not see.
+    /// The fraction of the jobs, at the end, that the search does not see.
     pub held_back: f64,
-    /// In place of the scenario's `search`.
+    /// Replaces the scenario's `search`.
     pub ranges: Vec<Dimension>,
 }
 
@@ -51,7 +51,7 @@ impl Default for PlanOptions {
 pub struct Search<'a> {
     study: &'a Study<'a>,
     options: PlanOptions,
-    /// Where the jobs that are held back begin.
+    /// The time from which jobs are held back.
     cut: Option<Span>,
     points: Vec<Vec<usize>>,
 }
@@ -81,7 +81,8 @@ impl<'a> Search<'a> {
         let cut = (options.held_back > 0.0)
             .then(|| study.baseline.time_by_which(1.0 - options.held_back))
             .flatten();
-        let points = draw_points(&options.ranges, options.candidates.into(), study.baseline.seed());
+        let points =
+            sample_points(&options.ranges, options.candidates.into(), study.baseline.seed());
         effect::check_keys(study, &options.ranges, &points)?;
         Ok(Self { study, options, cut, points })
     }
@@ -96,13 +97,13 @@ impl<'a> Search<'a> {
         self.conclude(self.try_all(&self.points, allowed_kills), allowed_kills)
     }
 
-    /// The baseline's, on the search's jobs and seeds.
+    /// How many jobs the baseline kills, on the search's jobs and seeds.
     fn kills_allowed_in_search(&self) -> Result<f64, BadInput> {
         Ok(kills::unbounded(&self.simulate_baseline(Part::Earlier)?))
     }
 
     fn try_all(&self, points: &[Vec<usize>], allowed_kills: f64) -> Vec<Candidate> {
-        self.study.run_all(points, |point| self.judge(point, Part::Earlier, allowed_kills))
+        self.study.run_all(points, |point| self.evaluate(point, Part::Earlier, allowed_kills))
     }
 
     fn variant_at(&self, point: &[usize]) -> Variant {
@@ -127,7 +128,7 @@ impl<'a> Search<'a> {
         Ok(self.study.run_all(&seeds, |&seed| simulate(&scenario.clone().with_seed(seed), &mut ())))
     }
 
-    fn judge(&self, point: &[usize], part: Part, allowed_kills: f64) -> Candidate {
+    fn evaluate(&self, point: &[usize], part: Part, allowed_kills: f64) -> Candidate {
         let variant = self.variant_at(point);
         let reports = self.load(&variant, part).map(|(scenario, seeds)| {
             let run = |seed| simulate(&scenario.clone().with_seed(seed), &mut ());
@@ -172,8 +173,9 @@ impl<'a> Search<'a> {
         for finalist in tried.iter().filter(|own| own.meets_targets()).take(MOST_CHECKS) {
             let parts =
                 if self.cut.is_some() { &[Part::Whole, Part::Later][..] } else { &[Part::Whole] };
-            let mut results =
-                self.study.run_all(parts, |&part| self.judge(&finalist.point, part, allowed_kills));
+            let mut results = self
+                .study
+                .run_all(parts, |&part| self.evaluate(&finalist.point, part, allowed_kills));
             let variant = effect::without_idle_keys(self.study, &self.variant_at(&finalist.point));
             checks.push(Check::new(variant, results.remove(0), results.pop()));
             if checks.last().is_some_and(Check::is_passed) {
@@ -190,14 +192,14 @@ impl<'a> Search<'a> {
     }
 }
 
-/// The whole grid if it is small enough, and else a seeded sample of it.
-fn draw_points(ranges: &[Dimension], most: u64, seed: u64) -> Vec<Vec<usize>> {
+/// The whole grid if it is small enough, and otherwise a seeded sample of it.
+fn sample_points(ranges: &[Dimension], most: u64, seed: u64) -> Vec<Vec<usize>> {
     if let Some(size) = Dimension::size_of_grid(ranges).filter(|&size| size <= most) {
         return (0..size).map(|number| Dimension::point(ranges, number)).collect();
     }
-    let (mut chance, mut points) = (ChaCha8Rng::seed_from_u64(seed), BTreeSet::new());
+    let (mut rng, mut points) = (ChaCha8Rng::seed_from_u64(seed), BTreeSet::new());
     while (points.len() as u64) < most {
-        let draw = |own: &Dimension| (chance.next_u64() % own.choices.len() as u64) as usize;
+        let draw = |own: &Dimension| (rng.next_u64() % own.choices.len() as u64) as usize;
         points.insert(Vec::from_iter(ranges.iter().map(draw)));
     }
     points.into_iter().collect()

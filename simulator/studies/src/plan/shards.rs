@@ -1,4 +1,4 @@
-//! A search in parts, for several machines.
+//! Splits a search into shards, to run on several machines.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -9,17 +9,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{Candidate, Plan, Search};
 
-/// How a shard's line begins, so that it can be found in a pod's log.
-const MARK: &str = r#"{"ebbtide_shard":"#;
+/// The prefix of a shard's output line, by which it is found in a pod's log.
+const LINE_PREFIX: &str = r#"{"ebbtide_shard":"#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
-    /// From 1.
+    /// Counted from 1.
     index: u32,
     count: u32,
 }
 
-/// `i/n`. Shard 0 is shard n, so that counting from 0, as an Indexed Job does, covers them all too.
+/// Parses `i/n`. Shard 0 is shard n, so that an Indexed Job, which counts from 0, also covers all
+/// shards.
 impl FromStr for Shard {
     type Err = BadInput;
 
@@ -42,7 +43,7 @@ impl FromStr for Shard {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ShardResult {
     ebbtide_shard: Shard,
-    /// Of the version, the options and every input file.
+    /// A hash of the version, the options and every input file.
     search: String,
     candidates: Vec<Candidate>,
 }
@@ -83,13 +84,13 @@ impl Search<'_> {
         })
     }
 
-    /// Finishes the search from the files that hold its shards' lines, among any others.
+    /// Finishes the search from files that contain the shards' lines. Other lines are ignored.
     pub fn merge(&self, paths: &[PathBuf]) -> Result<Plan, BadInput> {
         let (search, mut found, mut count) = (self.fingerprint()?, BTreeMap::new(), None);
         for path in paths {
             let text = read_text(path, MAX_DATA_BYTES)?;
             for (number, line) in (1..).zip(text.lines()) {
-                let Some(start) = line.find(MARK) else { continue };
+                let Some(start) = line.find(LINE_PREFIX) else { continue };
                 let fault = |cause: &dyn std::fmt::Display| {
                     BadInput::new(format!("{}: line {number}", path.display()), cause)
                 };
@@ -102,7 +103,7 @@ impl Search<'_> {
                     ));
                 }
                 if *count.get_or_insert(shard.count) != shard.count {
-                    return Err(fault(&"is one of another number of shards than those before it"));
+                    return Err(fault(&"has a different shard count than the shards before it"));
                 }
                 let is_whole = (1..=shard.count).contains(&shard.index)
                     && result.candidates.iter().map(|own| &own.point).eq(&self.points_of(shard));

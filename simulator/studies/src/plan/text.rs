@@ -1,4 +1,4 @@
-//! A plan for people.
+//! The text output of `plan`.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -43,7 +43,7 @@ impl Display for Plan {
         if !self.at_an_edge.is_empty() {
             writeln!(
                 f,
-                "It is at an end of its range in {}, so a wider one may do better.",
+                "The best candidate is at an end of its range in {}, so a wider one may do better.",
                 self.at_an_edge.join(", ")
             )?;
         }
@@ -57,7 +57,7 @@ impl Display for Plan {
 }
 
 impl Plan {
-    /// What [`Candidate::expense`] is.
+    /// The report key that [`Candidate::expense`] stands for.
     pub fn expense_key(&self) -> &'static str {
         if self.candidates.iter().any(|own| own.cost > 0.0) { "cost" } else { "node_hours" }
     }
@@ -85,7 +85,7 @@ impl Plan {
         let Some(first) = self.front.first() else { return writeln!(f) };
         let header = [self.expense_key(), &first.wait_key, kills::KEY, "targets", "on the front"];
         let mut rows = vec![vec![], header.map(str::to_owned).to_vec()];
-        // One with less cost and wait may have missed another target, or on one seed.
+        // The winner may be off the Pareto front, if a better candidate missed another target.
         let winner =
             all.iter().find(|own| self.winner.as_ref().is_some_and(|w| w.whole.point == own.point));
         let mut shown =
@@ -113,7 +113,7 @@ impl Plan {
         let Some(cheapest) = cheapest else { return Ok(()) };
         writeln!(
             f,
-            "Passed over for killing more jobs than the baseline: {}, such as {}, which kills {}. \
+            "Rejected for killing more jobs than the baseline: {}, such as {}, which kills {}. \
              A bound on {} in `expect` allows that.",
             killing.count(),
             cheapest.name,
@@ -173,7 +173,7 @@ impl Plan {
             }
             false => writeln!(
                 f,
-                "None passed its check. With --hold-back 0 and more --seeds, the search sees more."
+                "No candidate passed its check. With --hold-back 0 and more --seeds, the search sees more."
             )?,
         }
         for unmet in &self.binding {
@@ -189,6 +189,8 @@ impl Plan {
                 || (unmet.limit.is_implied && unmet.limit.key != kills::KEY)
         });
         let cause = nearest.held_up_most_by.as_ref().filter(|_| is_about_waiting);
-        cause.map_or(Ok(()), |cause| writeln!(f, "Its jobs are held up most by: {cause}."))
+        cause.map_or(Ok(()), |cause| {
+            writeln!(f, "The nearest candidate's jobs are held up most by: {cause}.")
+        })
     }
 }

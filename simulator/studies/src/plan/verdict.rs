@@ -1,4 +1,4 @@
-//! What a search has found.
+//! The result of a search.
 
 use ebbtide_formats::input::{BadInput, on_one_line, write_yaml};
 use serde::Serialize;
@@ -12,19 +12,19 @@ use crate::{Dimension, Study, Variant};
 #[non_exhaustive]
 pub struct Plan {
     pub winner: Option<Check>,
-    /// They were cheaper in the search, and failed their check.
+    /// The candidates that were cheaper than the winner in the search, but failed their check.
     pub rejected: Vec<Check>,
-    /// Without a winner, the targets that stood in the way.
+    /// If there is no winner, the targets that could not be met.
     pub binding: Vec<Unmet>,
-    /// The scenario as it is, on the check's seeds.
+    /// The unchanged scenario, on the check's seeds.
     pub baseline: Candidate,
-    /// Those that no other beats in both cost and wait, cheapest first.
+    /// The Pareto front: the candidates that no other beats in both cost and wait, cheapest first.
     pub front: Vec<Candidate>,
-    /// The best first.
+    /// All candidates, best first.
     pub candidates: Vec<Candidate>,
-    /// Of the whole grid, if they can be counted.
+    /// The size of the whole grid, or `None` on overflow.
     pub combinations: Option<u64>,
-    /// The search saw only the jobs before this.
+    /// The search saw only the jobs before this time.
     pub held_back_from_seconds: Option<f64>,
     /// The ranges in which the best candidate has the lowest or highest of several numbers.
     pub at_an_edge: Vec<String>,
@@ -32,7 +32,7 @@ pub struct Plan {
     pub tied: Vec<String>,
 }
 
-/// A candidate on seeds that the search did not use.
+/// A candidate's results on seeds that the search did not use.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Check {
@@ -46,10 +46,10 @@ pub struct Check {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Unmet {
-    /// As the nearest candidate has it.
+    /// The limit, with the nearest candidate's value.
     #[serde(flatten)]
     pub limit: Limit,
-    /// How many candidates meet it, whatever else they miss.
+    /// How many candidates meet this limit, whatever else they miss.
     pub met_by: usize,
 }
 
@@ -68,7 +68,7 @@ impl Check {
 }
 
 impl Plan {
-    /// `tried` is ranked, and not empty.
+    /// `tried` must be ranked and not empty.
     pub(super) fn new(
         search: &Search<'_>,
         tried: Vec<Candidate>,
@@ -98,7 +98,7 @@ impl Plan {
             let is_last = **at + 1 == range.choices.len();
             range.choices.len() > 2 && size.is_ok_and(|size| size != 0.0) && (**at == 0 || is_last)
         };
-        // A setting that changes nothing has no better value beyond its range.
+        // A setting that makes no difference has no better value beyond its range.
         let searched = tried.iter().find(|own| own.point == best.point).unwrap_or(best);
         let differing_only_at = |index: usize| {
             let differs_there_alone = |own: &&Candidate| {
@@ -113,7 +113,8 @@ impl Plan {
         };
         let costs_the_same =
             |own: &&Candidate| (own.cost, own.node_hours) == (searched.cost, searched.node_hours);
-        let is_idle = |index: usize| differing_only_at(index).iter().any(costs_the_same);
+        let makes_no_difference =
+            |index: usize| differing_only_at(index).iter().any(costs_the_same);
         let is_tied = |index: usize| {
             let others = differing_only_at(index);
             !others.is_empty()
@@ -121,8 +122,11 @@ impl Plan {
         };
         let tied = ranges.iter().enumerate().filter(|(index, _)| is_tied(*index));
         let tied = tied.map(|(_, range)| range.key.clone()).collect();
-        let edges =
-            ranges.iter().zip(&best.point).enumerate().filter(|(index, _)| !is_idle(*index));
+        let edges = ranges
+            .iter()
+            .zip(&best.point)
+            .enumerate()
+            .filter(|(index, _)| !makes_no_difference(*index));
         let edges = edges.map(|(_, pair)| pair).filter(is_at_an_edge);
         let at_an_edge = edges.map(|(range, _)| range.key.clone()).collect();
         Self {

@@ -1,35 +1,34 @@
-//! What goes wrong in a seed's run.
+//! Generates the faults of a seed's run.
 
 use serde_json::{Value, json};
 
-use super::dice::Dice;
-use super::draw::LENGTH;
+use super::generate::LENGTH;
+use super::rng::Rng;
 
-/// Gives changes for the timeline, each with its seconds after the first.
-type Trouble = fn(&mut Dice, &str) -> Vec<(u32, Value)>;
+/// Generates the timeline entries of one fault, each with its offset in seconds.
+type FaultGenerator = fn(&mut Rng, &str) -> Vec<(u32, Value)>;
 
-const TROUBLES: [Trouble; 15] = [
-    |dice, _| {
-        let late = json!({"kind": "late_events", "by": dice.seconds(1..=90)});
-        of_a_feed(dice, late, 600)
+const GENERATORS: [FaultGenerator; 15] = [
+    |rng, _| {
+        let late = json!({"kind": "late_events", "by": rng.seconds(1..=90)});
+        watch_fault(rng, late, 600)
     },
-    |dice, _| lasting(dice, json!({"kind": "repeated_events"}), 900),
-    |dice, _| of_a_feed(dice, json!({"kind": "missed_events"}), 200),
-    |dice, _| of_a_feed(dice, json!({"kind": "relist"}), 60),
-    |dice, _| of_a_share(dice, "failed_actions"),
-    |dice, _| of_a_share(dice, "unanswered_actions"),
-    |dice, _| {
-        let slow = json!({"kind": "slow_cloud", "by": dice.seconds(5..=200)});
-        lasting(dice, slow, 900)
+    |rng, _| lasting(rng, json!({"kind": "repeated_events"}), 900),
+    |rng, _| watch_fault(rng, json!({"kind": "missed_events"}), 200),
+    |rng, _| watch_fault(rng, json!({"kind": "relist"}), 60),
+    |rng, _| action_fault(rng, "failed_actions"),
+    |rng, _| action_fault(rng, "unanswered_actions"),
+    |rng, _| {
+        let slow = json!({"kind": "slow_cloud", "by": rng.seconds(5..=200)});
+        lasting(rng, slow, 900)
     },
-    |dice, _| lasting(dice, json!({"kind": "refusing_cloud"}), 600),
-    |dice, group| {
-        vec![(0, json!({"stock_out": {"machines": group, "for": dice.seconds(30..=900)}}))]
-    },
-    |dice, _| crash(dice, "controller_crash"),
-    |dice, _| {
-        let jump = json!({"kind": "clock_jump", "by": dice.seconds(5..=7200), "backwards": dice.one_in(2)});
-        lasting(dice, jump, 1200)
+    |rng, _| lasting(rng, json!({"kind": "refusing_cloud"}), 600),
+    |rng, group| vec![(0, json!({"stock_out": {"machines": group, "for": rng.seconds(30..=900)}}))],
+    |rng, _| crash(rng, "controller_crash"),
+    |rng, _| {
+        let jump =
+            json!({"kind": "clock_jump", "by": rng.seconds(5..=7200), "backwards": rng.one_in(2)});
+        lasting(rng, jump, 1200)
     },
     node_edit,
     node_edit,
@@ -37,71 +36,71 @@ const TROUBLES: [Trouble; 15] = [
     notice,
 ];
 
-/// Each run has only some kinds, since one fault can keep another from mattering.
-pub(super) fn timeline(dice: &mut Dice, groups: &[&str]) -> Vec<(u32, Value)> {
-    let (rarity, mut timeline) = (dice.pick(&[2, 3, 6]), Vec::new());
-    for trouble in TROUBLES {
-        for _ in 0..if dice.one_in(rarity) { dice.within(1..=3) } else { 0 } {
-            let (at, group) = (dice.within(1..=LENGTH), dice.pick(groups));
-            let changes = trouble(dice, group).into_iter();
-            timeline.extend(changes.map(|(later, change)| (LENGTH.min(at + later), change)));
+/// Each run has only some kinds of fault, because one fault can mask another.
+pub(super) fn timeline(rng: &mut Rng, groups: &[&str]) -> Vec<(u32, Value)> {
+    let (rarity, mut timeline) = (rng.pick(&[2, 3, 6]), Vec::new());
+    for generate in GENERATORS {
+        for _ in 0..if rng.one_in(rarity) { rng.within(1..=3) } else { 0 } {
+            let (at, group) = (rng.within(1..=LENGTH), rng.pick(groups));
+            let changes = generate(rng, group).into_iter();
+            timeline.extend(changes.map(|(offset, change)| (LENGTH.min(at + offset), change)));
         }
     }
     timeline
 }
 
-fn lasting(dice: &mut Dice, mut fault: Value, longest: u32) -> Vec<(u32, Value)> {
-    fault["for"] = dice.seconds(1..=longest).into();
+fn lasting(rng: &mut Rng, mut fault: Value, longest: u32) -> Vec<(u32, Value)> {
+    fault["for"] = rng.seconds(1..=longest).into();
     vec![(0, json!({"fault": fault}))]
 }
 
-fn of_a_feed(dice: &mut Dice, mut fault: Value, longest: u32) -> Vec<(u32, Value)> {
-    if !dice.one_in(4) {
-        fault["of"] = dice.pick(&["nodes", "nodes", "pods", "pods", "daemons", "others"]).into();
+fn watch_fault(rng: &mut Rng, mut fault: Value, longest: u32) -> Vec<(u32, Value)> {
+    if !rng.one_in(4) {
+        fault["of"] = rng.pick(&["nodes", "nodes", "pods", "pods", "daemons", "others"]).into();
     }
-    lasting(dice, fault, longest)
+    lasting(rng, fault, longest)
 }
 
-fn of_a_share(dice: &mut Dice, kind: &str) -> Vec<(u32, Value)> {
-    let fault = json!({"kind": kind, "share": dice.pick(&[0.3, 0.7, 1.0])});
-    lasting(dice, fault, 600)
+fn action_fault(rng: &mut Rng, kind: &str) -> Vec<(u32, Value)> {
+    let fault = json!({"kind": kind, "share": rng.pick(&[0.3, 0.7, 1.0])});
+    lasting(rng, fault, 600)
 }
 
-fn crash(dice: &mut Dice, kind: &str) -> Vec<(u32, Value)> {
+fn crash(rng: &mut Rng, kind: &str) -> Vec<(u32, Value)> {
     let (fault, longest) =
-        (json!({"kind": kind, "journal": dice.one_in(2)}), dice.pick(&[5, 30, 400]));
-    lasting(dice, fault, longest)
+        (json!({"kind": kind, "journal": rng.one_in(2)}), rng.pick(&[5, 30, 400]));
+    lasting(rng, fault, longest)
 }
 
-fn node_edit(dice: &mut Dice, _: &str) -> Vec<(u32, Value)> {
-    let edit = dice.pick(&["taint", "untaint", "untaint", "close", "force", "cordon", "protect"]);
-    lasting(dice, json!({"kind": "node_edit", "do": edit}), 900)
+fn node_edit(rng: &mut Rng, _: &str) -> Vec<(u32, Value)> {
+    let edit = rng.pick(&["taint", "untaint", "untaint", "close", "force", "cordon", "protect"]);
+    lasting(rng, json!({"kind": "node_edit", "do": edit}), 900)
 }
 
-fn notice(dice: &mut Dice, group: &str) -> Vec<(u32, Value)> {
-    // A long notice leaves jobs the time to finish.
-    let within = if dice.one_in(6) { dice.within(900..=2400) } else { dice.pick(&[30, 120, 300]) };
-    let mut notice = match dice.within(1..=6) {
+fn notice(rng: &mut Rng, group: &str) -> Vec<(u32, Value)> {
+    // A long notice gives jobs time to finish.
+    let within = if rng.one_in(6) { rng.within(900..=2400) } else { rng.pick(&[30, 120, 300]) };
+    let mut notice = match rng.within(1..=6) {
         1 => json!({"kind": "loss"}),
         2 => json!({"kind": "rebalance"}),
         3 => {
-            json!({"kind": "maintenance", "within": format!("{within}s"), "downtime": dice.seconds(10..=300)})
+            json!({"kind": "maintenance", "within": format!("{within}s"), "downtime": rng.seconds(10..=300)})
         }
         _ => json!({"within": format!("{within}s")}),
     };
     notice["machines"] = group.into();
     let mut changes = vec![(0, json!({"notice": notice}))];
-    if dice.one_in(3) {
-        changes.push((dice.within(1..=within), json!({"withdraw": {"machines": group}})));
+    if rng.one_in(3) {
+        changes.push((rng.within(1..=within), json!({"withdraw": {"machines": group}})));
     }
-    // An agent works for only a few moments, which other faults would seldom meet.
-    if dice.one_in(3) {
-        let kind = dice.pick(&["failed_actions", "unanswered_actions"]);
-        changes.splice(0..0, of_a_share(dice, kind));
+    // An agent is active only briefly, so faults at random times would seldom hit it.
+    if rng.one_in(3) {
+        let kind = rng.pick(&["failed_actions", "unanswered_actions"]);
+        changes.splice(0..0, action_fault(rng, kind));
     }
-    if dice.one_in(2) {
-        let later = dice.within(0..=within);
-        changes.extend(crash(dice, "agent_crash").into_iter().map(|(_, crash)| (later, crash)));
+    if rng.one_in(2) {
+        let offset = rng.within(0..=within);
+        changes.extend(crash(rng, "agent_crash").into_iter().map(|(_, crash)| (offset, crash)));
     }
     changes
 }

@@ -1,32 +1,31 @@
-//! The cluster, config and workload of a seed. They are small and their periods short, so that
-//! the concerns meet each other often.
+//! Generates a seed's cluster, config and workload. They are small and their periods short, so that
+//! scaling, drains, notices and rollouts often interact.
 
 use serde_json::{Value, json};
 
-use super::dice::{Dice, duration};
 use super::groups::{self, DRIVER};
+use super::rng::{Rng, duration};
 use super::{faults, workloads};
 
-/// Jobs come, and things go wrong, for so many seconds.
+/// For how many seconds jobs arrive and faults occur.
 pub(super) const LENGTH: u32 = 2400;
 
 pub(super) fn scenario(seed: u64) -> Value {
-    let dice = &mut Dice::new(seed);
-    let groups = &groups::draw(dice);
-    let has_driver = dice.one_in(3);
-    let mut config = groups::config(dice, groups);
+    let rng = &mut Rng::new(seed);
+    let groups = &groups::generate(rng);
+    let has_driver = rng.one_in(3);
+    let mut config = groups::config(rng, groups);
     let mut scenario =
         json!({"version": 1, "seed": seed, "duration": duration(LENGTH), "config": config});
     let mut timeline =
-        faults::timeline(dice, &Vec::from_iter(groups.iter().map(|group| group.name)));
-    let mut changes =
-        Vec::from_iter((0..dice.pick(&[0, 0, 1, 2])).map(|_| dice.within(1..=LENGTH)));
+        faults::timeline(rng, &Vec::from_iter(groups.iter().map(|group| group.name)));
+    let mut changes = Vec::from_iter((0..rng.pick(&[0, 0, 1, 2])).map(|_| rng.within(1..=LENGTH)));
     changes.sort_unstable();
     for at in changes {
-        config = groups::changed(dice, groups, config);
+        config = groups::changed(rng, groups, config);
         timeline.push((at, json!({"config": config})));
     }
-    let last_config = groups::last_config(dice, config.clone());
+    let last_config = groups::last_config(rng, config.clone());
     if last_config != config {
         timeline.push((LENGTH, json!({"config": last_config})));
     }
@@ -36,41 +35,44 @@ pub(super) fn scenario(seed: u64) -> Value {
     for (position, group) in groups.iter().enumerate() {
         let always_packs =
             all_configs.iter().all(|config| config["node_groups"][position]["policy"] == "packing");
-        scenario["machines"][group.name] = groups::machines(dice, group, has_driver, always_packs);
+        scenario["machines"][group.name] = groups::machines(rng, group, has_driver, always_packs);
     }
     scenario["workloads"] =
-        groups.iter().map(|group| workloads::jobs(dice, group, has_driver)).collect();
-    let mut cluster = Vec::from_iter(
-        groups.iter().flat_map(|group| workloads::services(dice, group, has_driver)),
-    );
-    let stop_time = dice.seconds(150..=800);
+        groups.iter().map(|group| workloads::jobs(rng, group, has_driver)).collect();
+    let mut cluster =
+        Vec::from_iter(groups.iter().flat_map(|group| workloads::services(rng, group, has_driver)));
+    let stop_time = rng.seconds(150..=800);
     if cluster.iter().any(workloads::is_slow_to_stop) {
         scenario["images"][workloads::SLOW_TO_STOP] = json!({"stop_time": stop_time});
     }
     if has_driver {
         cluster.push(json!({"kind": "StorageClass", "metadata": {"name": "disk"}, "provisioner": DRIVER, "volumeBindingMode": "WaitForFirstConsumer"}));
     }
-    if !dice.one_in(4) {
-        let mut daemon = workloads::daemon(dice, has_driver);
+    if !rng.one_in(4) {
+        let mut daemon = workloads::daemon(rng, has_driver);
         cluster.push(daemon.clone());
         let flaws = json!({"slow": {"start_time": "50s"}, "crashing": {"crash_after": "5s"}, "unready": {"never_ready": true}});
-        for _ in 0..dice.within(0..=2) {
-            let image = dice.pick(&["v2", "v3", "slow", "crashing", "unready"]);
+        for _ in 0..rng.within(0..=2) {
+            let image = rng.pick(&["v2", "v3", "slow", "crashing", "unready"]);
             daemon["spec"]["template"]["spec"]["containers"][0]["image"] = image.into();
-            flaws.get(image).into_iter().for_each(|flaw| scenario["images"][image] = flaw.clone());
-            timeline.push((dice.within(300..=LENGTH), json!({"apply": daemon})));
+            if let Some(flaw) = flaws.get(image) {
+                scenario["images"][image] = flaw.clone();
+            }
+            timeline.push((rng.within(300..=LENGTH), json!({"apply": daemon})));
         }
     }
     timeline.sort_by_key(|(at, _)| *at);
-    timeline.iter_mut().for_each(|(at, change)| change["at"] = duration(*at).into());
+    for (at, change) in &mut timeline {
+        change["at"] = duration(*at).into();
+    }
     (scenario["cluster"], scenario["timeline"]) =
         (cluster.into(), timeline.into_iter().map(|(_, change)| change).collect());
     let delays = json!({
-        "scheduler": {"lag": dice.seconds(0..=3), "ties": "random"},
-        "controller": {"watch_lag": dice.seconds(0..=4), "action_lag": dice.seconds(0..=2)},
-        "kubelet": {"start_time": dice.seconds(0..=15), "stop_time": dice.seconds(0..=40)},
-        "storage": {"attach_time": dice.seconds(0..=10), "detach_time": dice.seconds(0..=20)},
+        "scheduler": {"lag": rng.seconds(0..=3), "ties": "random"},
+        "controller": {"watch_lag": rng.seconds(0..=4), "action_lag": rng.seconds(0..=2)},
+        "kubelet": {"start_time": rng.seconds(0..=15), "stop_time": rng.seconds(0..=40)},
+        "storage": {"attach_time": rng.seconds(0..=10), "detach_time": rng.seconds(0..=20)},
     });
-    dice.add_some(&mut scenario, 2, delays);
+    rng.add_some(&mut scenario, 2, delays);
     scenario
 }

@@ -1,9 +1,10 @@
-//! `ebbtide stress`: random scenarios under faults, audited, and shrunk where they fail.
+//! `ebbtide stress`: runs random scenarios with faults, checks invariants, and shrinks the
+//! scenarios that fail.
 
-mod dice;
-mod draw;
 mod faults;
+mod generate;
 mod groups;
+mod rng;
 mod shrink;
 mod workloads;
 
@@ -23,9 +24,9 @@ use serde_json::Value;
 use crate::Progress;
 use crate::parallel::run_all;
 
-/// Seeds are run so many at a time, which bounds the memory.
+/// Seeds are run in batches of this size, to bound memory.
 const BATCH: usize = 1024;
-/// Later failures are only counted.
+/// Failures beyond this many are counted but not listed.
 const MOST_LISTED: usize = 100;
 
 /// Field names are part of the JSON output.
@@ -34,20 +35,20 @@ const MOST_LISTED: usize = 100;
 pub struct Stress {
     pub runs: u64,
     pub violations: u64,
-    /// By kind, how often a fault struck.
+    /// How often each kind of fault was injected.
     pub faults: BTreeMap<&'static str, u64>,
-    /// The first, in order of seed.
+    /// The first failures, in order of seed.
     pub failures: Vec<Failure>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Failure {
-    /// Of a scenario that was given, its own.
+    /// The seed that generated the scenario, or the `seed` of a scenario that was given.
     pub seed: u64,
     #[serde(flatten)]
     pub violation: Violation,
-    /// Where the caller has put its shrunk scenario.
+    /// Where the caller wrote the shrunk scenario.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
 }
@@ -66,7 +67,7 @@ impl Stress {
         while seeds.peek().is_some() {
             let batch = Vec::from_iter(seeds.by_ref().take(BATCH));
             let run =
-                |&seed: &u64| load(&draw::scenario(seed)).map(|scenario| outcome_of(&scenario));
+                |&seed: &u64| load(&generate::scenario(seed)).map(|scenario| outcome_of(&scenario));
             for (seed, outcome) in batch.iter().zip(run_all(&batch, threads.get(), progress, run)) {
                 stress.add(*seed, outcome?);
             }
@@ -80,15 +81,17 @@ impl Stress {
         stress
     }
 
-    /// The scenario that a seed draws, as YAML.
-    pub fn drawn_scenario(seed: u64) -> Result<String, BadInput> {
-        as_yaml(&draw::scenario(seed))
+    /// The scenario that a seed generates, as YAML.
+    pub fn generated_scenario(seed: u64) -> Result<String, BadInput> {
+        as_yaml(&generate::scenario(seed))
     }
 
     fn add(&mut self, seed: u64, (violation, faults): Outcome) {
         self.runs += 1;
         self.violations += u64::from(violation.is_some());
-        faults.into_iter().for_each(|(kind, count)| *self.faults.entry(kind).or_default() += count);
+        for (kind, count) in faults {
+            *self.faults.entry(kind).or_default() += count;
+        }
         let violation = violation.filter(|_| self.failures.len() < MOST_LISTED);
         self.failures.extend(violation.map(|violation| Failure { seed, violation, file: None }));
     }
@@ -102,7 +105,7 @@ impl Failure {
             violation.filter(|violation| violation.check == self.violation.check)
         };
         let mut small =
-            shrink::shrunk(draw::scenario(self.seed), |own| violation_of(own).is_some());
+            shrink::shrunk(generate::scenario(self.seed), |own| violation_of(own).is_some());
         let Violation { check, t, detail, .. } =
             violation_of(&small).unwrap_or(self.violation.clone());
         small["description"] = format!("{check} at {}: {detail}", Span::from_secs(t)).into();
@@ -111,11 +114,16 @@ impl Failure {
 }
 
 fn load(scenario: &Value) -> Result<Scenario, BadInput> {
-    Scenario::parse(Path::new("the drawn scenario"), &scenario.to_string(), &[], &mut Vec::new())
+    Scenario::parse(
+        Path::new("the generated scenario"),
+        &scenario.to_string(),
+        &[],
+        &mut Vec::new(),
+    )
 }
 
 fn as_yaml(scenario: &Value) -> Result<String, BadInput> {
-    write_yaml(&parse_document("the drawn scenario", &scenario.to_string())?)
+    write_yaml(&parse_document("the generated scenario", &scenario.to_string())?)
 }
 
 fn outcome_of(scenario: &Scenario) -> Outcome {
@@ -143,7 +151,9 @@ impl fmt::Display for Stress {
         for Failure { seed, violation: Violation { check, t, detail, .. }, file } in &self.failures
         {
             writeln!(f, "\nseed {seed}: {check} at {}\n  {detail}", Span::from_secs(*t))?;
-            file.iter().try_for_each(|file| writeln!(f, "  shrunk to {file}"))?;
+            if let Some(file) = file {
+                writeln!(f, "  shrunk to {file}")?;
+            }
         }
         match self.violations - self.failures.len() as u64 {
             0 => Ok(()),

@@ -1,15 +1,15 @@
-//! The draws of one seed.
+//! The random number generator of one seed.
 
 use std::ops::RangeInclusive;
 
 use ebbtide_formats::input::format_duration;
-use rand::{Rng, SeedableRng};
+use rand::{Rng as _, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
 
-pub(super) struct Dice(ChaCha8Rng);
+pub(super) struct Rng(ChaCha8Rng);
 
-impl Dice {
+impl Rng {
     pub(super) fn new(seed: u64) -> Self {
         Self(ChaCha8Rng::seed_from_u64(seed))
     }
@@ -30,7 +30,7 @@ impl Dice {
         duration(self.within(range))
     }
 
-    /// Gives `map` each of the entries of `options`, one time in `count`.
+    /// Adds each entry of `options` to `map`, with a probability of one in `count`.
     pub(super) fn add_some(&mut self, map: &mut Value, count: u32, options: Value) {
         let Value::Object(options) = options else { return };
         for (key, value) in options {

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-/// What these hold is kept whole or left out whole, so that it stays what it was drawn to be.
+/// The values of these keys are kept or dropped whole, so that they stay meaningful.
 const WHOLE: [&str; 4] = ["template", "strategy", "metadata", "allocatable"];
-/// A change to one of these would make another run, not a smaller one.
+/// These keys are never changed, because that would give a different run rather than a smaller one.
 const KEPT: [&str; 5] = ["seed", "version", "kind", "name", "node_selector"];
 const COUNTS: [&str; 4] = ["initial", "foreign", "jobs", "replicas"];
 
@@ -18,7 +18,7 @@ pub(super) fn shrunk(mut scenario: Value, fails: impl Fn(&Value) -> bool) -> Val
     }
 }
 
-/// `path` is a JSON pointer. Parts are dropped before their insides are looked at.
+/// `path` is a JSON pointer. Whole children are dropped before any child is shrunk.
 fn shrink_below(scenario: &mut Value, path: &str, fails: &impl Fn(&Value) -> bool) {
     for key in keys(scenario, path).into_iter().rev().filter(|key| !KEPT.contains(&&**key)) {
         try_change(scenario, path, fails, |parent| match (parent, key.parse::<usize>()) {

@@ -4,7 +4,7 @@ use quick_xml::escape::escape;
 
 use super::{Case, Suite};
 
-/// XML 1.0 has no way to write most control characters.
+/// Escapes text for XML 1.0, which cannot represent most control characters.
 fn as_xml(text: &str) -> String {
     let is_forbidden =
         |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{fffe}' | '\u{ffff}');

@@ -1,4 +1,4 @@
-//! Scenarios against their `expect` and the snapshots beside them.
+//! `ebbtide test`: checks scenarios against their `expect` and their snapshots.
 
 mod junit;
 mod snapshots;
@@ -32,7 +32,7 @@ pub struct Case {
     pub error: Option<String>,
     /// The lines of `expect` that failed.
     pub unmet: Vec<String>,
-    /// From the stored snapshot to the new one; or that none is stored.
+    /// The diff from the stored snapshot to the new one, or a note that none is stored.
     pub diff: Option<String>,
     pub updated: bool,
 }
@@ -48,7 +48,7 @@ impl Case {
     }
 }
 
-/// A file itself, or the scenarios in and below a folder, by name. Hidden folders are passed over.
+/// The file itself, or the scenarios in and below a folder, sorted. Hidden folders are skipped.
 pub fn find_scenarios(path: &Path) -> Result<Vec<PathBuf>, BadInput> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
@@ -76,9 +76,9 @@ pub fn find_scenarios(path: &Path) -> Result<Vec<PathBuf>, BadInput> {
     Ok(found)
 }
 
-/// One that is broken must still be found, or it would drop out of the tests unseen.
+/// A broken scenario must still be recognised, or it would silently drop out of the tests.
 fn is_scenario(path: &Path) -> bool {
-    const TELLING: [&str; 4] = ["machines", "workloads", "timeline", "expect"];
+    const SCENARIO_KEYS: [&str; 4] = ["machines", "workloads", "timeline", "expect"];
     let extension =
         path.extension().map(|extension| extension.to_ascii_lowercase()).unwrap_or_default();
     if !["yaml", "yml", "json"].iter().any(|known| extension == *known) {
@@ -90,11 +90,11 @@ fn is_scenario(path: &Path) -> bool {
             Ok(value) => {
                 let is_first_version =
                     value.get("version").and_then(|version| version.as_text()) == Some("1");
-                is_first_version || TELLING.iter().any(|key| value.get(key).is_some())
+                is_first_version || SCENARIO_KEYS.iter().any(|key| value.get(key).is_some())
             }
             Err(_) => text
                 .lines()
-                .any(|line| TELLING.iter().any(|key| line.starts_with(&format!("{key}:")))),
+                .any(|line| SCENARIO_KEYS.iter().any(|key| line.starts_with(&format!("{key}:")))),
         }
 }
 
@@ -125,9 +125,9 @@ pub fn test(
     for (at, path) in paths.iter().enumerate() {
         let mut case = Case { scenario: path.display().to_string(), ..Case::default() };
         let stored = snapshots::path_for(path);
-        let twin =
+        let conflict =
             paths[..at].iter().find(|other| *other != path && snapshots::path_for(other) == stored);
-        let outcome = match twin {
+        let outcome = match conflict {
             Some(other) => Err(BadInput::new(
                 path.display(),
                 format_args!("would share its snapshot with {}; rename one", other.display()),
@@ -146,7 +146,8 @@ pub fn test(
     suite
 }
 
-/// `update` is present if the snapshot may be written, and lists the files that it must not be.
+/// `update` is `Some` if the snapshot may be written, and lists the inputs that it must not
+/// overwrite.
 fn run_case(
     case: &mut Case,
     path: &Path,

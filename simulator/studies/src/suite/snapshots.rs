@@ -1,4 +1,4 @@
-//! A run as text, stored in insta's format: a header between two `---` lines, then the text.
+//! The snapshot of a run, in insta's format: a header between two `---` lines, then the text.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use ebbtide_formats::input::{BadInput, MAX_SETTINGS_BYTES, OutputFile, is_same_file, read_text};
 use ebbtide_simulator::{ActionLine, Observer, Report, Scenario, simulate};
 
-/// Enough of a transcript to see how a story begins; the counts cover the rest.
+/// How many actions are listed in full. Later ones are only counted.
 const FIRST_ACTIONS: usize = 20;
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ impl Observer for Digest {
     }
 }
 
-/// Runs a scenario, and gives its report with the text of its snapshot.
+/// Runs a scenario, and returns its report and the text of its snapshot.
 pub fn snapshot(scenario: &Scenario) -> (Report, String) {
     let mut digest = Digest::default();
     let report = simulate(scenario, &mut digest);
@@ -57,7 +57,7 @@ impl Stored {
         if !path.exists() {
             return Ok(Self { path, header: "source: ebbtide test".into(), body: None });
         }
-        // Git may have changed the line ends.
+        // Git may have changed the line endings.
         let text = read_text(&path, MAX_SETTINGS_BYTES)?.replace("\r\n", "\n");
         let Some((header, body)) =
             text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---\n"))

@@ -22,7 +22,7 @@ fn the_first_seeds_are_clean_and_meet_every_kind_of_fault() {
 
 #[test]
 fn the_first_seeds_draw_every_hard_case() {
-    let drawn = Vec::from_iter((1..=400).map(|seed| Stress::drawn_scenario(seed).unwrap()));
+    let drawn = Vec::from_iter((1..=400).map(|seed| Stress::generated_scenario(seed).unwrap()));
     let count = |has: &dyn Fn(&str) -> bool| drawn.iter().filter(|text| has(text)).count();
     for words in [
         "foreign:",
@@ -44,7 +44,7 @@ fn the_first_seeds_draw_every_hard_case() {
 fn a_seed_gives_the_same_on_any_number_of_threads_and_from_its_file() {
     assert_eq!(of_seeds(1..=12, 1).faults, of_seeds(1..=12, 3).faults);
     for seed in 1..=12 {
-        let text = Stress::drawn_scenario(seed).unwrap();
+        let text = Stress::generated_scenario(seed).unwrap();
         let scenario = Scenario::parse(Path::new("s"), &text, &[], &mut Vec::new()).unwrap();
         assert_eq!(Stress::of_scenario(&scenario).faults, of_seeds(seed..=seed, 1).faults);
     }

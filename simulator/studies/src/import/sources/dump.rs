@@ -1,4 +1,4 @@
-//! What `kubectl get` prints.
+//! Reads what `kubectl get` prints.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -13,9 +13,9 @@ use super::Text;
 use crate::import::evidence::{DAY_MS, Evidence, Job, Place, ResidentKey, SeenNode, is_resident};
 use crate::import::{Request, gangs};
 
-const LASTS_ON_MS: i64 = 3_600_000;
+const ASSUMED_REMAINING_MS: i64 = 3_600_000;
 
-/// How a pod's containers run, which the engine has no use for.
+/// When a pod's containers ran. The engine's `Pod` does not have this.
 #[derive(Default)]
 struct Run {
     /// `None` for an object of another kind.
@@ -92,7 +92,7 @@ pub(super) fn read(
             _ => {}
         }
     }
-    hand_down_durations(&dump, &mut pods);
+    inherit_durations(&dump, &mut pods);
     let jobs = add_pods(pods, gives_jobs, evidence);
     if gives_jobs {
         add_jobs(jobs, request.from.as_deref().and_then(parse_rfc3339), evidence);
@@ -122,7 +122,7 @@ fn add_workload(kind: &Name, workload: &Workload, gives_jobs: bool, evidence: &m
         let runtime = Arc::make_mut(&mut workload.template.runtime);
         if runtime.duration.is_none() {
             evidence.remarks.guess("jobs that have not ended run for another hour");
-            runtime.duration = Some(Span::from_millis(LASTS_ON_MS));
+            runtime.duration = Some(Span::from_millis(ASSUMED_REMAINING_MS));
         }
     } else {
         Arc::make_mut(&mut workload.template.runtime).duration = None;
@@ -130,7 +130,8 @@ fn add_workload(kind: &Name, workload: &Workload, gives_jobs: bool, evidence: &m
     evidence.workloads.push((kind.clone(), workload));
 }
 
-/// Its rollouts are not repeated, so a DaemonSet takes the same capacity.
+/// Adds an ExtendedDaemonSet as a DaemonSet, which uses the same capacity. Rollouts are not
+/// replayed.
 fn add_as_daemon_set(daemon: &Daemon, evidence: &mut Evidence) {
     let mut workload = Workload::default();
     workload.namespace = daemon.meta.namespace.clone();
@@ -152,7 +153,7 @@ fn add_as_daemon_set(daemon: &Daemon, evidence: &mut Evidence) {
     evidence.workloads.push(("DaemonSet".into(), workload));
 }
 
-/// A dump has the rules and taints of what Prometheus has only the size of.
+/// Prefers a dump's objects, which have scheduling rules and taints, to Prometheus' sizes of them.
 fn prefer_to_prometheus(evidence: &mut Evidence) {
     let of_pods = evidence.pods.iter().map(|manifest| ResidentKey::of(&manifest.pod));
     let of_workloads = evidence.workloads.iter().map(|(_, own)| ResidentKey::of_workload(own));
@@ -185,15 +186,15 @@ fn is_job(manifest: &PodManifest, run: &Run, evidence: &mut Evidence) -> bool {
         return false;
     }
     let age = pod.created.zip(evidence.taken).map_or(0, |(created, now)| now - created.millis());
-    let is_standing = age > DAY_MS && pod.host().is_some();
-    if is_standing {
+    let is_service = age > DAY_MS && pod.host().is_some();
+    if is_service {
         evidence.remarks.guess("pods of no Job that have run for over a day are services");
     }
-    !is_standing
+    !is_service
 }
 
-/// A Job's `ebbtide.io/duration` holds for its pods.
-fn hand_down_durations(dump: &Dump, pods: &mut [(PodManifest, Run)]) {
+/// Copies a Job's `ebbtide.io/duration` to its pods.
+fn inherit_durations(dump: &Dump, pods: &mut [(PodManifest, Run)]) {
     let stated = dump.manifests().filter_map(|(key, manifest)| match manifest {
         Manifest::Workload(workload) => Some((key, workload.template.runtime.duration?)),
         _ => None,
@@ -207,7 +208,7 @@ fn hand_down_durations(dump: &Dump, pods: &mut [(PodManifest, Run)]) {
     }
 }
 
-/// Returns the jobs, each with the time of its run.
+/// Adds the pods, and returns those that are jobs, each with the time range of its run.
 fn add_pods(
     pods: Vec<(PodManifest, Run)>,
     gives_jobs: bool,
@@ -242,17 +243,17 @@ fn add_pods(
     jobs
 }
 
-/// Of a job that has not ended, counted from its start.
+/// The assumed duration of a job that has not finished, counted from its start.
 fn whole_duration(manifest: &PodManifest, now: i64, evidence: &mut Evidence) -> Span {
     manifest.runtime.duration.unwrap_or_else(|| {
         evidence.remarks.guess("jobs that have not ended run for another hour");
         let done = manifest.pod.started.map_or(0, |started| now - started.millis());
-        Span::from_millis(done.max(0) + LASTS_ON_MS)
+        Span::from_millis(done.max(0) + ASSUMED_REMAINING_MS)
     })
 }
 
-/// The run begins with the first job that has ended, or else now. A finished pod may be kept for
-/// years, so the run goes back at most a day, or to `from`.
+/// The scenario starts with the first job that has finished, or else now. A finished pod may be
+/// kept for years, so the start is at most a day back, or at `from`.
 fn add_jobs(mut jobs: Vec<(PodManifest, Range<i64>)>, from: Option<i64>, evidence: &mut Evidence) {
     evidence.has_only_dumps = true;
     evidence.is_undated = evidence.taken.is_none();
@@ -282,7 +283,8 @@ fn add_jobs(mut jobs: Vec<(PodManifest, Range<i64>)>, from: Option<i64>, evidenc
     }
 }
 
-/// An API server writes its class's priority into a pod, and a person does not.
+/// Resolves the pod's priority class, as the API server does. A manifest that a user wrote has no
+/// priority yet.
 fn with_priority(manifest: PodManifest, evidence: &Evidence) -> Pod {
     let PodManifest { mut pod, runtime, .. } = manifest;
     let classes = &evidence.priority_classes;

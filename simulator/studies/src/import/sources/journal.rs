@@ -1,4 +1,5 @@
-//! A controller's journal or recording: the lives of its pods and nodes, its configs and its notices.
+//! Reads a controller's journal or recording: the lifetimes of its pods and nodes, its configs and
+//! its notices.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::ControlFlow;
@@ -27,12 +28,12 @@ type RetryKey = (Name, Name, [i64; 3]);
 struct LivePod {
     pod: Arc<Pod>,
     submitted: i64,
-    /// Of an earlier run that this one repeats.
+    /// The wait of the earlier run that this pod retries.
     first_wait: Option<i64>,
     bound: Option<i64>,
     began: Option<i64>,
     is_evicted: bool,
-    /// It was running when the record began.
+    /// The pod was already running when the history began.
     is_from_before: bool,
 }
 
@@ -40,28 +41,28 @@ struct LivePod {
 struct LiveNode {
     node: Arc<Node>,
     joined: Option<i64>,
-    /// The cloud group that counts it.
+    /// The node's cloud group.
     cloud: Option<Name>,
     notices: BTreeSet<Name>,
     states: Vec<(i64, Arc<Node>)>,
-    /// It is kept when the cloud group drops the machine, which may be before the Node goes.
+    /// Kept even after the cloud group drops the machine, which may be before the Node is deleted.
     listed_in: Option<Name>,
 }
 
 struct Reader<'a> {
     evidence: &'a mut Evidence,
     now: i64,
-    /// Until then, what is seen was there before.
+    /// Objects seen before the first complete view already existed.
     has_view: bool,
     pods: BTreeMap<Uid, LivePod>,
     nodes: BTreeMap<Name, LiveNode>,
-    /// By cloud group: its joined nodes, and when each of its other machines was launched.
+    /// For each cloud group: how many nodes have joined, and when each other machine was launched.
     machines: BTreeMap<Name, (u32, VecDeque<i64>)>,
     listed: ebbtide_engine::Machines,
-    /// Runs that were cut short, with when. The simulation makes its
-    /// own retries, so such a run and its retry are one job.
+    /// Runs that were interrupted, each with when. The simulator retries jobs itself, so such a run
+    /// and its retry become one job.
     cut_short: BTreeMap<RetryKey, VecDeque<(i64, Job)>>,
-    is_an_agents: bool,
+    is_agent_journal: bool,
 }
 
 pub(super) fn read(
@@ -80,11 +81,11 @@ pub(super) fn read(
         machines: BTreeMap::new(),
         listed: Default::default(),
         cut_short: BTreeMap::new(),
-        is_an_agents: false,
+        is_agent_journal: false,
     };
     let mut is_first = true;
     history.read(0..history.segment_count(), warnings, |entry| {
-        // A clock that is set back must not make a job run backwards.
+        // A clock that is set back must not give a job a negative duration.
         reader.now = reader.now.max(entry.now().wall.millis());
         match entry {
             Entry::Checkpoint { cause, state, .. }
@@ -97,7 +98,7 @@ pub(super) fn read(
                 reader.restore(*state);
             }
             Entry::Event { event, decisions, .. } => {
-                reader.hear(event);
+                reader.apply(event);
                 for eviction in decisions.iter().filter(|d| !d.dry_run).filter_map(|d| d.eviction())
                 {
                     reader.mark_evicted(&eviction.uid);
@@ -107,7 +108,7 @@ pub(super) fn read(
         }
         ControlFlow::Continue(())
     })?;
-    if reader.is_an_agents {
+    if reader.is_agent_journal {
         return Err(BadInput::new(
             path.display(),
             "is an agent's journal, which has one node; expected the controller's",
@@ -124,7 +125,8 @@ fn retry_key(pod: &Pod, size: [i64; 3]) -> Option<RetryKey> {
 impl Reader<'_> {
     fn restore(&mut self, state: Checkpoint) {
         let objects = state.objects.clone();
-        // A process that starts with nothing has not lost the cluster, and will list it.
+        // An empty checkpoint is from a process that has just started, and has not listed the
+        // cluster yet.
         if objects.is_empty() {
             return;
         }
@@ -138,15 +140,17 @@ impl Reader<'_> {
             .cloned()
             .map(ObjectKey::Pod)
             .chain(self.nodes.keys().cloned().map(ObjectKey::Node));
-        Vec::from_iter(known.filter(|key| !kept.contains(key)))
-            .into_iter()
-            .for_each(|key| self.hear(Event::Gone(key)));
-        objects.into_iter().for_each(|object| self.hear(Event::Seen(object)));
+        for key in Vec::from_iter(known.filter(|key| !kept.contains(key))) {
+            self.apply(Event::Gone(key));
+        }
+        for object in objects {
+            self.apply(Event::Seen(object));
+        }
         self.has_view = true;
     }
 
     fn configure(&mut self, config: Arc<Config>) {
-        self.is_an_agents |= config.agent.is_some();
+        self.is_agent_journal |= config.agent.is_some();
         let configs = &mut self.evidence.configs;
         if self.evidence.stated_config.is_none()
             && configs.last().is_none_or(|(_, last)| *last != config)
@@ -167,14 +171,14 @@ impl Reader<'_> {
         live.cloud.clone()
     }
 
-    fn hear(&mut self, event: Event) {
+    fn apply(&mut self, event: Event) {
         match event {
             Event::Config(config) => self.configure(config),
             Event::ViewComplete => {
                 self.has_view = true;
-                Vec::from_iter(self.evidence.clouds.keys().cloned())
-                    .iter()
-                    .for_each(|name| self.count_launches(name));
+                for name in Vec::from_iter(self.evidence.clouds.keys().cloned()) {
+                    self.count_launches(&name);
+                }
             }
             Event::Machines { cloud_group, added, removed } => {
                 self.listed.update(&cloud_group, &added, &removed);
@@ -187,14 +191,14 @@ impl Reader<'_> {
                     group.clone();
                 self.count_launches(&group.name);
             }
-            Event::Seen(Object::Pod(pod)) => self.see_pod(pod),
-            Event::Seen(Object::Node(node)) => self.see_node(node),
+            Event::Seen(Object::Pod(pod)) => self.update_pod(pod),
+            Event::Seen(Object::Node(node)) => self.update_node(node),
             Event::Seen(Object::Revision(_)) | Event::Gone(ObjectKey::Revision(_)) => {
                 self.evidence.remarks.guess(
                     "each daemon keeps its last version throughout; rollouts are not repeated",
                 );
             }
-            Event::Seen(Object::Budget(budget)) => self.see_budget(&budget),
+            Event::Seen(Object::Budget(budget)) => self.update_budget(&budget),
             Event::Seen(Object::DaemonSet(set)) => {
                 self.evidence.daemon_templates.insert(ResidentKey::of(&set.pod), set.pod.clone());
             }
@@ -205,19 +209,19 @@ impl Reader<'_> {
         }
     }
 
-    /// Machines have no names until they join, so the first launched is taken to join first.
+    /// Machines have no names until they join, so they are assumed to join in order of launch.
     fn count_launches(&mut self, name: &Name) {
         let Some(cloud) = self.evidence.clouds.get_mut(name).filter(|_| self.has_view) else {
             return;
         };
-        let (joined, booting) = self.machines.entry(name.clone()).or_default();
+        let (joined, launching) = self.machines.entry(name.clone()).or_default();
         let count = cloud.described.launched.saturating_sub(*joined).min(100_000) as usize;
-        cloud.launches.extend(booting.iter().skip(count).map(|&launched| launched..self.now));
-        booting.resize(count, self.now);
+        cloud.launches.extend(launching.iter().skip(count).map(|&launched| launched..self.now));
+        launching.resize(count, self.now);
     }
 
-    /// The engine hears only how many evictions a budget allows, which is most while all is well.
-    fn see_budget(&mut self, budget: &Budget) {
+    /// The journal has only a budget's `disruptionsAllowed`, whose maximum is taken as its size.
+    fn update_budget(&mut self, budget: &Budget) {
         self.evidence.remarks.guess(
             "each disruption budget has as its `maxUnavailable` the most evictions that it allowed",
         );
@@ -228,7 +232,7 @@ impl Reader<'_> {
         kept.max_unavailable = Some(Allowance::Count(allowed));
     }
 
-    fn see_node(&mut self, node: Arc<Node>) {
+    fn update_node(&mut self, node: Arc<Node>) {
         let now = self.now;
         let name = node.name.clone();
         let live = self.nodes.entry(name.clone()).or_default();
@@ -268,7 +272,7 @@ impl Reader<'_> {
         live.joined = Some(now);
         let Some(cloud) = self.count_in_its_cloud(&name) else { return };
         if let Some(launched) =
-            self.machines.get_mut(&cloud).and_then(|(_, booting)| booting.pop_front())
+            self.machines.get_mut(&cloud).and_then(|(_, launching)| launching.pop_front())
         {
             let cloud = self.evidence.clouds.entry(cloud).or_default();
             cloud.launches.push(launched..now);
@@ -294,7 +298,7 @@ impl Reader<'_> {
         });
     }
 
-    fn see_pod(&mut self, pod: Arc<Pod>) {
+    fn update_pod(&mut self, pod: Arc<Pod>) {
         let (now, uid) = (self.now, pod.uid.clone());
         if !self.pods.contains_key(&uid) {
             if pod.is_finished() {
@@ -341,7 +345,7 @@ impl Reader<'_> {
         }
     }
 
-    /// A gang that loses a pod is run again as a whole, so its other pods are cut short too.
+    /// A gang that loses a pod is rerun as a whole, so its other pods count as interrupted too.
     fn mark_evicted(&mut self, uid: &Uid) {
         let Some(live) = self.pods.get_mut(uid).filter(|live| !live.is_evicted) else { return };
         live.is_evicted = true;
@@ -370,14 +374,14 @@ impl Reader<'_> {
         else {
             return;
         };
-        // Such as an operator's database.
-        let is_standing = is_from_before && end > self.now && !pod.is_owned_by(OwnerKind::Job);
-        if is_resident(&pod) || is_standing {
+        // A pod that runs throughout is a service, such as an operator's database.
+        let is_service = is_from_before && end > self.now && !pod.is_owned_by(OwnerKind::Job);
+        if is_resident(&pod) || is_service {
             return self.evidence.add_resident(pod, Place::Stated, submitted..end);
         }
         let began = began.or(bound.filter(|_| pod.is_finished()));
         if began.is_none() && end == self.now {
-            return self.evidence.remarks.leave_out("pods that went before they ran", 1);
+            return self.evidence.remarks.leave_out("pods that were deleted before they ran", 1);
         }
         let is_cut_short = is_evicted && pod.phase != PodPhase::Succeeded;
         let mut job = Job::of(pod, Place::Stated, submitted, began.map(|began| began..end));
@@ -389,19 +393,21 @@ impl Reader<'_> {
     }
 
     fn finish(mut self, start: i64) {
-        // What is still there outlasts the record.
+        // Whatever still exists outlasts the history.
         let beyond = self.now + 1;
-        Vec::from_iter(self.pods.keys().cloned()).iter().for_each(|uid| self.end_pod(uid, beyond));
-        Vec::from_iter(self.nodes.keys().cloned())
-            .iter()
-            .for_each(|name| self.end_node(name, beyond));
-        for (name, (_, booting)) in self.machines {
+        for uid in Vec::from_iter(self.pods.keys().cloned()) {
+            self.end_pod(&uid, beyond);
+        }
+        for name in Vec::from_iter(self.nodes.keys().cloned()) {
+            self.end_node(&name, beyond);
+        }
+        for (name, (_, launching)) in self.machines {
             self.evidence
                 .clouds
                 .entry(name)
                 .or_default()
                 .launches
-                .extend(booting.into_iter().map(|launched| launched..beyond));
+                .extend(launching.into_iter().map(|launched| launched..beyond));
         }
         for (name, cloud) in &mut self.evidence.clouds {
             cloud.lists_its_machines = self.listed.knows(name);

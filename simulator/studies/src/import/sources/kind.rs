@@ -1,12 +1,12 @@
-//! Tells what a source is from its text.
+//! Detects a source's kind from its text.
 
 use ebbtide_formats::input::{BadInput, Value, parse_objects};
 
 use super::job_file::guess::Hints;
 use super::job_file::is_comment;
 
-/// How much of a text is looked at to tell its kind.
-const TELLING_BYTES: usize = 4096;
+/// How much of a text is examined to detect its kind.
+const PREFIX_BYTES: usize = 4096;
 
 pub(super) enum Kind {
     PrometheusAnswer,
@@ -14,12 +14,12 @@ pub(super) enum Kind {
     JobFile { is_json: bool },
 }
 
-pub(super) fn tell(name: &str, text: &str) -> Result<Kind, BadInput> {
-    let start = text[..text.floor_char_boundary(TELLING_BYTES)].trim_start();
+pub(super) fn detect(name: &str, text: &str) -> Result<Kind, BadInput> {
+    let start = text[..text.floor_char_boundary(PREFIX_BYTES)].trim_start();
     let first_line =
         start.lines().find(|line| !line.trim().is_empty() && !is_comment(line)).unwrap_or_default();
     let is_json = first_line.trim_start().starts_with(['{', '[']);
-    // YAML's flow style has bare keys. In JSON the same words may be a commit's message.
+    // YAML's flow style has bare keys. In JSON the same words may be part of a commit message.
     let has_bare_keys = !start.contains("\":");
     let has_key = |key: &str| match is_json {
         true => {
@@ -48,7 +48,7 @@ pub(super) fn tell(name: &str, text: &str) -> Result<Kind, BadInput> {
         && holds_objects(name, text)
     {
         Ok(Kind::Dump)
-    } else if is_for_people(first_line) {
+    } else if is_human_readable(first_line) {
         Err(BadInput::new(
             name,
             "is a table or a description from kubectl; run `kubectl get` with `-o json` or `-o yaml`",
@@ -85,7 +85,7 @@ fn is_object(value: &Value) -> bool {
     let has_parts = PARTS.iter().any(|part| !keys(value.get(part)).is_empty());
     let has_only_parts = keys(Some(value)).iter().all(|key| PARTS.contains(key));
     let inner = Vec::from_iter(PARTS.iter().flat_map(|part| keys(value.get(part))));
-    // A job file may be nested the same way, but then has a job's columns there.
+    // A job file may be nested the same way, but then has job columns inside.
     let is_no_job = inner.iter().any(|key| KUBERNETES_KEYS.contains(key))
         || !inner.iter().any(|key| Hints::default().knows(key));
     has_parts && (value.get("kind").is_some() || (has_only_parts && is_no_job))
@@ -98,8 +98,8 @@ fn keys(value: Option<&Value>) -> Vec<&str> {
     }
 }
 
-/// What `kubectl get` prints without `-o`, and what `kubectl describe` prints.
-fn is_for_people(first_line: &str) -> bool {
+/// Whether this is the output of `kubectl get` without `-o`, or of `kubectl describe`.
+fn is_human_readable(first_line: &str) -> bool {
     let words = Vec::from_iter(first_line.split(' ').filter(|word| !word.is_empty()));
     (words.contains(&"NAME") && words.contains(&"AGE")) || first_line.starts_with("Name:  ")
 }

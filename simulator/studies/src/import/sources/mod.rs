@@ -1,4 +1,4 @@
-//! Tells the sources' kinds apart, and reads them.
+//! Detects each source's kind, and reads it.
 
 mod dump;
 mod job_file;
@@ -36,7 +36,7 @@ fn is_history(path: &Path) -> bool {
     path.is_dir() || (path.is_file() && read().is_ok() && start == *MAGIC)
 }
 
-/// Whether the file is a scenario already, rather than something to make one from.
+/// Whether the file is already a scenario, rather than a source to import one from.
 pub fn is_scenario(path: &Path) -> bool {
     if path == Path::new("-") || is_history(path) {
         return false;
@@ -89,7 +89,7 @@ pub(crate) fn read_all(
             ),
             _ => (path.display().to_string(), read_text(path, MAX_DATA_BYTES)?),
         };
-        match kind::tell(&name, &text)? {
+        match kind::detect(&name, &text)? {
             Kind::PrometheusAnswer => answers.push((name, text)),
             Kind::Dump => {
                 if is_cluster_info_dump(&text) {
@@ -106,7 +106,7 @@ pub(crate) fn read_all(
     if has_job_files {
         job_files.finish(&mut evidence, warnings)?;
     }
-    // Of several sources of jobs only the fullest counts, or each job would be there twice.
+    // Take jobs only from the most complete source, or each would be counted twice.
     if !answers.is_empty() {
         prometheus::read(&answers, request, !has_job_files, &mut evidence, warnings)?;
     }

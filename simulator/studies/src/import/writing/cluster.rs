@@ -1,4 +1,4 @@
-//! The files of the objects that are there at the start.
+//! Writes the files of the objects that exist at the start.
 
 use ebbtide_engine::Span;
 use ebbtide_formats::input::{BadInput, Value, write_yaml};
@@ -10,7 +10,7 @@ use super::{Writer, list, text};
 
 const CLUSTER_FILE: &str = "cluster.yaml";
 const PODS_FILE: &str = "pods.jsonl";
-/// More go into a file of their own, since JSON is read several times as fast.
+/// With more pods than this, they go into a JSON Lines file, which is read several times faster.
 const MOST_PODS_AS_YAML: usize = 1000;
 
 impl Writer<'_> {

@@ -1,4 +1,5 @@
-//! Asks about a config that would not serve a job file's jobs on the machine that a source shows.
+//! Checks that the config would run a job file's jobs on the machine that a source shows, and
+//! otherwise asks the user.
 
 use std::collections::BTreeMap;
 
@@ -8,16 +9,17 @@ use ebbtide_formats::input::{BadInput, quoted};
 
 use super::Writer;
 use super::demand::Demand;
-use super::made_up::describe;
 use super::start::Start;
+use super::synthetic_machine::describe;
 use crate::import::evidence::{GPU, Job, Place};
 use crate::import::fitting::holds;
 
-/// A shortage that passes sooner costs about as much as a node's boot.
+/// A shortage shorter than this costs about as much as waiting for a node to boot.
 const LONGEST_SHORTAGE_MS: i64 = 10 * 60_000;
 const RESOURCES: [&str; 3] = ["cpu", "memory", GPU];
 
-/// Those of a group that looks only at the sum of requests, and never at a pod that fits no node.
+/// The thresholds of a group that looks only at the sum of requests, and never at a pod that fits
+/// no node.
 pub(super) fn blind_thresholds(group: &GroupConfig) -> Option<&Thresholds> {
     match &group.policy {
         Policy::Threshold(thresholds) if !thresholds.scale_on_starve => Some(thresholds),
@@ -29,7 +31,7 @@ pub(super) fn counts_gpus(thresholds: &Thresholds) -> bool {
     thresholds.extra_resources.iter().any(|name| name == GPU)
 }
 
-/// The pods that want to run at one time. Each array is by [`RESOURCES`].
+/// The pods that need to run at one time. Each array is indexed like [`RESOURCES`].
 #[derive(Default)]
 struct Load {
     requests: [Amount; 3],
@@ -38,7 +40,7 @@ struct Load {
 }
 
 impl Load {
-    /// `sign` is 1 as the job comes, and -1 as it ends.
+    /// `sign` is 1 when the job starts, and -1 when it ends.
     fn add(&mut self, job: &Job, sign: Amount, free: &Resources) {
         /// Smaller pods leave too little of a node unused to matter.
         const MOST_PER_NODE: Amount = 16;
@@ -54,7 +56,7 @@ impl Load {
         }
     }
 
-    /// No placement takes fewer nodes than this.
+    /// A lower bound on the number of nodes, whatever the placement.
     fn least_nodes(&self, free: &Resources) -> f64 {
         let mut least: f64 = 0.0;
         for (at, name) in RESOURCES.into_iter().enumerate() {
@@ -72,7 +74,7 @@ impl Load {
 /// A group under thresholds, with the machine that it launches.
 struct Scaling<'a> {
     size: &'a Resources,
-    /// Of a node that has only its daemons.
+    /// The free capacity of a node that has only its daemons.
     free: &'a Resources,
     /// What the group's other pods request.
     services: Resources,
@@ -128,18 +130,18 @@ fn load_of(job: &Job, free: &Resources) -> Load {
 }
 
 impl Writer<'_> {
-    /// The groups that have this one's label, and itself.
+    /// The groups that have this group's label, including itself.
     fn peers_of<'a>(&'a self, group: &'a GroupConfig) -> impl Iterator<Item = &'a GroupConfig> {
         let groups = self.pools.iter().filter_map(|pool| pool.groups.first());
         groups.filter(|peer| peer.shares_label_with(group))
     }
 
-    /// Of the group and its peers together. `None` if the config sets no limit.
+    /// The maximum size of the group and its peers together. `None` if the config sets no limit.
     pub(super) fn most_nodes(&self, group: &GroupConfig) -> Option<f64> {
         self.peers_of(group).map(|peer| Some(f64::from(peer.limits?.max))).sum()
     }
 
-    /// Jobs that a cluster shows did run under the config, so only a job file's are checked.
+    /// Only a job file's jobs are checked, because those in a cluster did run under the config.
     pub(super) fn check_that_it_serves(
         &self,
         at: usize,
@@ -173,8 +175,8 @@ impl Writer<'_> {
             let fault = format!("cannot keep up with the jobs, with at most {max_nodes} nodes,");
             return ask(&fault, "How many nodes may it have? Answer by raising `max_nodes`");
         }
-        let are_all_blind = self.peers_of(group).all(|peer| blind_thresholds(peer).is_some());
-        let Some(thresholds) = blind_thresholds(group).filter(|_| are_all_blind) else {
+        let are_all_sum_only = self.peers_of(group).all(|peer| blind_thresholds(peer).is_some());
+        let Some(thresholds) = blind_thresholds(group).filter(|_| are_all_sum_only) else {
             return Ok(());
         };
         let mut services = Resources::default();

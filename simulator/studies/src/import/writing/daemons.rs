@@ -1,4 +1,4 @@
-//! Which nodes get a daemon whose DaemonSet no source has, judged by where its pods were.
+//! Infers which nodes get a daemon from where its pods ran, if no source has its DaemonSet.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,23 +9,23 @@ use ebbtide_engine::model::{
 use ebbtide_formats::manifests::{Controls, PodManifest};
 
 use super::Writer;
+use super::pool_rules::term_for;
 use super::start::{Start, workload};
-use super::ties::term_for;
 use crate::import::evidence::{Place, ResidentKey, is_pinned, overlap};
 use crate::import::fitting::admits;
 
 pub(super) struct Daemon {
     key: ResidentKey,
-    /// With no tie to one node.
+    /// The daemon's pod, without its affinity to one node.
     pub pod: Pod,
-    /// The positions of the pools whose new nodes get it, if its rules admit them.
+    /// The indexes of the pools whose new nodes get the daemon, if its rules admit them.
     pub pools: BTreeSet<usize>,
     place: Place,
-    /// The nodes of those pools that lack it.
+    /// The nodes of those pools that lack the daemon.
     lacking: BTreeSet<Name>,
-    /// The nodes of other pools that have it.
+    /// The nodes of other pools that have the daemon.
     only_on: BTreeSet<Name>,
-    /// Whether `cluster` gives the right nodes the daemon as it is, from a DaemonSet or from pods.
+    /// Whether the objects in `cluster` already give the daemon to the right nodes.
     is_implied: bool,
 }
 
@@ -68,8 +68,9 @@ impl Writer<'_> {
                 continue;
             };
             let hosts = pods.iter().filter_map(|pod| pod.destination()).collect();
-            let mut daemon = self.judge_by_hosts(key, example, &hosts, Some(&nodes));
-            // The simulator gives a pod's daemon to all nodes of the pools where it finds one.
+            let mut daemon = self.infer_from_hosts(key, example, &hosts, Some(&nodes));
+            // The simulator infers a daemon from a pod, and gives it to all nodes of that pod's
+            // pool.
             let seen_in =
                 hosts.iter().filter_map(|name| self.pool_of.get(*name).copied()).collect();
             daemon.is_implied = match example.is_of_a_daemon_set() {
@@ -102,14 +103,15 @@ impl Writer<'_> {
                 pod.shape =
                     pod.shape.with_node_rules(|own| own.tolerations.push(Toleration::default()));
             }
-            let daemon = self.judge_by_hosts(key.clone(), &pod, &hosts, None);
+            let daemon = self.infer_from_hosts(key.clone(), &pod, &hosts, None);
             daemons.push(Daemon { place: resident.place.clone(), ..daemon });
         }
         daemons
     }
 
-    /// A pool's new nodes get the daemon if most of its nodes had it. `among` narrows those.
-    fn judge_by_hosts(
+    /// A pool's new nodes get the daemon if most of its nodes had it. `among` limits which nodes
+    /// count.
+    fn infer_from_hosts(
         &self,
         key: ResidentKey,
         example: &Pod,
@@ -145,9 +147,9 @@ impl Writer<'_> {
                 }
             }
             let is_usual = match having.len() {
-                // A pool with no node says nothing either way.
+                // A pool with no nodes is no evidence either way.
                 0 => is_empty && !is_static,
-                // A static pod may be one node's own until two nodes have had it.
+                // A static pod seen on only one node may be specific to that node.
                 1 if is_static => false,
                 count => count > lacking.len() || (count == lacking.len() && is_small),
             };
@@ -161,7 +163,8 @@ impl Writer<'_> {
         daemon
     }
 
-    /// Writes a DaemonSet for each daemon that needs one, and hands it the daemon's pods.
+    /// Writes a DaemonSet for each daemon that needs one, and makes it the owner of the daemon's
+    /// pods.
     pub(super) fn add_daemons(&mut self, daemons: Vec<Daemon>, start: &mut Start) {
         let nodes = start.node_names();
         let mut written = BTreeSet::new();

@@ -1,4 +1,5 @@
-//! What a group's jobs request over time, and whether so many machines of a size would serve it.
+//! What a group's jobs request over time, and whether a number of machines of one size could serve
+//! that.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use crate::import::evidence::{GPU, Job};
 /// A group that is full for longer than this is too small for its jobs.
 const LONGEST_BACKLOG_MS: f64 = 86_400_000.0;
 
-/// What the jobs request together, from one time to the next.
+/// The jobs' total requests, as a step function of time.
 pub(super) struct Demand {
     steps: Vec<Step>,
     /// Whether the jobs really ran at these times, and were not merely submitted.
@@ -24,7 +25,7 @@ struct Step {
 }
 
 impl Step {
-    /// How many such machines each resource takes.
+    /// How many machines of this size each resource needs.
     fn machines(&self, size: &Resources) -> [f64; 3] {
         let size = [size.cpu, size.memory, size.get(GPU)];
         [0, 1, 2].map(|at| self.requests[at] / size[at].max(1) as f64)
@@ -51,21 +52,22 @@ impl Demand {
         Self { steps: steps.collect(), is_real: jobs.iter().all(|job| job.wait.is_some()) }
     }
 
-    /// Whether so many such machines are fewer than really ran, or far too few to keep up.
-    pub(super) fn outgrows(&self, size: &Resources, most_nodes: f64) -> bool {
-        let is_too_much = |step: &Step| step.machines(size).iter().any(|&own| own > most_nodes);
+    /// Whether `max_nodes` machines of this size hold less than really ran, or are far too few to
+    /// keep up.
+    pub(super) fn outgrows(&self, size: &Resources, max_nodes: f64) -> bool {
+        let is_too_much = |step: &Step| step.machines(size).iter().any(|&own| own > max_nodes);
         if self.is_real {
             self.steps.iter().any(is_too_much)
         } else {
-            self.falls_behind(size, most_nodes)
+            self.falls_behind(size, max_nodes)
         }
     }
 
-    /// Whether so many such machines would have over a day of work waiting.
-    pub(super) fn falls_behind(&self, size: &Resources, most_nodes: f64) -> bool {
+    /// Whether `max_nodes` machines of this size would have more than a day of work waiting.
+    pub(super) fn falls_behind(&self, size: &Resources, max_nodes: f64) -> bool {
         let mut backlog: f64 = 0.0;
         self.steps.iter().any(|step| {
-            let load = step.machines(size).into_iter().fold(0.0, f64::max) / most_nodes;
+            let load = step.machines(size).into_iter().fold(0.0, f64::max) / max_nodes;
             backlog = (backlog + (load - 1.0) * step.millis).max(0.0);
             backlog > LONGEST_BACKLOG_MS
         })

@@ -1,4 +1,4 @@
-//! Gives pods volumes that they can get again, whatever the source lacks.
+//! Gives pods volumes that can be bound in the simulation, whatever the source lacks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,7 +22,7 @@ impl Storage {
         }
     }
 
-    /// A class that provisions where the pod is, for a disk like that of the claim.
+    /// A `WaitForFirstConsumer` class for a new disk like that of the claim.
     fn class_for_a_new_disk(&mut self, spec: &ClaimSpec, volume: Option<&Name>) -> Option<Name> {
         let stated = self.class_of(spec).filter(|class| class.provisions());
         if let Some(class) =
@@ -41,7 +41,7 @@ impl Storage {
         Some(self.classes.entry(class.name.clone()).or_insert(class.into()).name.clone())
     }
 
-    /// For a claim whose volume the source lacks: one in the zone where its pod is.
+    /// Adds a volume in the pod's zone, for a claim whose volume the source lacks.
     fn add_volume_for(&mut self, claim: &Claim, name: &Name, zone: Option<&Name>) {
         let mut volume = PersistentVolume::default();
         volume.name = name.clone();
@@ -64,7 +64,7 @@ impl Storage {
 }
 
 impl Writer<'_> {
-    /// Each claim becomes a disk of the pod's own, which takes a slot as the claim did.
+    /// Turns each claim into an ephemeral volume, which uses an attachment slot as the claim did.
     pub(super) fn own_disks(&mut self, pod: &Pod) -> Vec<Volume> {
         let storage = &mut self.evidence.storage;
         let mut disks = Vec::new();
@@ -91,8 +91,8 @@ impl Writer<'_> {
         disks
     }
 
-    /// Takes from the starting pods the volumes that they could never get again, since the source
-    /// lacks what is behind them. Returns the keys of the claims that are left.
+    /// Removes from the initial pods the volumes that could never be bound, because the source
+    /// lacks their claim or class. Returns the keys of the remaining claims.
     pub(super) fn settle_volumes(&mut self, start: &mut Start) -> BTreeSet<Name> {
         let storage = &mut self.evidence.storage;
         let remarks = &mut self.evidence.remarks;

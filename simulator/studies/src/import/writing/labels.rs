@@ -1,4 +1,5 @@
-//! The labels that some rule reads. No other label is copied, since any text can stand in one.
+//! Finds the labels that some rule reads. No other label is copied, because a label may hold any
+//! text.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +11,7 @@ use ebbtide_engine::model::{
 use crate::import::evidence::Evidence;
 use crate::import::pools::{Pool, is_zone_label};
 
-/// The engine reads these, or most manifests that a user might add select them.
+/// Labels that the engine reads, or that manifests added by a user are likely to select.
 const USUAL_NODE_LABELS: [&str; 9] = [
     HOSTNAME_LABEL,
     LOAD_BALANCER_EXCLUSION_LABEL,
@@ -23,7 +24,7 @@ const USUAL_NODE_LABELS: [&str; 9] = [
     "cloud.google.com/gke-tpu-accelerator",
 ];
 
-/// By key, the values that make a difference. `None` is any value.
+/// For each key, the values that matter. `None` means any value.
 #[derive(Default)]
 pub(super) struct Wanted(BTreeMap<Name, Option<BTreeSet<Name>>>);
 

@@ -1,4 +1,4 @@
-//! Each pool as an entry of `machines`.
+//! Writes each pool as an entry of `machines`.
 
 use ebbtide_engine::GroupConfig;
 use ebbtide_engine::model::{Labels, NodeTemplate, ZONE_LABEL};
@@ -10,7 +10,7 @@ use super::{Writer, duration, list, map, text};
 use crate::import::evidence::percentile;
 use crate::import::pools::{Pool, is_zone_label};
 
-/// Kubernetes' own limit.
+/// The largest cluster that Kubernetes supports.
 pub(super) const AMPLE_NODES: u32 = 5000;
 
 /// The keys that a machine and a config's `template` share.
@@ -31,7 +31,7 @@ pub(super) fn describe(template: &NodeTemplate) -> [(&'static str, Value); 4] {
 }
 
 impl Writer<'_> {
-    /// The wanted labels that are the same on each new node.
+    /// The wanted labels that are the same on every new node.
     pub(super) fn lasting_labels(&self, all: &Labels) -> Labels {
         let mut labels = self.wanted.of_nodes.among(all);
         for (key, _) in all.iter().filter(|(key, _)| is_zone_label(key)) {
@@ -86,7 +86,7 @@ impl Writer<'_> {
             ("price_per_hour", price.unwrap_or(1.0).into()),
             ("zones", list(pool.zones.iter().map(text))),
         ];
-        // An entry with no `taints` would take those of its newest node.
+        // An entry without `taints` would inherit those of its newest node.
         let may_inherit_taints = start
             .nodes
             .iter()

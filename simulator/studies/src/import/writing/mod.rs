@@ -1,21 +1,21 @@
-//! The evidence as a scenario and its files.
+//! Writes the evidence as a scenario and its files.
 
 mod cluster;
 mod config;
+mod config_checks;
 mod daemons;
 mod demand;
 mod disks;
 mod labels;
 mod machines;
-mod made_up;
 mod new_nodes;
 mod objects;
 mod pods;
+mod pool_rules;
 mod services;
-mod serving;
 mod start;
 mod storage;
-mod ties;
+mod synthetic_machine;
 mod workloads;
 
 use std::collections::BTreeMap;
@@ -43,13 +43,13 @@ struct Writer<'a> {
     request: &'a Request,
     window: Range<i64>,
     pools: Vec<Pool>,
-    /// Each node's position among the pools.
+    /// The index of each node's pool.
     pool_of: BTreeMap<Name, usize>,
     wanted: WantedLabels,
     files: BTreeMap<String, String>,
 }
 
-/// `None` for an empty one, so that its key is left out.
+/// An empty list becomes null, so that its key is left out.
 fn list(items: impl IntoIterator<Item = Value>) -> Value {
     Some(Vec::from_iter(items)).filter(|items| !items.is_empty()).map_or(Value::Null, Value::List)
 }
@@ -169,7 +169,7 @@ fn window(evidence: &Evidence, request: &Request) -> Result<Range<i64>, BadInput
             if evidence.is_undated { format_duration(time) } else { format_rfc3339(time) }
         });
         return Err(BadInput::new(
-            "the time asked for",
+            "the requested time range",
             format_args!("holds nothing; the source goes from {first} to {last}"),
         ));
     }
@@ -177,15 +177,16 @@ fn window(evidence: &Evidence, request: &Request) -> Result<Range<i64>, BadInput
 }
 
 impl Writer<'_> {
-    /// Jobs with no dates begin when the dump was taken, if there is one.
+    /// The wall time at which the run starts. Undated jobs start when the dump was taken, if there
+    /// is one.
     fn wall_start(&self) -> Option<i64> {
         if self.evidence.is_undated { self.evidence.taken } else { Some(self.window.start) }
     }
 
-    /// `None` if the run lasts until its last job ends. A dump's few jobs tell of no period, so they
-    /// only lengthen the default.
+    /// The run's duration, or `None` if it lasts until its last job ends. A dump's few jobs define
+    /// no time range, so they only lengthen the default.
     fn length(&self) -> Option<i64> {
-        /// For the last job to get a node, and for that node to be removed.
+        /// Time for the last job to get a node, and for that node to be removed.
         const MARGIN_MS: i64 = 3_600_000;
         let Evidence { jobs, watched, has_only_dumps, .. } = &self.evidence;
         if watched.is_some() || self.request.to.is_some() {
@@ -197,10 +198,11 @@ impl Writer<'_> {
         (*has_only_dumps || jobs.is_empty()).then(|| ends.fold(DAY_MS, i64::max))
     }
 
-    /// Jobs that were there at the start arrive then, with what is left of them. Returns the waits.
+    /// Jobs that existed at the start arrive then, with their remaining duration. Returns the
+    /// waits.
     fn cut_jobs_to_the_window(&mut self) -> Vec<i64> {
         let (Evidence { jobs, remarks, watched, .. }, window) = (&mut self.evidence, &self.window);
-        let usual = percentile(&Vec::from_iter(jobs.iter().filter_map(|job| job.duration)), 50)
+        let median = percentile(&Vec::from_iter(jobs.iter().filter_map(|job| job.duration)), 50)
             .unwrap_or(3_600_000);
         let mut waits = Vec::new();
         jobs.retain_mut(|job| {
@@ -218,9 +220,10 @@ impl Writer<'_> {
             }
             job.submit = job.submit.max(window.start);
             job.duration =
-                Some(job.duration.map_or(usual, |length| length - (window.start - began).max(0)));
+                Some(job.duration.map_or(median, |length| length - (window.start - began).max(0)));
             job.wait = job.wait.map(|_| (began - job.submit).max(0));
-            // As in a backtest's own figures, one that has not started counts at its wait so far.
+            // As in a backtest's own figures, a job that has not started counts with its wait so
+            // far.
             let until_the_end = window.end.saturating_sub(job.submit);
             let wait = job.wait.or(is_still_pending.then_some(until_the_end));
             waits.extend(wait.map(|wait| wait.min(until_the_end)));
@@ -236,11 +239,11 @@ impl Writer<'_> {
             lives.map(|life| overlap(life, &self.window) as f64).sum::<f64>()
         };
         let joined = within(&mut nodes.iter().filter_map(|seen| seen.life.as_ref()));
-        let booting = within(&mut clouds.values().flat_map(|cloud| &cloud.launches));
+        let launching = within(&mut clouds.values().flat_map(|cloud| &cloud.launches));
         // Only a journal knows when a machine was launched.
         let key = if clouds.is_empty() { "joined_node_hours" } else { "node_hours" };
         let hours = (watched.is_some() && joined > 0.0)
-            .then(|| ((joined + booting) / HOUR_MS * 1000.0).round() / 1000.0);
+            .then(|| ((joined + launching) / HOUR_MS * 1000.0).round() / 1000.0);
         let waits = (!waits.is_empty())
             .then(|| Waits::of(waits.into_iter().map(Span::from_millis).collect()));
         let waits = waits.iter().flat_map(|all| {

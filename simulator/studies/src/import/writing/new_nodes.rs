@@ -14,19 +14,19 @@ use crate::import::evidence::{Job, Place, SeenNode};
 use crate::import::fitting::{admits, holds};
 use crate::import::pools::size_of;
 
-/// Until then a new node may still lack labels and devices.
+/// A node younger than this may still lack labels and devices.
 const SETTLED_AFTER_MS: i64 = 15 * 60_000;
 
-/// A kind of pod that a pool's new nodes should hold.
+/// A kind of pod that must fit a pool's new nodes.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Need {
     pub requests: Resources,
-    /// `None` for a pod that is tied to the pool.
+    /// `None` for a pod that is pinned to the pool.
     pub rules: Option<Shared<NodeRules>>,
     pub has_run_there: bool,
 }
 
-/// What the daemons of a pool request of such a node.
+/// What a pool's daemons request on such a node.
 fn overhead(daemons: &[&Daemon], node: &Node) -> Resources {
     let mut sum = Resources::default();
     for daemon in daemons.iter().filter(|own| admits(&own.pod.shape.rules.nodes, node)) {
@@ -169,8 +169,8 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// A cloud group launches what its newest node is, unless the pods that are to come need
-    /// another of its nodes. Over a history, the commonest kind stands for the newest.
+    /// A cloud group is assumed to launch nodes like its newest, unless future pods need another of
+    /// its kinds. In a history, the most common kind is used instead of the newest.
     fn example_machine(
         &self,
         mut nodes: Vec<&SeenNode>,
@@ -180,7 +180,7 @@ impl Writer<'_> {
         nodes.retain(|seen| {
             seen.node.allocatable.cpu > 0 && seen.node.allocatable.memory >= 1 << 20
         });
-        // Where there is a dump, it knows more of them.
+        // Prefer the nodes of a dump, which has more detail.
         if nodes.iter().any(|seen| seen.life.is_none()) {
             nodes.retain(|seen| seen.life.is_none());
         }

@@ -1,4 +1,4 @@
-//! Nodes, pods, their controllers and budgets, as manifests.
+//! Writes nodes, pods, their controllers and budgets as manifests.
 
 use ebbtide_engine::model::{
     Allowance, CsiNode, DRAINING_TAINT, Labels, Name, Node, Owner, OwnerKind, SCALE_DOWN_TAINT,
@@ -84,7 +84,8 @@ fn ready_condition(is_ready: bool, since: Value) -> Value {
 
 pub(super) struct Objects<'a> {
     pub wanted: &'a WantedLabels,
-    /// From when a dump was taken to the start of the run, so that each object keeps its age.
+    /// The time from the dump to the start of the run. Timestamps are shifted by it, so that each
+    /// object keeps its age.
     pub shift: Span,
 }
 
@@ -93,7 +94,7 @@ impl Objects<'_> {
         time.map(|time| format_rfc3339((time + self.shift).millis().max(0))).into()
     }
 
-    /// The value of one of Ebbtide's own taints ends in the Unix second when it was set.
+    /// Shifts the timestamp in the value of one of Ebbtide's own taints.
     fn taint(&self, own: &Taint) -> Value {
         let is_stamped = [SCALE_DOWN_TAINT, DRAINING_TAINT].contains(&&*own.key);
         let Some(stamp) = stamp_time(&own.value).filter(|_| is_stamped) else { return taint(own) };
@@ -102,7 +103,8 @@ impl Objects<'_> {
         taint(&Taint { value, ..own.clone() })
     }
 
-    /// People write their reasons into these, and the engine reads only whether they hold.
+    /// Replaces the values with `true`: users write free text into these, and the engine reads only
+    /// whether they are set.
     fn node_annotations(&self, node: &Node) -> Value {
         let holding = node.annotations.iter().filter(|(key, value)| {
             let mut alone = Node::default();
@@ -121,7 +123,7 @@ impl Objects<'_> {
         labels(&annotations)
     }
 
-    /// `pool` is its entry of `machines`.
+    /// `pool` is the node's entry in `machines`.
     pub(super) fn node(&self, node: &Node, pool: &Name) -> Value {
         let metadata = vec![
             ("name", text(&node.name)),

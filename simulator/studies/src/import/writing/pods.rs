@@ -1,4 +1,4 @@
-//! What the engine reads of a pod, as the `metadata` and `spec` of a manifest.
+//! Writes what the engine reads of a pod as the `metadata` and `spec` of a manifest.
 
 use ebbtide_engine::model::{
     Amount, EvictionTerms, Labels, NodeTerm, Pod, PodTerm, Resources, Rules, SafeToEvict, Selector,
@@ -16,7 +16,7 @@ const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
 pub(super) type Entries = Vec<(&'static str, Value)>;
 
-/// Exact, and as short as that allows.
+/// The shortest exact form of a quantity.
 pub(super) fn amount(resource: &str, amount: Amount) -> String {
     let is_bytes = resource == "memory"
         || resource == "ephemeral-storage"

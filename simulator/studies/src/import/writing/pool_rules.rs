@@ -1,4 +1,5 @@
-//! Which pool a pod runs in, and the rules that make the config count it as demand there.
+//! Decides which pool a pod runs in, and gives it the rules that make the config count it as demand
+//! there.
 
 use std::collections::BTreeSet;
 
@@ -37,7 +38,8 @@ impl Writer<'_> {
         )
     }
 
-    /// The position of the pool where the pod ran or is to run. `None` if only its own rules tell.
+    /// The index of the pool in which the pod ran or will run. `None` if that is left to its own
+    /// rules.
     pub(super) fn home_of(&self, pod: &Pod, place: &Place) -> Result<Option<usize>, BadInput> {
         let host = pod.node.as_ref().and_then(|name| self.pool_of.get(name)).copied();
         match (place, &self.request.group) {
@@ -58,7 +60,7 @@ impl Writer<'_> {
         }
     }
 
-    /// The pools where a job of no known place may have run. A config names them.
+    /// The pools in which a job with no known placement may have run.
     fn candidate_pools(&self) -> Vec<&Pool> {
         let has_workers =
             |pool: &Pool| pool.nodes.iter().any(|&at| !self.evidence.nodes[at].is_control_plane);
@@ -67,7 +69,7 @@ impl Writer<'_> {
         self.pools.iter().filter(is_candidate).collect()
     }
 
-    /// The first pool that scales, if jobs could run in none with another label.
+    /// The first pool that scales, if every candidate pool has its label.
     fn only_pool(&self) -> Option<usize> {
         let first = self.pools.iter().position(Pool::scales)?;
         self.candidate_pools()
@@ -76,7 +78,8 @@ impl Writer<'_> {
             .then_some(first)
     }
 
-    /// Prometheus has a node's labels only if it is told to, and then no group would have a node.
+    /// Checks that some node is in a group. Prometheus has node labels only if they are
+    /// allow-listed.
     pub(super) fn check_membership(&mut self) -> Result<(), BadInput> {
         let scaling = self.pools.iter().filter(|pool| pool.scales());
         if self.evidence.nodes.is_empty() || scaling.clone().any(|pool| !pool.nodes.is_empty()) {
@@ -98,7 +101,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// A job file's jobs would wait for ever for a group in dry mode.
+    /// Rejects a group in dry mode, for which a job file's jobs would wait forever.
     pub(super) fn check_that_it_launches(&self, at: usize, jobs: &[&Job]) -> Result<(), BadInput> {
         let peers = self.pools.iter().filter(|pool| pool.label == self.pools[at].label);
         let is_idle = peers.flat_map(|pool| &pool.groups).all(|group| group.dry_mode);
@@ -114,7 +117,7 @@ impl Writer<'_> {
     }
 
     /// The group named `default` counts only pods with no selector and no affinity. Under packing
-    /// it takes others too, and a selector then keeps them from other groups.
+    /// it takes others too, and a selector then keeps them out of other groups.
     fn counts_only_unselected(&self, pool: &Pool) -> bool {
         let is_alone = self.pools.len() == 1;
         let is_default = pool.groups.iter().all(|group| group.name == "default");
@@ -122,7 +125,7 @@ impl Writer<'_> {
         pool.scales() && is_default && (is_alone || has_thresholds)
     }
 
-    fn tie(&self, rules: &mut Rules, homes: &BTreeSet<usize>) {
+    fn pin_to_pools(&self, rules: &mut Rules, homes: &BTreeSet<usize>) {
         let pools = Vec::from_iter(homes.iter().map(|&at| &self.pools[at]));
         let is_unselected = pools.iter().any(|pool| self.counts_only_unselected(pool));
         let labels = BTreeSet::from_iter(pools.iter().map(|pool| &pool.label));
@@ -135,7 +138,8 @@ impl Writer<'_> {
                 [(key, value)] => nodes.selector.set(key.clone(), value.clone()),
                 _ => nodes.required = Some(pools.iter().map(|pool| term_for(pool)).collect()),
             }
-            // By key, since a pod that tolerated every taint would land on nodes that are leaving.
+            // Tolerate by key, because a pod that tolerated every taint would land on draining
+            // nodes.
             for taint in peers.flat_map(|pool| &pool.machine.taints) {
                 if !nodes.tolerates(taint) {
                     nodes.tolerations.push(Toleration::of(&taint.key, taint.effect));
@@ -161,7 +165,7 @@ impl Writer<'_> {
             rules.spread.retain(|spread| is_known(&spread.topology_key));
             rules.affinity.retain(|term| is_known(&term.topology_key));
             if !has_a_node && !homes.is_empty() {
-                self.tie(rules, homes);
+                self.pin_to_pools(rules, homes);
             }
         });
         self.evidence.remarks.leave_out(
@@ -171,7 +175,7 @@ impl Writer<'_> {
         pod.shape = shape;
     }
 
-    /// A pod as the template for others like it. `homes` are the pools where those ran or are to run.
+    /// A template for new pods like this one. `homes` are the pools in which they ran or will run.
     pub(super) fn for_new_pods(
         &mut self,
         pod: &Pod,
@@ -180,7 +184,7 @@ impl Writer<'_> {
     ) -> Pod {
         let mut pod = pod.clone();
         if *place != Place::Stated {
-            pod.shape = pod.shape.with_rules(|rules| self.tie(rules, homes));
+            pod.shape = pod.shape.with_rules(|rules| self.pin_to_pools(rules, homes));
         } else if pod.node.is_some() {
             self.make_runnable(&mut pod, homes);
             let groups = homes.iter().flat_map(|&at| &self.pools[at].groups);
@@ -193,7 +197,7 @@ impl Writer<'_> {
                 );
             }
         }
-        // The simulated scheduler places these pods, and packing would launch nothing for them.
+        // Drop unmodelled constraints, because packing would launch nothing for such pods.
         for what in &pod.shape.rules.unmodelled {
             self.evidence.remarks.leave_out(format_args!("kinds of pod with {what}"), 1);
         }
@@ -206,7 +210,7 @@ impl Writer<'_> {
         pod
     }
 
-    /// A pod that had a priority of 0 must not get that of the default class.
+    /// A pod that had priority 0 must not get the priority of the default class.
     pub(super) fn runtime_for(&self, place: &Place) -> Runtime {
         let mut runtime = Runtime::default();
         runtime.has_priority = *place == Place::Stated

@@ -1,4 +1,4 @@
-//! The services of a journal or of Prometheus, as controllers with their first pods.
+//! Writes the services in a journal or in Prometheus as controllers with their initial pods.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,7 +20,8 @@ impl Writer<'_> {
         let running = present.map(|life| {
             let mut manifest = PodManifest::default();
             manifest.pod = Pod::clone(&life.pod);
-            // A recorded simulation has the very UIDs that the next one gives out.
+            // A recorded simulation has the same UIDs that the next simulation will assign, so
+            // replace them.
             manifest.pod.uid = (*life.pod.full_name()).into();
             manifest.pod.phase = PodPhase::Running;
             manifest.pod.ready = true;
@@ -30,7 +31,7 @@ impl Writer<'_> {
         running.collect()
     }
 
-    /// Each service that was watched becomes a controller with its mean number of replicas.
+    /// Each observed service becomes a controller with its mean number of replicas.
     pub(super) fn add_services(&mut self, start: &mut Start) -> Result<(), BadInput> {
         let moved = std::mem::take(&mut self.evidence.moved);
         for manifest in start.pods.iter_mut().filter(|own| moved.contains(&own.pod.uid)) {
@@ -70,7 +71,7 @@ impl Writer<'_> {
             let (kind, controls) = if latest.is_owned_by(OwnerKind::StatefulSet) {
                 ("StatefulSet", Controls::stateful_set(replicas))
             } else {
-                // As a Deployment names its ReplicaSet.
+                // Name the ReplicaSet as a Deployment would.
                 let name = Name::from(format!("{}-1", key.name));
                 for manifest in &mut pods {
                     manifest.pod.owner =

@@ -1,7 +1,7 @@
-//! The cluster as the run finds it: which nodes there are, and which pods are on them.
+//! The cluster at the start of the run: its nodes, and the pods on them.
 //!
-//! Where a pod stands decides which nodes can go, so pods are not left for the scheduler to place
-//! anew.
+//! Where pods run decides which nodes can be removed, so they stay on their nodes and are not
+//! scheduled again.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -15,16 +15,16 @@ use ebbtide_formats::manifests::{Controls, PodManifest, Workload};
 use super::Writer;
 use crate::import::evidence::{ALWAYS, Place, ResidentKey, SeenNode};
 
-/// The first list of nodes takes a moment.
+/// Nodes seen this soon after the start are from the first list, and so existed already.
 const FIRST_LIST_MS: i64 = 10_000;
 
 #[derive(Default)]
 pub(super) struct Start {
     pub nodes: Vec<StartingNode>,
-    /// By pool: how many more nodes there are, of which nothing else is known.
+    /// For each pool, how many more nodes there are about which nothing else is known.
     pub unnamed_nodes: Vec<usize>,
     pub pods: Vec<PodManifest>,
-    /// Each with its kind.
+    /// Each workload with its kind.
     pub workloads: Vec<(Name, Workload)>,
 }
 
@@ -53,7 +53,8 @@ impl Writer<'_> {
         life.start <= self.window.start + FIRST_LIST_MS && life.end > self.window.start
     }
 
-    /// Whether the scenario may have this very node. Prometheus tells too little of one.
+    /// Whether the scenario can include this node by name. Prometheus has too little detail for
+    /// that.
     pub(super) fn keeps_its_name(&self, seen: &SeenNode) -> bool {
         let is_from_a_journal = !seen.states.is_empty();
         seen.life.as_ref().is_none_or(|life| is_from_a_journal && self.is_there_at_the_start(life))
@@ -85,7 +86,7 @@ impl Writer<'_> {
         let dumped = evidence.nodes.iter().filter(|seen| seen.life.is_none());
         let dumped = BTreeSet::from_iter(dumped.map(|seen| seen.node.name.clone()));
         if dumped.is_empty() {
-            // With no node to stand on, a daemon's pod shows only what each node gets.
+            // With no nodes in the dump, a daemon's pod only shows what each node gets.
             for manifest in Vec::from_iter(evidence.pods.extract_if(.., |own| own.pod.is_daemon()))
             {
                 let key = ResidentKey::of(&manifest.pod);
@@ -106,16 +107,18 @@ impl Writer<'_> {
         let all = Vec::from_iter(self.pools[pool].nodes.iter().map(|&at| &self.evidence.nodes[at]));
         let lives = all.iter().filter_map(|seen| seen.life.as_ref());
         let watched = lives.filter(|life| self.is_there_at_the_start(life)).count();
-        // Beside Prometheus, a dump is of another moment, and gives only the nodes that something holds.
+        // Next to Prometheus, a dump is from another time, so it contributes only the nodes that
+        // are busy or protected.
         let has_history = all.iter().any(|seen| seen.life.is_some());
-        let is_held = |node: &Node| busy.contains(&node.name) || node.protection().is_some();
+        let is_busy_or_protected =
+            |node: &Node| busy.contains(&node.name) || node.protection().is_some();
         let mut count = 0;
         let mut changes = 0;
         for seen in &all {
             let mut states = seen.states.iter().filter(|(time, _)| self.window.contains(time));
             let is_marked = |node: &Node| node.cordoned || !node.annotations.is_empty();
             let is_kept = self.keeps_its_name(seen)
-                && (seen.life.is_some() || !has_history || is_held(&seen.node));
+                && (seen.life.is_some() || !has_history || is_busy_or_protected(&seen.node));
             let node = is_kept.then(|| self.as_at_the_start(seen));
             let was_marked = node.as_ref().is_some_and(is_marked);
             changes += usize::from(states.any(|(_, own)| is_marked(own) != was_marked));
@@ -134,7 +137,8 @@ impl Writer<'_> {
         }
     }
 
-    /// Nothing in the simulation would lift a passing taint, and notices go on the timeline.
+    /// The node at the start. Transient taints are dropped, because nothing in the simulation would
+    /// remove them, and notices go on the timeline.
     fn as_at_the_start(&self, seen: &SeenNode) -> Node {
         let mut node = Node::clone(&seen.node);
         let before = seen.states.iter().rfind(|(time, _)| *time <= self.window.start);

@@ -1,4 +1,4 @@
-//! Claims, volumes and classes, as manifests.
+//! Writes claims, volumes and classes as manifests.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use super::pods::{Entries, amount, expressions, labels, requirements};
 use super::{list, map, text};
 use crate::import::evidence::Storage;
 
-/// A disk is known by `id` alone, since the real one's address is of no use in a simulation.
+/// The disk is identified only by `id`, because a real disk's address is of no use in a simulation.
 fn source(source: &VolumeSource, id: &str, read_only: bool) -> Option<(&'static str, Value)> {
     let (kind, mut entries) = match source {
         VolumeSource::Csi(own) => {

@@ -1,7 +1,7 @@
-//! A machine for a group of which no source shows one.
+//! Chooses a machine size for a group that has no node in any source.
 //!
-//! The machine is a guess, so it must not be what keeps jobs waiting. Where no usual machine would
-//! do, the import asks.
+//! The size is a guess, so it must not be what keeps jobs waiting. If no common size would do, the
+//! import asks the user.
 
 use std::collections::BTreeSet;
 
@@ -10,10 +10,10 @@ use ebbtide_engine::{GroupConfig, Thresholds};
 use ebbtide_formats::input::{BadInput, quoted};
 
 use super::Writer;
+use super::config_checks::{blind_thresholds, counts_gpus};
 use super::demand::Demand;
 use super::new_nodes::Need;
 use super::pods::amount;
-use super::serving::{blind_thresholds, counts_gpus};
 use crate::import::evidence::{GPU, Job};
 
 const GIB: Amount = 1 << 30;
@@ -27,13 +27,14 @@ fn power_of_two(amount: Amount, unit: Amount, least: Amount) -> Amount {
     Amount::try_from(units.next_power_of_two()).unwrap_or(Amount::MAX / unit) * unit
 }
 
-/// The smallest usual machine that has these.
+/// The smallest common machine size with at least these resources.
 fn usual_size(least: &Resources) -> Resources {
     let gpus = least.get(GPU);
     let mut size = least.clone();
     size.cpu = power_of_two(least.cpu, 1000, if gpus > 0 { 64 } else { 16 });
     size.memory = power_of_two(least.memory, GIB, 4 * size.cpu / 1000);
-    // No source tells how much of any other resource a machine has, so it is never what runs out.
+    // No source says how much of any other resource a machine has, so make sure that it never runs
+    // out.
     for (name, amount) in least.others() {
         size.set(name, (amount * 110).min(i64::MAX.into()));
     }
@@ -41,7 +42,7 @@ fn usual_size(least: &Resources) -> Resources {
     size
 }
 
-/// Returns whether the machine could still grow.
+/// Doubles the machine, and returns whether it could still grow.
 fn double(size: &mut Resources) -> bool {
     let may_grow = size.cpu < MOST_CORES * 1000 && size.memory < Amount::from(i64::MAX / 2);
     if may_grow {
@@ -52,7 +53,7 @@ fn double(size: &mut Resources) -> bool {
     may_grow
 }
 
-/// Whether the share of a machine that thresholds keep free holds a pod of this size.
+/// Whether a pod of this size fits the share of a machine that thresholds keep free.
 fn is_in_free_share(pod: &Resources, size: &Resources, thresholds: &Thresholds) -> bool {
     let free_percent = Amount::from(100u32.saturating_sub(thresholds.scale_up_percent).max(20));
     pod.cpu * 100 <= size.cpu * free_percent && pod.memory * 100 <= size.memory * free_percent
@@ -84,7 +85,8 @@ impl Growth {
     }
 }
 
-/// The rest of the guess, after the machine's size. It is empty if the machine has not grown.
+/// The explanation that follows the machine's size in the guess. Empty if the machine has not
+/// grown.
 fn explain_growth(smallest: &Resources, causes: &BTreeSet<Growth>) -> String {
     if causes.is_empty() {
         return String::new();
@@ -118,7 +120,7 @@ impl Writer<'_> {
             Some(group) => self.grow_for(group, &mut machine.allocatable, &largest, jobs)?,
             None => String::new(),
         };
-        // Only the pods that ask for the group tell which other labels its nodes have.
+        // Only the pods that select the group show which other labels its nodes have.
         let (key, value) = &pool.label;
         for rules in needs.iter().filter_map(|need| need.rules.as_ref()) {
             let terms = rules.required.iter().flatten().take(1).flat_map(|term| &term.labels.0);
@@ -143,7 +145,7 @@ impl Writer<'_> {
         Ok(machine)
     }
 
-    /// Enlarges the machine until the group can serve its jobs. Returns why, for the guess.
+    /// Enlarges the machine until the group can serve its jobs, and returns the explanation.
     fn grow_for(
         &self,
         group: &GroupConfig,

@@ -1,4 +1,4 @@
-//! Jobs as traces, one for each kind of pod.
+//! Writes the jobs as traces, one for each kind of pod.
 
 use std::collections::BTreeMap;
 
@@ -9,13 +9,14 @@ use super::pods::{self, amount};
 use super::{Writer, list, map, text};
 use crate::import::evidence::{GPU, Job, Place};
 
-/// Past this many kinds, labels and rules about other pods are dropped: most likely each is one Job's.
+/// Beyond this many kinds, labels and inter-pod rules are dropped, because each is probably
+/// specific to one Job.
 const MOST_KINDS: usize = 200;
 
 /// The jobs that share a pod template.
 struct Kind<'a> {
     template: Value,
-    /// Nothing makes a pod with no owner again.
+    /// False for pods with no owner, which nothing recreates.
     has_retries: bool,
     jobs: Vec<&'a Job>,
 }
@@ -70,7 +71,8 @@ impl Writer<'_> {
                 shape.requests.set(in_the_trace, 0);
             }
         });
-        // A trace's pods belong to a Job, and a drain takes no pod that has no known controller.
+        // A trace's pods belong to a Job, but this pod had no such controller, so a drain would not
+        // have evicted it.
         if is_from_a_cluster(&pod) && !pod.is_owned_by(OwnerKind::Job) {
             pod.shape = pod.shape.with_rules(|rules| {
                 rules.eviction.safe_to_evict.get_or_insert(SafeToEvict::No);
@@ -101,7 +103,7 @@ impl Writer<'_> {
         map([("metadata", map(metadata)), ("spec", map(pods::spec(&pod, &runtime)))])
     }
 
-    /// It holds numbers and dates alone.
+    /// The trace's CSV, which has only numbers and dates.
     fn trace(&self, jobs: &[&Job]) -> String {
         let has_gangs = jobs.iter().any(|job| job.pods > 1);
         let rows = jobs.iter().map(|job| {
@@ -123,7 +125,7 @@ impl Writer<'_> {
     }
 }
 
-/// A job file tells nothing of its jobs' pods.
+/// False for a job from a job file, which says nothing about its pod.
 fn is_from_a_cluster(pod: &Pod) -> bool {
     !pod.name.is_empty()
 }

@@ -1,10 +1,10 @@
-//! Writes another format's rows as CSV, each on the line that messages should name.
+//! Converts another format's rows to CSV, keeping each on the line that error messages should name.
 
 pub(super) struct Csv {
     writer: csv::Writer<Vec<u8>>,
     /// Shorter rows are filled with empty cells.
     width: usize,
-    /// The number of the next row. The first, which is a header, has 0.
+    /// The number of the next row. The header is row 0.
     next_line: usize,
 }
 
@@ -27,7 +27,7 @@ impl Csv {
             let cells = if self.next_line == line { cells } else { &[] };
             let filling = std::iter::repeat_n("", self.width.saturating_sub(cells.len()));
             let written = self.writer.write_record(cells.iter().map(AsRef::as_ref).chain(filling));
-            written.expect("memory takes rows of any width");
+            written.expect("a flexible writer to memory cannot fail");
             self.next_line += 1;
         }
     }
@@ -37,7 +37,7 @@ impl Csv {
     }
 }
 
-/// The lines of another format's text, whichever way they end.
+/// The lines of a text, with any kind of line ending.
 pub(super) fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.lines().flat_map(|line| line.split('\r'))
 }

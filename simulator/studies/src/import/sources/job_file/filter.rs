@@ -1,4 +1,4 @@
-//! `--where`, which keeps some of a file's rows.
+//! `--where`, which filters a file's rows.
 
 use ebbtide_formats::input::{BadInput, quoted};
 

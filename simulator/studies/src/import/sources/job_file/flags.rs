@@ -1,4 +1,4 @@
-//! What the user has said about the job files.
+//! The flags that say how to read job files.
 
 use ebbtide_formats::input::{BadInput, parse_document, quoted};
 use ebbtide_formats::traces::Role;
@@ -84,7 +84,7 @@ fn read_share(text: &str) -> Result<Share, BadInput> {
     }
 }
 
-/// The reader of traces speaks of a scenario's keys, which are flags here.
+/// The trace reader's errors name a scenario's keys. This adds the equivalent flags.
 pub(super) fn in_terms_of_flags(error: BadInput) -> BadInput {
     let hint = match error.cause() {
         cause if cause.contains("`decimal") => "--decimal . or --decimal ,",

@@ -1,4 +1,5 @@
-//! Works out a mapping for a file that comes with none. What could be meant in two ways is a question.
+//! Guesses the column mapping of a file that has none. Anything ambiguous is an error that asks the
+//! user.
 
 use std::collections::BTreeMap;
 
@@ -11,13 +12,13 @@ use super::headings::{Heading, score};
 
 /// Offsets beyond a year are more likely in another unit than seconds.
 const LONGEST_LIKELY_SECONDS: f64 = 366.0 * 86_400.0;
-/// What a typical job's duration comes to, if it is in seconds and could hardly be in another unit.
+/// A median duration in this range is assumed to be in seconds.
 const LIKELY_MEDIAN_SECONDS: std::ops::Range<f64> = 30.0..20_000.0;
 const LIKELY_BYTES: f64 = 1e8;
 /// The years 2000 to 2099, as spreadsheets count days.
 const SERIAL_DATES: std::ops::Range<f64> = 36_526.0..73_051.0;
 
-/// What the user has said of a file, by key under `columns`: a column's name, or a map of settings.
+/// The user's settings for a file. Each key of `columns` has a column's name or a map of settings.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Hints {
     pub columns: BTreeMap<String, Value>,
@@ -40,12 +41,12 @@ pub(crate) struct Guesses {
     pub headers: BTreeMap<Role, String>,
 }
 
-/// What a column's cells are like.
+/// A summary of a column's cells.
 #[derive(Default)]
 struct Cells {
-    /// The plain numbers, in order of size.
+    /// The plain numbers, sorted.
     numbers: Vec<f64>,
-    /// The others that are not empty.
+    /// The other cells that are not empty.
     texts: Vec<String>,
     empty_lines: Vec<u64>,
 }
@@ -80,7 +81,7 @@ impl Hints {
     }
 }
 
-/// A mapping that makes a job of every row, or a question.
+/// A mapping that makes a job of every row, or an error that asks the user.
 pub(crate) fn whole_mapping(
     table: &Table<'_>,
     hints: &Hints,
@@ -134,7 +135,7 @@ impl Guesser<'_> {
             if !self.table.is_data(row) {
                 continue;
             }
-            // Only their size matters here, so either decimal mark will do.
+            // Only the magnitude matters here, so either decimal mark is accepted.
             let number = |text| {
                 let number = parse_with_any_mark(text)?;
                 let thousandths = number.ceil_times(1000).map(|n| n as f64 / 1000.0);
@@ -166,7 +167,8 @@ impl Guesser<'_> {
         let has = |role: Role| self.found[role as usize].is_some();
         match role {
             Role::End if stated(Role::Duration).is_some() => return Ok(None),
-            // Two times need no unit. Without a start, though, they would count the wait as work.
+            // An end and a start need no unit. Without a start, though, the wait would count as run
+            // time.
             Role::Duration
                 if has(Role::End) && (has(Role::Start) || stated(Role::End).is_some()) =>
             {
@@ -262,7 +264,7 @@ impl Guesser<'_> {
             |role: Role| self.found[role as usize].as_ref().map(|(_, cells)| &cells.empty_lines);
         match role {
             _ if cells.empty_lines.is_empty() => None,
-            // One such row alone is more likely a row of totals.
+            // A single such row is more likely a row of totals.
             Role::Submit | Role::Start
                 if empty(Role::Submit) == empty(Role::Start) && cells.empty_lines.len() > 1 =>
             {
@@ -344,7 +346,8 @@ impl Guesser<'_> {
         unit.map(|unit| Some(unit.to_owned())).ok_or_else(question)
     }
 
-    /// For dates such as 02/03/2026: the one order of day and month in which all of them can be read.
+    /// The pattern for dates such as 02/03/2026: the only order of day and month that fits them
+    /// all.
     fn date_pattern(&self, role: Role) -> Result<Option<String>, BadInput> {
         let times = [Role::Submit, Role::Start, Role::End];
         let all = times.iter().filter_map(|&role| self.found[role as usize].as_ref());

@@ -1,10 +1,10 @@
-//! What a column's name says of its content.
+//! Infers a column's content from its name.
 
 use ebbtide_formats::traces::Role;
 use ebbtide_formats::traces::header::{self, POD_WORDS};
 use ebbtide_formats::traces::units::{self, Units};
 
-/// Whose size a number is, in a job of several pods.
+/// Whether a size is that of each pod or of the whole job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Share {
     PerPod,
@@ -37,14 +37,14 @@ impl Heading {
         self.0.windows(2).any(|pair| pair[0] == "per" && names_a_pod(&pair[1]))
     }
 
-    /// The usual name of a unit that one of its words names. The last wins, as in `cores_milli`.
+    /// The canonical name of the unit in the heading. The last wins, as in `cores_milli`.
     pub(crate) fn unit(&self, units: Units) -> Option<&'static str> {
         let mut words = self.0.iter().rev().filter(|word| *word != "cpu");
         words.find_map(|word| units::usual_name(units, word))
     }
 }
 
-/// How well the name suits the role; 0 is not at all.
+/// How well the heading matches the role; 0 is no match.
 pub(crate) fn score(role: Role, heading: &Heading) -> u32 {
     const LENGTHS: &str = "duration elapsed runtime wait waited delay latency";
     const MEASURED: &str = "used usage util utilization avg ave average mean peak max rss percent pct time seconds hours";

@@ -1,4 +1,4 @@
-//! JSON as a table: JSON Lines, arrays, and the pages of an API one after another.
+//! Reads JSON as a table: JSON Lines, arrays, and concatenated pages of an API.
 
 use std::collections::BTreeMap;
 
@@ -16,9 +16,9 @@ const WRAPPERS: [&str; 7] = ["jobs", "items", "data", "results", "records", "row
 const UNSET_TIME: &str = "0001-01-01T00:00:00Z";
 
 pub(super) struct JsonTable {
-    /// A key that a job lacks is an empty cell. One that is there with no value is `null`.
+    /// A key that a job lacks becomes an empty cell. A key with no value becomes `null`.
     pub csv: String,
-    /// `line` if each job begins on a line of its own, which is then its row. Otherwise `job`.
+    /// What messages call a row: `line` if each job begins on its own line, and otherwise `job`.
     pub row_word: &'static str,
     pub jobs: usize,
     /// How many lists held the jobs.
@@ -69,7 +69,8 @@ pub(super) fn flatten(name: &str, text: &str, hints: &Hints) -> Result<JsonTable
     Ok(flattener.finish())
 }
 
-/// Keeps each line's number. Files that were joined may each have had a byte order mark.
+/// Blanks comment lines, so that line numbers stay. Concatenated files may each have had a byte
+/// order mark.
 fn without_comments(text: &str) -> String {
     let mut kept = String::with_capacity(text.len());
     for line in lines(text) {
@@ -81,7 +82,7 @@ fn without_comments(text: &str) -> String {
 }
 
 impl<'a> Flattener<'a> {
-    /// Values must be asked about in the order of the text.
+    /// Must be called in the order in which the values appear in the text.
     fn line_of(&mut self, raw: &RawValue) -> usize {
         let (from, line) = self.cursor;
         let offset = raw.get().as_ptr().addr() - self.text.as_ptr().addr();
@@ -91,7 +92,7 @@ impl<'a> Flattener<'a> {
 
     /// Adds a job, a page of jobs, or a list of either.
     fn add(&mut self, raw: &'a RawValue, depth: usize) -> Result<(), BadInput> {
-        // A list of pages that each wrap a list is the deepest that is written.
+        // The deepest real case is a list of pages that each wrap a list.
         const MOST_DEPTH: usize = 4;
         let line = self.line_of(raw);
         let name = self.name;
@@ -115,7 +116,7 @@ impl<'a> Flattener<'a> {
                     self.total_count = self.total_count.max(total.unwrap_or(0));
                     return self.add(inner, depth + 1);
                 }
-                if let Some(cause) = self.why_it_is_no_job(&entries) {
+                if let Some(cause) = self.why_not_a_job(&entries) {
                     return Err(error(&cause));
                 }
                 let mut cells = Vec::new();
@@ -151,7 +152,7 @@ impl<'a> Flattener<'a> {
         (key == "jobs" || is_only || !self.has_columns_of_a_job(entries)).then_some(list)
     }
 
-    fn why_it_is_no_job(&self, entries: &BTreeMap<String, &RawValue>) -> Option<String> {
+    fn why_not_a_job(&self, entries: &BTreeMap<String, &RawValue>) -> Option<String> {
         if ["workflow_runs", "jobs_url", "workflowDatabaseId"]
             .iter()
             .any(|key| entries.contains_key(*key))

@@ -20,7 +20,7 @@ pub(super) fn items(cell: &str) -> impl Iterator<Item = &str> {
     items.filter(|item| !item.is_empty() && *item != "null")
 }
 
-/// A text in any case, as runner labels are compared. A `*` at its end stands for any rest.
+/// A case-insensitive pattern, as runner labels are compared. A trailing `*` matches any suffix.
 pub(super) struct Pattern {
     start: String,
     is_exact: bool,
@@ -47,7 +47,7 @@ struct Settings {
 struct Rule {
     /// The labels as the user wrote them.
     text: String,
-    /// A job must have them all. With none, the rule is for every job.
+    /// A job must have all these labels. With none, the rule applies to every job.
     labels: Vec<Pattern>,
     settings: Settings,
 }
@@ -84,7 +84,7 @@ impl Rule {
         self.labels.iter().all(|label| items(cell).any(|item| label.matches(item)))
     }
 
-    /// More labels beat fewer, and a whole label beats a pattern.
+    /// More labels take precedence over fewer, and an exact label over a pattern.
     fn precedence(&self) -> (usize, usize) {
         (self.labels.len(), self.labels.iter().filter(|label| label.is_exact).count())
     }
@@ -116,7 +116,7 @@ impl LabelRules {
         self.0.is_empty()
     }
 
-    /// The rules come before what the files say.
+    /// Applies the rules, which override the sizes and groups in the files.
     pub(super) fn apply(
         &self,
         files: &mut [File],
@@ -170,8 +170,8 @@ impl LabelRules {
         let Some((best, value)) = stated.next() else { return Ok(None) };
         match stated.find(|(rule, own)| rule.precedence() == best.precedence() && *own != value) {
             None => Ok(Some(value)),
-            Some((rival, _)) => Err(BadInput::new(
-                format_args!("--label {} and {}", quoted(&best.text), quoted(&rival.text)),
+            Some((conflicting, _)) => Err(BadInput::new(
+                format_args!("--label {} and {}", quoted(&best.text), quoted(&conflicting.text)),
                 format_args!(
                     "both match some jobs: which {key} do those have? Answer with {}",
                     suggestion(cell, &format!("{{{key}: VALUE}}"))
@@ -188,7 +188,7 @@ fn suggestion(cell: &str, settings: &str) -> String {
     format!("--label '{}={settings}'", on_one_line(labels).replace('\'', r"'\''"))
 }
 
-/// Asks for the size of any job that has neither CPU nor GPUs.
+/// Fails with a request for sizes if any job has neither CPU nor GPUs.
 pub(super) fn check_for_sizes(files: &[File], remarks: &mut Remarks) -> Result<(), BadInput> {
     let records = || files.iter().flat_map(|file| &file.records);
     let lacks_size = |record: &&Record| matches!(record.size, [None, _, None | Some(0)]);

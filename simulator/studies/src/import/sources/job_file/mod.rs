@@ -1,7 +1,8 @@
 //! Files with a row for each job. `docs/reference/job-files.md` describes them.
 //!
-//! Each file becomes a `Sheet`, whose rows become `Record`s: by the rules of a known format, or else
-//! by guessing at the columns. The records of all files then lose their repeats, and get their sizes.
+//! Each file becomes a `Sheet`, whose rows become `Record`s, either by the rules of a known format
+//! or by guessing at the columns. The records of all files are then deduplicated and given their
+//! sizes.
 
 mod csv_text;
 mod filter;
@@ -40,7 +41,7 @@ pub(super) struct JobFiles {
     files: Vec<File>,
     /// The name of each file, by the hash of its text.
     names: BTreeMap<u64, String>,
-    /// The most jobs that any page of an API says there are.
+    /// The largest `total_count` on any page of an API.
     total_count: usize,
 }
 
@@ -68,7 +69,7 @@ impl JobFiles {
         remarks: &mut Remarks,
         warnings: &mut Vec<BadInput>,
     ) -> Result<(), BadInput> {
-        // Comparing the text finds links and copies, as well as a path that is given twice.
+        // Comparing the text also detects links and copies, not only a path that is given twice.
         let content = record::hash(text);
         if let Some(first) = self.names.get(&content) {
             let cause = format_args!("is the same as {}, so its jobs count once", quoted(first));

@@ -8,11 +8,11 @@ use super::headings::Share;
 use super::record::{File, Record};
 use crate::import::Remarks;
 
-/// More than one node is likely to have.
+/// A size above this is unlikely to be that of one node.
 const NODE_CPU_MILLIS: i64 = 256_000;
 const NODE_GPUS: i64 = 16;
 
-/// Makes every size that of one pod.
+/// Converts every size to that of one pod.
 pub(super) fn divide_totals(
     files: &mut [File],
     flags: &Flags,
@@ -75,7 +75,8 @@ fn nodes_for(record: &Record, cpus_per_node: u32, name: &str) -> Result<u32, Bad
     })
 }
 
-/// For amounts whose column does not say whose they are. Numbers that allow both readings get a question.
+/// Infers whether sizes are totals, for columns whose name does not say. If the numbers allow both
+/// readings, the error asks the user.
 fn infer_share(files: &[File], remarks: &mut Remarks) -> Result<Share, BadInput> {
     let is_unstated = |file: &File, record: &Record| {
         let mut amounts = record.size.iter().zip(file.shares);
@@ -109,9 +110,9 @@ fn infer_share(files: &[File], remarks: &mut Remarks) -> Result<Share, BadInput>
     })
 }
 
-/// Goes by CPU and GPUs, because any memory is likely.
+/// Infers the share from CPU and GPUs only, because any amount of memory is plausible.
 fn by_numbers(files: &[File]) -> Option<Share> {
-    /// One job's amounts, with 0 for any whose column says whose it is.
+    /// One job's amounts, with 0 for those whose share is already known.
     struct Job {
         pods: i64,
         cpu: i64,
@@ -137,7 +138,7 @@ fn by_numbers(files: &[File]) -> Option<Share> {
         (1..gang_cpu).contains(&single_cpu) || (1..gang_gpus).contains(&single_gpus);
     let divides_evenly =
         gangs.iter().all(|job| job.cpu % (job.pods * 1000) == 0 && job.gpus % job.pods == 0);
-    // Sizes of each pod would more likely be the same whatever the count.
+    // Per-pod sizes are more likely to be the same whatever the number of pods.
     let same_for_any_count = gangs.iter().any(|job| job.pods != gangs[0].pods)
         && gangs.iter().all(|job| (job.cpu, job.gpus) == (gang_cpu, gang_gpus));
     match (outgrows_a_node, has_too_few_gpus) {

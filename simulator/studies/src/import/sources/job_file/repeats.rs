@@ -26,7 +26,8 @@ pub(super) fn remove(
     Ok(())
 }
 
-/// Two files that share a dated row may overlap, or may hold twin jobs.
+/// Two files with an identical dated row may overlap or may have identical jobs, so the user must
+/// say which.
 fn check_rows_without_ids(files: &[File]) -> Result<(), BadInput> {
     let mut first_files = BTreeMap::new();
     for (at, file) in files.iter().enumerate().filter(|(_, file)| file.is_dated && files.len() > 1)
@@ -49,7 +50,7 @@ fn check_rows_without_ids(files: &[File]) -> Result<(), BadInput> {
     Ok(())
 }
 
-/// What each of the file's records has in common with its listings elsewhere.
+/// For each record, a key that is the same wherever that job is listed.
 fn keys(file: &File) -> Vec<Option<u64>> {
     let mut seen = BTreeMap::<u64, u32>::new();
     let mut key = |record: &Record| match record.identity {
@@ -67,7 +68,8 @@ fn keys(file: &File) -> Vec<Option<u64>> {
     file.records.iter().map(&mut key).collect()
 }
 
-/// A later export has the end of a job that an earlier one has running.
+/// Keeps each job's latest listing, because a later export has the end of a job that was still
+/// running in an earlier one.
 fn keep_latest_listings(files: &mut [File]) {
     let keys = Vec::from_iter(files.iter().flat_map(keys));
     let mut best = BTreeMap::new();

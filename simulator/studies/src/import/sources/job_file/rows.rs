@@ -1,4 +1,4 @@
-//! One file's rows into records.
+//! Reads one file's rows into records.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -37,7 +37,7 @@ struct TextColumns {
     group: Option<String>,
     label: Option<String>,
     id: Option<String>,
-    /// Jobs share these, since there are few.
+    /// Interned, because many jobs share few values.
     labels: BTreeSet<Rc<str>>,
     groups: BTreeSet<Name>,
 }
@@ -74,7 +74,7 @@ pub(super) fn read(
     file.pods_column = guesses.headers.get(&Role::Pods).cloned();
     let usual = match format {
         Some(format) if format.has_totals() => Some(Share::Total),
-        // Such a file may be a trace, whose sizes are each pod's.
+        // Such a file may be a trace, whose sizes are per pod.
         _ if file.pods_column.as_deref() == Some(Role::Pods.key()) => Some(Share::PerPod),
         _ => None,
     };
@@ -134,7 +134,7 @@ fn read_known(
     let mut hints: Hints = flags.hints.clone();
     let plan = format.plan(sheet, &mut hints)?;
     let mut left_out = BTreeMap::<&str, usize>::new();
-    let mut survey = sheet.read_mapped(&hints, &plan.guessable, |row| {
+    let mut summary = sheet.read_mapped(&hints, &plan.guessable, |row| {
         match format.read(row, &flags.hints, &mut left_out)? {
             Outcome::LeftOut(what, count) => *left_out.entry(what).or_default() += count,
             Outcome::Ran(mut record) => {
@@ -144,18 +144,21 @@ fn read_known(
         }
         Ok(())
     })?;
-    file.is_dated = survey.dated == Some(true);
+    file.is_dated = summary.dated == Some(true);
     let ends = file.records.iter().map(|record| record.start() + record.duration.unwrap_or(0));
-    file.last_time = ends.chain(survey.last_time_ms).max();
+    file.last_time = ends.chain(summary.last_time_ms).max();
     for line in plan.remarks {
         remarks.guess(line);
     }
     for (what, count) in left_out {
         remarks.leave_out(what, count);
     }
-    // The format's own remarks tell of the columns that it chose.
-    survey.guesses.descriptions.retain(|role, _| flags.hints.states(*role) || !hints.states(*role));
-    Ok(survey.guesses)
+    // The format's own remarks already describe the columns that it chose.
+    summary
+        .guesses
+        .descriptions
+        .retain(|role, _| flags.hints.states(*role) || !hints.states(*role));
+    Ok(summary.guesses)
 }
 
 fn read_unknown(
@@ -235,7 +238,7 @@ impl TextColumns {
         }
         record.labels = self.labels.get(labels).cloned().unwrap_or_default();
         if let Some(group) = cell(&self.group) {
-            // A list of one label names a group as well as the label does.
+            // Accept a list of one label as a group's name too.
             let group = group.trim_start_matches('[').trim_end_matches(']');
             if !is_label_value(group) {
                 let advice = "expected a group's name (up to 63 letters and digits, with `-`, `_` or `.` between them); \

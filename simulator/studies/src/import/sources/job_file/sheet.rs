@@ -15,7 +15,7 @@ use super::guess::{self, Guessed, Guesses, Hints};
 /// Delimited text whose header has been found.
 pub(crate) struct Sheet<'a> {
     table: Table<'a>,
-    /// Comparing names loosely is too slow to repeat for each row.
+    /// A cache, because fuzzy matching of names is too slow to repeat for each row.
     indexes: RefCell<BTreeMap<String, Option<usize>>>,
 }
 
@@ -26,7 +26,7 @@ pub(crate) struct SheetRow<'a> {
     row: Row<'a>,
 }
 
-/// One row, whose mapped cells are read when they are asked for.
+/// One row, whose mapped cells are parsed on demand.
 pub(crate) struct MappedRow<'a> {
     pub row: SheetRow<'a>,
     layout: &'a Layout<'a>,
@@ -35,7 +35,7 @@ pub(crate) struct MappedRow<'a> {
 
 /// What [`Sheet::read_mapped`] learned of the whole file.
 #[derive(Clone, Debug)]
-pub(crate) struct Survey {
+pub(crate) struct FileSummary {
     pub guesses: Guesses,
     /// Whether the times are Unix milliseconds. `None` if no time was read.
     pub dated: Option<bool>,
@@ -74,7 +74,7 @@ impl<'a> Sheet<'a> {
         &self.table.header
     }
 
-    /// The header's names for a message, cut short.
+    /// The header's names for a message, truncated.
     pub(crate) fn listed_header(&self) -> String {
         header::listed(self.header().iter().filter(|name| !name.is_empty()))
     }
@@ -134,7 +134,7 @@ impl<'a> Sheet<'a> {
         hints: &Hints,
         guessable: &[Role],
         mut visit: impl FnMut(&MappedRow<'_>) -> Result<(), BadInput>,
-    ) -> Result<Survey, BadInput> {
+    ) -> Result<FileSummary, BadInput> {
         let (mapping, guesses) = guess::partial_mapping(&self.table, hints, guessable)?;
         let layout = Layout::fit(&self.table, &mapping)?;
         let dated = Cell::new(None);
@@ -146,7 +146,7 @@ impl<'a> Sheet<'a> {
             }
         }
         let last_time_ms = layout.find_time_span()?.map(|(_, last)| last.value);
-        Ok(Survey { guesses, dated: dated.get(), last_time_ms })
+        Ok(FileSummary { guesses, dated: dated.get(), last_time_ms })
     }
 }
 
@@ -160,7 +160,7 @@ impl<'a> SheetRow<'a> {
         self.sheet.index(column).map(|index| self.row.cell(index))
     }
 
-    /// The cell, unless it is empty or says so with a word such as `null` or `Unknown`.
+    /// The cell, unless it is empty or a placeholder such as `null` or `Unknown`.
     pub(crate) fn text(self, column: &str) -> Option<&'a str> {
         self.cell(column).filter(|text| !is_empty_cell(text))
     }

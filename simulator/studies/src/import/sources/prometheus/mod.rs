@@ -1,6 +1,6 @@
-//! Answers of Prometheus' `query_range` for the metrics of kube-state-metrics.
+//! Reads the results of Prometheus' `query_range` for the metrics of kube-state-metrics.
 
-mod namesakes;
+mod reused_names;
 mod series;
 mod subjects;
 
@@ -13,7 +13,7 @@ use ebbtide_engine::model::{Name, Node, Owner, OwnerKind, Pod, ZONE_LABEL};
 use ebbtide_formats::input::{BadInput, quoted};
 use serde::Deserialize;
 
-use self::namesakes::Namesakes;
+use self::reused_names::ReusedNames;
 use self::series::Series;
 use self::subjects::{STARTS, Subject, Subjects};
 use super::Text;
@@ -53,14 +53,14 @@ struct Data {
     result: Vec<Series>,
 }
 
-/// Returns the subjects, and the metrics that the files have.
+/// Returns the pods and nodes, and which metrics the files have.
 fn read_series(
     files: &[Text],
     evidence: &mut Evidence,
     warnings: &mut Vec<BadInput>,
 ) -> Result<(Subjects, BTreeSet<&'static str>), BadInput> {
     let mut subjects = Subjects::default();
-    let mut namesakes = Namesakes::default();
+    let mut reused_names = ReusedNames::default();
     let mut found = BTreeSet::new();
     for (name, text) in files {
         let stem =
@@ -85,7 +85,7 @@ fn read_series(
                 match METRICS.into_iter().find(|known| *known == metric) {
                     Some(metric) => {
                         found.insert(metric);
-                        namesakes.add(metric, series, &mut subjects);
+                        reused_names.add(metric, series, &mut subjects);
                     }
                     None => {
                         evidence.remarks.leave_out(format_args!("series of {}", quoted(metric)), 1)
@@ -94,7 +94,7 @@ fn read_series(
             }
         }
     }
-    namesakes.finish(&mut subjects);
+    reused_names.finish(&mut subjects);
     Ok((subjects, found))
 }
 
@@ -142,7 +142,8 @@ pub(super) fn read(
     }
     let clock = Clock { watched, step: subjects.step.unwrap_or(0) };
     add_nodes(&subjects, &clock, request, evidence);
-    // A pod that was never bound is taken to be meant for where the last of its namespace ran.
+    // A pod that was never bound is assumed to be meant for the node on which the last pod of its
+    // namespace ran.
     let mut usual_nodes = BTreeMap::new();
     for ([namespace, ..], subject) in &subjects.pods {
         let kind = owner_of(subject).map(|owner| owner.kind);
@@ -181,7 +182,8 @@ struct Clock {
 }
 
 impl Clock {
-    /// What is no longer seen went, on average, half a step after its last sample.
+    /// An object that is no longer reported was deleted, on average, half a step after its last
+    /// sample.
     fn life(&self, subject: &Subject) -> Range<i64> {
         let seen = subject.seen.clone().unwrap_or(self.watched.clone());
         let after = if seen.end < self.watched.end { self.step / 2 } else { 1 };
@@ -212,7 +214,7 @@ fn add_pod(pod: Arc<Pod>, subject: &Subject, clock: &Clock, evidence: &mut Evide
         _ if is_resident(&pod) => evidence.add_resident(pod, Place::Host, life.start..end),
         (None, _) => evidence.remarks.leave_out("pods with no kube_pod_created", 1),
         (_, None) if end < clock.watched.end => {
-            evidence.remarks.leave_out("pods that went before they ran", 1)
+            evidence.remarks.leave_out("pods that were deleted before they ran", 1)
         }
         (Some(created), started) => {
             let run = started.map(|(_, start)| start..end);
@@ -221,7 +223,7 @@ fn add_pod(pod: Arc<Pod>, subject: &Subject, clock: &Clock, evidence: &mut Evide
     }
 }
 
-/// As kube-state-metrics writes a label's key.
+/// A label's key as kube-state-metrics writes it.
 fn metric_label(key: &str) -> String {
     let (mut text, mut last) = (String::from("label_"), ' ');
     for character in key.chars() {
@@ -252,7 +254,7 @@ fn node_of(name: &str, subject: &Subject, keys: &[&str]) -> Option<Node> {
         .iter()
         .filter_map(|&key| Some((key, &**subject.node_labels.get(&metric_label(key))?)))
         .collect();
-    // Prometheus drops a label with an empty value, as these have.
+    // Role labels have empty values, and Prometheus drops such labels.
     for role in &subject.roles {
         node.labels.set(format!("node-role.kubernetes.io/{role}"), "");
     }

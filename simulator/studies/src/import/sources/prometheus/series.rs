@@ -1,4 +1,4 @@
-//! One series of an answer, and what is read from its samples.
+//! One series of a query result, and the summary of its samples.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,7 +15,7 @@ pub(super) struct Series {
 
 pub(super) struct Sample {
     pub time: i64,
-    /// `None` if it is no number that a time or an amount could be.
+    /// `None` if the value is not a plausible time or amount.
     pub value: Option<f64>,
 }
 
@@ -37,8 +37,8 @@ pub(super) fn millis(seconds: f64) -> i64 {
 }
 
 impl Series {
-    /// The object's own label. Each scrape that has a label of the same name puts `exported_`
-    /// before the one that it finds.
+    /// The object's own label. A scrape that adds a label of the same name prefixes the existing
+    /// one with `exported_`.
     pub(super) fn label(&self, key: &str) -> &str {
         let alike =
             self.metric.iter().filter(|(own, _)| own.trim_start_matches("exported_") == key);

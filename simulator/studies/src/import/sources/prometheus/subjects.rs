@@ -8,11 +8,11 @@ use ebbtide_engine::model::{Amount, Resources};
 use super::series::{Series, Summary, millis};
 use crate::import::evidence::GPU;
 
-/// The signs of a pod's start, the best first.
+/// The metrics that indicate a pod's start, best first.
 pub(super) const STARTS: [&str; 3] =
     ["kube_pod_container_state_started", "kube_pod_status_scheduled_time", "kube_pod_start_time"];
 
-/// A value, with the time of the last sample that had it. The later is the greater.
+/// A value, with the time of the last sample that had it. Later values compare as greater.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Sampled<T> {
     until: i64,
@@ -28,28 +28,28 @@ fn keep_latest<T: Ord>(kept: &mut Option<Sampled<T>>, until: i64, value: T) {
 pub(super) struct Subject {
     pub seen: Option<Range<i64>>,
     pub created: Option<i64>,
-    /// With the position in [`STARTS`] of the metric that tells it.
+    /// When the pod started, after the index in [`STARTS`] of the metric that gave the time.
     pub started: Option<(usize, i64)>,
     /// When a container last started, which after a restart is later than the pod's start.
     restarted: Option<i64>,
     completed: Option<Sampled<i64>>,
     is_running: Option<Sampled<bool>>,
-    /// A node's are under the empty name.
+    /// Each container's requests. A node's allocatable is under the empty name.
     pub containers: BTreeMap<String, Resources>,
     init_containers: BTreeMap<String, Resources>,
     sidecars: BTreeSet<String>,
-    /// Its kind and name.
+    /// The owner's kind and name.
     pub owner: Option<(String, String)>,
     pub node_labels: BTreeMap<String, String>,
     pub roles: BTreeSet<String>,
     exported_node: Option<Sampled<String>>,
-    /// The label `node` by scrape job, which may be that of the scrape's own target.
+    /// The `node` label by scrape job. It may name the scrape's own target instead.
     plain_nodes: BTreeMap<String, Option<Sampled<String>>>,
 }
 
 impl Subject {
-    /// The metric is there whenever a container is terminated, also between its restarts, so it
-    /// tells of the pod's end only if it lasts to the pod's last sample.
+    /// When the pod completed. The metric is present whenever a container is terminated, even
+    /// between restarts, so it shows the pod's end only if it lasts to the pod's last sample.
     pub(super) fn completion(&self, step: i64) -> Option<i64> {
         let completed = self.completed.as_ref()?;
         let last_sample = self.seen.as_ref()?.end;
@@ -60,8 +60,8 @@ impl Subject {
         (lasts(completed.until) && !runs_on).then_some(completed.value)
     }
 
-    /// As the scheduler counts them. The metrics do not give the order of init containers, so the
-    /// sidecars are taken to start after the others.
+    /// The requests as the scheduler counts them. The metrics do not give the order of init
+    /// containers, so sidecars are assumed to start after the others.
     pub(super) fn requests(&self) -> Resources {
         let mut running = Resources::default();
         let mut start_up_peak = Resources::default();
@@ -118,18 +118,19 @@ pub(super) struct Subjects {
     pub nodes: BTreeMap<[String; 2], Subject>,
     pub seen: Option<Range<i64>>,
     pub step: Option<i64>,
-    /// The scrape jobs whose own `node` label has pushed the object's aside.
+    /// The scrape jobs whose own `node` label has renamed the object's to `exported_node`.
     jobs_with_own_node: BTreeSet<String>,
-    tells_of_starts: bool,
+    has_start_metrics: bool,
 }
 
 impl Subjects {
-    /// The node that a pod was bound to. A pending pod has none, and so shows the scrape's.
+    /// The node that a pod was bound to. A pending pod has none, so its `node` label is the
+    /// scrape's.
     pub(super) fn node_of<'a>(&self, pod: &'a Subject) -> Option<&'a str> {
         let plain =
             pod.plain_nodes.iter().filter(|(job, _)| !self.jobs_with_own_node.contains(*job));
         let plain = plain.filter_map(|(_, node)| node.as_ref()).max();
-        let may_have_run = pod.started.is_some() || !self.tells_of_starts;
+        let may_have_run = pod.started.is_some() || !self.has_start_metrics;
         let node = pod.exported_node.as_ref().or(plain.filter(|_| may_have_run))?;
         Some(&node.value)
     }
@@ -165,7 +166,7 @@ impl Subjects {
         if let Some(rank) = STARTS.iter().position(|known| *known == metric) {
             subject.started = subject.started.into_iter().chain([(rank, millis(first))]).min();
             subject.restarted = subject.restarted.max((rank == 0).then_some(millis(last)));
-            self.tells_of_starts = true;
+            self.has_start_metrics = true;
             return;
         }
         match metric {

@@ -11,9 +11,9 @@ use crate::import::sources::job_file::guess::Hints;
 use crate::import::sources::job_file::record::{Attempt, Identity, hash};
 use crate::import::sources::job_file::sheet::{MappedRow, Sheet, SheetRow};
 
-/// A job in these states has a `started_at` all the same, which repeats its `created_at`.
+/// A job in these states already has a `started_at`, which equals its `created_at`.
 const WAITING: [&str; 4] = ["queued", "waiting", "requested", "pending"];
-/// The two times come from different clocks, and are rounded to seconds.
+/// `created_at` and `started_at` come from different clocks, and are rounded to seconds.
 const CLOCK_SKEW_MS: i64 = 2000;
 
 pub(super) struct GitHub {
@@ -30,7 +30,8 @@ pub(super) fn is_export(sheet: &Sheet<'_>) -> bool {
 }
 
 impl GitHub {
-    /// A job that ends in the queue still gets a `started_at`, so its times look like those of one that ran.
+    /// A job that ends in the queue still gets a `started_at`, so its times alone look as if it
+    /// ran.
     fn had_no_runner(&self, row: SheetRow<'_>) -> bool {
         let has_value = |column| row.text(column).is_some_and(|text| !["0", "[]"].contains(&text));
         let has_steps = row.text("steps").is_some_and(|steps| self.is_json || steps != "[]");
@@ -82,7 +83,8 @@ impl Format for GitHub {
             return Ok(Outcome::LeftOut(if has_ended { NEVER_RAN } else { NOT_STARTED }, 1));
         };
         let created = submission(mapped, stated, "started_at")?;
-        // A re-run lists the jobs that it does not run again with a new id and creation, and their old times.
+        // A re-run lists the jobs that it skips with a new id and creation time, but their old
+        // start and end.
         let is_copy = created.is_some_and(|created| created > start + CLOCK_SKEW_MS);
         let submit = created.filter(|_| !is_copy).map(|created| created.min(start));
         let mut record = record(mapped, submit, start)?;

@@ -66,14 +66,15 @@ impl Format for GitLab {
                 1,
             ));
         };
-        // `created_at` will not do: all jobs of a pipeline are created at once, whatever their stage.
+        // `created_at` is not usable: all jobs of a pipeline are created at once, whatever their
+        // stage.
         let submit = match stated.states(Role::Submit) || row.cell(QUEUED_DURATION).is_none() {
             true => submission(mapped, stated, "started_at")?,
             false => mapped.duration(QUEUED_DURATION)?.map(|wait| (start - wait).max(0)),
         };
         if submit.is_none() {
             *tally
-                .entry("waits that the file does not tell; those jobs arrive as they start")
+                .entry("waits that the file does not record; those jobs arrive as they start")
                 .or_default() += 1;
         }
         let mut record = record(mapped, submit, start)?;

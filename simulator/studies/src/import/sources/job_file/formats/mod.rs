@@ -1,4 +1,4 @@
-//! The exports that are known by their own fields.
+//! The export formats that are recognised by their fields.
 
 mod github;
 mod gitlab;
@@ -17,19 +17,19 @@ use crate::import::sources::job_file::sheet::{MappedRow, Sheet};
 pub(super) const NEVER_RAN: &str = "rows of jobs that never ran";
 const NOT_STARTED: &str = "jobs that had not started when the file was written";
 
-/// How many jobs had each thing that is not modelled.
+/// For each thing that is not modelled, how many jobs had it.
 pub(super) type Tally = BTreeMap<&'static str, usize>;
 
 pub(super) enum Outcome {
     Ran(Record),
-    /// Why, and how many jobs the row stands for.
+    /// The reason, and how many jobs the row stands for.
     LeftOut(&'static str, usize),
 }
 
 pub(super) struct Plan {
-    /// What the format does not tell, and a column that someone has added might.
+    /// The roles that the format lacks, which a column added by the user might fill.
     pub guessable: Vec<Role>,
-    /// How the file is read.
+    /// Notes for the user on how the file is read.
     pub remarks: Vec<String>,
 }
 
@@ -37,7 +37,7 @@ pub(super) trait Format {
     /// Adds the format's columns to `hints`, for the roles that the user has not stated.
     fn plan(&self, sheet: &Sheet<'_>, hints: &mut Hints) -> Result<Plan, BadInput>;
 
-    /// `stated` are the user's own hints, which come before the format's rules.
+    /// `stated` are the user's own hints, which take precedence over the format's rules.
     fn read(
         &self,
         row: &MappedRow<'_>,
@@ -45,7 +45,7 @@ pub(super) trait Format {
         tally: &mut Tally,
     ) -> Result<Outcome, BadInput>;
 
-    /// Whether its sizes are those of a whole job.
+    /// Whether the format's sizes are those of a whole job.
     fn has_totals(&self) -> bool {
         false
     }
@@ -102,7 +102,7 @@ fn record(row: &MappedRow<'_>, submit: Option<i64>, start: i64) -> Result<Record
     })
 }
 
-/// The row's submission, unless the user has put the start in its place.
+/// The row's submission time, unless the user has mapped the start column to it.
 fn submission(
     row: &MappedRow<'_>,
     stated: &Hints,

@@ -34,7 +34,7 @@ const FIELDS: [&str; 18] = [
 ];
 const CANCELLED: &str = "5";
 
-/// What the header's comments say.
+/// The values in the log's header comments.
 #[derive(Default)]
 pub(crate) struct Log {
     unix_start_time: Option<u32>,
@@ -136,7 +136,7 @@ fn read_fields(line: &str) -> Result<[Option<f64>; FIELDS.len()], String> {
     Ok(fields)
 }
 
-/// A job's summary line stands for its parts. Without one, the first part gets the run time of all.
+/// A job's summary line replaces its parts. Without one, the first part gets their total run time.
 fn join_partial_executions(entries: Vec<Entry>) -> Vec<Entry> {
     let summarised =
         BTreeSet::from_iter(entries.iter().filter(|own| !own.is_partial()).map(Entry::job));
@@ -205,7 +205,7 @@ impl Format for Log {
         let processors = number("requested_processors").or(allocated);
         let (Some(submit), Some(processors)) = (mapped.get(Role::Submit)?, processors) else {
             return Ok(Outcome::LeftOut(
-                "jobs whose submission or processors the log does not tell",
+                "jobs whose submission or processors the log does not record",
                 1,
             ));
         };
@@ -242,7 +242,7 @@ impl Format for Log {
         true
     }
 
-    /// The format gives `MaxProcs` apart from `MaxNodes` only where a node has several processors.
+    /// The format gives `MaxProcs` as well as `MaxNodes` only if a node has several processors.
     fn cpus_per_node(&self) -> Option<u32> {
         Some(self.max_procs.zip(self.max_nodes).map_or(1, |(procs, nodes)| procs.div_ceil(nodes)))
     }

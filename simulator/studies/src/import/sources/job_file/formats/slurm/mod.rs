@@ -19,7 +19,7 @@ use crate::import::sources::job_file::sheet::{MappedRow, Sheet, SheetRow};
 pub(crate) use self::text::quote_cells;
 pub(crate) use self::unreadable::{check_unrecognised_table, why_json_is_refused};
 
-/// Fields that other tables do not have under these names.
+/// Fields whose names are unique to Slurm.
 const OWN_FIELDS: [&str; 11] = [
     "JobIDRaw",
     "ReqCPUS",
@@ -33,7 +33,7 @@ const OWN_FIELDS: [&str; 11] = [
     "AllocNodes",
     "ElapsedRaw",
 ];
-/// Fields that show Slurm beside `JobID`.
+/// Fields that indicate Slurm if there is also a `JobID`.
 const COMMON_FIELDS: [&str; 7] =
     ["NCPUS", "NNodes", "State", "Partition", "Eligible", "JobName", "NodeList"];
 
@@ -53,7 +53,7 @@ fn job_id<'a>(row: SheetRow<'a>) -> Option<&'a str> {
     row.text("JobID").or(row.text("JobIDRaw"))
 }
 
-/// A step runs inside its job's allocation, so it is no further demand.
+/// A step runs inside its job's allocation, so it adds no demand.
 fn is_step(row: SheetRow<'_>) -> bool {
     match job_id(row) {
         Some(id) => id.contains('.'),
@@ -81,7 +81,8 @@ impl Format for Slurm {
         }
         default_column(sheet, hints, Role::Submit, &["Submit", "Eligible"]);
         default_column(sheet, hints, Role::Start, &["Start"]);
-        // Unlike the difference of two local times, `Elapsed` survives a change of the clocks.
+        // Unlike the difference of two local times, `Elapsed` is right across a daylight saving
+        // change.
         if !hints.states(Role::End) && !hints.states(Role::Duration) {
             default_column(sheet, hints, Role::Duration, &["ElapsedRaw", "Elapsed"]);
             hints.units.entry("duration".into()).or_insert("slurm".into());
@@ -112,7 +113,7 @@ impl Format for Slurm {
             return Ok(Outcome::LeftOut("steps, which run inside their jobs", 1));
         }
         let id = job_id(row);
-        // A state may go on, as in `CANCELLED by 1001`.
+        // A state may have a suffix, as in `CANCELLED by 1001`.
         let state = row.text("State").and_then(|state| state.split([' ', '+']).next());
         let is_pending = is_one_of(state, &["PENDING", "PD"]);
         // The tasks of an array that have not started share one row.
@@ -121,7 +122,7 @@ impl Format for Slurm {
             .map(|(_, ranges)| notation::count_in_ranges(ranges));
         let mut submit = submission(mapped, stated, "Start")?;
         if !stated.states(Role::Submit) {
-            // Until then it was held, or waited for another job or for its `--begin`.
+            // Until then the job was held, or waited for another job or for its `--begin`.
             submit = submit.max(mapped.get_like(Role::Submit, "Eligible")?);
         }
         let has_start = row.cell("Start").is_some() || stated.states(Role::Start);
@@ -129,8 +130,8 @@ impl Format for Slurm {
             .get(Role::End)?
             .zip(mapped.get(Role::Duration)?)
             .map(|(end, length)| end - length);
-        let told_start = if has_start { mapped.get(Role::Start)? } else { by_length };
-        let start = told_start.or(submit.filter(|_| !has_start));
+        let recorded_start = if has_start { mapped.get(Role::Start)? } else { by_length };
+        let start = recorded_start.or(submit.filter(|_| !has_start));
         let Some(start) = start.filter(|_| !is_pending && tasks.is_none()) else {
             let is_waiting = is_pending || (state.is_none() && mapped.get(Role::End)?.is_none());
             return Ok(Outcome::LeftOut(
@@ -138,8 +139,8 @@ impl Format for Slurm {
                 tasks.unwrap_or(1),
             ));
         };
-        let mut record = record(mapped, told_start.and(submit), start)?;
-        // In older versions, a job that is cancelled in the queue starts as it ends.
+        let mut record = record(mapped, recorded_start.and(submit), start)?;
+        // In older versions, a job that is cancelled in the queue has a start equal to its end.
         let was_cancelled_in_queue = record.duration == Some(0)
             && (is_one_of(state, &["CANCELLED", "CA", "DEADLINE", "REVOKED"])
                 || row.text("NodeList") == Some("None assigned"));

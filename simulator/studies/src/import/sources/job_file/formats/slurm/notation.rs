@@ -2,8 +2,8 @@
 
 use ebbtide_formats::input::Decimal;
 
-/// Far beyond any job, and small enough to be multiplied.
-const MOST: i64 = 1 << 53;
+/// Far beyond any job's request, and small enough to multiply without overflow.
+const MAX_AMOUNT: i64 = 1 << 53;
 
 /// `4`, `1.50K` or `16G`, where each letter is a power of 1,024. A plain number is in `unit`.
 pub(super) fn amount(text: &str, unit: u64) -> Option<i64> {
@@ -12,7 +12,7 @@ pub(super) fn amount(text: &str, unit: u64) -> Option<i64> {
         Some(power) => (&text[..text.len() - 1], 1 << (10 * (power + 1))),
         None => (text, unit),
     };
-    Decimal::parse(digits.trim_end())?.ceil_times(factor).filter(|&amount| amount <= MOST)
+    Decimal::parse(digits.trim_end())?.ceil_times(factor).filter(|&amount| amount <= MAX_AMOUNT)
 }
 
 /// How many numbers `1-5,7,10-20:2%4]` stands for. The limit after `%` does not change that.

@@ -12,7 +12,8 @@ use crate::import::sources::job_file::sheet::{Sheet, SheetRow};
 const MEBIBYTE: u64 = 1 << 20;
 const MOST_CPUS: i64 = 10_000_000;
 
-/// Each list is in order of preference. A request beats an allocation, but a job's nodes are those that it got.
+/// Each list is in order of preference. A request is preferred to an allocation, except for the
+/// number of nodes.
 const CPU_FIELDS: [&str; 5] = ["ReqTRES", "ReqCPUS", "AllocTRES", "AllocCPUS", "NCPUS"];
 const MEMORY_FIELDS: [&str; 3] = ["ReqTRES", "ReqMem", "AllocTRES"];
 const GPU_FIELDS: [&str; 4] = ["ReqTRES", "AllocTRES", "ReqGRES", "AllocGRES"];
@@ -30,7 +31,8 @@ pub(super) fn counts_nodes(sheet: &Sheet<'_>) -> bool {
     sheet.first_of(&NODE_FIELDS).is_some()
 }
 
-/// The sizes that none of the exported fields gives. CPU is not among them, as `TotalCPU` would be taken for it.
+/// The sizes that none of the exported fields gives. CPU is never guessed, because `TotalCPU` would
+/// be mistaken for it.
 pub(super) fn untold_sizes(sheet: &Sheet<'_>) -> Vec<Role> {
     let sizes = [(Role::Memory, &MEMORY_FIELDS[..]), (Role::Gpu, &GPU_FIELDS)];
     sizes
@@ -40,7 +42,7 @@ pub(super) fn untold_sizes(sheet: &Sheet<'_>) -> Vec<Role> {
         .collect()
 }
 
-/// Fills in what the user's own columns have not.
+/// Fills in the sizes that the user's own columns have not given.
 pub(super) fn fill(
     row: SheetRow<'_>,
     stated: &Hints,
@@ -102,7 +104,7 @@ pub(super) fn fill(
     Ok(())
 }
 
-/// A request's totals are for the nodes that it names, which are the fewest that the job could get.
+/// A request's totals are for its minimum number of nodes, and the job may have got more.
 struct Spread {
     requested_nodes: i64,
     nodes: i64,

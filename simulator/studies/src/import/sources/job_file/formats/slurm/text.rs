@@ -1,4 +1,4 @@
-//! sacct's output as valid delimited text. It quotes nothing, so a job's name may hold `"` or `|`.
+//! Converts sacct's output to valid delimited text. sacct quotes nothing, so a job's name may contain `"` or `|`.
 
 use ebbtide_formats::input::BadInput;
 
@@ -10,10 +10,10 @@ pub(super) const COMMAND: &str = "sacct -aXDP -S DATE -o JobID,Partition,Submit,
 /// The fields that users write themselves.
 const FREE_TEXT: [&str; 6] =
     ["JobName", "Constraints", "Comment", "SubmitLine", "WorkDir", "Extra"];
-/// How many lines, such as the command itself, may stand above the header.
+/// How many lines, such as the command itself, may precede the header.
 pub(super) const MOST_LINES_ABOVE: usize = 20;
 
-/// `None` if the text is not sacct's own. Each line keeps its number.
+/// `None` if the text is not sacct's output. Each line keeps its number.
 pub(crate) fn quote_cells(name: &str, text: &str) -> Result<Option<String>, BadInput> {
     check_for_padded_columns(name, text)?;
     let mut headers =
@@ -38,8 +38,9 @@ pub(crate) fn quote_cells(name: &str, text: &str) -> Result<Option<String>, BadI
     Ok(Some(quoted.into_text()))
 }
 
-/// Which of the `free` fields has the row's `extra` delimiters: one that leaves a number, a time or a
-/// list of resources in every field that is read. `None` leaves the row too wide, which is then an error.
+/// Finds which of the `free` fields contains the row's `extra` delimiters: one that leaves a
+/// number, a time or a resource list in every field that is read. With `None` the row stays too
+/// wide, which is an error later.
 fn likeliest_holder(
     cells: &[&str],
     header: &[&str],

@@ -1,4 +1,4 @@
-//! Slurm's outputs that cannot be read. Each is refused with the command that gives one that can.
+//! Detects the Slurm outputs that cannot be read. Each error gives a command whose output can be.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::import::sources::job_file::csv_text::lines;
 use crate::import::sources::job_file::formats::is_one_of;
 use crate::import::sources::job_file::guess::Hints;
 
-/// Further fields that are often exported, none of which tells when a job was submitted.
+/// Other fields that are often exported, none of which gives a job's submission time.
 const OTHER_FIELDS: [&str; 9] =
     ["JobID", "Account", "User", "QOS", "Elapsed", "End", "Timelimit", "MaxRSS", "CPUTime"];
 const STATES: [&str; 6] = ["COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "RUNNING", "PENDING"];
@@ -25,8 +25,8 @@ pub(super) fn lacks_times(name: &str) -> BadInput {
     BadInput::new(name, cause)
 }
 
-/// For a table whose header, as it was found, is no known format's. A header is found by its times
-/// and sizes, so in sacct's output without them a job's row may have been taken for it.
+/// Checks a table whose header matches no known format. Headers are detected by their time and size
+/// columns, so in sacct output without those, a job's row may have been taken for the header.
 pub(crate) fn check_unrecognised_table(
     name: &str,
     text: &str,
