@@ -217,10 +217,11 @@ impl Arguments {
         notices.system_grace = self.system_pod_grace_period.unwrap_or(notices.system_grace);
         notices.lead_time = self.lead_time.unwrap_or(notices.lead_time);
         notices.advice_lifetime = self.advice_lifetime.unwrap_or(notices.advice_lifetime);
-        (notices.drain_on_advice, notices.drain_on_freeze) =
-            (self.drain_on_advice, self.drain_on_freeze);
+        notices.drain_on_advice = self.drain_on_advice;
+        notices.drain_on_freeze = self.drain_on_freeze;
 
-        let (metadata, sources) = (&mut options.metadata, self.sources);
+        let metadata = &mut options.metadata;
+        let sources = self.sources;
         metadata.url = sources.metadata_url;
         metadata.preemption_notice =
             sources.preemption_notice.unwrap_or(metadata.preemption_notice);

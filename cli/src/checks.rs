@@ -61,7 +61,8 @@ pub(crate) fn validate(
     arguments: &ValidateArguments,
     output: &mut Output,
 ) -> Result<Verdict, BadInput> {
-    let (mut valid, mut errors) = (Vec::new(), Vec::new());
+    let mut valid = Vec::new();
+    let mut errors = Vec::new();
     for path in &arguments.paths {
         match ebbtide_studies::validate(path, &mut output.warnings) {
             Ok(file) => valid.push(file),
@@ -75,7 +76,9 @@ pub(crate) fn validate(
     }
     let noun = |kind| if kind == Subject::Config { "config" } else { "scenario" };
     let text = String::from_iter(
-        valid.iter().map(|own| format!("{} is a valid {}.\n", own.file, noun(own.kind))),
+        valid
+            .iter()
+            .map(|validated| format!("{} is a valid {}.\n", validated.file, noun(validated.kind))),
     );
     output.print_either(&text, &valid)?;
     Ok(if has_failed { Verdict::Failed } else { Verdict::Fine })

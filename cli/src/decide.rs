@@ -3,11 +3,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use ebbtide_engine::WallTime;
 use ebbtide_formats::input::{BadInput, parse_rfc3339};
+use ebbtide_formats::manifests::Settings;
 
 use crate::Verdict;
 use crate::dump::{DumpArguments, unused_kinds};
 use crate::output::Output;
-use ebbtide_formats::manifests::Settings;
 
 #[derive(clap::Args)]
 #[command(

@@ -24,7 +24,9 @@ pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, 
     let dump = arguments.dump.read()?;
     let fit =
         ebbtide_simulator::fit(&dump, &arguments.pod, arguments.unbind, &mut output.warnings)?;
-    output.warnings.extend(unused_kinds(&dump, fit.workload.as_ref().map(|own| &*own.kind)));
+    output
+        .warnings
+        .extend(unused_kinds(&dump, fit.workload.as_ref().map(|workload| &*workload.kind)));
     output.print(&fit)?;
     Ok(Verdict::Fine)
 }

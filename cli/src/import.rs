@@ -75,10 +75,15 @@ pub(crate) struct Reading {
 impl Reading {
     pub(crate) fn into_request(self, sources: Vec<PathBuf>, config: Option<PathBuf>) -> Request {
         let mut request = Request::default();
-        (request.sources, request.config, request.from, request.to) =
-            (sources, config, self.from, self.to);
-        (request.group_label, request.group) = (self.group_label, self.group);
-        (request.columns, request.units, request.decimal) = (self.column, self.unit, self.decimal);
+        request.sources = sources;
+        request.config = config;
+        request.from = self.from;
+        request.to = self.to;
+        request.group_label = self.group_label;
+        request.group = self.group;
+        request.columns = self.column;
+        request.units = self.unit;
+        request.decimal = self.decimal;
         request.labels = self.label;
         request.filters = self.filter;
         request.sizes = self.sizes;

@@ -92,8 +92,9 @@ impl OutputFiles {
         let Some(path) = path else { return Ok(None) };
         let refuse = |cause: &str| Err(BadInput::new(path.display(), cause));
         // The file's folder may be a journal, even one that does not exist yet.
-        let (place, folder) = (canonical(&path), path.parent().and_then(canonical));
-        if place.iter().chain(&folder).any(|own| self.is_taken(own)) {
+        let place = canonical(&path);
+        let folder = path.parent().and_then(canonical);
+        if place.iter().chain(&folder).any(|path| self.is_taken(path)) {
             return refuse(
                 "is an input of this scenario, or another output; write to a file of its own",
             );

@@ -66,7 +66,8 @@ impl Arguments {
         default_journal_size: u64,
     ) -> ProcessOptions {
         let mut options = ProcessOptions::default();
-        (options.kubeconfig, options.journal) = (self.kubeconfig, self.journal);
+        options.kubeconfig = self.kubeconfig;
+        options.journal = self.journal;
         options.journal_bytes = self.journal_size.unwrap_or(default_journal_size);
         options.address = self.address.unwrap_or_else(|| default_address.to_owned());
         options.exposes_status = self.expose_status;

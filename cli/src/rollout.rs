@@ -126,8 +126,9 @@ fn variable(name: &str) -> Result<Option<u32>, BadInput> {
 
 pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, BadInput> {
     let mut target = Target::default();
-    (target.kubeconfig, target.context, target.namespace) =
-        (arguments.kubeconfig, arguments.context, arguments.namespace);
+    target.kubeconfig = arguments.kubeconfig;
+    target.context = arguments.context;
+    target.namespace = arguments.namespace;
     let client = || Client::connect(&target);
     let mut command = |daemon: Daemon, verb, done: &str| {
         client()?.command(&daemon.name, verb)?;
@@ -198,7 +199,8 @@ impl Wait {
             self.completion_min.or(variable("NODE_COMPLETION_MIN")?).unwrap_or(tolerance.nodes);
         let minutes = variable("CHECK_TIMEOUT_MINUTES")?.unwrap_or(120);
         let timeout = self.timeout.unwrap_or(Duration::from_secs(60 * u64::from(minutes)));
-        let (bar, mut last) = (progress_bar("{bar:30} {pos}/{len} {wide_msg}"), None);
+        let bar = progress_bar("{bar:30} {pos}/{len} {wide_msg}");
+        let mut last = None;
         let progress = client.wait(&self.daemon.name, (tolerance, timeout), |progress| {
             if last.replace(progress.clone()).as_ref() != Some(progress) {
                 show(&bar, progress);

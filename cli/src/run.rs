@@ -113,7 +113,8 @@ pub(crate) fn run(arguments: Arguments) -> Result<Verdict, BadInput> {
 
 impl Arguments {
     fn options(self) -> ControllerOptions {
-        let (mut options, lease) = (ControllerOptions::default(), self.lease);
+        let mut options = ControllerOptions::default();
+        let lease = self.lease;
         options.config = self.config;
         options.provider = match self.cloud_provider {
             Cloud::Aws => Provider::Aws,

@@ -67,7 +67,8 @@ fn run_seeds(seeds: RangeInclusive<u64>, arguments: &Arguments) -> Result<Stress
     let threads = arguments.threads.or(std::thread::available_parallelism().ok());
     let mut stress =
         Stress::of_seeds(seeds, threads.unwrap_or(NonZero::<usize>::MIN), &Bar::new())?;
-    let (mut checks, mut files) = (BTreeSet::new(), OutputFiles::new(arguments.force, []));
+    let mut checks = BTreeSet::new();
+    let mut files = OutputFiles::new(arguments.force, []);
     for failure in
         stress.failures.iter_mut().filter(|failure| checks.insert(failure.violation.check))
     {

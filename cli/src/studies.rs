@@ -229,16 +229,19 @@ pub(crate) fn compare(
 ) -> Result<Verdict, BadInput> {
     let CompareArguments { sources, config, vary, seeds, show, common, files, reading } = arguments;
     let mut options = ComparisonOptions::default();
-    (options.seeds, options.grid, options.keys) = (seeds, parse_all(&vary)?, show);
+    options.seeds = seeds;
+    options.grid = parse_all(&vary)?;
+    options.keys = show;
     options.variants =
         config.iter().map(|path| Variant::of_config(path)).collect::<Result<_, _>>()?;
-    let (subject, bar) = (Subject::of(&sources, None, reading, output)?, Bar::new());
+    let subject = Subject::of(&sources, None, reading, output)?;
+    let bar = Bar::new();
     let study = common.open(&subject.path, &bar, output)?;
     let inputs = options.inputs(&study)?;
     let mut outputs =
         OutputFiles::new(files.force, inputs.iter().chain(&sources).map(AsRef::as_ref));
-    let (html, csv) =
-        (outputs.claim(files.html, Kind::Page)?, outputs.claim(files.csv, Kind::Table)?);
+    let html = outputs.claim(files.html, Kind::Page)?;
+    let csv = outputs.claim(files.csv, Kind::Table)?;
     let comparison = ebbtide_studies::compare(&study, &options)?;
     bar.0.finish_and_clear();
     output.warnings.extend(study.take_warnings());
@@ -255,7 +258,8 @@ pub(crate) fn backtest(
     output: &mut Output,
 ) -> Result<Verdict, BadInput> {
     let BacktestArguments { sources, config, tolerance, seeds, common, reading } = arguments;
-    let (subject, bar) = (Subject::of(&sources, config, reading, output)?, Bar::new());
+    let subject = Subject::of(&sources, config, reading, output)?;
+    let bar = Bar::new();
     match &subject.imported {
         Some((imported, _)) if !imported.has_observed => {
             return Err(BadInput::new(
@@ -294,9 +298,12 @@ pub(crate) fn plan(arguments: PlanArguments, output: &mut Output) -> Result<Verd
         common,
         files,
     } = arguments;
-    let (mut options, bar) = (PlanOptions::default(), Bar::new());
-    (options.seeds, options.candidates, options.held_back, options.ranges) =
-        (seeds, candidates, hold_back, parse_all(&vary)?);
+    let mut options = PlanOptions::default();
+    let bar = Bar::new();
+    options.seeds = seeds;
+    options.candidates = candidates;
+    options.held_back = hold_back;
+    options.ranges = parse_all(&vary)?;
     let shard: Option<Shard> = shard.map(|text| text.parse()).transpose()?;
     let study = common.open(&scenario, &bar, output)?;
     if write.is_some() && study.baseline().config_document().is_none() {
@@ -305,8 +312,8 @@ pub(crate) fn plan(arguments: PlanArguments, output: &mut Output) -> Result<Verd
     let search = Search::new(&study, options)?;
     let mut outputs =
         OutputFiles::new(files.force, search.inputs().iter().chain(&merge).map(AsRef::as_ref));
-    let (html, csv) =
-        (outputs.claim(files.html, Kind::Page)?, outputs.claim(files.csv, Kind::Table)?);
+    let html = outputs.claim(files.html, Kind::Page)?;
+    let csv = outputs.claim(files.csv, Kind::Table)?;
     let write = outputs.claim(write, Kind::Settings)?;
     if let Some(shard) = shard {
         let line = search.run_shard(shard)?.to_line();

@@ -1,5 +1,5 @@
 version: 1
-description: Spare room in office hours, or all the time?
+description: Headroom in office hours, or all the time?
 config: ../data/ci-packing.yaml
 machines:
   ci-nodes:

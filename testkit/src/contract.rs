@@ -45,7 +45,7 @@ macro_rules! contract_tests {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
-    Purchase,
+    ScaleUp,
     Removal,
 }
 
@@ -150,7 +150,7 @@ pub async fn a_scale_up_launches_machines_and_its_retry_launches_nothing(subject
 }
 
 pub async fn a_scale_up_whose_reply_was_lost_launches_once(subject: &impl Subject) {
-    subject.lose_reply_to(Change::Purchase);
+    subject.lose_reply_to(Change::ScaleUp);
     grown_to(subject, 4).await;
     assert_eq!(subject.writes(), 1);
 }
@@ -191,7 +191,8 @@ pub async fn a_machine_of_another_group_is_not_removed(subject: &impl Subject) {
 }
 
 pub async fn the_last_check_can_stop_a_removal(subject: &impl Subject) {
-    let (name, machines) = (subject.name_of("ci"), running(subject, "ci").await);
+    let name = subject.name_of("ci");
+    let machines = running(subject, "ci").await;
     let objection = || async { Err(Fault::refused("it is busy")) };
     let removal = ebbtide_cloud::remove(subject.cloud(), &name, &machines[0], objection).await;
     assert_refused(removal, "it is busy");
@@ -200,7 +201,8 @@ pub async fn the_last_check_can_stop_a_removal(subject: &impl Subject) {
 
 /// Without limits, the group goes down to no machines.
 pub async fn the_minimum_holds<S: Subject>(subject: &S) {
-    let (min, machines) = (S::LIMITS.map_or(0, |limits| limits.0), running(subject, "ci").await);
+    let min = S::LIMITS.map_or(0, |limits| limits.0);
+    let machines = running(subject, "ci").await;
     let (kept, spare) = machines.split_at(min as usize);
     for machine in spare {
         remove(subject, machine).await.unwrap();

@@ -129,7 +129,8 @@ impl ControlPlane {
     /// node.
     pub async fn kubeconfig_of_pod(&self, pod: &Value) -> PathBuf {
         let text = |value: &Value| value.as_str().unwrap().to_owned();
-        let (meta, account) = (&pod["metadata"], text(&pod["spec"]["serviceAccountName"]));
+        let meta = &pod["metadata"];
+        let account = text(&pod["spec"]["serviceAccountName"]);
         let path = format!(
             "/api/v1/namespaces/{}/serviceaccounts/{account}/token",
             text(&meta["namespace"])

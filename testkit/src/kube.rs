@@ -69,10 +69,12 @@ impl Kube {
     /// Watches for objects that change from now on. The server closes the watch of a slow reader,
     /// so it is resumed from the last version seen.
     pub async fn watch(&self, path: &str) -> impl AsyncFnMut() -> Value + use<> {
-        let (kube, path) = (self.clone(), path.to_owned());
+        let kube = self.clone();
+        let path = path.to_owned();
         let mut version =
             self.get(&format!("{path}?limit=1")).await["metadata"]["resourceVersion"].take();
-        let (mut reply, mut unread) = (self.open_watch(&path, &version).await, Vec::new());
+        let mut reply = self.open_watch(&path, &version).await;
+        let mut unread = Vec::new();
         async move || loop {
             if let Some(end) = unread.iter().position(|&byte| byte == b'\n') {
                 let line = Vec::from_iter(unread.drain(..=end));

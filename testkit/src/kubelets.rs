@@ -121,7 +121,8 @@ impl Kubelets {
 
     async fn sync_pod(&self, kube: &Kube, pod: &Value, has_machine: bool) -> Outcome {
         let text = |key| pod["metadata"][key].as_str().unwrap_or_default().to_owned();
-        let (uid, phase) = (text("uid"), pod["status"]["phase"].as_str().unwrap_or_default());
+        let uid = text("uid");
+        let phase = pod["status"]["phase"].as_str().unwrap_or_default();
         let path = format!("/api/v1/namespaces/{}/pods/{}", text("namespace"), text("name"));
         if !has_machine {
             let is_daemon = pod["metadata"]["ownerReferences"][0]["kind"]

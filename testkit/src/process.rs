@@ -63,8 +63,8 @@ impl Process {
     }
 
     pub async fn run(command: &mut Command) -> Finished {
-        let (mut process, mut stdout) =
-            (Self::spawn(command.stdout(Stdio::piped())), String::new());
+        let mut process = Self::spawn(command.stdout(Stdio::piped()));
+        let mut stdout = String::new();
         let mut pipe = process.child.stdout.take().unwrap();
         let (read, status) = tokio::join!(pipe.read_to_string(&mut stdout), process.status());
         read.unwrap();
@@ -75,8 +75,10 @@ impl Process {
         let name = command.as_std().get_program().display().to_string();
         let mut child =
             command.stderr(Stdio::piped()).spawn().unwrap_or_else(|e| panic!("{name}: {e}"));
-        let (log, pipe) = (Arc::<Mutex<String>>::default(), child.stderr.take().unwrap());
-        let (mut lines, sink) = (BufReader::new(pipe).lines(), log.clone());
+        let log = Arc::<Mutex<String>>::default();
+        let pipe = child.stderr.take().unwrap();
+        let mut lines = BufReader::new(pipe).lines();
+        let sink = log.clone();
         let reader = tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
                 *lock(&sink) += &(line + "\n");
@@ -124,7 +126,8 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let (log, shown) = (self.log(), if self.name.contains("test-tools") { 3 } else { 60 });
+            let log = self.log();
+            let shown = if self.name.contains("test-tools") { 3 } else { 60 };
             let lines: Vec<&str> = log.lines().collect();
             eprintln!(
                 "--- {}\n{}",

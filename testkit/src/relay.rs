@@ -22,13 +22,13 @@ pub struct Relay {
 
 struct Shared {
     server: Kube,
-    state: Mutex<Conduct>,
+    state: Mutex<Behaviour>,
     /// Sending on this closes the watches of pods.
     expiry: watch::Sender<()>,
 }
 
 #[derive(Default)]
-struct Conduct {
+struct Behaviour {
     requests: Vec<String>,
     hides_pod_changes: bool,
     /// The `resourceVersion` that the next watch of pods is rewritten to.
@@ -109,7 +109,8 @@ async fn forward(State(shared): State<Arc<Shared>>, mut request: Parts, body: By
         return std::future::pending().await;
     }
     request.headers.remove(header::HOST);
-    let (server, expiry) = (&shared.server, shared.expiry.subscribe());
+    let server = &shared.server;
+    let expiry = shared.expiry.subscribe();
     let onward = server.client.request(request.method, format!("{}{target}", server.url));
     let Ok(reply) = onward.headers(request.headers).body(body).send().await else {
         return StatusCode::BAD_GATEWAY.into_response();

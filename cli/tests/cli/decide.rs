@@ -84,7 +84,7 @@ fn under_packing_a_pod_in_the_dump_waits_for_no_batching_window() {
 }
 
 #[test]
-fn a_group_that_holds_back_says_why() {
+fn a_group_that_makes_no_change_says_why() {
     let folder =
         Folder::with(&[("groups.yaml", GROUPS), ("nodes.yaml", DUMP), ("pod.yaml", &pod(4))]);
     assert_eq!(
@@ -106,7 +106,7 @@ fn files_saved_by_powershell_give_the_same_decisions() {
 }
 
 #[test]
-fn names_cannot_drive_the_terminal() {
+fn names_cannot_inject_terminal_sequences() {
     let folder = Folder::with(&[
         ("groups.yaml", &GROUPS.replace("name: ci\n", "name: \"c\\e[2Ji\"\n")),
         ("nodes.yaml", DUMP),
@@ -133,7 +133,7 @@ fn bad_input_exits_2() {
 }
 
 #[test]
-fn what_plays_no_part_is_mentioned() {
+fn ignored_input_is_mentioned() {
     let others = format!(
         "{}\n---\n{{kind: Service, metadata: {{name: s}}}}",
         pod(1).replace("pool: ci", "pool: cd")
@@ -146,7 +146,7 @@ fn what_plays_no_part_is_mentioned() {
 }
 
 #[test]
-fn a_label_that_matches_no_node_is_warned_of() {
+fn a_label_that_matches_no_node_gets_a_warning() {
     let stderr = |groups: &str| {
         let folder = Folder::with(&[("groups.yaml", groups)]);
         let finished = folder.pipe("decide --config groups.yaml -f -", DUMP);

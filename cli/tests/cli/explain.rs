@@ -1,4 +1,4 @@
-//! What `explain` tells a colleague who does not know Ebbtide's codes.
+//! The output of `explain`, which must make sense to a reader who does not know Ebbtide's codes.
 
 use crate::kit::*;
 
@@ -45,7 +45,7 @@ fn explained(folder: &Folder, subject: &str) -> String {
 }
 
 #[test]
-fn a_pods_story_has_only_its_own_group_and_no_code() {
+fn a_pods_history_has_only_its_own_group_and_no_reason_code() {
     let group = |name: &str| {
         format!(
             "{{name: {name}, label_key: pool, label_value: {name}, cloud_provider_group_name: {name}, max_nodes: 1, policy: packing}}"
@@ -77,7 +77,7 @@ workloads:
 }
 
 #[test]
-fn an_evicted_pod_is_told_when_and_why() {
+fn an_evicted_pods_history_says_when_and_why() {
     let pods = [replica("p", "a-1", ""), replica("q", "a-2", "")].concat();
     let folder = recorded(&one_group(THRESHOLDS, &format!("cluster:{pods}")));
     let both = ["pod p", "pod q"].map(|pod| explained(&folder, pod)).concat();
@@ -86,7 +86,7 @@ fn an_evicted_pod_is_told_when_and_why() {
 }
 
 #[test]
-fn a_pod_that_another_ended_is_told_what_became_of_its_node() {
+fn a_pod_that_someone_else_deleted_shows_what_happened_to_its_node() {
     let urgent = "apply: {kind: Pod, metadata: {name: urgent}, spec: {priority: 9, nodeSelector: {kubernetes.io/hostname: a-1}, containers: [{resources: {requests: {cpu: 8}}}]}}";
     for (change, cause) in [
         ("notice: {node: a-1, within: 2m}", "while node a-1 had a preemption notice"),
@@ -143,7 +143,7 @@ workloads:
 }
 
 #[test]
-fn a_gangs_pod_waits_for_all_of_them_to_fit_and_is_told_only_its_own_gangs_holds() {
+fn a_gangs_pod_waits_for_the_whole_gang_and_shows_only_that_gangs_holds() {
     let folder = gangs("");
     let text = explained(&folder, "pod first-1-1 --at 2m");
     assert!(text.contains("one of the 4 pods of gang default/first-1."), "{text}");
@@ -160,7 +160,7 @@ fn a_gangs_pod_waits_for_all_of_them_to_fit_and_is_told_only_its_own_gangs_holds
 }
 
 #[test]
-fn a_gangs_pod_is_told_of_its_partners_eviction() {
+fn a_gangs_pod_shows_the_eviction_of_another_member() {
     for (change, cause) in [
         ("notice: {node: a-1, within: 30s}", "while node a-1 had a preemption notice"),
         ("delete: node/a-1", "when its node a-1 was lost or removed"),

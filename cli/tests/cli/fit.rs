@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::kit::*;
 
-/// The scheduler's message, from the JSON alone and with the recorder's mark for passing nodes.
+/// Rebuilds the scheduler's message from the JSON, with the recorder's marker for nodes that fit.
 fn tally(output: &Value) -> String {
     let mut counts = BTreeMap::<&str, usize>::new();
     let reasons = output["rejected"]
@@ -27,7 +27,8 @@ fn check_recorded(file: &str, count: usize) {
     let cases = cases(file);
     assert_eq!(cases.len(), count);
     for case in cases {
-        let (name, recorded) = (&case["name"], case["message"].as_str().unwrap());
+        let name = &case["name"];
+        let recorded = case["message"].as_str().unwrap();
         let folder = Folder::with(&[(
             "dump.json",
             &json!({"kind": "List", "items": case["objects"]}).to_string(),
@@ -45,7 +46,7 @@ fn check_recorded(file: &str, count: usize) {
                     "{name}: {message}"
                 );
             }
-            // The cause of a failed translation is in our own words.
+            // Ebbtide words the cause of a failed translation differently.
             None if recorded.contains("converting volume")
                 || recorded.contains("could not translate") =>
             {
@@ -123,7 +124,7 @@ fn a_dump_without_storage_gets_the_verdict_and_a_warning() {
 }
 
 #[test]
-fn a_bound_pod_is_held_to_its_node_unless_unbound() {
+fn a_bound_pod_fits_only_its_own_node_unless_unbound() {
     let held = folder().run("fit old -f nodes.yaml -f storage.yaml -o json").json();
     assert_eq!(
         (&held["fits"], &held["rejected"]["b"]),
@@ -179,7 +180,7 @@ fn a_running_pod_fits_its_own_full_node_and_its_volume_is_nobody_elses() {
 }
 
 #[test]
-fn a_nominated_pod_holds_its_room_against_equal_or_lower_priority() {
+fn a_nominated_pod_reserves_capacity_against_equal_or_lower_priority() {
     let fits = |priority: i32| {
         let nominee = format!(
             "{{kind: Pod, metadata: {{name: n}}, status: {{nominatedNodeName: b}},
@@ -214,7 +215,7 @@ fn workload(kind: &str, spec: &str) -> String {
 }
 
 #[test]
-fn a_workload_is_judged_by_its_next_pod() {
+fn a_workload_is_checked_by_its_next_pod() {
     let claims = "volumeClaimTemplates: [{metadata: {name: data}, spec: {storageClassName: gp3, accessModes: [ReadWriteOnce]}}],";
     for (kind, spec, name, fits, copies) in [
         ("Deployment", "replicas: 5,", "deployment/shop/web", json!(["a", "b"]), 4),

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::kit::*;
 
-/// Three jobs fill the pool at its maximum for 14 minutes, while a fourth waits. A long one then
-/// holds a node that has been tainted.
+/// Three jobs fill the pool at its maximum for 14 minutes, while a fourth waits. A long job then
+/// keeps a tainted node busy.
 const SCENARIO: &str = "
 version: 1
 duration: 1h
@@ -89,7 +89,7 @@ fn an_exported_range_stands_alone() {
 }
 
 #[test]
-fn another_config_shows_its_first_other_action() {
+fn another_config_shows_its_first_different_action() {
     let folder = recorded();
     folder.write(
         "wording.yaml",
@@ -122,7 +122,7 @@ fn one_command_says_why_a_pod_waited() {
 }
 
 #[test]
-fn one_command_says_why_a_node_is_still_there_or_went() {
+fn one_command_says_why_a_node_was_kept_or_removed() {
     let folder = recorded();
     let summary = |at| {
         folder.run(&format!("explain node ci-nodes-1 --journal j --at {at} -o json")).json()["summary"].to_string()
@@ -171,7 +171,7 @@ fn damage_and_misuse_exit_2() {
 }
 
 #[test]
-fn a_wait_that_no_purchase_could_end_says_so() {
+fn a_wait_that_no_scale_up_could_end_says_so() {
     for (change, cause) in [
         ("machines.ci-nodes.allocatable.cpu=3", "fitting no node of its group"),
         ("config.node_groups.ci.dry_mode=true", "while its group was in dry mode"),

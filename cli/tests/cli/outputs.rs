@@ -1,4 +1,4 @@
-//! Outputs are replaced whole, and never over an input.
+//! Outputs are replaced atomically, and never overwrite an input.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,7 @@ fn folder() -> Folder {
     folder
 }
 
-/// Each wants the name of a file after it.
+/// Command lines that each need a file name appended.
 fn writing_commands() -> Vec<String> {
     let mut commands = Vec::new();
     for (command, flags) in [

@@ -76,7 +76,7 @@ fn a_failed_expectation_exits_1_with_the_report() {
 }
 
 #[test]
-fn the_seed_flag_changes_the_draws_and_repeats_them() {
+fn the_seed_flag_changes_the_run_and_is_repeatable() {
     let random = r#"--set machines.ci-nodes.boot_time={"uniform":["1m","9m"]}"#;
     let waits = |seed| {
         folder().run(&format!("simulate s.yaml {random} --seed {seed} -o json")).json()["wait_seconds"].clone()

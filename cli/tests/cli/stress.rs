@@ -8,7 +8,7 @@ fn both_ends_of_the_seeds_are_run_and_the_faults_are_counted() {
 }
 
 #[test]
-fn a_drawn_scenario_can_be_kept_checked_and_simulated() {
+fn a_generated_scenario_can_be_saved_checked_and_simulated() {
     let folder = Folder::with(&[]);
     folder.write("s.yaml", folder.run("stress --show 9").stdout.as_bytes());
     assert_eq!(

@@ -1,4 +1,4 @@
-//! From an empty folder to a plan under test.
+//! The capacity planning commands, from an empty folder to a tested plan.
 
 use std::path::Path;
 
@@ -27,7 +27,7 @@ fn the_example_runs_and_its_plan_writes_a_config_that_gives_the_planned_cost() {
 }
 
 #[test]
-fn no_command_writes_over_a_users_file_unasked() {
+fn no_command_overwrites_a_users_file_without_force() {
     let folder = with_example();
     folder.write("mine", b"mine");
     let simulate = format!("simulate scenario.yaml {SHORT}");
@@ -111,7 +111,7 @@ fn test_fails_on_a_change_until_it_is_accepted() {
 }
 
 #[test]
-fn names_cannot_leave_the_pages_data() {
+fn names_cannot_escape_from_the_pages_data() {
     let name = "</script><!--<img>";
     let scenario = format!(
         "version: 1\nduration: 1h\nmachines: {{'{name}': {{initial: 1, allocatable: {{cpu: 1, memory: 1Gi}}}}}}"
@@ -131,7 +131,8 @@ fn names_cannot_leave_the_pages_data() {
 #[test]
 fn completions_and_help_know_every_command() {
     let folder = Folder::with(&[]);
-    let (help, script) = (folder.run("--help").stdout, folder.run("completions bash").stdout);
+    let help = folder.run("--help").stdout;
+    let script = folder.run("completions bash").stdout;
     let listed = help
         .split_once("Commands:\n")
         .unwrap()
@@ -147,20 +148,21 @@ fn completions_and_help_know_every_command() {
     }
 }
 
-/// `UPDATE_DOCS=1` writes the outputs anew.
+/// `UPDATE_DOCS=1` regenerates the outputs.
 #[test]
 fn the_cookbook_shows_what_its_commands_print() {
     const OPENING: &str = "```console\n$ ebbtide ";
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let (path, folder) = (root.join("docs/guides/cookbook.md"), Folder::with(&[]));
+    let path = root.join("docs/guides/cookbook.md");
+    let folder = Folder::with(&[]);
     std::os::unix::fs::symlink(root.join("scenarios"), folder.path("scenarios")).unwrap();
     let stored = std::fs::read_to_string(&path).unwrap();
     let mut parts = stored.split(OPENING);
     let mut fresh = parts.next().unwrap().to_owned();
     assert_eq!(parts.clone().count(), 9);
     for part in parts {
-        let ((command, _), (_, after)) =
-            (part.split_once('\n').unwrap(), part.split_once("```\n").unwrap());
+        let (command, _) = part.split_once('\n').unwrap();
+        let (_, after) = part.split_once("```\n").unwrap();
         let finished = folder.run(command);
         assert_eq!((finished.status, &*finished.stderr), (0, ""), "{command}");
         fresh += &format!("{OPENING}{command}\n{}```\n{after}", finished.stdout);

@@ -1,4 +1,5 @@
-//! `plan` and `compare` recommend nothing that they have not tested, and no kills unasked.
+//! `plan` and `compare` recommend nothing that they have not tested, and kill no more jobs by
+//! default.
 
 use serde_json::json;
 

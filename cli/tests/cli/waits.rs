@@ -1,4 +1,4 @@
-//! No command takes jobs that never started for jobs that did not wait.
+//! No command mistakes jobs that never started for jobs that did not wait.
 
 use serde_json::json;
 
@@ -30,7 +30,7 @@ config: {node_groups: [{name: a, label_key: pool, label_value: a, cloud_provider
 workloads: [{node_selector: {pool: a}, generate: {bursts: [{jobs: 2}], duration: 2h, cpu: 1}}]";
 
 #[test]
-fn every_command_counts_their_waits_and_names_the_timeout() {
+fn every_command_counts_the_waits_of_unstarted_jobs_and_names_the_timeout() {
     let folder = Folder::with(&[("s.yaml", SLOW_BOOT)]);
     let vary = "--vary machines.ci.boot_time=16m,20m --seeds 1 --set expect.jobs.never_started=3";
     for (command, status, figure) in [
@@ -55,7 +55,7 @@ fn every_command_counts_their_waits_and_names_the_timeout() {
 }
 
 #[test]
-fn a_backtest_counts_the_real_ones_too() {
+fn a_backtest_counts_real_unstarted_jobs_too() {
     let folder = Folder::with(&[("s.yaml", &format!("{POOL}{QUEUE}"))]);
     assert_eq!(folder.run("simulate s.yaml --record r").status, 0);
     let figures = folder.run("backtest r --seeds 1 -o json").json()["figures"].clone();
@@ -73,7 +73,7 @@ fn an_unschedulable_job_counts_at_the_wait_that_it_has_had() {
     assert_eq!(report["wait_seconds"]["max"], json!(0.0));
     assert_eq!(report["wait_so_far_seconds"]["max"], json!(600.0));
 
-    // Left to go on, the run would break any bound that this job's wait is part of.
+    // If the run continued, this job's wait would break any bound that includes it.
     let status =
         |bounds: &str| folder.run(&format!("simulate s.yaml --set expect.{bounds}")).status;
     assert_eq!(

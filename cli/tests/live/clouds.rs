@@ -1,7 +1,7 @@
 //! `run` on GCE and on Cluster API, under the chart's permissions.
 
 use ebbtide_testkit::aws::Aws;
-use ebbtide_testkit::clusterapi::{Fleet, MAX_SIZE, install};
+use ebbtide_testkit::clusterapi::{Controllers, MAX_SIZE, install};
 use ebbtide_testkit::gce::{self, Gce};
 use ebbtide_testkit::{Chart, ControlPlane, Kubelets, Machine, Process, eventually};
 use serde_json::json;
@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 use crate::stage::*;
 
-/// A stage whose Nodes come from `machines`. Its AWS has no group, and must get no call.
+/// A cluster whose Nodes come from `machines`. Its AWS mock has no group, and must get no call.
 pub(crate) async fn stage_with<F>(
     plane: ControlPlane,
     chart_values: &[&str],
@@ -19,7 +19,8 @@ pub(crate) async fn stage_with<F>(
 where
     F: Future<Output = Vec<Machine>> + Send,
 {
-    let (chart, kube) = (Chart::install(&plane, chart_values).await, plane.admin.clone());
+    let chart = Chart::install(&plane, chart_values).await;
+    let kube = plane.admin.clone();
     let kubelets = Kubelets::start(kube.clone(), machines);
     let kubeconfig = plane.kubeconfig(Chart::NAME, Chart::NAME, plane.url()).await;
     let stage = Stage { plane, kube, aws: Aws::mock().await, kubelets, chart, kubeconfig };
@@ -31,18 +32,18 @@ fn config(cloud_group: &str) -> String {
     CONFIG.replace("group_name: ci", &format!("group_name: {cloud_group}"))
 }
 
-async fn fleet_on(plane: &ControlPlane) -> Fleet {
+async fn controllers_on(plane: &ControlPlane) -> Controllers {
     install(&plane.admin, "v1beta2").await;
-    let fleet = Fleet::start(&plane.admin, "v1beta2", "fleet").await;
-    fleet.add_group("MachineDeployment", "ci", [0, 1, 30]).await;
-    fleet
+    let controllers = Controllers::start(&plane.admin, "v1beta2", "fleet").await;
+    controllers.add_group("MachineDeployment", "ci", [0, 1, 30]).await;
+    controllers
 }
 
-async fn stage_of(fleet: &Fleet, plane: ControlPlane, chart_values: &[&str]) -> Stage {
-    let fleet = fleet.clone();
+async fn stage_of(controllers: &Controllers, plane: ControlPlane, chart_values: &[&str]) -> Stage {
+    let controllers = controllers.clone();
     stage_with(plane, chart_values, "fleet/ci", move || {
-        let fleet = fleet.clone();
-        async move { fleet.machines().await }
+        let controllers = controllers.clone();
+        async move { controllers.machines().await }
     })
     .await
 }
@@ -52,7 +53,7 @@ async fn assert_does_not_start(command: &mut Command, words: &str) {
     assert!(ended.status == Some(2) && ended.stderr.contains(words), "{}", ended.stderr);
 }
 
-/// From one node to four and back, and with nothing to warn of.
+/// Scales from one node to four and back, with no warning.
 async fn assert_grows_and_shrinks(
     stage: &Stage,
     command: &mut Command,
@@ -114,14 +115,15 @@ async fn pods_grow_a_managed_instance_group_which_then_shrinks() {
 #[tokio::test]
 async fn pods_grow_a_machine_deployment_which_then_shrinks() {
     let plane = ControlPlane::start().await;
-    let fleet = fleet_on(&plane).await;
-    let stage =
-        stage_of(&fleet, plane, &["cloudProvider=clusterapi", "clusterApi.namespaces={fleet}"])
-            .await;
-    let (path, max_size) = (
-        fleet.path("MachineDeployment", "ci"),
-        |size| json!({"metadata": {"annotations": {MAX_SIZE: size}}}),
-    );
+    let controllers = controllers_on(&plane).await;
+    let stage = stage_of(
+        &controllers,
+        plane,
+        &["cloudProvider=clusterapi", "clusterApi.namespaces={controllers}"],
+    )
+    .await;
+    let path = controllers.path("MachineDeployment", "ci");
+    let max_size = |size| json!({"metadata": {"annotations": {MAX_SIZE: size}}});
 
     stage.kube.patch(&path, &max_size(None)).await;
     assert_does_not_start(&mut stage.command("journal"), &format!("{MAX_SIZE} is missing")).await;
@@ -135,7 +137,7 @@ async fn pods_grow_a_machine_deployment_which_then_shrinks() {
 
     stage.configure(&config("fleet/ci"));
     assert_grows_and_shrinks(&stage, &mut stage.command("journal"), async || {
-        fleet.machines().await
+        controllers.machines().await
     })
     .await;
 }
@@ -143,10 +145,10 @@ async fn pods_grow_a_machine_deployment_which_then_shrinks() {
 #[tokio::test]
 async fn a_dry_run_reads_a_separate_management_cluster_and_may_not_write_there() {
     let (management, plane) = tokio::join!(ControlPlane::start(), ControlPlane::start());
-    let (fleet, values) =
-        (fleet_on(&management).await, ["cloudProvider=clusterapi", "dryRun=true"]);
+    let controllers = controllers_on(&management).await;
+    let values = ["cloudProvider=clusterapi", "dryRun=true"];
     Chart::install(&management, &values).await;
-    let stage = stage_of(&fleet, plane, &values).await;
+    let stage = stage_of(&controllers, plane, &values).await;
     assert_does_not_start(&mut stage.command("journal"), "as --clusterapi-kubeconfig").await;
 
     let kubeconfig = management.kubeconfig(Chart::NAME, Chart::NAME, management.url()).await;

@@ -1,5 +1,5 @@
-//! What real clusters do that small ones do not: admission rules, load balancers, broken watches and
-//! crowded namespaces.
+//! What production clusters have and small ones do not: admission rules, load balancers, broken
+//! watches and large namespaces.
 
 use std::time::{Duration, Instant};
 
@@ -107,7 +107,7 @@ async fn nodes_leave_load_balancers_first_and_a_drain_outlasts_a_terminating_nam
     assert_eq!(stage.aws.calls(TERMINATE).len(), 0);
     first.kill().await;
 
-    // A new leader with no journal undoes all of it, but for the label that a person set.
+    // A new leader with no journal undoes all of that, except for the label that a user set.
     configure("pause_removals: true");
     let _second = Controller::ready(stage.command("second").arg("--no-leader-elect")).await;
     has_exclusion(&stage, "i-0001", Value::Null).await;

@@ -8,8 +8,8 @@ use ebbtide_cloud::{Cloud, describe_one};
 use ebbtide_engine::model::Name;
 use ebbtide_kube::Api;
 use ebbtide_remote::{Effect, Permit, wall_time};
-use ebbtide_testkit::aws::Trouble;
-use ebbtide_testkit::clusterapi::{Fleet, Front, MARK, MAX_SIZE, MIN_SIZE, install};
+use ebbtide_testkit::aws::Failure;
+use ebbtide_testkit::clusterapi::{Controllers, MARK, MAX_SIZE, MIN_SIZE, Proxy, install};
 use ebbtide_testkit::contract::{
     Change, Subject, assert_group, assert_refused, remove, report, resize, running,
 };
@@ -27,8 +27,8 @@ struct Management {
 /// A group `ci` of two Machines with limits of 1 to 60, in a namespace of its own.
 struct Setup {
     kube: Kube,
-    fleet: Fleet,
-    front: Front,
+    controllers: Controllers,
+    proxy: Proxy,
     kind: &'static str,
     api: Api,
     cloud: ClusterApi,
@@ -46,35 +46,37 @@ impl Management {
     }
 
     async fn setup(&self, kind: &'static str) -> Setup {
-        let (kube, permit) = (self.plane.admin.clone(), Permit::default());
+        let kube = self.plane.admin.clone();
+        let permit = Permit::default();
         self.namespaces.update(|count| count + 1);
-        let fleet = Fleet::start(&kube, self.version, &format!("n{}", self.namespaces.get())).await;
-        fleet.add_group(kind, "ci", [1, 2, 60]).await;
-        let front = Front::start(&kube).await;
-        let kubeconfig = self.plane.kubeconfig(Chart::NAME, Chart::NAME, &front.url).await;
+        let controllers =
+            Controllers::start(&kube, self.version, &format!("n{}", self.namespaces.get())).await;
+        controllers.add_group(kind, "ci", [1, 2, 60]).await;
+        let proxy = Proxy::start(&kube).await;
+        let kubeconfig = self.plane.kubeconfig(Chart::NAME, Chart::NAME, &proxy.url).await;
         let api = Api::new(Some(&kubeconfig), permit.clone()).await.unwrap();
         permit.grant();
-        Setup { kube, fleet, front, kind, cloud: ClusterApi::new(api.clone()), api, permit }
+        Setup { kube, controllers, proxy, kind, cloud: ClusterApi::new(api.clone()), api, permit }
     }
 }
 
 impl Setup {
-    /// As a process that remembers nothing.
+    /// Restarts the adapter, which then remembers nothing.
     fn restart(&mut self) {
         self.cloud = ClusterApi::new(self.api.clone());
     }
 
     async fn change_group(&self, patch: Value) {
-        self.kube.patch(&self.fleet.path(self.kind, "ci"), &patch).await;
-        self.fleet.settle().await;
+        self.kube.patch(&self.controllers.path(self.kind, "ci"), &patch).await;
+        self.controllers.settle().await;
     }
 
     async fn mark(&self, provider_id: &str, value: &str) {
         let patch = json!({"metadata": {"annotations": {MARK: value}}});
-        self.kube.patch(&self.fleet.path("Machine", machine_name(provider_id)), &patch).await;
+        self.kube.patch(&self.controllers.path("Machine", machine_name(provider_id)), &patch).await;
     }
 
-    /// As a controller would have, `seconds_ago`, that then crashed.
+    /// Marks a Machine as a controller would have `seconds_ago`, before it crashed.
     async fn leave_mark(&self, provider_id: &str, seconds_ago: i64) {
         self.mark(provider_id, &format!("ebbtide:{}", wall_time().millis() - seconds_ago * 1000))
             .await;
@@ -102,28 +104,28 @@ impl Subject for Setup {
     }
 
     fn name_of(&self, group: &str) -> Name {
-        format!("{}/{}/{group}", self.kind, self.fleet.namespace()).into()
+        format!("{}/{}/{group}", self.kind, self.controllers.namespace()).into()
     }
 
     async fn add_other_group(&self) {
-        self.fleet.add_group(self.kind, "other", [0, 1, 1]).await;
+        self.controllers.add_group(self.kind, "other", [0, 1, 1]).await;
     }
 
     async fn machines(&self) -> Vec<Machine> {
-        self.fleet.settle().await;
-        self.fleet.machines().await
+        self.controllers.settle().await;
+        self.controllers.machines().await
     }
 
     async fn set_shortage(&self, message: Option<&'static str>) {
-        self.fleet.conduct(|conduct| conduct.shortage = message).await;
+        self.controllers.behaviour(|behaviour| behaviour.shortage = message).await;
     }
 
     fn lose_reply_to(&self, _change: Change) {
-        self.front.arrange(Trouble::LoseReply);
+        self.proxy.inject(Failure::LoseReply);
     }
 
     fn writes(&self) -> usize {
-        self.front.writes().len()
+        self.proxy.writes().len()
     }
 }
 
@@ -148,14 +150,14 @@ async fn no_machine_is_deleted_mid_rollout() {
     let old = running(&setup, "ci").await;
     setup.change_group(json!({"spec": {"template": {"spec": {"version": "v2"}}}})).await;
     let all = running(&setup, "ci").await;
-    // The surge must not pass for a size that was lowered for this mark.
+    // The surge must not be mistaken for a size that was lowered for this mark.
     setup.leave_mark(&old[0], 0).await;
     assert_refused(remove(&setup, &old[0]).await, "a rollout is under way");
     assert_eq!((all.len(), setup.writes()), (3, 0));
     assert_group(&setup, 2, &all).await;
 
     resize(&setup, 2, 3).await.unwrap();
-    setup.fleet.conduct(|conduct| conduct.finishes_rollouts = true).await;
+    setup.controllers.behaviour(|behaviour| behaviour.finishes_rollouts = true).await;
     let mut new = running(&setup, "ci").await;
     remove(&setup, &new.remove(1)).await.unwrap();
     assert_group(&setup, 2, &new).await;
@@ -165,7 +167,7 @@ async fn no_machine_is_deleted_mid_rollout() {
 async fn a_removal_that_is_cut_short_lowers_the_size_once() {
     let management = Management::start("v1beta2").await;
 
-    // A crash between the two writes, and before it one whose node has become busy again.
+    // A crash between the two writes, after an earlier one whose node has become busy again.
     let setup = management.setup(DEPLOYMENT).await;
     let mut machines = setup.grown_to_four().await;
     setup.leave_mark(&machines[0], 0).await;
@@ -173,17 +175,17 @@ async fn a_removal_that_is_cut_short_lowers_the_size_once() {
     assert_group(&setup, 4, &machines).await;
     remove(&setup, &machines.remove(2)).await.unwrap();
     assert_group(&setup, 3, &machines).await;
-    assert_eq!(setup.fleet.marked().await, [""; 0]);
+    assert_eq!(setup.controllers.marked().await, [""; 0]);
 
     // A lost reply and then a crash, while Cluster API is too slow to have deleted anything.
     let mut setup = management.setup(DEPLOYMENT).await;
     let mut machines = setup.grown_to_four().await;
     let victim = machines.remove(2);
     setup
-        .fleet
-        .conduct(|conduct| (conduct.is_halted, conduct.holds_deletions) = (true, true))
+        .controllers
+        .behaviour(|behaviour| (behaviour.is_halted, behaviour.holds_deletions) = (true, true))
         .await;
-    setup.front.arrange(Trouble::LoseReply);
+    setup.proxy.inject(Failure::LoseReply);
     remove(&setup, &victim).await.unwrap();
     setup.restart();
     remove(&setup, &victim).await.unwrap();
@@ -191,10 +193,10 @@ async fn a_removal_that_is_cut_short_lowers_the_size_once() {
     let next =
         [setup.cloud.grow(&group, 4, 0).await, setup.cloud.terminate(&group, &machines[0]).await];
     assert_eq!(next.map(|outcome| outcome.unwrap_err().effect), [Effect::Deferred; 2]);
-    assert_eq!(setup.front.writes(), ["scale", machine_name(&victim), "scale"]);
+    assert_eq!(setup.proxy.writes(), ["scale", machine_name(&victim), "scale"]);
 
-    // A Machine that is slow to go has ended, and holds up no other removal.
-    setup.fleet.conduct(|conduct| conduct.is_halted = false).await;
+    // A Machine that is slow to be deleted counts as terminated, and blocks no other removal.
+    setup.controllers.behaviour(|behaviour| behaviour.is_halted = false).await;
     assert_group(&setup, 3, &machines).await;
     remove(&setup, &victim).await.unwrap();
     remove(&setup, &machines.remove(1)).await.unwrap();
@@ -206,21 +208,21 @@ async fn a_mark_is_taken_back_unless_it_is_in_use_or_someone_elses() {
     let management = Management::start("v1beta2").await;
     let setup = management.setup(DEPLOYMENT).await;
     let machines = setup.grown_to_four().await;
-    setup.front.arrange(Trouble::Refuse(403, "Forbidden"));
-    assert_refused(remove(&setup, &machines[1]).await, "as the test arranged");
-    assert_eq!(setup.fleet.marked().await, [""; 0]);
+    setup.proxy.inject(Failure::Refuse(403, "Forbidden"));
+    assert_refused(remove(&setup, &machines[1]).await, "injected by the test");
+    assert_eq!(setup.controllers.marked().await, [""; 0]);
 
-    setup.front.arrange_a_rival();
+    setup.proxy.inject_concurrent_write();
     let fault = setup.cloud.terminate(&report(&setup).await, &machines[1]).await.unwrap_err();
     assert_eq!((fault.status, running(&setup, "ci").await.len()), (Some(409), 5));
-    assert_eq!(setup.fleet.marked().await, [""; 0]);
+    assert_eq!(setup.controllers.marked().await, [""; 0]);
 
     setup.mark(&machines[0], "yes").await;
     setup.leave_mark(&machines[1], 0).await;
     setup.leave_mark(&machines[2], 600).await;
     setup.cloud.tend(&report(&setup).await, &BTreeSet::new()).await.unwrap();
     assert_eq!(
-        setup.fleet.marked().await,
+        setup.controllers.marked().await,
         [machine_name(&machines[0]), machine_name(&machines[1])]
     );
     assert_refused(remove(&setup, &machines[3]).await, "from someone else");
@@ -240,7 +242,7 @@ async fn a_group_that_cannot_be_scaled_safely_says_why() {
         setup.change_group(patch).await;
         assert_refused(resize(&setup, 2, 3).await, words);
     }
-    let set = format!("MachineSet/{}/ci-v1", setup.fleet.namespace()).into();
+    let set = format!("MachineSet/{}/ci-v1", setup.controllers.namespace()).into();
     assert!(
         describe_one(&setup.cloud, &set)
             .await
@@ -262,19 +264,23 @@ async fn a_group_that_cannot_be_scaled_safely_says_why() {
         remove(&setup, machine).await.unwrap();
     }
     assert_group(&setup, 0, &[]).await;
-    assert_eq!(setup.kube.get(&setup.fleet.path(DEPLOYMENT, "ci")).await["spec"]["replicas"], 0);
+    assert_eq!(
+        setup.kube.get(&setup.controllers.path(DEPLOYMENT, "ci")).await["spec"]["replicas"],
+        0
+    );
 
     let pool = management.setup("MachinePool").await;
     let of_kind =
         |kind| json!({"spec": {"template": {"spec": {"infrastructureRef": {"kind": kind}}}}});
     pool.change_group(of_kind("AWSMachinePool")).await;
-    let (group, victim) = (report(&pool).await, running(&pool, "ci").await.remove(0));
+    let group = report(&pool).await;
+    let victim = running(&pool, "ci").await.remove(0);
     assert_refused(pool.cloud.terminate(&group, &victim).await, "is not known to honour");
     assert_eq!((group.report.min, pool.writes()), (2, 0));
     pool.change_group(of_kind("DockerMachinePool")).await;
     pool.change_group(json!({"spec": {"providerIDList": ["fake://a", "fake://b"]}})).await;
-    pool.kube.delete(&pool.fleet.path("Machine", "")).await;
-    pool.fleet.settle().await;
+    pool.kube.delete(&pool.controllers.path("Machine", "")).await;
+    pool.controllers.settle().await;
     let group = report(&pool).await;
     assert!(
         group.report.launched == 2 && group.warnings[0].contains("has no Machines"),

@@ -16,11 +16,12 @@ const SHORT_LEASE: [&str; 3] = [
 ];
 
 #[tokio::test]
-async fn twenty_kills_buy_nothing_twice_and_remove_no_busy_node() {
+async fn twenty_kills_launch_nothing_twice_and_remove_no_busy_node() {
     const WRITE_MILLIS: u64 = 300;
     let stage = Stage::mocked(1).await;
     stage.aws.slow_writes_by(WRITE_MILLIS);
-    // It requests nothing, and keeps the oldest node, which is always the first to be tainted.
+    // This pod requests nothing, and keeps the oldest node, which is always the first to be
+    // tainted.
     stage.kube.create(PODS, &pod("resident", "0")).await;
     stage.runs_pods(1).await;
 
@@ -28,9 +29,9 @@ async fn twenty_kills_buy_nothing_twice_and_remove_no_busy_node() {
     let kills = async {
         let mut chance = ChaCha8Rng::seed_from_u64(4);
         for _ in 0..20 {
-            let (mut controller, writes) =
-                (Controller::start(&mut stage.command("journal")), stage.aws.writes().len());
-            // Half come at any moment, and half just before, during or just after a write's effect.
+            let mut controller = Controller::start(&mut stage.command("journal"));
+            let writes = stage.aws.writes().len();
+            // Half of the kills come at random, and half just before, during or just after a write.
             if chance.next_u32() % 2 == 0 {
                 pause(chance.next_u64() % 2000).await;
             } else {
@@ -69,7 +70,7 @@ async fn twenty_kills_buy_nothing_twice_and_remove_no_busy_node() {
 }
 
 #[tokio::test]
-async fn a_new_leader_with_an_empty_journal_buys_nothing_twice() {
+async fn a_new_leader_with_an_empty_journal_launches_nothing_twice() {
     let stage = Stage::mocked(1).await;
     let mut first = Controller::ready(stage.command("first").args(SHORT_LEASE)).await;
     let mut second = Controller::start(stage.command("second").args(SHORT_LEASE));

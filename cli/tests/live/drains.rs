@@ -6,7 +6,7 @@ use crate::stage::*;
 
 const DRAINING: &str = "ebbtide.io/draining";
 
-/// Two nodes, of which the first is closed and holds one pod that its budget does not let go.
+/// Two nodes. The first is tainted, and has one pod whose budget allows no eviction.
 async fn stage_with_a_kept_pod(closed_seconds_ago: u64) -> Stage {
     let stage = Stage::mocked(1).await;
     deploy(&stage, "web", 1, "1", 5).await;

@@ -1,13 +1,13 @@
 //! The cluster, the cloud or the disk misbehaves.
 
-use ebbtide_testkit::aws::Trouble;
+use ebbtide_testkit::aws::Failure;
 use ebbtide_testkit::{Process, Relay, eventually, pod, sealed};
 use serde_json::json;
 
 use crate::stage::*;
 
 #[tokio::test]
-async fn an_api_server_restart_is_ridden_out() {
+async fn the_controller_survives_an_api_server_restart() {
     let mut stage = Stage::mocked(1).await;
     let controller = Controller::ready(stage.command("journal").arg("--no-leader-elect")).await;
     stage.kubelets.hold_booting(true);
@@ -31,7 +31,7 @@ async fn an_api_server_restart_is_ridden_out() {
 }
 
 #[tokio::test]
-async fn a_lagging_watch_ends_no_pod_and_its_expiry_finds_what_was_missed() {
+async fn a_lagging_watch_kills_no_pod_and_a_relist_finds_what_was_missed() {
     const GROUP_PODS: &str = r#"escalator_node_group_pods{node_group="ci"}"#;
     let mut stage = Stage::mocked(3).await;
     let relay = Relay::start(&stage.kube).await;
@@ -43,7 +43,7 @@ async fn a_lagging_watch_ends_no_pod_and_its_expiry_finds_what_was_missed() {
         pod["spec"]["schedulerName"] = json!("none");
         stage.kube.create(PODS, &pod).await;
     }
-    // So that the server has versions that it cannot replay.
+    // Make sure that the server has versions that it cannot replay.
     stage.plane.kill_api_server().await;
     stage.plane.restart_api_server().await;
     let controller = stage.controller("journal").await;
@@ -66,14 +66,14 @@ async fn a_lagging_watch_ends_no_pod_and_its_expiry_finds_what_was_missed() {
 }
 
 #[tokio::test]
-async fn cloud_errors_buy_nothing_twice() {
+async fn cloud_errors_launch_nothing_twice() {
     let stage = Stage::mocked(1).await;
     let aws = &stage.aws;
     aws.with_mock(|mock| mock.group("ci").spans_two_zones = true);
-    aws.arrange("DescribeAutoScalingGroups", 2, Trouble::Refuse(400, "Throttling"));
-    aws.arrange("SetDesiredCapacity", 1, Trouble::Refuse(403, "AccessDenied"));
-    aws.arrange("SetDesiredCapacity", 2, Trouble::Refuse(400, "Throttling"));
-    aws.arrange("SetDesiredCapacity", 1, Trouble::LoseReply);
+    aws.inject("DescribeAutoScalingGroups", 2, Failure::Refuse(400, "Throttling"));
+    aws.inject("SetDesiredCapacity", 1, Failure::Refuse(403, "AccessDenied"));
+    aws.inject("SetDesiredCapacity", 2, Failure::Refuse(400, "Throttling"));
+    aws.inject("SetDesiredCapacity", 1, Failure::LoseReply);
     stage.add_pods("work", 4).await;
     let controller = stage.controller("journal").await;
     stage.runs_pods(4).await;
@@ -83,7 +83,7 @@ async fn cloud_errors_buy_nothing_twice() {
     aws.with_mock(|mock| mock.shortage = Some("no capacity in this zone"));
     stage.add_pods("more", 2).await;
     controller.says("launched 4 of 6 machines: no capacity in this zone").await;
-    aws.arrange("DescribeAutoScalingGroups", 3, Trouble::Refuse(503, "ServiceUnavailable"));
+    aws.inject("DescribeAutoScalingGroups", 3, Failure::Refuse(503, "ServiceUnavailable"));
     controller.shows("ebbtide_cloud_failing", 1).await;
     controller.shows("ebbtide_cloud_failing", 0).await;
     stage.delete_pods("more").await;
@@ -96,8 +96,8 @@ async fn cloud_errors_buy_nothing_twice() {
     );
 
     aws.with_mock(|mock| mock.shortage = None);
-    aws.arrange(TERMINATE, 1, Trouble::LoseReply);
-    aws.arrange(TERMINATE, 1, Trouble::Refuse(500, "InternalFailure"));
+    aws.inject(TERMINATE, 1, Failure::LoseReply);
+    aws.inject(TERMINATE, 1, Failure::Refuse(500, "InternalFailure"));
     stage.delete_pods("work").await;
     stage.settles_at(1).await;
     assert_eq!((stage.launched(), aws.calls(TERMINATE).len()), (4, 3 + 1));
@@ -105,7 +105,7 @@ async fn cloud_errors_buy_nothing_twice() {
 }
 
 #[tokio::test]
-async fn a_disk_that_takes_no_more_leaves_a_gap_and_scaling_goes_on() {
+async fn a_full_disk_leaves_a_gap_in_the_journal_and_scaling_continues() {
     let stage = Stage::mocked(1).await;
     // A limit on file sizes fails writes as a full disk does, and needs no privilege.
     let mut shell = sealed("/bin/sh");

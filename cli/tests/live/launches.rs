@@ -1,9 +1,10 @@
-//! Whose machines a cloud group's are, and how writes to cloud groups stay out of each other's way.
+//! Which of a cloud group's machines Ebbtide launched, and how concurrent writes to cloud groups
+//! are ordered.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use ebbtide_testkit::aws::Trouble;
+use ebbtide_testkit::aws::Failure;
 use ebbtide_testkit::gce::{self, Gce};
 use ebbtide_testkit::{ControlPlane, Kubelets, Machine, eventually};
 use serde_json::{Value, json};
@@ -37,11 +38,13 @@ fn packing(groups: &str) -> String {
 
 /// From now on, only the machines of the returned cloud groups join, and all as `pool: ci`.
 fn choose_who_joins(stage: &mut Stage) -> Arc<Mutex<BTreeSet<&'static str>>> {
-    stage.kubelets.rest(true);
-    let (aws, joining) = (stage.aws.clone(), Arc::<Mutex<BTreeSet<&str>>>::default());
+    stage.kubelets.set_paused(true);
+    let aws = stage.aws.clone();
+    let joining = Arc::<Mutex<BTreeSet<&str>>>::default();
     let groups = joining.clone();
     stage.kubelets = Kubelets::start(stage.kube.clone(), move || {
-        let (aws, groups) = (aws.clone(), groups.lock().unwrap().clone());
+        let aws = aws.clone();
+        let groups = groups.lock().unwrap().clone();
         async move {
             let machines = aws.machines().await.into_iter();
             let joined = machines.filter(|machine| groups.contains(&*machine.group));
@@ -51,7 +54,7 @@ fn choose_who_joins(stage: &mut Stage) -> Arc<Mutex<BTreeSet<&'static str>>> {
     joining
 }
 
-/// The same pod again, so that it need not wait for the Lease.
+/// Starts the controller as the same pod, so that it need not wait for the Lease.
 async fn start_with_journal(stage: &Stage, journal: &str) -> Controller {
     Controller::ready(stage.command("controller").args(["--journal", journal])).await
 }
@@ -79,7 +82,7 @@ async fn only_a_machine_that_ebbtide_launched_is_terminated_for_never_joining() 
     a_failed_launch_is_terminated_after_a_crash_that_left_no_journal(&stage).await;
 }
 
-/// As under a wrong kubeconfig context, where no machine is ever a Node.
+/// Simulates a wrong kubeconfig context, in which no machine is ever a Node.
 async fn foreign_machines_are_left_alone(stage: &Stage) {
     stage.aws.add_group("elsewhere", [0, 10, 30]).await;
     // Long ago, a controller died between recording a launch of ten and making it.
@@ -130,7 +133,7 @@ async fn a_failed_launch_is_terminated_after_a_crash_that_left_no_journal(stage:
 }
 
 #[tokio::test]
-async fn the_record_of_launches_holds_up_no_launch_and_has_the_last_word_on_a_termination() {
+async fn the_launch_record_delays_no_launch_and_can_veto_a_termination() {
     let mut stage = Stage::mocked(0).await;
     let joining = choose_who_joins(&mut stage);
     joining.lock().unwrap().insert("ci");
@@ -162,9 +165,9 @@ async fn the_record_of_launches_holds_up_no_launch_and_has_the_last_word_on_a_te
     assert_eq!(stage.aws.calls(TERMINATE).len(), 0);
     controller.kill().await;
 
-    // Each next process inherits a termination that the cloud has been putting off.
+    // Each new process inherits a termination that the cloud has kept deferring.
     stage.add_pods("more", 1).await;
-    stage.aws.arrange(TERMINATE, 100, Trouble::Refuse(400, "Throttling"));
+    stage.aws.inject(TERMINATE, 100, Failure::Refuse(400, "Throttling"));
     for (name, objection) in
         [("paused", "removals have been paused"), ("lost", "it is not recorded")]
     {
@@ -215,7 +218,7 @@ async fn cloud_groups_with_one_label_keep_their_own_nodes_and_outlast_each_other
     stage.assert_sound("shared").await;
 
     // Only a group that launches fleets needs this call to be read.
-    stage.aws.arrange("DescribeInstances", 10_000, Trouble::Refuse(403, "UnauthorizedOperation"));
+    stage.aws.inject("DescribeInstances", 10_000, Failure::Refuse(403, "UnauthorizedOperation"));
     let unreadable = group("spot", 1, "1h") + "\n    aws: {launch_template_id: lt-1}";
     stage.configure(&packing(&(unreadable + &group("ci", 1, "1h"))));
     let controller = start_with_journal(&stage, "unreadable").await;
@@ -272,7 +275,7 @@ async fn on_gce_removals_share_a_call_and_a_frozen_group_stops_no_other() {
     let unlimited =
         ci.replace(": ci", ": frozen").replace("    min_nodes: 1\n    max_nodes: 20\n", "");
     stage.configure(&format!("{CONFIG}{unlimited}"));
-    gce.arrange("deleteInstances", Trouble::Refuse(403, "rateLimitExceeded"));
+    gce.inject("deleteInstances", Failure::Refuse(403, "rateLimitExceeded"));
     let mut command = stage.command("journal");
     command.args([
         "--gce-endpoint",

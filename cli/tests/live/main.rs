@@ -2,13 +2,13 @@
 //! `scripts/live-tests` runs these.
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod cloud_settings;
 mod clouds;
 mod cluster;
 mod clusterapi;
 mod crashes;
 mod drains;
 mod faults;
-mod first_contact_clouds;
 mod launches;
 mod messages;
 mod notices;

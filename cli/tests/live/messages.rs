@@ -1,6 +1,6 @@
 //! A controller that cannot start says what to do.
 
-use ebbtide_testkit::aws::Trouble;
+use ebbtide_testkit::aws::Failure;
 use ebbtide_testkit::{Process, free_port};
 use serde_json::json;
 use tokio::process::Command;
@@ -29,7 +29,7 @@ async fn each_obstacle_to_a_start_comes_with_advice() {
     .await;
     running.stop().await;
 
-    stage.aws.arrange("DescribeAutoScalingGroups", 1, Trouble::Refuse(403, "AccessDenied"));
+    stage.aws.inject("DescribeAutoScalingGroups", 1, Failure::Refuse(403, "AccessDenied"));
     assert_refused(
         &mut stage.command("other"),
         "AccessDenied",

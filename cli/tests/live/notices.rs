@@ -1,7 +1,7 @@
 //! The agent, with its own pod's token under the chart's admission policy, and mock metadata servers.
 
 use ebbtide_testkit::aws::Aws;
-use ebbtide_testkit::metadata::{Azure, Gce, Imds, Trouble};
+use ebbtide_testkit::metadata::{Azure, Failure, Gce, Imds};
 use ebbtide_testkit::{
     Chart, Method, Process, STOP_TIME_ANNOTATION, Webhook, eventually, pause, replica, sealed,
 };
@@ -29,8 +29,8 @@ pub(crate) async fn stage(cloud: &str, values: &[&str]) -> Stage {
 }
 
 pub(crate) async fn agent_command(stage: &Stage, metadata_url: &str) -> Command {
-    let ((arguments, kubeconfig), mut command) =
-        (Chart::agent(&stage.plane, NODE).await, sealed(BINARY));
+    let (arguments, kubeconfig) = Chart::agent(&stage.plane, NODE).await;
+    let mut command = sealed(BINARY);
     command.current_dir(stage.plane.path("")).args(arguments).arg("--kubeconfig").arg(kubeconfig);
     command
         .args(["--journal=agent", "--log-format=text", "--address=127.0.0.1:0"])
@@ -69,16 +69,16 @@ async fn is_drained(stage: &Stage) {
     eventually("the node is drained", async || notices(stage).await[0]["drained"] == true).await;
 }
 
-/// Each trouble leaves the source unknown, and so leaves the notice standing.
-async fn assert_outlasts_troubles(
+/// Each failure leaves the source's state unknown, so the notice must stay.
+async fn assert_survives_failures(
     stage: &Stage,
     agent: &Controller,
     source: &str,
-    set: impl Fn(Option<Trouble>),
+    set: impl Fn(Option<Failure>),
 ) {
     let failing = format!(r#"ebbtide_notice_source_failing{{source="{source}"}}"#);
-    for trouble in [Trouble::Status(503), Trouble::Garbage, Trouble::Hang] {
-        set(Some(trouble));
+    for failure in [Failure::Status(503), Failure::Garbage, Failure::Hang] {
+        set(Some(failure));
         agent.shows(&failing, 1).await;
         pause(500).await;
         assert_eq!(taint_keys(stage, NODE).await, [TAINT]);
@@ -91,8 +91,8 @@ async fn assert_outlasts_troubles(
 async fn add_to_node(stage: &Stage, namespace: &str, name: &str, grace: u32, stop_time: &str) {
     let mut pod = replica(name, "0");
     pod["metadata"]["annotations"] = json!({STOP_TIME_ANNOTATION: stop_time});
-    (pod["spec"]["nodeName"], pod["spec"]["terminationGracePeriodSeconds"]) =
-        (NODE.into(), grace.into());
+    pod["spec"]["nodeName"] = NODE.into();
+    pod["spec"]["terminationGracePeriodSeconds"] = grace.into();
     let path = format!("/api/v1/namespaces/{namespace}/pods");
     stage.kube.create(&path, &pod).await;
     eventually("it runs", async || {
@@ -116,15 +116,15 @@ async fn event_reasons(stage: &Stage) -> Vec<String> {
     reasons
 }
 
-/// The controller scans once an hour, so only the notice can have bought the third machine.
+/// The controller scans once an hour, so only the notice can have launched the third machine.
 async fn is_replaced(stage: &Stage) {
-    // A pod that is stopping still counts as running, so the pods alone do not show the purchase.
+    // A terminating pod still counts as running, so the pods alone do not show the launch.
     eventually("a machine is bought", async || stage.launched() > 2).await;
     stage.runs_pods(2).await;
     assert_eq!(stage.launched(), 3);
 }
 
-/// The node is removed and a fourth machine bought, and the cloud is left wanting no fifth.
+/// The node is removed and a fourth machine is launched, but no fifth.
 async fn is_exchanged(stage: &Stage) {
     let is_gone = async || stage.nodes().await.iter().all(|node| node["metadata"]["name"] != NODE);
     eventually("the node is removed", is_gone).await;
@@ -158,12 +158,12 @@ async fn on_gce_maintenance_is_drained_replaced_rebooted_and_cleared_and_a_preem
     order[..2].sort();
     assert_eq!(order, [("slow".into(), 600), ("web".into(), 20), ("dns".into(), 7)]);
     is_replaced(&stage).await;
-    assert_outlasts_troubles(&stage, &agent, "maintenance-event", |trouble| {
-        trouble.map_or_else(|| gce.clear_trouble(), |t| gce.trouble(t))
+    assert_survives_failures(&stage, &agent, "maintenance-event", |failure| {
+        failure.map_or_else(|| gce.clear_failure(), |t| gce.fail_with(t))
     })
     .await;
     assert_eq!(std::fs::read_to_string(stage.plane.path("rebooted")).unwrap(), "once\n");
-    // Slack never answered, held nothing up, and was told once.
+    // Slack never answered, delayed nothing, and got one message.
     let [post] = &slack.posts()[..] else { panic!("{:?}", slack.posts()) };
     let titles = post["attachments"][0]["fields"]
         .as_array()
@@ -209,8 +209,8 @@ async fn on_aws_an_event_is_drained_replaced_and_cancelled_and_a_spot_notice_rem
     eventually("web is evicted", async || stopped(&stage) == [("web".into(), 20)]).await;
     is_replaced(&stage).await;
     assert!(imds.unauthorized() > 0);
-    assert_outlasts_troubles(&stage, &agent, "scheduled-events", |trouble| {
-        trouble.map_or_else(|| imds.clear_trouble(), |t| imds.trouble(t))
+    assert_survives_failures(&stage, &agent, "scheduled-events", |failure| {
+        failure.map_or_else(|| imds.clear_failure(), |t| imds.fail_with(t))
     })
     .await;
     imds.cancel("near");
@@ -259,8 +259,8 @@ async fn on_azure_an_event_is_drained_replaced_approved_and_undone() {
     assert_eq!(azure.approvals(), [""; 0]);
     eventually("the event is approved", async || azure.approvals() == ["move"]).await;
     is_replaced(&stage).await;
-    assert_outlasts_troubles(&stage, &agent, "scheduled-events", |trouble| {
-        trouble.map_or_else(|| azure.clear_trouble(), |t| azure.trouble(t))
+    assert_survives_failures(&stage, &agent, "scheduled-events", |failure| {
+        failure.map_or_else(|| azure.clear_failure(), |t| azure.fail_with(t))
     })
     .await;
     azure.withdraw("move");
@@ -282,11 +282,11 @@ async fn with_no_controller_a_killed_agent_keeps_its_deadline_and_gets_past_a_bu
     let announced = notices(&stage).await;
     first.kill().await;
 
-    // The second has neither the journal nor an answer from the metadata server.
-    gce.trouble(Trouble::Status(503));
+    // The second agent has neither the journal nor an answer from the metadata server.
+    gce.fail_with(Failure::Status(503));
     let second = agent(&stage, &gce.url, &[flags[0], "--journal=empty"]).await;
     second.says("would violate the pod's disruption budget").await;
-    gce.clear_trouble();
+    gce.clear_failure();
     assert_eq!(stopped(&stage), []);
     is_drained(&stage).await;
     assert_eq!(
@@ -295,7 +295,7 @@ async fn with_no_controller_a_killed_agent_keeps_its_deadline_and_gets_past_a_bu
     );
     assert!(second.log().contains("delete_pod default/web-"));
 
-    // A controller that starts only now still makes up for the node.
+    // A controller that starts only now still replaces the node.
     let _controller = stage.controller("controller").await;
     is_replaced(&stage).await;
     stage.assert_sound("empty").await;
@@ -354,10 +354,8 @@ async fn an_agents_token_is_confined_to_its_own_node() {
         |node: &str| (Method::DELETE, format!("{PODS}/{}", on(node)), json!({"dryRun": ["All"]}));
     let patch =
         |node: &str, body: Value| (Method::PATCH, format!("/api/v1/nodes/{node}?dryRun=All"), body);
-    let (checked, taint) = (
-        json!({"ebbtide.io/from-node": "true"}),
-        |key| json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}),
-    );
+    let checked = json!({"ebbtide.io/from-node": "true"});
+    let taint = |key| json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}});
     let doom = json!({"metadata": {"annotations": {"ebbtide.io/notices": "[]"}}});
 
     let cases = [

@@ -25,10 +25,10 @@ async fn a_dry_run_writes_nothing_and_reports_disagreements() {
     // The test plays the other autoscaler.
     controller.says("the other autoscaler has not").await;
     let log = controller.log();
-    let wished = log.split("would taint ").nth(1).unwrap().split(':').next().unwrap();
-    taint(&stage, wished, 0).await;
-    controller.says(&format!("both autoscalers chose to taint {wished}")).await;
-    controller.says(&format!("would remove_node {wished}")).await;
+    let chosen = log.split("would taint ").nth(1).unwrap().split(':').next().unwrap();
+    taint(&stage, chosen, 0).await;
+    controller.says(&format!("both autoscalers chose to taint {chosen}")).await;
+    controller.says(&format!("would remove_node {chosen}")).await;
     let resize = [("AutoScalingGroupName", "ci"), ("DesiredCapacity", "5")];
     stage.aws.as_moto().call("autoscaling", "SetDesiredCapacity", &resize).await;
     controller.says("disagreement: the other autoscaler chose to buy 2").await;
@@ -44,7 +44,7 @@ async fn a_dry_run_writes_nothing_and_reports_disagreements() {
     assert!(relay.requests().iter().all(|line| !line.contains("/leases")));
     stage.assert_sound("journal").await;
 
-    // The same account is refused a real run, and is told what it lacks.
+    // A real run under the same account fails, and says which permissions it lacks.
     let refused = ebbtide_testkit::Process::run(command.args([
         "--no-dry-run",
         "--journal=other",

@@ -23,7 +23,8 @@ node_groups:
 
 /// Returns the volume for a pod's spec.
 async fn add_disk(stage: &Stage, name: &str) -> Value {
-    let (modes, size) = (["ReadWriteOnce"], json!({"storage": "1Gi"}));
+    let modes = ["ReadWriteOnce"];
+    let size = json!({"storage": "1Gi"});
     let csi = json!({"driver": "disk.example.com", "volumeHandle": name});
     let spec = json!({"accessModes": modes, "capacity": size, "csi": csi});
     stage
@@ -37,7 +38,7 @@ async fn add_disk(stage: &Stage, name: &str) -> Value {
 }
 
 #[tokio::test]
-async fn a_burst_of_mixed_jobs_with_volumes_gets_one_purchase_and_the_pool_then_empties() {
+async fn a_burst_of_mixed_jobs_with_volumes_gets_one_scale_up_and_the_pool_then_empties() {
     let stage = Stage::new(Aws::moto(), 0, &[]).await;
     stage.configure(PACKING);
     stage.kubelets.hold_booting(true);

@@ -23,13 +23,12 @@ async fn the_pods_of_the_indexed_job_cover_the_whole_search() {
         .await
         .succeeded();
     eventually("it has its pods", async || plane.admin.list(PODS).await.len() == 8).await;
-    let (short, mut logs) = ("--set=workloads.build.generate.until=12h", String::new());
+    let short = "--set=workloads.build.generate.until=12h";
+    let mut logs = String::new();
     // The test plays the kubelets.
     for pod in plane.admin.list(PODS).await {
-        let (container, index) = (
-            &pod["spec"]["containers"][0],
-            &pod["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"],
-        );
+        let container = &pod["spec"]["containers"][0];
+        let index = &pod["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"];
         assert_eq!(container["env"][0]["name"], "JOB_COMPLETION_INDEX");
         let words = container["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap());
         let words = Vec::from_iter(words.map(|word| {
@@ -46,7 +45,8 @@ async fn the_pods_of_the_indexed_job_cover_the_whole_search() {
 
 #[tokio::test]
 async fn a_browser_draws_every_chart_and_shows_names_as_text() {
-    let (folder, name) = (tempfile::tempdir().unwrap(), "<img src=x>");
+    let folder = tempfile::tempdir().unwrap();
+    let name = "<img src=x>";
     ebbtide(folder.path(), &["example"]).await;
     let variants = format!("--set=variants={{'{name}': {{machines.ci-nodes.boot_time: 1m}}}}");
     std::fs::rename(folder.path().join("scenario.yaml"), folder.path().join(name)).unwrap();
@@ -69,7 +69,7 @@ async fn a_browser_draws_every_chart_and_shows_names_as_text() {
     chromium.args((folder.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
     let page = Process::run(chromium.arg(folder.path().join("page.html"))).await.succeeded();
     let (_, shown) = page.rsplit_once("</script>").unwrap();
-    // The front, CPU, memory, nodes, the queue and the waits.
+    // The charts are the Pareto front, CPU, memory, nodes, the queue and the waits.
     assert_eq!(shown.matches("<canvas").count(), 6, "{shown}");
     assert!(
         shown.contains("&lt;img src=x&gt;</h1>")

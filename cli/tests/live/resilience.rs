@@ -98,7 +98,7 @@ async fn no_fault_of_the_journal_stops_the_controller_or_the_agent() {
         Controller::ready(command.arg("--no-leader-elect").arg("--journal").arg(&journal)).await
     };
 
-    // A file stands in the folder's place.
+    // A file is in the folder's place.
     std::fs::write(&journal, "").unwrap();
     let mut first = start().await;
     first.shows(FAILING, 1).await;

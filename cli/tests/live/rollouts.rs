@@ -18,7 +18,7 @@ const GROUP: &str = "/apis/datadoghq.com/v1alpha1/namespaces/default";
 const AGENT: &str = "/apis/datadoghq.com/v1alpha1/namespaces/default/extendeddaemonsets/agent";
 const HASH: &str = "extendeddaemonset.datadoghq.com/templatehash";
 
-struct Fleet {
+struct Cluster {
     plane: ControlPlane,
     kube: Kube,
     chart: Chart,
@@ -27,10 +27,10 @@ struct Fleet {
     record: Arc<Mutex<Record>>,
 }
 
-/// What a watch of the tests' own has shown of the pods.
+/// What the test's own watch has seen of the pods.
 #[derive(Default)]
 struct Record {
-    /// By UID: the node, and whether it is Ready. Pods that are going are left out.
+    /// Each pod's node and whether it is Ready, by UID. Terminating pods are left out.
     pods: BTreeMap<String, (String, bool)>,
     nodes_by_image: BTreeMap<String, BTreeSet<String>>,
     ever: BTreeSet<String>,
@@ -43,10 +43,8 @@ impl Record {
         let terms = &pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
         let pinned = &terms["nodeSelectorTerms"][0]["matchFields"][0]["values"][0];
         let text = |value: &Value| value.as_str().unwrap().to_owned();
-        let (uid, node) = (
-            text(&pod["metadata"]["uid"]),
-            text(if pinned.is_null() { &pod["spec"]["nodeName"] } else { pinned }),
-        );
+        let uid = text(&pod["metadata"]["uid"]);
+        let node = text(if pinned.is_null() { &pod["spec"]["nodeName"] } else { pinned });
         self.nodes_by_image
             .entry(text(&pod["spec"]["containers"][0]["image"]))
             .or_default()
@@ -83,10 +81,11 @@ fn daemon(name: &str, image: &str, canary: Value) -> Value {
     })
 }
 
-impl Fleet {
+impl Cluster {
     async fn start(size: usize, config: &str) -> Self {
         let plane = ControlPlane::start().await;
-        let (chart, kube) = (Chart::install(&plane, &[Chart::ROLLOUTS]).await, plane.admin.clone());
+        let chart = Chart::install(&plane, &[Chart::ROLLOUTS]).await;
+        let kube = plane.admin.clone();
         plane.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await.succeeded();
         let machine = |number| Machine {
             name: format!("n{number:02}"),
@@ -98,7 +97,8 @@ impl Fleet {
             .await;
         std::fs::write(plane.path("config.yaml"), format!("rollouts: {{enabled: true, {config}}}"))
             .unwrap();
-        let (record, mut next) = (Arc::<Mutex<Record>>::default(), kube.watch(PODS).await);
+        let record = Arc::<Mutex<Record>>::default();
+        let mut next = kube.watch(PODS).await;
         let own = record.clone();
         tokio::task::spawn_local(async move {
             loop {
@@ -154,8 +154,8 @@ impl Fleet {
         .await;
     }
 
-    /// Until every node has exactly one pod, which has this image and is Ready. Returns the fewest
-    /// that were Ready since the last call.
+    /// Waits until every node has exactly one pod, which has this image and is Ready. Returns the
+    /// lowest number of Ready pods since the last call.
     async fn settles_on(&self, image: &str) -> usize {
         eventually(&format!("every node runs {image}"), async || {
             let pods = self.kube.list(PODS).await;
@@ -194,48 +194,48 @@ fn locally(test: impl Future<Output = ()>) {
 #[test]
 fn on_fifty_nodes_a_good_version_rolls_within_its_budget_and_a_crashing_one_is_rolled_back() {
     locally(async {
-        let fleet = Fleet::start(50, "").await;
-        let controller = fleet.controller("a").await;
-        fleet.install(json!({"replicas": 3, "duration": "4s", "noRestartsDuration": "1s"})).await;
-        let stored = fleet.kube.get(AGENT).await;
+        let cluster = Cluster::start(50, "").await;
+        let controller = cluster.controller("a").await;
+        cluster.install(json!({"replicas": 3, "duration": "4s", "noRestartsDuration": "1s"})).await;
+        let stored = cluster.kube.get(AGENT).await;
         assert_eq!(
             stored["spec"]["strategy"]["canary"]["autoFail"],
             json!({"enabled": true, "maxRestarts": 5})
         );
-        let mirror = fleet.kube.get("/api/v1/namespaces/default/podtemplates/agent").await;
+        let mirror = cluster.kube.get("/api/v1/namespaces/default/podtemplates/agent").await;
         assert_eq!(
             mirror["metadata"]["labels"]["cluster-autoscaler.kubernetes.io/daemonset-pod"],
             "true"
         );
 
-        fleet.set_image("v2").await;
-        fleet.status_has("state", "Canary").await;
+        cluster.set_image("v2").await;
+        cluster.status_has("state", "Canary").await;
 
         assert_eq!(
-            fleet.rollout("wait agent --completion-percent 100").await,
+            cluster.rollout("wait agent --completion-percent 100").await,
             "50 of 50 nodes: the rollout is complete.\n"
         );
-        assert_eq!(fleet.settles_on("v2").await, 45);
-        fleet.has_event("CanaryPassed", "3 canary pods stayed Ready").await;
+        assert_eq!(cluster.settles_on("v2").await, 45);
+        cluster.has_event("CanaryPassed", "3 canary pods stayed Ready").await;
 
-        fleet.set_image(CRASHING_IMAGE).await;
-        let failed = fleet.ebbtide("rollout wait agent -n default").await;
+        cluster.set_image(CRASHING_IMAGE).await;
+        let failed = cluster.ebbtide("rollout wait agent -n default").await;
         assert!(
             failed.status == Some(1) && failed.stdout.contains("rolled back: pod agent-"),
             "{failed:?}"
         );
-        assert_eq!(fleet.settles_on("v2").await, 47);
-        assert_eq!(lock(&fleet.record).nodes_by_image[CRASHING_IMAGE].len(), 3);
-        let stored = fleet.kube.get(AGENT).await;
+        assert_eq!(cluster.settles_on("v2").await, 47);
+        assert_eq!(lock(&cluster.record).nodes_by_image[CRASHING_IMAGE].len(), 3);
+        let stored = cluster.kube.get(AGENT).await;
         assert_eq!(stored["spec"]["template"]["spec"]["containers"][0]["image"], "v2");
         assert_eq!(
             [&stored["status"]["state"], &stored["status"]["reason"]],
             ["Running", "CanaryFailed: OOMKilled"]
         );
-        fleet.has_event("CanaryFailed", "OOMKilled").await;
-        assert_eq!(fleet.pods_ever(), 50 + 50 + 3 + 3);
+        cluster.has_event("CanaryFailed", "OOMKilled").await;
+        assert_eq!(cluster.pods_ever(), 50 + 50 + 3 + 3);
 
-        let table = fleet.plane.kubectl(&["get", "eds,ers", "--no-headers"]).await.succeeded();
+        let table = cluster.plane.kubectl(&["get", "eds,ers", "--no-headers"]).await.succeeded();
         let columns = Vec::from_iter(table.split_whitespace().skip(1).take(7));
         assert_eq!(columns, ["50", "50", "50", "50", "50", "0", "Running"], "{table}");
         let metrics = controller.get("ksmetrics").await.1;
@@ -248,7 +248,7 @@ fn on_fifty_nodes_a_good_version_rolls_within_its_budget_and_a_crashing_one_is_r
             assert!(metrics.contains(line), "no {line} in\n{metrics}");
         }
         controller.answers("metrics", 200, "ers_rolling_update_stuck{name=\"agent-").await;
-        let story = fleet
+        let story = cluster
             .ebbtide(&format!("explain rollout agent --controller {}", controller.address))
             .await
             .succeeded();
@@ -257,99 +257,105 @@ fn on_fifty_nodes_a_good_version_rolls_within_its_budget_and_a_crashing_one_is_r
             "{story}"
         );
         assert!(
-            fleet
+            cluster
                 .ebbtide("replay a --verify -o json")
                 .await
                 .succeeded()
                 .contains("\"diverged\": 0")
         );
-        assert!(!fleet.ebbtide("replay a --jsonl").await.succeeded().contains("hush-hush"));
+        assert!(!cluster.ebbtide("replay a --jsonl").await.succeeded().contains("hush-hush"));
     });
 }
 
 #[test]
 fn kills_in_mid_rollout_leave_no_duplicate_and_no_gap() {
     locally(async {
-        let fleet = Fleet::start(50, "").await;
-        let mut controller = fleet.controller("a").await;
-        fleet.install(json!({"replicas": 2, "duration": "1s", "noRestartsDuration": "1s"})).await;
-        fleet.set_image("v2").await;
-        let (mut chance, mut kills) = (rand_chacha::ChaCha8Rng::seed_from_u64(6), 0);
-        while lock(&fleet.record).nodes_by_image.get("v2").is_none_or(|nodes| nodes.len() < 50) {
+        let cluster = Cluster::start(50, "").await;
+        let mut controller = cluster.controller("a").await;
+        cluster.install(json!({"replicas": 2, "duration": "1s", "noRestartsDuration": "1s"})).await;
+        cluster.set_image("v2").await;
+        let mut chance = rand_chacha::ChaCha8Rng::seed_from_u64(6);
+        let mut kills = 0;
+        while lock(&cluster.record).nodes_by_image.get("v2").is_none_or(|nodes| nodes.len() < 50) {
             pause(100 + chance.next_u64() % 1400).await;
             controller.kill().await;
             kills += 1;
-            // With its journal and without.
-            controller = fleet.controller(if kills % 3 == 0 { "b" } else { "a" }).await;
+            // Restart with the journal and without it.
+            controller = cluster.controller(if kills % 3 == 0 { "b" } else { "a" }).await;
         }
-        assert!(fleet.settles_on("v2").await >= 45 && kills >= 5, "{kills} kills");
-        assert_eq!(fleet.pods_ever(), 100);
+        assert!(cluster.settles_on("v2").await >= 45 && kills >= 5, "{kills} kills");
+        assert_eq!(cluster.pods_ever(), 100);
     });
 }
 
 #[test]
-fn the_verbs_steer_a_rollout_of_pods_that_are_pinned_by_name() {
+fn the_commands_control_a_rollout_of_pods_that_are_pinned_by_name() {
     locally(async {
-        let fleet = Fleet::start(4, "pin_by: node_name, validation_mode: manual").await;
-        let _controller = fleet.controller("a").await;
-        fleet.install(json!({})).await;
-        assert!(fleet.kube.list(PODS).await.iter().all(|pod| pod["spec"]["affinity"].is_null()));
-        let refused = fleet.ebbtide("rollout canary validate agent -n default").await;
+        let cluster = Cluster::start(4, "pin_by: node_name, validation_mode: manual").await;
+        let _controller = cluster.controller("a").await;
+        cluster.install(json!({})).await;
+        assert!(cluster.kube.list(PODS).await.iter().all(|pod| pod["spec"]["affinity"].is_null()));
+        let refused = cluster.ebbtide("rollout canary validate agent -n default").await;
         assert!(
             refused.status == Some(2) && refused.stderr.contains("no canary running"),
             "{refused:?}"
         );
 
-        fleet.set_image("v2").await;
+        cluster.set_image("v2").await;
         eventually("the canary is Ready", async || {
-            fleet
+            cluster
                 .ebbtide("rollout canary pods agent -n default")
                 .await
                 .stdout
                 .contains("true   Running")
         })
         .await;
-        let diff = fleet.rollout("diff agent").await;
+        let diff = cluster.rollout("diff agent").await;
         assert!(
             diff.contains("-        \"image\": \"v1\",\n+        \"image\": \"v2\","),
             "{diff}"
         );
-        assert_eq!(fleet.ebbtide("rollout freeze-rollout agent -n default").await.status, Some(2));
+        assert_eq!(
+            cluster.ebbtide("rollout freeze-rollout agent -n default").await.status,
+            Some(2)
+        );
         for (verb, state) in [("pause", "Canary Paused"), ("unpause", "Canary")] {
-            fleet.rollout(&format!("canary {verb} agent")).await;
-            fleet.status_has("state", state).await;
+            cluster.rollout(&format!("canary {verb} agent")).await;
+            cluster.status_has("state", state).await;
         }
-        let timed_out = fleet.ebbtide("rollout wait agent -n default --timeout 1s").await;
+        let timed_out = cluster.ebbtide("rollout wait agent -n default --timeout 1s").await;
         assert!(
             timed_out.status == Some(1)
                 && timed_out.stdout.contains("waiting for manual validation"),
             "{timed_out:?}"
         );
-        // The chart's account may patch a revision's status, as a person who fails a canary must.
-        fleet.rollout("canary fail agent").await;
-        fleet.status_has("reason", "CanaryFailed: Manually failed").await;
-        fleet.settles_on("v1").await;
+        // The chart's account may patch a revision's status, which failing a canary requires.
+        cluster.rollout("canary fail agent").await;
+        cluster.status_has("reason", "CanaryFailed: Manually failed").await;
+        cluster.settles_on("v1").await;
         eventually("the switches are erased", async || {
-            !fleet.kube.get(AGENT).await.to_string().contains("canary-unpaused")
+            !cluster.kube.get(AGENT).await.to_string().contains("canary-unpaused")
         })
         .await;
 
-        fleet.rollout("pause-rolling-update agent").await;
-        fleet.set_image("v3").await;
-        fleet.status_has("state", "Canary").await;
-        fleet.rollout("canary validate agent").await;
-        fleet.status_has("state", "RollingUpdate Paused").await;
+        cluster.rollout("pause-rolling-update agent").await;
+        cluster.set_image("v3").await;
+        cluster.status_has("state", "Canary").await;
+        cluster.rollout("canary validate agent").await;
+        cluster.status_has("state", "RollingUpdate Paused").await;
         for verb in ["freeze-rollout", "unpause-rolling-update"] {
-            fleet.rollout(&format!("{verb} agent")).await;
+            cluster.rollout(&format!("{verb} agent")).await;
         }
         pause(1500).await;
-        assert!(lock(&fleet.record).nodes_by_image.get("v3").is_none_or(|nodes| nodes.len() == 1));
-        assert!(fleet.rollout("get").await.contains("Rollout frozen"));
-        fleet.rollout("unfreeze-rollout agent").await;
-        fleet.settles_on("v3").await;
-        assert_eq!(fleet.rollout("pods agent --select not-ready").await, "There are none.\n");
+        assert!(
+            lock(&cluster.record).nodes_by_image.get("v3").is_none_or(|nodes| nodes.len() == 1)
+        );
+        assert!(cluster.rollout("get").await.contains("Rollout frozen"));
+        cluster.rollout("unfreeze-rollout agent").await;
+        cluster.settles_on("v3").await;
+        assert_eq!(cluster.rollout("pods agent --select not-ready").await, "There are none.\n");
         let revisions: Value =
-            serde_json::from_str(&fleet.rollout("get-ers agent -o json").await).unwrap();
+            serde_json::from_str(&cluster.rollout("get-ers agent -o json").await).unwrap();
         assert!(
             revisions
                 .as_array()
@@ -363,9 +369,9 @@ fn the_verbs_steer_a_rollout_of_pods_that_are_pinned_by_name() {
 #[test]
 fn what_is_invalid_is_reported_and_disturbs_no_pod() {
     locally(async {
-        let fleet = Fleet::start(3, "").await;
-        let _controller = fleet.controller("a").await;
-        fleet.install(Value::Null).await;
+        let cluster = Cluster::start(3, "").await;
+        let _controller = cluster.controller("a").await;
+        cluster.install(Value::Null).await;
         let setting = |name: &str, resources: Value| {
             let spec = json!({
                 "reference": {"kind": "ExtendedDaemonset", "name": "agent"}, "containers": [{"name": "main", "resources": resources}],
@@ -374,61 +380,61 @@ fn what_is_invalid_is_reported_and_disturbs_no_pod() {
             json!({"apiVersion": "datadoghq.com/v1alpha1", "kind": "ExtendedDaemonsetSetting", "metadata": {"name": name}, "spec": spec})
         };
         let settings = format!("{GROUP}/extendeddaemonsetsettings");
-        fleet
+        cluster
             .kube
             .create(
                 &settings,
                 &setting("n00", json!({"requests": {"cpu": 2}, "limits": {"cpu": 1}})),
             )
             .await;
-        fleet.has_event("InvalidSetting", "expected at least the request").await;
+        cluster.has_event("InvalidSetting", "expected at least the request").await;
         // Only the API server knows that a GPU needs a limit.
-        fleet
+        cluster
             .kube
             .create(&settings, &setting("n01", json!({"requests": {"nvidia.com/gpu": 1}})))
             .await;
-        fleet.has_event("WriteRefused", "Limit must be set").await;
+        cluster.has_event("WriteRefused", "Limit must be set").await;
         let key = "resources.extendeddaemonset.datadoghq.com/default.agent.main";
-        fleet
+        cluster
             .kube
             .patch("/api/v1/nodes/n02", &json!({"metadata": {"annotations": {key: "{cpu"}}}))
             .await;
-        fleet.has_event("InvalidOverride", "is not JSON").await;
-        assert_eq!(fleet.kube.get(&format!("{settings}/n00")).await["status"]["status"], "error");
+        cluster.has_event("InvalidOverride", "is not JSON").await;
+        assert_eq!(cluster.kube.get(&format!("{settings}/n00")).await["status"]["status"], "error");
 
         let template = json!({"spec": {"containers": [{"name": "Not A Name", "image": "v2"}]}});
-        fleet.kube.patch(AGENT, &json!({"spec": {"template": template}})).await;
-        fleet.has_event("WriteRefused", "Not A Name").await;
-        fleet.kube.patch(AGENT, &json!({"spec": {"strategy": {"rollingUpdate": {"slowStartIntervalDuration": "0s"}}}})).await;
-        fleet.has_event("InvalidSpec", "slowStartIntervalDuration").await;
+        cluster.kube.patch(AGENT, &json!({"spec": {"template": template}})).await;
+        cluster.has_event("WriteRefused", "Not A Name").await;
+        cluster.kube.patch(AGENT, &json!({"spec": {"strategy": {"rollingUpdate": {"slowStartIntervalDuration": "0s"}}}})).await;
+        cluster.has_event("InvalidSpec", "slowStartIntervalDuration").await;
         eventually("the status says so", async || {
-            fleet.rollout("get agent").await.contains("the daemon's spec is invalid")
+            cluster.rollout("get agent").await.contains("the daemon's spec is invalid")
         })
         .await;
         assert_eq!(
             (
-                fleet.pods_ever(),
-                fleet.kube.list(&format!("{GROUP}/extendeddaemonsetreplicasets")).await.len()
+                cluster.pods_ever(),
+                cluster.kube.list(&format!("{GROUP}/extendeddaemonsetreplicasets")).await.len()
             ),
             (3, 1)
         );
 
         let mut mended = daemon("agent", "v1", Value::Null);
         mended["spec"]["strategy"]["rollingUpdate"]["slowStartIntervalDuration"] = "1m".into();
-        fleet.kube.patch(AGENT, &json!({"spec": mended["spec"]})).await;
-        fleet
+        cluster.kube.patch(AGENT, &json!({"spec": mended["spec"]})).await;
+        cluster
             .kube
             .patch(
                 "/api/v1/nodes/n02",
                 &json!({"metadata": {"annotations": {key: r#"{"requests": {"cpu": "0.3"}}"#}}}),
             )
             .await;
-        fleet
+        cluster
             .kube
             .patch(&format!("{settings}/n00"), &setting("n00", json!({"limits": {"cpu": 3}})))
             .await;
         eventually("the two overrides are applied", async || {
-            let pods = fleet.kube.list(PODS).await;
+            let pods = cluster.kube.list(PODS).await;
             ["300m", "3"].iter().all(|cpu| {
                 pods.iter()
                     .any(|pod| pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] == *cpu)
@@ -436,15 +442,15 @@ fn what_is_invalid_is_reported_and_disturbs_no_pod() {
         })
         .await;
         pause(2000).await;
-        assert_eq!(fleet.pods_ever(), 5);
+        assert_eq!(cluster.pods_ever(), 5);
     });
 }
 
 #[test]
 fn taking_over_waits_for_the_other_controller_and_restarts_no_pod() {
     locally(async {
-        let fleet = Fleet::start(3, "").await;
-        let stored = fleet
+        let cluster = Cluster::start(3, "").await;
+        let stored = cluster
             .kube
             .create(&format!("{GROUP}/extendeddaemonsets"), &daemon("agent", "v1", json!({})))
             .await;
@@ -458,28 +464,28 @@ fn taking_over_waits_for_the_other_controller_and_restarts_no_pod() {
             "spec": {"template": stored["spec"]["template"], "templateGeneration": "theirs"},
         });
         let revision =
-            fleet.kube.create(&format!("{GROUP}/extendeddaemonsetreplicasets"), &revision).await;
+            cluster.kube.create(&format!("{GROUP}/extendeddaemonsetreplicasets"), &revision).await;
         for node in ["n00", "n01"] {
             let mut pod = json!({"metadata": metadata(node, &revision), "spec": stored["spec"]["template"]["spec"]});
             pod["spec"]["nodeName"] = node.into();
-            fleet.kube.create(PODS, &pod).await;
+            cluster.kube.create(PODS, &pod).await;
         }
         let spec = json!({"holderIdentity": "datadog", "leaseDurationSeconds": 15, "renewTime": "2999-01-01T00:00:00.000000Z"});
-        fleet
+        cluster
             .kube
             .create(LEASES, &json!({"metadata": {"name": "extendeddaemonset-lock"}, "spec": spec}))
             .await;
 
-        let controller = fleet.controller("a").await;
+        let controller = cluster.controller("a").await;
         controller.says("stop Datadog's controller").await;
         pause(1000).await;
-        assert_eq!(fleet.pods_ever(), 2);
-        fleet.kube.delete(&format!("{LEASES}/extendeddaemonset-lock")).await;
-        fleet.settles_on("v1").await;
-        fleet.status_has("activeReplicaSet", "agent-x").await;
-        assert_eq!(fleet.pods_ever(), 3);
+        assert_eq!(cluster.pods_ever(), 2);
+        cluster.kube.delete(&format!("{LEASES}/extendeddaemonset-lock")).await;
+        cluster.settles_on("v1").await;
+        cluster.status_has("activeReplicaSet", "agent-x").await;
+        assert_eq!(cluster.pods_ever(), 3);
         assert!(
-            fleet
+            cluster
                 .kube
                 .list(PODS)
                 .await
@@ -489,9 +495,9 @@ fn taking_over_waits_for_the_other_controller_and_restarts_no_pod() {
     });
 }
 
-/// `EBBTIDE_MANIFESTS` names a folder of more.
+/// `EBBTIDE_MANIFESTS` can name a folder of further manifests.
 #[tokio::test]
-async fn the_crds_accept_real_manifests_and_refuse_a_slip() {
+async fn the_crds_accept_real_manifests_and_reject_a_typo() {
     let plane = ControlPlane::start().await;
     std::fs::write(
         plane.path("crds.yaml"),

@@ -21,7 +21,7 @@ pub(crate) struct Stage {
     pub aws: Aws,
     pub kubelets: Kubelets,
     pub chart: Chart,
-    /// Of the chart's ServiceAccount.
+    /// The kubeconfig of the chart's ServiceAccount.
     pub kubeconfig: PathBuf,
 }
 
@@ -38,7 +38,8 @@ impl Stage {
         let (plane, aws) = tokio::join!(ControlPlane::start(), aws);
         let (chart, ()) =
             tokio::join!(Chart::install(&plane, chart_values), aws.add_group("ci", [0, nodes, 30]));
-        let (kube, cloud) = (plane.admin.clone(), aws.clone());
+        let kube = plane.admin.clone();
+        let cloud = aws.clone();
         let kubelets = Kubelets::start(kube.clone(), move || {
             let cloud = cloud.clone();
             async move { cloud.machines().await }
@@ -78,7 +79,7 @@ impl Stage {
         command
     }
 
-    /// Returns once it leads and has a whole view.
+    /// Starts a controller, and returns once it is the leader and has a complete view.
     pub(crate) async fn controller(&self, replica: &str) -> Controller {
         Controller::ready(&mut self.command(replica)).await
     }
@@ -89,7 +90,7 @@ impl Stage {
             .await
     }
 
-    /// Each calls for one node.
+    /// Adds pods that each need a node of their own.
     pub(crate) async fn add_pods(&self, prefix: &str, count: usize) {
         for number in 0..count {
             let mut pod = pod(&format!("{prefix}-{number}"), "3");
@@ -114,7 +115,7 @@ impl Stage {
         self.kube.list("/api/v1/nodes").await
     }
 
-    /// Until there are this many machines, and as many Nodes.
+    /// Waits until there are this many machines, and as many Nodes.
     pub(crate) async fn settles_at(&self, size: usize) {
         eventually(&format!("the group has {size} nodes"), async || {
             self.aws.machines().await.len() == size && self.nodes().await.len() == size
@@ -127,7 +128,8 @@ impl Stage {
         self.aws.with_mock(|mock| mock.instances.len())
     }
 
-    /// No pod was killed, and the journal replays to the same decisions. Returns the verification.
+    /// Asserts that no pod was killed and that the journal replays to the same decisions. Returns
+    /// the verification.
     pub(crate) async fn assert_sound(&self, replica: &str) -> Value {
         ebbtide_testkit::pause(500).await;
         assert_eq!(self.kubelets.killed(), [""; 0]);
@@ -138,7 +140,7 @@ impl Stage {
     }
 }
 
-/// As Escalator would have, `seconds_ago`.
+/// Taints a node as Escalator would have `seconds_ago`.
 pub(crate) async fn taint(stage: &Stage, node: &str, seconds_ago: u64) {
     let stamp = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() - seconds_ago;
     let taint = serde_json::json!({"key": "atlassian.com/escalator", "value": stamp.to_string(), "effect": "NoSchedule"});
@@ -150,16 +152,17 @@ pub(crate) async fn taint(stage: &Stage, node: &str, seconds_ago: u64) {
 
 /// A Deployment for the nodes of `ci`, whose pods have the label `app: NAME`.
 pub(crate) async fn deploy(stage: &Stage, name: &str, replicas: u32, cpu: &str, grace: u32) {
-    let (labels, mut spec) = (serde_json::json!({"app": name}), pod("", cpu)["spec"].take());
-    (spec["restartPolicy"], spec["terminationGracePeriodSeconds"]) =
-        ("Always".into(), grace.into());
+    let labels = serde_json::json!({"app": name});
+    let mut spec = pod("", cpu)["spec"].take();
+    spec["restartPolicy"] = "Always".into();
+    spec["terminationGracePeriodSeconds"] = grace.into();
     let template = serde_json::json!({"metadata": {"labels": labels}, "spec": spec});
     let spec = serde_json::json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
     let deployment = serde_json::json!({"metadata": {"name": name}, "spec": spec});
     stage.kube.create("/apis/apps/v1/namespaces/default/deployments", &deployment).await;
 }
 
-/// Returns once the budget's controller has counted its pods.
+/// Adds a PodDisruptionBudget, and returns once its controller has counted the pods.
 pub(crate) async fn protect(stage: &Stage, app: &str, min_available: u32) {
     const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
     let spec = serde_json::json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});

@@ -94,13 +94,14 @@ impl Storage {
         };
         let mut reserved =
             self.reserved.get(&claim.key).filter_map(|name| self.volume(name)).filter(suits);
-        let own = reserved.find(|volume| {
+        let reserved_volume = reserved.find(|volume| {
             volume
                 .reserved_for
                 .as_ref()
                 .is_some_and(|(_, uid)| uid.as_ref().is_none_or(|uid| *uid == claim.uid))
         });
-        let free = self.free.get(wanted.class_name()).take_while(move |_| own.is_none());
+        let free =
+            self.free.get(wanted.class_name()).take_while(move |_| reserved_volume.is_none());
         let free = free.filter_map(|(_, name)| self.volume(name)).filter(suits).filter(|volume| {
             // A manually created volume may be bound without having a `claimRef`.
             let mut naming =
@@ -109,7 +110,7 @@ impl Storage {
                 && wanted.selector.matches(&volume.labels)
                 && wanted.access_modes.iter().all(|mode| volume.spec.access_modes.contains(mode))
         });
-        own.into_iter().chain(free)
+        reserved_volume.into_iter().chain(free)
     }
 
     pub(super) fn set_claim(&mut self, key: &Name, new: Option<Arc<Claim>>) -> Option<Arc<Claim>> {

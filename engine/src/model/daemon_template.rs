@@ -37,8 +37,8 @@ impl DaemonTemplate {
             return self.pod.shape.requests.clone();
         }
         let mut requests = self.beside_containers.clone();
-        for (name, own) in &self.containers {
-            requests += &overrides.get(name).unwrap_or(own).needs;
+        for (name, default) in &self.containers {
+            requests += &overrides.get(name).unwrap_or(default).needs;
         }
         requests.raise_to(&self.least);
         requests

@@ -55,9 +55,9 @@ impl Resources {
 
     /// Every resource with a non-zero amount.
     pub fn iter(&self) -> impl Iterator<Item = (&str, Amount)> {
-        let own =
+        let cpu_and_memory =
             [(CPU, self.cpu), (MEMORY, self.memory)].into_iter().filter(|(_, amount)| *amount != 0);
-        own.chain(self.others().map(|(name, amount)| (&**name, amount)))
+        cpu_and_memory.chain(self.others().map(|(name, amount)| (&**name, amount)))
     }
 
     /// Raises each amount to at least that in `floor`.

@@ -99,8 +99,8 @@ impl Toleration {
     }
 
     pub(crate) fn matches_parts(&self, key: &str, value: &str, effect: TaintEffect) -> bool {
-        self.effect.is_none_or(|own| own == effect)
-            && self.key.as_ref().is_none_or(|own| own == key)
-            && self.value.as_ref().is_none_or(|own| own == value)
+        self.effect.is_none_or(|tolerated| tolerated == effect)
+            && self.key.as_ref().is_none_or(|tolerated| tolerated == key)
+            && self.value.as_ref().is_none_or(|tolerated| tolerated == value)
     }
 }

@@ -15,7 +15,7 @@ impl<'a> Domains<'a> {
     /// Adds the domains that these nodes are in, for the topology key `key`.
     pub(super) fn add(&mut self, cluster: &'a Cluster, key: &Name, nodes: &CountByNode) {
         let values = nodes.keys().filter_map(|&id| cluster.node_at(id)?.domain(key));
-        let at = self.0.iter().position(|(own, _)| own == key).unwrap_or_else(|| {
+        let at = self.0.iter().position(|(known, _)| known == key).unwrap_or_else(|| {
             self.0.push((key.clone(), Lookup::default()));
             self.0.len() - 1
         });

@@ -34,7 +34,7 @@ impl<'a> Probe<'a> {
         let mut probe = Self::ignoring_other_pods(cluster, pod);
         let rules = &pod.shape.rules;
         if let Some(claims) = &mut probe.claims {
-            claims.look_at_other_users(cluster);
+            claims.check_exclusive_claims(cluster);
         }
         if probe.refusal.is_none()
             && (rules.reads_other_pods() || !cluster.peers().anti_affinity_terms.is_empty())

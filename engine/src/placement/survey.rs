@@ -113,7 +113,7 @@ fn replica(trial: &mut Trial<'_>, pod: &Pod, number: u32) -> Pod {
     let mut copy =
         Pod { uid: Uid::from(&*name), name, node: None, terminating: false, ..pod.clone() };
     let storage = trial.cluster().storage();
-    let own = |(at, volume): (usize, &Volume)| {
+    let to_own_volume = |(at, volume): (usize, &Volume)| {
         let claim = pod.claim_key(volume).and_then(|key| storage.claim(&key));
         let spec = match (volume, claim) {
             (_, Some(claim)) => &claim.spec,
@@ -128,7 +128,8 @@ fn replica(trial: &mut Trial<'_>, pod: &Pod, number: u32) -> Pod {
             Volume::Ephemeral { name: format!("{at}").into(), spec: spec.clone() }
         }
     };
-    let volumes: Vec<Volume> = pod.shape.rules.volumes.iter().enumerate().map(own).collect();
+    let volumes: Vec<Volume> =
+        pod.shape.rules.volumes.iter().enumerate().map(to_own_volume).collect();
     for claim in volumes.iter().filter_map(|volume| copy.ephemeral_claim(volume)) {
         add_claim(trial, claim);
     }

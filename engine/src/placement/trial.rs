@@ -84,7 +84,7 @@ impl<'a> Trial<'a> {
     pub(crate) fn set_taint(&mut self, node: &Name, key: &str, taint: Option<Taint>) {
         let Some(view) = self.cluster.node(node) else { return };
         let mut node = Node::clone(view.node());
-        node.taints.retain(|own| own.key != key);
+        node.taints.retain(|existing| existing.key != key);
         node.taints.extend(taint);
         self.put(Object::Node(Arc::new(node)));
     }

@@ -46,9 +46,10 @@ impl<'a> Zones<'a> {
 
     pub(super) fn run_filter<'v>(&'v self, view: &NodeView) -> Result<(), Rejection<'v>> {
         for &(volume, (key, fallback), wanted) in &self.0 {
-            let own = view.label(key).or_else(|| view.label(fallback));
-            let matches =
-                own.is_some_and(|own| own == wanted || zones_in(wanted).any(|zone| *own == zone));
+            let value_on_node = view.label(key).or_else(|| view.label(fallback));
+            let matches = value_on_node.is_some_and(|value_on_node| {
+                value_on_node == wanted || zones_in(wanted).any(|zone| *value_on_node == zone)
+            });
             if !matches
                 && !view.may_gain(key)
                 && LABELS.iter().any(|(key, _)| view.label(key).is_some())

@@ -75,7 +75,7 @@ impl NodeIndex {
     }
 
     pub(super) fn count_all(&self, role: Role) -> u32 {
-        let by_class = self.by_class.iter().filter(|((own, _), _)| *own == role);
+        let by_class = self.by_class.iter().filter(|((known, _), _)| *known == role);
         by_class.map(|(_, nodes)| nodes.len() as u32).sum()
     }
 

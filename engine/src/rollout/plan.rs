@@ -140,15 +140,18 @@ impl Plan {
             return true;
         }
         match &details.overrides {
-            Some(built) => version.template.containers.iter().all(|(name, own)| {
-                built.get(name).unwrap_or(own).equals(wanted.get(name).unwrap_or(own))
+            Some(built) => version.template.containers.iter().all(|(name, default)| {
+                built.get(name).unwrap_or(default).equals(wanted.get(name).unwrap_or(default))
             }),
             None => {
                 let is_annotated =
                     |name| annotations.is_some_and(|a| a.containers.contains_key(name));
                 let has_overrides = wanted.iter().all(|(name, wanted)| {
                     is_annotated(name)
-                        || details.containers.get(name).is_some_and(|own| own.includes(wanted))
+                        || details
+                            .containers
+                            .get(name)
+                            .is_some_and(|actual| actual.includes(wanted))
                 });
                 has_same_annotations && has_overrides && has_lost_setting.is_none()
             }

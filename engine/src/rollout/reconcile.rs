@@ -162,8 +162,8 @@ impl<'a> Reconcile<'a> {
     }
 
     pub(super) fn is_manual(&self) -> bool {
-        let own = self.daemon.strategy.canary.as_ref().and_then(|canary| canary.is_manual);
-        own.unwrap_or(self.config.rollouts.manual_validation)
+        let stated = self.daemon.strategy.canary.as_ref().and_then(|canary| canary.is_manual);
+        stated.unwrap_or(self.config.rollouts.manual_validation)
     }
 
     pub(super) fn revision(&self, name: Option<&Name>) -> Option<&'a Revision> {

@@ -171,23 +171,23 @@ impl Reconcile<'_> {
         self.memory.is_stuck = may_replace && outdated > 0 && availability.deletions() == 0;
         for role in [Role::Regular, Role::New, Role::Tainted] {
             self.advance_driver_replacements(plan, role, may_replace);
-            let own = self.availability(role);
+            let of_role = self.availability(role);
             let is_last = outdated == 0 && availability.unavailable == 0;
             let count = match role {
                 _ if !may_replace => 0,
-                Role::Regular => own.deletions(),
+                Role::Regular => of_role.deletions(),
                 // Tainted nodes wait, so that the rollout never disrupts them together with
                 // schedulable ones.
-                Role::Tainted if is_last => own.deletions(),
-                _ => own.old_unready.min(own.limit),
+                Role::Tainted if is_last => of_role.deletions(),
+                _ => of_role.old_unready.min(of_role.limit),
             };
             for (earlier, node) in (0..).zip(self.outdated_nodes(role, count)) {
                 let revision = plan.active.name.clone();
-                let step = match u32::checked_sub(earlier, own.old_unready) {
+                let step = match u32::checked_sub(earlier, of_role.old_unready) {
                     Some(ready) => Step::Outdated {
                         revision,
-                        unavailable: own.unavailable + ready,
-                        limit: own.limit,
+                        unavailable: of_role.unavailable + ready,
+                        limit: of_role.limit,
                     },
                     None => Step::OutdatedAndUnready { revision },
                 };

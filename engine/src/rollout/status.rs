@@ -24,11 +24,11 @@ impl Reconcile<'_> {
         statuses
             .retain(|name, _| self.revisions.iter().any(|revision| revision.meta.name == *name));
         for revision in &self.revisions {
-            let own = statuses
+            let remembered = statuses
                 .entry(revision.meta.name.clone())
                 .or_insert_with(|| revision.status.clone());
             if let Some(failed) = revision.status.conditions.holding(Condition::CANARY_FAILED) {
-                own.conditions.set(
+                remembered.conditions.set(
                     &failed.kind,
                     Some((&failed.reason, &failed.message)),
                     failed.changed,
@@ -282,11 +282,9 @@ impl Reconcile<'_> {
             && !(self.is_wanted(revision)
                 && self.progress.failure.as_ref().is_some_and(|f| !f.is_reverted))
             && !self.index.owned.contains_key(name)
-            && self
-                .memory
-                .nodes
-                .values()
-                .all(|node| node.expected_pod.as_ref().is_none_or(|(own, _)| own != name));
+            && self.memory.nodes.values().all(|node| {
+                node.expected_pod.as_ref().is_none_or(|(expected, _)| expected != name)
+            });
         let failed = self.failure_of(name).map(|condition| match &self.progress.failure {
             Some(failure) if failure.revision == *name => failure.at,
             _ => self.now.instant_of(condition.changed),

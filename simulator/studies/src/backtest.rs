@@ -46,7 +46,8 @@ pub fn backtest(study: &Study<'_>, seeds: u32) -> Result<Backtest, BadInput> {
     let numbers = Vec::from_iter(reports.iter().map(Report::numbers));
     let line = |(key, real): &(String, f64)| {
         let values = Vec::from_iter(numbers.iter().filter_map(|run| run.get(key).copied()));
-        let (simulated, margin) = (mean(&values), margin(&values));
+        let simulated = mean(&values);
+        let margin = margin(&values);
         let error = rounded(simulated - real);
         let error_percent = (*real != 0.0).then(|| rounded(100.0 * error / real));
         BacktestLine { key: key.clone(), real: *real, simulated, margin, error, error_percent }

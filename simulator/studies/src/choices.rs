@@ -10,7 +10,7 @@ use ebbtide_formats::input::{
 use ebbtide_simulator::Override;
 use serde::Serialize;
 
-const MOST_CHOICES: usize = 10_000;
+const MAX_CHOICES: usize = 10_000;
 
 /// A named set of changes to a scenario.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -111,8 +111,8 @@ impl Dimension {
                 }));
             }
         }
-        if !(1..=MOST_CHOICES).contains(&choices.len()) {
-            return Err(field.expected(format_args!("from 1 to {MOST_CHOICES} values")));
+        if !(1..=MAX_CHOICES).contains(&choices.len()) {
+            return Err(field.expected(format_args!("from 1 to {MAX_CHOICES} values")));
         }
         Ok(Self { key: key.into(), choices })
     }
@@ -139,25 +139,29 @@ impl Dimension {
 
     /// The number of combinations, or `None` on overflow.
     pub(crate) fn size_of_grid(all: &[Self]) -> Option<u64> {
-        all.iter().try_fold(1u64, |size, own| size.checked_mul(own.choices.len() as u64))
+        all.iter()
+            .try_fold(1u64, |size, dimension| size.checked_mul(dimension.choices.len() as u64))
     }
 
     /// The grid point with this number, as an index into each dimension. The last changes fastest.
     pub(crate) fn point(all: &[Self], mut number: u64) -> Vec<usize> {
         let mut point = vec![0; all.len()];
-        for (position, own) in point.iter_mut().zip(all).rev() {
-            *position = (number % own.choices.len() as u64) as usize;
-            number /= own.choices.len() as u64;
+        for (position, dimension) in point.iter_mut().zip(all).rev() {
+            *position = (number % dimension.choices.len() as u64) as usize;
+            number /= dimension.choices.len() as u64;
         }
         point
     }
 
     pub(crate) fn variant_at(all: &[Self], point: &[usize]) -> Variant {
-        Variant::joined(all.iter().zip(point).filter_map(|(own, &at)| own.choices.get(at)))
+        Variant::joined(
+            all.iter().zip(point).filter_map(|(dimension, &at)| dimension.choices.get(at)),
+        )
     }
 
     pub(crate) fn check_distinct(all: &[Self]) -> Result<(), BadInput> {
-        let twice = (1..all.len()).find(|&at| all[..at].iter().any(|own| own.key == all[at].key));
+        let twice = (1..all.len())
+            .find(|&at| all[..at].iter().any(|dimension| dimension.key == all[at].key));
         twice.map_or(Ok(()), |at| {
             Err(BadInput::new(format!("--vary {}", quoted(&all[at].key)), "is given twice"))
         })
@@ -174,7 +178,7 @@ fn values_of(field: Field<'_>) -> Result<Vec<Value>, BadInput> {
     match field.value().and_then(Value::as_text).filter(is_range) {
         None => Ok(vec![field.value().cloned().unwrap_or_default()]),
         Some(_) => field.parse(
-            format_args!("a rising range of up to {MOST_CHOICES} steps in one unit, such as 1..8, 0..1:0.25 or 30s..5m:30s"),
+            format_args!("a rising range of up to {MAX_CHOICES} steps in one unit, such as 1..8, 0..1:0.25 or 30s..5m:30s"),
             range,
         ),
     }
@@ -186,7 +190,8 @@ fn range(text: &str) -> Option<Vec<Value>> {
     let unit_of = |text: &'_ str| {
         text.trim().trim_start_matches(|c: char| c.is_ascii_digit() || c == '.').to_owned()
     };
-    let (unit, parts) = (unit_of(to), [Some(from), Some(to), step]);
+    let unit = unit_of(to);
+    let parts = [Some(from), Some(to), step];
     let has_one_unit = parts.iter().flatten().all(|part| unit_of(part) == unit || *part == "0");
     // Count in millionths, so that steps of 0.1 add up exactly.
     let read = |text: &str| match has_one_unit {
@@ -199,10 +204,11 @@ fn range(text: &str) -> Option<Vec<Value>> {
             .map(|n| (n * 1e6).round() as i64),
         false => parse_duration(text.trim()),
     };
-    let (from, to) = (read(from)?, read(to)?);
+    let from = read(from)?;
+    let to = read(to)?;
     let step = step.map_or(has_one_unit.then_some(1_000_000), read).filter(|&step| step > 0)?;
     let count =
-        (from <= to).then(|| (to - from) / step).filter(|&count| count < MOST_CHOICES as i64)?;
+        (from <= to).then(|| (to - from) / step).filter(|&count| count < MAX_CHOICES as i64)?;
     let write = |amount: i64| match &*unit {
         _ if !has_one_unit => format_duration(amount).into(),
         "" => Value::from(amount as f64 / 1e6),

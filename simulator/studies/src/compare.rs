@@ -12,7 +12,7 @@ use crate::statistics::{margin, mean, rounded};
 use crate::table::{as_text_cell, counted, signed_percent, to_csv, write_table};
 use crate::{Dimension, Study, Variant, effect};
 
-const MOST_VARIANTS: u64 = 1000;
+const MAX_VARIANTS: u64 = 1000;
 const DEFAULT_KEYS: [&str; 4] = ["cost", "node_hours", "wait_seconds.mean", "wait_seconds.p95"];
 /// Shown whenever they are non-zero in any run, because a variant that drops work looks cheap and
 /// fast.
@@ -39,7 +39,8 @@ impl Default for ComparisonOptions {
 impl ComparisonOptions {
     /// The files that the baseline and the variants read.
     pub fn inputs(&self, study: &Study<'_>) -> Result<Vec<PathBuf>, BadInput> {
-        Ok(study.inputs(list_dimensions(study, self)?.iter().flat_map(|own| &own.choices)))
+        Ok(study
+            .inputs(list_dimensions(study, self)?.iter().flat_map(|dimension| &dimension.choices)))
     }
 }
 
@@ -97,12 +98,14 @@ pub fn compare(study: &Study<'_>, options: &ComparisonOptions) -> Result<Compari
     for variant in &variants[1..] {
         let scenario = study.load(variant)?.with_seed(study.baseline.seed());
         if scenario.has_chance() {
-            (seeds, has_chance) = (Study::seeds(&scenario, 0, options.seeds), true);
+            seeds = Study::seeds(&scenario, 0, options.seeds);
+            has_chance = true;
         }
     }
     effect::check_keys(study, &dimensions, &points)?;
-    let tasks =
-        Vec::from_iter(variants.iter().flat_map(|own| seeds.iter().map(move |&seed| (own, seed))));
+    let tasks = Vec::from_iter(
+        variants.iter().flat_map(|variant| seeds.iter().map(move |&seed| (variant, seed))),
+    );
     let run = |&(variant, seed): &(&Variant, u64)| {
         Ok(simulate(&study.load(variant)?.with_seed(seed), &mut ()))
     };
@@ -112,15 +115,16 @@ pub fn compare(study: &Study<'_>, options: &ComparisonOptions) -> Result<Compari
     let numbers = Vec::from_iter(reports.iter().map(Report::numbers));
     let keys = keys_to_show(study, options, &numbers)?;
     let values = |at: usize, key: &str| {
-        let own = &numbers[at * seeds.len()..][..seeds.len()];
-        Vec::from_iter(own.iter().map(|numbers| numbers.get(key).copied().unwrap_or(0.0)))
+        let runs = &numbers[at * seeds.len()..][..seeds.len()];
+        Vec::from_iter(runs.iter().map(|numbers| numbers.get(key).copied().unwrap_or(0.0)))
     };
     let compared = variants.iter().zip(reports.chunks(seeds.len())).enumerate().map(
         |(at, (variant, runs))| {
             let figure = |key: &String| {
-                let (own, base) = (values(at, key), values(0, key));
-                let difference = (at > 0).then(|| Difference::of(&own, &base, has_chance));
-                (key.clone(), Figure { mean: mean(&own), difference })
+                let of_variant = values(at, key);
+                let base = values(0, key);
+                let difference = (at > 0).then(|| Difference::of(&of_variant, &base, has_chance));
+                (key.clone(), Figure { mean: mean(&of_variant), difference })
             };
             let failed = runs.iter().flat_map(|run| &run.expectations).filter(|line| !line.met);
             let causes = tally(runs.iter().filter_map(|run| run.total.held_up_most_by()));
@@ -135,8 +139,8 @@ pub fn compare(study: &Study<'_>, options: &ComparisonOptions) -> Result<Compari
             }
         },
     );
-    let (variants, notes) =
-        (compared.collect(), reports.iter().step_by(seeds.len()).flat_map(caveats).collect());
+    let variants = compared.collect();
+    let notes = reports.iter().step_by(seeds.len()).flat_map(caveats).collect();
     Ok(Comparison { seeds, has_chance, keys, variants, notes })
 }
 
@@ -161,10 +165,10 @@ fn list_dimensions(
     options: &ComparisonOptions,
 ) -> Result<Vec<Dimension>, BadInput> {
     Dimension::check_distinct(&options.grid)?;
-    if Dimension::size_of_grid(&options.grid).is_none_or(|size| size > MOST_VARIANTS) {
+    if Dimension::size_of_grid(&options.grid).is_none_or(|size| size > MAX_VARIANTS) {
         return Err(BadInput::new(
             "--vary",
-            format_args!("makes over {MOST_VARIANTS} variants; `plan` searches large ranges"),
+            format_args!("makes over {MAX_VARIANTS} variants; `plan` searches large ranges"),
         ));
     }
     let field = study.document.root().get("variants");
@@ -211,9 +215,10 @@ fn keys_to_show(
 
 impl Difference {
     /// The difference is paired by seed, so that the effect of a seed's jobs cancels out.
-    fn of(own: &[f64], base: &[f64], has_chance: bool) -> Self {
-        let gaps = Vec::from_iter(own.iter().zip(base).map(|(own, base)| own - base));
-        let (gap, base) = (mean(&gaps), mean(base));
+    fn of(values: &[f64], base: &[f64], has_chance: bool) -> Self {
+        let gaps = Vec::from_iter(values.iter().zip(base).map(|(value, base)| value - base));
+        let gap = mean(&gaps);
+        let base = mean(base);
         let margin = if has_chance { margin(&gaps) } else { Some(0.0) };
         let percent = (base != 0.0).then(|| rounded(100.0 * gap / base));
         Self {
@@ -246,12 +251,12 @@ impl Comparison {
     pub fn to_csv(&self) -> String {
         let header =
             ["variant", "key", "mean", "difference", "margin", "within_noise"].map(str::to_owned);
-        let rows = self.variants.iter().flat_map(|own| {
-            own.figures.iter().map(|(key, Figure { mean, difference })| {
+        let rows = self.variants.iter().flat_map(|compared| {
+            compared.figures.iter().map(|(key, Figure { mean, difference })| {
                 let number =
                     |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
                 vec![
-                    as_text_cell(&own.variant.name),
+                    as_text_cell(&compared.variant.name),
                     as_text_cell(key),
                     mean.to_string(),
                     number(difference.map(|d| d.mean)),
@@ -278,32 +283,36 @@ impl fmt::Display for Comparison {
         let mut rows = Vec::new();
         for key in &self.keys {
             rows.extend([vec![], vec![key.clone()]]);
-            for (own, found) in
-                self.variants.iter().filter_map(|own| Some((own, own.figures.get(key)?)))
+            for (compared, found) in self
+                .variants
+                .iter()
+                .filter_map(|compared| Some((compared, compared.figures.get(key)?)))
             {
                 let gap =
                     found.difference.map(|difference| difference.cells(key)).unwrap_or_default();
                 rows.push(
-                    [vec![format!("  {}", own.variant.name), figure(key, found.mean)], gap]
+                    [vec![format!("  {}", compared.variant.name), figure(key, found.mean)], gap]
                         .concat(),
                 );
             }
         }
         write_table(f, "lrrll", &rows)?;
-        let has_misses = self.variants.iter().any(|own| !own.missed.is_empty());
+        let has_misses = self.variants.iter().any(|compared| !compared.missed.is_empty());
         let header = ["", "held up most by", if has_misses { "expect" } else { "" }];
         let mut rows = vec![vec![], header.map(str::to_owned).to_vec()];
-        rows.extend(self.variants.iter().map(|own| {
-            let missed =
-                own.missed.iter().map(|(key, count)| format!("{key} missed in {count} of {seeds}"));
-            let verdict = if own.missed.is_empty() && has_misses {
+        rows.extend(self.variants.iter().map(|compared| {
+            let missed = compared
+                .missed
+                .iter()
+                .map(|(key, count)| format!("{key} missed in {count} of {seeds}"));
+            let verdict = if compared.missed.is_empty() && has_misses {
                 "met".into()
             } else {
                 Vec::from_iter(missed).join(", ")
             };
             vec![
-                format!("  {}", own.variant.name),
-                own.held_up_most_by.unwrap_or("-").into(),
+                format!("  {}", compared.variant.name),
+                compared.held_up_most_by.unwrap_or("-").into(),
                 verdict,
             ]
         }));

@@ -54,7 +54,7 @@ pub(crate) fn check_groups(
         for choices in dimension.choices_by_keys() {
             let changes = &dimension.choices[choices[0]].changes;
             let groups: Option<Vec<_>> =
-                changes.iter().map(|own| unused_group(own.key())).collect();
+                changes.iter().map(|change| unused_group(change.key())).collect();
             if let Some([group, ..]) = groups.as_deref() {
                 let cause = format!("group {group} has no node and no job in any run");
                 return Err(no_effect_error(dimension, choices[0], changes[0].key(), &cause));
@@ -67,7 +67,7 @@ pub(crate) fn check_groups(
 /// The groups that had no node, no job and no cost in any of the runs.
 pub(crate) fn unused_groups(reports: &[Report]) -> BTreeSet<String> {
     let is_used = |name: &str| {
-        reports.iter().any(|report| report.groups.get(name).is_none_or(|own| !own.is_unused()))
+        reports.iter().any(|report| report.groups.get(name).is_none_or(|group| !group.is_unused()))
     };
     let names = reports.iter().take(1).flat_map(|report| report.groups.keys());
     names.filter(|name| !is_used(name)).map(ToString::to_string).collect()
@@ -126,7 +126,8 @@ fn cause_of_no_effect(
 fn effect(study: &Study<'_>, variant: &Variant, key: &str) -> Effect {
     // No key accepts this value, so a scenario that loads with it has ignored the key.
     let nonsense = Override::new(key, Value::List(vec![Value::List(vec![Value::Bool(true)])]));
-    let swap = |own: &Override| if own.key() == key { nonsense.clone() } else { own.clone() };
+    let swap =
+        |change: &Override| if change.key() == key { nonsense.clone() } else { change.clone() };
     let probe =
         Variant { changes: variant.changes.iter().map(swap).collect(), ..Variant::default() };
     if let Ok(scenario) = study.load_quietly(&probe, &mut Vec::new()) {

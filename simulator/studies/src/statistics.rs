@@ -11,7 +11,8 @@ pub(crate) fn mean(values: &[f64]) -> f64 {
 
 /// Half the width of the mean's 95% confidence interval, by Student's t. `None` for one value.
 pub(crate) fn margin(values: &[f64]) -> Option<f64> {
-    let (count, centre) = (values.len(), mean(values));
+    let count = values.len();
+    let centre = mean(values);
     let freedom = count.checked_sub(1).filter(|&freedom| freedom > 0)?;
     let variance = values.iter().map(|value| (value - centre) * (value - centre)).sum::<f64>()
         / freedom as f64;

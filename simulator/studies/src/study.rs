@@ -44,7 +44,8 @@ impl Study<'static> {
         settings: Vec<Override>,
         warnings: &mut Vec<BadInput>,
     ) -> Result<Self, BadInput> {
-        let (name, text) = (path.display().to_string(), read_text(path, MAX_SETTINGS_BYTES)?);
+        let name = path.display().to_string();
+        let text = read_text(path, MAX_SETTINGS_BYTES)?;
         let mut value = parse_document(&name, &text)?;
         settings
             .iter()

@@ -17,7 +17,8 @@ pub struct Validated {
 
 /// A scenario is validated together with the files that it names, its variants and its ranges.
 pub fn validate(path: &Path, warnings: &mut Vec<BadInput>) -> Result<Validated, BadInput> {
-    let (file, text) = (path.display().to_string(), read_text(path, MAX_SETTINGS_BYTES)?);
+    let file = path.display().to_string();
+    let text = read_text(path, MAX_SETTINGS_BYTES)?;
     let value = parse_document(&file, &text)?;
     let has = |key: &&str| value.get(key).is_some();
     if !has(&"version") && ["node_groups", "rollouts", "kind"].iter().any(has) {
@@ -33,22 +34,22 @@ pub fn validate(path: &Path, warnings: &mut Vec<BadInput>) -> Result<Validated, 
     // A value may be valid only with some values of the other ranges, so try it with a few.
     let ranges = Dimension::read_all(study.document.root().get("search"))?;
     for (at, range) in ranges.iter().enumerate() {
-        let load = |own: usize, others: usize| {
+        let load = |choice: usize, others: usize| {
             let position = |(index, other): (usize, &Dimension)| {
-                if index == at { own } else { others.min(other.choices.len() - 1) }
+                if index == at { choice } else { others.min(other.choices.len() - 1) }
             };
             study.load(&Dimension::variant_at(
                 &ranges,
                 &Vec::from_iter(ranges.iter().enumerate().map(position)),
             ))
         };
-        let try_value = |own| {
-            study
-                .load(&range.choices[own])
-                .or_else(|first| load(own, 0).or_else(|_| load(own, usize::MAX)).map_err(|_| first))
+        let try_value = |choice| {
+            study.load(&range.choices[choice]).or_else(|first| {
+                load(choice, 0).or_else(|_| load(choice, usize::MAX)).map_err(|_| first)
+            })
         };
         let faults =
-            Vec::from_iter((0..range.choices.len()).filter_map(|own| try_value(own).err()));
+            Vec::from_iter((0..range.choices.len()).filter_map(|choice| try_value(choice).err()));
         match faults.first() {
             Some(fault) if faults.len() == range.choices.len() => return Err(fault.clone()),
             fault => warnings.extend(fault.cloned()),

@@ -119,7 +119,8 @@ impl Mock {
         state: &'static str,
         tag: Option<(String, String)>,
     ) -> String {
-        let (id, launched) = (format!("i-{:04}", self.instances.len() + 1), jiff::Timestamp::now());
+        let id = format!("i-{:04}", self.instances.len() + 1);
+        let launched = jiff::Timestamp::now();
         self.instances.push(MockInstance {
             id: id.clone(),
             group,
@@ -173,7 +174,8 @@ impl Mock {
     }
 
     fn change(&mut self, call: &Call) -> Result<(), Refusal> {
-        let (name, ids) = (call.get("AutoScalingGroupName"), call.list("InstanceIds.member"));
+        let name = call.get("AutoScalingGroupName");
+        let ids = call.list("InstanceIds.member");
         match call.action() {
             "SetDesiredCapacity" => {
                 self.resize(name, |_| call.get("DesiredCapacity").parse().unwrap())?
@@ -234,8 +236,8 @@ impl Mock {
     }
 
     fn describe_groups(&self, call: &Call) -> String {
-        let (names, skipped) =
-            (call.list("AutoScalingGroupNames.member"), call.get("NextToken").parse().unwrap_or(0));
+        let names = call.list("AutoScalingGroupNames.member");
+        let skipped = call.get("NextToken").parse().unwrap_or(0);
         let found = Vec::from_iter(
             self.groups.iter().filter(|(name, _)| names.contains(&name.as_str())).skip(skipped),
         );
@@ -247,14 +249,15 @@ impl Mock {
             });
             let (unlisted, members): (Vec<_>, Vec<_>) = members.partition(|i| self.lags_for(i));
             let instances = each("member", members, |instance| {
-                let (MockInstance { id, protected, .. }, state) =
-                    (instance, self.lifecycle_state(instance));
+                let MockInstance { id, protected, .. } = instance;
+                let state = self.lifecycle_state(instance);
                 format!(
                     "<InstanceId>{id}</InstanceId><AvailabilityZone>{ZONE}</AvailabilityZone>
                      <LifecycleState>{state}</LifecycleState><ProtectedFromScaleIn>{protected}</ProtectedFromScaleIn>"
                 )
             });
-            let (desired, settings) = (group.desired - unlisted.len() as u32, group.settings());
+            let desired = group.desired - unlisted.len() as u32;
+            let settings = group.settings();
             format!(
                 "<AutoScalingGroupName>{name}</AutoScalingGroupName><DesiredCapacity>{desired}</DesiredCapacity>
                  <Instances>{instances}</Instances>{settings}"
@@ -303,7 +306,8 @@ impl Mock {
             .filter(|i| ids.contains(&&*i.id) && i.state != "terminated" && !self.lags_for(i));
         let members = named.filter_map(|instance| Some((instance, instance.group.as_ref()?)));
         let members = each("member", members, |(instance, group)| {
-            let (id, state) = (&instance.id, self.lifecycle_state(instance));
+            let id = &instance.id;
+            let state = self.lifecycle_state(instance);
             format!(
                 "<InstanceId>{id}</InstanceId><AutoScalingGroupName>{group}</AutoScalingGroupName>
                  <LifecycleState>{state}</LifecycleState>"
@@ -352,7 +356,8 @@ impl Mock {
     }
 
     fn describe_instances(&self, call: &Call) -> String {
-        let (filter, value) = (call.get("Filter.1.Name"), call.get("Filter.1.Value.1"));
+        let filter = call.get("Filter.1.Name");
+        let value = call.get("Filter.1.Value.1");
         let passes = |instance: &&MockInstance| match filter.strip_prefix("tag:") {
             Some(key) => instance.tag.as_ref().is_some_and(|tag| tag.0 == key && tag.1 == value),
             None => filter == "instance-id" && instance.id == value,

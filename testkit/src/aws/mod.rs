@@ -30,7 +30,7 @@ pub const ZONE: &str = "us-east-1a";
 pub struct Call(BTreeMap<String, String>, Instant);
 
 #[derive(Clone, Copy, Debug)]
-pub enum Trouble {
+pub enum Failure {
     /// The call has no effect, and gets this status and error code.
     Refuse(u16, &'static str),
     /// The call takes effect, but the caller gets a gateway time-out.
@@ -40,13 +40,13 @@ pub enum Trouble {
 #[derive(Clone)]
 pub struct Aws {
     pub url: String,
-    front: Arc<Front>,
+    proxy: Arc<Proxy>,
 }
 
-struct Front {
+struct Proxy {
     backend: Backend,
     calls: Mutex<Vec<Call>>,
-    troubles: Mutex<Vec<(String, Trouble)>>,
+    failures: Mutex<Vec<(String, Failure)>>,
     /// How many milliseconds a write waits before it takes effect, and again before it returns.
     write_delay: Mutex<u64>,
 }
@@ -95,14 +95,14 @@ impl Aws {
     }
 
     async fn behind_proxy(backend: Backend) -> Self {
-        let (calls, troubles, write_delay) = Default::default();
-        let front = Arc::new(Front { backend, calls, troubles, write_delay });
-        Self { url: serve(Router::new().fallback(answer).with_state(front.clone())).await, front }
+        let (calls, failures, write_delay) = Default::default();
+        let proxy = Arc::new(Proxy { backend, calls, failures, write_delay });
+        Self { url: serve(Router::new().fallback(answer).with_state(proxy.clone())).await, proxy }
     }
 
     /// Reads or changes the mock directly, without recording a call.
     pub fn with_mock<T>(&self, change: impl FnOnce(&mut Mock) -> T) -> T {
-        let Backend::Mock(mock) = &self.front.backend else { panic!("this is moto") };
+        let Backend::Mock(mock) = &self.proxy.backend else { panic!("this is moto") };
         let mut mock = lock(mock);
         let result = change(&mut mock);
         mock.launch();
@@ -110,12 +110,12 @@ impl Aws {
     }
 
     pub fn as_moto(&self) -> &Moto {
-        let Backend::Moto(moto) = &self.front.backend else { panic!("this is the mock") };
+        let Backend::Moto(moto) = &self.proxy.backend else { panic!("this is the mock") };
         moto
     }
 
     pub async fn add_group(&self, name: &str, [min, desired, max]: [u32; 3]) {
-        match &self.front.backend {
+        match &self.proxy.backend {
             Backend::Moto(moto) => moto.add_group(name, [min, desired, max]).await,
             Backend::Mock(_) => {
                 let group = MockGroup { min, desired, max, ..MockGroup::default() };
@@ -126,7 +126,7 @@ impl Aws {
 
     /// The running instances of all groups.
     pub async fn machines(&self) -> Vec<Machine> {
-        let instances = match &self.front.backend {
+        let instances = match &self.proxy.backend {
             Backend::Moto(moto) => moto.members().await,
             Backend::Mock(mock) => lock(mock).members(),
         };
@@ -136,50 +136,51 @@ impl Aws {
     }
 
     /// Makes the next `times` calls of `action` fail, after any failures that were injected before.
-    pub fn arrange(&self, action: &str, times: usize, trouble: Trouble) {
-        lock(&self.front.troubles).extend(vec![(action.to_owned(), trouble); times]);
+    pub fn inject(&self, action: &str, times: usize, failure: Failure) {
+        lock(&self.proxy.failures).extend(vec![(action.to_owned(), failure); times]);
     }
 
     pub fn slow_writes_by(&self, millis: u64) {
-        *lock(&self.front.write_delay) = millis / 2;
+        *lock(&self.proxy.write_delay) = millis / 2;
     }
 
     /// The calls of `action` that arrived, including those that failed.
     pub fn calls(&self, action: &str) -> Vec<Call> {
-        lock(&self.front.calls).iter().filter(|call| call.action() == action).cloned().collect()
+        lock(&self.proxy.calls).iter().filter(|call| call.action() == action).cloned().collect()
     }
 
     /// The actions of all calls that would change something.
     pub fn writes(&self) -> Vec<String> {
-        let calls = lock(&self.front.calls);
+        let calls = lock(&self.proxy.calls);
         calls.iter().filter(|call| call.is_write()).map(|call| call.action().to_owned()).collect()
     }
 }
 
-async fn answer(State(front): State<Arc<Front>>, headers: HeaderMap, body: Bytes) -> Reply {
+async fn answer(State(proxy): State<Arc<Proxy>>, headers: HeaderMap, body: Bytes) -> Reply {
     let call = Call(form_urlencoded::parse(&body).into_owned().collect(), Instant::now());
-    lock(&front.calls).push(call.clone());
-    let trouble =
-        lock(&front.troubles).extract_if(.., |(action, _)| action == call.action()).next();
-    if let Some((_, Trouble::Refuse(status, code))) = trouble {
-        return mock::failure(&call, status, code, "as the test arranged");
+    lock(&proxy.calls).push(call.clone());
+    let failure =
+        lock(&proxy.failures).extract_if(.., |(action, _)| action == call.action()).next();
+    if let Some((_, Failure::Refuse(status, code))) = failure {
+        return mock::failure(&call, status, code, "injected by the test");
     }
-    let write_delay = if call.is_write() { *lock(&front.write_delay) } else { 0 };
+    let write_delay = if call.is_write() { *lock(&proxy.write_delay) } else { 0 };
     // As on AWS, a call that has arrived takes effect even if its caller dies.
     let work = tokio::spawn(async move {
         pause(write_delay).await;
-        match &front.backend {
+        match &proxy.backend {
             Backend::Mock(mock) => lock(mock).answer(&call),
             Backend::Moto(moto) => moto.forward(headers, body).await,
         }
     });
     let reply = work.await.unwrap();
     pause(write_delay).await;
-    if trouble.is_some() { (StatusCode::GATEWAY_TIMEOUT, String::new()) } else { reply }
+    if failure.is_some() { (StatusCode::GATEWAY_TIMEOUT, String::new()) } else { reply }
 }
 
 /// The text of every element with this name. Such elements must not be nested.
 fn elements<'a>(xml: &'a str, name: &str) -> Vec<&'a str> {
-    let (open, close) = (format!("<{name}>"), format!("</{name}>"));
+    let open = format!("<{name}>");
+    let close = format!("</{name}>");
     xml.split(&open).skip(1).map(|rest| rest.split_once(&close).unwrap().0).collect()
 }

@@ -25,7 +25,8 @@ impl Moto {
         let port = free_port().to_string();
         let mut command = tool("moto/bin/moto_server");
         command.args(["-H", "127.0.0.1", "-p", &port]).env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false");
-        let (process, url) = (Process::start(&mut command), format!("http://127.0.0.1:{port}"));
+        let process = Process::start(&mut command);
+        let url = format!("http://127.0.0.1:{port}");
         eventually("moto listens", async || http_get(&format!("{url}/moto-api/")).await.0 == 200)
             .await;
         Self {
@@ -57,7 +58,8 @@ impl Moto {
             .send()
             .await
             .unwrap();
-        let (status, text) = (reply.status(), reply.text().await.unwrap());
+        let status = reply.status();
+        let text = reply.text().await.unwrap();
         assert!(status.is_success(), "{action}: {text}");
         text
     }
@@ -150,7 +152,8 @@ impl Moto {
 
     /// The group and id of each instance.
     pub(super) async fn members(&self) -> Vec<(String, String)> {
-        let (groups, mut members) = (self.groups.lock().await.clone(), Vec::new());
+        let groups = self.groups.lock().await.clone();
+        let mut members = Vec::new();
         for group in groups {
             let named = [("AutoScalingGroupNames.member.1", &*group)];
             let reply = self.call("autoscaling", "DescribeAutoScalingGroups", &named).await;

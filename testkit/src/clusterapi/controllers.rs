@@ -15,18 +15,18 @@ use crate::{Kube, Machine, eventually, pause};
 
 /// The controllers, which stop when the last clone of this is dropped.
 #[derive(Clone)]
-pub struct Fleet(Arc<Inner>);
+pub struct Controllers(Arc<Inner>);
 
 struct Inner {
     kube: Kube,
     version: &'static str,
     namespace: String,
     /// Locked for each round of reconciling.
-    conduct: Mutex<Conduct>,
+    behaviour: Mutex<Behaviour>,
 }
 
 #[derive(Default)]
-pub struct Conduct {
+pub struct Behaviour {
     /// While this is set, every launch fails with this message.
     pub shortage: Option<&'static str>,
     /// The controllers are down.
@@ -60,12 +60,13 @@ fn is_deleting(machine: &Value) -> bool {
     machine["metadata"]["deletionTimestamp"].is_string()
 }
 
-impl Fleet {
+impl Controllers {
     /// Creates the namespace.
     pub async fn start(kube: &Kube, version: &'static str, namespace: &str) -> Self {
         kube.create("/api/v1/namespaces", &json!({"metadata": {"name": namespace}})).await;
-        let (kube, namespace) = (kube.clone(), namespace.to_owned());
-        let inner = Arc::new(Inner { kube, version, namespace, conduct: Mutex::default() });
+        let kube = kube.clone();
+        let namespace = namespace.to_owned();
+        let inner = Arc::new(Inner { kube, version, namespace, behaviour: Mutex::default() });
         let running = Arc::downgrade(&inner);
         tokio::spawn(async move {
             while let Some(inner) = running.upgrade() {
@@ -85,8 +86,8 @@ impl Fleet {
         self.0.path(kind, name)
     }
 
-    pub async fn conduct(&self, change: impl FnOnce(&mut Conduct)) {
-        change(&mut *self.0.conduct.lock().await);
+    pub async fn behaviour(&self, change: impl FnOnce(&mut Behaviour)) {
+        change(&mut *self.0.behaviour.lock().await);
     }
 
     /// A MachinePool gets Machines unless it has a `spec.providerIDList`.
@@ -148,7 +149,8 @@ impl Inner {
 
     async fn create(&self, kind: &str, mut object: Value, owner: Option<&Value>) -> Outcome {
         let api_version = format!("{API_GROUP}/{}", self.version);
-        (object["apiVersion"], object["kind"]) = (json!(api_version), json!(kind));
+        object["apiVersion"] = json!(api_version);
+        object["kind"] = json!(kind);
         if let Some(owner) = owner {
             let uid = &owner["metadata"]["uid"];
             object["metadata"]["ownerReferences"] = json!([{"apiVersion": api_version, "kind": owner["kind"], "name": name(owner), "uid": uid, "controller": true}]);
@@ -163,22 +165,23 @@ impl Inner {
     }
 
     async fn round(&self) -> Outcome {
-        let (mut conduct, mut wrote) = (self.conduct.lock().await, false);
-        if conduct.is_halted {
+        let mut behaviour = self.behaviour.lock().await;
+        let mut wrote = false;
+        if behaviour.is_halted {
             return Ok(false);
         }
-        let (deployments, sets) =
-            (self.list("MachineDeployment").await?, self.list("MachineSet").await?);
+        let deployments = self.list("MachineDeployment").await?;
+        let sets = self.list("MachineSet").await?;
         for deployment in &deployments {
-            wrote |= self.roll(deployment, &owned(&sets, deployment), &conduct).await?;
+            wrote |= self.roll(deployment, &owned(&sets, deployment), &behaviour).await?;
         }
         let owners = [self.list("MachineSet").await?, self.list("MachinePool").await?].concat();
         let machines = self.list("Machine").await?;
         for owner in owners.iter().filter(|owner| owner["spec"]["providerIDList"].is_null()) {
-            wrote |= self.replicate(owner, owned(&machines, owner), &mut conduct).await?;
+            wrote |= self.replicate(owner, owned(&machines, owner), &mut behaviour).await?;
         }
         for machine in &self.list("Machine").await? {
-            wrote |= self.provide(machine, &conduct).await?;
+            wrote |= self.provide(machine, &behaviour).await?;
         }
         for group in deployments.iter().chain(&owners) {
             let generation = &group["metadata"]["generation"];
@@ -191,7 +194,7 @@ impl Inner {
         Ok(wrote)
     }
 
-    async fn roll(&self, deployment: &Value, sets: &[&Value], conduct: &Conduct) -> Outcome {
+    async fn roll(&self, deployment: &Value, sets: &[&Value], behaviour: &Behaviour) -> Outcome {
         let template = &deployment["spec"]["template"];
         let (new, old): (Vec<&Value>, _) =
             sets.iter().partition(|set| set["spec"]["template"] == *template);
@@ -202,7 +205,7 @@ impl Inner {
                 json!({"metadata": {"name": name}, "spec": {"replicas": 0, "template": template}});
             return self.create("MachineSet", set, Some(deployment)).await;
         };
-        if let Some(set) = old.iter().find(|set| conduct.finishes_rollouts && replicas(set) > 0) {
+        if let Some(set) = old.iter().find(|set| behaviour.finishes_rollouts && replicas(set) > 0) {
             return self.patch(set, "", json!({"spec": {"replicas": 0}})).await;
         }
         let stuck: usize = old.iter().map(|set| replicas(set)).sum();
@@ -217,12 +220,12 @@ impl Inner {
         &self,
         owner: &Value,
         mut machines: Vec<&Value>,
-        conduct: &mut Conduct,
+        behaviour: &mut Behaviour,
     ) -> Outcome {
         let mut wrote = false;
         for _ in machines.len()..replicas(owner) {
-            conduct.names_given += 1;
-            let name = format!("{}-{:04}", name(owner), conduct.names_given);
+            behaviour.names_given += 1;
+            let name = format!("{}-{:04}", name(owner), behaviour.names_given);
             let machine =
                 json!({"metadata": {"name": name, "finalizers": ["cluster.x-k8s.io/machine"]}});
             wrote |= self.create("Machine", machine, Some(owner)).await?;
@@ -238,13 +241,13 @@ impl Inner {
         Ok(wrote)
     }
 
-    async fn provide(&self, machine: &Value, conduct: &Conduct) -> Outcome {
+    async fn provide(&self, machine: &Value, behaviour: &Behaviour) -> Outcome {
         let failure = |message: Option<&str>| match self.version {
             "v1beta1" => json!({"failureMessage": message}),
             _ => json!({"deprecated": {"v1beta1": {"failureMessage": message}}}),
         };
-        let patch = match conduct.shortage {
-            _ if is_deleting(machine) && conduct.holds_deletions => return Ok(false),
+        let patch = match behaviour.shortage {
+            _ if is_deleting(machine) && behaviour.holds_deletions => return Ok(false),
             _ if is_deleting(machine) => json!({"metadata": {"finalizers": null}}),
             _ if machine["spec"]["providerID"].is_string() => return Ok(false),
             Some(_) if machine["status"].is_object() => return Ok(false),

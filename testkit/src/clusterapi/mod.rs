@@ -3,11 +3,11 @@
 
 mod controllers;
 mod crds;
-mod front;
+mod proxy;
 
-pub use controllers::{Conduct, Fleet};
+pub use controllers::{Behaviour, Controllers};
 pub use crds::install;
-pub use front::Front;
+pub use proxy::Proxy;
 
 pub const MARK: &str = "cluster.x-k8s.io/delete-machine";
 pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";

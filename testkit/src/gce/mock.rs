@@ -103,7 +103,9 @@ impl Mock {
         }
         if self.shortage.is_none() {
             for instance in self.instances.iter_mut().filter(|i| i.action == "CREATING") {
-                (instance.action, instance.status, instance.is_queued) = ("NONE", "RUNNING", false);
+                instance.action = "NONE";
+                instance.status = "RUNNING";
+                instance.is_queued = false;
             }
         }
     }
@@ -231,7 +233,8 @@ impl Mock {
                 && named.contains(&if i.is_queued { i.name.clone() } else { i.partial_url() })
         };
         let victims = Vec::from_iter(self.instances.iter_mut().filter(is_named));
-        let (count, skips) = (victims.len(), call.body["skipInstancesOnValidationError"] == true);
+        let count = victims.len();
+        let skips = call.body["skipInstancesOnValidationError"] == true;
         if named.len() > 1000 || (1..named.len()).contains(&urls) || count < named.len() && !skips {
             return Err("INVALID_FIELD_VALUE");
         }

@@ -15,7 +15,7 @@ use axum::http::request::Parts;
 use ebbtide_remote::lock;
 use serde_json::{Value, json};
 
-pub use crate::aws::Trouble;
+pub use crate::aws::Failure;
 pub use mock::{Mock, MockGroup, MockInstance};
 pub use tokens::SUBJECT_TOKEN;
 
@@ -40,23 +40,23 @@ pub struct Call {
 #[derive(Clone)]
 pub struct Gce {
     pub url: String,
-    front: Arc<Mutex<Front>>,
+    proxy: Arc<Mutex<Proxy>>,
 }
 
 #[derive(Default)]
-struct Front {
+struct Proxy {
     mock: Mock,
     token: String,
     calls: Vec<Call>,
-    troubles: Vec<(String, Trouble)>,
+    failures: Vec<(String, Failure)>,
 }
 
 type Reply = (StatusCode, String);
 
 impl Gce {
     pub async fn mock() -> Self {
-        let front = Arc::new(Mutex::new(Front { token: TOKEN.into(), ..Front::default() }));
-        Self { url: serve(Router::new().fallback(answer).with_state(front.clone())).await, front }
+        let proxy = Arc::new(Mutex::new(Proxy { token: TOKEN.into(), ..Proxy::default() }));
+        Self { url: serve(Router::new().fallback(answer).with_state(proxy.clone())).await, proxy }
     }
 
     /// For `GCE_METADATA_HOST`.
@@ -66,7 +66,7 @@ impl Gce {
 
     /// Reads or changes the mock directly, without recording a call.
     pub fn with_mock<T>(&self, change: impl FnOnce(&mut Mock) -> T) -> T {
-        let mock = &mut lock(&self.front).mock;
+        let mock = &mut lock(&self.proxy).mock;
         let result = change(mock);
         mock.launch();
         result
@@ -89,17 +89,17 @@ impl Gce {
 
     /// From now on, only this token is accepted, and the metadata server returns it.
     pub fn rotate_token(&self, token: &str) {
-        lock(&self.front).token = token.to_owned();
+        lock(&self.proxy).token = token.to_owned();
     }
 
     /// Makes the next call of `action` fail, after any failures that were injected before.
-    pub fn arrange(&self, action: &str, trouble: Trouble) {
-        lock(&self.front).troubles.push((action.to_owned(), trouble));
+    pub fn inject(&self, action: &str, failure: Failure) {
+        lock(&self.proxy).failures.push((action.to_owned(), failure));
     }
 
     /// The calls of `action` that arrived, including those that failed.
     pub fn calls(&self, action: &str) -> Vec<Call> {
-        lock(&self.front).calls.iter().filter(|call| call.action == action).cloned().collect()
+        lock(&self.proxy).calls.iter().filter(|call| call.action == action).cloned().collect()
     }
 
     pub fn writes(&self) -> usize {
@@ -113,8 +113,9 @@ fn refusal(status: u16, reason: &str, message: &str) -> Reply {
     (StatusCode::from_u16(status).unwrap(), body.to_string())
 }
 
-async fn answer(State(front): State<Arc<Mutex<Front>>>, request: Parts, body: Bytes) -> Reply {
-    let (mut front, path) = (lock(&front), request.uri.path());
+async fn answer(State(proxy): State<Arc<Mutex<Proxy>>>, request: Parts, body: Bytes) -> Reply {
+    let mut proxy = lock(&proxy);
+    let path = request.uri.path();
     let header = |name| request.headers.get(name).map_or("", |value| value.to_str().unwrap());
     let action = match request.method.as_str() {
         "POST" => path.rsplit('/').next().unwrap(),
@@ -129,25 +130,25 @@ async fn answer(State(front): State<Arc<Mutex<Front>>>, request: Parts, body: By
             .collect(),
         body: serde_json::from_slice(&body).unwrap_or_default(),
     };
-    front.calls.push(call.clone());
-    let trouble = front.troubles.extract_if(.., |(arranged, _)| arranged == action).next();
-    if let Some((_, Trouble::Refuse(status, reason))) = trouble {
-        return refusal(status, reason, "as the test arranged");
+    proxy.calls.push(call.clone());
+    let failure = proxy.failures.extract_if(.., |(injected, _)| injected == action).next();
+    if let Some((_, Failure::Refuse(status, reason))) = failure {
+        return refusal(status, reason, "injected by the test");
     }
-    if let Some(reply) = tokens::answer(&request, &body, &front.token) {
+    if let Some(reply) = tokens::answer(&request, &body, &proxy.token) {
         return reply;
     }
     if action == "token" && header("metadata-flavor") == "Google" {
         let grant =
-            json!({"access_token": front.token, "expires_in": 3599, "token_type": "Bearer"});
+            json!({"access_token": proxy.token, "expires_in": 3599, "token_type": "Bearer"});
         return (StatusCode::OK, grant.to_string());
     }
-    if header("authorization") != format!("Bearer {}", front.token) {
+    if header("authorization") != format!("Bearer {}", proxy.token) {
         return refusal(401, "authError", "Invalid Credentials");
     }
     if request.method == "POST" && header("content-length").is_empty() {
         return (StatusCode::LENGTH_REQUIRED, String::new());
     }
-    let reply = front.mock.answer(path, &call);
-    if trouble.is_some() { (StatusCode::GATEWAY_TIMEOUT, String::new()) } else { reply }
+    let reply = proxy.mock.answer(path, &call);
+    if failure.is_some() { (StatusCode::GATEWAY_TIMEOUT, String::new()) } else { reply }
 }

@@ -12,14 +12,14 @@ use axum::{Json, Router};
 use ebbtide_remote::lock;
 use serde_json::{Value, json};
 
-use super::{Front, from_now};
+use super::{Proxy, from_now};
 use crate::pause;
 
 /// The metadata service of the VM named [`Azure::VM`].
 #[derive(Clone)]
 pub struct Azure {
     pub url: String,
-    front: Front,
+    proxy: Proxy,
     schedule: Shared,
 }
 
@@ -34,9 +34,9 @@ struct Schedule {
 }
 
 impl Deref for Azure {
-    type Target = Front;
-    fn deref(&self) -> &Front {
-        &self.front
+    type Target = Proxy;
+    fn deref(&self) -> &Proxy {
+        &self.proxy
     }
 }
 
@@ -44,13 +44,14 @@ impl Azure {
     pub const VM: &str = "pool_1";
 
     pub async fn start() -> Self {
-        let (front, schedule) = (Front::default(), Shared::default());
+        let proxy = Proxy::default();
+        let schedule = Shared::default();
         let routes = Router::new()
             .route("/metadata/instance/compute", get(describe))
             .route("/metadata/scheduledevents", get(list).post(approve))
             .layer(map_request(check))
             .with_state(schedule.clone());
-        Self { url: front.serve(routes).await, front, schedule }
+        Self { url: proxy.serve(routes).await, proxy, schedule }
     }
 
     /// Schedules an event for this VM only. `kind` is, for example, `Preempt` or `Freeze`.

@@ -13,7 +13,7 @@ use axum::routing::get;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::{Front, from_now};
+use super::{Proxy, from_now};
 
 const PREEMPTED: &str = "instance/preempted";
 const MAINTENANCE: &str = "instance/maintenance-event";
@@ -26,7 +26,7 @@ const NOTHING_YET: &str =
 #[derive(Clone)]
 pub struct Gce {
     pub url: String,
-    front: Front,
+    proxy: Proxy,
     vm: watch::Sender<Vm>,
 }
 
@@ -37,17 +37,18 @@ struct Vm {
 }
 
 impl Deref for Gce {
-    type Target = Front;
-    fn deref(&self) -> &Front {
-        &self.front
+    type Target = Proxy;
+    fn deref(&self) -> &Proxy {
+        &self.proxy
     }
 }
 
 impl Gce {
     pub async fn start() -> Self {
-        let (front, vm) = (Front::default(), watch::Sender::default());
+        let proxy = Proxy::default();
+        let vm = watch::Sender::default();
         let routes = Router::new().route("/computeMetadata/v1/{*key}", get(answer));
-        let gce = Self { url: front.serve(routes.with_state(vm.clone())).await, front, vm };
+        let gce = Self { url: proxy.serve(routes.with_state(vm.clone())).await, proxy, vm };
         gce.set_name("node-1");
         gce.set("instance/machine-type", "projects/1234/machineTypes/n2-standard-4");
         gce.set("instance/zone", "projects/1234/zones/us-central1-a");

@@ -13,7 +13,7 @@ use axum::routing::{get, put};
 use ebbtide_remote::lock;
 use serde_json::{Value, json};
 
-use super::{Front, from_now};
+use super::{Proxy, from_now};
 use crate::aws::{REGION, ZONE};
 
 const SPOT: &str = "meta-data/spot/instance-action";
@@ -26,7 +26,7 @@ const TTL_HEADER: &str = "X-aws-ec2-metadata-token-ttl-seconds";
 #[derive(Clone)]
 pub struct Imds {
     pub url: String,
-    front: Front,
+    proxy: Proxy,
     instance: Shared,
 }
 
@@ -44,20 +44,21 @@ struct Instance {
 }
 
 impl Deref for Imds {
-    type Target = Front;
-    fn deref(&self) -> &Front {
-        &self.front
+    type Target = Proxy;
+    fn deref(&self) -> &Proxy {
+        &self.proxy
     }
 }
 
 impl Imds {
     pub async fn start() -> Self {
-        let (front, instance) = (Front::default(), Shared::default());
+        let proxy = Proxy::default();
+        let instance = Shared::default();
         let routes = Router::new()
             .route("/latest/api/token", put(issue_token))
             .route("/latest/{*key}", get(answer))
             .with_state(instance.clone());
-        let imds = Self { url: front.serve(routes).await, front, instance };
+        let imds = Self { url: proxy.serve(routes).await, proxy, instance };
         imds.set_instance("i-0001");
         imds.set(SCHEDULED, "[]");
         imds.set_lifecycle("InService");

@@ -4,16 +4,16 @@
 //! and returned in Unix milliseconds.
 
 mod azure;
-mod front;
 mod gce;
 mod imds;
+mod proxy;
 
 use jiff::Timestamp;
 
 pub use azure::Azure;
-pub use front::{Front, Trouble};
 pub use gce::Gce;
 pub use imds::Imds;
+pub use proxy::{Failure, Proxy};
 
 /// A time in whole seconds, as the clouds give it.
 fn from_now(seconds: i64) -> Timestamp {

@@ -9,7 +9,7 @@ use ebbtide_engine::model::Name;
 use ebbtide_formats::manifests::Settings;
 use ebbtide_remote::{Fault, Permit};
 use ebbtide_testkit::Machine;
-use ebbtide_testkit::aws::{self, MockGroup, REGION, Trouble, ZONE};
+use ebbtide_testkit::aws::{self, Failure, MockGroup, REGION, ZONE};
 use ebbtide_testkit::contract::{Change, Subject, assert_refused};
 
 const FLEETS: &str = "launch_template_id: lt-1, launch_template_version: 7, lifecycle: spot, resource_tagging: true,
@@ -114,8 +114,8 @@ impl Subject for Setup {
     }
 
     fn lose_reply_to(&self, change: Change) {
-        let action = if change == Change::Purchase { "SetDesiredCapacity" } else { TERMINATE };
-        self.mock.arrange(action, 1, Trouble::LoseReply);
+        let action = if change == Change::ScaleUp { "SetDesiredCapacity" } else { TERMINATE };
+        self.mock.inject(action, 1, Failure::LoseReply);
     }
 
     fn writes(&self) -> usize {
@@ -148,9 +148,9 @@ async fn a_purchase_ignores_the_groups_cool_down() {
 #[tokio::test]
 async fn a_busy_aws_is_tried_again() {
     let setup = Setup::new("").await;
-    setup.mock.arrange("DescribeAutoScalingGroups", 1, Trouble::Refuse(400, "Throttling"));
-    setup.mock.arrange("SetDesiredCapacity", 1, Trouble::Refuse(400, "ScalingActivityInProgress"));
-    setup.mock.arrange("SetDesiredCapacity", 1, Trouble::Refuse(500, "ResourceContention"));
+    setup.mock.inject("DescribeAutoScalingGroups", 1, Failure::Refuse(400, "Throttling"));
+    setup.mock.inject("SetDesiredCapacity", 1, Failure::Refuse(400, "ScalingActivityInProgress"));
+    setup.mock.inject("SetDesiredCapacity", 1, Failure::Refuse(500, "ResourceContention"));
     setup.resize(2, 3).await.unwrap();
     assert_eq!(setup.sizes().await, (3, 3));
 }
@@ -174,13 +174,13 @@ async fn the_group_is_not_tagged_without_the_permit() {
 #[tokio::test]
 async fn a_missing_permission_is_named() {
     let setup = Setup::new(FLEETS).await;
-    setup.mock.arrange("CreateFleet", 1, Trouble::Refuse(403, "UnauthorizedOperation"));
+    setup.mock.inject("CreateFleet", 1, Failure::Refuse(403, "UnauthorizedOperation"));
     assert_refused(
         setup.resize(2, 3).await,
         "allow ec2:CreateFleet, as deploy/iam-policy-fleets.json",
     );
     let code = "AuthFailure.ServiceLinkedRoleCreationNotPermitted";
-    setup.mock.arrange("CreateFleet", 1, Trouble::Refuse(403, code));
+    setup.mock.inject("CreateFleet", 1, Failure::Refuse(403, code));
     assert_refused(setup.resize(2, 3).await, "allow iam:CreateServiceLinkedRole");
     let policy = include_str!("../../../../deploy/iam-policy-fleets.json");
     assert!(
@@ -245,7 +245,7 @@ async fn zone_rebalancing_is_suspended_where_it_could_end_a_node() {
 async fn no_node_is_removed_until_zone_rebalancing_is_suspended() {
     let setup = Setup::new("").await;
     setup.change_group(|group| group.spans_two_zones = true);
-    setup.mock.arrange("SuspendProcesses", 1, Trouble::Refuse(403, "AccessDenied"));
+    setup.mock.inject("SuspendProcesses", 1, Failure::Refuse(403, "AccessDenied"));
     assert_refused(setup.remove(&id(2)).await, "allow autoscaling:SuspendProcesses");
     assert_eq!(setup.states(), ["running"; 2]);
     setup.remove(&id(2)).await.unwrap();
@@ -277,7 +277,7 @@ async fn what_aws_does_to_a_group_by_itself_is_reported() {
 async fn an_instance_in_the_warm_pool_is_no_capacity_and_is_removed_once() {
     let setup = Setup::new("").await;
     setup.change_group(|group| group.warm_pool = Some("Stopped"));
-    setup.mock.arrange(TERMINATE, 1, Trouble::LoseReply);
+    setup.mock.inject(TERMINATE, 1, Failure::LoseReply);
     setup.remove(&id(2)).await.unwrap();
     assert_eq!((setup.sizes().await, setup.mock.writes()), ((1, 1), vec![TERMINATE.into()]));
 
@@ -315,7 +315,7 @@ async fn a_cancellation_waits_for_an_instance_that_cannot_be_protected() {
 #[tokio::test]
 async fn a_fleet_is_bought_once_and_attached_by_whoever_leads() {
     let first = Setup::new(FLEETS).await;
-    first.mock.arrange("CreateFleet", 1, Trouble::LoseReply);
+    first.mock.inject("CreateFleet", 1, Failure::LoseReply);
     first.resize(2, 27).await.unwrap();
     let fleet = first.mock.calls("CreateFleet").remove(0);
     let keys = [
@@ -373,7 +373,7 @@ async fn a_fleet_that_launches_nothing_says_why() {
 async fn a_launch_too_large_for_one_fleet_is_split_and_made_once() {
     let setup = Setup::new(FLEETS).await;
     setup.change_group(|group| group.max = 3000);
-    setup.mock.arrange("CreateFleet", 1, Trouble::LoseReply);
+    setup.mock.inject("CreateFleet", 1, Failure::LoseReply);
     setup.resize(2, 2102).await.unwrap();
     let calls = setup.mock.calls("CreateFleet");
     let sizes = Vec::from_iter(calls.iter().map(|call| call.get("SpotOptions.MinTargetCapacity")));

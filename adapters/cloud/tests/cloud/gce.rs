@@ -12,7 +12,7 @@ use ebbtide_testkit::Machine;
 use ebbtide_testkit::contract::{
     Change, Subject, assert_group, assert_refused, remove, report, resize, running, short_of_three,
 };
-use ebbtide_testkit::gce::{self, PROJECT, REGION, SUBJECT_TOKEN, TOKEN, Trouble, ZONE};
+use ebbtide_testkit::gce::{self, Failure, PROJECT, REGION, SUBJECT_TOKEN, TOKEN, ZONE};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -75,8 +75,8 @@ impl Subject for Setup {
     }
 
     fn lose_reply_to(&self, change: Change) {
-        let action = if change == Change::Purchase { "resize" } else { "deleteInstances" };
-        self.mock.arrange(action, Trouble::LoseReply);
+        let action = if change == Change::ScaleUp { "resize" } else { "deleteInstances" };
+        self.mock.inject(action, Failure::LoseReply);
     }
 
     fn writes(&self) -> usize {
@@ -107,9 +107,9 @@ async fn a_url_and_a_bare_name_lead_to_the_endpoint_and_keep_their_spelling() {
 #[tokio::test]
 async fn a_busy_gce_is_tried_again_with_the_same_request_id() {
     let setup = Setup::zonal().await;
-    setup.mock.arrange("listManagedInstances", Trouble::Refuse(503, "backendError"));
-    setup.mock.arrange("resize", Trouble::Refuse(403, "rateLimitExceeded"));
-    setup.mock.arrange("resize", Trouble::Refuse(400, "resourceNotReady"));
+    setup.mock.inject("listManagedInstances", Failure::Refuse(503, "backendError"));
+    setup.mock.inject("resize", Failure::Refuse(403, "rateLimitExceeded"));
+    setup.mock.inject("resize", Failure::Refuse(400, "resourceNotReady"));
     resize(&setup, 2, 3).await.unwrap();
     resize(&setup, 3, 4).await.unwrap();
     let ids = Vec::from_iter(
@@ -129,7 +129,7 @@ async fn an_operation_that_ends_in_an_error_is_a_refusal() {
 #[tokio::test]
 async fn an_operation_that_cannot_be_followed_may_have_worked() {
     let setup = Setup::zonal().await;
-    setup.mock.arrange("wait", Trouble::Refuse(403, "forbidden"));
+    setup.mock.inject("wait", Failure::Refuse(403, "forbidden"));
     let fault = setup.cloud.grow(&report(&setup).await, 3, 1).await.unwrap_err();
     assert!(
         fault.effect == Effect::Unknown && fault.to_string().contains("docs/reference/gce.md"),
@@ -347,7 +347,7 @@ async fn a_token_file_is_followed_as_it_rotates_and_never_quoted() {
 async fn the_metadata_servers_token_is_kept_until_it_is_refused() {
     let setup =
         Setup::new(false, |mock| Credentials::from_metadata_server(mock.host()).unwrap()).await;
-    setup.mock.arrange("token", Trouble::Refuse(503, "unavailable"));
+    setup.mock.inject("token", Failure::Refuse(503, "unavailable"));
     assert!(setup.read_fault().await.contains("GCE_METADATA_HOST"));
     resize(&setup, 2, 3).await.unwrap();
     setup.mock.rotate_token("second");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ebbtide_engine::model::{Name, Node, NodeRules, Operator, OwnerKind, Pod, Resources};
 
 use crate::import::evidence::Evidence;
-use crate::import::fitting::{admits, holds};
+use crate::import::fitting::{admits, has_capacity_for};
 
 /// The label and taint keys that kubeadm, kOps, RKE and MicroK8s give control plane nodes.
 pub(crate) const ROLE_KEYS: [&str; 5] = [
@@ -33,9 +33,9 @@ fn is_component(pod: &Pod) -> bool {
 fn selects_control_plane(rules: &NodeRules) -> bool {
     let in_affinity = rules.required.as_ref().is_some_and(|terms| {
         terms.iter().all(|term| {
-            term.labels.0.iter().any(|own| {
-                ROLE_KEYS.contains(&&*own.key)
-                    && matches!(own.operator, Operator::In | Operator::Exists)
+            term.labels.0.iter().any(|requirement| {
+                ROLE_KEYS.contains(&&*requirement.key)
+                    && matches!(requirement.operator, Operator::In | Operator::Exists)
             })
         })
     });
@@ -43,8 +43,9 @@ fn selects_control_plane(rules: &NodeRules) -> bool {
 }
 
 fn all_pods(evidence: &Evidence) -> impl Iterator<Item = &Pod> {
-    let lives = evidence.residents.values().flat_map(|resident| &resident.lives);
-    let watched = lives.map(|life| &*life.pod).chain(evidence.jobs.iter().map(|job| &*job.pod));
+    let lifetimes = evidence.long_running.values().flat_map(|long_running| &long_running.lifetimes);
+    let watched =
+        lifetimes.map(|lifetime| &*lifetime.pod).chain(evidence.jobs.iter().map(|job| &*job.pod));
     evidence.pods.iter().map(|manifest| &manifest.pod).chain(watched)
 }
 
@@ -72,7 +73,7 @@ impl<'a> ControlPlane<'a> {
         }));
         self.workers.iter().any(|node| {
             admits(&pod.shape.rules.nodes, node)
-                && holds(&node.allocatable, &pod.shape.requests)
+                && has_capacity_for(&node.allocatable, &pod.shape.requests)
                 && volumes.iter().all(|volume| volume.reaches(&node.labels))
         })
     }
@@ -125,8 +126,11 @@ pub(crate) fn leave_out(evidence: &mut Evidence) {
     evidence.remarks.leave_out("nodes of the control plane", nodes.len());
     let mut count = evidence.remove_pods(is_control_plane_pod);
     evidence.workloads.retain(|(_, workload)| !is_control_plane_pod(&workload.template.pod));
-    for resident in evidence.residents.values_mut() {
-        count += resident.lives.extract_if(.., |life| is_control_plane_pod(&life.pod)).count();
+    for long_running in evidence.long_running.values_mut() {
+        count += long_running
+            .lifetimes
+            .extract_if(.., |lifetime| is_control_plane_pod(&lifetime.pod))
+            .count();
     }
     count += evidence.jobs.extract_if(.., |job| is_control_plane_pod(&job.pod)).count();
     evidence.remarks.leave_out("pods of the control plane", count);

@@ -34,9 +34,9 @@ pub(crate) struct Evidence {
     /// Whether `jobs` has only the entries of `pods` and `workloads` that have a duration.
     pub jobs_are_in_the_dump: bool,
     /// The services and daemons that were observed over time.
-    pub residents: BTreeMap<ResidentKey, Resident>,
+    pub long_running: BTreeMap<WorkloadKey, LongRunning>,
     /// The pod templates of the DaemonSets in a journal.
-    pub daemon_templates: BTreeMap<ResidentKey, Arc<Pod>>,
+    pub daemon_templates: BTreeMap<WorkloadKey, Arc<Pod>>,
     pub storage: Storage,
     /// By `namespace/name`.
     pub budgets: BTreeMap<Name, BudgetManifest>,
@@ -74,7 +74,7 @@ pub(crate) struct SeenNode {
     /// The Node as it was last seen.
     pub node: Arc<Node>,
     /// When the node existed. `None` in a dump.
-    pub life: Option<Range<i64>>,
+    pub lifetime: Option<Range<i64>>,
     /// From a journal: the node at each change of its taints, cordon or annotations.
     pub states: Vec<(i64, Arc<Node>)>,
     /// From a journal: the cloud group that had its provider ID.
@@ -126,25 +126,25 @@ pub(crate) enum Place {
 
 /// Identifies the daemon or service that a pod belongs to.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct ResidentKey {
+pub(crate) struct WorkloadKey {
     pub is_daemon: bool,
     pub namespace: Name,
     pub name: Name,
 }
 
 /// A long-running workload: a daemon, the replicas of a service, or one pod that never finishes.
-pub(crate) struct Resident {
+pub(crate) struct LongRunning {
     /// [`Place::Stated`] or [`Place::Host`].
     pub place: Place,
-    pub lives: Vec<Life>,
+    pub lifetimes: Vec<Lifetime>,
 }
 
-pub(crate) struct Life {
+pub(crate) struct Lifetime {
     pub pod: Arc<Pod>,
     pub time: Range<i64>,
 }
 
-impl ResidentKey {
+impl WorkloadKey {
     pub(crate) fn of(pod: &Pod) -> Self {
         /// A ReplicaSet's name ends in a hash of at least this many characters, if a Deployment
         /// owns it.
@@ -161,7 +161,7 @@ impl ResidentKey {
             Some(owner) if owner.kind == OwnerKind::Revision => {
                 pod.labels.get(DAEMON_LABEL).unwrap_or(&owner.name)
             }
-            Some(owner) if is_resident(pod) => &owner.name,
+            Some(owner) if is_long_running(pod) => &owner.name,
             _ => &pod.name,
         };
         Self { is_daemon: pod.is_daemon(), namespace: pod.namespace.clone(), name: name.into() }
@@ -176,10 +176,13 @@ impl ResidentKey {
     }
 }
 
-impl Resident {
+impl LongRunning {
     /// The most recent pod, which represents them all.
     pub(crate) fn latest(&self) -> Option<&Arc<Pod>> {
-        self.lives.iter().max_by_key(|life| (life.time.end, life.time.start)).map(|life| &life.pod)
+        self.lifetimes
+            .iter()
+            .max_by_key(|lifetime| (lifetime.time.end, lifetime.time.start))
+            .map(|lifetime| &lifetime.pod)
     }
 }
 
@@ -219,7 +222,7 @@ impl Job {
 }
 
 /// Whether a controller keeps the pod running, rather than running it to completion.
-pub(crate) fn is_resident(pod: &Pod) -> bool {
+pub(crate) fn is_long_running(pod: &Pod) -> bool {
     pod.is_daemon()
         || pod.is_owned_by(OwnerKind::ReplicaSet)
         || pod.is_owned_by(OwnerKind::StatefulSet)
@@ -240,34 +243,37 @@ impl Evidence {
         }
         let storage = &mut self.storage;
         match object {
-            Object::Class(own) => keep(&mut storage.classes, &own.name, own),
-            Object::Claim(own) => keep(&mut storage.claims, &own.key, own),
-            Object::Volume(own) => keep(&mut storage.volumes, &own.name, own),
-            Object::CsiNode(own) if !own.drivers.is_empty() => {
-                keep(&mut storage.csi_nodes, &own.name, own)
+            Object::Class(object) => keep(&mut storage.classes, &object.name, object),
+            Object::Claim(object) => keep(&mut storage.claims, &object.key, object),
+            Object::Volume(object) => keep(&mut storage.volumes, &object.name, object),
+            Object::CsiNode(object) if !object.drivers.is_empty() => {
+                keep(&mut storage.csi_nodes, &object.name, object)
             }
-            Object::CsiDriver(own) => keep(&mut storage.csi_drivers, &own.name, own),
-            Object::Capacity(own) => keep(&mut storage.capacities, &own.key, own),
-            Object::Namespace(own) => keep(&mut self.namespaces, &own.name, own),
+            Object::CsiDriver(object) => keep(&mut storage.csi_drivers, &object.name, object),
+            Object::Capacity(object) => keep(&mut storage.capacities, &object.key, object),
+            Object::Namespace(object) => keep(&mut self.namespaces, &object.name, object),
             _ => {}
         }
     }
 
-    pub(crate) fn add_resident(&mut self, pod: Arc<Pod>, place: Place, time: Range<i64>) {
-        let entry = self.residents.entry(ResidentKey::of(&pod));
-        entry.or_insert(Resident { place, lives: Vec::new() }).lives.push(Life { pod, time });
+    pub(crate) fn add_long_running(&mut self, pod: Arc<Pod>, place: Place, time: Range<i64>) {
+        let entry = self.long_running.entry(WorkloadKey::of(&pod));
+        entry
+            .or_insert(LongRunning { place, lifetimes: Vec::new() })
+            .lifetimes
+            .push(Lifetime { pod, time });
     }
 
     /// Removes the dump's `unwanted` pods, and lowers their controllers' replicas so that they are
     /// not recreated.
     pub(crate) fn remove_pods(&mut self, unwanted: impl Fn(&Pod) -> bool) -> usize {
         let removed = Vec::from_iter(self.pods.extract_if(.., |manifest| unwanted(&manifest.pod)));
-        let mut counts = BTreeMap::<ResidentKey, u32>::new();
+        let mut counts = BTreeMap::<WorkloadKey, u32>::new();
         for manifest in removed.iter().filter(|manifest| !manifest.pod.terminating) {
-            *counts.entry(ResidentKey::of(&manifest.pod)).or_default() += 1;
+            *counts.entry(WorkloadKey::of(&manifest.pod)).or_default() += 1;
         }
         for (_, workload) in &mut self.workloads {
-            let count = counts.get(&ResidentKey::of_workload(workload)).copied().unwrap_or(0);
+            let count = counts.get(&WorkloadKey::of_workload(workload)).copied().unwrap_or(0);
             if let Controls::Replicas { replicas, .. } | Controls::StatefulSet { replicas, .. } =
                 &mut workload.controls
             {

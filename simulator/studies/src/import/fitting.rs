@@ -21,6 +21,6 @@ pub(crate) fn admits(rules: &NodeRules, node: &Node) -> bool {
     selects(rules, node) && hard.all(|taint| rules.tolerates(taint))
 }
 
-pub(crate) fn holds(capacity: &Resources, requests: &Resources) -> bool {
+pub(crate) fn has_capacity_for(capacity: &Resources, requests: &Resources) -> bool {
     requests.iter().all(|(name, amount)| amount <= capacity.get(name))
 }

@@ -72,8 +72,9 @@ fn split_into_runs(mut members: Vec<Job>) -> Vec<Vec<Job>> {
 /// Merges a run's pods. The job waits until its last pod starts, and a pod that replaces another is
 /// not counted again.
 fn as_one_job(members: Vec<Job>) -> Option<Job> {
-    let mut changes =
-        Vec::from_iter(members.iter().flat_map(|own| [(own.submit, 1), (end_of(own), -1)]));
+    let mut changes = Vec::from_iter(
+        members.iter().flat_map(|member| [(member.submit, 1), (end_of(member), -1)]),
+    );
     changes.sort_unstable();
     let mut alive = 0i64;
     let mut peak = 1;
@@ -81,9 +82,10 @@ fn as_one_job(members: Vec<Job>) -> Option<Job> {
         alive += change;
         peak = peak.max(alive);
     }
-    let starts = members.iter().take(peak as usize).filter_map(|own| Some(own.submit + own.wait?));
+    let starts =
+        members.iter().take(peak as usize).filter_map(|member| Some(member.submit + member.wait?));
     let start = starts.max();
-    let duration = members.iter().filter_map(|own| own.duration).max();
+    let duration = members.iter().filter_map(|member| member.duration).max();
     let first = members.into_iter().next()?;
     let wait = start.map(|start| start - first.submit);
     Some(Job { pods: u32::try_from(peak).ok()?, wait, duration, ..first })
@@ -98,7 +100,10 @@ fn remove_label(pod: &mut Pod, keys: &BTreeSet<Name>) -> bool {
         }
     });
     let is_kept = |selector: &Option<Selector>| {
-        !selector.iter().flat_map(|own| &own.0).any(|own| keys.contains(&own.key))
+        !selector
+            .iter()
+            .flat_map(|selector| &selector.0)
+            .any(|requirement| keys.contains(&requirement.key))
     };
     let shape = pod.shape.with_rules(|rules| {
         rules.affinity.retain(|term| is_kept(&term.selector));

@@ -7,8 +7,8 @@ use ebbtide_formats::input::{BadInput, quoted};
 
 use crate::import::Request;
 use crate::import::evidence::{Evidence, Job, Place};
-use crate::import::fitting::{admits, holds};
-use crate::import::pools::{self, INSTANCE_TYPE, Pool, USUAL_LABELS};
+use crate::import::fitting::{admits, has_capacity_for};
+use crate::import::pools::{self, GROUP_LABELS, INSTANCE_TYPE, Pool};
 
 /// The name of the synthetic group for jobs that select no group and fit none.
 const UNNAMED_GROUP: &str = "scaled-to-zero";
@@ -60,7 +60,7 @@ fn nodes_of<'a>(pool: &'a Pool, evidence: &'a Evidence) -> impl Iterator<Item = 
 }
 
 fn has_capacity(node: &Node, jobs: &[&Job]) -> bool {
-    jobs.iter().all(|job| holds(&node.allocatable, &job.requests()))
+    jobs.iter().all(|job| has_capacity_for(&node.allocatable, &job.requests()))
 }
 
 /// Whether the pool would scale up for the jobs if they were pending.
@@ -76,8 +76,9 @@ fn serves(pool: &Pool, jobs: &[&Job]) -> bool {
 fn selected_labels(job: &Job) -> impl Iterator<Item = (&Name, &Name)> {
     let rules = &job.pod.shape.rules.nodes;
     let requirements = rules.required.iter().flatten().flat_map(|term| &term.labels.0);
-    let listed = requirements.filter(|own| own.operator == Operator::In);
-    let listed = listed.flat_map(|own| own.values.iter().map(|value| (&own.key, value)));
+    let listed = requirements.filter(|requirement| requirement.operator == Operator::In);
+    let listed = listed
+        .flat_map(|requirement| requirement.values.iter().map(|value| (&requirement.key, value)));
     rules.selector.iter().chain(listed)
 }
 
@@ -103,7 +104,7 @@ fn choose_pool(
     }
     let names_a_group = |key: &Name| {
         pools.iter().any(|pool| pool.label.0 == *key)
-            || (key != INSTANCE_TYPE && USUAL_LABELS.contains(&&**key))
+            || (key != INSTANCE_TYPE && GROUP_LABELS.contains(&&**key))
     };
     let missing_group =
         selected.iter().find(|(key, value)| names_a_group(key) && !value.is_empty());
@@ -115,9 +116,9 @@ fn choose_pool(
         let key = pools.first().map_or("pool".into(), |pool| pool.label.0.clone());
         let unnamed = pools.iter().position(|pool| pool.label.1 == UNNAMED_GROUP);
         return Ok(match (missing_group, large_enough.or(unnamed)) {
-            (Some((key, value)), _) => pools::add_made_up(pools, key, value),
+            (Some((key, value)), _) => pools::add_synthetic(pools, key, value),
             (None, Some(position)) => position,
-            (None, None) => pools::add_made_up(pools, &key, &UNNAMED_GROUP.into()),
+            (None, None) => pools::add_synthetic(pools, &key, &UNNAMED_GROUP.into()),
         });
     }
     let is_empty = |&at: &usize| pools[at].nodes.is_empty() && serves(&pools[at], jobs);

@@ -105,7 +105,7 @@ impl Remarks {
 }
 
 pub fn import(request: &Request, warnings: &mut Vec<BadInput>) -> Result<Imported, BadInput> {
-    writing::write_up(sources::read_all(request, warnings)?, request)
+    writing::write_scenario(sources::read_all(request, warnings)?, request)
 }
 
 impl Imported {

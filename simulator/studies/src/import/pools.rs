@@ -64,7 +64,7 @@ impl Pool {
         }
     }
 
-    fn made_up(key: &str, value: &Name) -> Self {
+    fn synthetic(key: &str, value: &Name) -> Self {
         let mut group = GroupConfig::default();
         group.name = value.clone();
         group.cloud_group = value.clone();
@@ -127,7 +127,7 @@ fn position_of(seen: &SeenNode, pools: &[Pool], evidence: &Evidence) -> Option<u
     let is_elsewhere = |pool: &Pool| {
         let zones = pool.stated_zones();
         !zones.is_empty()
-            && seen.node.labels.get(ZONE_LABEL).is_some_and(|own| !zones.contains(own))
+            && seen.node.labels.get(ZONE_LABEL).is_some_and(|zone| !zones.contains(zone))
     };
     let labelled = (0..pools.len()).filter(|&at| pools[at].has_label_of(&seen.node));
     labelled.filter(|&at| may_have(&pools[at])).min_by_key(|&at| is_elsewhere(&pools[at]))
@@ -159,7 +159,7 @@ fn inferred(evidence: &mut Evidence, request: &Request) -> Result<Vec<Pool>, Bad
     if values.is_empty() {
         return single_pool(key, evidence, request).map(|pool| vec![pool]);
     }
-    let mut pools = Vec::from_iter(values.iter().map(|value| Pool::made_up(key, value)));
+    let mut pools = Vec::from_iter(values.iter().map(|value| Pool::synthetic(key, value)));
     // For example, Karpenter's nodes often run beside a cloud's own node groups.
     let other_keys = GROUP_LABELS.iter().filter(|key| **key != INSTANCE_TYPE);
     for seen in evidence.nodes.iter().filter(|_| request.group_label.is_none()) {
@@ -167,15 +167,15 @@ fn inferred(evidence: &mut Evidence, request: &Request) -> Result<Vec<Pool>, Bad
         let Some((key, value)) = label.filter(|(_, value)| !value.is_empty()) else { continue };
         if !pools.iter().any(|pool| pool.has_label_of(&seen.node)) {
             evidence.remarks.guess(format_args!("the label {} names groups too", quoted(key)));
-            add_made_up(&mut pools, key, value);
+            add_synthetic(&mut pools, key, value);
         }
     }
     Ok(pools)
 }
 
 /// Adds a synthetic group with this label and a unique name, and returns its index.
-pub(crate) fn add_made_up(pools: &mut Vec<Pool>, key: &str, value: &Name) -> usize {
-    let mut pool = Pool::made_up(key, value);
+pub(crate) fn add_synthetic(pools: &mut Vec<Pool>, key: &str, value: &Name) -> usize {
+    let mut pool = Pool::synthetic(key, value);
     while pools.iter().any(|other| other.name == pool.name) {
         pool.name = format!("{}-2", pool.name).into();
         pool.groups[0].name = pool.name.clone();
@@ -203,7 +203,7 @@ fn single_pool(key: &str, evidence: &mut Evidence, request: &Request) -> Result<
             ),
         ));
     }
-    Ok(Pool::made_up(key, &name))
+    Ok(Pool::synthetic(key, &name))
 }
 
 /// `groups` are those of the configs in use. With no config, groups are inferred.
@@ -236,7 +236,9 @@ pub(crate) fn sort(
         pools.push(Pool { name, label, nodes, ..Pool::default() });
     }
     let is_spot = |node: &Node| {
-        SPOT_LABELS.iter().any(|(key, value)| node.labels.get(key).is_some_and(|own| own == value))
+        SPOT_LABELS
+            .iter()
+            .any(|(key, value)| node.labels.get(key).is_some_and(|actual| actual == value))
     };
     let spot = evidence.nodes.iter().filter(|seen| is_spot(&seen.node)).count();
     evidence

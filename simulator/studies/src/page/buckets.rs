@@ -1,6 +1,6 @@
 //! Gauges over time, in buckets that widen so that their number stays small.
 
-const MOST_BUCKETS: usize = 3000;
+const MAX_BUCKETS: usize = 3000;
 const FIRST_WIDTH_MS: i64 = 1000;
 
 #[derive(Clone, Debug)]
@@ -13,7 +13,7 @@ pub(crate) struct Buckets<const N: usize> {
 }
 
 /// One gauge within one bucket.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Sample {
     integral: f64,
     peak: f64,
@@ -28,7 +28,7 @@ impl<const N: usize> Default for Buckets<N> {
 impl<const N: usize> Buckets<N> {
     /// Advances time to `to`, with the gauges at their current values since the last call.
     pub(crate) fn advance(&mut self, to: i64) {
-        while to / self.width >= MOST_BUCKETS as i64 {
+        while to / self.width >= MAX_BUCKETS as i64 {
             let join = |pair: &[[Sample; N]]| {
                 std::array::from_fn(|at| {
                     pair.iter().fold(Sample::default(), |sum, bucket| Sample {
@@ -37,8 +37,8 @@ impl<const N: usize> Buckets<N> {
                     })
                 })
             };
-            (self.buckets, self.width) =
-                (self.buckets.chunks(2).map(join).collect(), 2 * self.width);
+            self.buckets = self.buckets.chunks(2).map(join).collect();
+            self.width = 2 * self.width;
         }
         while self.now < to {
             let position = self.now / self.width;

@@ -7,21 +7,22 @@
 mod buckets;
 mod time_series;
 
-use crate::{Comparison, Plan, Study, Variant};
 use ebbtide_engine::WallTime;
 use ebbtide_formats::input::BadInput;
 use ebbtide_journal::History;
 use ebbtide_simulator::{Report, simulate};
 use serde::Serialize;
 
+use crate::{Comparison, Plan, Study, Variant};
+
 pub use time_series::TimeSeries;
 use time_series::{Charts, GroupCost};
 
 /// Each run adds about 250 kB to the page.
-const MOST_RUNS: usize = 6;
-const MOST_POINTS: usize = 2000;
-const MOST_SUMMARY_BYTES: usize = 200_000;
-const MOST_NAME_BYTES: usize = 200;
+const MAX_RUNS: usize = 6;
+const MAX_POINTS: usize = 2000;
+const MAX_SUMMARY_BYTES: usize = 200_000;
+const MAX_NAME_BYTES: usize = 200;
 
 #[derive(Debug, Serialize)]
 pub struct Page {
@@ -67,7 +68,7 @@ impl Run {
         };
         let length = (report.simulated_seconds * 1000.0) as i64;
         Self {
-            name: cut(name, MOST_NAME_BYTES),
+            name: cut(name, MAX_NAME_BYTES),
             charts: time_series.into_charts(length, Some(report.groups.iter().map(cost).collect())),
         }
     }
@@ -77,7 +78,8 @@ impl Run {
         variant: &Variant,
         seed: Option<&u64>,
     ) -> Result<Self, BadInput> {
-        let (scenario, mut time_series) = (study.load(variant)?, TimeSeries::default());
+        let scenario = study.load(variant)?;
+        let mut time_series = TimeSeries::default();
         let seed = seed.copied().unwrap_or(scenario.seed());
         let report = simulate(&scenario.with_seed(seed), &mut time_series);
         Ok(Self::of(&format!("{}, seed {seed}", variant.name), time_series, &report))
@@ -92,8 +94,8 @@ impl Page {
         front: Option<Front>,
     ) -> Self {
         Self {
-            title: cut(title, MOST_NAME_BYTES),
-            summary: cut(&summary.to_string(), MOST_SUMMARY_BYTES),
+            title: cut(title, MAX_NAME_BYTES),
+            summary: cut(&summary.to_string(), MAX_SUMMARY_BYTES),
             runs,
             front,
         }
@@ -121,52 +123,61 @@ impl Page {
         comparison: &Comparison,
         study: &Study<'_>,
     ) -> Result<Self, BadInput> {
-        let shown = comparison.variants.iter().take(MOST_RUNS);
-        let runs = shown.map(|own| Run::of_variant(study, &own.variant, comparison.seeds.first()));
+        let shown = comparison.variants.iter().take(MAX_RUNS);
+        let runs = shown
+            .map(|compared| Run::of_variant(study, &compared.variant, comparison.seeds.first()));
         let key_of = |keys: &[&str]| {
             keys.iter()
-                .find_map(|key| comparison.keys.iter().find(|own| own.starts_with(key)).cloned())
+                .find_map(|key| comparison.keys.iter().find(|name| name.starts_with(key)).cloned())
         };
         let axes =
             key_of(&["cost", "node_hours"]).zip(key_of(&["wait_seconds.p95", "wait_seconds"]));
         let front = axes.map(|(expense, wait)| {
-            let place = |own: &crate::Compared| {
-                [&expense, &wait].map(|key| own.figures.get(key).map_or(0.0, |figure| figure.mean))
+            let place = |compared: &crate::Compared| {
+                [&expense, &wait]
+                    .map(|key| compared.figures.get(key).map_or(0.0, |figure| figure.mean))
             };
-            let points = comparison.variants.iter().map(|own| {
-                let [expense, wait] = place(own);
+            let points = comparison.variants.iter().map(|compared| {
+                let [expense, wait] = place(compared);
                 let is_dominated = comparison.variants.iter().map(place).any(|other| {
                     other[0] <= expense && other[1] <= wait && other != [expense, wait]
                 });
                 Point {
-                    name: cut(&own.variant.name, MOST_NAME_BYTES),
+                    name: cut(&compared.variant.name, MAX_NAME_BYTES),
                     expense,
                     wait,
-                    killed: own.figures.get("jobs.killed").map_or(0.0, |figure| figure.mean),
-                    met: own.missed.is_empty(),
+                    killed: compared.figures.get("jobs.killed").map_or(0.0, |figure| figure.mean),
+                    met: compared.missed.is_empty(),
                     on_front: !is_dominated,
                 }
             });
-            Front { points: points.take(MOST_POINTS).collect(), expense, wait }
+            Front { points: points.take(MAX_POINTS).collect(), expense, wait }
         });
         Ok(Self::new(title, comparison, runs.collect::<Result<_, _>>()?, front))
     }
 
     /// The winner and the baseline are run again, on one seed, for their charts.
     pub fn of_plan(title: &str, plan: &Plan, study: &Study<'_>) -> Result<Self, BadInput> {
-        let (baseline, winner) = (Variant::baseline(), plan.winner.as_ref());
+        let baseline = Variant::baseline();
+        let winner = plan.winner.as_ref();
         let shown = winner.map(|winner| &winner.variant).into_iter().chain([&baseline]);
         let runs =
             shown.map(|variant| Run::of_variant(study, variant, plan.baseline.seeds.first()));
-        let others =
-            plan.candidates.iter().filter(|own| own.is_sound() && !plan.front.contains(own));
-        let marked = plan.front.iter().map(|own| (own, true)).chain(others.map(|own| (own, false)));
-        let points = marked.take(MOST_POINTS).map(|(own, on_front)| Point {
-            name: cut(&own.name, MOST_NAME_BYTES),
-            expense: own.expense(),
-            wait: own.wait_seconds,
-            killed: own.jobs_killed,
-            met: own.meets_targets(),
+        let others = plan
+            .candidates
+            .iter()
+            .filter(|candidate| candidate.is_sound() && !plan.front.contains(candidate));
+        let marked = plan
+            .front
+            .iter()
+            .map(|candidate| (candidate, true))
+            .chain(others.map(|candidate| (candidate, false)));
+        let points = marked.take(MAX_POINTS).map(|(candidate, on_front)| Point {
+            name: cut(&candidate.name, MAX_NAME_BYTES),
+            expense: candidate.expense(),
+            wait: candidate.wait_seconds,
+            killed: candidate.jobs_killed,
+            met: candidate.meets_targets(),
             on_front,
         });
         let front = plan.front.first().map(|first| Front {

@@ -82,9 +82,9 @@ function showTimeline(parent, run) {
     timeChart(places.shift(), [area("capacity", GREY, "30"), area("demand", BLUE, "60")], [capacity, demand]);
   }
   // The layers are stacked, with the highest drawn first. The legend shows each state's own count.
-  const layers = run.nodes.map(([state, own], at) => ({
-    series: { ...area(state, STATE_COLOURS[state], ""), value: (_chart, _sum, _series, point) => number(own[point]) },
-    sums: own.map((_, point) => run.nodes.slice(0, at + 1).reduce((sum, [, values]) => sum + values[point], 0)),
+  const layers = run.nodes.map(([state, counts], at) => ({
+    series: { ...area(state, STATE_COLOURS[state], ""), value: (_chart, _sum, _series, point) => number(counts[point]) },
+    sums: counts.map((_, point) => run.nodes.slice(0, at + 1).reduce((sum, [, values]) => sum + values[point], 0)),
   })).reverse();
   timeChart(places.shift(), layers.map(({ series }) => series), layers.map(({ sums }) => sums));
   timeChart(places.shift(), [area("pods", RED, "60")], [run.queue]);

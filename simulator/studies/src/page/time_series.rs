@@ -16,7 +16,7 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use crate::page::buckets::Buckets;
-use crate::page::{MOST_NAME_BYTES, cut};
+use crate::page::{MAX_NAME_BYTES, cut};
 
 /// The indexes of the gauges. `DEMAND` and `CAPACITY` each start three: CPU, memory and GPUs.
 /// `FIRST_STATE` starts one for each [`NodeState`].
@@ -29,8 +29,8 @@ const GAUGES: usize = QUEUE + 1;
 /// The upper bounds of the wait histogram's bins, in seconds. One more bin has all longer waits.
 const WAIT_BINS: [i64; 12] = [1, 5, 15, 30, 60, 120, 180, 300, 600, 1800, 3600, 4 * 3600];
 /// The limit for each kind of marker. Beyond it, markers that are close together are merged.
-const MOST_MARKERS: usize = 200;
-const MOST_GROUPS: usize = 100;
+const MAX_MARKERS: usize = 200;
+const MAX_GROUPS: usize = 100;
 
 /// The layers of the chart of nodes, from the bottom up.
 #[derive(Clone, Copy, PartialEq)]
@@ -114,7 +114,7 @@ pub(crate) struct GroupCost {
 
 impl GroupCost {
     pub(crate) fn new(name: &str, node_hours: f64, cost: f64) -> Self {
-        Self { name: cut(name, MOST_NAME_BYTES), node_hours, cost }
+        Self { name: cut(name, MAX_NAME_BYTES), node_hours, cost }
     }
 }
 
@@ -155,13 +155,14 @@ impl Cloud {
 
 fn add_marker(markers: &mut Vec<Marker>, millis: i64, text: &str) {
     let at = millis as f64 / 1000.0;
-    markers.push(Marker { at, until: at, count: 1, text: cut(text, MOST_NAME_BYTES) });
-    if markers.len() > MOST_MARKERS {
-        let gap = 2.0 * at / MOST_MARKERS as f64;
+    markers.push(Marker { at, until: at, count: 1, text: cut(text, MAX_NAME_BYTES) });
+    if markers.len() > MAX_MARKERS {
+        let gap = 2.0 * at / MAX_MARKERS as f64;
         markers.dedup_by(|later, earlier| {
             let is_close = later.at - earlier.at <= gap;
             if is_close {
-                (earlier.count, earlier.until) = (earlier.count + later.count, later.until);
+                earlier.count = earlier.count + later.count;
+                earlier.until = later.until;
             }
             is_close
         });
@@ -174,7 +175,8 @@ impl TimeSeries {
         from: Option<WallTime>,
         to: Option<WallTime>,
     ) -> Result<Self, BadInput> {
-        let (mut time_series, mut is_first) = (Self::default(), true);
+        let mut time_series = Self::default();
+        let mut is_first = true;
         let first = from.map_or(0, |from| history.segment_at(from));
         // The caller has already reported the history's warnings when opening it.
         history.read(first..history.segment_count(), &mut Vec::new(), |entry| {
@@ -339,7 +341,8 @@ impl TimeSeries {
         else {
             return;
         };
-        let (status, old_status) = (&daemon.status, &old.status);
+        let status = &daemon.status;
+        let old_status = &old.status;
         let text = if old.template.hash != daemon.template.hash {
             format!("{key} is set to {}", daemon.template.image)
         } else if old_status.active.is_some() && old_status.active != status.active {
@@ -356,7 +359,8 @@ impl TimeSeries {
     /// and knows its exact costs.
     pub(crate) fn into_charts(mut self, length_ms: i64, groups: Option<Vec<GroupCost>>) -> Charts {
         self.gauges.advance(length_ms.max(1));
-        let (gauges, config) = (&self.gauges, &self.config);
+        let gauges = &self.gauges;
+        let config = &self.config;
         let seen = self.clouds.iter_mut().map(|(name, cloud)| {
             cloud.accrue(gauges.now);
             let group = config.groups.iter().find(|group| group.cloud_group == *name);
@@ -374,13 +378,13 @@ impl TimeSeries {
         let mut groups = groups.unwrap_or_else(|| seen.collect());
         groups
             .sort_by(|a, b| b.cost.total_cmp(&a.cost).then(b.node_hours.total_cmp(&a.node_hours)));
-        if groups.len() > MOST_GROUPS {
-            let rest = groups.split_off(MOST_GROUPS - 1);
+        if groups.len() > MAX_GROUPS {
+            let rest = groups.split_off(MAX_GROUPS - 1);
             let sum = |of: fn(&GroupCost) -> f64| rest.iter().map(of).sum();
             groups.push(GroupCost::new(
                 &format!("({} more)", rest.len()),
-                sum(|own| own.node_hours),
-                sum(|own| own.cost),
+                sum(|group| group.node_hours),
+                sum(|group| group.cost),
             ));
         }
         let units =

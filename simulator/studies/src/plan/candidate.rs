@@ -108,8 +108,8 @@ impl Candidate {
         };
         let worst_of = |mut all: Vec<Limit>, others: Vec<Limit>| {
             let worse =
-                all.iter_mut().zip(others).filter(|(own, other)| other.excess() > own.excess());
-            worse.for_each(|(own, other)| *own = other);
+                all.iter_mut().zip(others).filter(|(worst, other)| other.excess() > worst.excess());
+            worse.for_each(|(worst, other)| *worst = other);
             all
         };
         let mut limits = reports
@@ -172,10 +172,11 @@ impl Candidate {
     /// Orders the candidates that meet the targets first, by cost, and then the others by how
     /// nearly they do.
     pub(super) fn rank(&self, other: &Self) -> Ordering {
-        let class = |own: &Self| (own.invalid.is_some(), !own.is_sound());
-        let figures = |own: &Self| {
-            let distance = own.missed().map(Limit::excess).fold(0.0, |sum, excess| sum + excess);
-            [distance, own.cost, own.node_hours, own.wait_seconds]
+        let class = |candidate: &Self| (candidate.invalid.is_some(), !candidate.is_sound());
+        let figures = |candidate: &Self| {
+            let distance =
+                candidate.missed().map(Limit::excess).fold(0.0, |sum, excess| sum + excess);
+            [distance, candidate.cost, candidate.node_hours, candidate.wait_seconds]
         };
         let by_figures = figures(self).partial_cmp(&figures(other)).unwrap_or(Ordering::Equal);
         class(self).cmp(&class(other)).then(by_figures).then_with(|| self.point.cmp(&other.point))

@@ -27,7 +27,7 @@ pub use verdict::{Check, Plan, Unmet};
 use crate::{Dimension, Study, Variant, effect};
 
 /// After this many failed checks, the jobs that the search saw are taken not to represent the rest.
-const MOST_CHECKS: usize = 20;
+const MAX_CHECKS: usize = 20;
 
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -140,9 +140,10 @@ impl<'a> Search<'a> {
 
     /// A sample leaves gaps, so the best candidate's neighbours are tried, and then theirs.
     fn refine(&self, tried: &mut Vec<Candidate>, allowed_kills: f64) {
-        let (ranges, most) = (&self.options.ranges, tried.len() + tried.len().div_ceil(4).max(8));
+        let ranges = &self.options.ranges;
+        let most = tried.len() + tried.len().div_ceil(4).max(8);
         while let Some(best) =
-            tried.iter().filter(|own| own.invalid.is_none()).min_by(|a, b| a.rank(b))
+            tried.iter().filter(|candidate| candidate.invalid.is_none()).min_by(|a, b| a.rank(b))
         {
             let steps = (0..ranges.len()).flat_map(|at| [(at, -1), (at, 1)]);
             let neighbours = steps.filter_map(|(at, step)| {
@@ -150,7 +151,7 @@ impl<'a> Search<'a> {
                 point[at] = point[at]
                     .checked_add_signed(step)
                     .filter(|&to| to < ranges[at].choices.len())?;
-                tried.iter().all(|own| own.point != point).then_some(point)
+                tried.iter().all(|candidate| candidate.point != point).then_some(point)
             });
             let neighbours = Vec::from_iter(neighbours.take(most - tried.len()));
             if neighbours.is_empty() {
@@ -170,7 +171,8 @@ impl<'a> Search<'a> {
         let allowed_kills = kills::unbounded(&reports);
         let baseline = Candidate::new(&[], &Variant::baseline(), Ok(reports), true, allowed_kills);
         let mut checks: Vec<Check> = Vec::new();
-        for finalist in tried.iter().filter(|own| own.meets_targets()).take(MOST_CHECKS) {
+        for finalist in tried.iter().filter(|candidate| candidate.meets_targets()).take(MAX_CHECKS)
+        {
             let parts =
                 if self.cut.is_some() { &[Part::Whole, Part::Later][..] } else { &[Part::Whole] };
             let mut results = self
@@ -184,7 +186,7 @@ impl<'a> Search<'a> {
         }
         let mut unused = baseline.unused_groups.clone();
         let runs = tried.iter().chain(checks.iter().map(|check| &check.whole));
-        for candidate in runs.filter(|own| own.invalid.is_none()) {
+        for candidate in runs.filter(|candidate| candidate.invalid.is_none()) {
             unused.retain(|group| candidate.unused_groups.contains(group));
         }
         effect::check_groups(self.study, &self.options.ranges, &unused)?;
@@ -197,9 +199,11 @@ fn sample_points(ranges: &[Dimension], most: u64, seed: u64) -> Vec<Vec<usize>> 
     if let Some(size) = Dimension::size_of_grid(ranges).filter(|&size| size <= most) {
         return (0..size).map(|number| Dimension::point(ranges, number)).collect();
     }
-    let (mut rng, mut points) = (ChaCha8Rng::seed_from_u64(seed), BTreeSet::new());
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    let mut points = BTreeSet::new();
     while (points.len() as u64) < most {
-        let draw = |own: &Dimension| (rng.next_u64() % own.choices.len() as u64) as usize;
+        let draw =
+            |dimension: &Dimension| (rng.next_u64() % dimension.choices.len() as u64) as usize;
         points.insert(Vec::from_iter(ranges.iter().map(draw)));
     }
     points.into_iter().collect()

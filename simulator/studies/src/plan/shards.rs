@@ -86,7 +86,9 @@ impl Search<'_> {
 
     /// Finishes the search from files that contain the shards' lines. Other lines are ignored.
     pub fn merge(&self, paths: &[PathBuf]) -> Result<Plan, BadInput> {
-        let (search, mut found, mut count) = (self.fingerprint()?, BTreeMap::new(), None);
+        let search = self.fingerprint()?;
+        let mut found = BTreeMap::new();
+        let mut count = None;
         for path in paths {
             let text = read_text(path, MAX_DATA_BYTES)?;
             for (number, line) in (1..).zip(text.lines()) {
@@ -106,7 +108,11 @@ impl Search<'_> {
                     return Err(fault(&"has a different shard count than the shards before it"));
                 }
                 let is_whole = (1..=shard.count).contains(&shard.index)
-                    && result.candidates.iter().map(|own| &own.point).eq(&self.points_of(shard));
+                    && result
+                        .candidates
+                        .iter()
+                        .map(|candidate| &candidate.point)
+                        .eq(&self.points_of(shard));
                 if !is_whole {
                     return Err(fault(
                         &"is a damaged shard: it has other candidates than it should",

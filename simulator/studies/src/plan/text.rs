@@ -8,7 +8,7 @@ use super::{Candidate, Check, Limit, Plan, kills};
 use crate::choices::shown;
 use crate::table::{counted, signed_percent, write_table};
 
-const MOST_REJECTED_SHOWN: usize = 3;
+const MAX_REJECTED_SHOWN: usize = 3;
 
 impl Display for Limit {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -28,12 +28,12 @@ impl Display for Limit {
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.write_search(f)?;
-        for check in self.rejected.iter().take(MOST_REJECTED_SHOWN) {
+        for check in self.rejected.iter().take(MAX_REJECTED_SHOWN) {
             let missed = check.missed().next().map(ToString::to_string).unwrap_or_default();
             let jobs = if check.whole.meets_targets() { "the jobs held back" } else { "all jobs" };
             writeln!(f, "Failed its check on {jobs}: {}; {missed}.", check.variant.name)?;
         }
-        if let Some(more @ 1..) = self.rejected.len().checked_sub(MOST_REJECTED_SHOWN) {
+        if let Some(more @ 1..) = self.rejected.len().checked_sub(MAX_REJECTED_SHOWN) {
             writeln!(f, "So did {more} more.")?;
         }
         match &self.winner {
@@ -59,11 +59,16 @@ impl Display for Plan {
 impl Plan {
     /// The report key that [`Candidate::expense`] stands for.
     pub fn expense_key(&self) -> &'static str {
-        if self.candidates.iter().any(|own| own.cost > 0.0) { "cost" } else { "node_hours" }
+        if self.candidates.iter().any(|candidate| candidate.cost > 0.0) {
+            "cost"
+        } else {
+            "node_hours"
+        }
     }
 
     fn write_search(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (all, count) = (&self.candidates, self.candidates.len());
+        let all = &self.candidates;
+        let count = self.candidates.len();
         write!(f, "Tried {}", counted(count, "candidate"))?;
         if let Some(combinations) = self.combinations.filter(|&size| size > count as u64) {
             write!(f, " of {combinations}")?;
@@ -71,13 +76,17 @@ impl Plan {
         write!(
             f,
             " on {}",
-            counted(all.iter().map(|own| own.seeds.len()).max().unwrap_or(0), "seed")
+            counted(all.iter().map(|candidate| candidate.seeds.len()).max().unwrap_or(0), "seed")
         )?;
         if let Some(seconds) = self.held_back_from_seconds {
             write!(f, " and the jobs of the first {}", figure("_seconds", seconds))?;
         }
-        writeln!(f, "; {} met the targets.", all.iter().filter(|own| own.meets_targets()).count())?;
-        let invalid = Vec::from_iter(all.iter().filter_map(|own| own.invalid.as_ref()));
+        writeln!(
+            f,
+            "; {} met the targets.",
+            all.iter().filter(|candidate| candidate.meets_targets()).count()
+        )?;
+        let invalid = Vec::from_iter(all.iter().filter_map(|candidate| candidate.invalid.as_ref()));
         if let Some(first) = invalid.first() {
             writeln!(f, "Not valid: {}, such as {first}.", invalid.len())?;
         }
@@ -86,21 +95,24 @@ impl Plan {
         let header = [self.expense_key(), &first.wait_key, kills::KEY, "targets", "on the front"];
         let mut rows = vec![vec![], header.map(str::to_owned).to_vec()];
         // The winner may be off the Pareto front, if a better candidate missed another target.
-        let winner =
-            all.iter().find(|own| self.winner.as_ref().is_some_and(|w| w.whole.point == own.point));
-        let mut shown =
-            Vec::from_iter(self.front.iter().chain(winner.filter(|own| !self.front.contains(own))));
+        let winner = all.iter().find(|candidate| {
+            self.winner.as_ref().is_some_and(|w| w.whole.point == candidate.point)
+        });
+        let mut shown = Vec::from_iter(
+            self.front.iter().chain(winner.filter(|candidate| !self.front.contains(candidate))),
+        );
         shown.sort_by(|a, b| a.expense().total_cmp(&b.expense()));
-        rows.extend(shown.into_iter().map(|own| {
-            let aside = if self.front.contains(own) { "" } else { " (the winner, off the front)" };
-            let verdict = if own.meets_targets() { "met" } else { "missed" };
-            let expense = figure(self.expense_key(), own.expense());
+        rows.extend(shown.into_iter().map(|candidate| {
+            let aside =
+                if self.front.contains(candidate) { "" } else { " (the winner, off the front)" };
+            let verdict = if candidate.meets_targets() { "met" } else { "missed" };
+            let expense = figure(self.expense_key(), candidate.expense());
             vec![
                 expense,
-                figure(&own.wait_key, own.wait_seconds),
-                figure(kills::KEY, own.jobs_killed),
+                figure(&candidate.wait_key, candidate.wait_seconds),
+                figure(kills::KEY, candidate.jobs_killed),
                 verdict.into(),
-                own.name.clone() + aside,
+                candidate.name.clone() + aside,
             ]
         }));
         rows.push(vec![]);
@@ -108,7 +120,8 @@ impl Plan {
     }
 
     fn write_kills(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let killing = self.candidates.iter().filter(|own| own.kills_more_than_the_baseline());
+        let killing =
+            self.candidates.iter().filter(|candidate| candidate.kills_more_than_the_baseline());
         let cheapest = killing.clone().min_by(|a, b| a.expense().total_cmp(&b.expense()));
         let Some(cheapest) = cheapest else { return Ok(()) };
         writeln!(
@@ -128,13 +141,13 @@ impl Plan {
             writeln!(f, "  {}: {}", change.key(), shown(change.value()))?;
         }
         let key = self.expense_key();
-        let row = |title: &str, own: &Candidate| {
-            let verdict = if own.meets_targets() { "met" } else { "missed" };
+        let row = |title: &str, candidate: &Candidate| {
+            let verdict = if candidate.meets_targets() { "met" } else { "missed" };
             vec![
                 title.into(),
-                figure(key, own.expense()),
-                figure(&own.wait_key, own.wait_seconds),
-                figure(kills::KEY, own.jobs_killed),
+                figure(key, candidate.expense()),
+                figure(&candidate.wait_key, candidate.wait_seconds),
+                figure(kills::KEY, candidate.jobs_killed),
                 verdict.into(),
             ]
         };

@@ -75,11 +75,13 @@ impl Plan {
         mut checks: Vec<Check>,
         baseline: Candidate,
     ) -> Self {
-        let (winner, ranges) = (checks.pop_if(|check| check.is_passed()), &search.options.ranges);
+        let winner = checks.pop_if(|check| check.is_passed());
+        let ranges = &search.options.ranges;
         let best = winner.as_ref().map_or(&tried[0], |winner| &winner.whole);
         let unmet = |limit: &Limit| {
-            let meets =
-                |own: &&Candidate| own.limits.iter().any(|l| l.key == limit.key && l.is_met());
+            let meets = |candidate: &&Candidate| {
+                candidate.limits.iter().any(|l| l.key == limit.key && l.is_met())
+            };
             Unmet { limit: limit.clone(), met_by: tried.iter().filter(meets).count() }
         };
         let mut binding = Vec::from_iter(best.missed().map(unmet));
@@ -99,26 +101,30 @@ impl Plan {
             range.choices.len() > 2 && size.is_ok_and(|size| size != 0.0) && (**at == 0 || is_last)
         };
         // A setting that makes no difference has no better value beyond its range.
-        let searched = tried.iter().find(|own| own.point == best.point).unwrap_or(best);
+        let searched = tried.iter().find(|candidate| candidate.point == best.point).unwrap_or(best);
         let differing_only_at = |index: usize| {
-            let differs_there_alone = |own: &&Candidate| {
-                own.point
+            let differs_there_alone = |candidate: &&Candidate| {
+                candidate
+                    .point
                     .iter()
                     .zip(&best.point)
                     .enumerate()
                     .all(|(at, (a, b))| (a == b) != (at == index))
             };
-            let valid = tried.iter().filter(|own| own.invalid.is_none());
+            let valid = tried.iter().filter(|candidate| candidate.invalid.is_none());
             Vec::from_iter(valid.filter(differs_there_alone))
         };
-        let costs_the_same =
-            |own: &&Candidate| (own.cost, own.node_hours) == (searched.cost, searched.node_hours);
+        let costs_the_same = |candidate: &&Candidate| {
+            (candidate.cost, candidate.node_hours) == (searched.cost, searched.node_hours)
+        };
         let makes_no_difference =
             |index: usize| differing_only_at(index).iter().any(costs_the_same);
         let is_tied = |index: usize| {
             let others = differing_only_at(index);
             !others.is_empty()
-                && others.iter().all(|own| costs_the_same(own) && own.limits == searched.limits)
+                && others.iter().all(|candidate| {
+                    costs_the_same(candidate) && candidate.limits == searched.limits
+                })
         };
         let tied = ranges.iter().enumerate().filter(|(index, _)| is_tied(*index));
         let tied = tied.map(|(_, range)| range.key.clone()).collect();
@@ -173,35 +179,39 @@ impl Plan {
             "jobs_killed",
         ]
         .map(str::to_owned);
-        let rows = self.candidates.iter().filter(|own| own.invalid.is_none()).map(|own| {
-            let missed = Vec::from_iter(own.missed().map(|limit| &*limit.key)).join(" ");
-            let [cost, hours, wait] =
-                [own.cost, own.node_hours, own.wait_seconds].map(|n| n.to_string());
-            let on_front = self.front.iter().any(|other| other.point == own.point).to_string();
-            let killed = own.jobs_killed.to_string();
-            vec![
-                as_text_cell(&own.name),
-                cost,
-                hours,
-                wait,
-                as_text_cell(&missed),
-                on_front,
-                killed,
-            ]
-        });
+        let rows = self.candidates.iter().filter(|candidate| candidate.invalid.is_none()).map(
+            |candidate| {
+                let missed = Vec::from_iter(candidate.missed().map(|limit| &*limit.key)).join(" ");
+                let [cost, hours, wait] =
+                    [candidate.cost, candidate.node_hours, candidate.wait_seconds]
+                        .map(|n| n.to_string());
+                let on_front =
+                    self.front.iter().any(|other| other.point == candidate.point).to_string();
+                let killed = candidate.jobs_killed.to_string();
+                vec![
+                    as_text_cell(&candidate.name),
+                    cost,
+                    hours,
+                    wait,
+                    as_text_cell(&missed),
+                    on_front,
+                    killed,
+                ]
+            },
+        );
         to_csv([header.to_vec()].into_iter().chain(rows))
     }
 }
 
 fn front_of(tried: &[Candidate]) -> Vec<Candidate> {
-    let mut sound = Vec::from_iter(tried.iter().filter(|own| own.is_sound()).cloned());
+    let mut sound = Vec::from_iter(tried.iter().filter(|candidate| candidate.is_sound()).cloned());
     sound.sort_by(|a, b| {
         a.expense().total_cmp(&b.expense()).then(a.wait_seconds.total_cmp(&b.wait_seconds))
     });
     let mut shortest = f64::INFINITY;
-    sound.retain(|own| {
-        let is_shorter = own.wait_seconds < shortest;
-        shortest = shortest.min(own.wait_seconds);
+    sound.retain(|candidate| {
+        let is_shorter = candidate.wait_seconds < shortest;
+        shortest = shortest.min(candidate.wait_seconds);
         is_shorter
     });
     sound

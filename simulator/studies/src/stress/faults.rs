@@ -38,10 +38,12 @@ const GENERATORS: [FaultGenerator; 15] = [
 
 /// Each run has only some kinds of fault, because one fault can mask another.
 pub(super) fn timeline(rng: &mut Rng, groups: &[&str]) -> Vec<(u32, Value)> {
-    let (rarity, mut timeline) = (rng.pick(&[2, 3, 6]), Vec::new());
+    let rarity = rng.pick(&[2, 3, 6]);
+    let mut timeline = Vec::new();
     for generate in GENERATORS {
         for _ in 0..if rng.one_in(rarity) { rng.within(1..=3) } else { 0 } {
-            let (at, group) = (rng.within(1..=LENGTH), rng.pick(groups));
+            let at = rng.within(1..=LENGTH);
+            let group = rng.pick(groups);
             let changes = generate(rng, group).into_iter();
             timeline.extend(changes.map(|(offset, change)| (LENGTH.min(at + offset), change)));
         }
@@ -67,8 +69,8 @@ fn action_fault(rng: &mut Rng, kind: &str) -> Vec<(u32, Value)> {
 }
 
 fn crash(rng: &mut Rng, kind: &str) -> Vec<(u32, Value)> {
-    let (fault, longest) =
-        (json!({"kind": kind, "journal": rng.one_in(2)}), rng.pick(&[5, 30, 400]));
+    let fault = json!({"kind": kind, "journal": rng.one_in(2)});
+    let longest = rng.pick(&[5, 30, 400]);
     lasting(rng, fault, longest)
 }
 

@@ -65,8 +65,8 @@ pub(super) fn scenario(seed: u64) -> Value {
     for (at, change) in &mut timeline {
         change["at"] = duration(*at).into();
     }
-    (scenario["cluster"], scenario["timeline"]) =
-        (cluster.into(), timeline.into_iter().map(|(_, change)| change).collect());
+    scenario["cluster"] = cluster.into();
+    scenario["timeline"] = timeline.into_iter().map(|(_, change)| change).collect();
     let delays = json!({
         "scheduler": {"lag": rng.seconds(0..=3), "ties": "random"},
         "controller": {"watch_lag": rng.seconds(0..=4), "action_lag": rng.seconds(0..=2)},

@@ -57,17 +57,17 @@ pub(super) fn config(rng: &mut Rng, groups: &[Group]) -> Value {
 
 pub(super) fn changed(rng: &mut Rng, groups: &[Group], mut config: Value) -> Value {
     let position = rng.within(0..=groups.len() as u32 - 1) as usize;
-    let own = &mut config["node_groups"][position];
+    let group = &mut config["node_groups"][position];
     match rng.within(1..=6) {
         1 => config["pause_removals"] = (config["pause_removals"] != true).into(),
-        2 => own["max_nodes"] = rng.within(3..=8).into(),
-        3 => *own = any_node_group(rng, &groups[position]),
+        2 => group["max_nodes"] = rng.within(3..=8).into(),
+        3 => *group = any_node_group(rng, &groups[position]),
         _ => {
-            let mut switched = node_group(rng, &groups[position], own["policy"] != "packing");
+            let mut switched = node_group(rng, &groups[position], group["policy"] != "packing");
             for limit in ["min_nodes", "max_nodes"] {
-                switched[limit] = own[limit].take();
+                switched[limit] = group[limit].take();
             }
-            *own = switched;
+            *group = switched;
         }
     }
     config

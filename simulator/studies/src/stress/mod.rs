@@ -27,7 +27,7 @@ use crate::parallel::run_all;
 /// Seeds are run in batches of this size, to bound memory.
 const BATCH: usize = 1024;
 /// Failures beyond this many are counted but not listed.
-const MOST_LISTED: usize = 100;
+const MAX_LISTED: usize = 100;
 
 /// Field names are part of the JSON output.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -63,7 +63,8 @@ impl Stress {
         progress: &dyn Progress,
     ) -> Result<Self, BadInput> {
         progress.expect(seeds.size_hint().0);
-        let (mut stress, mut seeds) = (Self::default(), seeds.peekable());
+        let mut stress = Self::default();
+        let mut seeds = seeds.peekable();
         while seeds.peek().is_some() {
             let batch = Vec::from_iter(seeds.by_ref().take(BATCH));
             let run =
@@ -92,7 +93,7 @@ impl Stress {
         for (kind, count) in faults {
             *self.faults.entry(kind).or_default() += count;
         }
-        let violation = violation.filter(|_| self.failures.len() < MOST_LISTED);
+        let violation = violation.filter(|_| self.failures.len() < MAX_LISTED);
         self.failures.extend(violation.map(|violation| Failure { seed, violation, file: None }));
     }
 }
@@ -104,8 +105,9 @@ impl Failure {
             let violation = outcome_of(&load(scenario).ok()?).0;
             violation.filter(|violation| violation.check == self.violation.check)
         };
-        let mut small =
-            shrink::shrunk(generate::scenario(self.seed), |own| violation_of(own).is_some());
+        let mut small = shrink::shrunk(generate::scenario(self.seed), |smaller| {
+            violation_of(smaller).is_some()
+        });
         let Violation { check, t, detail, .. } =
             violation_of(&small).unwrap_or(self.violation.clone());
         small["description"] = format!("{check} at {}: {detail}", Span::from_secs(t)).into();

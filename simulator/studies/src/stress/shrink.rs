@@ -36,7 +36,7 @@ fn shrink_below(scenario: &mut Value, path: &str, fails: &impl Fn(&Value) -> boo
             Some(count @ 1..) if COUNTS.contains(&&*key) => {
                 _ = [count / 2, count - 1]
                     .into_iter()
-                    .any(|less| try_change(scenario, &below, fails, |own| *own = less.into()));
+                    .any(|less| try_change(scenario, &below, fails, |count| *count = less.into()));
             }
             _ => shrink_below(scenario, &below, fails),
         }
@@ -72,9 +72,9 @@ mod tests {
     #[test]
     fn only_what_the_failure_needs_is_left() {
         let scenario = json!({"seed": 7, "machines": {"a": {"initial": 9}, "b": {}}, "timeline": [{"at": 1}, {"at": 2, "x": 0}, {"at": 3}]});
-        let fails = |own: &Value| {
-            let mut changes = own["timeline"].as_array().into_iter().flatten();
-            own["machines"]["a"]["initial"].as_u64() >= Some(3)
+        let fails = |smaller: &Value| {
+            let mut changes = smaller["timeline"].as_array().into_iter().flatten();
+            smaller["machines"]["a"]["initial"].as_u64() >= Some(3)
                 && changes.any(|change| change["at"] == 2)
         };
         assert_eq!(

@@ -12,7 +12,8 @@ fn as_xml(text: &str) -> String {
 }
 
 fn write_case(case: &Case) -> String {
-    let (name, details) = (as_xml(&case.scenario), as_xml(&case.details()));
+    let name = as_xml(&case.scenario);
+    let details = as_xml(&case.details());
     let (element, message) = match (&case.error, case.unmet.first()) {
         (Some(error), _) => ("error", &**error),
         (None, Some(unmet)) => ("failure", &**unmet),

@@ -53,7 +53,8 @@ pub fn find_scenarios(path: &Path) -> Result<Vec<PathBuf>, BadInput> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let (mut folders, mut found) = (vec![path.to_owned()], Vec::new());
+    let mut folders = vec![path.to_owned()];
+    let mut found = Vec::new();
     while let Some(folder) = folders.pop() {
         let unlisted =
             |error| BadInput::new(folder.display(), format_args!("cannot be listed: {error}"));

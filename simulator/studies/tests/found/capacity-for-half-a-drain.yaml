@@ -1,5 +1,5 @@
 version: 1
-description: No capacity is kept for some pods of a node whose others have no place.
+description: No capacity is kept for some pods of a node whose other pods fit nowhere.
 cluster:
   - kind: Deployment
     metadata: {name: a-web}

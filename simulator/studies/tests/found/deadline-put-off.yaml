@@ -1,5 +1,5 @@
 version: 1
-description: A forced drain ends when a new config puts the hard deadline off.
+description: A forced drain ends when a new config postpones the hard deadline.
 cluster:
   - kind: Deployment
     metadata: {name: a-web}

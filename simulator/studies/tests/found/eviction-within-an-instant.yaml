@@ -1,5 +1,5 @@
 version: 1
-description: A pod that tolerates a notice's taint, with no delays at all, is not evicted and made again for ever.
+description: A pod that tolerates a notice's taint, with no delays at all, is not evicted and recreated forever.
 machines: {a: {initial: 1, allocatable: {cpu: 4, memory: 32Gi}}}
 cluster:
   - kind: Deployment

@@ -1,5 +1,5 @@
 version: 1
-description: Under exclude_tainted_node_pods, a node is not tainted if its replica would call for it again.
+description: Under exclude_tainted_node_pods, a node is not tainted if its replica would cause it to be untainted again.
 cluster:
   - kind: Deployment
     metadata: {name: b-cache}

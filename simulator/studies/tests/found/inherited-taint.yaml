@@ -1,5 +1,5 @@
 version: 1
-description: A taint that an earlier process asked for does not land with its old stamp.
+description: A taint that an earlier process requested is not applied with its old timestamp.
 cluster:
   - kind: StatefulSet
     metadata: {name: a-web}

@@ -1,5 +1,5 @@
 version: 1
-description: A drain that is taken up again spends the removal budget.
+description: A drain that is resumed counts against the removal budget.
 cluster:
   - kind: Deployment
     metadata: {name: a-web}

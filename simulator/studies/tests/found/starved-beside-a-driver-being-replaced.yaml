@@ -43,7 +43,7 @@ cluster:
           containers: [{image: v1, name: main, resources: {requests: {cpu: 100m}}}]
           priorityClassName: system-node-critical
           tolerations: [{operator: Exists}]
-description: "pod_left_waiting at 8h47m: pod default/a-web-4 waits, though it fits a node that group a could buy"
+description: A starved pod gets a new node while the only node that it fits is having its CSI driver replaced.
 images: {unready: {never_ready: true}}
 machines: {a: {allocatable: {cpu: 4, memory: 32Gi}}}
 seed: 66489

@@ -44,7 +44,7 @@ config:
       soft_delete_grace_period: 47s
       taint_lower_capacity_threshold_percent: 50
       taint_upper_capacity_threshold_percent: 80
-description: "pod_left_waiting at 8h48m: pod default/a-web-5 waits, though it fits a node that group a could buy"
+description: A starved pod gets a new node while the only node that it fits is interrupted.
 images: {unready: {never_ready: true}}
 machines: {a: {allocatable: {cpu: 4, memory: 32Gi}}}
 seed: 74957

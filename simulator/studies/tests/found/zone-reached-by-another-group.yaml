@@ -1,5 +1,5 @@
 version: 1
-description: No node is kept for a zone once the pod has a place.
+description: No node is kept for a zone once the pod is scheduled.
 cluster:
   - kind: Deployment
     metadata: {name: a-web}

@@ -22,7 +22,7 @@ fn a_real_difference_is_told_from_noise_on_any_number_of_threads() {
 }
 
 #[test]
-fn chance_in_any_variant_brings_in_the_seeds() {
+fn randomness_in_any_variant_enables_several_seeds() {
     let exact = compared(&[POOL, "duration: 1h\nvariants: {more: {machines.m.initial: 6}}"], 2);
     assert_eq!(
         (exact.seeds.len(), exact.variants[1].figures["cost"].difference.unwrap().within_noise),
@@ -34,7 +34,7 @@ fn chance_in_any_variant_brings_in_the_seeds() {
 }
 
 #[test]
-fn lost_work_is_shown_unasked_and_names_stay_text_in_a_table() {
+fn lost_work_is_always_shown_and_names_are_escaped_in_csv() {
     let comparison =
         compared(&[POOL, QUEUE, "variants: {'=cmd()': {machines.m.allocatable.cpu: 500m}}"], 2);
     assert!(comparison.variants[1].figures["jobs.unschedulable"].mean > 1000.0);
@@ -42,7 +42,7 @@ fn lost_work_is_shown_unasked_and_names_stay_text_in_a_table() {
 }
 
 #[test]
-fn a_backtest_gives_each_error_and_holds_it_to_a_tolerance() {
+fn a_backtest_gives_each_error_and_checks_it_against_a_tolerance() {
     let (study, _folder) =
         open(&[POOL, "duration: 10h\nobserved: {node_hours: 50, wait_seconds: {mean: 0.5}}"]);
     let result = backtest(&study, 5).unwrap();

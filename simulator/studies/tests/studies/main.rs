@@ -11,7 +11,7 @@ mod stress;
 use ebbtide_studies::Study;
 use tempfile::TempDir;
 
-/// A fixed pool of one-core machines, which cost 1 an hour. Its scheduler adds no chance.
+/// A fixed pool of one-core machines, which cost 1 an hour. Its scheduler is deterministic.
 const POOL: &str = "version: 1\nscheduler: {order: arrival, ties: oldest}\nmachines: {m: {initial: 4, price_per_hour: 1, allocatable: {cpu: 1, memory: 1Gi}}}";
 const QUEUE: &str = "workloads: [{name: w, generate: {rate: 180/h, until: 8h, duration: {exponential: {mean: 1m}}, cpu: 1}}]";
 

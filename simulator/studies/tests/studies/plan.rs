@@ -16,7 +16,7 @@ fn planned(parts: &[&str]) -> Plan {
 }
 
 #[test]
-fn it_finds_the_optimum_that_enumeration_finds() {
+fn the_search_finds_the_optimum_that_enumeration_finds() {
     let (study, folder) = open(&[POOL, QUEUE, SEARCH]);
     let plan = Search::new(&study, PlanOptions::default()).unwrap().run().unwrap();
     let sizes = [("small", 1, 1.0), ("large", 2, 1.9)];
@@ -68,10 +68,8 @@ fn shards_and_threads_change_nothing_even_in_a_sample() {
         let search = Search::new(&study, options.clone()).unwrap();
         assert_eq!(search.run().unwrap(), whole);
         let paths = ["2/3", "0/3", "1/3"].map(|shard| {
-            let (path, line) = (
-                folder.path().join(&shard[..1]),
-                search.run_shard(shard.parse().unwrap()).unwrap().to_line(),
-            );
+            let path = folder.path().join(&shard[..1]);
+            let line = search.run_shard(shard.parse().unwrap()).unwrap().to_line();
             std::fs::write(&path, format!("warning: something\n[pod/x] {line}")).unwrap();
             path
         });
@@ -90,7 +88,7 @@ fn shards_and_threads_change_nothing_even_in_a_sample() {
 }
 
 #[test]
-fn a_winner_that_fails_on_the_jobs_held_back_gives_way() {
+fn a_candidate_that_fails_on_the_held_back_jobs_is_rejected() {
     let jobs = "workloads: [{generate: {bursts: [{every: 1h, jobs: 2}, {at: 19h30m, jobs: 4}], until: 20h, duration: 5m, cpu: 1}}]";
     let plan =
         planned(&[POOL, jobs, "expect: {wait_seconds.max: 0}\nsearch: {machines.m.initial: 1..6}"]);
@@ -102,7 +100,7 @@ fn a_winner_that_fails_on_the_jobs_held_back_gives_way() {
 }
 
 #[test]
-fn without_a_winner_it_names_the_limit_that_binds() {
+fn without_a_winner_the_binding_limit_is_named() {
     let plan = planned(&[
         POOL,
         QUEUE,
@@ -134,7 +132,7 @@ fn a_mistyped_key_is_an_error_and_not_a_result() {
 }
 
 #[test]
-fn leaving_a_service_without_nodes_is_no_way_to_win() {
+fn a_candidate_that_leaves_a_service_without_nodes_cannot_win() {
     let service = "duration: 2h
 cluster: [{kind: Deployment, metadata: {name: web}, spec: {replicas: 3, template: {spec: {containers: [{resources: {requests: {cpu: 1}}}]}}}}]";
     let plan =

@@ -1,4 +1,4 @@
-//! What the commands' tests cannot set up: changed decisions, and stories over many segments.
+//! What the commands' tests cannot set up: changed decisions, and histories of many segments.
 
 use std::path::Path;
 
@@ -43,8 +43,9 @@ fn recording(steps: &[(Now, Event, Vec<Decision>)], version: &str, path: &Path) 
 }
 
 #[test]
-fn a_changed_decision_is_found_and_laid_to_a_fault_or_to_the_version() {
-    let (mut steps, folder) = (steps("hard-deadline.yaml"), tempfile::tempdir().unwrap());
+fn a_changed_decision_is_found_and_attributed_to_a_bug_or_to_the_version() {
+    let mut steps = steps("hard-deadline.yaml");
+    let folder = tempfile::tempdir().unwrap();
     let purchase =
         steps.iter_mut().find(|step| step.2.iter().any(|decision| decision.id.is_some())).unwrap();
     purchase.2.retain(|decision| decision.id.is_none());
@@ -70,13 +71,15 @@ fn a_changed_decision_is_found_and_laid_to_a_fault_or_to_the_version() {
 }
 
 #[test]
-fn a_journal_of_many_segments_verifies_and_tells_the_same_stories_as_a_recording() {
+fn a_journal_of_many_segments_verifies_and_explains_the_same_as_a_recording() {
     for (scenario, node, pod) in [
         ("burst-at-maximum.yaml", "ci-nodes-11", "default/release-850"),
         ("volume-slots.yaml", "test-nodes-2", "default/test-13"),
     ] {
-        let (steps, folder) = (steps(scenario), tempfile::tempdir().unwrap());
-        let (path, mut engine) = (folder.path().join("j"), Engine::default());
+        let steps = steps(scenario);
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("j");
+        let mut engine = Engine::default();
         for part in steps.chunks(steps.len() / 25) {
             let (mut journal, _) = Journal::open(&path, 1 << 30, &mut Vec::new()).unwrap();
             journal.commit(part[0].0, &engine).unwrap();
@@ -86,10 +89,8 @@ fn a_journal_of_many_segments_verifies_and_tells_the_same_stories_as_a_recording
             }
             journal.commit(part[part.len() - 1].0, &engine).unwrap();
         }
-        let (journal, whole) = (
-            History::open(&path, &mut Vec::new()).unwrap(),
-            recording(&steps, "0", &folder.path().join("r")),
-        );
+        let journal = History::open(&path, &mut Vec::new()).unwrap();
+        let whole = recording(&steps, "0", &folder.path().join("r"));
         let verified = verify(&journal, Range::default(), &mut Vec::new()).unwrap();
         assert_eq!((verified.events, verified.diverged), (steps.len() as u64, 0));
         for topic in [Topic::Node(node.into()), Topic::Pod(pod.into())] {

@@ -1,4 +1,4 @@
-//! The fixed seeds, and the scenarios in which a seed once found a fault.
+//! The fixed seeds, and the regression scenarios in which a seed once found a bug.
 
 use std::num::NonZero;
 use std::path::Path;
@@ -21,9 +21,9 @@ fn the_first_seeds_are_clean_and_meet_every_kind_of_fault() {
 }
 
 #[test]
-fn the_first_seeds_draw_every_hard_case() {
-    let drawn = Vec::from_iter((1..=400).map(|seed| Stress::generated_scenario(seed).unwrap()));
-    let count = |has: &dyn Fn(&str) -> bool| drawn.iter().filter(|text| has(text)).count();
+fn the_first_seeds_generate_every_hard_case() {
+    let generated = Vec::from_iter((1..=400).map(|seed| Stress::generated_scenario(seed).unwrap()));
+    let count = |has: &dyn Fn(&str) -> bool| generated.iter().filter(|text| has(text)).count();
     for words in [
         "foreign:",
         "podAntiAffinity",
@@ -51,7 +51,7 @@ fn a_seed_gives_the_same_on_any_number_of_threads_and_from_its_file() {
 }
 
 #[test]
-fn what_was_found_stays_mended() {
+fn bugs_that_were_found_stay_fixed() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/found");
     let paths =
         Vec::from_iter(std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));

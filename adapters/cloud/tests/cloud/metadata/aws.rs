@@ -2,7 +2,7 @@ use ebbtide_cloud::metadata::Platform;
 use ebbtide_engine::Span;
 use ebbtide_engine::model::{Due, NoticeKind};
 use ebbtide_testkit::http_get;
-use ebbtide_testkit::metadata::{Imds, Trouble};
+use ebbtide_testkit::metadata::{Failure, Imds};
 
 use crate::metadata::kit::{BAD_REPLIES, Feed, HANG, at, client, identity};
 
@@ -94,14 +94,14 @@ async fn version_1_serves_only_while_the_token_route_is_absent_or_forbidden() {
 #[tokio::test]
 async fn a_server_with_no_keys_at_all_is_unknown() {
     let imds = Imds::start().await;
-    imds.trouble(Trouble::Status(404));
+    imds.fail_with(Failure::Status(404));
     assert_eq!(feed(&imds, "spot").next().await.unwrap_err().status, Some(404));
 }
 
 #[tokio::test]
 async fn a_token_that_never_comes_hints_at_the_hop_limit() {
     let imds = Imds::start().await;
-    imds.trouble(Trouble::Hang);
+    imds.fail_with(Failure::Hang);
     let fault = feed(&imds, "spot").next().await.unwrap_err().to_string();
     assert!(fault.contains("hostNetwork") && fault.contains("hop limit"), "{fault}");
 }

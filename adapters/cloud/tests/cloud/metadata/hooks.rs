@@ -2,7 +2,7 @@
 
 use ebbtide_cloud::aws::{Account, LifecycleHooks};
 use ebbtide_remote::Fault;
-use ebbtide_testkit::aws::{Aws, REGION, Trouble};
+use ebbtide_testkit::aws::{Aws, Failure, REGION};
 use ebbtide_testkit::eventually;
 
 const COMPLETE: &str = "CompleteLifecycleAction";
@@ -32,7 +32,7 @@ fn completed(aws: &Aws) -> Vec<String> {
 #[tokio::test]
 async fn the_only_terminating_hook_is_completed_though_the_reply_is_lost() {
     let aws = group_with(&["drain"]).await;
-    aws.arrange(COMPLETE, 1, Trouble::LoseReply);
+    aws.inject(COMPLETE, 1, Failure::LoseReply);
     complete(&aws, None).await.unwrap();
     assert_eq!(completed(&aws), ["drain"]);
     let calls = aws.calls(COMPLETE);
@@ -84,7 +84,7 @@ async fn a_denied_call_points_to_the_policy_that_allows_it() {
     let policy = include_str!("../../../../../deploy/iam-policy-agent.json");
     for action in ["DescribeAutoScalingInstances", "DescribeLifecycleHooks", COMPLETE] {
         let aws = group_with(&["drain"]).await;
-        aws.arrange(action, 1, Trouble::Refuse(403, "AccessDenied"));
+        aws.inject(action, 1, Failure::Refuse(403, "AccessDenied"));
         let fault = complete(&aws, None).await.unwrap_err().to_string();
         assert!(fault.contains("deploy/iam-policy-agent.json"), "{fault}");
         assert!(policy.contains(&format!("\"autoscaling:{action}\"")));

@@ -5,7 +5,7 @@ use ebbtide_cloud::metadata::{Metadata, Options, Platform, connect};
 use ebbtide_engine::WallTime;
 use ebbtide_engine::model::{Due, Notice, NoticeKind};
 use ebbtide_remote::Fault;
-use ebbtide_testkit::metadata::{Front, Trouble};
+use ebbtide_testkit::metadata::{Failure, Proxy};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 /// It only ends a test that has failed.
@@ -73,23 +73,23 @@ impl Feed {
     }
 
     /// A standing notice turns unknown and comes back the same, and is never missing in between.
-    pub(crate) async fn outlasts(&mut self, front: &Front, troubles: &[(Trouble, &str)]) {
+    pub(crate) async fn outlasts(&mut self, proxy: &Proxy, failures: &[(Failure, &str)]) {
         let standing = self.notices(1).await;
         let is_standing = |found: Found| found.inspect(|notices| assert_eq!(*notices, standing));
-        for &(trouble, cause) in troubles {
-            front.trouble(trouble);
+        for &(failure, cause) in failures {
+            proxy.fail_with(failure);
             let fault = self.first(|found| is_standing(found).err()).await.to_string();
             assert!(fault.contains(cause) && fault.contains("http://127.0.0.1:"), "{fault}");
-            front.clear_trouble();
+            proxy.clear_failure();
             self.first(|found| is_standing(found).ok()).await;
         }
     }
 }
 
-pub(crate) const BAD_REPLIES: [(Trouble, &str); 4] = [
-    (Trouble::Status(503), "HTTP 503"),
-    (Trouble::Status(429), "HTTP 429"),
-    (Trouble::Garbage, "odd reply"),
-    (Trouble::Oversized, "the reply is over"),
+pub(crate) const BAD_REPLIES: [(Failure, &str); 4] = [
+    (Failure::Status(503), "HTTP 503"),
+    (Failure::Status(429), "HTTP 429"),
+    (Failure::Garbage, "odd reply"),
+    (Failure::Oversized, "the reply is over"),
 ];
-pub(crate) const HANG: [(Trouble, &str); 1] = [(Trouble::Hang, "timed out")];
+pub(crate) const HANG: [(Failure, &str); 1] = [(Failure::Hang, "timed out")];

@@ -10,7 +10,9 @@ use ebbtide_formats::input::{BadInput, Value, parse_objects, parse_rfc3339};
 use ebbtide_formats::manifests::{Controls, Dump, Manifest, ManifestKey, PodManifest, Workload};
 
 use super::Text;
-use crate::import::evidence::{DAY_MS, Evidence, Job, Place, ResidentKey, SeenNode, is_resident};
+use crate::import::evidence::{
+    DAY_MS, Evidence, Job, Place, SeenNode, WorkloadKey, is_long_running,
+};
 use crate::import::{Request, gangs};
 
 const ASSUMED_REMAINING_MS: i64 = 3_600_000;
@@ -79,7 +81,9 @@ pub(super) fn read(
                 evidence.remarks.leave_out(format_args!("objects of kind {}", key.kind), 1);
             }
             Manifest::Object(object) => evidence.add_object(object),
-            Manifest::Budget(own) => _ = evidence.budgets.insert(own.budget.key(), own.clone()),
+            Manifest::Budget(manifest) => {
+                _ = evidence.budgets.insert(manifest.budget.key(), manifest.clone())
+            }
             Manifest::PriorityClass(class) => {
                 evidence.priority_classes.insert(key.name.clone(), *class);
             }
@@ -144,27 +148,28 @@ fn add_as_daemon_set(daemon: &Daemon, evidence: &mut Evidence) {
             }
         });
     }
-    for manifest in evidence.pods.iter_mut().filter(|own| daemon.has_member(&own.pod)) {
+    for manifest in evidence.pods.iter_mut().filter(|manifest| daemon.has_member(&manifest.pod)) {
         manifest.pod.owner =
             Some(Owner { kind: OwnerKind::DaemonSet, name: workload.name.clone() });
     }
-    let key = ResidentKey::of_workload(&workload);
-    evidence.workloads.retain(|(_, other)| ResidentKey::of_workload(other) != key);
+    let key = WorkloadKey::of_workload(&workload);
+    evidence.workloads.retain(|(_, other)| WorkloadKey::of_workload(other) != key);
     evidence.workloads.push(("DaemonSet".into(), workload));
 }
 
 /// Prefers a dump's objects, which have scheduling rules and taints, to Prometheus' sizes of them.
 fn prefer_to_prometheus(evidence: &mut Evidence) {
-    let of_pods = evidence.pods.iter().map(|manifest| ResidentKey::of(&manifest.pod));
-    let of_workloads = evidence.workloads.iter().map(|(_, own)| ResidentKey::of_workload(own));
+    let of_pods = evidence.pods.iter().map(|manifest| WorkloadKey::of(&manifest.pod));
+    let of_workloads =
+        evidence.workloads.iter().map(|(_, workload)| WorkloadKey::of_workload(workload));
     for key in of_pods.chain(of_workloads) {
-        evidence.residents.remove(&key);
+        evidence.long_running.remove(&key);
     }
-    let names = BTreeSet::from_iter(evidence.pods.iter().map(|own| own.pod.full_name()));
+    let names = BTreeSet::from_iter(evidence.pods.iter().map(|manifest| manifest.pod.full_name()));
     if evidence.watched.is_some() {
         evidence.jobs.retain(|job| !names.contains(&job.pod.full_name()));
     }
-    let dumped = evidence.nodes.iter().filter(|seen| seen.life.is_none());
+    let dumped = evidence.nodes.iter().filter(|seen| seen.lifetime.is_none());
     let dumped =
         BTreeMap::from_iter(dumped.map(|seen| (seen.node.name.clone(), seen.node.clone())));
     for seen in &mut evidence.nodes {
@@ -176,7 +181,7 @@ fn prefer_to_prometheus(evidence: &mut Evidence) {
 
 fn is_job(manifest: &PodManifest, run: &Run, evidence: &mut Evidence) -> bool {
     let pod = &manifest.pod;
-    if is_resident(pod) || (pod.terminating && !pod.is_finished()) {
+    if is_long_running(pod) || (pod.terminating && !pod.is_finished()) {
         return false;
     }
     if pod.is_finished() || pod.is_owned_by(OwnerKind::Job) || manifest.runtime.duration.is_some() {
@@ -201,7 +206,8 @@ fn inherit_durations(dump: &Dump, pods: &mut [(PodManifest, Run)]) {
     });
     let stated = BTreeMap::from_iter(stated);
     for (PodManifest { pod, runtime, .. }, _) in pods {
-        let job = pod.owner.as_ref().map(|own| ManifestKey::new("Job", &pod.namespace, &own.name));
+        let job =
+            pod.owner.as_ref().map(|owner| ManifestKey::new("Job", &pod.namespace, &owner.name));
         if let Some(duration) = job.and_then(|job| stated.get(&job)) {
             Arc::make_mut(runtime).duration.get_or_insert(*duration);
         }

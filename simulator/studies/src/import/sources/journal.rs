@@ -15,7 +15,7 @@ use ebbtide_formats::input::BadInput;
 use ebbtide_journal::{Cause, Entry, History};
 
 use crate::import::evidence::{
-    Evidence, Job, Place, ResidentKey, SeenNode, SeenNotice, is_resident,
+    Evidence, Job, Place, SeenNode, SeenNotice, WorkloadKey, is_long_running,
 };
 use crate::import::gangs;
 
@@ -200,7 +200,7 @@ impl Reader<'_> {
             }
             Event::Seen(Object::Budget(budget)) => self.update_budget(&budget),
             Event::Seen(Object::DaemonSet(set)) => {
-                self.evidence.daemon_templates.insert(ResidentKey::of(&set.pod), set.pod.clone());
+                self.evidence.daemon_templates.insert(WorkloadKey::of(&set.pod), set.pod.clone());
             }
             Event::Seen(object) => self.evidence.add_object(&object),
             Event::Gone(ObjectKey::Pod(uid)) => self.end_pod(&uid, self.now),
@@ -291,7 +291,7 @@ impl Reader<'_> {
         }
         self.evidence.nodes.push(SeenNode {
             node,
-            life: Some(joined..end),
+            lifetime: Some(joined..end),
             states,
             listed_in,
             is_control_plane: false,
@@ -299,7 +299,8 @@ impl Reader<'_> {
     }
 
     fn update_pod(&mut self, pod: Arc<Pod>) {
-        let (now, uid) = (self.now, pod.uid.clone());
+        let now = self.now;
+        let uid = pod.uid.clone();
         if !self.pods.contains_key(&uid) {
             if pod.is_finished() {
                 return;
@@ -327,7 +328,9 @@ impl Reader<'_> {
         if live.began.is_none() && pod.phase == PodPhase::Running {
             live.began = Some(now);
             self.evidence.start_times.extend(
-                live.bound.filter(|_| self.has_view && !is_resident(&pod)).map(|bound| now - bound),
+                live.bound
+                    .filter(|_| self.has_view && !is_long_running(&pod))
+                    .map(|bound| now - bound),
             );
         }
         let is_interrupted = |name: &Name| {
@@ -376,8 +379,8 @@ impl Reader<'_> {
         };
         // A pod that runs throughout is a service, such as an operator's database.
         let is_service = is_from_before && end > self.now && !pod.is_owned_by(OwnerKind::Job);
-        if is_resident(&pod) || is_service {
-            return self.evidence.add_resident(pod, Place::Stated, submitted..end);
+        if is_long_running(&pod) || is_service {
+            return self.evidence.add_long_running(pod, Place::Stated, submitted..end);
         }
         let began = began.or(bound.filter(|_| pod.is_finished()));
         if began.is_none() && end == self.now {

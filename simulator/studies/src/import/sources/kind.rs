@@ -68,8 +68,9 @@ fn holds_objects(name: &str, text: &str) -> bool {
         }
     }
 
-    parse_objects(name, text)
-        .is_ok_and(|objects: Vec<IsObject>| !objects.is_empty() && objects.iter().all(|own| own.0))
+    parse_objects(name, text).is_ok_and(|objects: Vec<IsObject>| {
+        !objects.is_empty() && objects.iter().all(|object| object.0)
+    })
 }
 
 fn is_object(value: &Value) -> bool {

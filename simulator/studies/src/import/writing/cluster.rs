@@ -11,7 +11,7 @@ use super::{Writer, list, text};
 const CLUSTER_FILE: &str = "cluster.yaml";
 const PODS_FILE: &str = "pods.jsonl";
 /// With more pods than this, they go into a JSON Lines file, which is read several times faster.
-const MOST_PODS_AS_YAML: usize = 1000;
+const MAX_PODS_AS_YAML: usize = 1000;
 
 impl Writer<'_> {
     pub(super) fn cluster(&mut self, mut start: Start) -> Result<Value, BadInput> {
@@ -31,27 +31,34 @@ impl Writer<'_> {
         for (kind, workload) in &start.workloads {
             add(write.workload(kind, workload))?;
         }
-        for own in evidence.budgets.values() {
-            add(budget(own))?;
+        for manifest in evidence.budgets.values() {
+            add(budget(manifest))?;
         }
         for (name, class) in &evidence.priority_classes {
             add(priority_class(name, class))?;
         }
-        for own in evidence.namespaces.values().filter(|_| !self.wanted.of_namespaces.is_empty()) {
-            let kept = labels(&self.wanted.of_namespaces.among(&own.labels));
-            add(object("v1", "Namespace", vec![("name", text(&own.name)), ("labels", kept)], []))?;
+        for namespace in
+            evidence.namespaces.values().filter(|_| !self.wanted.of_namespaces.is_empty())
+        {
+            let kept = labels(&self.wanted.of_namespaces.among(&namespace.labels));
+            add(object(
+                "v1",
+                "Namespace",
+                vec![("name", text(&namespace.name)), ("labels", kept)],
+                [],
+            ))?;
         }
-        for own in evidence.storage.objects(&claims) {
-            add(own)?;
+        for object in evidence.storage.objects(&claims) {
+            add(object)?;
         }
-        for own in &start.nodes {
-            add(write.node(&own.node, &self.pools[own.pool].name))?;
-            if let Some(drivers) = evidence.storage.csi_nodes.get(&own.node.name) {
+        for starting in &start.nodes {
+            add(write.node(&starting.node, &self.pools[starting.pool].name))?;
+            if let Some(drivers) = evidence.storage.csi_nodes.get(&starting.node.name) {
                 add(csi_node(drivers))?;
             }
         }
         let pods = start.pods.iter().map(|manifest| write.pod(manifest));
-        if start.pods.len() > MOST_PODS_AS_YAML {
+        if start.pods.len() > MAX_PODS_AS_YAML {
             let lines = pods.map(|pod| serde_json::to_string(&pod).map(|line| line + "\n"));
             let lines = lines.collect::<Result<String, _>>();
             let lines = lines.map_err(|error| BadInput::new(PODS_FILE, error))?;

@@ -12,15 +12,15 @@ use super::demand::Demand;
 use super::start::Start;
 use super::synthetic_machine::describe;
 use crate::import::evidence::{GPU, Job, Place};
-use crate::import::fitting::holds;
+use crate::import::fitting::has_capacity_for;
 
 /// A shortage shorter than this costs about as much as waiting for a node to boot.
-const LONGEST_SHORTAGE_MS: i64 = 10 * 60_000;
+const MAX_SHORTAGE_MS: i64 = 10 * 60_000;
 const RESOURCES: [&str; 3] = ["cpu", "memory", GPU];
 
 /// The thresholds of a group that looks only at the sum of requests, and never at a pod that fits
 /// no node.
-pub(super) fn blind_thresholds(group: &GroupConfig) -> Option<&Thresholds> {
+pub(super) fn sum_only_thresholds(group: &GroupConfig) -> Option<&Thresholds> {
     match &group.policy {
         Policy::Threshold(thresholds) if !thresholds.scale_on_starve => Some(thresholds),
         _ => None,
@@ -43,13 +43,13 @@ impl Load {
     /// `sign` is 1 when the job starts, and -1 when it ends.
     fn add(&mut self, job: &Job, sign: Amount, free: &Resources) {
         /// Smaller pods leave too little of a node unused to matter.
-        const MOST_PER_NODE: Amount = 16;
+        const MAX_PER_NODE: Amount = 16;
         let count = sign * Amount::from(job.pods);
         for (at, name) in RESOURCES.into_iter().enumerate() {
             let size = Amount::from(job.size[at]);
             self.requests[at] += size * count;
             if let Some(per_node) =
-                free.get(name).checked_div(size).filter(|&own| own <= MOST_PER_NODE)
+                free.get(name).checked_div(size).filter(|&per_node| per_node <= MAX_PER_NODE)
             {
                 *self.pods[at].entry(per_node.max(1)).or_default() += count;
             }
@@ -115,7 +115,7 @@ impl Scaling<'_> {
             }
             let is_short = self.stops_short(&load, counts_gpus);
             shortage = if is_short { shortage + (next - time) } else { 0 };
-            if shortage > LONGEST_SHORTAGE_MS {
+            if shortage > MAX_SHORTAGE_MS {
                 return true;
             }
         }
@@ -137,12 +137,12 @@ impl Writer<'_> {
     }
 
     /// The maximum size of the group and its peers together. `None` if the config sets no limit.
-    pub(super) fn most_nodes(&self, group: &GroupConfig) -> Option<f64> {
+    pub(super) fn max_nodes(&self, group: &GroupConfig) -> Option<f64> {
         self.peers_of(group).map(|peer| Some(f64::from(peer.limits?.max))).sum()
     }
 
     /// Only a job file's jobs are checked, because those in a cluster did run under the config.
-    pub(super) fn check_that_it_serves(
+    pub(super) fn check_config_serves_jobs(
         &self,
         at: usize,
         jobs: &[&Job],
@@ -157,7 +157,8 @@ impl Writer<'_> {
         let mut free = size.clone();
         free -= overhead;
         let jobs = Vec::from_iter(jobs.iter().copied().filter(|job| {
-            matches!(job.place, Place::Unknown | Place::Group(_)) && holds(&free, &job.requests())
+            matches!(job.place, Place::Unknown | Place::Group(_))
+                && has_capacity_for(&free, &job.requests())
         }));
         let ask = |fault: &str, question: &str| {
             Err(BadInput::new(
@@ -168,19 +169,19 @@ impl Writer<'_> {
                 ),
             ))
         };
-        let max_nodes = self.most_nodes(group).unwrap_or(f64::INFINITY).max(1.0);
+        let max_nodes = self.max_nodes(group).unwrap_or(f64::INFINITY).max(1.0);
         let is_too_wide =
             |job: &&Job| job.pods > 1 && load_of(job, &free).least_nodes(&free) > max_nodes;
         if jobs.iter().any(is_too_wide) || Demand::of(&jobs).falls_behind(size, max_nodes) {
             let fault = format!("cannot keep up with the jobs, with at most {max_nodes} nodes,");
             return ask(&fault, "How many nodes may it have? Answer by raising `max_nodes`");
         }
-        let are_all_sum_only = self.peers_of(group).all(|peer| blind_thresholds(peer).is_some());
-        let Some(thresholds) = blind_thresholds(group).filter(|_| are_all_sum_only) else {
+        let are_all_sum_only = self.peers_of(group).all(|peer| sum_only_thresholds(peer).is_some());
+        let Some(thresholds) = sum_only_thresholds(group).filter(|_| are_all_sum_only) else {
             return Ok(());
         };
         let mut services = Resources::default();
-        for manifest in start.pods.iter().filter(|own| group.may_serve(&own.pod)) {
+        for manifest in start.pods.iter().filter(|manifest| group.may_serve(&manifest.pod)) {
             services += &manifest.pod.shape.requests;
         }
         let scaling = Scaling {

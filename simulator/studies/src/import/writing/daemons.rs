@@ -11,11 +11,11 @@ use ebbtide_formats::manifests::{Controls, PodManifest};
 use super::Writer;
 use super::pool_rules::term_for;
 use super::start::{Start, workload};
-use crate::import::evidence::{Place, ResidentKey, is_pinned, overlap};
+use crate::import::evidence::{Place, WorkloadKey, is_pinned, overlap};
 use crate::import::fitting::admits;
 
 pub(super) struct Daemon {
-    key: ResidentKey,
+    key: WorkloadKey,
     /// The daemon's pod, without its affinity to one node.
     pub pod: Pod,
     /// The indexes of the pools whose new nodes get the daemon, if its rules admit them.
@@ -30,7 +30,7 @@ pub(super) struct Daemon {
 }
 
 impl Daemon {
-    fn everywhere(key: ResidentKey, pod: Pod, pool_count: usize) -> Self {
+    fn everywhere(key: WorkloadKey, pod: Pod, pool_count: usize) -> Self {
         Self {
             key,
             pod,
@@ -46,18 +46,18 @@ impl Daemon {
 fn by_name(operator: Operator, names: &BTreeSet<Name>, nodes: &BTreeSet<Name>) -> Selector {
     let values = Vec::from_iter(names.intersection(nodes).cloned());
     let requirement = Requirement { key: "metadata.name".into(), operator, values };
-    Selector(Vec::from_iter(Some(requirement).filter(|own| !own.values.is_empty())))
+    Selector(Vec::from_iter(Some(requirement).filter(|requirement| !requirement.values.is_empty())))
 }
 
 impl Writer<'_> {
     pub(super) fn daemons(&self, start: &Start) -> Vec<Daemon> {
         let mut daemons = Vec::new();
-        let mut dumped = BTreeMap::<ResidentKey, Vec<&Pod>>::new();
+        let mut dumped = BTreeMap::<WorkloadKey, Vec<&Pod>>::new();
         for pod in start.pods.iter().map(|manifest| &manifest.pod).filter(|pod| pod.is_daemon()) {
-            dumped.entry(ResidentKey::of(pod)).or_default().push(pod);
+            dumped.entry(WorkloadKey::of(pod)).or_default().push(pod);
         }
-        for (_, set) in start.workloads.iter().filter(|(_, own)| own.object().is_some()) {
-            let key = ResidentKey::of_workload(set);
+        for (_, set) in start.workloads.iter().filter(|(_, workload)| workload.object().is_some()) {
+            let key = WorkloadKey::of_workload(set);
             dumped.remove(&key);
             let daemon = Daemon::everywhere(key, set.template.pod.clone(), self.pools.len());
             daemons.push(Daemon { is_implied: true, ..daemon });
@@ -83,28 +83,37 @@ impl Writer<'_> {
             };
             daemons.push(daemon);
         }
-        for (key, resident) in self.evidence.residents.iter().filter(|(key, _)| key.is_daemon) {
-            let is_in_time =
-                resident.lives.iter().any(|life| overlap(&life.time, &self.window) > 0);
-            let Some(latest) = resident.latest().filter(|_| is_in_time) else { continue };
+        for (key, long_running) in
+            self.evidence.long_running.iter().filter(|(key, _)| key.is_daemon)
+        {
+            let is_in_time = long_running
+                .lifetimes
+                .iter()
+                .any(|lifetime| overlap(&lifetime.time, &self.window) > 0);
+            let Some(latest) = long_running.latest().filter(|_| is_in_time) else { continue };
             let mut pod = Pod::clone(latest);
             let template = self.evidence.daemon_templates.get(key);
             if let Some(template) = template {
                 let required = template.shape.rules.nodes.required.clone();
                 pod.shape = pod.shape.with_node_rules(|rules| rules.required = required);
             }
-            let has_rules = resident.place == Place::Stated && pod.is_of_a_daemon_set();
+            let has_rules = long_running.place == Place::Stated && pod.is_of_a_daemon_set();
             if has_rules && (template.is_some() || !is_pinned(&pod)) {
                 daemons.push(Daemon::everywhere(key.clone(), pod, self.pools.len()));
                 continue;
             }
-            let hosts = resident.lives.iter().filter_map(|life| life.pod.destination()).collect();
-            if resident.place == Place::Host {
-                pod.shape =
-                    pod.shape.with_node_rules(|own| own.tolerations.push(Toleration::default()));
+            let hosts = long_running
+                .lifetimes
+                .iter()
+                .filter_map(|lifetime| lifetime.pod.destination())
+                .collect();
+            if long_running.place == Place::Host {
+                pod.shape = pod
+                    .shape
+                    .with_node_rules(|rules| rules.tolerations.push(Toleration::default()));
             }
             let daemon = self.infer_from_hosts(key.clone(), &pod, &hosts, None);
-            daemons.push(Daemon { place: resident.place.clone(), ..daemon });
+            daemons.push(Daemon { place: long_running.place.clone(), ..daemon });
         }
         daemons
     }
@@ -113,7 +122,7 @@ impl Writer<'_> {
     /// count.
     fn infer_from_hosts(
         &self,
-        key: ResidentKey,
+        key: WorkloadKey,
         example: &Pod,
         hosts: &BTreeSet<&Name>,
         among: Option<&BTreeSet<Name>>,
@@ -128,22 +137,26 @@ impl Writer<'_> {
         let rules = &daemon.pod.shape.rules.nodes;
         for (at, pool) in self.pools.iter().enumerate() {
             let seen = pool.nodes.iter().map(|&at| &self.evidence.nodes[at]);
-            let seen = seen.filter(|own| among.is_none_or(|all| all.contains(&own.node.name)));
+            let seen = seen.filter(|seen| among.is_none_or(|all| all.contains(&seen.node.name)));
             let mut having = BTreeSet::new();
             let mut lacking = BTreeSet::new();
             let mut is_small = true;
             let mut is_empty = true;
-            for node in seen.map(|own| &own.node) {
+            for node in seen.map(|seen| &seen.node) {
                 is_empty = false;
                 let is_schedulable = among.is_none()
-                    || node.taints.iter().all(|own| !own.is_transient() || rules.tolerates(own));
+                    || node
+                        .taints
+                        .iter()
+                        .all(|taint| !taint.is_transient() || rules.tolerates(taint));
                 if hosts.contains(&node.name) {
                     having.insert(node.name.clone());
                 } else if admits(rules, node) && is_schedulable {
                     lacking.insert(node.name.clone());
                     let requests = &example.shape.requests;
-                    is_small &=
-                        requests.iter().all(|(name, own)| own * 10 <= node.allocatable.get(name));
+                    is_small &= requests
+                        .iter()
+                        .all(|(name, quantity)| quantity * 10 <= node.allocatable.get(name));
                 }
             }
             let is_usual = match having.len() {
@@ -168,7 +181,7 @@ impl Writer<'_> {
     pub(super) fn add_daemons(&mut self, daemons: Vec<Daemon>, start: &mut Start) {
         let nodes = start.node_names();
         let mut written = BTreeSet::new();
-        for daemon in daemons.into_iter().filter(|own| !own.is_implied) {
+        for daemon in daemons.into_iter().filter(|daemon| !daemon.is_implied) {
             let only_on = by_name(Operator::In, &daemon.only_on, &nodes);
             let lacking = by_name(Operator::NotIn, &daemon.lacking, &nodes);
             self.evidence.remarks.leave_out(
@@ -179,7 +192,7 @@ impl Writer<'_> {
             if daemon.pools.len() < self.pools.len() || !lacking.0.is_empty() {
                 let of_pools = daemon.pools.iter().map(|&at| term_for(&self.pools[at]));
                 let mut terms =
-                    Vec::from_iter(of_pools.map(|own| NodeTerm { name: lacking.clone(), ..own }));
+                    Vec::from_iter(of_pools.map(|term| NodeTerm { name: lacking.clone(), ..term }));
                 terms.extend(
                     (!only_on.0.is_empty())
                         .then(|| NodeTerm { name: only_on, ..NodeTerm::default() }),
@@ -189,7 +202,7 @@ impl Writer<'_> {
                 }
                 pod.shape = pod.shape.with_node_rules(|rules| rules.required = Some(terms));
             }
-            let disks = self.own_disks(&pod);
+            let disks = self.ephemeral_disks(&pod);
             pod.shape = pod.shape.with_rules(|rules| rules.volumes = disks);
             let mut template = PodManifest::default();
             template.pod = pod;
@@ -199,8 +212,10 @@ impl Writer<'_> {
                 .push(("DaemonSet".into(), workload(&daemon.key, Controls::DaemonSet, template)));
             written.insert(daemon.key);
         }
-        for PodManifest { pod, .. } in start.pods.iter_mut().filter(|own| own.pod.is_daemon()) {
-            let key = ResidentKey::of(pod);
+        for PodManifest { pod, .. } in
+            start.pods.iter_mut().filter(|manifest| manifest.pod.is_daemon())
+        {
+            let key = WorkloadKey::of(pod);
             if written.contains(&key) {
                 pod.owner = Some(Owner { kind: OwnerKind::DaemonSet, name: key.name });
             }

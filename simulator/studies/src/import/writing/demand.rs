@@ -9,7 +9,7 @@ use ebbtide_engine::{GroupConfig, Thresholds};
 use crate::import::evidence::{GPU, Job};
 
 /// A group that is full for longer than this is too small for its jobs.
-const LONGEST_BACKLOG_MS: f64 = 86_400_000.0;
+const MAX_BACKLOG_MS: f64 = 86_400_000.0;
 
 /// The jobs' total requests, as a step function of time.
 pub(super) struct Demand {
@@ -55,7 +55,8 @@ impl Demand {
     /// Whether `max_nodes` machines of this size hold less than really ran, or are far too few to
     /// keep up.
     pub(super) fn outgrows(&self, size: &Resources, max_nodes: f64) -> bool {
-        let is_too_much = |step: &Step| step.machines(size).iter().any(|&own| own > max_nodes);
+        let is_too_much =
+            |step: &Step| step.machines(size).iter().any(|&machines| machines > max_nodes);
         if self.is_real {
             self.steps.iter().any(is_too_much)
         } else {
@@ -69,7 +70,7 @@ impl Demand {
         self.steps.iter().any(|step| {
             let load = step.machines(size).into_iter().fold(0.0, f64::max) / max_nodes;
             backlog = (backlog + (load - 1.0) * step.millis).max(0.0);
-            backlog > LONGEST_BACKLOG_MS
+            backlog > MAX_BACKLOG_MS
         })
     }
 

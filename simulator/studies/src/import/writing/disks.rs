@@ -26,7 +26,7 @@ impl Storage {
     fn class_for_a_new_disk(&mut self, spec: &ClaimSpec, volume: Option<&Name>) -> Option<Name> {
         let stated = self.class_of(spec).filter(|class| class.provisions());
         if let Some(class) =
-            stated.filter(|own| own.waits_for_pod && own.allowed_topologies.is_none())
+            stated.filter(|class| class.waits_for_pod && class.allowed_topologies.is_none())
         {
             return Some(class.name.clone());
         }
@@ -35,7 +35,7 @@ impl Storage {
             Some(volume.source.csi_id(&volume.labels).ok()??.driver)
         };
         let mut class = StorageClass::default();
-        class.provisioner = stated.map(|own| own.provisioner.clone()).or_else(of_volume)?;
+        class.provisioner = stated.map(|class| class.provisioner.clone()).or_else(of_volume)?;
         class.name = format!("any-zone.{}", csi_driver_of(&class.provisioner)).into();
         class.waits_for_pod = true;
         Some(self.classes.entry(class.name.clone()).or_insert(class.into()).name.clone())
@@ -65,7 +65,7 @@ impl Storage {
 
 impl Writer<'_> {
     /// Turns each claim into an ephemeral volume, which uses an attachment slot as the claim did.
-    pub(super) fn own_disks(&mut self, pod: &Pod) -> Vec<Volume> {
+    pub(super) fn ephemeral_disks(&mut self, pod: &Pod) -> Vec<Volume> {
         let storage = &mut self.evidence.storage;
         let mut disks = Vec::new();
         for volume in &pod.shape.rules.volumes {
@@ -81,12 +81,12 @@ impl Writer<'_> {
                 self.evidence.remarks.leave_out(MISSING, 1);
                 continue;
             };
-            let mut own = ClaimSpec::default();
-            own.class = Some(class);
-            own.bytes = spec.bytes;
-            own.access_modes = vec![AccessMode::ReadWriteOnce];
+            let mut disk_spec = ClaimSpec::default();
+            disk_spec.class = Some(class);
+            disk_spec.bytes = spec.bytes;
+            disk_spec.access_modes = vec![AccessMode::ReadWriteOnce];
             let name = format!("disk-{}", disks.len() + 1).into();
-            disks.push(Volume::Ephemeral { name, spec: own.into() });
+            disks.push(Volume::Ephemeral { name, spec: disk_spec.into() });
         }
         disks
     }
@@ -96,7 +96,10 @@ impl Writer<'_> {
     pub(super) fn settle_volumes(&mut self, start: &mut Start) -> BTreeSet<Name> {
         let storage = &mut self.evidence.storage;
         let remarks = &mut self.evidence.remarks;
-        let zones = start.nodes.iter().map(|own| (&own.node.name, own.node.labels.get(ZONE_LABEL)));
+        let zones = start
+            .nodes
+            .iter()
+            .map(|starting| (&starting.node.name, starting.node.labels.get(ZONE_LABEL)));
         let zones = BTreeMap::from_iter(zones);
         let mut used = BTreeSet::new();
         for (_, set) in &mut start.workloads {
@@ -105,10 +108,10 @@ impl Writer<'_> {
             kept.retain(|(name, spec)| {
                 let prefix = prefix(name);
                 let from_prefix = storage.claims.range(Name::from(&*prefix)..).map(|(key, _)| key);
-                let own =
+                let claims =
                     Vec::from_iter(from_prefix.take_while(|key| key.starts_with(&prefix)).cloned());
-                let is_known = !own.is_empty() || storage.class_of(spec).is_some();
-                used.extend(own);
+                let is_known = !claims.is_empty() || storage.class_of(spec).is_some();
+                used.extend(claims);
                 is_known
             });
             remarks.leave_out(MISSING, set.claim_templates.len() - kept.len());
@@ -127,7 +130,7 @@ impl Writer<'_> {
                     };
                 };
                 if let Some(name) =
-                    claim.volume.as_ref().filter(|own| !storage.volumes.contains_key(*own))
+                    claim.volume.as_ref().filter(|name| !storage.volumes.contains_key(*name))
                 {
                     let zone = pod.node.as_ref().and_then(|name| *zones.get(name)?);
                     storage.add_volume_for(&claim, name, zone);
@@ -139,7 +142,7 @@ impl Writer<'_> {
                 }
                 let is_known = claim.volume.is_some()
                     || storage.class_of(&claim.spec).is_some()
-                    || storage.volumes.values().any(|own| own.available);
+                    || storage.volumes.values().any(|volume| volume.available);
                 used.extend(is_known.then(|| claim.key.clone()));
                 is_known
             });

@@ -41,11 +41,13 @@ impl Wanted {
 
     /// To `In` and `NotIn`, a value that they do not list is the same as no label.
     fn add_values(&mut self, selector: &Selector) {
-        for own in &selector.0 {
-            if !matches!(own.operator, Operator::In | Operator::NotIn) {
-                self.add_key(&own.key);
-            } else if let Some(values) = self.0.entry(own.key.clone()).or_insert(Some([].into())) {
-                values.extend(own.values.iter().cloned());
+        for requirement in &selector.0 {
+            if !matches!(requirement.operator, Operator::In | Operator::NotIn) {
+                self.add_key(&requirement.key);
+            } else if let Some(values) =
+                self.0.entry(requirement.key.clone()).or_insert(Some([].into()))
+            {
+                values.extend(requirement.values.iter().cloned());
             }
         }
     }
@@ -74,15 +76,18 @@ impl WantedLabels {
     pub(super) fn of(evidence: &Evidence, pools: &[Pool]) -> Self {
         let mut wanted = Self::default();
         let templates = evidence.workloads.iter().map(|(_, workload)| &workload.template);
-        let lives = evidence.residents.values().flat_map(|resident| &resident.lives);
+        let lifetimes =
+            evidence.long_running.values().flat_map(|long_running| &long_running.lifetimes);
         let pods = (evidence.pods.iter().chain(templates).map(|manifest| &manifest.pod))
-            .chain(lives.map(|life| &*life.pod))
+            .chain(lifetimes.map(|lifetime| &*lifetime.pod))
             .chain(evidence.daemon_templates.values().map(|pod| &**pod))
             .chain(evidence.jobs.iter().map(|job| &*job.pod));
         for pod in pods {
             wanted.add_rules(&pod.shape.rules);
         }
-        for selector in evidence.budgets.values().filter_map(|own| own.budget.selector.as_ref()) {
+        for selector in
+            evidence.budgets.values().filter_map(|manifest| manifest.budget.selector.as_ref())
+        {
             wanted.of_pods.add_values(selector);
         }
         wanted.of_pods.add_key(&PackingConfig::default().gang_label);
@@ -91,9 +96,9 @@ impl WantedLabels {
         }
 
         let storage = &evidence.storage;
-        let of_volumes = storage.volumes.values().flat_map(|own| &own.node_affinity);
-        let of_classes = storage.classes.values().flat_map(|own| &own.allowed_topologies);
-        let of_capacities = storage.capacities.values().flat_map(|own| &own.nodes);
+        let of_volumes = storage.volumes.values().flat_map(|volume| &volume.node_affinity);
+        let of_classes = storage.classes.values().flat_map(|class| &class.allowed_topologies);
+        let of_capacities = storage.capacities.values().flat_map(|capacity| &capacity.nodes);
         for selector in of_volumes.chain(of_classes).flatten().chain(of_capacities) {
             wanted.of_nodes.add_keys(selector);
         }

@@ -64,13 +64,15 @@ impl Writer<'_> {
             false => machine.labels.set(pool.label.0.clone(), pool.label.1.clone()),
         }
         let packing = pool.groups.iter().find_map(GroupConfig::packing);
-        let price =
-            packing.and_then(|own| own.price).or(described.price).map(|price| price.0 as f64 / 1e6);
+        let price = packing
+            .and_then(|packing| packing.price)
+            .or(described.price)
+            .map(|price| price.0 as f64 / 1e6);
         if price.is_none() {
             self.evidence.remarks.guess("`price_per_hour` is 1, so that cost is node-hours");
         }
         let initial = start.unnamed_nodes[at];
-        let running = initial + start.nodes.iter().filter(|own| own.pool == at).count();
+        let running = initial + start.nodes.iter().filter(|starting| starting.pool == at).count();
         let lacks_limits = pool.groups.iter().any(|group| group.limits.is_none());
         let max_size = (described.max > 0)
             .then_some(described.max)
@@ -78,7 +80,7 @@ impl Writer<'_> {
         let max_size = max_size
             .or(lacks_limits.then_some(AMPLE_NODES))
             .map(|max| max.clamp(running.min(100_000) as u32, 100_000));
-        let own = [
+        let entries = [
             ("initial", Some(initial).filter(|&count| count > 0).into()),
             ("min_size", Some(described.min).filter(|&min| min > 0).into()),
             ("max_size", max_size.into()),
@@ -87,15 +89,14 @@ impl Writer<'_> {
             ("zones", list(pool.zones.iter().map(text))),
         ];
         // An entry without `taints` would inherit those of its newest node.
-        let may_inherit_taints = start
-            .nodes
-            .iter()
-            .any(|own| pool.has_label_of(&own.node) && !own.node.template().taints.is_empty());
+        let may_inherit_taints = start.nodes.iter().any(|starting| {
+            pool.has_label_of(&starting.node) && !starting.node.template().taints.is_empty()
+        });
         let described = describe(&machine).map(|(key, value)| match value {
             Value::Null if key == "taints" && may_inherit_taints => (key, Value::List(Vec::new())),
             value => (key, value),
         });
-        map(own.into_iter().chain(described))
+        map(entries.into_iter().chain(described))
     }
 
     fn boot_time(&mut self, pool: &Pool) -> Value {

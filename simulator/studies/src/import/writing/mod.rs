@@ -66,7 +66,10 @@ fn duration(millis: i64) -> Value {
     format_duration(millis).into()
 }
 
-pub(crate) fn write_up(mut evidence: Evidence, request: &Request) -> Result<Imported, BadInput> {
+pub(crate) fn write_scenario(
+    mut evidence: Evidence,
+    request: &Request,
+) -> Result<Imported, BadInput> {
     control_plane::leave_out(&mut evidence);
     if evidence.nodes.is_empty() && evidence.jobs.is_empty() {
         return Err(BadInput::new("the sources", "have neither worker nodes nor jobs"));
@@ -160,7 +163,8 @@ fn window(evidence: &Evidence, request: &Request) -> Result<Range<i64>, BadInput
         };
         text.as_ref().map(read).transpose()
     };
-    let (from, to) = (read("--from", &request.from)?, read("--to", &request.to)?);
+    let from = read("--from", &request.from)?;
+    let to = read("--to", &request.to)?;
     let window = from.unwrap_or(all.start).max(all.start)..to.unwrap_or(all.end).min(all.end);
     let last_job =
         evidence.jobs.iter().map(|job| job.submit).max().filter(|_| evidence.watched.is_none());
@@ -201,7 +205,8 @@ impl Writer<'_> {
     /// Jobs that existed at the start arrive then, with their remaining duration. Returns the
     /// waits.
     fn cut_jobs_to_the_window(&mut self) -> Vec<i64> {
-        let (Evidence { jobs, remarks, watched, .. }, window) = (&mut self.evidence, &self.window);
+        let Evidence { jobs, remarks, watched, .. } = &mut self.evidence;
+        let window = &self.window;
         let median = percentile(&Vec::from_iter(jobs.iter().filter_map(|job| job.duration)), 50)
             .unwrap_or(3_600_000);
         let mut waits = Vec::new();
@@ -235,10 +240,10 @@ impl Writer<'_> {
 
     fn observed(&self, waits: Vec<i64>) -> Value {
         let Evidence { nodes, clouds, watched, .. } = &self.evidence;
-        let within = |lives: &mut dyn Iterator<Item = &Range<i64>>| {
-            lives.map(|life| overlap(life, &self.window) as f64).sum::<f64>()
+        let within = |lifetimes: &mut dyn Iterator<Item = &Range<i64>>| {
+            lifetimes.map(|lifetime| overlap(lifetime, &self.window) as f64).sum::<f64>()
         };
-        let joined = within(&mut nodes.iter().filter_map(|seen| seen.life.as_ref()));
+        let joined = within(&mut nodes.iter().filter_map(|seen| seen.lifetime.as_ref()));
         let launching = within(&mut clouds.values().flat_map(|cloud| &cloud.launches));
         // Only a journal knows when a machine was launched.
         let key = if clouds.is_empty() { "joined_node_hours" } else { "node_hours" };
@@ -270,9 +275,10 @@ impl Writer<'_> {
         let first = match (self.evidence.stated_config.take(), configs.first()) {
             (Some(stated), _) => stated,
             (None, Some((_, config))) => config::write_config(config),
-            (None, None) => self.make_up_a_config(),
+            (None, None) => self.synthesize_config(),
         };
-        let (first, mut timeline) = (self.add_file("groups.yaml".into(), &first)?, Vec::new());
+        let first = self.add_file("groups.yaml".into(), &first)?;
+        let mut timeline = Vec::new();
         for (number, (since, config)) in (1..).zip(configs).skip(1) {
             timeline.push((
                 *since,
@@ -301,7 +307,7 @@ impl Writer<'_> {
         Ok((first, list(entries)))
     }
 
-    fn make_up_a_config(&mut self) -> Value {
+    fn synthesize_config(&mut self) -> Value {
         self.evidence
             .remarks
             .guess("groups.yaml has `policy: packing`, and is not what you run now (--config)");

@@ -11,7 +11,7 @@ use super::Writer;
 use super::daemons::Daemon;
 use super::start::Start;
 use crate::import::evidence::{Job, Place, SeenNode};
-use crate::import::fitting::{admits, holds};
+use crate::import::fitting::{admits, has_capacity_for};
 use crate::import::pools::size_of;
 
 /// A node younger than this may still lack labels and devices.
@@ -29,19 +29,20 @@ pub(super) struct Need {
 /// What a pool's daemons request on such a node.
 fn overhead(daemons: &[&Daemon], node: &Node) -> Resources {
     let mut sum = Resources::default();
-    for daemon in daemons.iter().filter(|own| admits(&own.pod.shape.rules.nodes, node)) {
+    for daemon in daemons.iter().filter(|daemon| admits(&daemon.pod.shape.rules.nodes, node)) {
         sum += &daemon.pod.shape.requests;
     }
     sum
 }
 
-fn count_held(needs: &BTreeSet<Need>, daemons: &[&Daemon], node: &Node) -> usize {
+fn count_fitting(needs: &BTreeSet<Need>, daemons: &[&Daemon], node: &Node) -> usize {
     let mut free = node.allocatable.clone();
     free -= &overhead(daemons, node);
-    let is_held = |need: &&Need| {
-        holds(&free, &need.requests) && need.rules.as_ref().is_none_or(|rules| admits(rules, node))
+    let fits = |need: &&Need| {
+        has_capacity_for(&free, &need.requests)
+            && need.rules.as_ref().is_none_or(|rules| admits(rules, node))
     };
-    needs.iter().filter(is_held).count()
+    needs.iter().filter(fits).count()
 }
 
 impl Writer<'_> {
@@ -54,22 +55,23 @@ impl Writer<'_> {
         let homes = jobs.iter().map(|job| self.home_of(&job.pod, &job.place));
         let homes = homes.collect::<Result<Vec<_>, _>>()?;
         for at in 0..self.pools.len() {
-            let own = jobs.iter().zip(&homes).filter(|(job, home)| match home {
+            let pool_jobs = jobs.iter().zip(&homes).filter(|(job, home)| match home {
                 Some(home) => self.pools[*home].label == self.pools[at].label,
                 None => self.pools[at].groups.iter().any(|group| group.may_serve(&job.pod)),
             });
-            let own = Vec::from_iter(own.map(|(job, _)| job));
-            let daemons = Vec::from_iter(daemons.iter().filter(|own| own.pools.contains(&at)));
-            self.check_that_it_launches(at, &own)?;
-            self.choose_machine(at, &own, start, &daemons)?;
+            let pool_jobs = Vec::from_iter(pool_jobs.map(|(job, _)| job));
+            let daemons =
+                Vec::from_iter(daemons.iter().filter(|daemon| daemon.pools.contains(&at)));
+            self.check_group_launches(at, &pool_jobs)?;
+            self.choose_machine(at, &pool_jobs, start, &daemons)?;
         }
         let is_too_large = |(job, home): &(&Job, &Option<usize>)| {
             let tied_to =
                 home.filter(|_| job.place != Place::Stated).map(|at| &self.pools[at].label);
             let mut pools =
-                self.pools.iter().filter(|own| tied_to.is_none_or(|to| *to == own.label));
+                self.pools.iter().filter(|pool| tied_to.is_none_or(|to| *to == pool.label));
             let requests = job.requests();
-            !pools.any(|pool| holds(&pool.machine.allocatable, &requests))
+            !pools.any(|pool| has_capacity_for(&pool.machine.allocatable, &requests))
         };
         let too_large = jobs.iter().zip(&homes).filter(is_too_large).count();
         self.evidence.remarks.leave_out(
@@ -90,17 +92,18 @@ impl Writer<'_> {
         for job in jobs {
             needs.insert(need(&job.pod, &job.place, job.requests()));
         }
-        for (_, resident) in self.evidence.residents.iter().filter(|(key, _)| !key.is_daemon) {
-            let pods = resident.lives.iter().map(|life| &life.pod);
-            let all = pods.map(|pod| need(pod, &resident.place, pod.shape.requests.clone()));
+        for (_, long_running) in self.evidence.long_running.iter().filter(|(key, _)| !key.is_daemon)
+        {
+            let pods = long_running.lifetimes.iter().map(|lifetime| &lifetime.pod);
+            let all = pods.map(|pod| need(pod, &long_running.place, pod.shape.requests.clone()));
             needs.extend(all.filter(|need| need.has_run_there));
         }
-        let is_made_up =
+        let is_synthetic =
             !self.evidence.nodes.iter().any(|seen| self.pools[at].has_label_of(&seen.node));
         for pod in start.pods.iter().map(|manifest| &manifest.pod) {
             let is_served = self.pools[at].groups.iter().any(|group| group.may_serve(pod));
             let has_moved = self.evidence.moved.contains(&pod.uid);
-            if pod.wants_node() && !pod.is_daemon() && is_served && (is_made_up || has_moved) {
+            if pod.wants_node() && !pod.is_daemon() && is_served && (is_synthetic || has_moved) {
                 needs.insert(need(pod, &Place::Stated, pod.shape.requests.clone()));
             }
         }
@@ -116,17 +119,19 @@ impl Writer<'_> {
     ) -> Result<(), BadInput> {
         let needs = self.needs(at, jobs, start);
         let pool = &self.pools[at];
-        let described = self.evidence.clouds.get(&pool.name).map(|own| &own.described.templates);
+        let described =
+            self.evidence.clouds.get(&pool.name).map(|cloud| &cloud.described.templates);
         let described = described.map_or(&[][..], Vec::as_slice);
         let configured = pool.groups.iter().find_map(|group| group.packing()?.template.as_ref());
-        let stated = described.iter().find(|own| own.allocatable.cpu > 0).or(configured);
+        let stated = described.iter().find(|template| template.allocatable.cpu > 0).or(configured);
         let mut nodes = Vec::from_iter(pool.nodes.iter().map(|&at| &self.evidence.nodes[at]));
         if nodes.is_empty() && stated.is_none() {
             nodes.extend(self.evidence.nodes.iter().filter(|seen| pool.has_label_of(&seen.node)));
         }
         let of_nodes = nodes.iter().map(|seen| &seen.node.labels);
-        let seen_zones = of_nodes.chain(described.iter().map(|own| &own.labels));
-        let seen_zones = BTreeSet::from_iter(seen_zones.filter_map(|own| own.get(ZONE_LABEL)));
+        let seen_zones = of_nodes.chain(described.iter().map(|template| &template.labels));
+        let seen_zones =
+            BTreeSet::from_iter(seen_zones.filter_map(|labels| labels.get(ZONE_LABEL)));
         let zones = match pool.stated_zones() {
             [] => seen_zones.into_iter().cloned().collect(),
             stated => stated.to_vec(),
@@ -147,14 +152,14 @@ impl Writer<'_> {
                 for daemon in daemons {
                     overhead += &daemon.pod.shape.requests;
                 }
-                self.make_up_a_machine(at, jobs, &needs, &overhead)?
+                self.synthesize_machine(at, jobs, &needs, &overhead)?
             }
         };
         let overhead = overhead(daemons, &machine.node(Name::default()));
         for need in needs.iter().filter(|need| need.has_run_there) {
             let mut requests = need.requests.clone();
             requests += &overhead;
-            if !holds(&machine.allocatable, &requests) {
+            if !has_capacity_for(&machine.allocatable, &requests) {
                 self.evidence.remarks.guess(format_args!(
                     "a machine of {name} has more than any of its nodes, to hold each pod that ran there"
                 ));
@@ -164,7 +169,7 @@ impl Writer<'_> {
         self.pools[at].machine = machine;
         self.pools[at].zones = zones;
         if is_known {
-            self.check_that_it_serves(at, jobs, start, &overhead)?;
+            self.check_config_serves_jobs(at, jobs, start, &overhead)?;
         }
         Ok(())
     }
@@ -181,8 +186,8 @@ impl Writer<'_> {
             seen.node.allocatable.cpu > 0 && seen.node.allocatable.memory >= 1 << 20
         });
         // Prefer the nodes of a dump, which has more detail.
-        if nodes.iter().any(|seen| seen.life.is_none()) {
-            nodes.retain(|seen| seen.life.is_none());
+        if nodes.iter().any(|seen| seen.lifetime.is_none()) {
+            nodes.retain(|seen| seen.lifetime.is_none());
         }
         let mut kinds = BTreeMap::<_, Vec<&SeenNode>>::new();
         for &seen in &nodes {
@@ -190,23 +195,24 @@ impl Writer<'_> {
             kinds.entry((size_of(&seen.node), labels)).or_default().push(seen);
         }
         let recency = |seen: &SeenNode| {
-            let created = seen.node.created.filter(|_| seen.life.is_none());
-            let age = created.zip(self.evidence.taken).map(|(own, now)| now - own.millis());
+            let created = seen.node.created.filter(|_| seen.lifetime.is_none());
+            let age = created.zip(self.evidence.taken).map(|(created, now)| now - created.millis());
             (age.is_none_or(|age| age >= SETTLED_AFTER_MS), created)
         };
         let newest = kinds.values().filter_map(|kind| {
             Some((kind.iter().copied().max_by_key(|seen| recency(seen))?, kind.len()))
         });
         let (example, _) = newest.max_by_key(|(seen, count)| {
-            (count_held(needs, daemons, &seen.node), recency(seen), *count)
+            (count_fitting(needs, daemons, &seen.node), recency(seen), *count)
         })?;
         nodes.retain(|seen| size_of(&seen.node) == size_of(&example.node));
         let mut template = example.node.template();
-        template.taints.retain(|own| nodes.iter().all(|seen| seen.node.taints.contains(own)));
+        template.taints.retain(|taint| nodes.iter().all(|seen| seen.node.taints.contains(taint)));
         let csi_nodes = &self.evidence.storage.csi_nodes;
         let mut csi_nodes =
             [example].into_iter().chain(nodes).filter_map(|seen| csi_nodes.get(&seen.node.name));
-        template.drivers = csi_nodes.next().map(|own| own.drivers.clone()).unwrap_or_default();
+        template.drivers =
+            csi_nodes.next().map(|csi_node| csi_node.drivers.clone()).unwrap_or_default();
         Some(template)
     }
 }

@@ -33,14 +33,19 @@ fn allowance(allowance: Allowance) -> Value {
     }
 }
 
-pub(super) fn budget(own: &BudgetManifest) -> Value {
-    let metadata =
-        vec![("name", text(&own.budget.name)), ("namespace", text(&own.budget.namespace))];
+pub(super) fn budget(manifest: &BudgetManifest) -> Value {
+    let metadata = vec![
+        ("name", text(&manifest.budget.name)),
+        ("namespace", text(&manifest.budget.namespace)),
+    ];
     let spec = map([
-        ("selector", own.budget.selector.as_ref().map(expressions).into()),
-        ("minAvailable", own.min_available.map(allowance).into()),
-        ("maxUnavailable", own.max_unavailable.map(allowance).into()),
-        ("unhealthyPodEvictionPolicy", own.budget.frees_unready.then_some("AlwaysAllow").into()),
+        ("selector", manifest.budget.selector.as_ref().map(expressions).into()),
+        ("minAvailable", manifest.min_available.map(allowance).into()),
+        ("maxUnavailable", manifest.max_unavailable.map(allowance).into()),
+        (
+            "unhealthyPodEvictionPolicy",
+            manifest.budget.frees_unready.then_some("AlwaysAllow").into(),
+        ),
     ]);
     object("policy/v1", "PodDisruptionBudget", metadata, [("spec", spec)])
 }
@@ -54,14 +59,14 @@ pub(super) fn priority_class(name: &Name, class: &PriorityClass) -> Value {
     object("scheduling.k8s.io/v1", "PriorityClass", vec![("name", text(name))], body)
 }
 
-pub(super) fn csi_node(own: &CsiNode) -> Value {
-    let drivers = own.drivers.iter().map(|(name, limit)| {
+pub(super) fn csi_node(csi_node: &CsiNode) -> Value {
+    let drivers = csi_node.drivers.iter().map(|(name, limit)| {
         map([("name", text(name)), ("allocatable", map([("count", (*limit).into())]))])
     });
-    let migrated = Vec::from_iter(own.migrated_plugins.iter().map(|name| &**name)).join(",");
+    let migrated = Vec::from_iter(csi_node.migrated_plugins.iter().map(|name| &**name)).join(",");
     let migrated = Some(migrated).filter(|plugins| !plugins.is_empty());
     let annotations = map([("storage.alpha.kubernetes.io/migrated-plugins", migrated.into())]);
-    let metadata = vec![("name", text(&own.name)), ("annotations", annotations)];
+    let metadata = vec![("name", text(&csi_node.name)), ("annotations", annotations)];
     object("storage.k8s.io/v1", "CSINode", metadata, [("spec", map([("drivers", list(drivers))]))])
 }
 
@@ -95,12 +100,14 @@ impl Objects<'_> {
     }
 
     /// Shifts the timestamp in the value of one of Ebbtide's own taints.
-    fn taint(&self, own: &Taint) -> Value {
-        let is_stamped = [SCALE_DOWN_TAINT, DRAINING_TAINT].contains(&&*own.key);
-        let Some(stamp) = stamp_time(&own.value).filter(|_| is_stamped) else { return taint(own) };
-        let prefix = own.value.trim_end_matches(|c: char| c.is_ascii_digit());
+    fn taint(&self, stamped: &Taint) -> Value {
+        let is_stamped = [SCALE_DOWN_TAINT, DRAINING_TAINT].contains(&&*stamped.key);
+        let Some(stamp) = stamp_time(&stamped.value).filter(|_| is_stamped) else {
+            return taint(stamped);
+        };
+        let prefix = stamped.value.trim_end_matches(|c: char| c.is_ascii_digit());
         let value = format!("{prefix}{}", (stamp + self.shift).millis().max(0) / 1000).into();
-        taint(&Taint { value, ..own.clone() })
+        taint(&Taint { value, ..stamped.clone() })
     }
 
     /// Replaces the values with `true`: users write free text into these, and the engine reads only
@@ -135,7 +142,7 @@ impl Objects<'_> {
         let spec = map([
             ("providerID", format!("machines://{pool}").into()),
             ("unschedulable", node.cordoned.then_some(true).into()),
-            ("taints", list(node.taints.iter().map(|own| self.taint(own)))),
+            ("taints", list(node.taints.iter().map(|taint| self.taint(taint)))),
         ]);
         let boot_id = Some(&*node.boot_id).filter(|_| !node.notices.is_empty());
         let status = map([
@@ -171,13 +178,13 @@ impl Objects<'_> {
         object("v1", "Pod", metadata, [("spec", map(spec)), ("status", status)])
     }
 
-    pub(super) fn workload(&self, kind: &str, own: &Workload) -> Value {
-        let PodManifest { pod, runtime, .. } = &own.template;
+    pub(super) fn workload(&self, kind: &str, workload: &Workload) -> Value {
+        let PodManifest { pod, runtime, .. } = &workload.template;
         let template = Value::map([
             ("metadata", map(pods::metadata(pod, runtime, &self.wanted.of_pods))),
             ("spec", map(pods::spec(pod, runtime))),
         ]);
-        let mut spec = match own.controls {
+        let mut spec = match workload.controls {
             Controls::Replicas { replicas, .. } => vec![("replicas", replicas.into())],
             Controls::StatefulSet { replicas, in_order, .. } => vec![
                 ("replicas", replicas.into()),
@@ -190,11 +197,12 @@ impl Objects<'_> {
             ],
             _ => Vec::new(),
         };
-        let claims = own.claim_templates.iter().map(|(name, spec)| {
+        let claims = workload.claim_templates.iter().map(|(name, spec)| {
             map([("metadata", map([("name", text(name))])), ("spec", map(claim_spec(spec)))])
         });
         spec.extend([("template", template), ("volumeClaimTemplates", list(claims))]);
-        let metadata = vec![("name", text(&own.name)), ("namespace", text(&own.namespace))];
+        let metadata =
+            vec![("name", text(&workload.name)), ("namespace", text(&workload.namespace))];
         let version = if kind == "Job" { "batch/v1" } else { "apps/v1" };
         object(version, kind, metadata, [("spec", map(spec))])
     }

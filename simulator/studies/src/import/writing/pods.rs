@@ -33,8 +33,8 @@ pub(super) fn amount(resource: &str, amount: Amount) -> String {
 }
 
 pub(super) fn amounts(resources: &Resources) -> impl Iterator<Item = (&str, Value)> {
-    resources.iter().map(|(name, own)| {
-        let text = amount(name, own);
+    resources.iter().map(|(name, quantity)| {
+        let text = amount(name, quantity);
         (name, text.parse::<i64>().map_or_else(|_| text.into(), Value::from))
     })
 }
@@ -63,11 +63,11 @@ fn toleration(toleration: &Toleration) -> Value {
 }
 
 pub(super) fn requirements(selector: &Selector) -> Value {
-    list(selector.0.iter().map(|own| {
+    list(selector.0.iter().map(|requirement| {
         map([
-            ("key", text(&own.key)),
-            ("operator", format!("{:?}", own.operator).into()),
-            ("values", list(own.values.iter().map(text))),
+            ("key", text(&requirement.key)),
+            ("operator", format!("{:?}", requirement.operator).into()),
+            ("values", list(requirement.values.iter().map(text))),
         ])
     }))
 }
@@ -114,15 +114,15 @@ fn affinity(rules: &Rules) -> Value {
     affinity
 }
 
-fn spread(own: &Spread) -> Value {
+fn spread(constraint: &Spread) -> Value {
     map([
-        ("topologyKey", text(&own.topology_key)),
-        ("maxSkew", own.max_skew.into()),
-        ("minDomains", (own.min_domains > 1).then_some(own.min_domains).into()),
+        ("topologyKey", text(&constraint.topology_key)),
+        ("maxSkew", constraint.max_skew.into()),
+        ("minDomains", (constraint.min_domains > 1).then_some(constraint.min_domains).into()),
         ("whenUnsatisfiable", "DoNotSchedule".into()),
-        ("labelSelector", own.selector.as_ref().map(expressions).into()),
-        ("nodeAffinityPolicy", own.ignores_node_affinity.then_some("Ignore").into()),
-        ("nodeTaintsPolicy", own.honours_taints.then_some("Honor").into()),
+        ("labelSelector", constraint.selector.as_ref().map(expressions).into()),
+        ("nodeAffinityPolicy", constraint.ignores_node_affinity.then_some("Ignore").into()),
+        ("nodeTaintsPolicy", constraint.honours_taints.then_some("Honor").into()),
     ])
 }
 
@@ -149,7 +149,7 @@ fn annotations(terms: &EvictionTerms, runtime: &Runtime) -> Value {
         ),
         ("karpenter.sh/do-not-disrupt", undisturbed.into()),
         ("controller.kubernetes.io/pod-deletion-cost", cost.map(|cost| cost.to_string()).into()),
-        ("ebbtide.io/duration", runtime.duration.map(|own| duration(own.millis())).into()),
+        ("ebbtide.io/duration", runtime.duration.map(|span| duration(span.millis())).into()),
     ])
 }
 
@@ -177,9 +177,9 @@ fn containers(pod: &Pod) -> Value {
 pub(super) fn spec(pod: &Pod, runtime: &Runtime) -> Entries {
     let rules = &pod.shape.rules;
     let named = |name: &str| map([("name", name.into())]);
-    let has_unmodelled = |what: &str| rules.unmodelled.iter().any(|own| own == what);
+    let has_unmodelled = |what: &str| rules.unmodelled.iter().any(|known| known == what);
     let has_priority = runtime.has_priority || rules.priority != 0;
-    let grace = Some(rules.eviction.grace).filter(|&own| own != EvictionTerms::default().grace);
+    let grace = Some(rules.eviction.grace).filter(|&grace| grace != EvictionTerms::default().grace);
     let local_volume = rules.eviction.local_volume.as_ref();
     let local_volume =
         local_volume.map(|name| map([("name", text(name)), ("emptyDir", Value::Map(Vec::new()))]));

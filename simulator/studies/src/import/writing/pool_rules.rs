@@ -102,7 +102,7 @@ impl Writer<'_> {
     }
 
     /// Rejects a group in dry mode, for which a job file's jobs would wait forever.
-    pub(super) fn check_that_it_launches(&self, at: usize, jobs: &[&Job]) -> Result<(), BadInput> {
+    pub(super) fn check_group_launches(&self, at: usize, jobs: &[&Job]) -> Result<(), BadInput> {
         let peers = self.pools.iter().filter(|pool| pool.label == self.pools[at].label);
         let is_idle = peers.flat_map(|pool| &pool.groups).all(|group| group.dry_mode);
         let is_needed =
@@ -201,7 +201,7 @@ impl Writer<'_> {
         for what in &pod.shape.rules.unmodelled {
             self.evidence.remarks.leave_out(format_args!("kinds of pod with {what}"), 1);
         }
-        let disks = self.own_disks(&pod);
+        let disks = self.ephemeral_disks(&pod);
         pod.shape = pod.shape.with_rules(|rules| {
             rules.unmodelled.clear();
             rules.gated = false;

@@ -9,20 +9,21 @@ use ebbtide_formats::manifests::{Controls, PodManifest};
 
 use super::Writer;
 use super::start::{Start, workload};
-use crate::import::evidence::{Life, Place, is_resident, overlap};
+use crate::import::evidence::{Lifetime, Place, is_long_running, overlap};
 
 impl Writer<'_> {
     /// The pods of a journal that were on these nodes at the start, as they were then.
-    fn starting_pods(&self, lives: &[Life], nodes: &BTreeSet<Name>) -> Vec<PodManifest> {
-        let present = lives.iter().filter(|life| life.time.contains(&self.window.start));
+    fn starting_pods(&self, lifetimes: &[Lifetime], nodes: &BTreeSet<Name>) -> Vec<PodManifest> {
         let present =
-            present.filter(|life| life.pod.node.as_ref().is_some_and(|own| nodes.contains(own)));
-        let running = present.map(|life| {
+            lifetimes.iter().filter(|lifetime| lifetime.time.contains(&self.window.start));
+        let present = present
+            .filter(|lifetime| lifetime.pod.node.as_ref().is_some_and(|name| nodes.contains(name)));
+        let running = present.map(|lifetime| {
             let mut manifest = PodManifest::default();
-            manifest.pod = Pod::clone(&life.pod);
+            manifest.pod = Pod::clone(&lifetime.pod);
             // A recorded simulation has the same UIDs that the next simulation will assign, so
             // replace them.
-            manifest.pod.uid = (*life.pod.full_name()).into();
+            manifest.pod.uid = (*lifetime.pod.full_name()).into();
             manifest.pod.phase = PodPhase::Running;
             manifest.pod.ready = true;
             manifest.pod.terminating = false;
@@ -34,21 +35,22 @@ impl Writer<'_> {
     /// Each observed service becomes a controller with its mean number of replicas.
     pub(super) fn add_services(&mut self, start: &mut Start) -> Result<(), BadInput> {
         let moved = std::mem::take(&mut self.evidence.moved);
-        for manifest in start.pods.iter_mut().filter(|own| moved.contains(&own.pod.uid)) {
+        for manifest in start.pods.iter_mut().filter(|manifest| moved.contains(&manifest.pod.uid)) {
             self.make_runnable(&mut manifest.pod, &BTreeSet::new());
         }
         let window = self.window.start..self.window.end.min(self.window.start + (1 << 40));
         let nodes = start.node_names();
-        for (key, resident) in std::mem::take(&mut self.evidence.residents) {
-            let mut times = resident.lives.iter().map(|life| &life.time);
+        for (key, long_running) in std::mem::take(&mut self.evidence.long_running) {
+            let mut times = long_running.lifetimes.iter().map(|lifetime| &lifetime.time);
             let total = times.clone().map(|time| overlap(time, &window) as f64).sum::<f64>();
-            let Some(latest) = resident.latest().filter(|_| !key.is_daemon && total > 0.0) else {
+            let Some(latest) = long_running.latest().filter(|_| !key.is_daemon && total > 0.0)
+            else {
                 continue;
             };
-            let is_stated = resident.place == Place::Stated;
+            let is_stated = long_running.place == Place::Stated;
             let mut pods =
-                self.starting_pods(if is_stated { &resident.lives } else { &[] }, &nodes);
-            if !is_resident(latest) {
+                self.starting_pods(if is_stated { &long_running.lifetimes } else { &[] }, &nodes);
+            if !is_long_running(latest) {
                 start.pods.append(&mut pods);
                 continue;
             }
@@ -58,15 +60,16 @@ impl Writer<'_> {
                 "changes in a service, which has its mean number of replicas",
                 has_changed.into(),
             );
-            let hosts = resident.lives.iter().filter_map(|life| life.pod.node.as_ref());
+            let hosts =
+                long_running.lifetimes.iter().filter_map(|lifetime| lifetime.pod.node.as_ref());
             let mut homes =
                 BTreeSet::from_iter(hosts.filter_map(|name| self.pool_of.get(name)).copied());
             if homes.is_empty() {
-                homes.extend(self.home_of(latest, &resident.place)?);
+                homes.extend(self.home_of(latest, &long_running.place)?);
             }
             let mut template = PodManifest::default();
-            template.pod = self.for_new_pods(latest, &resident.place, &homes);
-            template.runtime = Arc::new(self.runtime_for(&resident.place));
+            template.pod = self.for_new_pods(latest, &long_running.place, &homes);
+            template.runtime = Arc::new(self.runtime_for(&long_running.place));
             let replicas = (total / (window.end - window.start) as f64).round() as u32;
             let (kind, controls) = if latest.is_owned_by(OwnerKind::StatefulSet) {
                 ("StatefulSet", Controls::stateful_set(replicas))

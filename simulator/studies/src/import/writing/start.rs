@@ -13,7 +13,7 @@ use ebbtide_engine::model::{
 use ebbtide_formats::manifests::{Controls, PodManifest, Workload};
 
 use super::Writer;
-use crate::import::evidence::{ALWAYS, Place, ResidentKey, SeenNode};
+use crate::import::evidence::{ALWAYS, Place, SeenNode, WorkloadKey};
 
 /// Nodes seen this soon after the start are from the first list, and so existed already.
 const FIRST_LIST_MS: i64 = 10_000;
@@ -35,11 +35,11 @@ pub(super) struct StartingNode {
 
 impl Start {
     pub(super) fn node_names(&self) -> BTreeSet<Name> {
-        self.nodes.iter().map(|own| own.node.name.clone()).collect()
+        self.nodes.iter().map(|starting| starting.node.name.clone()).collect()
     }
 }
 
-pub(super) fn workload(key: &ResidentKey, controls: Controls, template: PodManifest) -> Workload {
+pub(super) fn workload(key: &WorkloadKey, controls: Controls, template: PodManifest) -> Workload {
     let mut workload = Workload::default();
     workload.namespace = key.namespace.clone();
     workload.name = key.name.clone();
@@ -49,28 +49,33 @@ pub(super) fn workload(key: &ResidentKey, controls: Controls, template: PodManif
 }
 
 impl Writer<'_> {
-    fn is_there_at_the_start(&self, life: &Range<i64>) -> bool {
-        life.start <= self.window.start + FIRST_LIST_MS && life.end > self.window.start
+    fn is_there_at_the_start(&self, lifetime: &Range<i64>) -> bool {
+        lifetime.start <= self.window.start + FIRST_LIST_MS && lifetime.end > self.window.start
     }
 
     /// Whether the scenario can include this node by name. Prometheus has too little detail for
     /// that.
     pub(super) fn keeps_its_name(&self, seen: &SeenNode) -> bool {
         let is_from_a_journal = !seen.states.is_empty();
-        seen.life.as_ref().is_none_or(|life| is_from_a_journal && self.is_there_at_the_start(life))
+        seen.lifetime
+            .as_ref()
+            .is_none_or(|lifetime| is_from_a_journal && self.is_there_at_the_start(lifetime))
     }
 
     pub(super) fn start(&mut self) -> Start {
         let mut start = Start::default();
         self.add_pods(&mut start);
-        let busy = start.pods.iter().filter(|own| !own.pod.is_daemon());
-        let busy = BTreeSet::from_iter(busy.filter_map(|own| own.pod.node.clone()));
+        let busy = start.pods.iter().filter(|manifest| !manifest.pod.is_daemon());
+        let busy = BTreeSet::from_iter(busy.filter_map(|manifest| manifest.pod.node.clone()));
         for at in 0..self.pools.len() {
             self.add_nodes(at, &busy, &mut start);
         }
         let names = start.node_names();
-        start.pods.retain(|own| {
-            own.pod.destination().is_none_or(|name| !own.pod.is_daemon() || names.contains(name))
+        start.pods.retain(|manifest| {
+            manifest
+                .pod
+                .destination()
+                .is_none_or(|name| !manifest.pod.is_daemon() || names.contains(name))
         });
         start
     }
@@ -81,17 +86,24 @@ impl Writer<'_> {
             evidence.jobs.clear();
         } else {
             evidence.pods.retain(|manifest| manifest.runtime.duration.is_none());
-            evidence.workloads.retain(|(_, own)| !matches!(own.controls, Controls::Job { .. }));
+            evidence
+                .workloads
+                .retain(|(_, workload)| !matches!(workload.controls, Controls::Job { .. }));
         }
-        let dumped = evidence.nodes.iter().filter(|seen| seen.life.is_none());
+        let dumped = evidence.nodes.iter().filter(|seen| seen.lifetime.is_none());
         let dumped = BTreeSet::from_iter(dumped.map(|seen| seen.node.name.clone()));
         if dumped.is_empty() {
             // With no nodes in the dump, a daemon's pod only shows what each node gets.
-            for manifest in Vec::from_iter(evidence.pods.extract_if(.., |own| own.pod.is_daemon()))
+            for manifest in
+                Vec::from_iter(evidence.pods.extract_if(.., |manifest| manifest.pod.is_daemon()))
             {
-                let key = ResidentKey::of(&manifest.pod);
-                if !evidence.workloads.iter().any(|(_, own)| ResidentKey::of_workload(own) == key) {
-                    evidence.add_resident(Arc::new(manifest.pod), Place::Stated, ALWAYS);
+                let key = WorkloadKey::of(&manifest.pod);
+                if !evidence
+                    .workloads
+                    .iter()
+                    .any(|(_, workload)| WorkloadKey::of_workload(workload) == key)
+                {
+                    evidence.add_long_running(Arc::new(manifest.pod), Place::Stated, ALWAYS);
                 }
             }
             evidence.move_pods(|_| true);
@@ -105,11 +117,11 @@ impl Writer<'_> {
 
     fn add_nodes(&mut self, pool: usize, busy: &BTreeSet<Name>, start: &mut Start) {
         let all = Vec::from_iter(self.pools[pool].nodes.iter().map(|&at| &self.evidence.nodes[at]));
-        let lives = all.iter().filter_map(|seen| seen.life.as_ref());
-        let watched = lives.filter(|life| self.is_there_at_the_start(life)).count();
+        let lifetimes = all.iter().filter_map(|seen| seen.lifetime.as_ref());
+        let watched = lifetimes.filter(|lifetime| self.is_there_at_the_start(lifetime)).count();
         // Next to Prometheus, a dump is from another time, so it contributes only the nodes that
         // are busy or protected.
-        let has_history = all.iter().any(|seen| seen.life.is_some());
+        let has_history = all.iter().any(|seen| seen.lifetime.is_some());
         let is_busy_or_protected =
             |node: &Node| busy.contains(&node.name) || node.protection().is_some();
         let mut count = 0;
@@ -118,10 +130,10 @@ impl Writer<'_> {
             let mut states = seen.states.iter().filter(|(time, _)| self.window.contains(time));
             let is_marked = |node: &Node| node.cordoned || !node.annotations.is_empty();
             let is_kept = self.keeps_its_name(seen)
-                && (seen.life.is_some() || !has_history || is_busy_or_protected(&seen.node));
+                && (seen.lifetime.is_some() || !has_history || is_busy_or_protected(&seen.node));
             let node = is_kept.then(|| self.as_at_the_start(seen));
             let was_marked = node.as_ref().is_some_and(is_marked);
-            changes += usize::from(states.any(|(_, own)| is_marked(own) != was_marked));
+            changes += usize::from(states.any(|(_, state)| is_marked(state) != was_marked));
             count += usize::from(is_kept);
             start.nodes.extend(node.map(|node| StartingNode { node, pool }));
         }
@@ -131,8 +143,8 @@ impl Writer<'_> {
             .leave_out("nodes' cordons and annotations that came or went later", changes);
         if !self.pools[pool].scales() {
             let (key, value) = &self.pools[pool].label;
-            for own in start.nodes.iter_mut().filter(|own| own.pool == pool) {
-                own.node.labels.set(key.clone(), value.clone());
+            for starting in start.nodes.iter_mut().filter(|starting| starting.pool == pool) {
+                starting.node.labels.set(key.clone(), value.clone());
             }
         }
     }
@@ -146,8 +158,8 @@ impl Writer<'_> {
             node.annotations = state.annotations.clone();
             node.cordoned = state.cordoned;
             node.taints = state.taints.clone();
-            node.taints.retain(|own| {
-                !own.is_transient() || [SCALE_DOWN_TAINT, FORCED_TAINT].contains(&&*own.key)
+            node.taints.retain(|taint| {
+                !taint.is_transient() || [SCALE_DOWN_TAINT, FORCED_TAINT].contains(&&*taint.key)
             });
             node.labels.remove(LOAD_BALANCER_EXCLUSION_LABEL);
             node.uid = (*node.name).into();

@@ -15,8 +15,8 @@ use crate::import::evidence::Storage;
 /// The disk is identified only by `id`, because a real disk's address is of no use in a simulation.
 fn source(source: &VolumeSource, id: &str, read_only: bool) -> Option<(&'static str, Value)> {
     let (kind, mut entries) = match source {
-        VolumeSource::Csi(own) => {
-            ("csi", vec![("driver", text(&own.driver)), ("volumeHandle", id.into())])
+        VolumeSource::Csi(csi) => {
+            ("csi", vec![("driver", text(&csi.driver)), ("volumeHandle", id.into())])
         }
         VolumeSource::AwsEbs { .. } => ("awsElasticBlockStore", vec![("volumeID", id.into())]),
         VolumeSource::GcePd { .. } => ("gcePersistentDisk", vec![("pdName", id.into())]),
@@ -58,9 +58,9 @@ pub(super) fn pod_volume(volume: &Volume) -> Value {
             let template = map([("spec", map(claim_spec(spec)))]);
             map([("name", text(name)), ("ephemeral", map([("volumeClaimTemplate", template)]))])
         }
-        Volume::Inline { name, source: own, read_only } => {
-            map([("name", text(name))].into_iter().chain(source(own, disk_name(own), *read_only)))
-        }
+        Volume::Inline { name, source: inline, read_only } => map([("name", text(name))]
+            .into_iter()
+            .chain(source(inline, disk_name(inline), *read_only))),
         _ => Value::Map(Vec::new()),
     }
 }
@@ -94,47 +94,47 @@ fn name_and_namespace(key: &str) -> Entries {
     vec![("name", name.into()), ("namespace", namespace.into())]
 }
 
-fn claim(own: &Claim) -> Value {
-    let mut metadata = name_and_namespace(&own.key);
-    let owner = own.owner.as_ref().map(|uid| {
+fn claim(claim: &Claim) -> Value {
+    let mut metadata = name_and_namespace(&claim.key);
+    let owner = claim.owner.as_ref().map(|uid| {
         map([("kind", "Pod".into()), ("uid", uid.to_string().into()), ("controller", true.into())])
     });
     metadata.push(("ownerReferences", list(owner)));
-    let mut spec = claim_spec(&own.spec);
-    spec.push(("volumeName", own.volume.as_deref().into()));
+    let mut spec = claim_spec(&claim.spec);
+    spec.push(("volumeName", claim.volume.as_deref().into()));
     object("v1", "PersistentVolumeClaim", metadata, [("spec", map(spec))])
 }
 
-fn volume(own: &PersistentVolume, selected: &BTreeSet<&Name>) -> Value {
+fn volume(volume: &PersistentVolume, selected: &BTreeSet<&Name>) -> Value {
     let is_read =
         |key: &Name| selected.contains(key) || key.ends_with("/zone") || key.ends_with("/region");
-    let kept = own.labels.iter().filter(|(key, _)| is_read(key));
+    let kept = volume.labels.iter().filter(|(key, _)| is_read(key));
     let kept = Labels::from_iter(kept.map(|(key, value)| (key.clone(), value.clone())));
-    let mut spec = shared_spec(&own.spec);
-    spec.push(("capacity", storage_amount(&own.spec)));
-    spec.extend(source(&own.source, &own.name, false));
-    let required = own.node_affinity.as_ref().map(|terms| {
+    let mut spec = shared_spec(&volume.spec);
+    spec.push(("capacity", storage_amount(&volume.spec)));
+    spec.extend(source(&volume.source, &volume.name, false));
+    let required = volume.node_affinity.as_ref().map(|terms| {
         map([("nodeSelectorTerms", Value::List(terms.iter().map(expressions).collect()))])
     });
     spec.push(("nodeAffinity", map([("required", required.into())])));
-    let claim = own.reserved_for.as_ref().map(|(key, _)| map(name_and_namespace(key)));
+    let claim = volume.reserved_for.as_ref().map(|(key, _)| map(name_and_namespace(key)));
     spec.push(("claimRef", claim.into()));
-    let status = map([("phase", (!own.available).then_some("Bound").into())]);
-    let metadata = vec![("name", text(&own.name)), ("labels", labels(&kept))];
+    let status = map([("phase", (!volume.available).then_some("Bound").into())]);
+    let metadata = vec![("name", text(&volume.name)), ("labels", labels(&kept))];
     object("v1", "PersistentVolume", metadata, [("spec", map(spec)), ("status", status)])
 }
 
-fn class(own: &StorageClass) -> Value {
+fn class(class: &StorageClass) -> Value {
     let default =
-        ("storageclass.kubernetes.io/is-default-class", own.is_default.then_some("true").into());
-    let topologies = own.allowed_topologies.iter().flatten();
+        ("storageclass.kubernetes.io/is-default-class", class.is_default.then_some("true").into());
+    let topologies = class.allowed_topologies.iter().flatten();
     let topologies = topologies.map(|term| map([("matchLabelExpressions", requirements(term))]));
     let body = [
-        ("provisioner", text(&own.provisioner)),
-        ("volumeBindingMode", own.waits_for_pod.then_some("WaitForFirstConsumer").into()),
+        ("provisioner", text(&class.provisioner)),
+        ("volumeBindingMode", class.waits_for_pod.then_some("WaitForFirstConsumer").into()),
         ("allowedTopologies", list(topologies)),
     ];
-    let metadata = vec![("name", text(&own.name)), ("annotations", map([default]))];
+    let metadata = vec![("name", text(&class.name)), ("annotations", map([default]))];
     object("storage.k8s.io/v1", "StorageClass", metadata, body)
 }
 
@@ -143,31 +143,35 @@ impl Storage {
     pub(super) fn objects(&self, claims: &BTreeSet<Name>) -> Vec<Value> {
         let claims = Vec::from_iter(claims.iter().filter_map(|key| self.claims.get(key)));
         let bound = BTreeSet::from_iter(claims.iter().filter_map(|claim| claim.volume.as_ref()));
-        let selected =
-            claims.iter().flat_map(|claim| &claim.spec.selector.0).map(|own| &own.key).collect();
+        let selected = claims
+            .iter()
+            .flat_map(|claim| &claim.spec.selector.0)
+            .map(|requirement| &requirement.key)
+            .collect();
         let volumes =
-            self.volumes.values().filter(|own| own.available || bound.contains(&own.name));
-        let mut objects = Vec::from_iter(self.classes.values().map(|own| class(own)));
-        for own in self.csi_drivers.values() {
+            self.volumes.values().filter(|volume| volume.available || bound.contains(&volume.name));
+        let mut objects =
+            Vec::from_iter(self.classes.values().map(|storage_class| class(storage_class)));
+        for driver in self.csi_drivers.values() {
             let spec = map([
-                ("attachRequired", (!own.skips_attach).into()),
-                ("storageCapacity", own.reports_capacity.into()),
-                ("preventPodSchedulingIfMissing", own.must_be_installed.then_some(true).into()),
+                ("attachRequired", (!driver.skips_attach).into()),
+                ("storageCapacity", driver.reports_capacity.into()),
+                ("preventPodSchedulingIfMissing", driver.must_be_installed.then_some(true).into()),
             ]);
-            let metadata = vec![("name", text(&own.name))];
+            let metadata = vec![("name", text(&driver.name))];
             objects.push(object("storage.k8s.io/v1", "CSIDriver", metadata, [("spec", spec)]));
         }
-        for own in self.capacities.values() {
+        for capacity in self.capacities.values() {
             let body = [
-                ("storageClassName", text(&own.class)),
-                ("nodeTopology", own.nodes.as_ref().map(expressions).into()),
-                ("capacity", own.largest_volume.map(|bytes| amount("memory", bytes)).into()),
+                ("storageClassName", text(&capacity.class)),
+                ("nodeTopology", capacity.nodes.as_ref().map(expressions).into()),
+                ("capacity", capacity.largest_volume.map(|bytes| amount("memory", bytes)).into()),
             ];
-            let metadata = name_and_namespace(&own.key);
+            let metadata = name_and_namespace(&capacity.key);
             objects.push(object("storage.k8s.io/v1", "CSIStorageCapacity", metadata, body));
         }
-        objects.extend(volumes.map(|own| volume(own, &selected)));
-        objects.extend(claims.iter().map(|own| claim(own)));
+        objects.extend(volumes.map(|persistent| volume(persistent, &selected)));
+        objects.extend(claims.iter().map(|bound_claim| claim(bound_claim)));
         objects
     }
 }

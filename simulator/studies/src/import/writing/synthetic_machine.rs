@@ -10,7 +10,7 @@ use ebbtide_engine::{GroupConfig, Thresholds};
 use ebbtide_formats::input::{BadInput, quoted};
 
 use super::Writer;
-use super::config_checks::{blind_thresholds, counts_gpus};
+use super::config_checks::{counts_gpus, sum_only_thresholds};
 use super::demand::Demand;
 use super::new_nodes::Need;
 use super::pods::amount;
@@ -18,8 +18,8 @@ use crate::import::evidence::{GPU, Job};
 
 const GIB: Amount = 1 << 30;
 /// A machine grows past this only to hold one pod.
-const MOST_CORES: Amount = 512;
-const LEAST_CORES_PER_GPU: Amount = 4;
+const MAX_CORES: Amount = 512;
+const MIN_CORES_PER_GPU: Amount = 4;
 const SHOW_A_NODE: &str = "add what `kubectl get nodes -o json` prints to the sources";
 
 fn power_of_two(amount: Amount, unit: Amount, least: Amount) -> Amount {
@@ -44,7 +44,7 @@ fn usual_size(least: &Resources) -> Resources {
 
 /// Doubles the machine, and returns whether it could still grow.
 fn double(size: &mut Resources) -> bool {
-    let may_grow = size.cpu < MOST_CORES * 1000 && size.memory < Amount::from(i64::MAX / 2);
+    let may_grow = size.cpu < MAX_CORES * 1000 && size.memory < Amount::from(i64::MAX / 2);
     if may_grow {
         size.cpu *= 2;
         size.memory *= 2;
@@ -100,7 +100,7 @@ fn explain_growth(smallest: &Resources, causes: &BTreeSet<Growth>) -> String {
 }
 
 impl Writer<'_> {
-    pub(super) fn make_up_a_machine(
+    pub(super) fn synthesize_machine(
         &mut self,
         at: usize,
         jobs: &[&Job],
@@ -124,8 +124,9 @@ impl Writer<'_> {
         let (key, value) = &pool.label;
         for rules in needs.iter().filter_map(|need| need.rules.as_ref()) {
             let terms = rules.required.iter().flatten().take(1).flat_map(|term| &term.labels.0);
-            let listed = terms.filter(|own| own.operator == Operator::In);
-            let listed = listed.filter_map(|own| Some((&own.key, own.values.first()?)));
+            let listed = terms.filter(|requirement| requirement.operator == Operator::In);
+            let listed = listed
+                .filter_map(|requirement| Some((&requirement.key, requirement.values.first()?)));
             let asked = Vec::from_iter(rules.selector.iter().chain(listed));
             if asked.contains(&(key, value)) {
                 for (key, value) in asked {
@@ -157,13 +158,13 @@ impl Writer<'_> {
         let place = format!("node group {}", quoted(&group.name));
         let smallest = size.clone();
         let mut causes = BTreeSet::new();
-        if let Some(thresholds) = blind_thresholds(group) {
+        if let Some(thresholds) = sum_only_thresholds(group) {
             while !is_in_free_share(largest, size, thresholds) && double(size) {
                 causes.insert(Growth::Starvation);
             }
         }
-        let most_nodes = self.most_nodes(group);
-        while let Some(most) = most_nodes.filter(|&most| demand.outgrows(size, most.max(1.0))) {
+        let max_nodes = self.max_nodes(group);
+        while let Some(most) = max_nodes.filter(|&most| demand.outgrows(size, most.max(1.0))) {
             causes.insert(Growth::MaxNodes);
             if !double(size) {
                 return Err(BadInput::new(
@@ -175,9 +176,11 @@ impl Writer<'_> {
                 ));
             }
         }
-        if let Some(thresholds) = blind_thresholds(group).filter(|own| !counts_gpus(own)) {
+        if let Some(thresholds) =
+            sum_only_thresholds(group).filter(|thresholds| !counts_gpus(thresholds))
+        {
             while demand.lacks_gpus(size, group, thresholds) {
-                if size.get(GPU) * 2 * LEAST_CORES_PER_GPU * 1000 > size.cpu {
+                if size.get(GPU) * 2 * MIN_CORES_PER_GPU * 1000 > size.cpu {
                     return Err(BadInput::new(
                         place,
                         format_args!(
@@ -194,6 +197,6 @@ impl Writer<'_> {
 }
 
 pub(super) fn describe(size: &Resources) -> String {
-    Vec::from_iter(size.iter().map(|(name, own)| format!("{} {name}", amount(name, own))))
+    Vec::from_iter(size.iter().map(|(name, quantity)| format!("{} {name}", amount(name, quantity))))
         .join(", ")
 }

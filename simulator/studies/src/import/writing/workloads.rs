@@ -11,7 +11,7 @@ use crate::import::evidence::{GPU, Job, Place};
 
 /// Beyond this many kinds, labels and inter-pod rules are dropped, because each is probably
 /// specific to one Job.
-const MOST_KINDS: usize = 200;
+const MAX_KINDS: usize = 200;
 
 /// The jobs that share a pod template.
 struct Kind<'a> {
@@ -33,15 +33,16 @@ impl Writer<'_> {
         for job in &jobs {
             let pod = &job.pod;
             let home = self.home_of(pod, &job.place)?;
-            let others = Vec::from_iter(pod.shape.requests.others().filter(|own| *own.0 != GPU));
+            let others =
+                Vec::from_iter(pod.shape.requests.others().filter(|request| *request.0 != GPU));
             let owner = pod.owner.as_ref().map(|owner| owner.kind);
             let labels = self.wanted.of_pods.among(&pod.labels);
             let key = (&pod.shape.rules, &pod.namespace, labels, others, owner, &job.place, home);
             let position = *known.entry(key).or_insert_with(|| {
-                let template = self.job_template(job, home, kinds.len() < MOST_KINDS);
+                let template = self.job_template(job, home, kinds.len() < MAX_KINDS);
                 let has_retries = owner.is_some() || !is_from_a_cluster(pod);
                 let is_alike =
-                    |own: &Kind| own.template == template && own.has_retries == has_retries;
+                    |kind: &Kind| kind.template == template && kind.has_retries == has_retries;
                 kinds.iter().position(is_alike).unwrap_or_else(|| {
                     kinds.push(Kind { template, has_retries, jobs: Vec::new() });
                     kinds.len() - 1
@@ -82,7 +83,7 @@ impl Writer<'_> {
             let had_any = pod.shape.rules.reads_other_pods()
                 || !self.wanted.of_pods.among(&pod.labels).is_empty();
             self.evidence.remarks.leave_out(
-                format_args!("labels and rules about other pods, past {MOST_KINDS} kinds of job"),
+                format_args!("labels and rules about other pods, past {MAX_KINDS} kinds of job"),
                 had_any.into(),
             );
             pod.labels = Default::default();
@@ -96,7 +97,7 @@ impl Writer<'_> {
         let mut metadata = pods::metadata(&pod, &runtime, &self.wanted.of_pods);
         let is_selected = pod.shape.rules.reads_other_pods()
             || !self.wanted.of_pods.among(&pod.labels).is_empty()
-            || self.evidence.budgets.values().any(|own| own.budget.covers(&pod));
+            || self.evidence.budgets.values().any(|manifest| manifest.budget.covers(&pod));
         if job.place == Place::Stated && (is_selected || pod.namespace == "kube-system") {
             metadata.insert(0, ("namespace", text(&pod.namespace)));
         }
@@ -112,7 +113,8 @@ impl Writer<'_> {
             } else {
                 format_rfc3339(job.submit)
             };
-            let ([cpu, memory, gpus], duration) = (job.size, seconds(job.duration.unwrap_or(0)));
+            let [cpu, memory, gpus] = job.size;
+            let duration = seconds(job.duration.unwrap_or(0));
             let pods = if has_gangs { format!(",{}", job.pods) } else { String::new() };
             format!(
                 "{submit},{duration},{},{},{gpus}{pods}\n",

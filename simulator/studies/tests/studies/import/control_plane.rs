@@ -11,7 +11,7 @@ fn control_plane() -> Value {
 }
 
 #[test]
-fn it_is_left_out_with_its_static_pods_however_it_is_marked() {
+fn the_control_plane_is_left_out_with_its_static_pods_however_it_is_marked() {
     let taint = json!({"key": "node-role.kubernetes.io/master", "effect": "NoSchedule"});
     for (mark, static_pod) in [
         (labelled("node-role.kubernetes.io/control-plane", ""), "kube-vip-cp"),
@@ -33,7 +33,7 @@ fn it_is_left_out_with_its_static_pods_however_it_is_marked() {
 }
 
 #[test]
-fn its_own_pods_go_with_it_and_ordinary_ones_move() {
+fn control_plane_pods_are_left_out_and_ordinary_ones_move() {
     let own = json!({"spec": {"nodeSelector": {"node-role.kubernetes.io/control-plane": ""}}});
     let deployment =
         json!({"kind": "Deployment", "metadata": {"name": "dns"}, "spec": {"template": own}});
@@ -51,7 +51,7 @@ fn its_own_pods_go_with_it_and_ordinary_ones_move() {
 }
 
 #[test]
-fn it_stays_for_the_pods_that_no_other_node_can_run() {
+fn a_control_plane_node_stays_for_pods_that_no_other_node_can_run() {
     let pinned = json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "cp"}}});
     let alone = [
         control_plane(),

@@ -9,7 +9,8 @@ const DUMP: &str = include_str!("../../data/dump.yaml");
 fn a_dump_gives_machines_daemons_services_and_jobs_but_no_secret() {
     let found = outcome(&[("dump.yaml", DUMP)], |_| ()).unwrap();
     assert_eq!(found.imported.groups, ["ci", "gpu"]);
-    let (total, text) = (&found.report.total, found.all_text());
+    let total = &found.report.total;
+    let text = found.all_text();
     assert_eq!((total.jobs.submitted, total.jobs.completed), (2, 2), "{text}");
     assert_eq!(found.report.groups["gpu"].jobs.completed, 1);
     assert!(found.file("jobs-1.csv").ends_with("2026-03-02T09:00:00Z,600,1500m,1Gi,0\n"), "{text}");
@@ -77,7 +78,7 @@ fn nodes_outside_the_config_keep_their_kind_and_a_daemon_its_group() {
 }
 
 #[test]
-fn nothing_is_written_over_unasked() {
+fn nothing_is_overwritten_without_force() {
     let found = outcome(&[("dump.yaml", DUMP)], |_| ()).unwrap();
     let folder = found.folder.path().join("again");
     std::fs::create_dir(&folder).unwrap();

@@ -1,6 +1,6 @@
 use crate::import::*;
 
-/// The trace that comes of a file, without its header.
+/// The trace that is imported from a file, without its header.
 fn rows(text: &str, units: &[&str]) -> Result<String, String> {
     let found = outcome(&[("jobs", text)], |request| {
         request.units = units.iter().map(|unit| (*unit).into()).collect()
@@ -105,8 +105,9 @@ fn a_fault_in_json_lines_names_its_own_line() {
 fn a_column_may_name_the_group_and_a_window_keeps_what_is_left_of_running_jobs() {
     let text = "submit,duration,cpu,queue\n0,10,1,a\n0,100,1,a\n70,10,40,b\n90,10,1,b";
     let found = outcome(&[("j.csv", text)], |request| {
-        (request.columns, request.from, request.to) =
-            (vec!["group=queue".into()], Some("1m".into()), Some("80s".into()));
+        request.columns = vec!["group=queue".into()];
+        request.from = Some("1m".into());
+        request.to = Some("80s".into());
     });
     let found = found.unwrap();
     assert_eq!(found.imported.groups, ["a", "b"]);

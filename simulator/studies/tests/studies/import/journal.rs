@@ -36,10 +36,8 @@ fn recorded(more: &str, change: impl FnOnce(&mut Request)) -> (Report, Outcome) 
 
 fn import_a_recording(scenario: &str, change: impl FnOnce(&mut Request)) -> (Report, Outcome) {
     let scenario = Scenario::parse(Path::new("s"), scenario, &[], &mut Vec::new()).unwrap();
-    let (file, start) = (
-        tempfile::NamedTempFile::new().unwrap(),
-        Now { instant: Instant::ZERO, wall: scenario.start() },
-    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let start = Now { instant: Instant::ZERO, wall: scenario.start() };
     let mut recorder =
         Recorder(Recording::begin(file.reopen().unwrap(), start, &Engine::default()).unwrap());
     let truth = simulate(&scenario, &mut recorder);
@@ -54,7 +52,8 @@ fn import_a_recording(scenario: &str, change: impl FnOnce(&mut Request)) -> (Rep
 #[test]
 fn a_recording_is_simulated_again_with_the_same_result() {
     let (truth, found) = recorded("", |_| ());
-    let (truth, again) = (truth.total, &found.report.total);
+    let truth = truth.total;
+    let again = &found.report.total;
     assert!(
         (found.observed("node_hours") - truth.node_hours).abs() < 0.001,
         "{}",
@@ -69,7 +68,8 @@ fn a_recording_is_simulated_again_with_the_same_result() {
     );
 }
 
-/// Five nodes with a small pod each, of which all but the last hold their node in another way.
+/// Five nodes with a small pod each. All but the last node are kept from scale-down, each in a
+/// different way.
 const HELD_NODES: &str = r#"
 version: 1
 duration: 4h
@@ -96,7 +96,7 @@ cluster:
 "#;
 
 #[test]
-fn what_held_a_node_holds_it_again_in_the_cloud_group_that_listed_it() {
+fn a_node_that_could_not_be_removed_is_kept_again_in_its_cloud_group() {
     let (truth, found) = import_a_recording(HELD_NODES, |_| ());
     let text = found.all_text();
     assert_eq!(truth.groups["web"].nodes_removed, 1);
@@ -106,7 +106,7 @@ fn what_held_a_node_holds_it_again_in_the_cloud_group_that_listed_it() {
 }
 
 #[test]
-fn notices_and_configs_come_back_and_a_retry_is_no_new_job() {
+fn notices_and_configs_are_imported_and_a_retry_is_not_a_new_job() {
     let timeline = "timeline:
   - {at: 10m, notice: {node: m-1, within: 2m}}
   - {at: 2h, config: {<<: *config, packing: {patience: 0s}}}";
@@ -130,7 +130,7 @@ fn notices_and_configs_come_back_and_a_retry_is_no_new_job() {
 }
 
 #[test]
-fn a_gang_comes_back_as_one_job_even_if_it_was_interrupted() {
+fn a_gang_is_imported_as_one_job_even_if_it_was_interrupted() {
     let scenario = SCENARIO.replace("rate: 100/h", "rate: 10/h, pods: {choice: [2, 4]}");
     let (truth, found) = import_a_recording(&scenario, |_| ());
     let again = &found.report.total;

@@ -6,7 +6,7 @@ use crate::import::{Outcome, outcome};
 
 pub(crate) const CREATED: &str = "2026-03-01T00:00:00Z";
 
-/// `base` with the entries of `more` laid over it, at every depth.
+/// `base` deep-merged with `more`.
 pub(crate) fn merged(mut base: Value, more: Value) -> Value {
     match more {
         Value::Object(entries) if base.is_object() => {
@@ -19,7 +19,7 @@ pub(crate) fn merged(mut base: Value, more: Value) -> Value {
     }
 }
 
-/// Of 4 cores. `pool` is its label, unless that is empty.
+/// A node with 4 cores. `pool` is its label, unless that is empty.
 pub(crate) fn node(name: &str, pool: &str, more: Value) -> Value {
     let mut node = json!({
         "apiVersion": "v1", "kind": "Node",
@@ -32,7 +32,7 @@ pub(crate) fn node(name: &str, pool: &str, more: Value) -> Value {
     merged(node, more)
 }
 
-/// Its owner is named as the pod is up to the first `-`. `host` and `owner` may be empty.
+/// A pod whose owner's name is the pod's up to the first `-`. `host` and `owner` may be empty.
 pub(crate) fn pod(name: &str, host: &str, owner: &str, cpu: &str, more: Value) -> Value {
     let mut pod = json!({
         "apiVersion": "v1", "kind": "Pod",

@@ -1,3 +1,4 @@
+mod config_checks;
 mod control_plane;
 mod dump;
 mod exports;
@@ -7,7 +8,6 @@ mod kit;
 mod placement;
 mod prometheus;
 mod same_as_direct;
-mod serving;
 
 use std::path::Path;
 
@@ -22,9 +22,10 @@ struct Outcome {
     folder: TempDir,
 }
 
-/// Imports the files, and simulates what comes of it. `groups.yaml` is the config.
+/// Imports the files, and simulates the result. `groups.yaml` is the config.
 fn outcome(files: &[(&str, &str)], change: impl FnOnce(&mut Request)) -> Result<Outcome, String> {
-    let (folder, mut request) = (tempfile::tempdir().unwrap(), Request::default());
+    let folder = tempfile::tempdir().unwrap();
+    let mut request = Request::default();
     for (name, text) in files {
         let path = folder.path().join(name);
         std::fs::write(&path, text).unwrap();
@@ -36,8 +37,8 @@ fn outcome(files: &[(&str, &str)], change: impl FnOnce(&mut Request)) -> Result<
     }
     change(&mut request);
     let imported = import(&request, &mut Vec::new()).map_err(|error| error.to_string())?;
-    let (path, mut warnings) =
-        (imported.write(&folder.path().join("out"), false).unwrap(), Vec::new());
+    let path = imported.write(&folder.path().join("out"), false).unwrap();
+    let mut warnings = Vec::new();
     let scenario = Scenario::load(&path, &[], &mut warnings).unwrap();
     assert_eq!(warnings, []);
     Ok(Outcome { report: simulate(&scenario, &mut ()), imported, scenario, folder })

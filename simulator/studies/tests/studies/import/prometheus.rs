@@ -5,7 +5,7 @@ use crate::import::*;
 
 const START: i64 = 1_772_442_000;
 
-/// Sampled each minute between two minutes.
+/// A series sampled once a minute between two times, which are in minutes.
 fn series(
     mut labels: Value,
     name: &str,
@@ -20,7 +20,8 @@ fn answer(series: impl IntoIterator<Item = Value>) -> String {
     json!({"status": "success", "data": {"resultType": "matrix", "result": Value::from_iter(series)}}).to_string()
 }
 
-/// Two nodes, of which one goes after 30 minutes; a daemon; and a job that waits 90 s and spans both halves.
+/// Two nodes, of which one is removed after 30 minutes; a daemon; and a job that waits 90 s and
+/// spans both halves.
 fn half(minutes: std::ops::RangeInclusive<i64>) -> String {
     let within = |first: i64, last: i64| first.max(*minutes.start())..=last.min(*minutes.end());
     let mut all = Vec::new();
@@ -42,7 +43,8 @@ fn half(minutes: std::ops::RangeInclusive<i64>) -> String {
             labels.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
             labels
         };
-        let (seen, created) = (within(first, 60), START + 60 * first);
+        let seen = within(first, 60);
+        let created = START + 60 * first;
         all.push(series(labels(json!({})), "kube_pod_created", seen.clone(), created));
         all.push(series(
             labels(json!({"container": "c"})),
@@ -69,7 +71,7 @@ fn half(minutes: std::ops::RangeInclusive<i64>) -> String {
 }
 
 #[test]
-fn answers_over_several_files_are_joined_into_lives() {
+fn results_in_several_files_are_joined_into_lifetimes() {
     let found = outcome(&[("2.json", &half(31..=60)), ("1.json", &half(0..=30))], |_| ()).unwrap();
     assert_eq!(
         found.file("jobs.csv"),
@@ -139,7 +141,7 @@ fn a_completion_time_counts_only_if_it_lasts_to_the_last_sample() {
     assert_eq!(row_with(&[completed(5..=60, 290)]), "290 1");
     assert_eq!(row_with(&[completed(5..=6, 290)]), "3600.001 1");
     assert_eq!(row_with(&[completed(5..=6, 290), restarted, completed(50..=60, 2990)]), "2990 1");
-    // Another of its containers goes on.
+    // Another of the pod's containers is still running.
     assert_eq!(row_with(&[completed(5..=60, 290), running]), "3600.001 1");
 }
 

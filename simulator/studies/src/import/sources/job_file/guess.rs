@@ -11,7 +11,7 @@ use ebbtide_formats::traces::{
 use super::headings::{Heading, score};
 
 /// Offsets beyond a year are more likely in another unit than seconds.
-const LONGEST_LIKELY_SECONDS: f64 = 366.0 * 86_400.0;
+const MAX_LIKELY_SECONDS: f64 = 366.0 * 86_400.0;
 /// A median duration in this range is assumed to be in seconds.
 const LIKELY_MEDIAN_SECONDS: std::ops::Range<f64> = 30.0..20_000.0;
 const LIKELY_BYTES: f64 = 1e8;
@@ -122,14 +122,16 @@ impl Guesser<'_> {
     }
 
     fn ask_for_column(&self, role: Role, what: &str) -> BadInput {
-        let (key, names) = (role.key(), header::listed(&self.table.header));
+        let key = role.key();
+        let names = header::listed(&self.table.header);
         self.ask(format_args!(
             "which column has {what}? Answer with --column {key}=NAME; there are {names}"
         ))
     }
 
     fn cells(&self, index: usize) -> Result<Cells, BadInput> {
-        let (mut cells, mut records) = (Cells::default(), self.table.records());
+        let mut cells = Cells::default();
+        let mut records = self.table.records();
         while records.advance()? {
             let row = records.row();
             if !self.table.is_data(row) {
@@ -287,7 +289,8 @@ impl Guesser<'_> {
             return self.date_pattern(role);
         };
         let least = cells.numbers.iter().copied().find(|&number| number > 0.0).unwrap_or(most);
-        let (heading, median) = (Heading::new(name), cells.numbers[cells.numbers.len() / 2]);
+        let heading = Heading::new(name);
+        let median = cells.numbers[cells.numbers.len() / 2];
         let (unit, choices) = match role {
             Role::Gpu | Role::Pods => return Ok(None),
             Role::Submit | Role::Start | Role::End => {
@@ -301,7 +304,7 @@ impl Guesser<'_> {
                 // Offsets in a small unit reach such sizes too, but begin near 0.
                 let by_size = by_size.filter(|_| least > most / 2.0);
                 let may_be_serial = [least, most].iter().all(|day| SERIAL_DATES.contains(day));
-                let seconds = (most < LONGEST_LIKELY_SECONDS && !may_be_serial).then_some("s");
+                let seconds = (most < MAX_LIKELY_SECONDS && !may_be_serial).then_some("s");
                 (
                     by_size.or(heading.unit(units::TIME)).or(seconds),
                     if may_be_serial {
@@ -320,7 +323,7 @@ impl Guesser<'_> {
                     .is_some_and(|unit| !["s", "unix"].contains(&&*unit) && !unit.contains('%'));
                 let is_standard = ["submit", "duration"]
                     .iter()
-                    .all(|own| self.table.header.iter().any(|name| name == own));
+                    .all(|standard| self.table.header.iter().any(|name| name == standard));
                 let is_likely =
                     !has_other_unit && (is_standard || LIKELY_MEDIAN_SECONDS.contains(&median));
                 (heading.unit(units::TIME).or(is_likely.then_some("s")), "s, ms, m or h")
@@ -353,8 +356,8 @@ impl Guesser<'_> {
         let all = times.iter().filter_map(|&role| self.found[role as usize].as_ref());
         let all =
             all.flat_map(|(_, cells)| &cells.texts).filter(|text| date_patterns(text).is_some());
-        let own = self.found[role as usize].as_ref().filter(|_| times.contains(&role));
-        let first = own.and_then(|(_, cells)| cells.texts.first());
+        let found = self.found[role as usize].as_ref().filter(|_| times.contains(&role));
+        let first = found.and_then(|(_, cells)| cells.texts.first());
         let Some((first, (day_first, month_first))) =
             first.and_then(|t| Some((t, date_patterns(t)?)))
         else {

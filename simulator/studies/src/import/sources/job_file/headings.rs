@@ -29,11 +29,11 @@ impl Heading {
     }
 
     fn has(&self, words: &str) -> bool {
-        words.split(' ').any(|word| self.0.iter().any(|own| own == word))
+        words.split(' ').any(|word| self.0.iter().any(|part| part == word))
     }
 
     fn is_per_pod(&self) -> bool {
-        let names_a_pod = |word: &String| POD_WORDS.split(' ').any(|own| own == word);
+        let names_a_pod = |word: &String| POD_WORDS.split(' ').any(|known| known == word);
         self.0.windows(2).any(|pair| pair[0] == "per" && names_a_pod(&pair[1]))
     }
 

@@ -9,7 +9,7 @@ use super::csv_text::{Csv, lines};
 use super::formats::slurm;
 use super::guess::Hints;
 
-const MOST_COLUMNS: usize = 1000;
+const MAX_COLUMNS: usize = 1000;
 /// The keys under which an API puts its list.
 const WRAPPERS: [&str; 7] = ["jobs", "items", "data", "results", "records", "rows", "builds"];
 /// How Go programs such as `gh` write a time that is not set.
@@ -93,7 +93,7 @@ impl<'a> Flattener<'a> {
     /// Adds a job, a page of jobs, or a list of either.
     fn add(&mut self, raw: &'a RawValue, depth: usize) -> Result<(), BadInput> {
         // The deepest real case is a list of pages that each wrap a list.
-        const MOST_DEPTH: usize = 4;
+        const MAX_DEPTH: usize = 4;
         let line = self.line_of(raw);
         let name = self.name;
         let error = |cause: &dyn std::fmt::Display| {
@@ -102,7 +102,7 @@ impl<'a> Flattener<'a> {
         let invalid = |cause: serde_json::Error| error(&format_args!("is not valid JSON: {cause}"));
         match raw.get().as_bytes() {
             b"null" => Ok(()),
-            [b'[', ..] if depth < MOST_DEPTH => {
+            [b'[', ..] if depth < MAX_DEPTH => {
                 let items: Vec<&RawValue> = serde_json::from_str(raw.get()).map_err(invalid)?;
                 self.pages += 1;
                 items.into_iter().try_for_each(|item| self.add(item, depth + 1))
@@ -110,7 +110,7 @@ impl<'a> Flattener<'a> {
             [b'{', ..] => {
                 let entries: BTreeMap<String, &RawValue> =
                     serde_json::from_str(raw.get()).map_err(invalid)?;
-                if let Some(inner) = self.wrapped(&entries, raw).filter(|_| depth < MOST_DEPTH) {
+                if let Some(inner) = self.wrapped(&entries, raw).filter(|_| depth < MAX_DEPTH) {
                     let total =
                         entries.get("total_count").and_then(|count| count.get().parse().ok());
                     self.total_count = self.total_count.max(total.unwrap_or(0));
@@ -193,7 +193,7 @@ impl<'a> Flattener<'a> {
         };
         let count = self.columns.len();
         let column = path.replace(['\n', '\r'], " ");
-        if count < MOST_COLUMNS || self.columns.contains_key(&column) {
+        if count < MAX_COLUMNS || self.columns.contains_key(&column) {
             let position = *self.columns.entry(column).or_insert(count);
             cells.resize(cells.len().max(position + 1), Box::default());
             cells[position] = text.replace(['\n', '\r'], " ").into();

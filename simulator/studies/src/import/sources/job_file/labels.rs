@@ -33,8 +33,8 @@ impl Pattern {
     }
 
     pub(super) fn matches(&self, text: &str) -> bool {
-        let own = if self.is_exact { Some(text) } else { text.get(..self.start.len()) };
-        own.is_some_and(|own| own.eq_ignore_ascii_case(&self.start))
+        let prefix = if self.is_exact { Some(text) } else { text.get(..self.start.len()) };
+        prefix.is_some_and(|prefix| prefix.eq_ignore_ascii_case(&self.start))
     }
 }
 
@@ -151,10 +151,10 @@ impl LabelRules {
     }
 
     fn settings_for(&self, cell: &str) -> Result<Settings, BadInput> {
-        let amount = |at: usize| self.choose(cell, SIZES[at].key(), |own| own.size[at]);
+        let amount = |at: usize| self.choose(cell, SIZES[at].key(), |settings| settings.size[at]);
         Ok(Settings {
             size: [amount(0)?, amount(1)?, amount(2)?],
-            group: self.choose(cell, "group", |own| own.group.clone())?,
+            group: self.choose(cell, "group", |settings| settings.group.clone())?,
         })
     }
 
@@ -168,7 +168,8 @@ impl LabelRules {
         let matching = self.0.iter().filter(|rule| rule.matches(cell));
         let mut stated = matching.filter_map(|rule| Some((rule, setting(&rule.settings)?)));
         let Some((best, value)) = stated.next() else { return Ok(None) };
-        match stated.find(|(rule, own)| rule.precedence() == best.precedence() && *own != value) {
+        match stated.find(|(rule, other)| rule.precedence() == best.precedence() && *other != value)
+        {
             None => Ok(Some(value)),
             Some((conflicting, _)) => Err(BadInput::new(
                 format_args!("--label {} and {}", quoted(&best.text), quoted(&conflicting.text)),
@@ -192,7 +193,9 @@ fn suggestion(cell: &str, settings: &str) -> String {
 pub(super) fn check_for_sizes(files: &[File], remarks: &mut Remarks) -> Result<(), BadInput> {
     let records = || files.iter().flat_map(|file| &file.records);
     let lacks_size = |record: &&Record| matches!(record.size, [None, _, None | Some(0)]);
-    if let Some(file) = files.iter().find(|file| file.records.iter().any(|own| lacks_size(&own))) {
+    if let Some(file) =
+        files.iter().find(|file| file.records.iter().any(|record| lacks_size(&record)))
+    {
         return Err(ask_for_sizes(file, records().filter(lacks_size)));
     }
     for (at, role) in SIZES.into_iter().enumerate() {
@@ -209,7 +212,7 @@ pub(super) fn check_for_sizes(files: &[File], remarks: &mut Remarks) -> Result<(
 }
 
 fn ask_for_sizes<'a>(file: &File, records: impl Iterator<Item = &'a Record>) -> BadInput {
-    const MOST_SHOWN: usize = 20;
+    const MAX_SHOWN: usize = 20;
     const FOR_ALL: &str = "--column 'cpu={value: 4}' --column 'memory={value: 16Gi}'";
     let mut counts = BTreeMap::<Vec<&str>, (&str, usize)>::new();
     for record in records {
@@ -218,7 +221,7 @@ fn ask_for_sizes<'a>(file: &File, records: impl Iterator<Item = &'a Record>) -> 
         counts.entry(labels).or_insert((&record.labels, 0)).1 += 1;
     }
     let Some(column) =
-        file.label_column.as_ref().filter(|_| counts.keys().any(|own| !own.is_empty()))
+        file.label_column.as_ref().filter(|_| counts.keys().any(|labels| !labels.is_empty()))
     else {
         let cause = format_args!(
             "which column has the CPU that each job asked for? Answer with --column cpu=NAME; there are {}. \
@@ -234,11 +237,11 @@ fn ask_for_sizes<'a>(file: &File, records: impl Iterator<Item = &'a Record>) -> 
         "how much CPU and memory does each job ask for? Answer by the labels in column {}, with your own sizes:",
         quoted(column)
     );
-    for (cell, count) in counts.iter().take(MOST_SHOWN) {
+    for (cell, count) in counts.iter().take(MAX_SHOWN) {
         question += &format!("\n  {}  (jobs: {count})", suggestion(cell, EXAMPLE));
     }
-    if counts.len() > MOST_SHOWN {
-        question += &format!("\n  and {} more", counts.len() - MOST_SHOWN);
+    if counts.len() > MAX_SHOWN {
+        question += &format!("\n  and {} more", counts.len() - MAX_SHOWN);
     }
     question += &format!(
         "\nA --label may also have gpu and group. To give all other jobs one size: {FOR_ALL}. \

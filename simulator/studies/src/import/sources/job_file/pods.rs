@@ -83,7 +83,7 @@ fn infer_share(files: &[File], remarks: &mut Remarks) -> Result<Share, BadInput>
         record.pods > Some(1) && amounts.any(|(amount, share)| *amount > Some(0) && share.is_none())
     };
     let Some(file) =
-        files.iter().find(|file| file.records.iter().any(|own| is_unstated(file, own)))
+        files.iter().find(|file| file.records.iter().any(|record| is_unstated(file, record)))
     else {
         return Ok(Share::PerPod);
     };

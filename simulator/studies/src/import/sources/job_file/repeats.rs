@@ -100,7 +100,8 @@ fn keep_first_attempts(files: &mut [File]) {
         *rank = attempt.rank.min(*rank);
     }
     for file in files {
-        file.records
-            .retain(|record| record.attempt.is_none_or(|own| first[&own.execution] == own.rank));
+        file.records.retain(|record| {
+            record.attempt.is_none_or(|attempt| first[&attempt.execution] == attempt.rank)
+        });
     }
 }

@@ -30,7 +30,7 @@ const ID_COLUMNS: [&str; 12] = [
     "uid", "uuid", "job_uid", "job_id", "id", "build_id", "task_id", "job", "job_name", "pod",
     "pod_name", "name",
 ];
-const MOST_FILTERED_VALUES: usize = 30;
+const MAX_FILTERED_VALUES: usize = 30;
 
 /// Reads the columns that hold text, which mean the same in every format.
 struct TextColumns {
@@ -110,11 +110,12 @@ fn filter(sheet: &Sheet<'_>, flags: &Flags, file: &mut File) -> Result<BTreeSet<
     let mut lines = BTreeSet::new();
     sheet.each_row(|row| {
         file.rows += 1;
-        let mut cells =
-            conditions.iter().map(|(own, column)| (own, row.cell(column).unwrap_or_default()));
+        let mut cells = conditions
+            .iter()
+            .map(|(condition, column)| (condition, row.cell(column).unwrap_or_default()));
         if let Some((_, cell)) = cells.find(|(condition, cell)| !condition.keeps(cell)) {
             lines.insert(row.line());
-            if file.filtered_values.len() < MOST_FILTERED_VALUES {
+            if file.filtered_values.len() < MAX_FILTERED_VALUES {
                 file.filtered_values.insert(cell.to_owned());
             }
         }

@@ -19,8 +19,8 @@ use self::subjects::{STARTS, Subject, Subjects};
 use super::Text;
 use crate::import::Request;
 use crate::import::control_plane::ROLE_KEYS;
-use crate::import::evidence::{Evidence, Job, Place, SeenNode, is_resident};
-use crate::import::pools::USUAL_LABELS;
+use crate::import::evidence::{Evidence, Job, Place, SeenNode, is_long_running};
+use crate::import::pools::GROUP_LABELS;
 
 const METRICS: [&str; 15] = [
     "kube_pod_created",
@@ -161,7 +161,7 @@ pub(super) fn read(
         pod.owner = if knows_owners { owner_of(subject) } else { Some(job()) };
         let usual_node = usual_nodes.get(namespace).copied().filter(|_| !pod.is_daemon());
         pod.node = subjects.node_of(subject).or(usual_node).map(Name::from);
-        if gives_jobs || is_resident(&pod) {
+        if gives_jobs || is_long_running(&pod) {
             add_pod(Arc::new(pod), subject, &clock, evidence);
         }
     }
@@ -184,7 +184,7 @@ struct Clock {
 impl Clock {
     /// An object that is no longer reported was deleted, on average, half a step after its last
     /// sample.
-    fn life(&self, subject: &Subject) -> Range<i64> {
+    fn lifetime(&self, subject: &Subject) -> Range<i64> {
         let seen = subject.seen.clone().unwrap_or(self.watched.clone());
         let after = if seen.end < self.watched.end { self.step / 2 } else { 1 };
         subject.created.unwrap_or(seen.start)..seen.end + after
@@ -194,12 +194,12 @@ impl Clock {
 fn add_nodes(subjects: &Subjects, clock: &Clock, request: &Request, evidence: &mut Evidence) {
     let groups = evidence.configs.iter().flat_map(|(_, config)| &config.groups);
     let stated = groups.map(|group| &*group.label_key).chain(request.group_label.as_deref());
-    let keys = Vec::from_iter(stated.chain(USUAL_LABELS).chain(ROLE_KEYS).chain([ZONE_LABEL]));
+    let keys = Vec::from_iter(stated.chain(GROUP_LABELS).chain(ROLE_KEYS).chain([ZONE_LABEL]));
     for ([name, _], subject) in &subjects.nodes {
         match node_of(name, subject, &keys) {
             Some(node) => evidence.nodes.push(SeenNode {
                 node: Arc::new(node),
-                life: Some(clock.life(subject)),
+                lifetime: Some(clock.lifetime(subject)),
                 ..SeenNode::default()
             }),
             None => evidence.remarks.leave_out("nodes with no kube_node_status_allocatable", 1),
@@ -208,10 +208,12 @@ fn add_nodes(subjects: &Subjects, clock: &Clock, request: &Request, evidence: &m
 }
 
 fn add_pod(pod: Arc<Pod>, subject: &Subject, clock: &Clock, evidence: &mut Evidence) {
-    let life = clock.life(subject);
-    let end = subject.completion(clock.step).unwrap_or(life.end);
+    let lifetime = clock.lifetime(subject);
+    let end = subject.completion(clock.step).unwrap_or(lifetime.end);
     match (subject.created, subject.started) {
-        _ if is_resident(&pod) => evidence.add_resident(pod, Place::Host, life.start..end),
+        _ if is_long_running(&pod) => {
+            evidence.add_long_running(pod, Place::Host, lifetime.start..end)
+        }
         (None, _) => evidence.remarks.leave_out("pods with no kube_pod_created", 1),
         (_, None) if end < clock.watched.end => {
             evidence.remarks.leave_out("pods that were deleted before they ran", 1)
@@ -225,7 +227,8 @@ fn add_pod(pod: Arc<Pod>, subject: &Subject, clock: &Clock, evidence: &mut Evide
 
 /// A label's key as kube-state-metrics writes it.
 fn metric_label(key: &str) -> String {
-    let (mut text, mut last) = (String::from("label_"), ' ');
+    let mut text = String::from("label_");
+    let mut last = ' ';
     for character in key.chars() {
         text.extend(
             (character.is_ascii_uppercase()

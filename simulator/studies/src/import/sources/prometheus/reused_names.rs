@@ -72,8 +72,10 @@ impl ReusedNames {
                     None => rest.len(),
                 };
                 let uid = match current {
-                    Some((created, own)) if own.uid.is_empty() => created.to_string(),
-                    Some((_, own)) => own.uid.clone(),
+                    Some((created, incarnation)) if incarnation.uid.is_empty() => {
+                        created.to_string()
+                    }
+                    Some((_, incarnation)) => incarnation.uid.clone(),
                     None => String::new(),
                 };
                 if let Some(summary) = Summary::of(&rest[..count]) {

@@ -41,8 +41,8 @@ impl Series {
     /// one with `exported_`.
     pub(super) fn label(&self, key: &str) -> &str {
         let alike =
-            self.metric.iter().filter(|(own, _)| own.trim_start_matches("exported_") == key);
-        alike.max_by_key(|(own, _)| own.len()).map_or("", |(_, value)| value)
+            self.metric.iter().filter(|(name, _)| name.trim_start_matches("exported_") == key);
+        alike.max_by_key(|(name, _)| name.len()).map_or("", |(_, value)| value)
     }
 }
 

@@ -55,8 +55,9 @@ impl Subject {
         let last_sample = self.seen.as_ref()?.end;
         // Queries that began at different times sample less than a step apart.
         let lasts = |until: i64| last_sample - until < step.max(1);
-        let runs_on = self.is_running.as_ref().is_some_and(|own| own.value && lasts(own.until))
-            || self.restarted.is_some_and(|start| start > completed.value);
+        let runs_on =
+            self.is_running.as_ref().is_some_and(|sample| sample.value && lasts(sample.until))
+                || self.restarted.is_some_and(|start| start > completed.value);
         (lasts(completed.until) && !runs_on).then_some(completed.value)
     }
 
@@ -106,8 +107,9 @@ impl Subject {
 }
 
 pub(super) fn widen(range: &mut Option<Range<i64>>, by: &Range<i64>) {
-    *range =
-        Some(range.as_ref().map_or(by.clone(), |own| own.start.min(by.start)..own.end.max(by.end)));
+    *range = Some(
+        range.as_ref().map_or(by.clone(), |range| range.start.min(by.start)..range.end.max(by.end)),
+    );
 }
 
 #[derive(Default)]

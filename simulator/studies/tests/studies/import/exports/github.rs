@@ -45,7 +45,7 @@ fn a_job_that_only_a_later_attempt_lists_ran_when_it_says_and_has_no_known_wait(
 }
 
 #[test]
-fn twins_of_one_matrix_are_two_jobs() {
+fn identical_jobs_of_one_matrix_are_two_jobs() {
     let job = JOBS.lines().next().unwrap();
     let twin = job.replace(r#""id": 1,"#, r#""id": 99,"#);
     assert_eq!(read(&[&format!("{job}\n{twin}")], &SIZES).unwrap().imported.jobs, 2);
@@ -73,7 +73,7 @@ fn gh_run_view_lacks_the_time_of_queueing_so_it_gets_a_question() {
 }
 
 #[test]
-fn what_is_not_a_whole_list_of_jobs_is_named() {
+fn an_incomplete_list_of_jobs_is_reported() {
     let first = page(&[JOBS.lines().next().unwrap()]);
     let limited =
         format!("{first}\n{{\"message\": \"API rate limit exceeded\", \"status\": \"403\"}}");

@@ -45,7 +45,7 @@ fn a_cluster_info_dump_is_read_without_its_logs() {
 }
 
 #[test]
-fn what_kubectl_prints_for_people_is_named() {
+fn kubectl_tables_and_descriptions_get_a_helpful_error() {
     for text in [
         "NAME   STATUS   ROLES    AGE   VERSION\nn1     Ready    <none>   3d    v1.34.3",
         "Name:     n1\nRoles:    <none>",

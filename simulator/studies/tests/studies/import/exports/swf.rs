@@ -38,7 +38,7 @@ fn a_log_from_before_2001_is_dated_and_a_model_has_no_waits() {
 }
 
 #[test]
-fn its_fields_have_names_for_filters_and_labels() {
+fn fields_have_names_for_filters_and_labels() {
     let found = read(&[LOG], &["--where", "status=1", "--label", "1={memory: 1Gi}"]).unwrap();
     assert_eq!(found.sizes(), [(1, 4000, GI, 0), (1, 2000, GI, 0)]);
 }

@@ -1,4 +1,4 @@
-//! Clusters with much of what an import could lose.
+//! Generates clusters with many features that an import could lose.
 //!
 //! A group's last node is its newest and has no quirk, since a direct simulation launches copies of
 //! that one.
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::import::kit::*;
 
-/// It stands wherever a cluster may hold text that no rule reads.
+/// Placed wherever a cluster may have text that no rule reads.
 pub(super) const SECRET: &str = "hunter2";
 const ZONE: &str = "topology.kubernetes.io/zone";
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -82,7 +82,7 @@ impl Cluster {
         choices[self.below(choices.len())].clone()
     }
 
-    /// Each of the options, one time in `count`.
+    /// Includes each of the options with a probability of one in `count`.
     fn some_of(&mut self, count: usize, options: impl IntoIterator<Item = Value>) -> Value {
         options.into_iter().filter(|_| self.one_in(count)).fold(json!({}), merged)
     }

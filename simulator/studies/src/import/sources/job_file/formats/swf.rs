@@ -50,7 +50,7 @@ struct Entry {
 
 impl Entry {
     fn position(name: &str) -> usize {
-        FIELDS.iter().position(|own| *own == name).unwrap_or_default()
+        FIELDS.iter().position(|known| *known == name).unwrap_or_default()
     }
 
     fn get(&self, name: &str) -> Option<f64> {
@@ -112,7 +112,7 @@ pub(crate) fn convert(name: &str, text: &str) -> Result<(String, Log), BadInput>
     for entry in join_partial_executions(entries) {
         csv.add(
             entry.line,
-            &entry.fields.map(|field| field.map(|own| own.to_string()).unwrap_or_default()),
+            &entry.fields.map(|field| field.map(|value| value.to_string()).unwrap_or_default()),
         );
     }
     Ok((csv.into_text(), log))
@@ -139,7 +139,7 @@ fn read_fields(line: &str) -> Result<[Option<f64>; FIELDS.len()], String> {
 /// A job's summary line replaces its parts. Without one, the first part gets their total run time.
 fn join_partial_executions(entries: Vec<Entry>) -> Vec<Entry> {
     let summarised =
-        BTreeSet::from_iter(entries.iter().filter(|own| !own.is_partial()).map(Entry::job));
+        BTreeSet::from_iter(entries.iter().filter(|entry| !entry.is_partial()).map(Entry::job));
     let mut first_parts = BTreeMap::new();
     let mut jobs: Vec<Entry> = Vec::new();
     for entry in entries {
@@ -195,7 +195,7 @@ impl Format for Log {
     ) -> Result<Outcome, BadInput> {
         let row = mapped.row;
         let number = |name| {
-            row.text(name).and_then(|text| text.parse::<f64>().ok()).filter(|&own| own > 0.0)
+            row.text(name).and_then(|text| text.parse::<f64>().ok()).filter(|&value| value > 0.0)
         };
         let run_time = mapped.get(Role::Duration)?;
         if run_time.is_none() || (run_time == Some(0) && row.text("status") == Some(CANCELLED)) {

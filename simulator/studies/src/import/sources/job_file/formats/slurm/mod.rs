@@ -41,7 +41,7 @@ pub(super) struct Slurm;
 
 pub(super) fn is_export(header: &[impl AsRef<str>]) -> bool {
     let has_any = |names: &[&str]| {
-        header.iter().any(|own| is_one_of(Some(&own.as_ref().replace(' ', "")), names))
+        header.iter().any(|heading| is_one_of(Some(&heading.as_ref().replace(' ', "")), names))
     };
     let has_own_size = has_any(&["cpu", "cpus", "cores"]);
     has_any(&["Submit", "Eligible", "Start", "ExitCode"])

@@ -10,7 +10,7 @@ use crate::import::sources::job_file::record::Record;
 use crate::import::sources::job_file::sheet::{Sheet, SheetRow};
 
 const MEBIBYTE: u64 = 1 << 20;
-const MOST_CPUS: i64 = 10_000_000;
+const MAX_CPUS: i64 = 10_000_000;
 
 /// Each list is in order of preference. A request is preferred to an allocation, except for the
 /// number of nodes.
@@ -59,7 +59,7 @@ pub(super) fn fill(
         .filter(|&nodes| nodes <= MAX_PODS.into())
     })?;
     let read_cpus =
-        |field: &str, text: &str| count(field, text, "cpu").filter(|&cpus| cpus <= MOST_CPUS);
+        |field: &str, text: &str| count(field, text, "cpu").filter(|&cpus| cpus <= MAX_CPUS);
     let allocated_cpus = first_amount(row, None, &CPU_FIELDS[2..], "CPUs", read_cpus)?;
     let spread = Spread::of(row, nodes);
     let cpus = first_amount(row, preferred(Role::Cpu), &CPU_FIELDS, "CPUs", |field, text| {
@@ -74,7 +74,9 @@ pub(super) fn fill(
     let bytes =
         first_amount(row, preferred(Role::Memory), &MEMORY_FIELDS, "memory", |field, text| {
             let bytes = match is_tres(field) {
-                true => resource(text, "mem").map_or(Some(0), |own| amount(own, MEBIBYTE)),
+                true => {
+                    resource(text, "mem").map_or(Some(0), |quantity| amount(quantity, MEBIBYTE))
+                }
                 false => total_memory(text, cpus.unwrap_or(1), nodes.unwrap_or(1)),
             }?;
             match is_tres(field) || !text.trim_end_matches('?').ends_with(['c', 'n']) {
@@ -88,7 +90,7 @@ pub(super) fn fill(
             "allocgres" => gpus_in_gres(text),
             _ => spread.total(field, gpus_in_tres(text)?, allocated_gpus),
         }
-        .filter(|&gpus| gpus <= MOST_CPUS)
+        .filter(|&gpus| gpus <= MAX_CPUS)
     })?;
     let [cpu, memory, gpu] = &mut record.size;
     if cpu.is_none() && allocated_cpus > cpus {
@@ -113,7 +115,7 @@ struct Spread {
 impl Spread {
     fn of(row: SheetRow<'_>, nodes: Option<i64>) -> Self {
         let nodes = nodes.unwrap_or(1);
-        let in_field = |field| count(field, row.text(field)?, "node").filter(|&own| own > 0);
+        let in_field = |field| count(field, row.text(field)?, "node").filter(|&nodes| nodes > 0);
         let requested_nodes = in_field("ReqTRES").or_else(|| in_field("ReqNodes")).unwrap_or(nodes);
         Self { requested_nodes, nodes }
     }
@@ -174,14 +176,14 @@ fn resources(list: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 fn resource<'a>(list: &'a str, name: &str) -> Option<&'a str> {
-    resources(list).find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, amount)| amount)
+    resources(list).find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, amount)| amount)
 }
 
 /// A plain count, or that of the resource `name` in a list.
 fn count(field: &str, text: &str, name: &str) -> Option<i64> {
     match is_tres(field) {
         true if !text.contains('=') => None,
-        true => resource(text, name).map_or(Some(0), |own| amount(own, 1)),
+        true => resource(text, name).map_or(Some(0), |quantity| amount(quantity, 1)),
         false => amount(text, 1),
     }
 }

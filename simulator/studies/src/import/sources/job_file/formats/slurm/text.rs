@@ -11,13 +11,12 @@ pub(super) const COMMAND: &str = "sacct -aXDP -S DATE -o JobID,Partition,Submit,
 const FREE_TEXT: [&str; 6] =
     ["JobName", "Constraints", "Comment", "SubmitLine", "WorkDir", "Extra"];
 /// How many lines, such as the command itself, may precede the header.
-pub(super) const MOST_LINES_ABOVE: usize = 20;
+pub(super) const MAX_LINES_ABOVE: usize = 20;
 
 /// `None` if the text is not sacct's output. Each line keeps its number.
 pub(crate) fn quote_cells(name: &str, text: &str) -> Result<Option<String>, BadInput> {
     check_for_padded_columns(name, text)?;
-    let mut headers =
-        lines(text).take(MOST_LINES_ABOVE).map(|line| Vec::from_iter(line.split('|')));
+    let mut headers = lines(text).take(MAX_LINES_ABOVE).map(|line| Vec::from_iter(line.split('|')));
     let Some(header) = headers.find(|header| is_export(header) && !header.concat().contains('"'))
     else {
         return Ok(None);
@@ -66,7 +65,7 @@ fn likeliest_holder(
 
 /// Without `-P`, sacct pads its columns and cuts long cells short.
 fn check_for_padded_columns(name: &str, text: &str) -> Result<(), BadInput> {
-    let lines = Vec::from_iter(lines(text).take(MOST_LINES_ABOVE));
+    let lines = Vec::from_iter(lines(text).take(MAX_LINES_ABOVE));
     let is_rule = |line: &str| line.starts_with("--") && line.chars().all(|c| c == '-' || c == ' ');
     match lines
         .windows(2)

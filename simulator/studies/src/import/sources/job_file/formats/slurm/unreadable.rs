@@ -6,7 +6,7 @@ use ebbtide_formats::input::BadInput;
 use ebbtide_formats::traces::Role;
 use serde_json::value::RawValue;
 
-use super::text::{COMMAND, MOST_LINES_ABOVE};
+use super::text::{COMMAND, MAX_LINES_ABOVE};
 use super::{COMMON_FIELDS, OWN_FIELDS, is_export};
 use crate::import::sources::job_file::csv_text::lines;
 use crate::import::sources::job_file::formats::is_one_of;
@@ -35,9 +35,9 @@ pub(crate) fn check_unrecognised_table(
     let is_field = |cell: &&str| {
         [&OWN_FIELDS[..], &COMMON_FIELDS, &OTHER_FIELDS]
             .iter()
-            .any(|own| is_one_of(Some(cell), own))
+            .any(|fields| is_one_of(Some(cell), fields))
     };
-    let top = || lines(text).take(MOST_LINES_ABOVE).filter(|line| !line.trim().is_empty());
+    let top = || lines(text).take(MAX_LINES_ABOVE).filter(|line| !line.trim().is_empty());
     for line in top() {
         let cells = Vec::from_iter(line.trim_end_matches('|').split(['|', ',', ';', '\t']));
         let has_no_times =

@@ -1,5 +1,5 @@
 version: 1
-description: No capacity is kept for a stand-in whose group can neither launch nor shrink.
+description: No capacity is kept for a fallback node whose group can neither launch nor shrink.
 cluster:
   - kind: Deployment
     metadata: {name: b-web}

@@ -11,23 +11,23 @@ use ebbtide_remote::lock;
 use serde_json::json;
 
 use crate::Kube;
-use crate::aws::Trouble;
+use crate::aws::Failure;
 use crate::net::serve;
 
 #[derive(Clone)]
-pub struct Front {
+pub struct Proxy {
     pub url: String,
-    conduct: Arc<Mutex<Conduct>>,
+    behaviour: Arc<Mutex<Behaviour>>,
 }
 
 #[derive(Default)]
-struct Conduct {
+struct Behaviour {
     writes: Vec<String>,
-    scale_trouble: Option<Trouble>,
+    scale_failure: Option<Failure>,
     has_concurrent_write: bool,
 }
 
-impl Front {
+impl Proxy {
     pub async fn start(server: &Kube) -> Self {
         // A client in the test's own process inherits its environment, and would use these proxies.
         let set =
@@ -36,52 +36,55 @@ impl Front {
             || set(["NO_PROXY", "no_proxy"]).contains("127.0.0.1");
         assert!(is_direct, "a proxy is set; add 127.0.0.1 to NO_PROXY");
 
-        let conduct = Arc::<Mutex<Conduct>>::default();
-        let routes = Router::new().fallback(forward).with_state((server.clone(), conduct.clone()));
-        Self { url: serve(routes).await, conduct }
+        let behaviour = Arc::<Mutex<Behaviour>>::default();
+        let routes =
+            Router::new().fallback(forward).with_state((server.clone(), behaviour.clone()));
+        Self { url: serve(routes).await, behaviour }
     }
 
     /// The last path segment of each write: `scale`, or a Machine's name.
     pub fn writes(&self) -> Vec<String> {
-        lock(&self.conduct).writes.clone()
+        lock(&self.behaviour).writes.clone()
     }
 
     /// Makes the next write to `/scale` fail.
-    pub fn arrange(&self, trouble: Trouble) {
-        lock(&self.conduct).scale_trouble = Some(trouble);
+    pub fn inject(&self, failure: Failure) {
+        lock(&self.behaviour).scale_failure = Some(failure);
     }
 
     /// Just before the next write to `/scale`, someone else adds a replica.
-    pub fn arrange_a_rival(&self) {
-        lock(&self.conduct).has_concurrent_write = true;
+    pub fn inject_concurrent_write(&self) {
+        lock(&self.behaviour).has_concurrent_write = true;
     }
 }
 
 async fn forward(
-    State((server, conduct)): State<(Kube, Arc<Mutex<Conduct>>)>,
+    State((server, behaviour)): State<(Kube, Arc<Mutex<Behaviour>>)>,
     mut request: Parts,
     body: Bytes,
 ) -> (StatusCode, String) {
-    let (mut trouble, mut has_concurrent_write, path) = (None, false, request.uri.path());
+    let mut failure = None;
+    let mut has_concurrent_write = false;
+    let path = request.uri.path();
     if request.method != "GET" {
-        let mut conduct = lock(&conduct);
-        conduct.writes.push(path.rsplit('/').next().unwrap().to_owned());
+        let mut behaviour = lock(&behaviour);
+        behaviour.writes.push(path.rsplit('/').next().unwrap().to_owned());
         if path.ends_with("/scale") {
-            (trouble, has_concurrent_write) =
-                (conduct.scale_trouble.take(), std::mem::take(&mut conduct.has_concurrent_write));
+            failure = behaviour.scale_failure.take();
+            has_concurrent_write = std::mem::take(&mut behaviour.has_concurrent_write);
         }
     }
     if has_concurrent_write {
         let replicas = server.get(path).await["spec"]["replicas"].as_u64().unwrap_or(0);
         server.patch(path, &json!({"spec": {"replicas": replicas + 1}})).await;
     }
-    if let Some(Trouble::Refuse(code, reason)) = trouble {
-        let status = json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": "as the test arranged"});
+    if let Some(Failure::Refuse(code, reason)) = failure {
+        let status = json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": "injected by the test"});
         return (StatusCode::from_u16(code).unwrap(), status.to_string());
     }
     request.headers.remove(header::HOST);
     let onward = server.client.request(request.method, format!("{}{}", server.url, request.uri));
     let reply = onward.headers(request.headers).body(body).send().await.unwrap();
     let reply = (reply.status(), reply.text().await.unwrap());
-    if trouble.is_some() { (StatusCode::GATEWAY_TIMEOUT, String::new()) } else { reply }
+    if failure.is_some() { (StatusCode::GATEWAY_TIMEOUT, String::new()) } else { reply }
 }

@@ -1,8 +1,8 @@
-//! Settings and habits of the real clouds that would cost busy nodes, or stop the controller.
+//! Settings and quirks of the real clouds that could terminate busy nodes, or stop the controller.
 
 use std::collections::BTreeSet;
 
-use ebbtide_testkit::clusterapi::{Fleet, install};
+use ebbtide_testkit::clusterapi::{Controllers, install};
 use ebbtide_testkit::gce::{self, Gce, SUBJECT_TOKEN};
 use ebbtide_testkit::metadata::{self, Imds};
 use ebbtide_testkit::{ControlPlane, Process, eventually, pod, sealed};
@@ -21,7 +21,7 @@ node_groups:
      policy: packing, remove_empty_after: 2s}
 ";
 
-/// Until the controller has read its groups this many more times.
+/// Waits until the controller has read its groups this many more times.
 async fn aws_is_polled(stage: &Stage, times: usize) {
     let polls = || stage.aws.calls("DescribeAutoScalingGroups").len();
     let goal = polls() + times;
@@ -41,7 +41,8 @@ async fn an_auto_scaling_groups_own_settings_cost_no_busy_node() {
     stage.aws.with_mock(|mock| {
         mock.instances[1].lifecycle_state = Some("ReplacingRootVolume");
         let group = mock.group("ci");
-        (group.spans_two_zones, group.capacity_rebalance) = (true, true);
+        group.spans_two_zones = true;
+        group.capacity_rebalance = true;
         group.max_instance_lifetime = Some(86_400);
     });
     let controller = stage.controller("journal").await;
@@ -54,7 +55,8 @@ async fn an_auto_scaling_groups_own_settings_cost_no_busy_node() {
 
     stage.aws.with_mock(|mock| {
         let group = mock.group("ci");
-        (group.weight, group.desired) = (Some(4), 8);
+        group.weight = Some(4);
+        group.desired = 8;
         group.suspended.push("Terminate".into());
     });
     controller.says("WeightedCapacity of 4").await;
@@ -124,7 +126,7 @@ async fn a_spot_fleet_outlasts_a_lagging_listing_and_sts_is_reached_through_a_pr
     stage.assert_sound("journal").await;
 }
 
-/// From the notice on the Node to its deadline.
+/// The time from the notice on the Node to its deadline.
 async fn seconds_given(stage: &Stage) -> i64 {
     notices::is_marked(stage, true).await;
     let notice = notices::notices(stage).await[0].take();
@@ -139,7 +141,8 @@ async fn a_move_to_the_warm_pool_is_drained_and_gces_notice_depends_on_accelerat
         tokio::join!(notices::stage("aws", &[]), Imds::start(), metadata::Gce::start());
     stage.aws.with_mock(|mock| {
         let group = mock.group("ci");
-        (group.warm_pool, group.terminating_hooks) = (Some("Stopped"), vec!["drain"]);
+        group.warm_pool = Some("Stopped");
+        group.terminating_hooks = vec!["drain"];
     });
     let mut agent = Controller::ready(&mut notices::agent_command(&stage, &imds.url).await).await;
     stage.aws.with_mock(|mock| {
@@ -225,16 +228,17 @@ async fn on_gce_credential_files_work_and_a_group_is_left_to_its_autoscaler() {
 async fn a_machine_pool_shrinks_only_if_its_provider_honours_the_mark() {
     let plane = ControlPlane::start().await;
     install(&plane.admin, "v1beta2").await;
-    let fleet = Fleet::start(&plane.admin, "v1beta2", "fleet").await;
-    fleet.add_group("MachinePool", "ci", [0, 2, 30]).await;
-    let cloud = fleet.clone();
+    let controllers = Controllers::start(&plane.admin, "v1beta2", "controllers").await;
+    controllers.add_group("MachinePool", "ci", [0, 2, 30]).await;
+    let cloud = controllers.clone();
     let machines = move || {
         let cloud = cloud.clone();
         async move { cloud.machines().await }
     };
     let stage =
-        stage_with(plane, &["cloudProvider=clusterapi"], "MachinePool/fleet/ci", machines).await;
-    let pool = fleet.path("MachinePool", "ci");
+        stage_with(plane, &["cloudProvider=clusterapi"], "MachinePool/controllers/ci", machines)
+            .await;
+    let pool = controllers.path("MachinePool", "ci");
     let change = async |kind: &str, manager: &str| {
         let patch = json!({
             "metadata": {"annotations": {"cluster.x-k8s.io/replicas-managed-by": manager}},
@@ -251,12 +255,12 @@ async fn a_machine_pool_shrinks_only_if_its_provider_honours_the_mark() {
     stage.runs_pods(3).await;
     stage.delete_pods("work").await;
     controller.scans(6).await;
-    assert_eq!((replicas().await, fleet.marked().await), (json!(3), vec![]));
+    assert_eq!((replicas().await, controllers.marked().await), (json!(3), vec![]));
 
     change("AzureMachinePool", "external-autoscaler").await;
     controller.says("would undo every change of replicas").await;
     controller.scans(6).await;
-    assert_eq!((replicas().await, fleet.marked().await), (json!(3), vec![]));
+    assert_eq!((replicas().await, controllers.marked().await), (json!(3), vec![]));
 
     change("AzureMachinePool", "false").await;
     eventually("the pool shrinks", async || replicas().await == 1).await;

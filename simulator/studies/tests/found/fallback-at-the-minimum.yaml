@@ -1,5 +1,5 @@
 version: 1
-description: A stand-in that cannot be replaced counts toward the minimum.
+description: A fallback node that cannot be replaced counts toward the minimum.
 cluster:
   - kind: Deployment
     metadata: {name: a-web}

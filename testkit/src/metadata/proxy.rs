@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use crate::net::serve;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trouble {
+pub enum Failure {
     /// This status, such as 503, with no body.
     Status(u16),
     /// A 200 with a web page.
@@ -25,20 +25,20 @@ pub enum Trouble {
 }
 
 #[derive(Clone, Default)]
-pub struct Front {
-    trouble: watch::Sender<Option<Trouble>>,
+pub struct Proxy {
+    failure: watch::Sender<Option<Failure>>,
     requests: Arc<AtomicUsize>,
 }
 
-impl Front {
+impl Proxy {
     /// Makes every request fail until the failure is cleared, including long polls that are
     /// waiting.
-    pub fn trouble(&self, trouble: Trouble) {
-        self.trouble.send_replace(Some(trouble));
+    pub fn fail_with(&self, failure: Failure) {
+        self.failure.send_replace(Some(failure));
     }
 
-    pub fn clear_trouble(&self) {
-        self.trouble.send_replace(None);
+    pub fn clear_failure(&self) {
+        self.failure.send_replace(None);
     }
 
     /// How many requests arrived, including those that failed.
@@ -51,19 +51,19 @@ impl Front {
     }
 }
 
-async fn intercept(State(front): State<Front>, request: Request, next: Next) -> Response {
-    front.requests.fetch_add(1, Ordering::Relaxed);
-    let mut troubles = front.trouble.subscribe();
-    let trouble = async { troubles.wait_for(Option::is_some).await.unwrap().unwrap() };
-    let trouble = tokio::select! {
+async fn intercept(State(proxy): State<Proxy>, request: Request, next: Next) -> Response {
+    proxy.requests.fetch_add(1, Ordering::Relaxed);
+    let mut failures = proxy.failure.subscribe();
+    let failure = async { failures.wait_for(Option::is_some).await.unwrap().unwrap() };
+    let failure = tokio::select! {
         biased;
-        trouble = trouble => trouble,
+        failure = failure => failure,
         response = next.run(request) => return response,
     };
-    match trouble {
-        Trouble::Status(status) => StatusCode::from_u16(status).unwrap().into_response(),
-        Trouble::Garbage => "<html>It works!</html>".into_response(),
-        Trouble::Oversized => " ".repeat(1 << 20).into_response(),
-        Trouble::Hang => std::future::pending().await,
+    match failure {
+        Failure::Status(status) => StatusCode::from_u16(status).unwrap().into_response(),
+        Failure::Garbage => "<html>It works!</html>".into_response(),
+        Failure::Oversized => " ".repeat(1 << 20).into_response(),
+        Failure::Hang => std::future::pending().await,
     }
 }

@@ -1,5 +1,5 @@
 version: 1
-description: A closed, empty node is not kept in place of the open one that the minimum asks for.
+description: A tainted, empty node is not kept in place of the schedulable one that the minimum requires.
 config:
   node_groups:
     - cloud_provider_group_name: b

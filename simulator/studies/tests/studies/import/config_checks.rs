@@ -1,4 +1,4 @@
-//! What an import writes is served by the config that it was given, or the import asks.
+//! Either the given config can run the jobs that an import writes, or the import asks the user.
 
 use serde_json::{Value, json};
 
@@ -51,17 +51,17 @@ fn each_kind_of_group_scales_up_for_its_jobs_and_down_after_them() {
 }
 
 #[test]
-fn a_made_up_machine_starves_no_job_under_thresholds() {
+fn a_synthetic_machine_starves_no_job_under_thresholds() {
     for jobs in [jobs(10, "0,3600,9,0"), jobs(30, "0,3600,4,1")] {
         assert_served(&serve(&[thresholds("default")], &[], &jobs, None).unwrap());
     }
-    // They really ran at once, so the real machines were larger than the usual guess.
+    // These jobs really ran at once, so the real machines were larger than the default guess.
     let ran = format!("submit,start,end,cpu\n{}", "0,0,3600,4\n".repeat(200));
     assert_served(&serve(&[thresholds("ci")], &[], &ran, None).unwrap());
 }
 
 #[test]
-fn a_config_that_no_usual_machine_would_do_for_gets_a_question_that_a_key_answers() {
+fn a_config_that_no_common_machine_suits_gets_a_question_that_a_key_answers() {
     for (key, asked, answer, jobs) in [
         ("extra_resources", json!([]), json!(["nvidia.com/gpu"]), jobs(50, "0,3600,1,1")),
         ("max_nodes", json!(1), json!(100), jobs(100, "0,86400,64,0")),
