@@ -66,7 +66,7 @@ async fn twenty_kills_launch_nothing_twice_and_remove_no_busy_node() {
     assert!(ended.windows(2).all(|pair| pair[0] != pair[1]), "{ended:?}");
     stage.assert_sound("journal").await;
     let history = stage.ebbtide("explain node i-0001 --journal journal").await.succeeded();
-    assert!(history.contains("it holds 1 pod"), "{history}");
+    assert!(history.contains("the node has 1 pod"), "{history}");
 }
 
 #[tokio::test]
