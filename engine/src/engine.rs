@@ -113,7 +113,11 @@ impl Engine {
             }
             Event::LoadBalancers(are_in_use) => self.memory.load_balancers.are_in_use = are_in_use,
             Event::Timer => self.wake(now, decisions),
-            Event::Outcome(id, outcome) => self.settle(id, &outcome, now, decisions),
+            Event::Outcome(id, outcome) => {
+                if let Some(outcome) = self.resolve_outcome(id, outcome, now.instant) {
+                    self.settle(id, &outcome, now, decisions);
+                }
+            }
             Event::Notices { source, notices } => self.memory.agent.hear(&source, notices, now),
         }
         if self.memory.config.agent.is_some() {
@@ -515,7 +519,9 @@ impl Engine {
         }
         let failure = match outcome {
             Outcome::Done => None,
-            Outcome::Failed(cause) | Outcome::Deferred(cause) => Some(cause.clone()),
+            Outcome::Failed(cause) | Outcome::Deferred(cause) | Outcome::Unknown(cause) => {
+                Some(cause.clone())
+            }
         };
         scaling::write_ended(self, &decision, failure.is_some());
         self.memory.agent.answered(&decision.action, outcome);

@@ -47,13 +47,15 @@ pub enum Event {
     },
 }
 
-/// What became of an action. When that is not known, send nothing: the request will time out.
+/// What the caller knows of a request once its call has ended. What follows is the engine's decision.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Outcome {
     Done,
-    /// It had no effect, for the cause given.
+    /// The call had no effect, for the cause given.
     Failed(Name),
-    /// For an eviction or a deletion: it may go through later.
+    /// The call had no effect, but a later one may succeed.
     Deferred(Name),
+    /// The call may have gone through, as when its reply was lost.
+    Unknown(Name),
 }

@@ -19,6 +19,7 @@ mod config;
 mod decision;
 mod engine;
 mod event;
+pub mod host;
 mod lookup;
 mod membership;
 pub mod model;

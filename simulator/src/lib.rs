@@ -6,6 +6,7 @@
 //! - One scenario and seed give the same bytes on every machine. Each source of chance has its own
 //!   stream, so changing one setting leaves the others' draws as they were.
 
+mod autoscaler;
 mod chance;
 mod decide;
 mod fit;

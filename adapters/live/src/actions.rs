@@ -2,21 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ebbtide_engine::Decision;
+use ebbtide_engine::host::CALL_TIME_OUT;
 use ebbtide_engine::model::Name;
-use ebbtide_remote::{Effect, Fault};
+use ebbtide_remote::{Effect, Fault, duration};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, timeout_at};
 
+use crate::clients::{Clients, Role};
 use crate::cloud_queue::CloudQueue;
-use crate::hands::{Hands, Origin, Role};
-use crate::inbox::{Inbox, Input};
+use crate::inbox::{Inbox, Message};
 use crate::launch_record::LaunchRecord;
 
-/// Shorter than the engine's wait for an outcome, so that nothing lands after it has moved on.
-const TIME_LIMIT: Duration = Duration::from_secs(4 * 60);
 const PARALLEL_CLUSTER_WRITES: usize = 16;
 /// This bounds every queue here.
 const MAX_UNDER_WAY: usize = 10_000;
@@ -28,7 +26,7 @@ pub(crate) struct Actions {
 }
 
 struct Crew {
-    hands: Hands,
+    clients: Clients,
     inbox: Inbox,
     cluster_slots: Semaphore,
     /// Apart, so that no drain queues behind a rollout.
@@ -37,16 +35,15 @@ struct Crew {
 
 pub(crate) struct Task {
     pub request: Decision,
-    pub origin: Origin,
     pub deadline: Instant,
     /// For a launch, its node group's limit.
     pub max_nodes: Option<u32>,
 }
 
 impl Actions {
-    pub(crate) fn new(hands: Hands, inbox: Inbox) -> Self {
+    pub(crate) fn new(clients: Clients, inbox: Inbox) -> Self {
         let crew = Arc::new(Crew {
-            hands,
+            clients,
             inbox,
             cluster_slots: Semaphore::new(PARALLEL_CLUSTER_WRITES),
             rollout_slots: Semaphore::new(PARALLEL_CLUSTER_WRITES),
@@ -60,24 +57,23 @@ impl Actions {
 
     /// An agent has none.
     pub(crate) fn launches(&self) -> Option<&LaunchRecord> {
-        match &self.crew.hands.role {
+        match &self.crew.clients.role {
             Role::Controller { launches, .. } => Some(launches),
             Role::Agent { .. } => None,
         }
     }
 
-    /// Its end comes back as [`Input::Ended`], unless it is turned down here.
+    /// Its end comes back as [`Message::Ended`], unless it is turned down here.
     pub(crate) fn start(
         &mut self,
         request: &Decision,
-        origin: Origin,
         max_nodes: Option<u32>,
     ) -> Result<(), Fault> {
         if self.under_way >= MAX_UNDER_WAY {
             return Err(Fault::refused("too many actions are under way"));
         }
-        let deadline = Instant::now() + TIME_LIMIT;
-        let task = Task { request: request.clone(), origin, deadline, max_nodes };
+        let deadline = Instant::now() + duration(CALL_TIME_OUT);
+        let task = Task { request: request.clone(), deadline, max_nodes };
         let crew = self.crew.clone();
         match request.action.cloud_group() {
             Some(name) => {
@@ -110,10 +106,10 @@ impl Crew {
     /// An agent's is closed from the start.
     fn open_queue(&self, cloud_group: &Name) -> mpsc::UnboundedSender<Task> {
         let (sender, arrivals) = mpsc::unbounded_channel();
-        if let Role::Controller { cloud, settings, launches, .. } = &self.hands.role {
+        if let Role::Controller { cloud, settings, launches, .. } = &self.clients.role {
             let queue = CloudQueue {
                 cloud_group: cloud_group.clone(),
-                api: self.hands.api.clone(),
+                api: self.clients.api.clone(),
                 cloud: cloud.clone(),
                 launches: launches.clone(),
                 settings: settings.clone(),
@@ -127,7 +123,7 @@ impl Crew {
 
     async fn complete(&self, task: Task) {
         let result = match Instant::now() < task.deadline {
-            true => in_time(task.deadline, self.hands.carry_out(&task.request, task.origin)).await,
+            true => in_time(task.deadline, self.clients.carry_out(&task.request)).await,
             false => Err(Fault::refused("it waited too long for its turn")),
         };
         task.end(&self.inbox, result).await;
@@ -136,7 +132,7 @@ impl Crew {
 
 impl Task {
     pub(crate) async fn end(self, inbox: &Inbox, result: Result<(), Fault>) {
-        inbox.send(Input::Ended(Box::new(self.request), result)).await;
+        inbox.send(Message::Ended(Box::new(self.request), result)).await;
     }
 }
 

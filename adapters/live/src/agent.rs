@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use ebbtide_cloud::metadata::{Metadata, Options, Platform, Reading};
-use ebbtide_engine::{AgentConfig, NodeRef, NoticeConfig};
+use ebbtide_engine::{AgentConfig, Event, NodeRef, NoticeConfig};
 use ebbtide_formats::input::{BadInput, quoted};
 use ebbtide_formats::manifests::Settings;
 use ebbtide_kube::{Api, ConfinedEvictions, Kind, Need, check_access};
@@ -11,8 +11,8 @@ use ebbtide_remote::{lock, retry};
 use tokio::sync::watch;
 
 use crate::announce::Announcer;
-use crate::hands::{Hands, Role};
-use crate::inbox::{Inbox, Input};
+use crate::clients::{Clients, Role};
+use crate::inbox::{Inbox, Message};
 use crate::metrics::Metrics;
 use crate::process::{Process, ProcessOptions, block_on, stop_signal};
 use crate::slack::Slack;
@@ -46,7 +46,7 @@ impl AgentOptions {
 pub fn run_agent(options: &AgentOptions) -> Result<(), BadInput> {
     block_on(async {
         let mut stop = std::pin::pin!(stop_signal()?);
-        let (process, hands, announcer, settings) = tokio::select! {
+        let (process, clients, announcer, settings) = tokio::select! {
             prepared = prepare(options) => prepared?,
             () = &mut stop => return Ok(()),
         };
@@ -56,7 +56,7 @@ pub fn run_agent(options: &AgentOptions) -> Result<(), BadInput> {
             (Kind::NODE, format!("metadata.name={node}")),
             (Kind::POD, format!("spec.nodeName={node}")),
         ];
-        process.host(watches, (hands, announcer), watch::channel(settings).1, stop).await;
+        process.host(watches, (clients, announcer), watch::channel(settings).1, stop).await;
         Ok(())
     })?
 }
@@ -72,7 +72,7 @@ fn is_program(name: &str) -> bool {
 
 async fn prepare(
     options: &AgentOptions,
-) -> Result<(Process, Hands, Announcer, Settings), BadInput> {
+) -> Result<(Process, Clients, Announcer, Settings), BadInput> {
     if let Some(program) = options.reboot_command.first().filter(|program| !is_program(program)) {
         return Err(BadInput::new(
             "--reboot-command",
@@ -120,11 +120,11 @@ async fn prepare(
     }
     let evictions = Arc::new(ConfinedEvictions::new(process.api.clone(), node));
     let role = Role::Agent { metadata, reboot_command: options.reboot_command.clone(), evictions };
-    let hands = Hands { api: process.api.clone(), role };
-    let announcer = Announcer::new(hands.clone(), slack, process.metrics.clone());
+    let clients = Clients { api: process.api.clone(), role };
+    let announcer = Announcer::new(clients.clone(), slack, process.metrics.clone());
     let mut settings = Settings::default();
     (settings.config.agent, settings.config.notices) = (Some(agent), options.notices.clone());
-    Ok((process, hands, announcer, settings))
+    Ok((process, clients, announcer, settings))
 }
 
 /// An earlier agent may have stopped between writing its notices and writing the label.
@@ -158,7 +158,7 @@ async fn listen_to(
     let pass_on = async {
         while changes.changed().await.is_ok() {
             let notices = changes.borrow_and_update().clone();
-            inbox.send(Input::Notices(source, notices)).await;
+            inbox.send(Message::Event(Event::Notices { source: source.into(), notices })).await;
         }
     };
     tokio::join!(metadata.follow(source, &report), pass_on);

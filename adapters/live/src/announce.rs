@@ -1,17 +1,16 @@
 //! Tells people what the engine does: in logs, Kubernetes Events, counters and Slack.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use ebbtide_engine::host::Handled;
 use ebbtide_engine::model::{Name, Node, Object, Urgency};
-use ebbtide_engine::{Action, Decision, Engine, Event, Reason};
+use ebbtide_engine::{Action, Decision, Engine, Outcome, Reason};
 use ebbtide_journal::Recorded;
 use ebbtide_journal::replay::LastDecisions;
 use ebbtide_kube::Report;
-use ebbtide_remote::{Effect, Fault};
 use tokio::sync::mpsc;
 
-use crate::hands::{Hands, Role};
+use crate::clients::{Clients, Role};
 use crate::metrics::Metrics;
 use crate::reports::{note_report, report};
 use crate::slack::Slack;
@@ -25,8 +24,6 @@ pub(crate) struct Announcer {
     errands: mpsc::Sender<Errand>,
     slack: Option<Slack>,
     is_agent: bool,
-    /// The groups' holds at the last scan, as group and reason.
-    standing_holds: BTreeSet<(String, String)>,
 }
 
 enum Errand {
@@ -35,20 +32,19 @@ enum Errand {
 }
 
 impl Announcer {
-    pub(crate) fn new(hands: Hands, slack: Option<Slack>, metrics: Arc<Metrics>) -> Self {
-        let ((errands, queue), is_agent) = (mpsc::channel(MAX_ERRANDS), hands.is_agent());
-        tokio::spawn(run_errands(queue, hands, metrics.clone()));
-        let (last, standing_holds) = Default::default();
-        Self { last, metrics, errands, slack, is_agent, standing_holds }
+    pub(crate) fn new(clients: Clients, slack: Option<Slack>, metrics: Arc<Metrics>) -> Self {
+        let ((errands, queue), is_agent) = (mpsc::channel(MAX_ERRANDS), clients.is_agent());
+        tokio::spawn(run_errands(queue, clients, metrics.clone()));
+        Self { last: LastDecisions::default(), metrics, errands, slack, is_agent }
     }
 
     pub(crate) fn post(&self, report: Report) {
         let _ = self.errands.try_send(Errand::Post(report.into()));
     }
 
-    /// `engine` has not taken the event in yet.
-    pub(crate) fn before(&self, event: &Event, engine: &Engine) {
-        let Event::Seen(Object::Node(node)) = event else { return };
+    /// Measures how long a new Node took to register. `engine` has not seen `object` yet.
+    pub(crate) fn time_registration(&self, object: &Object, engine: &Engine) {
+        let Object::Node(node) = object else { return };
         let known = engine.cluster().node(&node.name).map(|view| &view.node().provider_id);
         if !node.provider_id.is_empty() && known != Some(&node.provider_id) {
             let own = engine.machines().group_of(engine.config(), node);
@@ -60,14 +56,15 @@ impl Announcer {
         }
     }
 
-    pub(crate) fn decided(&mut self, decisions: &[Decision], is_scan: bool, engine: &Engine) {
-        self.metrics.dashboard.count_decisions(decisions, is_scan);
+    pub(crate) fn decided(&mut self, handled: &Handled, engine: &Engine) {
+        let decisions = &handled.decisions;
+        self.metrics.dashboard.count_decisions(decisions, handled.is_scan);
         let recorded: Vec<Recorded> = decisions.iter().map(Recorded::from).collect();
         self.last.note(&recorded);
-        let earlier_holds =
-            if is_scan { std::mem::take(&mut self.standing_holds) } else { BTreeSet::new() };
-        for (decision, told) in decisions.iter().zip(&recorded).filter(|(_, told)| !told.is_timer())
-        {
+        for (position, (decision, told)) in decisions.iter().zip(&recorded).enumerate() {
+            if told.is_timer() {
+                continue;
+            }
             if let (
                 Action::Note(_),
                 Reason::Notice { urgency: Urgency::Imminent, .. },
@@ -85,11 +82,7 @@ impl Announcer {
                 (told.group.as_deref(), decision.reason.daemon().map(|name| &**name));
             let (action, reason, node) = (&*told.action, &*told.reason, told.node.as_deref());
             self.metrics.decisions.with_label_values(&[group.unwrap_or(""), action, reason]).inc();
-            let hold = (group.unwrap_or("").to_owned(), reason.to_owned());
-            let is_repeat = decision.action == Action::Hold(None) && daemon.is_none() && {
-                self.standing_holds.insert(hold.clone());
-                earlier_holds.contains(&hold)
-            };
+            let is_repeat = handled.repeated_holds.contains(&position);
             if decision.reason.is_disagreement() {
                 tracing::warn!(group, node, action, reason, "disagreement: {}", told.why);
             } else if is_repeat || decision.action.is_upkeep() {
@@ -110,50 +103,49 @@ impl Announcer {
         }
     }
 
-    pub(crate) fn ended(&self, request: &Decision, result: &Result<(), Fault>) {
-        let (group, action) = (request.group.clone().unwrap_or_default(), request.action.code());
-        let outcome = match result {
-            Ok(()) => "done",
-            Err(fault) if fault.effect == Effect::Unknown => "unknown",
-            Err(_) => "failed",
-        };
-        self.metrics.actions.with_label_values(&[&*group, action, outcome]).inc();
-        self.metrics.dashboard.count_end(request, result.is_ok());
-
+    pub(crate) fn ended(&self, request: &Decision, ending: &Outcome) {
         let told = Recorded::from(request);
-        let (group, node) = (told.group.as_deref(), told.node.as_deref());
-        let message = match (result, outcome) {
-            (Ok(()), _) => told.to_string(),
-            (Err(fault), "unknown") => {
-                format!("{} may or may not have happened: {fault}", told.summary())
+        let summary = told.summary();
+        let (outcome, message) = match ending {
+            Outcome::Unknown(cause) => {
+                ("unknown", format!("{summary} may or may not have happened: {cause}"))
             }
-            (Err(fault), _) => format!("{} did not happen: {fault}", told.summary()),
+            Outcome::Failed(cause) | Outcome::Deferred(cause) => {
+                ("failed", format!("{summary} did not happen: {cause}"))
+            }
+            _ => ("done", told.to_string()),
         };
-        match result {
-            Ok(()) if request.action.cloud_group().is_some() => {
-                tracing::info!(group, node, action, outcome, "{} is done", told.summary())
+        let is_done = *ending == Outcome::Done;
+        let action = request.action.code();
+        let group = told.group.as_deref();
+        let node = told.node.as_deref();
+        self.metrics.actions.with_label_values(&[group.unwrap_or(""), action, outcome]).inc();
+        self.metrics.dashboard.count_end(request, is_done);
+        match ending {
+            Outcome::Done if request.action.cloud_group().is_some() => {
+                tracing::info!(group, node, action, outcome, "{summary} is done")
             }
-            Ok(()) => tracing::debug!(group, node, action, outcome, "{} is done", told.summary()),
+            Outcome::Done => tracing::debug!(group, node, action, outcome, "{summary} is done"),
             // A status that has lost a race is written again.
-            Err(fault) if request.action.is_upkeep() && fault.effect == Effect::Deferred => {
+            Outcome::Deferred(_) if request.action.is_upkeep() => {
                 tracing::debug!(action, outcome, "{message}")
             }
-            Err(_) => {
+            _ => {
                 let daemon = request.reason.daemon().map(|name| &**name);
                 tracing::warn!(group, daemon, node, action, outcome, "{message}")
             }
         }
-        report(request, self.is_agent, message, result.is_err())
-            .into_iter()
-            .for_each(|report| self.post(report));
+        if let Some(report) = report(request, self.is_agent, message, !is_done) {
+            self.post(report);
+        }
     }
 }
 
-async fn run_errands(mut queue: mpsc::Receiver<Errand>, hands: Hands, metrics: Arc<Metrics>) {
+async fn run_errands(mut queue: mpsc::Receiver<Errand>, clients: Clients, metrics: Arc<Metrics>) {
     while let Some(errand) = queue.recv().await {
-        match (errand, &hands.role) {
+        match (errand, &clients.role) {
             (Errand::Post(report), _) => {
-                if let Err(fault) = hands.api.post_event(&report).await {
+                if let Err(fault) = clients.api.post_event(&report).await {
                     tracing::warn!("an Event was not posted: {fault}");
                 }
             }

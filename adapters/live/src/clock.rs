@@ -21,7 +21,11 @@ impl Clock {
     }
 
     pub(crate) fn now(self) -> Now {
-        Now { instant: self.reading_at_start + span(self.started.elapsed()), wall: wall_time() }
+        Now { instant: self.instant(), wall: wall_time() }
+    }
+
+    pub(crate) fn instant(self) -> Instant {
+        self.reading_at_start + span(self.started.elapsed())
     }
 
     /// A timer that is only a moment late counts as on time. Otherwise a period of two scans would

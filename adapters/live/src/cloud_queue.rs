@@ -11,12 +11,11 @@ use ebbtide_engine::model::Name;
 use ebbtide_engine::{Action, Decision};
 use ebbtide_formats::manifests::Settings;
 use ebbtide_kube::Api;
-use ebbtide_remote::{Fault, retry};
+use ebbtide_remote::Fault;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, timeout_at};
 
 use crate::actions::{Task, in_time, too_slow};
-use crate::hands::Origin;
 use crate::inbox::Inbox;
 use crate::launch_record::LaunchRecord;
 use crate::terminating::release_node;
@@ -81,7 +80,7 @@ impl CloudQueue {
 
     /// Whether `task` is a launch that can go before the `removals` ahead of it.
     async fn may_pass(&self, task: Option<&Task>, removals: u32) -> bool {
-        let Some(task) = task.filter(|task| task.origin == Origin::ThisProcess) else {
+        let Some(task) = task else {
             return false;
         };
         let Action::Scale { from, to, .. } = task.request.action else { return false };
@@ -103,15 +102,6 @@ impl CloudQueue {
                 task.request.action.code()
             )));
         };
-        // Later writes may have brought the size back to `from`. If it was not made, the next scan
-        // decides afresh.
-        if task.origin == Origin::Journal {
-            let group = in_time(task.deadline, retry(|| describe_one(cloud, name))).await?;
-            return match group.report.desired == to {
-                true => Ok(()),
-                false => Err(Fault::refused("an earlier process stopped first")),
-            };
-        }
         let (from, to) = (from + passed, to + passed);
         let _write = self.launches.begin_cloud_write(name);
         let resize = resize_with(cloud, name, from, to, |group| self.launches.claim(group, to));

@@ -10,7 +10,7 @@ use ebbtide_kube::{Daemons, Election, Kind, Need, check_access};
 use tokio::sync::watch;
 
 use crate::announce::Announcer;
-use crate::hands::{Hands, Role};
+use crate::clients::{Clients, Role};
 use crate::http::Stage;
 use crate::launch_record::LaunchRecord;
 use crate::load_balancers::poll_load_balancers;
@@ -88,8 +88,8 @@ impl Controller {
             daemons,
             launches: self.launches.clone(),
         };
-        let hands = Hands { api: api.clone(), role };
-        let announcer = Announcer::new(hands.clone(), None, metrics.clone());
+        let clients = Clients { api: api.clone(), role };
+        let announcer = Announcer::new(clients.clone(), None, metrics.clone());
         match &mut election {
             Some(election) => {
                 tokio::select! {
@@ -107,12 +107,12 @@ impl Controller {
         }
         metrics.leader.set((!is_dry).into());
         let Some(mut election) = election else {
-            self.host(hands, announcer, stop).await;
+            self.host(clients, announcer, stop).await;
             return Ending::Stopped;
         };
         // The Lease is kept while actions under way finish.
         tokio::select! {
-            () = self.host(hands, announcer, stop) => {}
+            () = self.host(clients, announcer, stop) => {}
             fault = election.keep() => {
                 tracing::error!("{fault}");
                 return Ending::LostLease;
@@ -125,7 +125,7 @@ impl Controller {
         Ending::Stopped
     }
 
-    async fn host(self, hands: Hands, announcer: Announcer, stop: impl Future<Output = ()>) {
+    async fn host(self, clients: Clients, announcer: Announcer, stop: impl Future<Output = ()>) {
         let Self { process, cloud, settings, launches, .. } = self;
         let (api, inbox) = (process.api.clone(), process.inbox.clone());
         tokio::spawn(delete_terminated_nodes(api, cloud.clone(), inbox));
@@ -142,6 +142,6 @@ impl Controller {
         tokio::spawn(watch_daemons(process.api.clone(), settings.clone(), process.inbox.clone()));
         poll_load_balancers(process.api.clone(), process.inbox.clone()).await;
         let watches = Kind::ALL.map(|kind| (kind, String::new())).into();
-        process.host(watches, (hands, announcer), settings, stop).await;
+        process.host(watches, (clients, announcer), settings, stop).await;
     }
 }

@@ -21,7 +21,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use crate::connections::Endpoints;
-use crate::host::Host;
+use crate::event_loop::EventLoop;
 use crate::inbox::Inbox;
 use crate::metrics::Metrics;
 use crate::redact::{in_journal, redact_answer, redact_paths};
@@ -130,7 +130,7 @@ impl Site {
 
     async fn ask<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&Host) -> T + Send + 'static,
+        question: impl FnOnce(&EventLoop) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
         self.require_running()?;
         let answer = tokio::time::timeout(PATIENCE, self.inbox.ask(question)).await;
@@ -158,7 +158,7 @@ impl Site {
         + Send
         + 'static,
     ) -> Result<Json<Answer>, Refusal> {
-        let alarms = self.ask(|host| host.metrics.alarms(host)).await?;
+        let alarms = self.ask(|state| state.metrics.alarms(state)).await?;
         let folder = self
             .journal
             .clone()
@@ -222,16 +222,19 @@ async fn readiness(State(site): State<Arc<Site>>) -> Result<&'static str, Refusa
     if matches!(site.stage(), Stage::StandingBy(_)) {
         return Ok("standing by\n");
     }
-    let is_ready = site.ask(|host| host.view.is_complete()).await?;
+    let is_ready = site.ask(|state| state.host.is_view_complete()).await?;
     is_ready.then_some("ok\n").ok_or_else(|| unavailable("the view of the cluster is not complete"))
 }
 
 async fn scrape(State(site): State<Arc<Site>>) -> Response {
     // A standby has only the metrics that need no engine.
     let is_leader = site.metrics.leader.get() > 0;
-    let of_rollouts = site.ask(move |host| {
-        host.metrics.refresh(host);
-        host.view.has_daemons().then(|| daemon_metrics::of_controller(&host.engine, is_leader))
+    let of_rollouts = site.ask(move |state| {
+        state.metrics.refresh(state);
+        state
+            .host
+            .are_daemons_in_view()
+            .then(|| daemon_metrics::of_controller(state.host.engine(), is_leader))
     });
     let of_rollouts = of_rollouts.await.ok().flatten().unwrap_or_default();
     ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], site.metrics.text() + &of_rollouts)
@@ -240,8 +243,11 @@ async fn scrape(State(site): State<Arc<Site>>) -> Response {
 
 async fn scrape_daemons(State(site): State<Arc<Site>>) -> Response {
     let is_leader = site.metrics.leader.get() > 0;
-    let page = site.ask(move |host| {
-        daemon_metrics::of_objects(host.view.has_daemons().then_some(&host.engine), is_leader)
+    let page = site.ask(move |state| {
+        daemon_metrics::of_objects(
+            state.host.are_daemons_in_view().then_some(state.host.engine()),
+            is_leader,
+        )
     });
     let page = page.await.unwrap_or_else(|_| daemon_metrics::of_objects(None, is_leader));
     ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], page).into_response()
@@ -254,9 +260,12 @@ async fn status(
     if question.at.is_some() {
         return site.read_journal(question.at, ebbtide_journal::replay::status).await;
     }
-    let status = site.ask(|host| {
-        let status = Status::of(&host.engine, &host.announcer.last, host.clock.now());
-        host.view.has_been_complete().then(|| Answer::new(&status, &host.metrics.alarms(host)))
+    let status = site.ask(|state| {
+        let status = Status::of(state.host.engine(), &state.announcer.last, state.clock.now());
+        state
+            .host
+            .has_view_been_complete()
+            .then(|| Answer::new(&status, &state.metrics.alarms(state)))
     });
     let answer = status.await?.ok_or_else(|| unavailable("it is still listing the cluster"))?;
     Ok(Json(redact_answer(answer)))

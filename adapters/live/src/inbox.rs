@@ -1,56 +1,55 @@
-//! How everything else reaches the host.
+//! How everything else reaches the event loop.
 
 use ebbtide_cloud::Group;
-use ebbtide_engine::Decision;
-use ebbtide_engine::model::Notice;
+use ebbtide_engine::{Decision, Event};
 use ebbtide_kube::Change;
 use ebbtide_remote::Fault;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use crate::host::Host;
+use crate::event_loop::EventLoop;
 
 const CAPACITY: usize = 1024;
 
-pub(crate) enum Input {
+pub(crate) enum Message {
     /// With the time that it arrived.
     Change(Change, Instant),
-    /// With the time that the read began.
-    CloudGroups(Vec<Group>, Instant),
-    Notices(&'static str, Vec<Notice>),
-    /// Whether the cluster has any.
-    LoadBalancers(bool),
+    /// Sent before each poll of the cloud, whose result is the next [`Message::CloudGroups`].
+    CloudReadBegan,
+    CloudGroups(Vec<Group>),
+    /// The result of any other poll.
+    Event(Event),
     Ended(Box<Decision>, Result<(), Fault>),
-    Question(Box<dyn FnOnce(&Host) + Send>),
+    Question(Box<dyn FnOnce(&EventLoop) + Send>),
 }
 
-impl From<Change> for Input {
+impl From<Change> for Message {
     fn from(change: Change) -> Self {
         Self::Change(change, Instant::now())
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct Inbox(pub mpsc::Sender<Input>);
+pub(crate) struct Inbox(pub mpsc::Sender<Message>);
 
 impl Inbox {
-    pub(crate) fn new() -> (Self, mpsc::Receiver<Input>) {
+    pub(crate) fn new() -> (Self, mpsc::Receiver<Message>) {
         let (sender, receiver) = mpsc::channel(CAPACITY);
         (Self(sender), receiver)
     }
 
-    pub(crate) async fn send(&self, input: Input) {
-        // The host has stopped, and the process is about to.
-        let _ = self.0.send(input).await;
+    pub(crate) async fn send(&self, message: Message) {
+        // Sending fails only once the event loop has stopped, and then the process is about to.
+        let _ = self.0.send(message).await;
     }
 
-    /// `None` once the host has stopped.
+    /// `None` once the event loop has stopped.
     pub(crate) async fn ask<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&Host) -> T + Send + 'static,
+        question: impl FnOnce(&EventLoop) -> T + Send + 'static,
     ) -> Option<T> {
         let (reply, answer) = oneshot::channel();
-        self.send(Input::Question(Box::new(|host| drop(reply.send(question(host)))))).await;
+        self.send(Message::Question(Box::new(|state| drop(reply.send(question(state)))))).await;
         answer.await.ok()
     }
 }

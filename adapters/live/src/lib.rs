@@ -1,7 +1,7 @@
 //! Runs the engine against a cluster, as the controller (`docs/reference/controller.md`) or as a node's agent
 //! (`docs/reference/node-agent.md`).
 //!
-//! One task, the host, owns the engine. Watches, the cloud's poller and finished actions write to
+//! One task, the event loop, drives the engine's host. Watches, the cloud's poller and finished actions write to
 //! its bounded inbox, and wait when that is full. Nothing here decides anything.
 //!
 //! Invariants:
@@ -15,14 +15,14 @@ mod actions;
 mod agent;
 mod announce;
 mod client;
+mod clients;
 mod clock;
 mod cloud_queue;
 mod connections;
 mod controller;
 mod daemon_metrics;
 mod dashboard;
-mod hands;
-mod host;
+mod event_loop;
 mod http;
 mod inbox;
 mod launch_record;
@@ -41,7 +41,7 @@ mod rollouts;
 mod slack;
 mod terminating;
 mod upkeep;
-mod view;
+mod watches;
 
 pub use agent::{AgentOptions, run_agent};
 pub use client::{Answer, ask_controller};

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use ebbtide_engine::Event;
 use ebbtide_kube::Api;
 use ebbtide_remote::retry;
 
-use crate::inbox::{Inbox, Input};
+use crate::inbox::{Inbox, Message};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -25,5 +26,5 @@ async fn poll(api: &Api, inbox: &Inbox) {
         tracing::warn!("Services cannot be listed, so removals wait for load balancers: {fault}");
         true
     });
-    inbox.send(Input::LoadBalancers(are_in_use)).await;
+    inbox.send(Message::Event(Event::LoadBalancers(are_in_use))).await;
 }

@@ -9,7 +9,7 @@ use prometheus::{
 };
 
 use crate::dashboard::Dashboard;
-use crate::host::Host;
+use crate::event_loop::EventLoop;
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -158,30 +158,30 @@ impl Metrics {
     }
 
     /// Sets the gauges that are worked out only for a scrape.
-    pub(crate) fn refresh(&self, host: &Host) {
-        self.view_complete.set(host.view.is_complete().into());
-        self.removals_paused.set(host.engine.config().pause_removals.into());
-        self.actions_under_way.set(host.actions.under_way() as i64);
+    pub(crate) fn refresh(&self, state: &EventLoop) {
+        self.view_complete.set(state.host.is_view_complete().into());
+        self.removals_paused.set(state.host.engine().config().pause_removals.into());
+        self.actions_under_way.set(state.actions.under_way() as i64);
         // Half of the first list would show as a collapse of the cluster.
-        if host.view.has_been_complete() {
-            self.dashboard.show_groups(&host.engine, host.clock.now().instant);
-            self.show_leaving(host);
-            self.show_unjoined(host);
+        if state.host.has_view_been_complete() {
+            self.dashboard.show_groups(state.host.engine(), state.clock.now().instant);
+            self.show_leaving(state);
+            self.show_unjoined(state);
         }
     }
 
-    fn show_unjoined(&self, host: &Host) {
+    fn show_unjoined(&self, state: &EventLoop) {
         self.foreign_machines.reset();
         self.failed_launches_kept.reset();
-        for group in host.engine.unjoined_machines(host.clock.now().instant) {
+        for group in state.host.engine().unjoined_machines(state.clock.now().instant) {
             let labels = [&*group.name];
             self.foreign_machines.with_label_values(&labels).set(group.foreign.into());
             self.failed_launches_kept.with_label_values(&labels).set(group.failed_and_kept.into());
         }
     }
 
-    fn show_leaving(&self, host: &Host) {
-        let removals = host.engine.removals(host.clock.now().instant);
+    fn show_leaving(&self, state: &EventLoop) {
+        let removals = state.host.engine().removals(state.clock.now().instant);
         self.removals_under_way.reset();
         for removal in &removals.underway {
             let kind = if removal.stage.is_some() { "drain" } else { "empty" };
@@ -196,19 +196,21 @@ impl Metrics {
             }
         }
         self.notices.reset();
-        for notice in host.engine.cluster().nodes().flat_map(|(_, view)| &view.node().notices) {
+        for notice in
+            state.host.engine().cluster().nodes().flat_map(|(_, view)| &view.node().notices)
+        {
             self.notices.with_label_values(&[notice.kind.code(), notice.urgency.code()]).inc();
         }
     }
 
     /// What is wrong now, for whoever asks for a status or an explanation.
-    pub(crate) fn alarms(&self, host: &Host) -> Vec<String> {
-        let sources = host.engine.config().agent.iter().flat_map(|agent| &agent.sources);
+    pub(crate) fn alarms(&self, state: &EventLoop) -> Vec<String> {
+        let sources = state.host.engine().config().agent.iter().flat_map(|agent| &agent.sources);
         let unknown =
             sources.filter(|source| self.source_failing.with_label_values(&[&***source]).get() > 0);
         let alarms = [
             (
-                !host.view.is_complete(),
+                !state.host.is_view_complete(),
                 "a watch is broken, so nothing is scaled and these figures may be old",
             ),
             (
@@ -220,7 +222,7 @@ impl Metrics {
                 "launches cannot be recorded, so a restart could leave a failed one running; the log says why",
             ),
             (
-                host.settings.borrow().opts_into_rollouts && !host.view.has_daemons(),
+                state.settings.borrow().opts_into_rollouts && !state.host.are_daemons_in_view(),
                 "ExtendedDaemonSets cannot be watched, so none is rolled out; the log says why",
             ),
             (
@@ -228,7 +230,7 @@ impl Metrics {
                 "the config file is invalid, and an older one is in force; the log says why",
             ),
             (
-                self.config_invalid.get() > 0 && host.engine.config().pause_removals,
+                self.config_invalid.get() > 0 && state.host.engine().config().pause_removals,
                 "removals stay paused while the config file is invalid",
             ),
             (
@@ -246,7 +248,7 @@ impl Metrics {
         ];
         let ringing =
             alarms.into_iter().filter(|(rings, _)| *rings).map(|(_, text)| text.to_owned());
-        let unjoined = host.engine.unjoined_machines(host.clock.now().instant);
+        let unjoined = state.host.engine().unjoined_machines(state.clock.now().instant);
         let unjoined = unjoined.iter().filter(|group| group.foreign + group.failed_and_kept > 0);
         ringing
             .chain(unjoined.map(|group| {

@@ -13,7 +13,7 @@ use ebbtide_remote::{Backoff, Fault, Permit, duration};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::inbox::{Inbox, Input};
+use crate::inbox::{Inbox, Message};
 use crate::launch_record::LaunchRecord;
 use crate::metrics::Metrics;
 
@@ -112,13 +112,14 @@ impl Poller {
         launch_times: &mut LaunchTimes,
         warnings: &mut BTreeSet<String>,
     ) -> Result<bool, Fault> {
+        self.inbox.send(Message::CloudReadBegan).await;
         let began = Instant::now();
         let reading = read_groups(&*self.cloud, settings, unreadable).await?;
         *unreadable = reading.unreadable.keys().cloned().collect();
         self.show_failures(settings, &reading, warnings);
         let Reading { groups, missing, .. } = reading;
         self.metrics.dashboard.show_cloud(self.cloud.name(), &settings.config, &groups);
-        let joined = self.inbox.ask(|host| host.provider_ids()).await.flatten();
+        let joined = self.inbox.ask(|state| state.host.provider_ids()).await.flatten();
         self.launches.update(&*self.cloud, &groups, began, joined.as_ref()).await;
         let mut reports =
             Vec::from_iter(groups.iter().map(|group| self.with_unjoined(group, joined.as_ref())));
@@ -126,7 +127,7 @@ impl Poller {
         // The provider `none` has not looked for them.
         let missing = missing.iter().filter(|_| self.cloud.name() != NoCloud.name());
         reports.extend(missing.map(empty_group));
-        self.inbox.send(Input::CloudGroups(reports, began)).await;
+        self.inbox.send(Message::CloudGroups(reports)).await;
         for group in &groups {
             let name = &group.report.name;
             let is_ours =

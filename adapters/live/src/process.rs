@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ebbtide_engine::Event;
+use ebbtide_engine::host::Host;
 use ebbtide_formats::input::BadInput;
 use ebbtide_formats::manifests::Settings;
 use ebbtide_journal::Keeper;
@@ -14,15 +14,15 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use crate::actions::Actions;
 use crate::announce::Announcer;
+use crate::clients::Clients;
 use crate::clock::Clock;
-use crate::hands::Hands;
-use crate::host::Host;
+use crate::event_loop::EventLoop;
 use crate::http::{Site, Stage, listen};
-use crate::inbox::{Inbox, Input};
+use crate::inbox::{Inbox, Message};
 use crate::metrics::Metrics;
 use crate::recorder::Recorder;
 use crate::upkeep::Opening;
-use crate::view::View;
+use crate::watches::{KindWatch, Watches};
 
 /// `docs/reference/controller.md` describes each, as a flag.
 #[derive(Clone, Debug, Default)]
@@ -44,7 +44,7 @@ pub(crate) struct Process {
     pub inbox: Inbox,
     /// Rung when a write to the cloud has ended, or the config has changed.
     pub prompt: Arc<Notify>,
-    inputs: mpsc::Receiver<Input>,
+    inputs: mpsc::Receiver<Message>,
     journal: Option<Opening>,
 }
 
@@ -69,32 +69,33 @@ impl Process {
     pub(crate) async fn host(
         self,
         watches: Vec<(Kind, String)>,
-        (hands, announcer): (Hands, Announcer),
+        (clients, announcer): (Clients, Announcer),
         settings: watch::Receiver<Settings>,
         stop: impl Future<Output = ()>,
     ) {
-        let view = View::of(watches.iter().map(|(kind, _)| *kind));
+        let mut kinds = Vec::from_iter(watches.iter().map(|(kind, _)| *kind));
+        if !clients.is_agent() {
+            // These watches start only once rollouts are enabled.
+            kinds.extend(Kind::OF_ROLLOUTS);
+        }
         for (kind, fields) in watches {
             tokio::spawn(ebbtide_kube::watch(self.api.clone(), kind, fields, self.inbox.0.clone()));
         }
         let (recorder, resumed) = Recorder::take_over(self.journal, self.metrics.clone()).await;
         let (engine, last) = resumed.map(|resumed| (resumed.engine, resumed.last)).unzip();
-        let config = Event::Config(Arc::new(settings.borrow().config.clone()));
-        let host = Host {
-            engine: engine.unwrap_or_default(),
+        let event_loop = EventLoop {
+            host: Host::new(engine.unwrap_or_default(), kinds.into_iter().map(KindWatch)),
             clock: Clock::after(last),
-            view,
+            watches: Watches::default(),
             announcer,
             recorder,
-            awaits_cloud: !hands.is_agent(),
-            actions: Actions::new(hands, self.inbox),
+            actions: Actions::new(clients, self.inbox),
             metrics: self.metrics,
             settings,
-            prompt_poller: self.prompt,
-            last_writes: Default::default(),
+            wake_poller: self.prompt,
         };
         self.site.enter(Stage::Running);
-        host.run(config, self.inputs, stop).await;
+        event_loop.run(self.inputs, stop).await;
     }
 }
 

@@ -9,15 +9,13 @@ use std::time::Duration;
 
 use ebbtide_cloud::Cloud;
 use ebbtide_engine::NodeRef;
-use ebbtide_engine::model::{FORCED_TAINT, Node, Taint, TaintEffect};
+use ebbtide_engine::host::TERMINATING;
+use ebbtide_engine::model::{FORCED_TAINT, Taint, TaintEffect};
 use ebbtide_kube::Api;
 use ebbtide_remote::{Effect, Fault, retry};
 
-use crate::host::Host;
 use crate::inbox::Inbox;
 
-/// The value of the taint. Its key is one that the engine never removes to make room for a pod.
-const TERMINATING: &str = "terminating";
 const INTERVAL: Duration = Duration::from_secs(5);
 
 /// If the cloud refuses to say, the Node goes, since it would otherwise stay for ever.
@@ -49,7 +47,7 @@ pub(crate) async fn release_node(
 
 /// Deletes the Nodes that [`release_node`] has tainted, as their machines shut down.
 pub(crate) async fn delete_terminated_nodes(api: Api, cloud: Arc<dyn Cloud>, inbox: Inbox) {
-    while let Some(nodes) = inbox.ask(terminating_nodes).await {
+    while let Some(nodes) = inbox.ask(|state| state.host.terminating_nodes()).await {
         for node in nodes {
             let result = match is_needed(&*cloud, &node).await {
                 Ok(false) => api.delete_node(&node).await,
@@ -64,17 +62,4 @@ pub(crate) async fn delete_terminated_nodes(api: Api, cloud: Arc<dyn Cloud>, inb
         }
         tokio::time::sleep(INTERVAL).await;
     }
-}
-
-fn terminating_nodes(host: &Host) -> Vec<NodeRef> {
-    let config = host.engine.config();
-    if host.awaits_cloud || !host.view.is_complete() || config.dry_run {
-        return Vec::new();
-    }
-    let is_terminating = |node: &Node| {
-        node.taint(FORCED_TAINT).is_some_and(|taint| taint.value == TERMINATING)
-            && config.groups.iter().any(|group| !group.dry_mode && group.has_label_of(node))
-    };
-    let nodes = host.engine.cluster().nodes().map(|(_, view)| &**view.node());
-    nodes.filter(|node| is_terminating(node)).map(NodeRef::from).collect()
 }

@@ -2,6 +2,8 @@ use std::error::Error;
 use std::fmt::Display;
 use std::time::Duration;
 
+use ebbtide_engine::Outcome;
+
 /// A call that did not succeed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -56,6 +58,15 @@ impl Fault {
         match self.effect {
             Effect::Unknown => Self { effect: Effect::Deferred, ..self },
             _ => self,
+        }
+    }
+
+    pub fn into_outcome(self) -> Outcome {
+        let cause = self.message.into();
+        match self.effect {
+            Effect::Refused => Outcome::Failed(cause),
+            Effect::Deferred => Outcome::Deferred(cause),
+            Effect::Unknown => Outcome::Unknown(cause),
         }
     }
 

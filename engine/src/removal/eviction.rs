@@ -77,7 +77,9 @@ impl Attempt {
         match outcome {
             _ if self.state == State::Accepted => {}
             Outcome::Done => (self.state, self.refusal) = (State::Accepted, None),
-            Outcome::Deferred(cause) => self.turned_down(State::Deferred, cause.clone(), now),
+            Outcome::Deferred(cause) | Outcome::Unknown(cause) => {
+                self.turned_down(State::Deferred, cause.clone(), now)
+            }
             Outcome::Failed(cause) => self.turned_down(State::Refused, cause.clone(), now),
         }
     }

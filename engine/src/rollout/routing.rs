@@ -255,7 +255,7 @@ impl Engine {
     ) {
         let Some(memory) = self.memory.rollouts.daemons.get_mut(daemon) else { return };
         let refusal = match outcome {
-            Outcome::Done => return,
+            Outcome::Done | Outcome::Unknown(_) => return,
             Outcome::Failed(cause) => Some(cause.clone()),
             Outcome::Deferred(_) => None,
         };

@@ -7,6 +7,7 @@ mod defects;
 mod doom;
 mod drain;
 mod harm;
+mod host;
 mod load_balancers;
 mod membership;
 mod memory;

@@ -38,7 +38,7 @@ pub(crate) enum FaultKind {
 }
 
 /// Objects whose changes arrive in order. Between feeds there is none.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Feed {
     Nodes,
     Pods,

@@ -1,20 +1,21 @@
-//! Node agents. Each is an engine of its own that hears only of its node, and exists only while
-//! that node has a notice.
+//! Node agents. Each is a process of its own that watches only its node, and is simulated only
+//! while that node has a notice.
 
-use ebbtide_engine::model::NOTICE_TAINT;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_engine::model::{Due, Name, Node, Notice, NoticeKind, Object, ObjectKey};
-use ebbtide_engine::{Action, AgentConfig, Config, Engine, Event, Instant, Span};
+use ebbtide_engine::model::{Due, NOTICE_TAINT, Name, Node, Notice, NoticeKind, Object, ObjectKey};
+use ebbtide_engine::{AgentConfig, Config, Decision, Event, Instant, Span};
 
 use super::World;
-use super::crashes::remains_of;
 use super::events::WorldEvent;
 use super::faults::Injected;
 use super::pods::Stage;
+use crate::autoscaler::{Autoscaler, Ebbtide, Input};
+use crate::scenario::Feed;
 
 const SOURCE: &str = "the cloud";
+const FEEDS: [Feed; 2] = [Feed::Nodes, Feed::Pods];
 
 #[derive(Default)]
 pub(super) struct Agents {
@@ -22,10 +23,9 @@ pub(super) struct Agents {
     are_down: bool,
 }
 
-#[derive(Default)]
 struct Agent {
-    engine: Engine,
-    /// What its metadata server says.
+    process: Ebbtide,
+    /// What the node's metadata server says.
     notices: Vec<Notice>,
 }
 
@@ -35,7 +35,8 @@ impl World<'_> {
             return;
         }
         if !self.agents.all.contains_key(node) {
-            self.agents.all.insert(node.clone(), Agent::default());
+            let agent = Agent { process: Ebbtide::watching(FEEDS), notices: Vec::new() };
+            self.agents.all.insert(node.clone(), agent);
             self.start_agent(node);
         }
         let mut notice = Notice::default();
@@ -61,7 +62,7 @@ impl World<'_> {
         if let Some(agent) = self.agents.all.get_mut(node) {
             change(&mut agent.notices);
             let event = Event::Notices { source: SOURCE.into(), notices: agent.notices.clone() };
-            self.queue_for_agent(node, event);
+            self.queue_for_agent(node, Input::Refresh(event));
         }
     }
 
@@ -78,15 +79,15 @@ impl World<'_> {
             .into_iter()
             .chain(bound.map(|state| Object::Pod(state.pod.clone())));
         let objects = Vec::from_iter(objects);
-        let known = self.agents.all[node].engine.cluster().objects().map(|object| object.key());
-        let gone =
-            Vec::from_iter(known.filter(|key| objects.iter().all(|object| object.key() != *key)));
-        let events = [Event::Restarted, Event::Config(Arc::new(config))]
-            .into_iter()
-            .chain(objects.into_iter().map(Event::Seen))
-            .chain(gone.into_iter().map(Event::Gone))
-            .chain([Event::ViewComplete]);
-        events.for_each(|event| self.queue_for_agent(node, event));
+        let keys = BTreeSet::from_iter(objects.iter().map(Object::key));
+        self.queue_for_agent(node, Input::Started);
+        self.queue_for_agent(node, Input::Refresh(Event::Config(Arc::new(config))));
+        for object in objects {
+            self.queue_for_agent(node, Input::Refresh(Event::Seen(object)));
+        }
+        for feed in FEEDS {
+            self.queue_for_agent(node, Input::Listed(feed, keys.clone()));
+        }
     }
 
     pub(super) fn notices_of(&self, node: &Name) -> &[Notice] {
@@ -101,7 +102,7 @@ impl World<'_> {
             } else {
                 Injected::AgentCrashWithoutJournal
             });
-            agent.engine = remains_of(&agent.engine, has_journal);
+            agent.process.crash(has_journal);
         }
     }
 
@@ -110,10 +111,6 @@ impl World<'_> {
         for node in Vec::from_iter(self.agents.all.keys().cloned()) {
             self.start_agent(&node);
             self.change_notices(&node, |_| ());
-            if let Some(due) = self.agents.all[&node].engine.timer() {
-                self.queue
-                    .add(due.max(self.now), WorldEvent::AgentHears(node, Box::new(Event::Timer)));
-            }
         }
     }
 
@@ -124,8 +121,8 @@ impl World<'_> {
         Object::Node(Arc::new(node))
     }
 
-    fn queue_for_agent(&mut self, node: &Name, event: Event) {
-        self.after(Span::ZERO, WorldEvent::AgentHears(node.clone(), Box::new(event)));
+    fn queue_for_agent(&mut self, node: &Name, input: Input) {
+        self.after(Span::ZERO, WorldEvent::AgentHears(node.clone(), Box::new(input)));
     }
 
     /// Passes a change on to the agents whose watch it would be in.
@@ -153,46 +150,43 @@ impl World<'_> {
                 Event::Seen(Object::Pod(_)) | Event::Gone(ObjectKey::Pod(_)) => event.clone(),
                 _ => Event::Seen(self.as_agents_see(view.node())),
             };
-            self.queue_for_agent(&name, event);
+            self.queue_for_agent(&name, Input::Refresh(event));
         }
     }
 
-    pub(super) fn agent_hears(&mut self, node: &Name, event: Event) {
+    pub(super) fn agent_hears(&mut self, node: &Name, input: Input) {
         let now = self.clock();
-        let Some(Agent { engine, notices }) = self.agents.all.get_mut(node) else { return };
-        let is_overtaken =
-            event == Event::Timer && engine.timer().is_none_or(|due| due > now.instant);
-        if self.agents.are_down || is_overtaken || !engine.is_news(&event) {
+        let Some(Agent { process, notices }) = self.agents.all.get_mut(node) else { return };
+        let is_outdated_timer =
+            matches!(input, Input::Event(Event::Timer)) && !process.is_timer_due(now.instant);
+        if self.agents.are_down || is_outdated_timer {
             return;
         }
-        let decisions = engine.handle(now, event);
+        let reaction = process.handle(now, input, &mut ());
         let is_marked =
             |node: &Node| !node.notices.is_empty() || node.taint(NOTICE_TAINT).is_some();
-        let has_marks = [&self.cluster, engine.cluster()]
-            .iter()
-            .any(|cluster| cluster.node(node).is_some_and(|view| is_marked(view.node())));
-        let is_busy = engine.timer().is_some() || engine.unanswered(now.instant).next().is_some();
-        if notices.is_empty() && !has_marks && !is_busy {
+        if reaction.events > 0
+            && notices.is_empty()
+            && !self.cluster.node(node).is_some_and(|view| is_marked(view.node()))
+            && process.is_idle(now.instant, is_marked)
+        {
             self.agents.all.remove(node);
         }
-        for decision in decisions {
-            if let Action::SetTimer(at) = decision.action {
-                self.queue.add(
-                    at.max(self.now),
-                    WorldEvent::AgentHears(node.clone(), Box::new(Event::Timer)),
-                );
-                continue;
-            }
+        for decision in reaction.decisions {
             self.transcribe(&decision);
             if decision.id.is_some() {
                 self.after(Span::ZERO, WorldEvent::AgentActs(node.clone(), Box::new(decision)));
             }
         }
+        if let Some(due) = reaction.timer {
+            let timer = Box::new(Input::Event(Event::Timer));
+            self.queue.add(due.max(self.now), WorldEvent::AgentHears(node.clone(), timer));
+        }
     }
 
-    pub(super) fn agent_acts(&mut self, node: &Name, decision: &ebbtide_engine::Decision) {
-        if let Some((outcome, id)) = self.attempt(decision).zip(decision.id) {
-            self.agent_hears(node, Event::Outcome(id, outcome));
+    pub(super) fn agent_acts(&mut self, node: &Name, request: &Decision) {
+        if let Some(outcome) = self.attempt(request) {
+            self.agent_hears(node, Input::ended(request, outcome));
         }
     }
 }

@@ -2,12 +2,11 @@
 //! termination.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
 
 use ebbtide_engine::model::{
     CloudGroup, Name, Price, SCALE_DOWN_TAINT, STARTING_TAINT, ZONE_LABEL, is_accelerator,
 };
-use ebbtide_engine::{Event, Instant, NodeRef, Span};
+use ebbtide_engine::{Instant, NodeRef, Span};
 
 use super::World;
 use super::events::WorldEvent;
@@ -375,22 +374,8 @@ impl World<'_> {
         }
     }
 
-    /// The controller reads the cloud itself, so no watch delays this.
-    pub(super) fn report_cloud_group(&mut self, group: usize) {
-        self.cloud_report(group).into_iter().for_each(|report| self.tell_now(report));
-    }
-
-    pub(super) fn report_cloud_groups(&mut self) {
-        (0..self.cloud.len()).for_each(|group| self.report_cloud_group(group));
-    }
-
-    /// What the controller learns when it reads the group, if it can.
-    pub(super) fn cloud_report(&mut self, group: usize) -> Vec<Event> {
-        if self.faults.refuses_cloud_calls() || self.controller.is_down {
-            return Vec::new();
-        }
-        let pool = &mut self.cloud[group];
-        let machines = pool.listing.news(&pool.spec.name, &self.controller);
+    /// What the controller learns when it reads the group.
+    pub(super) fn cloud_report(&self, group: usize) -> CloudGroup {
         let (pool, mut report) = (&self.cloud[group], CloudGroup::default());
         report.name = pool.spec.name.clone();
         (report.min, report.max) = (pool.spec.min_size, pool.spec.max_size);
@@ -408,6 +393,6 @@ impl World<'_> {
         report.price = Some(Price(libm::round(pool.spec.tariff.price * 1e6) as u64))
             .filter(|price| price.0 > 0);
         report.templates = pool.spec.templates.clone();
-        machines.into_iter().chain([Event::CloudGroup(Arc::new(report))]).collect()
+        report
     }
 }

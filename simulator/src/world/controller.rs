@@ -1,33 +1,53 @@
-//! The engine as a process in the world: what it hears, and what becomes of its actions.
+//! The autoscaler as a process in the world: what it hears, and what becomes of its actions.
 
-use ebbtide_engine::{Now, Outcome};
 use std::sync::Arc;
 
+use ebbtide_engine::host::InheritedRequest;
 use ebbtide_engine::model::Name;
-use ebbtide_engine::{Action, Config, Decision, Engine, Event, Instant, Reason, Span};
+use ebbtide_engine::{Config, Decision, Event, Instant, Now, Outcome, Reason, Span};
 use ebbtide_formats::manifests::Calendar;
 
 use super::World;
 use super::events::WorldEvent;
-use crate::ActionLine;
+use crate::autoscaler::{Autoscaler, Ebbtide, Input, Reaction};
+use crate::scenario::Feed;
+use crate::{ActionLine, Observer};
 
-#[derive(Default)]
 pub(super) struct Controller {
-    pub engine: Engine,
+    pub autoscaler: Box<dyn Autoscaler>,
+    /// The scenario's config, or the last one of its timeline.
     pub config: Arc<Config>,
     pub timer: Option<Instant>,
     calendar: Calendar,
     pub calendar_due: Option<Instant>,
     pub events: u64,
-    /// Until then it is listing, and hears everything at once.
+    /// False during the first list, whose objects arrive without delay.
     pub watching: bool,
-    /// The groups' holds at the last scan, so that the transcript has only new ones.
-    pub standing_holds: Vec<(Name, &'static str)>,
-    /// Since then it has had only scans, which have said nothing new.
+    /// The node groups that the last scan reported as backed off.
+    pub backed_off: Vec<Name>,
+    /// Since then the autoscaler has had only scans, which have said nothing new.
     pub quiet_since: Instant,
     pub is_down: bool,
     /// How many processes came before this one.
     pub life: u32,
+}
+
+impl Default for Controller {
+    fn default() -> Self {
+        Self {
+            autoscaler: Box::new(Ebbtide::watching(Feed::each(None))),
+            config: Arc::default(),
+            timer: None,
+            calendar: Calendar::default(),
+            calendar_due: None,
+            events: 0,
+            watching: false,
+            backed_off: Vec::new(),
+            quiet_since: Instant::ZERO,
+            is_down: false,
+            life: 0,
+        }
+    }
 }
 
 impl World<'_> {
@@ -36,7 +56,9 @@ impl World<'_> {
         if let Some(config) = &self.scenario.config {
             self.configure(config);
         }
-        self.tell_now(Event::ViewComplete);
+        for feed in Feed::each(None) {
+            self.send_input(Input::CaughtUp(feed));
+        }
         self.controller.watching = true;
     }
 
@@ -48,7 +70,7 @@ impl World<'_> {
             ));
         }
         self.controller.config = config.clone();
-        self.tell_now(Event::Config(config.clone()));
+        self.send_input(Input::Event(Event::Config(config.clone())));
         self.controller.calendar = Calendar::of(config);
         self.consult_calendar();
         self.rejudge_waiting_jobs();
@@ -58,22 +80,31 @@ impl World<'_> {
         let (calendar, wall) = (&self.controller.calendar, self.controller_clock().wall);
         let event = calendar.event(wall);
         self.controller.calendar_due = calendar.next_change(wall).map(|wait| self.now + wait);
-        self.tell_if_news(event);
+        self.send_input(Input::Refresh(event));
     }
 
-    pub(super) fn tell_if_news(&mut self, event: Event) {
-        if self.controller.engine.is_news(&event) {
-            self.tell_now(event);
+    pub(super) fn send_input(&mut self, input: Input) {
+        if self.controller.is_down {
+            return;
         }
-    }
-
-    pub(super) fn tell_now(&mut self, event: Event) {
-        if !self.controller.is_down {
-            self.ask_engine(event).into_iter().for_each(|decision| self.take_decision(decision));
+        let answered = match &input {
+            Input::Ended { outcome: Outcome::Unknown(_), .. } => None,
+            Input::Ended { id, .. } => *id,
+            _ => None,
+        };
+        let now = self.controller_clock();
+        let observer: &mut dyn Observer = match &mut self.auditor {
+            Some(auditor) => auditor.observer(),
+            None => self.observer,
+        };
+        let reaction = self.controller.autoscaler.handle(now, input, observer);
+        if self.auditor.is_some() && reaction.events > 0 {
+            self.audit_decisions(answered, &reaction.decisions);
         }
+        self.take_reaction(reaction);
     }
 
-    /// By its own wall clock.
+    /// The controller's wall clock may be wrong.
     pub(super) fn controller_clock(&self) -> Now {
         let now = self.clock();
         Now { wall: now.wall + self.faults.skew(), ..now }
@@ -82,53 +113,35 @@ impl World<'_> {
     pub(super) fn wake_controller(&mut self) {
         // Without faults, every change is reported as it happens and polling would add nothing.
         if self.faults.are_scripted {
-            let reports = (0..self.cloud.len()).flat_map(|group| self.cloud_report(group));
-            Vec::from_iter(reports).into_iter().for_each(|report| self.tell_if_news(report));
+            self.poll_cloud_groups();
             self.controller.timer = None;
         }
-
-        if !self.controller.engine.is_scan_due(self.now) {
-            return self.tell_now(Event::Timer);
-        }
-        let decisions = self.ask_engine(Event::Timer);
-        if !decisions.iter().all(|decision| self.is_old_news(decision)) {
-            self.controller.quiet_since = self.now;
-        }
-        let earlier_holds = std::mem::take(&mut self.controller.standing_holds);
-        for decision in decisions {
-            if let (Action::Hold(None), Some(group)) = (&decision.action, &decision.group) {
-                let hold = (group.clone(), decision.reason.code());
-                let is_old = earlier_holds.contains(&hold);
-                self.controller.standing_holds.push(hold);
-                if is_old {
-                    continue;
-                }
-            }
-            self.take_decision(decision);
-        }
-        self.waiting.note_scan();
+        self.send_input(Input::Event(Event::Timer));
     }
 
-    fn ask_engine(&mut self, event: Event) -> Vec<Decision> {
-        self.controller.events += 1;
-        let wants_copy = self.observer.wants_events() || self.auditor.is_some();
-        let (now, copy) = (self.controller_clock(), wants_copy.then(|| event.clone()));
-        if !(matches!(event, Event::Timer) && self.controller.engine.is_scan_due(self.now)) {
+    pub(super) fn take_reaction(&mut self, reaction: Reaction) {
+        let Reaction { decisions, timer, inherited, scan, events } = reaction;
+        self.controller.events += events;
+        self.controller.timer = timer.or(self.controller.timer);
+        if events > 0 && (scan.is_none() || !decisions.is_empty()) {
             self.controller.quiet_since = self.now;
         }
-        let decisions = self.controller.engine.handle(now, event);
-        if let Some(event) = copy {
-            self.observer.event(now, &event, &decisions, &self.controller.engine);
-            self.audit_decisions(now, event, &decisions);
+        for decision in decisions {
+            self.take_decision(decision);
         }
-        decisions
+        if let Some(scan) = scan {
+            self.controller.backed_off = scan.backed_off;
+            self.waiting.note_scan();
+        }
+        for InheritedRequest { request, outcome } in inherited {
+            match outcome {
+                Some(outcome) => self.send_answer(request, outcome, Span::ZERO),
+                None => self.send_request(request),
+            }
+        }
     }
 
     fn take_decision(&mut self, decision: Decision) {
-        if let Action::SetTimer(at) = decision.action {
-            self.controller.timer = Some(at);
-            return;
-        }
         self.waiting.has_seen_back_off |= matches!(decision.reason, Reason::GroupBackedOff { .. });
         if let Reason::Unserved { .. } = decision.reason {
             self.note_unserved(&decision.reason);
@@ -141,7 +154,7 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn send_request(&mut self, request: Decision) {
+    fn send_request(&mut self, request: Decision) {
         let (lands, way_back) =
             self.faults.timetable(&request, self.now, self.scenario.settings.action_lag);
         let life = self.controller.life;
@@ -166,15 +179,18 @@ impl World<'_> {
         match self.attempt(&request) {
             None => self.reread_cloud(&request),
             Some(outcome) if way_back == Span::ZERO => self.answer(&request, outcome, life),
-            Some(outcome) => {
-                self.after(way_back, WorldEvent::AnswerArrives(Box::new((request, outcome)), life))
-            }
+            Some(outcome) => self.send_answer(request, outcome, way_back),
         }
     }
 
+    fn send_answer(&mut self, request: Decision, outcome: Outcome, delay: Span) {
+        let answer = Box::new((request, outcome));
+        self.after(delay, WorldEvent::AnswerArrives(answer, self.controller.life));
+    }
+
     pub(super) fn answer(&mut self, request: &Decision, outcome: Outcome, life: u32) {
-        if let Some(id) = request.id.filter(|_| life == self.controller.life) {
-            self.tell_perhaps_twice(Event::Outcome(id, outcome));
+        if life == self.controller.life {
+            self.send_perhaps_twice(Input::ended(request, outcome));
         }
         self.reread_cloud(request);
     }

@@ -11,6 +11,7 @@ use slab::Slab;
 
 use super::attachments::Link;
 use super::jobs::Job;
+use crate::autoscaler::Input;
 use crate::scenario::Feed;
 
 /// One that has been overtaken, such as the end of a pod that was killed, does nothing.
@@ -48,7 +49,7 @@ pub(super) enum WorldEvent {
     /// Or a stock-out ends.
     ZoneReturns,
     AcceleratorsAppear(usize, Name),
-    AgentHears(Name, Box<Event>),
+    AgentHears(Name, Box<Input>),
     AgentActs(Name, Box<Decision>),
     DriverRegisters(Arc<CsiNode>),
     VolumeAttaches(Link),

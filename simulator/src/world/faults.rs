@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ebbtide_engine::host::REQUEST_TIME_OUT;
 use ebbtide_engine::model::Name;
 use ebbtide_engine::{Decision, Instant, Outcome, Span};
 
@@ -10,9 +11,6 @@ use super::events::WorldEvent;
 use crate::Scenario;
 use crate::chance::Stream;
 use crate::scenario::{Fault, FaultKind, Feed};
-
-/// The engine waits this long for an outcome.
-pub(super) const REQUEST_TIME_OUT: Span = Span::from_secs(5 * 60);
 
 /// What an audit counts.
 #[derive(

@@ -127,10 +127,7 @@ impl World<'_> {
         let max =
             self.buyer(meter).map_or(0, |group| group.limits.map_or(u32::MAX, |limits| limits.max));
         let is_refused = pool.desired > self.meters[meter].machines || self.packs(meter);
-        let is_backed_off = |group: &GroupConfig| {
-            let mut holds = self.controller.standing_holds.iter();
-            holds.any(|(name, reason)| *name == group.name && *reason == "group_backed_off")
-        };
+        let is_backed_off = |group: &GroupConfig| self.controller.backed_off.contains(&group.name);
         // Packing untaints a node as soon as a pending pod fits it.
         let could_untaint = pool.closed > 0 && !self.packs(meter);
         if pool.booting + pool.warming > 0 {

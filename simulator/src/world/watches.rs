@@ -1,8 +1,9 @@
-//! The controller's watches: late, silent or broken, and mended by a list as the live ones are.
+//! The controller's watches, which can be late, silent or broken, and recover by a relist.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use ebbtide_engine::host::WATCH_TIME_OUT;
 use ebbtide_engine::model::Object;
 use ebbtide_engine::{Event, Instant, Span};
 
@@ -10,10 +11,8 @@ use super::World;
 use super::events::WorldEvent;
 use super::faults::Injected;
 use super::pods::Stage;
+use crate::autoscaler::Input;
 use crate::scenario::{FaultKind, Feed};
-
-/// The live controller takes a watch that is silent for this long to be dead.
-pub(super) const LONGEST_SILENCE: Span = Span::from_secs(60);
 
 /// By [`Feed`].
 pub(super) type Watches = [Watch; Feed::ALL.len()];
@@ -48,11 +47,13 @@ impl World<'_> {
         self.tell_agents(&event);
         let mut lag = self.scenario.settings.watch_lag;
         let feed = match &event {
-            _ if !self.controller.watching => return self.tell_now(event),
-            _ if lag == Span::ZERO && !self.faults.are_scripted => return self.tell_now(event),
+            _ if !self.controller.watching => return self.send_input(Input::Event(event)),
+            _ if lag == Span::ZERO && !self.faults.are_scripted => {
+                return self.send_input(Input::Event(event));
+            }
             Event::Seen(object) => Feed::of(&object.key()),
             Event::Gone(key) => Feed::of(key),
-            _ => return self.tell_now(event),
+            _ => return self.send_input(Input::Event(event)),
         };
         if self.watches[feed as usize].state != State::Open {
             if !self.controller.is_down {
@@ -70,7 +71,7 @@ impl World<'_> {
         }
         let watch = &mut self.watches[feed as usize];
         if lag == Span::ZERO && watch.on_the_way == 0 {
-            return self.tell_perhaps_twice(event);
+            return self.send_perhaps_twice(Input::Event(event));
         }
         watch.on_the_way += 1;
         watch.last_arrival = watch.last_arrival.max(self.now + lag);
@@ -82,16 +83,16 @@ impl World<'_> {
         let watch = &mut self.watches[feed as usize];
         if watch.connection == connection {
             watch.on_the_way -= 1;
-            self.tell_perhaps_twice(event);
+            self.send_perhaps_twice(Input::Event(event));
         }
     }
 
-    pub(super) fn tell_perhaps_twice(&mut self, event: Event) {
+    pub(super) fn send_perhaps_twice(&mut self, input: Input) {
         if self.faults.standing().any(|kind| matches!(kind, FaultKind::RepeatedEvents)) {
             self.faults.count(Injected::RepeatedEvents);
-            self.tell_now(event.clone());
+            self.send_input(input.clone());
         }
-        self.tell_now(event);
+        self.send_input(input);
     }
 
     pub(super) fn silence_watch(&mut self, feed: Feed) {
@@ -99,7 +100,7 @@ impl World<'_> {
         if watch.state == State::Open {
             watch.state = State::Silent;
             self.queue.add(
-                self.now + LONGEST_SILENCE,
+                self.now + WATCH_TIME_OUT,
                 WorldEvent::SilenceIsNoticed(feed, watch.connection),
             );
         }
@@ -113,11 +114,7 @@ impl World<'_> {
 
     pub(super) fn break_watch(&mut self, feed: Feed) {
         self.watches[feed as usize].cut();
-        self.tell_now(if feed == Feed::Daemons {
-            Event::DaemonsInView(false)
-        } else {
-            Event::ViewStale
-        });
+        self.send_input(Input::WatchBroke(feed));
     }
 
     /// Lists each feed that is not open, unless a fault still stands in the way.
@@ -144,18 +141,10 @@ impl World<'_> {
             self.cluster.objects().filter(is_of_the_feed).map(|object| self.as_stored(object));
         let listed = Vec::from_iter(listed);
         let keys = BTreeSet::from_iter(listed.iter().map(Object::key));
-        let known = self.controller.engine.cluster().objects().filter(is_of_the_feed);
-        let gone =
-            Vec::from_iter(known.map(|object| object.key()).filter(|key| !keys.contains(key)));
-        let is_whole = Feed::each(None).all(|feed| {
-            feed == Feed::Daemons || self.watches[feed as usize].state != State::Broken
-        });
-        let end = match feed {
-            Feed::Daemons => Some(Event::DaemonsInView(true)),
-            _ => is_whole.then_some(Event::ViewComplete),
-        };
-        let events = listed.into_iter().map(Event::Seen).chain(gone.into_iter().map(Event::Gone));
-        events.chain(end).for_each(|event| self.tell_if_news(event));
+        for object in listed {
+            self.send_input(Input::Refresh(Event::Seen(object)));
+        }
+        self.send_input(Input::Listed(feed, keys));
     }
 
     /// Without a binding that only the scheduler knows of.

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ebbtide_engine::host::REQUEST_TIME_OUT;
 use ebbtide_engine::model::{DRAINING_TAINT, Name, SCALE_DOWN_TAINT};
 use ebbtide_engine::{
-    Action, ActionId, Config, Decision, Event, GroupConfig, Instant, Limits, Reason, Span,
+    Action, ActionId, Config, Decision, GroupConfig, Instant, Limits, Reason, Span,
 };
 
 use super::{Finding, World};
-use crate::world::faults::REQUEST_TIME_OUT;
 
 #[derive(Default)]
 pub(super) struct Books {
@@ -61,11 +61,11 @@ impl Books {
     pub(super) fn take_in(
         &mut self,
         world: &World<'_>,
-        event: &Event,
+        answered: Option<ActionId>,
         decisions: &[Decision],
     ) -> Option<Finding> {
-        if let Event::Outcome(id, _) = event {
-            self.underway.retain(|_, underway| underway.removal.is_none_or(|(own, _)| own != *id));
+        if let Some(id) = answered {
+            self.underway.retain(|_, underway| underway.removal.is_none_or(|(own, _)| own != id));
         }
         self.underway.retain(|_, underway| {
             underway.removal.is_none_or(|(_, asked)| world.now < asked + REQUEST_TIME_OUT)

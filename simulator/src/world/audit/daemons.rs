@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ebbtide_engine::host::REQUEST_TIME_OUT;
 use ebbtide_engine::model::{Daemon, FORCED_TAINT, Name, Pod, Uid};
 use ebbtide_engine::{Action, Decision, Edit, Instant, Reason, Span, Step};
 
 use super::{Finding, World};
-use crate::world::faults::REQUEST_TIME_OUT;
 use crate::world::rollouts::is_due_a_pod;
 
 #[derive(Default)]

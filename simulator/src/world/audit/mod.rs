@@ -19,15 +19,15 @@ mod twin;
 
 use std::collections::BTreeMap;
 
-use ebbtide_engine::{Decision, Event, Instant, Now, Span};
+use ebbtide_engine::host::WATCH_TIME_OUT;
+use ebbtide_engine::{ActionId, Decision, Instant, Span};
 use serde::Serialize;
 use strum::VariantArray;
 
 use super::World;
 use super::faults::Injected;
-use super::watches::LONGEST_SILENCE;
-use crate::Scenario;
 use crate::scenario::FaultKind;
+use crate::{Observer, Scenario};
 
 const LOOK_EVERY: Span = Span::from_secs(2 * 60);
 /// For one instant, beside a few for each object.
@@ -79,6 +79,11 @@ pub(super) struct Auditor {
 }
 
 impl Auditor {
+    /// An audit has no observer but its own.
+    pub(super) fn observer(&mut self) -> &mut dyn Observer {
+        &mut self.twin
+    }
+
     /// The controller has just decided this.
     fn take_in(&mut self, world: &World<'_>, decision: &Decision) -> Option<Finding> {
         self.daemons.take_in(decision, world);
@@ -104,8 +109,8 @@ fn ignorance(scenario: &Scenario) -> Span {
     let (mut hearing, mut acting) = (Span::ZERO, Span::ZERO);
     for fault in scenario.timeline.iter().filter_map(|(_, change)| change.fault()) {
         match fault.kind {
-            FaultKind::LateEvents(_, by) => hearing = hearing.max(by + LONGEST_SILENCE),
-            FaultKind::MissedEvents(_) => hearing = hearing.max(LONGEST_SILENCE),
+            FaultKind::LateEvents(_, by) => hearing = hearing.max(by + WATCH_TIME_OUT),
+            FaultKind::MissedEvents(_) => hearing = hearing.max(WATCH_TIME_OUT),
             FaultKind::SlowCloud(by) => acting = acting.max(by),
             _ => {}
         }
@@ -199,11 +204,11 @@ impl World<'_> {
     }
 
     /// The controller has just decided these.
-    pub(super) fn audit_decisions(&mut self, now: Now, event: Event, decisions: &[Decision]) {
+    pub(super) fn audit_decisions(&mut self, answered: Option<ActionId>, decisions: &[Decision]) {
         self.with_auditor(|world, auditor| {
             let misdirected = decisions.iter().find_map(|own| auditor.take_in(world, own));
-            let overspent = auditor.budgets.take_in(world, &event, decisions);
-            auditor.twin.follow(now, event, decisions).or(misdirected).or(overspent)
+            let overspent = auditor.budgets.take_in(world, answered, decisions);
+            auditor.twin.finding.take().or(misdirected).or(overspent)
         });
     }
 
@@ -221,8 +226,7 @@ impl World<'_> {
     }
 
     pub(super) fn audit_crash(&mut self, has_journal: bool) {
-        self.with_auditor(|world, auditor| {
-            auditor.twin.restart(&world.controller.engine);
+        self.with_auditor(|_, auditor| {
             auditor.daemons.forget_the_clock();
             if !has_journal {
                 auditor.licences.forget_the_clock();

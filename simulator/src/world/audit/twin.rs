@@ -3,6 +3,7 @@
 use ebbtide_engine::{Decision, Engine, Event, Now};
 
 use super::Finding;
+use crate::Observer;
 
 /// A restore costs as much as this many events, beside one for each object.
 const SHORTEST_GAP: usize = 40;
@@ -14,19 +15,28 @@ pub(super) struct Twin {
     engine: Engine,
     events_left: usize,
     restores: u32,
+    /// The first difference between the two engines.
+    pub finding: Option<Finding>,
+}
+
+impl Observer for Twin {
+    fn wants_events(&self) -> bool {
+        true
+    }
+
+    fn event(&mut self, now: Now, event: &Event, decisions: &[Decision], _: &Engine) {
+        if self.finding.is_none() {
+            self.finding = self.follow(now, event.clone(), decisions);
+        }
+    }
+
+    fn restart(&mut self, _: Now, engine: &Engine) {
+        self.engine = engine.clone();
+    }
 }
 
 impl Twin {
-    pub(super) fn restart(&mut self, like: &Engine) {
-        self.engine = like.clone();
-    }
-
-    pub(super) fn follow(
-        &mut self,
-        now: Now,
-        event: Event,
-        decisions: &[Decision],
-    ) -> Option<Finding> {
+    fn follow(&mut self, now: Now, event: Event, decisions: &[Decision]) -> Option<Finding> {
         if self.events_left == 0
             && let Err(error) = self.save_and_restore()
         {

@@ -36,7 +36,10 @@ impl EvictionHistory {
             self.request = Some((replay.time, decision.clone()));
             self.refusal = None;
         }
-        if let Some(Event::Outcome(id, Outcome::Failed(cause) | Outcome::Deferred(cause))) = event
+        if let Some(Event::Outcome(
+            id,
+            Outcome::Failed(cause) | Outcome::Deferred(cause) | Outcome::Unknown(cause),
+        )) = event
             && self.request.as_ref().is_some_and(|(_, request)| request.id == Some(id.0))
         {
             self.refusal = Some(cause.to_string());

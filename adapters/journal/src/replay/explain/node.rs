@@ -161,8 +161,14 @@ impl Explainer for NodeExplainer {
             self.has_appeared |= node.is_some();
             self.node = node;
         }
-        if let Some(Event::Outcome(id, Outcome::Failed(_))) = event {
-            self.last_decision.take_if(|(_, decision)| decision.id == Some(id.0));
+        if let Some(Event::Outcome(id, outcome @ (Outcome::Failed(_) | Outcome::Deferred(_)))) =
+            event
+        {
+            // A drain repeats an eviction that was deferred.
+            self.last_decision.take_if(|(_, decision)| {
+                decision.id == Some(id.0)
+                    && (matches!(outcome, Outcome::Failed(_)) || decision.eviction().is_none())
+            });
         }
         let replaces_it = |decision: &Recorded| {
             decision.reason == "replaces_doomed"

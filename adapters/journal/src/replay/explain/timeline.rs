@@ -109,10 +109,17 @@ impl Timeline {
     pub(super) fn add_outcome(&mut self, time: WallTime, event: &Event) {
         if let Event::Outcome(id, outcome) = event
             && let Some(position) = self.requests.iter().position(|(request, _)| *request == id.0)
-            && let ((_, request), Outcome::Failed(cause) | Outcome::Deferred(cause)) =
-                (self.requests.swap_remove(position), outcome)
         {
-            self.add(time, format!("{request} did not happen: {cause}"));
+            let (_, request) = self.requests.swap_remove(position);
+            match outcome {
+                Outcome::Failed(cause) | Outcome::Deferred(cause) => {
+                    self.add(time, format!("{request} did not happen: {cause}"));
+                }
+                Outcome::Unknown(cause) => {
+                    self.add(time, format!("{request} may or may not have happened: {cause}"));
+                }
+                _ => {}
+            }
         }
     }
 }

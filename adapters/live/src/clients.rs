@@ -1,7 +1,6 @@
 //! What each request means in calls to the cluster and the machine. `cloud_queue` has those that
 //! write to a cloud group.
 
-use ebbtide_engine::Outcome;
 use std::process::Stdio;
 use std::sync::Arc;
 
@@ -10,13 +9,13 @@ use ebbtide_cloud::metadata::Metadata;
 use ebbtide_engine::{Action, Decision};
 use ebbtide_formats::manifests::Settings;
 use ebbtide_kube::{Api, ConfinedEvictions, Daemons};
-use ebbtide_remote::{Effect, Fault};
+use ebbtide_remote::Fault;
 use tokio::sync::watch;
 
 use crate::launch_record::LaunchRecord;
 
 #[derive(Clone)]
-pub(crate) struct Hands {
+pub(crate) struct Clients {
     pub api: Api,
     pub role: Role,
 }
@@ -36,28 +35,15 @@ pub(crate) enum Role {
     },
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Origin {
-    ThisProcess,
-    /// An earlier process asked for it, and may have carried it out.
-    Journal,
-}
-
-impl Hands {
+impl Clients {
     pub(crate) fn is_agent(&self) -> bool {
         matches!(self.role, Role::Agent { .. })
     }
 
-    pub(crate) async fn carry_out(&self, request: &Decision, origin: Origin) -> Result<(), Fault> {
-        let (api, is_inherited) = (&self.api, origin == Origin::Journal);
+    pub(crate) async fn carry_out(&self, request: &Decision) -> Result<(), Fault> {
+        let api = &self.api;
         let is_a_rollouts = request.reason.is_for_a_rollout();
         match (&request.action, &self.role) {
-            _ if is_inherited && let Some(outcome) = request.outcome_if_inherited() => {
-                match outcome {
-                    Outcome::Deferred(cause) => Err(Fault::new(Effect::Deferred, cause)),
-                    _ => Ok(()),
-                }
-            }
             (Action::CreatePod(pod), Role::Controller { daemons, .. }) => {
                 daemons.create_pod(pod).await
             }
