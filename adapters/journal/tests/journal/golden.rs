@@ -18,7 +18,7 @@ fn version_1_opens_whole() {
         decisions.filter(|decision| decision.id.is_some()).map(ToString::to_string).collect();
     assert_eq!(
         requests[0],
-        "scale +2: cpu requests are 8 of 4 (200.0%), above 70%: the group has 1 schedulable node and needs 2 more"
+        "scale +2: cpu requests are 8 of 4 (200.0%), over 70%: 2 more wanted beside 1 node"
     );
     assert_eq!(requests.len(), 7);
 
