@@ -146,6 +146,12 @@ pub enum Action {
         machine: Name,
         cloud_group: Name,
     },
+    /// Terminate machines that are outside their cloud group, except those that are in a group or
+    /// have a Node by now.
+    RemoveUnattached {
+        machines: Vec<Name>,
+        cloud_group: Name,
+    },
 }
 
 impl Action {
@@ -180,7 +186,8 @@ impl Action {
     pub fn cloud_group(&self) -> Option<&Name> {
         if let Self::Scale { cloud_group, .. }
         | Self::RemoveNode { cloud_group, .. }
-        | Self::RemoveMachine { cloud_group, .. } = self
+        | Self::RemoveMachine { cloud_group, .. }
+        | Self::RemoveUnattached { cloud_group, .. } = self
         {
             Some(cloud_group)
         } else {
@@ -214,7 +221,8 @@ impl Action {
             Self::Scale { .. }
             | Self::SetTimer(_)
             | Self::Write(_)
-            | Self::RemoveMachine { .. } => None,
+            | Self::RemoveMachine { .. }
+            | Self::RemoveUnattached { .. } => None,
         }
     }
 }

@@ -85,6 +85,7 @@ impl Engine {
             Event::Machines { cloud_group, added, removed } => {
                 self.list_machines(&cloud_group, &added, &removed, now);
             }
+            Event::Unattached(report) => self.terminate_unattached(&report, now.instant, decisions),
             Event::ViewStale => self.memory.view_complete = false,
             Event::Restarted => {
                 self.memory.view_complete = false;
@@ -159,7 +160,7 @@ impl Engine {
             Event::Machines { cloud_group, added, removed } => {
                 !(added.is_empty() && removed.is_empty() && self.memory.machines.knows(cloud_group))
             }
-            Event::ViewComplete | Event::Timer | Event::Outcome(..) => true,
+            Event::ViewComplete | Event::Timer | Event::Outcome(..) | Event::Unattached(_) => true,
         }
     }
 

@@ -40,7 +40,7 @@ pub use config::{
 };
 pub use decision::{Action, ActionId, Decision, Eviction, NodeRef};
 pub use engine::{Checkpoint, Engine, Memory};
-pub use event::{Event, Outcome};
+pub use event::{Event, Outcome, UnattachedMachines};
 pub use membership::Machines;
 pub use reason::{Reason, Step, Usage};
 pub use removal::{PodResult, RecentEviction, RemovalResult, Removals, Underway, Verdict};

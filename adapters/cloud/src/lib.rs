@@ -16,8 +16,8 @@ mod writes;
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
-use ebbtide_engine::WallTime;
 use ebbtide_engine::model::{CloudGroup, Name};
+use ebbtide_engine::{UnattachedMachines, WallTime};
 use ebbtide_formats::manifests::Settings;
 use ebbtide_remote::Fault;
 
@@ -101,7 +101,17 @@ pub trait Cloud: Send + Sync {
         Ok(())
     }
 
-    /// `None` if the cloud does not say.
+    /// The group's machines that [`Cloud::reconcile`] has been unable to attach to it, if any.
+    fn unattached(&self, _group: &Group) -> Option<UnattachedMachines> {
+        None
+    }
+
+    /// Terminates machines from [`Cloud::unattached`], except those that are in a group by now.
+    async fn terminate_unattached(&self, _group: &Name, _machines: &[Name]) -> Result<(), Fault> {
+        Err(Fault::refused("this cloud launches no machine outside its group"))
+    }
+
+    /// When the machine was launched; `None` if the cloud does not say.
     async fn launch_time(&self, _provider_id: &str) -> Result<Option<WallTime>, Fault> {
         Ok(None)
     }

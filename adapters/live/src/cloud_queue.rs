@@ -11,7 +11,7 @@ use ebbtide_engine::model::Name;
 use ebbtide_engine::{Action, Decision};
 use ebbtide_formats::manifests::Settings;
 use ebbtide_kube::Api;
-use ebbtide_remote::Fault;
+use ebbtide_remote::{Fault, retry};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, timeout_at};
 
@@ -67,7 +67,12 @@ impl CloudQueue {
         if (removals == 0 || self.may_pass(waiting.get(removals), removals as u32).await)
             && let Some(task) = waiting.remove(removals)
         {
-            let result = self.scale(&task, removals as u32).await;
+            let result = match &task.request.action {
+                Action::RemoveUnattached { machines, .. } => {
+                    in_time(task.deadline, self.remove_unattached(machines)).await
+                }
+                _ => self.scale(&task, removals as u32).await,
+            };
             return task.end(&self.inbox, result).await;
         }
         let count = removals.min(self.cloud.max_terminated_at_once()).min(MAX_REMOVED_AT_ONCE);
@@ -108,6 +113,13 @@ impl CloudQueue {
         let result = in_time(task.deadline, resize).await;
         self.launches.note_resize(name, from, to, &result);
         result
+    }
+
+    async fn remove_unattached(&self, machines: &[Name]) -> Result<(), Fault> {
+        let joined = self.inbox.ask(|state| state.host.provider_ids()).await.flatten();
+        let joined = joined.ok_or_else(|| Fault::refused("the view of the cluster is stale"))?;
+        let machines = Vec::from_iter(machines.iter().filter(|id| !joined.contains(*id)).cloned());
+        retry(|| self.cloud.terminate_unattached(&self.cloud_group, &machines)).await
     }
 
     async fn remove(&self, batch: &[Task]) -> Vec<Result<(), Fault>> {

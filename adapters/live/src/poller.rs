@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ebbtide_cloud::{Cloud, Group, NoCloud, Reading, describe_all};
 use ebbtide_engine::model::Name;
-use ebbtide_engine::{GroupConfig, WallTime};
+use ebbtide_engine::{Event, GroupConfig, WallTime};
 use ebbtide_formats::input::{BadInput, quoted};
 use ebbtide_formats::manifests::Settings;
 use ebbtide_remote::{Backoff, Fault, Permit, duration};
@@ -134,7 +134,11 @@ impl Poller {
                 settings.config.groups.iter().any(|g| g.cloud_group == *name && !g.dry_mode);
             let tended = match &joined {
                 Some(joined) if is_ours && self.permit.is_valid() => {
-                    self.cloud.tend(group, joined).await
+                    let result = self.cloud.tend(group, joined).await;
+                    if let Some(report) = self.cloud.unattached(group) {
+                        self.inbox.send(Message::Event(Event::Unattached(report))).await;
+                    }
+                    result
                 }
                 _ => Ok(()),
             };

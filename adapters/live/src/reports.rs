@@ -32,9 +32,12 @@ pub(crate) fn report(
         (Action::Untaint(..), _) if is_undoing => (("DrainFailed", true), "UntaintFailed"),
         (Action::Untaint(..), _) => (("Untainted", false), "UntaintFailed"),
         (Action::Drain(_, Some(_)), _) => (("Draining", false), "DrainFailed"),
-        (Action::RemoveNode { .. } | Action::RemoveMachine { .. }, _) => {
-            (("Removed", false), "RemovalFailed")
-        }
+        (
+            Action::RemoveNode { .. }
+            | Action::RemoveMachine { .. }
+            | Action::RemoveUnattached { .. },
+            _,
+        ) => (("Removed", false), "RemovalFailed"),
         (Action::Scale { .. }, _) => (("Scaled", false), "ScaleFailed"),
         _ => return None,
     };

@@ -12,6 +12,7 @@
 mod holds;
 mod outcomes;
 mod takeover;
+mod unattached;
 mod view;
 
 use alloc::collections::{BTreeSet, VecDeque};
@@ -22,6 +23,7 @@ use crate::{ActionId, Decision, Engine, Event, Instant, NodeRef, Now, Outcome, S
 use holds::Holds;
 use takeover::Inheritance;
 pub use takeover::{InheritedRequest, Takeover};
+use unattached::Terminations;
 use view::View;
 pub use view::Watch;
 
@@ -41,7 +43,7 @@ pub const TERMINATING: &str = "terminating";
 pub enum Input<W> {
     /// This process has started, perhaps with the engine of an earlier one.
     Started,
-    /// An event that the engine gets in any case.
+    /// An event that the engine gets even if it repeats what the engine knows.
     Event(Event),
     /// An event that the engine gets only if it says something new.
     Refresh(Event),
@@ -86,6 +88,7 @@ pub struct Host<W> {
     view: View<W>,
     queue: VecDeque<QueuedEvent>,
     holds: Holds,
+    terminations: Terminations,
     /// `None` once this process has taken over.
     inheritance: Option<Inheritance>,
     has_read_cloud: bool,
@@ -106,6 +109,7 @@ impl<W: Watch> Host<W> {
             view: View::of(watches),
             queue: VecDeque::new(),
             holds: Holds::default(),
+            terminations: Terminations::default(),
             inheritance: Some(Inheritance::default()),
             has_read_cloud: false,
             written_during_read: BTreeSet::new(),
@@ -132,8 +136,8 @@ impl<W: Watch> Host<W> {
                     self.enqueue(Event::DaemonsInView(false), true);
                 }
             }
-            Input::Event(event) => self.admit(event, false),
-            Input::Refresh(event) => self.admit(event, true),
+            Input::Event(event) => self.admit(event, false, now),
+            Input::Refresh(event) => self.admit(event, true, now),
             Input::WatchBroke(watch) => {
                 let event = self.view.mark_stale(watch);
                 self.enqueue(event, true);
@@ -244,7 +248,7 @@ impl<W: Watch> Host<W> {
         !self.has_read_cloud && self.engine.config().agent.is_none()
     }
 
-    fn admit(&mut self, event: Event, only_if_new: bool) {
+    fn admit(&mut self, event: Event, only_if_new: bool, now: Instant) {
         match (&event, &mut self.inheritance) {
             // A restored timer is overdue, and would be spent on a view that is still arriving.
             (Event::Timer, Some(_)) => return,
@@ -252,6 +256,11 @@ impl<W: Watch> Host<W> {
                 return;
             }
             (Event::CloudGroup(group), Some(inheritance)) => inheritance.note_size(group),
+            (Event::Unattached(report), _)
+                if !self.terminations.admit(report, &self.engine, now) =>
+            {
+                return;
+            }
             _ => {}
         }
         self.enqueue(event, only_if_new);

@@ -284,6 +284,11 @@ impl fmt::Display for Reason {
             Self::NeverJoined { machine, timeout_ms } => {
                 write!(f, "machine {machine} did not register a Node within {timeout_ms}")
             }
+            Self::NeverAttached { machine, machines, timeout_ms } => write!(
+                f,
+                "{}, such as {machine}, could not be attached to the cloud group within {timeout_ms}",
+                Count(*machines, "machine")
+            ),
             Self::LaunchFailed { unfilled, cause } => {
                 write!(f, "{} could not be launched: {cause}", nodes(unfilled))
             }

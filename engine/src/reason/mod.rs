@@ -321,6 +321,11 @@ pub enum Reason {
         machine: Name,
         timeout_ms: Span,
     },
+    NeverAttached {
+        machine: Name,
+        machines: u32,
+        timeout_ms: Span,
+    },
     LaunchFailed {
         unfilled: u32,
         cause: Name,

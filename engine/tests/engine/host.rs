@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ebbtide_engine::host::{Host, Input, REQUEST_TIME_OUT, Takeover, Watch};
 use ebbtide_engine::model::{CloudGroup, Node, Object, ObjectKey};
-use ebbtide_engine::{Action, Decision, Event, Now, Outcome};
+use ebbtide_engine::{Action, Decision, Event, Now, Outcome, UnattachedMachines};
 
 use crate::stage::*;
 use crate::story::*;
@@ -248,4 +248,50 @@ fn a_hold_is_a_repeat_if_the_previous_scan_gave_it_for_the_same_reason() {
     assert_eq!([scan(&mut process), scan(&mut process)], [false, true]);
     process.send(Input::WatchBroke(Kind::Pods));
     assert_eq!([scan(&mut process), scan(&mut process)], [false, true]);
+}
+
+/// The machines `i-1` and `i-2`, with a timeout of a minute.
+fn unattached(ages: [&str; 2]) -> Input<Kind> {
+    let ages = ["i-1".into(), "i-2".into()].into_iter().zip(ages.map(span)).collect();
+    let report = UnattachedMachines { cloud_group: "asg".into(), ages, timeout: span("1m") };
+    Input::Refresh(Event::Unattached(report))
+}
+
+/// The machines of each request to terminate unattached ones.
+fn terminations(process: &Process) -> Vec<String> {
+    let requests = process.host.engine().unanswered(process.now.instant);
+    let machines = requests.map(|request| match &request.action {
+        Action::RemoveUnattached { machines, .. } => machines.join(" "),
+        other => panic!("{other:?} is no termination"),
+    });
+    machines.collect()
+}
+
+#[test]
+fn an_unattached_machine_is_terminated_after_its_timeout_and_again_only_after_a_pause() {
+    let mut process = Process::after(Story::with_nodes("", 1));
+    process.catch_up();
+    assert_eq!(process.send(unattached(["60s", "10s"])), []);
+    process.send(unattached(["61s", "11s"]));
+    assert_eq!(process.send(unattached(["62s", "12s"])), []);
+    process.send(unattached(["2m", "70s"]));
+    process.now.instant = process.now.instant + span("1m");
+    process.send(unattached(["3m", "130s"]));
+    assert_eq!(terminations(&process), ["i-1", "i-1 i-2", "i-1 i-2"]);
+}
+
+#[test]
+fn an_unattached_machine_stays_if_it_has_a_node_or_may_have_one_or_in_dry_mode() {
+    for (settings, is_view_complete, expected) in
+        [("", true, &["i-2"][..]), ("", false, &[]), ("dry_mode: true", true, &[])]
+    {
+        let mut joined = node("n1", "1m");
+        joined.provider_id = "i-1".into();
+        let mut process = Process::after(Story::new(settings, [joined]));
+        if is_view_complete {
+            process.catch_up();
+        }
+        process.send(unattached(["5m", "5m"]));
+        assert_eq!(terminations(&process), expected);
+    }
 }

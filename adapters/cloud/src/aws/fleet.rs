@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_engine::Span;
 use ebbtide_engine::model::Name;
-use ebbtide_formats::manifests::AwsSettings;
 use ebbtide_remote::{Effect, Fault, retry, span, wall_time};
 use tokio::time::Instant;
 
@@ -15,7 +14,6 @@ use crate::aws::Aws;
 use crate::aws::asg::Asg;
 use crate::aws::auto_scaling::MAX_ATTACHED_AT_ONCE;
 use crate::aws::ec2::{BOUND_FOR_TAG, Instance, MAX_FLEET_SIZE, Order};
-use crate::aws::groups::provider_id;
 
 /// AWS's listings lag behind a launch and an attachment, by no more than this.
 const LISTED_WITHIN: Span = Span::from_secs(120);
@@ -82,39 +80,13 @@ impl Aws {
         Ok(listed.into_iter().filter(|instance| !instance.is_ending()).collect())
     }
 
-    pub(crate) async fn settle_fleets(
-        &self,
-        asg: &Asg,
-        bound: &[Instance],
-        settings: &AwsSettings,
-        joined: &BTreeSet<Name>,
-    ) -> Result<(), Fault> {
-        let (name, timeout) = (Name::from(&*asg.name), settings.fleet_ready_timeout);
+    pub(crate) async fn attach_fleets(&self, asg: &Asg, bound: &[Instance]) -> Result<(), Fault> {
         let (attached, outside): (Vec<_>, Vec<_>) =
             bound.iter().partition(|instance| asg.member(&instance.instance_id).is_some());
-        let attaching = self.attach_running(&name, &outside).await;
-
-        let attachments = self.remember(&name, |memory| memory.attachments.clone());
-        let has_failed = |instance: &&Instance| {
-            let is_stuck = match attachments.get(&instance.instance_id) {
-                None => !instance.is_running(),
-                Some(Attachment::Accepted(at)) => !instance.is_running() && would_be_listed(*at),
-                Some(Attachment::Refused { first, last }) => {
-                    span(*last - *first) > LISTED_WITHIN
-                        || !instance.is_running() && would_be_listed(*first)
-                }
-            };
-            // One that has become a Node may have pods.
-            let id = provider_id(&instance.placement.availability_zone, &instance.instance_id);
-            is_stuck
-                && !joined.contains(&id)
-                && instance.launched().is_some_and(|at| wall_time() - at > timeout)
-        };
-        let failed = Vec::from_iter(outside.into_iter().filter(has_failed));
-        let terminating = self.terminate_unattached(&name, ids(&failed), timeout).await;
-        // Or one that somebody detaches later would be attached again.
+        let attaching = self.attach_running(&Name::from(&*asg.name), &outside).await;
+        // With its tag, an instance that somebody detaches later would be attached again.
         self.ec2.untag(&ids(&attached)).await?;
-        terminating.and(attaching)
+        attaching
     }
 
     /// One instance can spoil a batch, so those of a refused batch are tried again one by one.
@@ -142,23 +114,28 @@ impl Aws {
     }
 
     /// Asks Auto Scaling about each instance first, and spares those that are in a group.
-    async fn terminate_unattached(
+    pub(crate) async fn terminate_outside_groups(
         &self,
         group: &Name,
         mut ids: Vec<&str>,
-        timeout: Span,
     ) -> Result<(), Fault> {
         let members = self.auto_scaling.memberships(&ids).await?;
         ids.retain(|id| members.iter().all(|member| member.instance_id != *id));
         self.ec2.terminate(&ids).await?;
-        for id in ids {
-            tracing::warn!(
-                cloud_group = &**group,
-                "terminated {id}, which was not attached within {timeout}"
-            );
-        }
         let elsewhere = members.iter().filter(|member| member.auto_scaling_group_name != **group);
         self.ec2.untag(&Vec::from_iter(elsewhere.map(|member| &*member.instance_id))).await
+    }
+}
+
+/// Whether an instance that its group does not list is neither attached nor about to be.
+pub(crate) fn is_unattached(instance: &Instance, attachments: &Attachments) -> bool {
+    match attachments.get(&instance.instance_id) {
+        None => !instance.is_running(),
+        Some(Attachment::Accepted(at)) => !instance.is_running() && would_be_listed(*at),
+        Some(Attachment::Refused { first, last }) => {
+            span(*last - *first) > LISTED_WITHIN
+                || !instance.is_running() && would_be_listed(*first)
+        }
     }
 }
 

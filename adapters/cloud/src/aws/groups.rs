@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use crate::{Cloud, Group};
 use async_trait::async_trait;
 use ebbtide_engine::model::Name;
-use ebbtide_engine::{Span, WallTime};
+use ebbtide_engine::{Span, UnattachedMachines, WallTime};
 use ebbtide_formats::manifests::{AwsSettings, Settings};
 use ebbtide_remote::{Fault, Gate, Permit, lock, wall_time};
 
@@ -14,7 +14,7 @@ use crate::aws::Account;
 use crate::aws::asg::{Asg, Member};
 use crate::aws::auto_scaling::{self, AutoScaling};
 use crate::aws::ec2::{self, Ec2, Instance, Order};
-use crate::aws::fleet::Attachments;
+use crate::aws::fleet::{Attachments, is_unattached};
 use crate::aws::query::Service;
 
 /// AWS throttles an account's writes at about this rate.
@@ -50,7 +50,7 @@ struct Seen {
     bound: Vec<Instance>,
 }
 
-pub(crate) fn provider_id(zone: &str, instance_id: &str) -> Name {
+fn provider_id(zone: &str, instance_id: &str) -> Name {
     format!("aws:///{zone}/{instance_id}").into()
 }
 
@@ -287,7 +287,7 @@ impl Cloud for Aws {
 
     async fn tend(&self, group: &Group, joined: &BTreeSet<Name>) -> Result<(), Fault> {
         let (memory, seen) = self.recall(group)?;
-        let fleets = self.settle_fleets(&seen.asg, &seen.bound, &memory.settings, joined).await;
+        let fleets = self.attach_fleets(&seen.asg, &seen.bound).await;
         // A group without a Node has no pods to lose, and may be another cluster's.
         let is_in_use = group.unusable.is_none() && !group.machines.is_disjoint(joined);
         let suspension =
@@ -296,6 +296,28 @@ impl Cloud for Aws {
             self.auto_scaling.tag(&seen.asg.name).await?;
         }
         self.lift_protection(group, &memory, &seen.asg).await.and(suspension).and(fleets)
+    }
+
+    fn unattached(&self, group: &Group) -> Option<UnattachedMachines> {
+        let (memory, seen) = self.recall(group).ok()?;
+        let mut ages = BTreeMap::new();
+        for instance in &seen.bound {
+            if seen.asg.member(&instance.instance_id).is_none()
+                && is_unattached(instance, &memory.attachments)
+                && let Some(launched) = instance.launched()
+            {
+                let id = provider_id(&instance.placement.availability_zone, &instance.instance_id);
+                ages.insert(id, wall_time() - launched);
+            }
+        }
+        let cloud_group = group.report.name.clone();
+        let timeout = memory.settings.fleet_ready_timeout;
+        (!ages.is_empty()).then_some(UnattachedMachines { cloud_group, ages, timeout })
+    }
+
+    async fn terminate_unattached(&self, group: &Name, machines: &[Name]) -> Result<(), Fault> {
+        let ids = machines.iter().map(|machine| instance_id(machine)).collect::<Result<_, _>>()?;
+        self.terminate_outside_groups(group, ids).await
     }
 
     async fn launch_time(&self, provider_id: &str) -> Result<Option<WallTime>, Fault> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ebbtide_cloud::aws::{Account, Aws};
 use ebbtide_cloud::{Cloud, Group, describe_one, remove, resize};
+use ebbtide_engine::Span;
 use ebbtide_engine::model::Name;
 use ebbtide_formats::manifests::Settings;
 use ebbtide_remote::{Fault, Permit};
@@ -69,6 +70,15 @@ impl Setup {
 
     async fn tend(&self, joined: &[Name]) -> Result<(), Fault> {
         self.cloud.tend(&self.group().await, &BTreeSet::from_iter(joined.iter().cloned())).await
+    }
+
+    async fn unattached(&self) -> Vec<Name> {
+        let report = self.cloud.unattached(&self.group().await);
+        report.map_or(Vec::new(), |report| report.ages.into_keys().collect())
+    }
+
+    async fn terminate_unattached(&self, machines: &[Name]) {
+        self.cloud.terminate_unattached(&"ci".into(), machines).await.unwrap();
     }
 
     fn change_group(&self, change: impl FnOnce(&mut MockGroup)) {
@@ -139,7 +149,7 @@ async fn groups_are_read_across_pages_and_unknown_ones_left_out() {
 }
 
 #[tokio::test]
-async fn a_purchase_ignores_the_groups_cool_down() {
+async fn a_scale_up_ignores_the_groups_cool_down() {
     let setup = Setup::new("").await;
     setup.resize(2, 5).await.unwrap();
     assert_eq!(setup.mock.calls("SetDesiredCapacity")[0].get("HonorCooldown"), "false");
@@ -313,7 +323,7 @@ async fn a_cancellation_waits_for_an_instance_that_cannot_be_protected() {
 }
 
 #[tokio::test]
-async fn a_fleet_is_bought_once_and_attached_by_whoever_leads() {
+async fn a_fleet_is_launched_once_and_attached_by_whoever_leads() {
     let first = Setup::new(FLEETS).await;
     first.mock.inject("CreateFleet", 1, Failure::LoseReply);
     first.resize(2, 27).await.unwrap();
@@ -351,12 +361,19 @@ async fn a_fleet_is_bought_once_and_attached_by_whoever_leads() {
 }
 
 #[tokio::test]
-async fn a_fleet_that_is_late_is_terminated_unless_it_has_joined() {
+async fn a_fleet_that_does_not_start_is_reported_and_terminated_only_on_request() {
     let setup = Setup::new(FLEETS).await;
     setup.mock.with_mock(|mock| mock.fleets_hang = true);
     setup.resize(2, 4).await.unwrap();
-    ebbtide_testkit::pause(1100).await;
-    setup.tend(&[id(4)]).await.unwrap();
+    setup.age_instances();
+    setup.tend(&[]).await.unwrap();
+    let report = setup.cloud.unattached(&setup.group().await).unwrap();
+    assert_eq!(report.timeout, Span::from_secs(1));
+    assert_eq!(Vec::from_iter(report.ages.keys().cloned()), [id(3), id(4)]);
+    assert!(report.ages.values().all(|age| (600_000..660_000).contains(&age.millis())));
+    assert_eq!(setup.states()[2..], ["pending"; 2]);
+
+    setup.terminate_unattached(&[id(3)]).await;
     assert_eq!(setup.states(), ["running", "running", "terminated", "pending"]);
     assert_eq!(setup.sizes().await, (3, 3));
 }
@@ -404,17 +421,20 @@ async fn an_attached_instance_is_not_terminated_while_the_listing_lags() {
     for _ in 0..2 {
         assert_refused(second.tend(&[]).await, "is in a group");
     }
+    assert!(second.unattached().await.is_empty());
     // Auto Scaling has the last word, however old the listing is.
     skip_minutes().await;
     let outdated = second.group().await;
     second.mock.with_mock(|mock| mock.attachments_lag = false);
     assert_refused(second.cloud.tend(&outdated, &BTreeSet::new()).await, "is in a group");
+    assert_eq!(second.cloud.unattached(&outdated).unwrap().ages.len(), 2);
+    second.terminate_unattached(&[id(3), id(4)]).await;
     second.tend(&[]).await.unwrap();
     assert_eq!((second.sizes().await, second.states()), ((4, 4), vec!["running"; 4]));
 }
 
 #[tokio::test]
-async fn of_a_refused_batch_only_what_cannot_be_attached_is_terminated() {
+async fn of_a_refused_batch_only_what_cannot_be_attached_is_reported() {
     let setup = Setup::new(FLEETS).await;
     setup.resize(2, 6).await.unwrap();
     setup.change_group(|group| group.max = 4);
@@ -422,9 +442,11 @@ async fn of_a_refused_batch_only_what_cannot_be_attached_is_terminated() {
     for _ in 0..2 {
         assert_refused(setup.tend(&[]).await, "outside the group's limits");
     }
-    assert_eq!(setup.states(), ["running"; 6]);
+    assert!(setup.unattached().await.is_empty());
     skip_minutes().await;
     assert_refused(setup.tend(&[id(6)]).await, "outside the group's limits");
+    assert_eq!(setup.unattached().await, [id(5), id(6)]);
+    setup.terminate_unattached(&[id(5)]).await;
     assert_eq!(setup.states()[2..], ["running", "running", "terminated", "running"]);
 
     // The one that became a Node is removed as any node is.

@@ -144,6 +144,7 @@ pub(super) fn cause_after(decision: &Recorded) -> String {
             "taint" => "tainted a node",
             "drain" => "begun a drain",
             "remove_node" | "remove_machine" => "terminated a machine",
+            "remove_unattached" => "terminated machines that could not be attached",
             _ => "changed a node",
         };
         return match decision.dry_run {
