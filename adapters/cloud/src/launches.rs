@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cloud, Group};
 
-/// By then a call that was under way has landed, and the cloud's reads show it.
+/// After this long a call that was under way has landed, and the cloud's reads show it.
 const SHOWS_WITHIN: Span = Span::from_secs(30);
 /// A machine that the cloud launched longer than this after a claim, while no controller was
 /// watching, may be anyone's.
 const LAUNCHED_WITHIN: Span = Span::from_secs(5 * 60);
-/// Each is a call to the cloud, and a new leader waits for them.
+/// Each launch time costs a cloud call, and a new leader waits for them.
 const MAX_LAUNCH_TIMES_READ: usize = 20;
 
 /// The launches in one cloud group. Its JSON is stored in clusters, so fields may only be added.
@@ -59,7 +59,7 @@ impl Claim {
         self.accepted = self.accepted.saturating_add(std::mem::take(&mut self.unconfirmed));
     }
 
-    /// Returns the new machines that it accounts for.
+    /// Returns the new machines that this claim accounts for.
     fn observe<'a>(&mut self, group: &'a Group, now: WallTime) -> Vec<&'a Name> {
         let desired = group.report.desired;
         if self.unseen_size.take_if(|size| desired >= *size).is_some() {

@@ -1,4 +1,4 @@
-//! What Ebbtide needs of a cloud: groups of machines that it can grow, and shrink by name.
+//! What Ebbtide needs of a cloud: groups that it can scale up, and whose machines it can terminate.
 //!
 //! A [`Cloud`] makes single attempts. [`resize`] and [`remove`] turn those into writes that are
 //! safe to repeat, in the same way for every cloud. [`Launches`] tells the machines that those
@@ -31,18 +31,18 @@ pub use writes::{describe_one, new_token, remove, remove_all, resize, resize_wit
 #[non_exhaustive]
 pub struct Group {
     pub report: CloudGroup,
-    /// The provider ids of the machines that `report.launched` counts.
+    /// The provider IDs of the machines that `report.launched` counts.
     pub machines: BTreeSet<Name>,
     /// What is wrong with how the group is set up, and what to do about it.
     pub warnings: Vec<String>,
-    /// Whether [`Cloud::tend`] has work to do that should not wait for the next poll.
-    pub is_unsettled: bool,
-    /// Why it cannot be scaled at all, and what to do about it. See [`Group::freeze`].
+    /// Whether [`Cloud::reconcile`] has work to do that should not wait for the next poll.
+    pub needs_reconcile: bool,
+    /// Why the group cannot be scaled at all, and what to do about it. See [`Group::freeze`].
     pub unusable: Option<String>,
 }
 
 impl Group {
-    /// Holds it at its size. The other groups carry on.
+    /// Pins the group's limits to its present size. The other groups are still scaled.
     pub fn freeze(&mut self, cause: String) {
         (self.report.min, self.report.max) = (self.report.desired, self.report.desired);
         self.warnings.push(format!("it is not scaled: {cause}"));
@@ -52,7 +52,7 @@ impl Group {
 
 #[async_trait]
 pub trait Cloud: Send + Sync {
-    /// As given to `--cloud-provider`.
+    /// The cloud's name, as given to `--cloud-provider`.
     fn name(&self) -> &'static str;
 
     /// Where groups are looked for, and how to look elsewhere.
@@ -60,19 +60,19 @@ pub trait Cloud: Send + Sync {
 
     fn configure(&self, _settings: &Settings) {}
 
-    /// Leaves out the groups that do not exist.
+    /// Reads the groups, and leaves out those that do not exist.
     async fn describe(&self, names: &[Name]) -> Result<Vec<Group>, Fault>;
 
-    /// Raises the desired size. Every attempt at one purchase has the same `token`.
+    /// Raises the desired size. Every attempt at one scale-up has the same `token`.
     async fn grow(&self, group: &Group, to: u32, token: u128) -> Result<(), Fault>;
 
-    /// Lowers the desired size, without ending any of `group.machines`.
+    /// Lowers the desired size, without terminating any of `group.machines`.
     async fn cancel(&self, group: &Group, to: u32) -> Result<(), Fault>;
 
-    /// Ends one of `group.machines`, and lowers the desired size by one.
+    /// Terminates one of `group.machines`, and lowers the desired size by one.
     async fn terminate(&self, group: &Group, provider_id: &str) -> Result<(), Fault>;
 
-    /// How many machines one call to the cloud can end.
+    /// How many machines one call to the cloud can terminate.
     fn max_terminated_at_once(&self) -> usize {
         1
     }
@@ -96,8 +96,8 @@ pub trait Cloud: Send + Sync {
     async fn has_ended(&self, group: &Group, provider_id: &str) -> Result<bool, Fault>;
 
     /// Finishes what earlier writes began, also those of another process. Only the leader calls
-    /// it. `joined` has the provider ids of the cluster's Nodes.
-    async fn tend(&self, _group: &Group, _joined: &BTreeSet<Name>) -> Result<(), Fault> {
+    /// it. `joined` has the provider IDs of the cluster's Nodes.
+    async fn reconcile(&self, _group: &Group, _joined: &BTreeSet<Name>) -> Result<(), Fault> {
         Ok(())
     }
 

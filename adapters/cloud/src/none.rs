@@ -4,7 +4,7 @@ use ebbtide_remote::Fault;
 
 use crate::{Cloud, Group};
 
-/// For a controller that was started with no node group, and so needs no credentials.
+/// The cloud of a controller that was started with no node group, and so needs no credentials.
 pub struct NoCloud;
 
 fn refusal<T>() -> Result<T, Fault> {

@@ -8,7 +8,7 @@ use futures_util::future::{join, join_all};
 
 use crate::{Cloud, Group};
 
-/// Each group that was asked for is in exactly one of these.
+/// Each group that was asked for is in exactly one of the fields.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Reading {

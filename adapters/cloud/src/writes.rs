@@ -15,7 +15,7 @@ pub async fn describe_one(cloud: &dyn Cloud, name: &Name) -> Result<Group, Fault
     groups.pop().ok_or_else(|| Fault::refused(format_args!("there is no cloud group {name}")))
 }
 
-/// For a cloud to tell a repeat from a new request.
+/// An idempotency token, by which a cloud tells a retry from a new request.
 pub fn new_token() -> u128 {
     u128::from(random()) << 64 | u128::from(random())
 }
@@ -66,7 +66,7 @@ pub async fn resize_with<F: Future<Output = ()>>(
     .await
 }
 
-/// Ends a machine, unless it has ended. `last_check` may object, just before each attempt.
+/// Terminates a machine, unless it is gone already. `last_check` may object, just before each attempt.
 pub async fn remove<F>(
     cloud: &dyn Cloud,
     name: &Name,
@@ -92,7 +92,7 @@ where
 {
     let unnamed = || Err(Fault::refused("the Node has no spec.providerID to name its machine"));
     let results = provider_ids.iter().map(|id| id.is_empty().then(unnamed)).collect();
-    let progress = Mutex::new(Progress { results, is_in_doubt: false });
+    let progress = Mutex::new(Progress { results, may_have_terminated: false });
     let removal = Removal { cloud, name, provider_ids, last_check, progress };
     let of_the_rest = retry(|| removal.attempt()).await;
     let results = std::mem::take(&mut lock(&removal.progress).results);
@@ -111,7 +111,7 @@ struct Progress {
     /// `None` for a machine that the next attempt takes up again.
     results: Vec<Option<Result<(), Fault>>>,
     /// Whether an earlier attempt may have gone through.
-    is_in_doubt: bool,
+    may_have_terminated: bool,
 }
 
 impl<C, F> Removal<'_, C>
@@ -127,13 +127,14 @@ where
         }
         let group = describe_usable(self.cloud, self.name).await?;
         let spare = group.report.desired.saturating_sub(group.report.min) as usize;
-        let mut victims = Vec::new();
+        let mut to_terminate = Vec::new();
         let mut of_the_rest = Ok(());
         for positions in open.chunks(PARALLEL_CHECKS) {
-            let checks = Vec::from_iter(positions.iter().map(|&at| self.must_end(&group, at)));
-            for (&position, must_end) in positions.iter().zip(join_all(checks).await) {
-                match must_end {
-                    Ok(true) if victims.len() < spare => victims.push(position),
+            let checks =
+                Vec::from_iter(positions.iter().map(|&at| self.must_terminate(&group, at)));
+            for (&position, must_terminate) in positions.iter().zip(join_all(checks).await) {
+                match must_terminate {
+                    Ok(true) if to_terminate.len() < spare => to_terminate.push(position),
                     Ok(true) => {
                         let cause = format!("cloud group {} is at its minimum", self.name);
                         self.refuse(position, Fault::refused(cause));
@@ -144,14 +145,14 @@ where
                 }
             }
         }
-        if !victims.is_empty() {
-            self.terminate(&group, &victims).await?;
+        if !to_terminate.is_empty() {
+            self.terminate(&group, &to_terminate).await?;
         }
         of_the_rest
     }
 
     /// False if the machine has ended already.
-    async fn must_end(&self, group: &Group, position: usize) -> Result<bool, Fault> {
+    async fn must_terminate(&self, group: &Group, position: usize) -> Result<bool, Fault> {
         let provider_id = self.provider_ids[position];
         if group.machines.contains(provider_id) {
             return (self.last_check)(position).await.map(|()| true);
@@ -165,20 +166,20 @@ where
         }
     }
 
-    async fn terminate(&self, group: &Group, victims: &[usize]) -> Result<(), Fault> {
-        let provider_ids = Vec::from_iter(victims.iter().map(|&at| self.provider_ids[at]));
+    async fn terminate(&self, group: &Group, to_terminate: &[usize]) -> Result<(), Fault> {
+        let provider_ids = Vec::from_iter(to_terminate.iter().map(|&at| self.provider_ids[at]));
         let result = self.cloud.terminate_all(group, &provider_ids).await;
         let mut progress = lock(&self.progress);
         match &result {
-            Ok(()) => victims.iter().for_each(|&at| progress.results[at] = Some(Ok(()))),
-            Err(fault) => progress.is_in_doubt |= fault.effect == Effect::Unknown,
+            Ok(()) => to_terminate.iter().for_each(|&at| progress.results[at] = Some(Ok(()))),
+            Err(fault) => progress.may_have_terminated |= fault.effect == Effect::Unknown,
         }
         result
     }
 
     fn refuse(&self, position: usize, mut fault: Fault) {
         let mut progress = lock(&self.progress);
-        if progress.is_in_doubt {
+        if progress.may_have_terminated {
             fault.effect = Effect::Unknown;
         }
         progress.results[position] = Some(Err(fault));

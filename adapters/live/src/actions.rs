@@ -6,64 +6,58 @@ use std::sync::Arc;
 use ebbtide_engine::Decision;
 use ebbtide_engine::host::CALL_TIME_OUT;
 use ebbtide_engine::model::Name;
-use ebbtide_remote::{Effect, Fault, duration};
+use ebbtide_remote::{Fault, duration};
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use crate::clients::{Clients, Role};
 use crate::cloud_queue::CloudQueue;
-use crate::inbox::{Inbox, Message};
+use crate::inbox::Inbox;
 use crate::launch_record::LaunchRecord;
+use crate::task::{Task, in_time};
 
 const PARALLEL_CLUSTER_WRITES: usize = 16;
-/// This bounds every queue here.
+/// Further requests are refused, which bounds every queue of actions.
 const MAX_UNDER_WAY: usize = 10_000;
 
 pub(crate) struct Actions {
-    crew: Arc<Crew>,
+    workers: Arc<Workers>,
     queues: BTreeMap<Name, mpsc::UnboundedSender<Task>>,
     under_way: usize,
 }
 
-struct Crew {
+struct Workers {
     clients: Clients,
     inbox: Inbox,
     cluster_slots: Semaphore,
-    /// Apart, so that no drain queues behind a rollout.
+    /// Rollouts have slots of their own, so that no drain queues behind them.
     rollout_slots: Semaphore,
-}
-
-pub(crate) struct Task {
-    pub request: Decision,
-    pub deadline: Instant,
-    /// For a launch, its node group's limit.
-    pub max_nodes: Option<u32>,
 }
 
 impl Actions {
     pub(crate) fn new(clients: Clients, inbox: Inbox) -> Self {
-        let crew = Arc::new(Crew {
+        let workers = Arc::new(Workers {
             clients,
             inbox,
             cluster_slots: Semaphore::new(PARALLEL_CLUSTER_WRITES),
             rollout_slots: Semaphore::new(PARALLEL_CLUSTER_WRITES),
         });
-        Self { crew, queues: BTreeMap::new(), under_way: 0 }
+        Self { workers, queues: BTreeMap::new(), under_way: 0 }
     }
 
     pub(crate) fn under_way(&self) -> usize {
         self.under_way
     }
 
-    /// An agent has none.
+    /// The record of launches, which only a controller has.
     pub(crate) fn launches(&self) -> Option<&LaunchRecord> {
-        match &self.crew.clients.role {
+        match &self.workers.clients.role {
             Role::Controller { launches, .. } => Some(launches),
             Role::Agent { .. } => None,
         }
     }
 
-    /// Its end comes back as [`Message::Ended`], unless it is turned down here.
+    /// The request's result comes back as `Message::Ended`, unless this returns an error.
     pub(crate) fn start(
         &mut self,
         request: &Decision,
@@ -74,23 +68,23 @@ impl Actions {
         }
         let deadline = Instant::now() + duration(CALL_TIME_OUT);
         let task = Task { request: request.clone(), deadline, max_nodes };
-        let crew = self.crew.clone();
+        let workers = self.workers.clone();
         match request.action.cloud_group() {
             Some(name) => {
                 let queue =
-                    self.queues.entry(name.clone()).or_insert_with(|| crew.open_queue(name));
+                    self.queues.entry(name.clone()).or_insert_with(|| workers.open_queue(name));
                 queue
                     .send(task)
                     .map_err(|_| Fault::refused("this process cannot write to the cloud group"))?;
             }
             None => drop(tokio::spawn(async move {
                 let slots = if task.request.reason.is_for_a_rollout() {
-                    &crew.rollout_slots
+                    &workers.rollout_slots
                 } else {
-                    &crew.cluster_slots
+                    &workers.cluster_slots
                 };
                 let _slot = slots.acquire().await;
-                crew.complete(task).await;
+                workers.complete(task).await;
             })),
         }
         self.under_way += 1;
@@ -102,8 +96,8 @@ impl Actions {
     }
 }
 
-impl Crew {
-    /// An agent's is closed from the start.
+impl Workers {
+    /// An agent cannot write to a cloud group, so its queues are closed from the start.
     fn open_queue(&self, cloud_group: &Name) -> mpsc::UnboundedSender<Task> {
         let (sender, arrivals) = mpsc::unbounded_channel();
         if let Role::Controller { cloud, settings, launches, .. } = &self.clients.role {
@@ -123,26 +117,9 @@ impl Crew {
 
     async fn complete(&self, task: Task) {
         let result = match Instant::now() < task.deadline {
-            true => in_time(task.deadline, self.clients.carry_out(&task.request)).await,
+            true => in_time(task.deadline, self.clients.execute(&task.request)).await,
             false => Err(Fault::refused("it waited too long for its turn")),
         };
         task.end(&self.inbox, result).await;
     }
-}
-
-impl Task {
-    pub(crate) async fn end(self, inbox: &Inbox, result: Result<(), Fault>) {
-        inbox.send(Message::Ended(Box::new(self.request), result)).await;
-    }
-}
-
-pub(crate) fn too_slow() -> Fault {
-    Fault::new(Effect::Unknown, "it took too long")
-}
-
-pub(crate) async fn in_time<T>(
-    deadline: Instant,
-    work: impl Future<Output = Result<T, Fault>>,
-) -> Result<T, Fault> {
-    timeout_at(deadline, work).await.unwrap_or_else(|_| Err(too_slow()))
 }

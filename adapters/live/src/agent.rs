@@ -14,7 +14,9 @@ use crate::announce::Announcer;
 use crate::clients::{Clients, Role};
 use crate::inbox::{Inbox, Message};
 use crate::metrics::Metrics;
-use crate::process::{Process, ProcessOptions, block_on, stop_signal};
+use crate::options::ProcessOptions;
+use crate::process::Process;
+use crate::runtime::{block_on, stop_signal};
 use crate::slack::Slack;
 
 /// A full node's pods must all hear of a notice within a second or two.
@@ -42,7 +44,7 @@ impl AgentOptions {
     }
 }
 
-/// Blocks until SIGTERM or SIGINT. An error is one that a restart would not mend.
+/// Blocks until SIGTERM or SIGINT. An error is one that a restart would not fix.
 pub fn run_agent(options: &AgentOptions) -> Result<(), BadInput> {
     block_on(async {
         let mut stop = std::pin::pin!(stop_signal()?);
@@ -108,7 +110,7 @@ async fn prepare(
         ));
     };
     process.permit.grant();
-    tokio::spawn(mend_exclusion(process.api.clone(), node.clone()));
+    tokio::spawn(repair_exclusion(process.api.clone(), node.clone()));
 
     for source in metadata.sources() {
         tokio::spawn(listen_to(
@@ -128,13 +130,13 @@ async fn prepare(
 }
 
 /// An earlier agent may have stopped between writing its notices and writing the label.
-async fn mend_exclusion(api: Api, node: NodeRef) {
+async fn repair_exclusion(api: Api, node: NodeRef) {
     if let Err(fault) = api.reconcile_exclusion(&node).await {
         tracing::warn!("the node's load balancer exclusion label was not checked: {fault}");
     }
 }
 
-/// A poll that fails tells the engine nothing, so what it last heard stands.
+/// A failed poll sends no event, so the engine keeps the source's last notices.
 async fn listen_to(
     source: &'static str,
     metadata: Arc<dyn Metadata>,

@@ -11,35 +11,36 @@ use ebbtide_kube::Report;
 use tokio::sync::mpsc;
 
 use crate::clients::{Clients, Role};
+use crate::kube_events::{note_report, report};
 use crate::metrics::Metrics;
-use crate::reports::{note_report, report};
 use crate::slack::Slack;
 
-/// Errands are no part of scaling, so any beyond this many are dropped.
-const MAX_ERRANDS: usize = 1000;
+/// Scaling does not depend on background calls, so any beyond this many are dropped.
+const MAX_BACKGROUND_CALLS: usize = 1000;
 
 pub(crate) struct Announcer {
     pub last: LastDecisions,
     metrics: Arc<Metrics>,
-    errands: mpsc::Sender<Errand>,
+    background_calls: mpsc::Sender<BackgroundCall>,
     slack: Option<Slack>,
     is_agent: bool,
 }
 
-enum Errand {
+enum BackgroundCall {
     Post(Box<Report>),
     TimeRegistration { node: Arc<Node>, groups: Vec<Name> },
 }
 
 impl Announcer {
     pub(crate) fn new(clients: Clients, slack: Option<Slack>, metrics: Arc<Metrics>) -> Self {
-        let ((errands, queue), is_agent) = (mpsc::channel(MAX_ERRANDS), clients.is_agent());
-        tokio::spawn(run_errands(queue, clients, metrics.clone()));
-        Self { last: LastDecisions::default(), metrics, errands, slack, is_agent }
+        let ((background_calls, queue), is_agent) =
+            (mpsc::channel(MAX_BACKGROUND_CALLS), clients.is_agent());
+        tokio::spawn(make_background_calls(queue, clients, metrics.clone()));
+        Self { last: LastDecisions::default(), metrics, background_calls, slack, is_agent }
     }
 
     pub(crate) fn post(&self, report: Report) {
-        let _ = self.errands.try_send(Errand::Post(report.into()));
+        let _ = self.background_calls.try_send(BackgroundCall::Post(report.into()));
     }
 
     /// Measures how long a new Node took to register. `engine` has not seen `object` yet.
@@ -50,8 +51,9 @@ impl Announcer {
             let own = engine.machines().group_of(engine.config(), node);
             let groups = Vec::from_iter(own.map(|group| group.name.clone()));
             if !groups.is_empty() {
-                let _ =
-                    self.errands.try_send(Errand::TimeRegistration { node: node.clone(), groups });
+                let _ = self
+                    .background_calls
+                    .try_send(BackgroundCall::TimeRegistration { node: node.clone(), groups });
             }
         }
     }
@@ -61,8 +63,8 @@ impl Announcer {
         self.metrics.dashboard.count_decisions(decisions, handled.is_scan);
         let recorded: Vec<Recorded> = decisions.iter().map(Recorded::from).collect();
         self.last.note(&recorded);
-        for (position, (decision, told)) in decisions.iter().zip(&recorded).enumerate() {
-            if told.is_timer() {
+        for (position, (decision, record)) in decisions.iter().zip(&recorded).enumerate() {
+            if record.is_timer() {
                 continue;
             }
             if let (
@@ -71,7 +73,7 @@ impl Announcer {
                 Some(slack),
             ) = (&decision.action, &decision.reason, &self.slack)
             {
-                slack.tell(told.why.clone());
+                slack.tell(record.why.clone());
             }
             if !engine.config().dry_run {
                 note_report(decision, engine.cluster())
@@ -79,33 +81,33 @@ impl Announcer {
                     .for_each(|report| self.post(report));
             }
             let (group, daemon) =
-                (told.group.as_deref(), decision.reason.daemon().map(|name| &**name));
-            let (action, reason, node) = (&*told.action, &*told.reason, told.node.as_deref());
+                (record.group.as_deref(), decision.reason.daemon().map(|name| &**name));
+            let (action, reason, node) = (&*record.action, &*record.reason, record.node.as_deref());
             self.metrics.decisions.with_label_values(&[group.unwrap_or(""), action, reason]).inc();
             let is_repeat = handled.repeated_holds.contains(&position);
             if decision.reason.is_disagreement() {
-                tracing::warn!(group, node, action, reason, "disagreement: {}", told.why);
+                tracing::warn!(group, node, action, reason, "disagreement: {}", record.why);
             } else if is_repeat || decision.action.is_upkeep() {
-                tracing::debug!(group, daemon, node, action, reason, "{told}");
+                tracing::debug!(group, daemon, node, action, reason, "{record}");
             } else if matches!(
                 decision.reason,
                 Reason::Unserved { .. }
                     | Reason::GroupBackedOff { .. }
                     | Reason::VolumeStuck { .. }
             ) {
-                tracing::warn!(group, action, reason, "{told}");
+                tracing::warn!(group, action, reason, "{record}");
             } else if matches!(&decision.reason, Reason::Rollout { step, .. } if step.is_warning())
             {
-                tracing::warn!(daemon, node, action, reason, "{told}");
+                tracing::warn!(daemon, node, action, reason, "{record}");
             } else {
-                tracing::info!(group, daemon, node, action, reason, "{told}");
+                tracing::info!(group, daemon, node, action, reason, "{record}");
             }
         }
     }
 
     pub(crate) fn ended(&self, request: &Decision, ending: &Outcome) {
-        let told = Recorded::from(request);
-        let summary = told.summary();
+        let record = Recorded::from(request);
+        let summary = record.summary();
         let (outcome, message) = match ending {
             Outcome::Unknown(cause) => {
                 ("unknown", format!("{summary} may or may not have happened: {cause}"))
@@ -113,12 +115,12 @@ impl Announcer {
             Outcome::Failed(cause) | Outcome::Deferred(cause) => {
                 ("failed", format!("{summary} did not happen: {cause}"))
             }
-            _ => ("done", told.to_string()),
+            _ => ("done", record.to_string()),
         };
         let is_done = *ending == Outcome::Done;
         let action = request.action.code();
-        let group = told.group.as_deref();
-        let node = told.node.as_deref();
+        let group = record.group.as_deref();
+        let node = record.node.as_deref();
         self.metrics.actions.with_label_values(&[group.unwrap_or(""), action, outcome]).inc();
         self.metrics.dashboard.count_end(request, is_done);
         match ending {
@@ -141,15 +143,19 @@ impl Announcer {
     }
 }
 
-async fn run_errands(mut queue: mpsc::Receiver<Errand>, clients: Clients, metrics: Arc<Metrics>) {
-    while let Some(errand) = queue.recv().await {
-        match (errand, &clients.role) {
-            (Errand::Post(report), _) => {
+async fn make_background_calls(
+    mut queue: mpsc::Receiver<BackgroundCall>,
+    clients: Clients,
+    metrics: Arc<Metrics>,
+) {
+    while let Some(call) = queue.recv().await {
+        match (call, &clients.role) {
+            (BackgroundCall::Post(report), _) => {
                 if let Err(fault) = clients.api.post_event(&report).await {
                     tracing::warn!("an Event was not posted: {fault}");
                 }
             }
-            (Errand::TimeRegistration { node, groups }, Role::Controller { cloud, .. }) => {
+            (BackgroundCall::TimeRegistration { node, groups }, Role::Controller { cloud, .. }) => {
                 match cloud.launch_time(&node.provider_id).await {
                     Ok(launched) => {
                         if let Some((joined, launched)) = node.created.zip(launched) {
@@ -161,7 +167,7 @@ async fn run_errands(mut queue: mpsc::Receiver<Errand>, clients: Clients, metric
                     }
                 }
             }
-            (Errand::TimeRegistration { .. }, Role::Agent { .. }) => {}
+            (BackgroundCall::TimeRegistration { .. }, Role::Agent { .. }) => {}
         }
     }
 }

@@ -8,7 +8,7 @@ use ebbtide_remote::{Fault, http_client};
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
-use crate::process::block_on;
+use crate::runtime::block_on;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 

@@ -1,4 +1,4 @@
-//! What each request means in calls to the cluster and the machine. `cloud_queue` has those that
+//! The calls to the cluster and the machine that execute each request. `cloud_queue` has those that
 //! write to a cloud group.
 
 use std::process::Stdio;
@@ -40,7 +40,7 @@ impl Clients {
         matches!(self.role, Role::Agent { .. })
     }
 
-    pub(crate) async fn carry_out(&self, request: &Decision) -> Result<(), Fault> {
+    pub(crate) async fn execute(&self, request: &Decision) -> Result<(), Fault> {
         let api = &self.api;
         let is_a_rollouts = request.reason.is_for_a_rollout();
         match (&request.action, &self.role) {
@@ -77,7 +77,7 @@ impl Clients {
     }
 }
 
-/// No shell reads it.
+/// Runs the program directly, without a shell.
 async fn run_command(words: &[String]) -> Result<(), Fault> {
     let (program, arguments) =
         words.split_first().ok_or_else(|| Fault::refused("no command is set"))?;

@@ -53,7 +53,7 @@ fn on_the_beat(now: Now, due: Option<Instant>) -> Now {
     }
 }
 
-/// Never ends, for `None`.
+/// Sleeps for ever if there is no `moment`.
 pub(crate) async fn sleep_until(moment: Option<tokio::time::Instant>) {
     match moment {
         Some(moment) => tokio::time::sleep_until(moment).await,

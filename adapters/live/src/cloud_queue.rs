@@ -15,12 +15,12 @@ use ebbtide_remote::{Fault, retry};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, timeout_at};
 
-use crate::actions::{Task, in_time, too_slow};
 use crate::inbox::Inbox;
 use crate::launch_record::LaunchRecord;
+use crate::task::{Task, in_time, too_slow};
 use crate::terminating::release_node;
 
-/// With more, the first node's last check would be old by the time of the call.
+/// In a larger batch, the first node's final check would be out of date by the time of the call.
 const MAX_REMOVED_AT_ONCE: usize = 100;
 
 #[derive(Clone)]
@@ -34,8 +34,8 @@ pub(crate) struct CloudQueue {
     pub cluster_slots: Arc<Semaphore>,
 }
 
-/// The provider ID of the machine that it terminates.
-fn victim(task: &Task) -> Option<&str> {
+/// The provider ID of the machine, if the task is a removal.
+fn machine_to_terminate(task: &Task) -> Option<&str> {
     match &task.request.action {
         Action::RemoveNode { node, .. } => Some(&node.provider_id),
         Action::RemoveMachine { machine, .. } => Some(machine),
@@ -63,7 +63,8 @@ impl CloudQueue {
                 .end(&self.inbox, Err(Fault::refused("it waited too long for its turn")))
                 .await;
         }
-        let removals = waiting.iter().take_while(|task| victim(task).is_some()).count();
+        let removals =
+            waiting.iter().take_while(|task| machine_to_terminate(task).is_some()).count();
         if (removals == 0 || self.may_pass(waiting.get(removals), removals as u32).await)
             && let Some(task) = waiting.remove(removals)
         {
@@ -124,10 +125,10 @@ impl CloudQueue {
 
     async fn remove(&self, batch: &[Task]) -> Vec<Result<(), Fault>> {
         let Some(first) = batch.first() else { return Vec::new() };
-        let victims = Vec::from_iter(batch.iter().filter_map(victim));
+        let machines = Vec::from_iter(batch.iter().filter_map(machine_to_terminate));
         let last_check = |position: usize| self.check_removal(&batch[position].request);
         let _write = self.launches.begin_cloud_write(&self.cloud_group);
-        let removal = remove_all(&*self.cloud, &self.cloud_group, &victims, last_check);
+        let removal = remove_all(&*self.cloud, &self.cloud_group, &machines, last_check);
         let results = timeout_at(first.deadline, removal).await;
         results.unwrap_or_else(|_| vec![Err(too_slow()); batch.len()])
     }
@@ -169,7 +170,7 @@ impl CloudQueue {
         })
     }
 
-    /// The cloud group's next write does not wait for this.
+    /// Deletes the terminated machine's Node. The cloud group's next write does not wait for this.
     async fn finish_removal(self, task: Task, result: Result<(), Fault>) {
         if let (Action::RemoveNode { node, .. }, Ok(())) = (&task.request.action, &result) {
             let _slot = self.cluster_slots.acquire().await;

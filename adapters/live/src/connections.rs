@@ -28,7 +28,7 @@ const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 const GRACE: Duration = Duration::from_millis(25);
 const MAX_HEADER_BYTES: usize = 32 << 10;
 
-/// Every request carries this as an extension.
+/// The addresses of a connection, which every request carries as an extension.
 #[derive(Clone, Copy)]
 pub(crate) struct Endpoints {
     pub peer: IpAddr,
@@ -36,7 +36,7 @@ pub(crate) struct Endpoints {
 }
 
 impl Endpoints {
-    /// The local one counts too, because a sidecar proxy calls the pod's address from loopback.
+    /// The local address counts too, because a sidecar proxy calls the pod's address from loopback.
     pub(crate) fn are_loopback(self) -> bool {
         self.peer.to_canonical().is_loopback() && self.local.to_canonical().is_loopback()
     }

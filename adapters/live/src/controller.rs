@@ -15,10 +15,11 @@ use crate::http::Stage;
 use crate::launch_record::LaunchRecord;
 use crate::load_balancers::poll_load_balancers;
 use crate::poller::Poller;
-use crate::process::{Process, block_on, stop_signal};
+use crate::process::Process;
 use crate::providers::connect_cloud;
 use crate::reload::ConfigFile;
 use crate::rollouts::watch_daemons;
+use crate::runtime::{block_on, stop_signal};
 use crate::terminating::delete_terminated_nodes;
 use crate::{ControllerOptions, LeaderElection};
 
@@ -33,7 +34,7 @@ pub enum Ending {
     LostLease,
 }
 
-/// All that is in place before the Lease is won.
+/// What the controller sets up before it wins the Lease.
 struct Controller {
     process: Process,
     cloud: Arc<dyn Cloud>,
@@ -42,7 +43,7 @@ struct Controller {
     launches: Arc<LaunchRecord>,
 }
 
-/// Blocks until the process should end. An error is one that a restart would not mend.
+/// Blocks until the process should end. An error is one that a restart would not fix.
 pub fn run_controller(options: &ControllerOptions) -> Result<Ending, BadInput> {
     block_on(async {
         let mut stop = std::pin::pin!(stop_signal()?);
@@ -61,14 +62,14 @@ impl Controller {
         let lease = lease.filter(|_| !options.dry_run);
         let process = Process::start(&options.process, false).await?;
         let Process { api, permit, metrics, .. } = &process;
-        let launches = Arc::new(LaunchRecord::new(options, &process)?);
+        let launches = Arc::new(LaunchRecord::new(options, api, permit, metrics)?);
 
         let leading = lease.as_ref().map(Need::to_lead).unwrap_or_default();
         let scaling = if settings.rolls_out_alone() { Vec::new() } else { Need::to_scale() };
         let rolling =
             if settings.config.rollouts.enabled { Need::to_roll_out() } else { Vec::new() };
         let needs = [Need::to_watch(&Kind::ALL), scaling, rolling, leading].concat();
-        // Even the question is a POST, and a dry run sends none.
+        // An access review is a POST, and a dry run sends none.
         check_access(api, &Kind::ALL, if options.dry_run { &[] } else { &needs }).await?;
         let cloud = connect_cloud(options, &settings, api, permit.clone()).await?;
 
@@ -136,7 +137,7 @@ impl Controller {
             permit: process.permit.clone(),
             inbox: process.inbox.clone(),
             metrics: process.metrics.clone(),
-            prompt: process.prompt.clone(),
+            wake_poller: process.wake_poller.clone(),
         };
         tokio::spawn(poller.run());
         tokio::spawn(watch_daemons(process.api.clone(), settings.clone(), process.inbox.clone()));

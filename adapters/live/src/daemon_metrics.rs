@@ -75,7 +75,7 @@ fn label_name(key: &str) -> String {
         .collect()
 }
 
-/// For `/ksmetrics`. A standby has no engine.
+/// The objects' series, for `/ksmetrics`. A standby has no engine.
 pub(crate) fn of_objects(engine: Option<&Engine>, is_leader: bool) -> String {
     let (mut page, cluster) = (Page::default(), engine.map(Engine::cluster));
     for daemon in cluster.iter().flat_map(|cluster| cluster.daemons()) {
@@ -104,7 +104,7 @@ pub(crate) fn of_objects(engine: Option<&Engine>, is_leader: bool) -> String {
     page.finish(is_leader)
 }
 
-/// For `/metrics`.
+/// The controller's own series, for `/metrics`.
 pub(crate) fn of_controller(engine: &Engine, is_leader: bool) -> String {
     let mut page = Page::default();
     for daemon in engine.cluster().daemons() {

@@ -9,11 +9,18 @@ use ebbtide_engine::{
     Action, Config, Decision, Engine, GroupFigures, GroupStatus, Instant, Reason, Span,
 };
 use ebbtide_remote::{duration, lock};
+use prometheus::core::Collector;
 use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
 };
 
-use crate::metrics::registered;
+pub(crate) fn registered<T: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: prometheus::Result<T>,
+) -> prometheus::Result<T> {
+    let metric = metric?;
+    registry.register(Box::new(metric.clone())).map(|()| metric)
+}
 
 type GroupGauge = (&'static str, &'static str, fn(&GroupStatus, &GroupFigures) -> f64);
 type CloudGauge = (&'static str, &'static str, fn(&CloudGroup) -> u32);

@@ -18,6 +18,7 @@ use crate::clock::{Clock, sleep_until};
 use crate::inbox::Message;
 use crate::metrics::Metrics;
 use crate::recorder::Recorder;
+use crate::snapshot::Snapshot;
 use crate::watches::{KindWatch, Watches};
 
 /// Timers and released requests get their turn after this many messages.
@@ -122,7 +123,12 @@ impl EventLoop {
                 self.actions.note_end();
                 self.end(&request, result.map_or_else(Fault::into_outcome, |()| Outcome::Done));
             }
-            Message::Question(question) => question(self),
+            Message::Question(question) => question(&Snapshot {
+                host: &self.host,
+                now: self.clock.now(),
+                last_decisions: &self.announcer.last,
+                actions_under_way: self.actions.under_way(),
+            }),
         }
     }
 

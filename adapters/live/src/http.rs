@@ -21,14 +21,14 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use crate::connections::Endpoints;
-use crate::event_loop::EventLoop;
 use crate::inbox::Inbox;
 use crate::metrics::Metrics;
 use crate::redact::{in_journal, redact_answer, redact_paths};
+use crate::snapshot::Snapshot;
 use crate::{Answer, ProcessOptions, connections, daemon_metrics};
 
 /// A loop that answers nothing for this long is stuck.
-const PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// Requests that may read the journal or wait to. More could take every connection from the probes.
 const MAX_READERS: usize = 16;
 /// The longest that a request waits for the journal to be read.
@@ -37,7 +37,7 @@ const READING_TIMEOUT: Duration = Duration::from_secs(110);
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Stage {
     Starting,
-    /// With what is known of the leader.
+    /// The text says what is known of the leader.
     StandingBy(String),
     Running,
 }
@@ -130,10 +130,10 @@ impl Site {
 
     async fn ask<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&EventLoop) -> T + Send + 'static,
+        question: impl FnOnce(&Snapshot<'_>) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
         self.require_running()?;
-        let answer = tokio::time::timeout(PATIENCE, self.inbox.ask(question)).await;
+        let answer = tokio::time::timeout(ANSWER_TIMEOUT, self.inbox.ask(question)).await;
         answer.ok().flatten().ok_or_else(|| unavailable("the engine does not answer"))
     }
 
@@ -158,7 +158,8 @@ impl Site {
         + Send
         + 'static,
     ) -> Result<Json<Answer>, Refusal> {
-        let alarms = self.ask(|state| state.metrics.alarms(state)).await?;
+        let metrics = self.metrics.clone();
+        let alarms = self.ask(move |state| metrics.alarms(state)).await?;
         let folder = self
             .journal
             .clone()
@@ -218,7 +219,7 @@ async fn health(State(site): State<Arc<Site>>) -> Result<&'static str, Refusal> 
 }
 
 async fn readiness(State(site): State<Arc<Site>>) -> Result<&'static str, Refusal> {
-    // Or a rolling update would wait for ever on the old leader's Lease.
+    // A standby is ready, or a rolling update would wait for ever on the old leader's Lease.
     if matches!(site.stage(), Stage::StandingBy(_)) {
         return Ok("standing by\n");
     }
@@ -229,8 +230,9 @@ async fn readiness(State(site): State<Arc<Site>>) -> Result<&'static str, Refusa
 async fn scrape(State(site): State<Arc<Site>>) -> Response {
     // A standby has only the metrics that need no engine.
     let is_leader = site.metrics.leader.get() > 0;
+    let metrics = site.metrics.clone();
     let of_rollouts = site.ask(move |state| {
-        state.metrics.refresh(state);
+        metrics.refresh(state);
         state
             .host
             .are_daemons_in_view()
@@ -260,12 +262,10 @@ async fn status(
     if question.at.is_some() {
         return site.read_journal(question.at, ebbtide_journal::replay::status).await;
     }
-    let status = site.ask(|state| {
-        let status = Status::of(state.host.engine(), &state.announcer.last, state.clock.now());
-        state
-            .host
-            .has_view_been_complete()
-            .then(|| Answer::new(&status, &state.metrics.alarms(state)))
+    let metrics = site.metrics.clone();
+    let status = site.ask(move |state| {
+        let status = Status::of(state.host.engine(), state.last_decisions, state.now);
+        state.host.has_view_been_complete().then(|| Answer::new(&status, &metrics.alarms(state)))
     });
     let answer = status.await?.ok_or_else(|| unavailable("it is still listing the cluster"))?;
     Ok(Json(redact_answer(answer)))

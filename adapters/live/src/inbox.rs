@@ -7,12 +7,12 @@ use ebbtide_remote::Fault;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use crate::event_loop::EventLoop;
+use crate::snapshot::Snapshot;
 
 const CAPACITY: usize = 1024;
 
 pub(crate) enum Message {
-    /// With the time that it arrived.
+    /// A watch's change, with the time at which it arrived.
     Change(Change, Instant),
     /// Sent before each poll of the cloud, whose result is the next [`Message::CloudGroups`].
     CloudReadBegan,
@@ -20,7 +20,7 @@ pub(crate) enum Message {
     /// The result of any other poll.
     Event(Event),
     Ended(Box<Decision>, Result<(), Fault>),
-    Question(Box<dyn FnOnce(&EventLoop) + Send>),
+    Question(Box<dyn FnOnce(&Snapshot<'_>) + Send>),
 }
 
 impl From<Change> for Message {
@@ -46,7 +46,7 @@ impl Inbox {
     /// `None` once the event loop has stopped.
     pub(crate) async fn ask<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&EventLoop) -> T + Send + 'static,
+        question: impl FnOnce(&Snapshot<'_>) -> T + Send + 'static,
     ) -> Option<T> {
         let (reply, answer) = oneshot::channel();
         self.send(Message::Question(Box::new(|state| drop(reply.send(question(state)))))).await;

@@ -8,23 +8,22 @@ use std::time::Duration;
 use ebbtide_cloud::{Cloud, Group, Launches};
 use ebbtide_engine::model::Name;
 use ebbtide_formats::input::{BadInput, quoted};
-use ebbtide_kube::ConfigMap;
-use ebbtide_remote::{Fault, lock, wall_time};
+use ebbtide_kube::{Api, ConfigMap};
+use ebbtide_remote::{Fault, Permit, lock, wall_time};
 use tokio::time::Instant;
 
 use crate::ControllerOptions;
-use crate::actions::in_time;
 use crate::metrics::Metrics;
-use crate::process::Process;
+use crate::task::in_time;
 
 const DEFAULT_NAME: &str = "ebbtide-launches";
 /// The longest that a launch or a poll waits for the ConfigMap.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CONFIG_MAP_TIMEOUT: Duration = Duration::from_secs(10);
 /// A limit of its own, so that no launch waits behind a drain's evictions.
 const WRITES_PER_SECOND: u32 = 20;
 
 pub(crate) struct LaunchRecord {
-    /// A dry run has none.
+    /// `None` in a dry run, which records nothing.
     config_map: Option<ConfigMap>,
     state: Mutex<State>,
     /// Held while the ConfigMap is written, so that older contents never replace newer ones.
@@ -68,20 +67,25 @@ fn key(cloud_group: &str) -> String {
 }
 
 impl LaunchRecord {
-    /// Nothing is sent yet.
-    pub(crate) fn new(options: &ControllerOptions, process: &Process) -> Result<Self, BadInput> {
+    /// Makes no call to the cluster yet.
+    pub(crate) fn new(
+        options: &ControllerOptions,
+        api: &Api,
+        permit: &Permit,
+        metrics: &Arc<Metrics>,
+    ) -> Result<Self, BadInput> {
         let place = options.launch_record.as_deref().unwrap_or(DEFAULT_NAME);
-        let (namespace, name) = place.split_once('/').unwrap_or((process.api.namespace(), place));
+        let (namespace, name) = place.split_once('/').unwrap_or((api.namespace(), place));
         if namespace.is_empty() || name.is_empty() || name.contains('/') {
             let cause = format!("is {}; expected NAME or NAMESPACE/NAME", quoted(place));
             return Err(BadInput::new("--launch-record", cause));
         }
-        let api = process.api.at_rate(process.permit.clone(), WRITES_PER_SECOND);
+        let api = api.at_rate(permit.clone(), WRITES_PER_SECOND);
         Ok(Self {
             config_map: (!options.dry_run).then(|| ConfigMap::new(api, namespace, name)),
             state: Mutex::default(),
             saving: tokio::sync::Mutex::default(),
-            metrics: process.metrics.clone(),
+            metrics: metrics.clone(),
         })
     }
 
@@ -113,7 +117,7 @@ impl LaunchRecord {
     pub(crate) async fn claim(&self, group: Group, to: u32) {
         let name = &group.report.name;
         self.with_entry(name, |entry| entry.launches.claim(&group, to, wall_time()));
-        if let Err(fault) = in_time(Instant::now() + PATIENCE, self.save()).await {
+        if let Err(fault) = in_time(Instant::now() + CONFIG_MAP_TIMEOUT, self.save()).await {
             self.raise_alarm(&fault);
         }
     }
@@ -130,9 +134,9 @@ impl LaunchRecord {
         began: Instant,
         joined: Option<&BTreeSet<Name>>,
     ) {
-        let loaded = in_time(Instant::now() + PATIENCE, self.load(cloud, groups)).await;
+        let loaded = in_time(Instant::now() + CONFIG_MAP_TIMEOUT, self.load(cloud, groups)).await;
         lock(&self.state).observe(groups, began, joined);
-        match loaded.and(in_time(Instant::now() + PATIENCE, self.save()).await) {
+        match loaded.and(in_time(Instant::now() + CONFIG_MAP_TIMEOUT, self.save()).await) {
             Err(fault) => self.raise_alarm(&fault),
             Ok(()) if self.metrics.launch_record_failing.get() == 0 => {}
             Ok(()) => {
@@ -220,7 +224,7 @@ impl State {
         self.deleted_nodes.retain(is_listed);
     }
 
-    /// What they replace counts as unknown until they are written, since a write may be cut short.
+    /// The entries to write. What is stored for them is unknown meanwhile, since a write may be cut short.
     fn take_changes(&mut self) -> Vec<(Name, Launches)> {
         let mut changes = Vec::new();
         for (name, entry) in &mut self.groups {

@@ -9,7 +9,6 @@
 //!   Those that serve a notice do not wait.
 //! - A cloud group's writes go one at a time, in the engine's order, except that a launch may pass
 //!   removals.
-//! - The engine never gets a cloud report that was read before an outcome it has heard.
 
 mod actions;
 mod agent;
@@ -25,6 +24,8 @@ mod dashboard;
 mod event_loop;
 mod http;
 mod inbox;
+mod journal_writer;
+mod kube_events;
 mod launch_record;
 mod load_balancers;
 mod logs;
@@ -36,11 +37,12 @@ mod providers;
 mod recorder;
 mod redact;
 mod reload;
-mod reports;
 mod rollouts;
+mod runtime;
 mod slack;
+mod snapshot;
+mod task;
 mod terminating;
-mod upkeep;
 mod watches;
 
 pub use agent::{AgentOptions, run_agent};
@@ -48,6 +50,4 @@ pub use client::{Answer, ask_controller};
 pub use controller::{Ending, run_controller};
 pub use ebbtide_cloud::metadata::Platform;
 pub use logs::{LogFormat, start_logging};
-pub use options::{ControllerOptions, LeaderElection};
-pub use process::ProcessOptions;
-pub use providers::{Provider, ProviderOptions};
+pub use options::{ControllerOptions, LeaderElection, ProcessOptions, Provider, ProviderOptions};

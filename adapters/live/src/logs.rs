@@ -25,7 +25,7 @@ pub fn start_logging(level: u8, format: LogFormat) {
     let ours = Targets::new().with_target("ebbtide", level);
     let lines =
         tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(io::stderr);
-    // It fails only if the program has a subscriber of its own.
+    // Setting up fails only if the program has a subscriber of its own.
     let _ = match format {
         LogFormat::Text => lines.finish().with(ours).try_init(),
         LogFormat::Json => lines.json().flatten_event(true).finish().with(ours).try_init(),

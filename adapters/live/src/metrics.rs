@@ -2,14 +2,13 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use prometheus::core::Collector;
 use prometheus::{
     Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     TextEncoder,
 };
 
-use crate::dashboard::Dashboard;
-use crate::event_loop::EventLoop;
+use crate::dashboard::{Dashboard, registered};
+use crate::snapshot::Snapshot;
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -36,14 +35,6 @@ pub(crate) struct Metrics {
     removal_results: IntCounterVec,
     foreign_machines: IntGaugeVec,
     failed_launches_kept: IntGaugeVec,
-}
-
-pub(crate) fn registered<T: Collector + Clone + 'static>(
-    registry: &Registry,
-    metric: prometheus::Result<T>,
-) -> prometheus::Result<T> {
-    let metric = metric?;
-    registry.register(Box::new(metric.clone())).map(|()| metric)
 }
 
 impl Metrics {
@@ -158,30 +149,30 @@ impl Metrics {
     }
 
     /// Sets the gauges that are worked out only for a scrape.
-    pub(crate) fn refresh(&self, state: &EventLoop) {
+    pub(crate) fn refresh(&self, state: &Snapshot<'_>) {
         self.view_complete.set(state.host.is_view_complete().into());
         self.removals_paused.set(state.host.engine().config().pause_removals.into());
-        self.actions_under_way.set(state.actions.under_way() as i64);
+        self.actions_under_way.set(state.actions_under_way as i64);
         // Half of the first list would show as a collapse of the cluster.
         if state.host.has_view_been_complete() {
-            self.dashboard.show_groups(state.host.engine(), state.clock.now().instant);
-            self.show_leaving(state);
+            self.dashboard.show_groups(state.host.engine(), state.now.instant);
+            self.show_removals(state);
             self.show_unjoined(state);
         }
     }
 
-    fn show_unjoined(&self, state: &EventLoop) {
+    fn show_unjoined(&self, state: &Snapshot<'_>) {
         self.foreign_machines.reset();
         self.failed_launches_kept.reset();
-        for group in state.host.engine().unjoined_machines(state.clock.now().instant) {
+        for group in state.host.engine().unjoined_machines(state.now.instant) {
             let labels = [&*group.name];
             self.foreign_machines.with_label_values(&labels).set(group.foreign.into());
             self.failed_launches_kept.with_label_values(&labels).set(group.failed_and_kept.into());
         }
     }
 
-    fn show_leaving(&self, state: &EventLoop) {
-        let removals = state.host.engine().removals(state.clock.now().instant);
+    fn show_removals(&self, state: &Snapshot<'_>) {
+        let removals = state.host.engine().removals(state.now.instant);
         self.removals_under_way.reset();
         for removal in &removals.underway {
             let kind = if removal.stage.is_some() { "drain" } else { "empty" };
@@ -204,7 +195,7 @@ impl Metrics {
     }
 
     /// What is wrong now, for whoever asks for a status or an explanation.
-    pub(crate) fn alarms(&self, state: &EventLoop) -> Vec<String> {
+    pub(crate) fn alarms(&self, state: &Snapshot<'_>) -> Vec<String> {
         let sources = state.host.engine().config().agent.iter().flat_map(|agent| &agent.sources);
         let unknown =
             sources.filter(|source| self.source_failing.with_label_values(&[&***source]).get() > 0);
@@ -222,7 +213,7 @@ impl Metrics {
                 "launches cannot be recorded, so a restart could leave a failed one running; the log says why",
             ),
             (
-                state.settings.borrow().opts_into_rollouts && !state.host.are_daemons_in_view(),
+                state.host.engine().config().rollouts.enabled && !state.host.are_daemons_in_view(),
                 "ExtendedDaemonSets cannot be watched, so none is rolled out; the log says why",
             ),
             (
@@ -246,11 +237,11 @@ impl Metrics {
                 "files of the journal were deleted or cut while in use, so some history is lost",
             ),
         ];
-        let ringing =
-            alarms.into_iter().filter(|(rings, _)| *rings).map(|(_, text)| text.to_owned());
-        let unjoined = state.host.engine().unjoined_machines(state.clock.now().instant);
+        let raised =
+            alarms.into_iter().filter(|(is_raised, _)| *is_raised).map(|(_, text)| text.to_owned());
+        let unjoined = state.host.engine().unjoined_machines(state.now.instant);
         let unjoined = unjoined.iter().filter(|group| group.foreign + group.failed_and_kept > 0);
-        ringing
+        raised
             .chain(unjoined.map(|group| {
                 format!(
                     "machines of group {} have no Node and are left running: {} that Ebbtide launched, and {} others; check the kubeconfig's context, cloud_provider_group_name and how the machines boot",

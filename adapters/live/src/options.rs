@@ -1,3 +1,5 @@
+//! The flags of `run`, and those that it shares with `agent`.
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -5,7 +7,35 @@ use ebbtide_engine::Span;
 use ebbtide_formats::input::BadInput;
 use ebbtide_kube::LeaseSettings;
 
-use crate::{ProcessOptions, Provider};
+/// `docs/reference/controller.md` describes each, as a flag.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ProcessOptions {
+    pub kubeconfig: Option<PathBuf>,
+    pub journal: Option<PathBuf>,
+    pub journal_bytes: u64,
+    pub address: String,
+    pub exposes_status: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Provider {
+    #[default]
+    Aws,
+    Gce,
+    ClusterApi,
+}
+
+/// `docs/reference/gce.md` and `docs/reference/cluster-api.md` describe each, as a flag of `run`.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ProviderOptions {
+    pub gce_project_and_zone: Option<(String, String)>,
+    pub gce_token_file: Option<PathBuf>,
+    pub gce_endpoint: Option<String>,
+    pub clusterapi_kubeconfig: Option<PathBuf>,
+}
 
 /// `docs/reference/controller.md` describes each, as a flag of `run`.
 #[derive(Clone, Debug, Default)]
@@ -15,8 +45,8 @@ pub struct ControllerOptions {
     pub process: ProcessOptions,
     pub provider: Provider,
     pub aws_role: Option<String>,
-    pub providers: crate::ProviderOptions,
-    /// In place of the config's.
+    pub providers: ProviderOptions,
+    /// Overrides the config's scan interval.
     pub scan_interval: Option<Span>,
     pub dry_run: bool,
     pub election: Option<LeaderElection>,

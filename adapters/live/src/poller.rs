@@ -19,10 +19,10 @@ use crate::metrics::Metrics;
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
-/// Each is a call to the cloud, and a wrong context can make hundreds of machines foreign.
+/// Each launch time costs a cloud call, and a wrong kubeconfig can make hundreds of machines foreign.
 const LAUNCH_TIMES_PER_POLL: usize = 20;
 
-/// By provider id, for the machines that have been asked about.
+/// The launch times that the cloud has been asked for, by provider ID.
 type LaunchTimes = BTreeMap<Name, Option<WallTime>>;
 
 pub(crate) struct Poller {
@@ -32,7 +32,7 @@ pub(crate) struct Poller {
     pub permit: Permit,
     pub inbox: Inbox,
     pub metrics: Arc<Metrics>,
-    pub prompt: Arc<Notify>,
+    pub wake_poller: Arc<Notify>,
 }
 
 /// Reads the cloud groups that `settings` name. It fails only if none of them can be read.
@@ -84,8 +84,8 @@ impl Poller {
             let mut warnings = BTreeSet::new();
             let result =
                 self.poll(&settings, &mut unreadable, &mut launch_times, &mut warnings).await;
-            let is_unsettled = match result {
-                Ok(is_unsettled) => is_unsettled,
+            let needs_reconcile = match result {
+                Ok(needs_reconcile) => needs_reconcile,
                 Err(fault) => {
                     self.metrics.cloud_failing.set(1);
                     tracing::warn!("the cloud groups cannot be read: {fault}");
@@ -96,10 +96,13 @@ impl Poller {
             warnings.difference(&standing).for_each(|warning| tracing::warn!("{warning}"));
             (backoff, standing) = (new_backoff(), warnings);
             sleep(SHORTEST_INTERVAL).await;
-            if !is_unsettled {
+            if !needs_reconcile {
                 let interval = duration(settings.config.scan_interval).min(LONGEST_INTERVAL);
-                let _ = timeout(interval.saturating_sub(SHORTEST_INTERVAL), self.prompt.notified())
-                    .await;
+                let _ = timeout(
+                    interval.saturating_sub(SHORTEST_INTERVAL),
+                    self.wake_poller.notified(),
+                )
+                .await;
             }
         }
     }
@@ -124,7 +127,7 @@ impl Poller {
         let mut reports =
             Vec::from_iter(groups.iter().map(|group| self.with_unjoined(group, joined.as_ref())));
         self.add_launch_times(&mut reports, launch_times).await;
-        // The provider `none` has not looked for them.
+        // The provider `none` looks for no group, so it cannot tell that one is missing.
         let missing = missing.iter().filter(|_| self.cloud.name() != NoCloud.name());
         reports.extend(missing.map(empty_group));
         self.inbox.send(Message::CloudGroups(reports)).await;
@@ -132,9 +135,9 @@ impl Poller {
             let name = &group.report.name;
             let is_ours =
                 settings.config.groups.iter().any(|g| g.cloud_group == *name && !g.dry_mode);
-            let tended = match &joined {
+            let reconciled = match &joined {
                 Some(joined) if is_ours && self.permit.is_valid() => {
-                    let result = self.cloud.tend(group, joined).await;
+                    let result = self.cloud.reconcile(group, joined).await;
                     if let Some(report) = self.cloud.unattached(group) {
                         self.inbox.send(Message::Event(Event::Unattached(report))).await;
                     }
@@ -142,11 +145,14 @@ impl Poller {
                 }
                 _ => Ok(()),
             };
-            let all =
-                group.warnings.iter().cloned().chain(tended.err().map(|fault| fault.to_string()));
+            let all = group
+                .warnings
+                .iter()
+                .cloned()
+                .chain(reconciled.err().map(|fault| fault.to_string()));
             warnings.extend(all.map(|warning| format!("cloud group {}: {warning}", quoted(name))));
         }
-        Ok(groups.iter().any(|group| group.is_unsettled))
+        Ok(groups.iter().any(|group| group.needs_reconcile))
     }
 
     fn show_failures(
@@ -165,7 +171,7 @@ impl Poller {
         }
     }
 
-    /// Tells a machine that is booting from one that will never be a Node here.
+    /// Launch times tell a machine that is booting from one that will never register in this cluster.
     async fn add_launch_times(&self, groups: &mut [Group], known: &mut LaunchTimes) {
         let (mut earlier, mut calls) = (std::mem::take(known), 0);
         for Group { report, .. } in groups {

@@ -1,6 +1,5 @@
 //! What the controller and the agent both do to start and to stop.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use ebbtide_engine::host::Host;
@@ -9,7 +8,6 @@ use ebbtide_formats::manifests::Settings;
 use ebbtide_journal::Keeper;
 use ebbtide_kube::{Api, Kind};
 use ebbtide_remote::Permit;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc, watch};
 
 use crate::actions::Actions;
@@ -19,21 +17,11 @@ use crate::clock::Clock;
 use crate::event_loop::EventLoop;
 use crate::http::{Site, Stage, listen};
 use crate::inbox::{Inbox, Message};
+use crate::journal_writer::Opening;
 use crate::metrics::Metrics;
+use crate::options::ProcessOptions;
 use crate::recorder::Recorder;
-use crate::upkeep::Opening;
 use crate::watches::{KindWatch, Watches};
-
-/// `docs/reference/controller.md` describes each, as a flag.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ProcessOptions {
-    pub kubeconfig: Option<PathBuf>,
-    pub journal: Option<PathBuf>,
-    pub journal_bytes: u64,
-    pub address: String,
-    pub exposes_status: bool,
-}
 
 /// A process that serves HTTP and holds its journal, and whose engine does not run yet.
 pub(crate) struct Process {
@@ -42,8 +30,8 @@ pub(crate) struct Process {
     pub metrics: Arc<Metrics>,
     pub site: Arc<Site>,
     pub inbox: Inbox,
-    /// Rung when a write to the cloud has ended, or the config has changed.
-    pub prompt: Arc<Notify>,
+    /// Notified when a write to the cloud has ended, or the config has changed.
+    pub wake_poller: Arc<Notify>,
     inputs: mpsc::Receiver<Message>,
     journal: Option<Opening>,
 }
@@ -62,7 +50,7 @@ impl Process {
         if journal.is_none() {
             tracing::warn!("without --journal, nothing can be explained or replayed later");
         }
-        Ok(Self { api, permit, metrics, site, inbox, prompt: Arc::default(), inputs, journal })
+        Ok(Self { api, permit, metrics, site, inbox, wake_poller: Arc::default(), inputs, journal })
     }
 
     /// Runs the engine until `stop`, on the objects of each kind that match its field selector.
@@ -92,31 +80,9 @@ impl Process {
             actions: Actions::new(clients, self.inbox),
             metrics: self.metrics,
             settings,
-            wake_poller: self.prompt,
+            wake_poller: self.wake_poller,
         };
         self.site.enter(Stage::Running);
         event_loop.run(self.inputs, stop).await;
     }
-}
-
-pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> Result<T, BadInput> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| BadInput::new("this process", error))?;
-    let result = runtime.block_on(work);
-    // A write to a hung disk must not keep the process alive.
-    runtime.shutdown_background();
-    Ok(result)
-}
-
-pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>, BadInput> {
-    let listen = |kind| signal(kind).map_err(|error| BadInput::new("this process", error));
-    let (mut terminate, mut interrupt) =
-        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        tracing::info!("stopping");
-    })
 }

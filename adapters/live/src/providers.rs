@@ -1,7 +1,6 @@
-//! The clouds that the controller can buy from.
+//! The clouds in which the controller can launch machines.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use ebbtide_cloud::aws::{Account, Aws};
@@ -13,27 +12,8 @@ use ebbtide_formats::manifests::Settings;
 use ebbtide_kube::Api;
 use ebbtide_remote::{Effect, Fault, Permit, retry};
 
-use crate::ControllerOptions;
+use crate::options::{ControllerOptions, Provider, ProviderOptions};
 use crate::poller::{missing_groups, read_groups};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Provider {
-    #[default]
-    Aws,
-    Gce,
-    ClusterApi,
-}
-
-/// `docs/reference/gce.md` and `docs/reference/cluster-api.md` describe each, as a flag of `run`.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ProviderOptions {
-    pub gce_project_and_zone: Option<(String, String)>,
-    pub gce_token_file: Option<PathBuf>,
-    pub gce_endpoint: Option<String>,
-    pub clusterapi_kubeconfig: Option<PathBuf>,
-}
 
 /// Fails if `settings` name cloud groups and none of them can be scaled.
 pub(crate) async fn connect_cloud(

@@ -10,24 +10,24 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::Instant;
 
 use crate::clock::sleep_until;
+use crate::journal_writer::{CHECK_INTERVAL, JournalWriter, Opening};
 use crate::metrics::Metrics;
-use crate::upkeep::{CHECK_INTERVAL, Opening, Upkeep};
 
 /// The longest that a request waits for the disk.
-const PATIENCE: Duration = Duration::from_secs(1);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(1);
 /// Events that cause no request are gathered for this long, to share one sync.
-const GATHERING: Duration = Duration::from_millis(200);
-/// Beyond this many unwritten events, memory outranks the record.
+const BATCH_WINDOW: Duration = Duration::from_millis(200);
+/// A backlog of more unwritten events than this is dropped, to bound the memory that it takes.
 const MAX_BACKLOG: usize = 200_000;
 
 pub(crate) struct Recorder {
-    /// Absent while `writing` has it, and if there is none.
-    journal: Option<Upkeep>,
-    writing: Option<JoinHandle<Upkeep>>,
+    /// `None` while `writing` has the journal, and in a process without one.
+    journal: Option<JournalWriter>,
+    writing: Option<JoinHandle<JournalWriter>>,
     batch: Batch,
     /// When `batch` should go to the disk, even if it is empty: the folder is checked then too.
     due: Instant,
-    /// Requests, with the end of their patience. The first `held_for_writing` wait for `writing`.
+    /// Requests, with the time at which they stop waiting for the disk. The first `held_for_writing` wait for `writing`.
     held: VecDeque<(Instant, Decision)>,
     held_for_writing: usize,
     metrics: Arc<Metrics>,
@@ -40,7 +40,7 @@ struct Batch {
 }
 
 impl Recorder {
-    /// Waits only so long for the journal to open. One that opens later is not resumed from.
+    /// Waits a limited time for the journal to open. The engine starts empty if it opens later.
     ///
     /// Call [`Self::flush`] before the first event, for the starting checkpoint.
     pub(crate) async fn take_over(
@@ -57,8 +57,8 @@ impl Recorder {
             metrics,
         };
         let Some(opening) = opening else { return (recorder, None) };
-        let (mut task, patience) = opening.hand_over();
-        let Ok(mut opened) = tokio::time::timeout(patience, &mut task).await else {
+        let (mut task, timeout) = opening.hand_over();
+        let Ok(mut opened) = tokio::time::timeout(timeout, &mut task).await else {
             tracing::error!("the journal is slow to open, so this process starts without it");
             recorder.metrics.set_journal_unwritable(true);
             recorder.writing = Some(task);
@@ -73,10 +73,10 @@ impl Recorder {
     pub(crate) fn record(&mut self, now: Now, event: Event, decisions: Vec<Decision>) {
         let (moment, is_recording) =
             (Instant::now(), self.journal.is_some() || self.writing.is_some());
-        let patience = if is_recording { PATIENCE } else { Duration::ZERO };
+        let timeout = if is_recording { SYNC_TIMEOUT } else { Duration::ZERO };
         let requests = decisions.iter().filter(|decision| decision.id.is_some());
-        self.held.extend(requests.map(|request| (moment + patience, request.clone())));
-        // Those before it go too, to keep a cloud group's writes in order.
+        self.held.extend(requests.map(|request| (moment + timeout, request.clone())));
+        // A request for a notice does not wait. Nor do earlier ones, so that cloud writes keep their order.
         if decisions
             .iter()
             .any(|decision| decision.id.is_some() && decision.reason.serves_a_notice())
@@ -86,7 +86,8 @@ impl Recorder {
         if !is_recording {
             return;
         }
-        let due = if self.held.len() > self.held_for_writing { moment } else { moment + GATHERING };
+        let due =
+            if self.held.len() > self.held_for_writing { moment } else { moment + BATCH_WINDOW };
         self.due = self.due.min(due);
         if self.batch.lost > 0 || self.batch.entries.len() >= MAX_BACKLOG {
             self.batch.lost += 1 + std::mem::take(&mut self.batch.entries).len() as u64;
@@ -117,7 +118,7 @@ impl Recorder {
 
     /// Waits for the requests that may now be carried out. It ends with none when a write is due.
     pub(crate) async fn released(&mut self) -> Vec<Decision> {
-        let out_of_patience = self.held.front().map(|(end, _)| *end);
+        let next_timeout = self.held.front().map(|(end, _)| *end);
         let due = self.journal.is_some().then_some(self.due);
         let written = async {
             match &mut self.writing {
@@ -130,7 +131,7 @@ impl Recorder {
                 self.take_back(written.ok());
                 self.held_for_writing
             }
-            () = sleep_until(out_of_patience) => {
+            () = sleep_until(next_timeout) => {
                 self.held.partition_point(|(end, _)| *end <= Instant::now())
             }
             () = sleep_until(due) => 0,
@@ -139,7 +140,7 @@ impl Recorder {
         self.held.drain(..count).map(|(_, request)| request).collect()
     }
 
-    fn take_back(&mut self, journal: Option<Upkeep>) {
+    fn take_back(&mut self, journal: Option<JournalWriter>) {
         self.writing = None;
         self.journal = journal;
         let Some(journal) = &mut self.journal else {
@@ -169,7 +170,7 @@ impl Recorder {
 }
 
 impl Batch {
-    fn add_to(self, journal: &mut Upkeep) {
+    fn add_to(self, journal: &mut JournalWriter) {
         if self.lost > 0 {
             journal.keeper.lose(self.lost);
         }

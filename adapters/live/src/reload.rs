@@ -20,7 +20,7 @@ pub(crate) struct ConfigFile {
     path: PathBuf,
     scan_interval: Option<Span>,
     dry_run: bool,
-    /// What was last taken up or turned down.
+    /// The text that was last accepted or rejected.
     judged: Result<String, BadInput>,
 }
 
@@ -79,7 +79,7 @@ impl ConfigFile {
                 }
                 Err(error) => {
                     tracing::error!("the changed config is invalid, so the old one stays: {error}");
-                    // Whoever changed it may be trying to stop a removal.
+                    // Whoever changed the file may be trying to stop a removal.
                     let text = self.judged.as_ref().ok();
                     if text.is_none_or(|text| touches_safety_key(text, &in_force)) {
                         tracing::error!(

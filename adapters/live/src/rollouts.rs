@@ -1,4 +1,4 @@
-//! Starts the watches that rollouts need, once they are wanted and nobody else is at work.
+//! Starts the watches that rollouts need, once rollouts are enabled and Datadog's controller has stopped.
 
 use std::time::Duration;
 
@@ -9,20 +9,20 @@ use tokio::sync::watch;
 use crate::inbox::Inbox;
 
 /// Datadog's controller leads by this Lease.
-const RIVAL_LEASE: &str = "extendeddaemonset-lock";
+const DATADOG_LEASE: &str = "extendeddaemonset-lock";
 const PAUSE: Duration = Duration::from_secs(2);
 
-/// A cluster without the CRDs breaks these watches and no other. They mend once it has them.
+/// A cluster without the CRDs breaks these watches and no other. They recover once it has them.
 pub(crate) async fn watch_daemons(api: Api, mut settings: watch::Receiver<Settings>, inbox: Inbox) {
     if settings.wait_for(|settings| settings.config.rollouts.enabled).await.is_err() {
         return;
     }
     let mut has_warned = false;
     loop {
-        match api.lease_holder(RIVAL_LEASE).await {
+        match api.lease_holder(DATADOG_LEASE).await {
             Ok(None) => break,
             Ok(Some(holder)) if !std::mem::replace(&mut has_warned, true) => tracing::warn!(
-                "rollouts wait, since {holder:?} holds the Lease {RIVAL_LEASE}; stop Datadog's controller"
+                "rollouts wait, since {holder:?} holds the Lease {DATADOG_LEASE}; stop Datadog's controller"
             ),
             Err(fault) if fault.status == Some(403) => {
                 break tracing::warn!("it is not known whether Datadog's controller runs: {fault}");

@@ -34,12 +34,12 @@ impl Slack {
         Ok(Self { url, node: node.to_owned(), client, metadata })
     }
 
-    /// Once, and on a task of its own: no drain waits for it.
+    /// Posts the message once, on a task of its own, so that no drain waits for Slack.
     pub(crate) fn tell(&self, what: String) {
         let slack = self.clone();
         tokio::spawn(async move {
             if let Err(fault) = slack.post(&what).await {
-                tracing::warn!("Slack was not told: {fault}");
+                tracing::warn!("Slack was not record: {fault}");
             }
         });
     }
@@ -69,7 +69,7 @@ impl Slack {
     }
 }
 
-/// Slack reads these three as markup.
+/// Escapes the three characters that Slack reads as markup.
 fn plain(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

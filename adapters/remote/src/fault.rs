@@ -20,11 +20,11 @@ pub struct Fault {
 /// What a failed write may have done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
-    /// Nothing, and trying again would not help.
+    /// The write had no effect, and trying again would not help.
     Refused,
-    /// Nothing, but a later try may succeed.
+    /// The write had no effect, but a later try may succeed.
     Deferred,
-    /// It may have gone through.
+    /// The write may have gone through.
     Unknown,
 }
 

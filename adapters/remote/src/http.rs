@@ -17,7 +17,7 @@ pub fn direct_http_client(url: &Url, timeout: Duration) -> Result<Client, Fault>
 
 fn build(url: &Url, timeout: Duration, is_direct: bool) -> Result<Client, Fault> {
     #[expect(deprecated, reason = "kube uses ring, and a second provider is a long C build")]
-    // It fails only when another client has done so already.
+    // Installing the provider fails only when another client has done so already.
     let _ = rustls::crypto::ring::default_provider().install_default();
     let mut builder = Client::builder()
         .user_agent(concat!("ebbtide/", env!("CARGO_PKG_VERSION")))

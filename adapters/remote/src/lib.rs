@@ -25,7 +25,7 @@ pub fn span(duration: Duration) -> Span {
     Span::from_millis(i64::try_from(duration.as_millis()).unwrap_or(i64::MAX))
 }
 
-/// Zero for a negative span.
+/// A negative span becomes zero.
 pub fn duration(span: Span) -> Duration {
     Duration::from_millis(u64::try_from(span.millis()).unwrap_or(0))
 }
@@ -35,7 +35,7 @@ pub fn random() -> u64 {
     RandomState::new().hash_one(())
 }
 
-/// For data that a panic cannot leave half changed.
+/// Ignores poisoning, so use it only for data that a panic cannot leave half changed.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -41,7 +41,7 @@ impl Permit {
     }
 }
 
-/// What every write to one system passes, just before it is sent.
+/// Checks the permit and the rate limit for each write to one system, just before it is sent.
 #[derive(Debug)]
 pub struct Gate {
     permit: Permit,

@@ -2,12 +2,12 @@ use std::time::Duration;
 
 use crate::{Effect, Fault, random};
 
-/// Reads lag behind a write that did go through.
+/// How long reads may lag behind a write that did go through.
 const TIME_TO_SHOW: Duration = Duration::from_secs(2);
-/// A server that asks for a longer pause than this gets this.
+/// A server's `Retry-After` is capped at this.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 
-/// Pauses that double, with jitter so that callers who failed together part.
+/// Pauses that double, with jitter so that callers that failed together do not retry together.
 #[derive(Clone, Debug)]
 pub struct Backoff {
     next: Duration,

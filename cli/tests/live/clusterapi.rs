@@ -220,7 +220,7 @@ async fn a_mark_is_taken_back_unless_it_is_in_use_or_someone_elses() {
     setup.mark(&machines[0], "yes").await;
     setup.leave_mark(&machines[1], 0).await;
     setup.leave_mark(&machines[2], 600).await;
-    setup.cloud.tend(&report(&setup).await, &BTreeSet::new()).await.unwrap();
+    setup.cloud.reconcile(&report(&setup).await, &BTreeSet::new()).await.unwrap();
     assert_eq!(
         setup.controllers.marked().await,
         [machine_name(&machines[0]), machine_name(&machines[1])]

@@ -1,4 +1,4 @@
-//! Who calls AWS, and where.
+//! The AWS credentials, region and endpoints.
 
 use std::time::{Duration, SystemTime};
 
@@ -32,7 +32,7 @@ pub struct Account {
 }
 
 impl Account {
-    /// As the AWS command line would find it. With a `role`, that is assumed.
+    /// Finds the account as the AWS command line would, and assumes `role` if one is given.
     pub async fn from_environment(role: Option<&str>) -> Result<Self, Fault> {
         Self::load(aws_config::defaults(BehaviorVersion::latest()), role).await
     }
@@ -53,7 +53,7 @@ impl Account {
         let provider = match role {
             None => own,
             Some(role) => {
-                // Escalator's name, which trust policies may insist on.
+                // The session has Escalator's name, which trust policies may require.
                 let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
                 let session = format!("atlassian-escalator-{}", since_epoch.as_nanos());
                 let assumed = AssumeRoleProvider::builder(role).session_name(session);
@@ -106,7 +106,7 @@ impl Account {
         ))
     }
 
-    /// AWS has refused them, and their source may have newer ones.
+    /// Drops credentials that AWS has refused, since their source may have newer ones.
     pub(crate) async fn forget_credentials(&self) {
         *self.cached.lock().await = None;
     }

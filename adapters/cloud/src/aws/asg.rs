@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use ebbtide_formats::manifests::MachineMarks;
 use serde::Deserialize;
 
-use crate::aws::auto_scaling::ESCALATOR_TAG;
 use crate::aws::query::List;
+
+pub(crate) const ESCALATOR_TAG: &str = "k8s.io/atlassian-escalator/enabled";
 
 pub(crate) const ZONE_REBALANCING: &str = "AZRebalance";
 
@@ -34,7 +35,7 @@ pub(crate) struct Asg {
     mixed_instances_policy: MixedInstancesPolicy,
     #[serde(default)]
     pub capacity_rebalance: bool,
-    /// In seconds. Zero is no limit.
+    /// The lifetime in seconds, or zero for no limit.
     #[serde(default)]
     max_instance_lifetime: u64,
     #[serde(rename = "WarmPoolConfiguration")]
@@ -54,7 +55,7 @@ pub(crate) struct Member {
     weighted_capacity: String,
 }
 
-/// Kept as text, because AWS adds states.
+/// An instance's lifecycle state. It is kept as text, because AWS adds states.
 #[derive(Debug, Deserialize)]
 pub(crate) struct LifecycleState(String);
 
@@ -125,7 +126,7 @@ impl LifecycleState {
         self.0.starts_with("Terminat") || self.is_warm()
     }
 
-    /// Whether it fills a place in the desired capacity. A state that is not known does, or its
+    /// Whether the instance counts toward the desired capacity. An unknown state does, or else its
     /// place would be cancelled as unfilled and AWS would terminate some instance.
     pub(crate) fn is_launched(&self) -> bool {
         // AWS has lowered the desired capacity for these, or launches another in their place.
@@ -150,7 +151,7 @@ impl Asg {
         self.tags.items.iter().any(|tag| tag.key == ESCALATOR_TAG)
     }
 
-    /// By the tags that cluster-autoscaler reads.
+    /// What new machines look like, according to the tags that Cluster Autoscaler reads.
     pub(crate) fn marks(&self) -> MachineMarks<'_> {
         let under = |kind: &str| {
             let prefix = format!("k8s.io/cluster-autoscaler/node-template/{kind}/");
@@ -175,7 +176,7 @@ impl Asg {
         BTreeSet::from_iter(zones).len() > 1 && !self.is_suspended(ZONE_REBALANCING)
     }
 
-    /// Why its desired capacity is no number of instances, if it is not.
+    /// Explains it if the group's desired capacity is in another unit than instances.
     pub(crate) fn other_unit(&self) -> Option<String> {
         let unit = &self.desired_capacity_type;
         if !matches!(&**unit, "" | "units") {

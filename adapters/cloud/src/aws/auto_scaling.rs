@@ -7,11 +7,10 @@ use ebbtide_remote::Fault;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::aws::asg::{Asg, LifecycleState, ZONE_REBALANCING};
+use crate::aws::asg::{Asg, ESCALATOR_TAG, LifecycleState, ZONE_REBALANCING};
 use crate::aws::query::{Call, List, Service};
 
 pub(crate) const API: (&str, &str) = ("autoscaling", "2011-01-01");
-pub(crate) const ESCALATOR_TAG: &str = "k8s.io/atlassian-escalator/enabled";
 pub(crate) const MAX_ATTACHED_AT_ONCE: usize = 20;
 const MAX_NAMES: usize = 50;
 
@@ -146,7 +145,7 @@ impl AutoScaling {
         self.write(call.with_list("ScalingProcesses.member", [ZONE_REBALANCING])).await
     }
 
-    /// This raises the desired size too.
+    /// Attaching instances raises the desired size too.
     pub(crate) async fn attach(&self, name: &str, ids: &[&str]) -> Result<(), Fault> {
         self.write(on_group("AttachInstances", name).with_list("InstanceIds.member", ids)).await
     }

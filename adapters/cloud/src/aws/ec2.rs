@@ -7,7 +7,7 @@ use ebbtide_remote::Fault;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::aws::auto_scaling::ESCALATOR_TAG;
+use crate::aws::asg::ESCALATOR_TAG;
 use crate::aws::query::{ALLOW_SERVICE_LINKED_ROLES, Call, List, NO_SERVICE_LINKED_ROLE, Service};
 
 pub(crate) const API: (&str, &str) = ("ec2", "2016-11-15");
@@ -78,7 +78,7 @@ pub(crate) struct Order<'a> {
     pub group: &'a str,
     pub count: u32,
     pub template_id: &'a str,
-    /// Parted by commas.
+    /// The subnet IDs, separated by commas.
     pub subnets: &'a str,
     pub settings: &'a AwsSettings,
     pub token: u128,
@@ -99,13 +99,13 @@ impl Instance {
 }
 
 impl Ec2 {
-    /// A filter, unlike a list of ids, makes no error of an instance that is unknown.
+    /// Lists instances by a filter, since a list of IDs fails if one of them is unknown.
     pub(crate) async fn instances(
         &self,
         filter: &str,
         value: &str,
     ) -> Result<Vec<Instance>, Fault> {
-        // These are wildcards in a filter.
+        // `*` and `?` are wildcards in a filter.
         let value = value.replace('\\', r"\\").replace('*', r"\*").replace('?', r"\?");
         let (mut instances, mut token) = (Vec::new(), None);
         loop {
@@ -205,7 +205,7 @@ fn fleet_call(order: &Order<'_>) -> Call {
     call
 }
 
-/// With no choices, the launch template's own is the only one.
+/// With no choices there is one `None`, which stands for the launch template's own value.
 fn each_or_none<'a>(choices: impl Iterator<Item = &'a str>) -> Vec<Option<&'a str>> {
     let choices: Vec<_> = choices.map(Some).collect();
     if choices.is_empty() { vec![None] } else { choices }

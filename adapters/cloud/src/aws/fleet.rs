@@ -3,43 +3,22 @@
 //! Until then they carry a tag that names the group. They count in its size, so no restart or new
 //! leader launches them again, and whoever leads attaches them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use ebbtide_engine::Span;
 use ebbtide_engine::model::Name;
-use ebbtide_remote::{Effect, Fault, retry, span, wall_time};
-use tokio::time::Instant;
+use ebbtide_remote::{Fault, retry, wall_time};
 
 use crate::aws::Aws;
 use crate::aws::asg::Asg;
+use crate::aws::attachments::{Attachment, LISTED_WITHIN, note_attempt, would_be_listed};
 use crate::aws::auto_scaling::MAX_ATTACHED_AT_ONCE;
 use crate::aws::ec2::{BOUND_FOR_TAG, Instance, MAX_FLEET_SIZE, Order};
 
-/// AWS's listings lag behind a launch and an attachment, by no more than this.
-const LISTED_WITHIN: Span = Span::from_secs(120);
-/// Each is a write of its own, and no group is read meanwhile.
+/// Each retried attachment is a write of its own, and no group is read meanwhile.
 const MAX_RETRIED_IN_A_POLL: usize = 5;
 
-/// By instance id, how attaching has gone for those that the group does not list yet.
-pub(crate) type Attachments = BTreeMap<String, Attachment>;
-
-#[derive(Clone, Copy)]
-pub(crate) enum Attachment {
-    Accepted(Instant),
-    /// AWS also refuses an instance that is attached already, by an earlier leader or by a call
-    /// whose reply was lost. So a refusal proves nothing until the listings have caught up.
-    Refused {
-        first: Instant,
-        last: Instant,
-    },
-}
-
-fn would_be_listed(moment: Instant) -> bool {
-    span(moment.elapsed()) > LISTED_WITHIN
-}
-
 impl Aws {
-    /// One fleet, or several where the order is too large for one.
+    /// Creates one fleet, or several if the order is too large for one.
     pub(crate) async fn launch_fleets(&self, group: &Name, order: Order<'_>) -> Result<(), Fault> {
         if order.count <= MAX_FLEET_SIZE {
             return self.launch_fleet(group, &order).await;
@@ -66,7 +45,8 @@ impl Aws {
         Ok(())
     }
 
-    /// Read these before the group, or one that is attached in between is counted in neither.
+    /// The instances tagged for the group. Read them before the group, or an instance that is attached
+    /// in between is counted in neither.
     pub(crate) async fn bound_for(&self, group: &Name) -> Result<Vec<Instance>, Fault> {
         let listed = self.ec2.instances(&format!("tag:{BOUND_FOR_TAG}"), group).await?;
         let listed_ids = BTreeSet::from_iter(listed.iter().map(|instance| &instance.instance_id));
@@ -107,7 +87,7 @@ impl Aws {
         let mut result = Ok(());
         for batch in Vec::from_iter(new.chunks(MAX_ATTACHED_AT_ONCE).chain(retried.chunks(1))) {
             let outcome = self.auto_scaling.attach(group, batch).await;
-            self.remember(group, |memory| note(&mut memory.attachments, batch, &outcome));
+            self.remember(group, |memory| note_attempt(&mut memory.attachments, batch, &outcome));
             result = result.and(outcome);
         }
         result
@@ -124,35 +104,6 @@ impl Aws {
         self.ec2.terminate(&ids).await?;
         let elsewhere = members.iter().filter(|member| member.auto_scaling_group_name != **group);
         self.ec2.untag(&Vec::from_iter(elsewhere.map(|member| &*member.instance_id))).await
-    }
-}
-
-/// Whether an instance that its group does not list is neither attached nor about to be.
-pub(crate) fn is_unattached(instance: &Instance, attachments: &Attachments) -> bool {
-    match attachments.get(&instance.instance_id) {
-        None => !instance.is_running(),
-        Some(Attachment::Accepted(at)) => !instance.is_running() && would_be_listed(*at),
-        Some(Attachment::Refused { first, last }) => {
-            span(*last - *first) > LISTED_WITHIN
-                || !instance.is_running() && would_be_listed(*first)
-        }
-    }
-}
-
-fn note(attachments: &mut Attachments, batch: &[&str], outcome: &Result<(), Fault>) {
-    let now = Instant::now();
-    for &id in batch {
-        let first = match attachments.remove(id) {
-            Some(Attachment::Refused { first, .. }) => first,
-            _ => now,
-        };
-        let attachment = match outcome.as_ref().map_err(|fault| fault.effect) {
-            Ok(()) => Attachment::Accepted(now),
-            Err(Effect::Refused) => Attachment::Refused { first, last: now },
-            // It is tried again as if it were new.
-            Err(_) => continue,
-        };
-        attachments.insert(id.to_owned(), attachment);
     }
 }
 

@@ -12,14 +12,14 @@ use ebbtide_remote::{Fault, Gate, Permit, lock, wall_time};
 
 use crate::aws::Account;
 use crate::aws::asg::{Asg, Member};
+use crate::aws::attachments::{Attachments, is_unattached};
 use crate::aws::auto_scaling::{self, AutoScaling};
 use crate::aws::ec2::{self, Ec2, Instance, Order};
-use crate::aws::fleet::{Attachments, is_unattached};
 use crate::aws::query::Service;
 
 /// AWS throttles an account's writes at about this rate.
 const WRITES_PER_SECOND: u32 = 5;
-/// By then a launch that raced a cancellation has shown itself.
+/// After this long, a launch that raced a cancellation shows in the group.
 const PROTECTION_LASTS: Span = Span::from_secs(120);
 const CLOCKS_AGREE_WITHIN: Span = Span::from_secs(2);
 
@@ -30,13 +30,13 @@ pub struct Aws {
     groups: Mutex<BTreeMap<Name, Memory>>,
 }
 
-/// None of it is needed for safety, so a new process can start without.
+/// What is remembered of one group. Safety needs none of it, so a new process can start without.
 #[derive(Clone, Default)]
 pub(crate) struct Memory {
     settings: AwsSettings,
-    /// As last read.
+    /// The group as it was last read.
     seen: Option<Arc<Seen>>,
-    /// The last purchase. An earlier launch failure says nothing of it.
+    /// When the last scale-up was made. An earlier launch failure says nothing about it.
     pub grown: WallTime,
     /// Instances of a fleet that EC2 does not list yet.
     pub unlisted: Vec<String>,
@@ -60,7 +60,7 @@ fn instance_id(provider_id: &str) -> Result<&str, Fault> {
         .ok_or_else(|| Fault::refused(format_args!("{provider_id:?} names no EC2 instance")))
 }
 
-/// AWS has no error code of its own for this.
+/// AWS has no error code for this case, so the message is matched.
 fn finds_no_instance(fault: &Fault) -> bool {
     fault.to_string().to_ascii_lowercase().contains("instance id not found")
 }
@@ -102,7 +102,7 @@ impl Aws {
                 .machines
                 .insert(provider_id(&instance.placement.availability_zone, &instance.instance_id));
         }
-        (group.warnings, group.is_unsettled) = (asg.warnings(), outside > 0);
+        (group.warnings, group.needs_reconcile) = (asg.warnings(), outside > 0);
         let report = &mut group.report;
         (report.name, report.min, report.max) = (name.clone(), asg.min_size, asg.max_size);
         report.desired = asg.desired_capacity.saturating_add(outside);
@@ -110,7 +110,7 @@ impl Aws {
         report.templates = asg.marks().templates(&mut group.warnings);
         report.replaces_on_advice = asg.capacity_rebalance;
         if let Some(cause) = asg.other_unit() {
-            // Or the difference between units and instances would pass for launches under way.
+            // Otherwise the difference between units and instances would pass for launches under way.
             report.desired = report.launched;
             group.freeze(cause);
         } else if report.launched < report.desired {
@@ -214,11 +214,11 @@ impl Cloud for Aws {
         self.launch_fleets(name, order).await
     }
 
-    /// AWS picks the victims of a lower size, and a launch may land at any moment. An idle node may
-    /// get a pod at any moment too, so all are protected.
+    /// AWS picks the instances that a lower size terminates, and a launch may land at any moment. An idle
+    /// node may get a pod at any moment too, so all instances are protected from scale-in.
     async fn cancel(&self, group: &Group, to: u32) -> Result<(), Fault> {
         let (name, (_, seen)) = (&group.report.name, self.recall(group)?);
-        if group.is_unsettled {
+        if group.needs_reconcile {
             return Err(Fault::refused("a fleet is still being attached"));
         }
         let is_exposed = |member: &&Member| {
@@ -285,7 +285,7 @@ impl Cloud for Aws {
         Ok(self.instance(provider_id).await?.is_none_or(|instance| instance.is_ending()))
     }
 
-    async fn tend(&self, group: &Group, joined: &BTreeSet<Name>) -> Result<(), Fault> {
+    async fn reconcile(&self, group: &Group, joined: &BTreeSet<Name>) -> Result<(), Fault> {
         let (memory, seen) = self.recall(group)?;
         let fleets = self.attach_fleets(&seen.asg, &seen.bound).await;
         // A group without a Node has no pods to lose, and may be another cluster's.

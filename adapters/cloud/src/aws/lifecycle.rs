@@ -1,4 +1,4 @@
-//! Letting go of an instance that a lifecycle hook holds.
+//! Completes the lifecycle hook that holds an instance.
 
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ struct Hook {
 
 impl LifecycleHooks {
     pub fn new(account: Account) -> Result<Self, Fault> {
-        // A node speaks for itself, so there is no leader to wait for.
+        // An agent completes only its own instance's hook, so it needs no Lease.
         let permit = Permit::default();
         permit.grant();
         let gate = Arc::new(Gate::new(permit, WRITES_PER_SECOND));
@@ -84,7 +84,7 @@ impl LifecycleHooks {
     }
 }
 
-/// AWS has no error code of its own for this.
+/// AWS has no error code for this case, so the message is matched.
 fn finds_no_action(fault: &Fault) -> bool {
     fault.to_string().to_ascii_lowercase().contains("no active lifecycle action")
 }

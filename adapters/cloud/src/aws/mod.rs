@@ -5,6 +5,7 @@
 
 mod account;
 mod asg;
+mod attachments;
 mod auto_scaling;
 mod ec2;
 mod fleet;

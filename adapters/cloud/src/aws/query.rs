@@ -29,7 +29,7 @@ pub(crate) const ALLOW_SERVICE_LINKED_ROLES: &str =
     "allow iam:CreateServiceLinkedRole, as deploy/iam-policy-fleets.json does";
 
 pub(crate) struct Service {
-    /// As in signatures and IAM actions.
+    /// The service's name in signatures and IAM actions.
     name: &'static str,
     version: &'static str,
     url: Url,

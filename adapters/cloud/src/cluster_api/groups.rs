@@ -17,16 +17,16 @@ use crate::cluster_api::snapshot::Snapshot;
 
 /// No write that was to follow a mark can still be on its way after this long.
 const MARK_IS_ABANDONED_AFTER: Span = Span::from_secs(120);
-/// Beyond this, the oldest is forgotten.
+/// Beyond this many terminated machines, the oldest is forgotten.
 const MAX_REMEMBERED: usize = 1000;
 
 pub struct ClusterApi {
     management: Management,
-    /// The provider ids that this process has tried to end. Once a Machine has gone, nothing else
-    /// tells its Node from a stranger's.
-    doomed: Mutex<VecDeque<Name>>,
+    /// The provider IDs that this process has tried to terminate. Once a Machine has gone, nothing else
+    /// tells its Node from a foreign one.
+    terminated: Mutex<VecDeque<Name>>,
     /// The groups that had an abandoned mark when they were last read.
-    untidy: Mutex<BTreeSet<Name>>,
+    with_abandoned_marks: Mutex<BTreeSet<Name>>,
 }
 
 fn abandoned_marks(group: &Snapshot) -> Vec<&Machine> {
@@ -42,7 +42,11 @@ fn changed() -> Fault {
 impl ClusterApi {
     /// `api` leads to the cluster that holds the Machines, and its permit governs the writes.
     pub fn new(api: Api) -> Self {
-        Self { management: Management(api), doomed: Mutex::default(), untidy: Mutex::default() }
+        Self {
+            management: Management(api),
+            terminated: Mutex::default(),
+            with_abandoned_marks: Mutex::default(),
+        }
     }
 
     async fn read(&self, group: &Group) -> Result<Snapshot, Fault> {
@@ -53,7 +57,7 @@ impl ClusterApi {
             .ok_or_else(|| Fault::refused(format_args!("there is no cloud group {name}")))
     }
 
-    /// Reads it again, for a write that was decided at its size in `group`.
+    /// Reads the group again, for a write that was decided at its size in `group`.
     async fn read_unchanged(&self, group: &Group) -> Result<Snapshot, Fault> {
         let snapshot = self.read(group).await?;
         if snapshot.replicas() == group.report.desired { Ok(snapshot) } else { Err(changed()) }
@@ -88,14 +92,14 @@ impl ClusterApi {
         for leftover in seen.idle_marks().filter(|machine| !machine.is_among(victims)) {
             self.management.unmark(seen, leftover).await?;
         }
-        // Ours is renewed, lest it be taken for abandoned. Someone else's stays theirs.
+        // Our mark is renewed so that it does not look abandoned. Someone else's mark is left as it is.
         for victim in victims.iter().filter(|v| !v.is_marked() || v.marked_at().is_some()) {
             self.management.mark(seen, victim).await?;
         }
         Ok(())
     }
 
-    /// It reads again, since what failed this attempt may be an earlier one that landed late.
+    /// Reads the group again first, since what failed this attempt may be an earlier one that landed late.
     async fn take_back_marks(&self, group: &Group) -> Result<(), Fault> {
         let now = self.read(group).await?;
         if now.replicas() < group.report.desired {
@@ -129,7 +133,7 @@ impl Cloud for ClusterApi {
         for (name, snapshot) in names.into_iter().zip(snapshots) {
             let Some(snapshot) = snapshot else { continue };
             if !abandoned_marks(&snapshot).is_empty() {
-                lock(&self.untidy).insert(name.clone());
+                lock(&self.with_abandoned_marks).insert(name.clone());
             }
             groups.push(snapshot.group(name));
         }
@@ -161,9 +165,9 @@ impl Cloud for ClusterApi {
         let victim = seen.machines.iter().find(|machine| machine.provider_id() == provider_id);
         let victim = victim.ok_or_else(changed)?;
         {
-            let mut doomed = lock(&self.doomed);
-            doomed.truncate(MAX_REMEMBERED - 1);
-            doomed.push_front(provider_id.into());
+            let mut terminated = lock(&self.terminated);
+            terminated.truncate(MAX_REMEMBERED - 1);
+            terminated.push_front(provider_id.into());
         }
         self.shrink(group, &seen, &[victim]).await
     }
@@ -172,12 +176,12 @@ impl Cloud for ClusterApi {
         let seen = self.read(group).await?;
         let has_gone = seen.machines.iter().all(|machine| machine.provider_id() != provider_id);
         Ok(seen.is_ending(provider_id)
-            || has_gone && lock(&self.doomed).iter().any(|id| id == provider_id))
+            || has_gone && lock(&self.terminated).iter().any(|id| id == provider_id))
     }
 
-    /// A mark that a crash left behind would doom a busy node at someone else's scale-down.
-    async fn tend(&self, group: &Group, _joined: &BTreeSet<Name>) -> Result<(), Fault> {
-        if lock(&self.untidy).remove(&group.report.name) {
+    /// A mark that a crash left behind would get a busy node deleted at someone else's scale-down.
+    async fn reconcile(&self, group: &Group, _joined: &BTreeSet<Name>) -> Result<(), Fault> {
+        if lock(&self.with_abandoned_marks).remove(&group.report.name) {
             let seen = self.read(group).await?;
             for machine in abandoned_marks(&seen) {
                 self.management.unmark(&seen, machine).await?;

@@ -12,7 +12,7 @@ use crate::cluster_api::resources::{MARK, Machine, Scalable, our_mark};
 use crate::cluster_api::snapshot::Snapshot;
 
 const API_GROUP: &str = "cluster.x-k8s.io";
-/// The preferred one first.
+/// The versions of Cluster API that can be read, the preferred one first.
 const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
 
 pub(crate) struct Management(pub Api);
@@ -32,7 +32,7 @@ fn path<'a>(version: &'a str, namespace: &'a str, rest: &[&'a str]) -> Vec<&'a s
 }
 
 impl Management {
-    /// Asked at every read, since Cluster API may be upgraded under a running controller.
+    /// The version is looked up at every read, since Cluster API may be upgraded under a running controller.
     async fn version(&self) -> Result<&'static str, Fault> {
         let discovery: Option<Discovery> = self.0.read_object(&["apis", API_GROUP]).await?;
         let served = discovery.map(|discovery| discovery.versions).unwrap_or_default();

@@ -151,7 +151,7 @@ impl Scalable {
         all.any(|found| found.r#type == condition && found.status == "True")
     }
 
-    /// By the annotations that cluster-autoscaler reads.
+    /// What new machines look like, according to the annotations that Cluster Autoscaler reads.
     pub(crate) fn marks(&self) -> MachineMarks<'_> {
         let get = |key: &str| {
             let key = format!("capacity.cluster-autoscaler.kubernetes.io/{key}");
@@ -202,7 +202,7 @@ impl Machine {
         &self.spec.provider_id
     }
 
-    /// One that fails after it has joined still counts, since its Node has to be removed.
+    /// A Machine that fails after it has joined still counts, since its Node has to be removed.
     pub(crate) fn is_launched(&self) -> bool {
         let has_joined = !self.status.node_ref.name.is_empty();
         !self.provider_id().is_empty() && (has_joined || self.failure().is_none())

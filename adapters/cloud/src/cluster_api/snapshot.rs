@@ -16,10 +16,10 @@ const REPLICAS_MANAGED_BY: &str = "cluster.x-k8s.io/replicas-managed-by";
 
 pub(crate) struct Snapshot {
     pub name: GroupName,
-    /// Of the API.
+    /// The version of Cluster API.
     pub version: &'static str,
     pub object: Scalable,
-    /// Those that are not being deleted.
+    /// The Machines that are not being deleted.
     pub machines: Vec<Machine>,
     pub deleting: Vec<Machine>,
     is_rolling_out: bool,

@@ -93,7 +93,7 @@ impl Compute {
         self.write(group, &path, self.post(&path, None).query(&[("size", size)]), token).await
     }
 
-    /// This lowers the target size, but not for an instance that is being deleted already.
+    /// Deleting instances lowers the target size, but not for an instance that is being deleted already.
     pub(crate) async fn delete(
         &self,
         group: &GroupName,
@@ -151,13 +151,15 @@ impl Compute {
         let begun = self.send(path, request).await?;
         let outcome = timeout(OPERATION_TIMEOUT, self.wait(group, begun)).await;
         // GCE has accepted the write, so a failure to follow it leaves its effect open.
-        let in_doubt = |cause: &dyn std::fmt::Display| {
+        let of_unknown_effect = |cause: &dyn std::fmt::Display| {
             Fault::new(
                 Effect::Unknown,
                 format_args!("{}: its operation was not seen to end: {cause}", path.join("/")),
             )
         };
-        let done = outcome.map_err(|late| in_doubt(&late))?.map_err(|fault| in_doubt(&fault))?;
+        let done = outcome
+            .map_err(|late| of_unknown_effect(&late))?
+            .map_err(|fault| of_unknown_effect(&fault))?;
         match done.error.errors.first() {
             Some(cause) => Err(Fault::refused(format_args!("{}: {cause}", path.join("/")))),
             None => Ok(()),

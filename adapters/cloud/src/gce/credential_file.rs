@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -15,13 +16,19 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::gce::credentials::{Grant, SCOPE, TIMEOUT};
-
+pub(crate) const SCOPE: &str = "https://www.googleapis.com/auth/compute";
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(20);
 const USER_TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
 /// Impersonation is not within [`SCOPE`].
 const FEDERATION_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 /// The longest that Google allows without an organisation's policy.
 const LIFETIME_SECONDS: u32 = 3600;
+
+#[derive(Deserialize)]
+pub(crate) struct Grant {
+    pub access_token: String,
+    pub expires_in: u32,
+}
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]

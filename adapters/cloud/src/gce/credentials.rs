@@ -8,15 +8,12 @@ use ebbtide_formats::input::{MAX_SETTINGS_BYTES, read_text};
 use ebbtide_remote::{Effect, Fault, causes, http_client};
 use gcp_auth::TokenProvider;
 use reqwest::{Client, Url};
-use serde::Deserialize;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Instant, timeout};
 
-use crate::gce::credential_file;
+use crate::gce::credential_file::{self, Grant, SCOPE, TIMEOUT};
 
-pub(crate) const SCOPE: &str = "https://www.googleapis.com/auth/compute";
 const TOKEN_PATH: &str = "/computeMetadata/v1/instance/service-accounts/default/token";
-pub(crate) const TIMEOUT: Duration = Duration::from_secs(20);
 const RENEW_BEFORE_EXPIRY: Duration = Duration::from_secs(60);
 
 pub struct Credentials(Source);
@@ -39,12 +36,6 @@ struct MetadataServer {
 /// A token, with the time to renew it.
 #[derive(Default)]
 struct Cached(Mutex<Option<(String, Instant)>>);
-
-#[derive(Deserialize)]
-pub(crate) struct Grant {
-    pub access_token: String,
-    pub expires_in: u32,
-}
 
 impl Credentials {
     /// `CLOUDSDK_AUTH_ACCESS_TOKEN`, the file in `GOOGLE_APPLICATION_CREDENTIALS`, the server at
@@ -75,7 +66,7 @@ impl Credentials {
         Self(Source::Given(token.to_owned()))
     }
 
-    /// It is read for every call, so it may rotate.
+    /// The token file is read for every call, so it may rotate.
     pub fn from_file(path: &Path) -> Self {
         Self(Source::File(path.to_owned()))
     }

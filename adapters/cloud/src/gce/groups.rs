@@ -23,7 +23,7 @@ const STANDBY_POOL: &str = "it has a standby pool, whose instances can become No
 
 pub struct Gce {
     compute: Compute,
-    /// Of the groups with bare names.
+    /// The location of the groups that have bare names.
     home: Option<Location>,
     /// By cloud group, a node group that sets no `max_nodes`.
     unlimited: Mutex<BTreeMap<Name, Name>>,
@@ -62,7 +62,7 @@ impl Gce {
     }
 
     /// Under an autoscaler, a regional group refuses a resize and a zonal one has it undone.
-    async fn rival_autoscaler(
+    async fn other_autoscaler(
         &self,
         place: &GroupName,
         manager: &Manager,
@@ -104,7 +104,7 @@ impl Gce {
         (report.desired, report.launched) = (manager.target_size, group.machines.len() as u32);
         let failure = members.iter().filter(|m| m.was_never_created()).find_map(Member::failure);
         report.launch_failure = failure.map(|cause| Fault::refused(cause).to_string().into());
-        if let Some(cause) = self.rival_autoscaler(&place, &manager).await? {
+        if let Some(cause) = self.other_autoscaler(&place, &manager).await? {
             group.freeze(cause);
         }
         if let Some(node_group) = lock(&self.unlimited).get(name) {
@@ -151,7 +151,7 @@ impl Cloud for Gce {
         self.compute.resize(&self.locate(group)?, to, token).await
     }
 
-    /// A launch that lands after the look costs only that newcomer.
+    /// If a launch lands after the instances were read, only that new instance is deleted.
     async fn cancel(&self, group: &Group, to: u32) -> Result<(), Fault> {
         let (place, count) =
             (self.locate(group)?, group.report.desired.saturating_sub(to) as usize);
@@ -206,7 +206,7 @@ impl Cloud for Gce {
     }
 
     /// Scale-down leaves the zones uneven, and GCE would even them out by deleting busy nodes.
-    async fn tend(&self, group: &Group, joined: &BTreeSet<Name>) -> Result<(), Fault> {
+    async fn reconcile(&self, group: &Group, joined: &BTreeSet<Name>) -> Result<(), Fault> {
         let name = &group.report.name;
         // A group without a Node has no pods to lose, and may be another cluster's.
         let is_in_use = group.unusable.is_none() && !group.machines.is_disjoint(joined);

@@ -1,6 +1,6 @@
 //! GCE managed instance groups as a [`Cloud`](crate::Cloud). `docs/reference/gce.md` lists the calls.
 //!
-//! A group shrinks only by the deletion of named instances, so GCE never picks a victim. Nothing
+//! A group shrinks only by the deletion of named instances, so GCE never picks which to delete. Nothing
 //! here retries by itself.
 
 mod compute;

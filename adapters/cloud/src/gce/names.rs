@@ -106,7 +106,7 @@ impl InstanceName {
         self.zone.path(&["instances", &self.name])
     }
 
-    /// As `deleteInstances` takes it.
+    /// The instance's URL in the form that `deleteInstances` takes.
     pub(crate) fn partial_url(&self) -> String {
         format!("zones/{}/instances/{}", self.zone.name, self.name)
     }

@@ -116,7 +116,7 @@ impl Manager {
         self.update_policy.instance_redistribution_type != "NONE"
     }
 
-    /// The name of the one that is attached.
+    /// The name of the autoscaler that is attached to the group.
     pub(crate) fn autoscaler(&self) -> Option<&str> {
         self.status.autoscaler.rsplit('/').next().filter(|name| !name.is_empty())
     }
@@ -151,7 +151,7 @@ impl Member {
         self.current_action.starts_with("CREATING") && is_absent
     }
 
-    /// One that is being repaired counts, since its Node may still have to be removed.
+    /// An instance that is being repaired counts, since its Node may still have to be removed.
     pub(crate) fn is_launched(&self) -> bool {
         !self.is_ending() && self.current_action != "ABANDONING" && !self.was_never_created()
     }

@@ -5,7 +5,7 @@ use reqwest::Url;
 
 use crate::metadata::Platform;
 
-/// All three clouds use it. GCE also has a name for it, but a notice should not depend on DNS.
+/// All three clouds use this address. GCE also has a host name, but a notice should not depend on DNS.
 const LINK_LOCAL: &str = "169.254.169.254";
 const AWS_IPV6: &str = "[fd00:ec2::254]";
 
@@ -50,7 +50,7 @@ fn aws_host(variable: impl Fn(&str) -> Option<String>) -> Result<&'static str, F
 
 fn parse(origin: &str, address: &str) -> Result<Url, Fault> {
     let scheme = if address.contains("://") { "" } else { "http://" };
-    // Keys are appended to it, and errors quote it.
+    // Keys are appended to the URL, and errors quote it.
     let is_plain = |url: &Url| {
         matches!(url.scheme(), "http" | "https")
             && !url.authority().contains('@')

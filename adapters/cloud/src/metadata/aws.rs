@@ -20,7 +20,7 @@ const LIFECYCLE: &str = "lifecycle";
 pub(crate) struct Aws {
     imds: Imds,
     options: Options,
-    /// Made at the first approval, since the SDK and the system's certificates cost memory.
+    /// The client is made at the first approval, since the SDK and the system's certificates cost memory.
     hooks: OnceCell<LifecycleHooks>,
 }
 

@@ -18,7 +18,7 @@ const PREEMPTED: &str = "preempted";
 const MAINTENANCE: &str = "maintenance-event";
 const UPCOMING: &str = "upcoming-maintenance";
 
-/// Short, so that a hung connection leaves most of a 30 s notice.
+/// A long poll is short, so that a hung connection leaves most of a 30 s notice.
 const SERVER_WAITS: Duration = Duration::from_secs(8);
 const CLIENT_WAITS: Duration = Duration::from_secs(10);
 /// During host maintenance the server is usually away for less than a second.
@@ -104,7 +104,7 @@ impl Gce {
             503 if gce::says_nothing_yet(&reply.body) => Vec::new(),
             _ => reply.read(gce::upcoming_maintenance)?,
         };
-        // Not kept, since it can be changed while the VM runs.
+        // The policy is not cached, since it can be changed while the VM runs.
         let policy = "instance/scheduling/on-host-maintenance";
         if !notices.is_empty() && self.read(policy, gce::migrates).await? {
             return Ok(Vec::new());

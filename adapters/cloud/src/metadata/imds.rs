@@ -13,18 +13,18 @@ use crate::metadata::server::{Reply, Server, send};
 const TOKEN_HEADER: &str = "X-aws-ec2-metadata-token";
 const LIFE_HEADER: &str = "X-aws-ec2-metadata-token-ttl-seconds";
 const TOKEN_LIFE_SECONDS: u64 = 3600;
-/// Then a token is asked for again.
+/// After this long on IMDSv1, a token is asked for again.
 const VERSION_1_LASTS: Duration = Duration::from_secs(60);
 
 pub(crate) struct Imds {
     server: Server,
-    /// Not held during a renewal, so one hung request cannot stall the other sources.
+    /// The lock is not held during a renewal, so one hung request cannot stall the other sources.
     session: Mutex<Option<Session>>,
 }
 
 #[derive(Clone)]
 struct Session {
-    /// Version 1 has none.
+    /// IMDSv1 has no token.
     token: Option<String>,
     renew_at: Instant,
 }

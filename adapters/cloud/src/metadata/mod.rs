@@ -31,7 +31,7 @@ pub enum Platform {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Options {
-    /// With or without a scheme. It overrides the environment and the cloud's own address.
+    /// The server's URL, whose scheme is optional. It overrides the environment and the cloud's own address.
     pub url: Option<String>,
     /// GCE: from `preempted` to the machine's end.
     pub preemption_notice: Span,
@@ -87,7 +87,7 @@ pub trait Metadata: Send + Sync {
 
     async fn identity(&self) -> Result<Identity, Fault>;
 
-    /// Only GCE knows it.
+    /// The name of the machine's Node, which only GCE knows.
     async fn node_name(&self) -> Result<String, Fault>;
 }
 

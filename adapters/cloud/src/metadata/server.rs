@@ -22,7 +22,7 @@ pub(crate) struct Server {
     client: Client,
 }
 
-/// With any status.
+/// A reply with any HTTP status.
 pub(crate) struct Reply {
     pub status: u16,
     pub body: String,

@@ -68,8 +68,10 @@ impl Setup {
         remove(&self.cloud, &"ci".into(), provider_id, || async { Ok(()) }).await
     }
 
-    async fn tend(&self, joined: &[Name]) -> Result<(), Fault> {
-        self.cloud.tend(&self.group().await, &BTreeSet::from_iter(joined.iter().cloned())).await
+    async fn reconcile(&self, joined: &[Name]) -> Result<(), Fault> {
+        self.cloud
+            .reconcile(&self.group().await, &BTreeSet::from_iter(joined.iter().cloned()))
+            .await
     }
 
     async fn unattached(&self) -> Vec<Name> {
@@ -177,7 +179,7 @@ async fn an_instance_that_aws_has_forgotten_has_ended() {
 async fn the_group_is_not_tagged_without_the_permit() {
     let setup = Setup::new("resource_tagging: true").await;
     setup.permit.withdraw();
-    assert_refused(setup.tend(&[]).await, "not the leader");
+    assert_refused(setup.reconcile(&[]).await, "not the leader");
     assert_eq!(setup.mock.writes(), [""; 0]);
 }
 
@@ -240,12 +242,12 @@ async fn a_group_that_counts_other_units_is_frozen_even_when_empty() {
 #[tokio::test]
 async fn zone_rebalancing_is_suspended_where_it_could_end_a_node() {
     let setup = Setup::new("").await;
-    setup.tend(&[id(1)]).await.unwrap();
+    setup.reconcile(&[id(1)]).await.unwrap();
     setup.change_group(|group| group.spans_two_zones = true);
-    setup.tend(&[]).await.unwrap();
+    setup.reconcile(&[]).await.unwrap();
     assert_eq!(setup.mock.writes(), [""; 0]);
     for _ in 0..2 {
-        setup.tend(&[id(1)]).await.unwrap();
+        setup.reconcile(&[id(1)]).await.unwrap();
     }
     assert_eq!(setup.mock.writes(), ["SuspendProcesses"]);
     setup.change_group(|group| assert_eq!(group.suspended, ["AZRebalance"]));
@@ -349,7 +351,7 @@ async fn a_fleet_is_launched_once_and_attached_by_whoever_leads() {
     let second = Setup::process(first.mock, FLEETS);
     for _ in 0..3 {
         assert_eq!(second.sizes().await, (27, 27));
-        second.tend(&[]).await.unwrap();
+        second.reconcile(&[]).await.unwrap();
     }
     let writes =
         ["CreateFleet", "AttachInstances", "AttachInstances", "CreateOrUpdateTags", "DeleteTags"];
@@ -366,7 +368,7 @@ async fn a_fleet_that_does_not_start_is_reported_and_terminated_only_on_request(
     setup.mock.with_mock(|mock| mock.fleets_hang = true);
     setup.resize(2, 4).await.unwrap();
     setup.age_instances();
-    setup.tend(&[]).await.unwrap();
+    setup.reconcile(&[]).await.unwrap();
     let report = setup.cloud.unattached(&setup.group().await).unwrap();
     assert_eq!(report.timeout, Span::from_secs(1));
     assert_eq!(Vec::from_iter(report.ages.keys().cloned()), [id(3), id(4)]);
@@ -412,24 +414,24 @@ async fn an_attached_instance_is_not_terminated_while_the_listing_lags() {
     first.resize(2, 4).await.unwrap();
     first.age_instances();
     for _ in 0..2 {
-        first.tend(&[]).await.unwrap();
+        first.reconcile(&[]).await.unwrap();
     }
     assert_eq!((first.sizes().await, first.mock.calls("AttachInstances").len()), ((4, 4), 1));
 
     // A new leader knows nothing of the attachment, and is refused.
     let second = Setup::process(first.mock, FLEETS);
     for _ in 0..2 {
-        assert_refused(second.tend(&[]).await, "is in a group");
+        assert_refused(second.reconcile(&[]).await, "is in a group");
     }
     assert!(second.unattached().await.is_empty());
     // Auto Scaling has the last word, however old the listing is.
     skip_minutes().await;
     let outdated = second.group().await;
     second.mock.with_mock(|mock| mock.attachments_lag = false);
-    assert_refused(second.cloud.tend(&outdated, &BTreeSet::new()).await, "is in a group");
+    assert_refused(second.cloud.reconcile(&outdated, &BTreeSet::new()).await, "is in a group");
     assert_eq!(second.cloud.unattached(&outdated).unwrap().ages.len(), 2);
     second.terminate_unattached(&[id(3), id(4)]).await;
-    second.tend(&[]).await.unwrap();
+    second.reconcile(&[]).await.unwrap();
     assert_eq!((second.sizes().await, second.states()), ((4, 4), vec!["running"; 4]));
 }
 
@@ -440,11 +442,11 @@ async fn of_a_refused_batch_only_what_cannot_be_attached_is_reported() {
     setup.change_group(|group| group.max = 4);
     setup.age_instances();
     for _ in 0..2 {
-        assert_refused(setup.tend(&[]).await, "outside the group's limits");
+        assert_refused(setup.reconcile(&[]).await, "outside the group's limits");
     }
     assert!(setup.unattached().await.is_empty());
     skip_minutes().await;
-    assert_refused(setup.tend(&[id(6)]).await, "outside the group's limits");
+    assert_refused(setup.reconcile(&[id(6)]).await, "outside the group's limits");
     assert_eq!(setup.unattached().await, [id(5), id(6)]);
     setup.terminate_unattached(&[id(5)]).await;
     assert_eq!(setup.states()[2..], ["running", "running", "terminated", "running"]);

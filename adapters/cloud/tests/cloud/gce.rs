@@ -183,11 +183,11 @@ async fn queued_and_flickering_instances_are_cancelled_but_not_one_under_repair(
 async fn redistribution_is_turned_off_where_it_could_delete_a_node() {
     let setup = Setup::regional().await;
     setup.mock.with_mock(|mock| mock.group("ci").redistributes = true);
-    setup.cloud.tend(&report(&setup).await, &BTreeSet::new()).await.unwrap();
+    setup.cloud.reconcile(&report(&setup).await, &BTreeSet::new()).await.unwrap();
     assert_eq!(setup.writes(), 0);
     for _ in 0..2 {
         let group = report(&setup).await;
-        setup.cloud.tend(&group, &group.machines).await.unwrap();
+        setup.cloud.reconcile(&group, &group.machines).await.unwrap();
     }
     assert!(setup.writes() == 1 && !setup.mock.with_mock(|mock| mock.group("ci").redistributes));
 }

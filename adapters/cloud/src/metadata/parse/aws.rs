@@ -12,7 +12,7 @@ pub struct Instance {
     pub region: String,
 }
 
-/// Whether it is to terminate, stop or hibernate, the pods must go.
+/// The pods must leave whether the instance is to terminate, stop or hibernate.
 pub fn spot(text: &str) -> Parsed<Vec<Notice>> {
     let object = json(text)?;
     let (action, due) = (field(&object, "action")?, time(field(&object, "time")?)?);
@@ -20,7 +20,7 @@ pub fn spot(text: &str) -> Parsed<Vec<Notice>> {
 }
 
 pub fn rebalance(text: &str) -> Parsed<Vec<Notice>> {
-    // When it was issued, which is no deadline.
+    // This is when the recommendation was issued, and not a deadline.
     time(field(&json(text)?, "noticeTime")?)?;
     Ok(vec![notice("rebalance", NoticeKind::Rebalance, Due::Unknown)])
 }
@@ -55,7 +55,7 @@ pub fn lifecycle(text: &str, within: Span) -> Parsed<Vec<Notice>> {
     Ok(vec![notice])
 }
 
-/// The error does not quote it, in case it is a real one.
+/// The error does not quote the text, which may be a real token.
 pub fn token(text: &str) -> Parsed<String> {
     let token = text.trim();
     match !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -73,7 +73,7 @@ pub fn instance(text: &str) -> Parsed<Instance> {
         zone: name("availabilityZone")?,
         project: name("accountId")?,
     };
-    // It becomes part of a host name.
+    // The region becomes part of a host name.
     let region = name("region")?;
     match region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
         true => Ok(Instance { identity, region }),

@@ -21,7 +21,7 @@ enum Concerns {
     UsAlone,
 }
 
-/// Those of the VM with this name. Its neighbours' are listed too.
+/// The events of the VM with this name. The document lists its neighbours' events too.
 pub fn scheduled_events(text: &str, vm: &str) -> Parsed<Vec<Notice>> {
     each_entry(&json(text)?["Events"], |event| scheduled_event(event, vm))
 }

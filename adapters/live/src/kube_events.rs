@@ -55,7 +55,7 @@ pub(crate) fn report(
     Some(Report { regarding, component, is_warning: is_warning || has_failed, reason, message })
 }
 
-/// For a decision that asks for nothing.
+/// The Event for a note, which is a decision that requests nothing.
 pub(crate) fn note_report(decision: &Decision, cluster: &Cluster) -> Option<Report> {
     let (regarding, reason) = match (&decision.action, &decision.reason) {
         (Action::Note(_), Reason::Unserved { pod, .. } | Reason::VolumeStuck { pod, .. }) => {
@@ -64,10 +64,10 @@ pub(crate) fn note_report(decision: &Decision, cluster: &Cluster) -> Option<Repo
             let mut meta = Meta::default();
             (meta.namespace, meta.name, meta.uid) =
                 (namespace.into(), name.into(), pod.uid.clone());
-            let is_unserved = matches!(decision.reason, Reason::Unserved { .. });
+            let is_unschedulable = matches!(decision.reason, Reason::Unserved { .. });
             (
                 Regarding::Object(Kind::POD, meta),
-                if is_unserved { "Unserved" } else { "VolumeStuck" },
+                if is_unschedulable { "Unserved" } else { "VolumeStuck" },
             )
         }
         (Action::Note(_), Reason::GroupBackedOff { .. }) => {

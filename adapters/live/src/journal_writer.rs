@@ -1,4 +1,4 @@
-//! Opens and checks the journal off the host's thread, and reports its state in logs and metrics.
+//! Opens and checks the journal off the event loop's thread, and reports its state in logs and metrics.
 //! No fault of the journal is an error of the process.
 
 use std::fmt::Display;
@@ -16,11 +16,11 @@ use crate::metrics::Metrics;
 /// How often the folder is checked, and a journal that is not open is tried again.
 pub(crate) const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a start waits for the journal. An agent may have a notice to serve.
-const CONTROLLER_PATIENCE: Duration = Duration::from_secs(10);
-const AGENT_PATIENCE: Duration = Duration::from_secs(2);
+const CONTROLLER_OPEN_TIMEOUT: Duration = Duration::from_secs(10);
+const AGENT_OPEN_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Its methods block on the disk.
-pub(crate) struct Upkeep {
+/// The journal and its state of health. Every method blocks on the disk.
+pub(crate) struct JournalWriter {
     pub keeper: Keeper,
     /// Where an earlier process left off.
     pub resumed: Option<Resumed>,
@@ -31,7 +31,7 @@ pub(crate) struct Upkeep {
     metrics: Arc<Metrics>,
 }
 
-impl Upkeep {
+impl JournalWriter {
     pub(crate) fn commit(&mut self, now: Now, state: Option<Checkpoint>) {
         if self.next_check <= Instant::now() {
             self.check();
@@ -80,17 +80,17 @@ impl Upkeep {
     }
 }
 
-/// The journal until the engine runs, which for a standby may be weeks.
+/// Holds and checks the journal until the engine runs, which for a standby may be weeks.
 pub(crate) struct Opening {
-    task: JoinHandle<Upkeep>,
+    task: JoinHandle<JournalWriter>,
     stop: oneshot::Sender<()>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Opening {
     pub(crate) fn start(keeper: Keeper, metrics: Arc<Metrics>, is_agent: bool) -> Self {
         let (stop, mut stopped) = oneshot::channel();
-        let mut upkeep = Upkeep {
+        let mut writer = JournalWriter {
             keeper,
             resumed: None,
             wants_state: true,
@@ -101,28 +101,32 @@ impl Opening {
         let task = tokio::spawn(async move {
             loop {
                 let checking = spawn_blocking(move || {
-                    if upkeep.check() {
-                        upkeep.report(Ok::<(), &str>(()));
+                    if writer.check() {
+                        writer.report(Ok::<(), &str>(()));
                     }
-                    upkeep
+                    writer
                 });
-                upkeep = match checking.await.map_err(|error| error.try_into_panic()) {
-                    Ok(upkeep) => upkeep,
+                writer = match checking.await.map_err(|error| error.try_into_panic()) {
+                    Ok(writer) => writer,
                     Err(Ok(panic)) => std::panic::resume_unwind(panic),
                     // The runtime is shutting down.
                     Err(Err(_)) => std::future::pending().await,
                 };
                 if tokio::time::timeout(CHECK_INTERVAL, &mut stopped).await.is_ok() {
-                    return upkeep;
+                    return writer;
                 }
             }
         });
-        Self { task, stop, patience: if is_agent { AGENT_PATIENCE } else { CONTROLLER_PATIENCE } }
+        Self {
+            task,
+            stop,
+            timeout: if is_agent { AGENT_OPEN_TIMEOUT } else { CONTROLLER_OPEN_TIMEOUT },
+        }
     }
 
     /// The task that ends with the journal, and how long it is worth waiting for.
-    pub(crate) fn hand_over(self) -> (JoinHandle<Upkeep>, Duration) {
+    pub(crate) fn hand_over(self) -> (JoinHandle<JournalWriter>, Duration) {
         drop(self.stop);
-        (self.task, self.patience)
+        (self.task, self.timeout)
     }
 }
