@@ -133,6 +133,24 @@ async fn a_failed_launch_is_terminated_after_a_crash_that_left_no_journal(stage:
 }
 
 #[tokio::test]
+async fn a_fleets_instance_that_never_starts_is_terminated_by_a_recorded_decision() {
+    let stage = Stage::mocked(0).await;
+    stage.aws.with_mock(|mock| mock.fleets_hang = true);
+    let aws = "\n    aws: {launch_template_id: lt-1, fleet_instance_ready_timeout: 2s}";
+    stage.configure(&packing(&(group("ci", 1, "1h") + aws)));
+    stage.add_pods("work", 1).await;
+    let mut controller = start_with_journal(&stage, "fleet").await;
+    let done =
+        r#"ebbtide_actions_total{action="remove_unattached",node_group="ci",outcome="done"}"#;
+    controller.shows(done, 1).await;
+    assert_eq!(stage.aws.with_mock(|mock| mock.instances[0].state), "terminated");
+    assert_eq!(controller.stop().await, Some(0));
+    stage.assert_sound("fleet").await;
+    let story = stage.ebbtide("explain group ci --journal fleet").await.succeeded();
+    assert!(story.contains("could not be attached to the cloud group within 2s"), "{story}");
+}
+
+#[tokio::test]
 async fn the_launch_record_delays_no_launch_and_can_veto_a_termination() {
     let mut stage = Stage::mocked(0).await;
     let joining = choose_who_joins(&mut stage);
