@@ -15,6 +15,8 @@ use crate::eventually;
 /// Nothing listens there, so a call that was given no endpoint goes nowhere.
 const NOWHERE: &str = "http://127.0.0.1:1";
 
+pub(crate) const AWS_REGION: &str = "us-east-1";
+
 /// A command whose environment points at no real cloud, cluster or metadata server.
 pub fn sealed(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
@@ -22,7 +24,7 @@ pub fn sealed(program: impl AsRef<OsStr>) -> Command {
         ("AWS_EC2_METADATA_DISABLED", "true"),
         ("AWS_EC2_METADATA_SERVICE_ENDPOINT", NOWHERE),
         ("AWS_ENDPOINT_URL", NOWHERE),
-        ("AWS_REGION", crate::aws::REGION),
+        ("AWS_REGION", AWS_REGION),
         ("AWS_ACCESS_KEY_ID", "fake"),
         ("AWS_SECRET_ACCESS_KEY", "fake"),
         ("GCE_METADATA_HOST", "127.0.0.1:1"),

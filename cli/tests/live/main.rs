@@ -15,6 +15,7 @@ mod notices;
 mod operating;
 mod packing;
 mod planning;
+mod release;
 mod resilience;
 mod rollouts;
 mod scaling;

@@ -25,10 +25,11 @@ mod validate;
 pub use backtest::{Backtest, BacktestLine, backtest};
 pub use choices::{Dimension, Variant};
 pub use compare::{Compared, Comparison, ComparisonOptions, Difference, Figure, compare};
+pub use parallel::Progress;
 pub use plan::{Candidate, Check, Limit, Plan, PlanOptions, Search, Shard, ShardResult, Unmet};
 pub use schema::{Subject, json_schema};
 pub use stress::{Failure, Stress};
-pub use study::{Progress, Study};
+pub use study::Study;
 pub use suite::{Case, Suite, files_under_test, find_scenarios, snapshot, test};
 pub use validate::{Validated, validate};
 

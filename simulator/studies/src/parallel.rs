@@ -2,7 +2,17 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::Progress;
+/// Receives progress reports, from any thread.
+pub trait Progress: Sync {
+    fn expect(&self, runs: usize);
+    fn finish_one(&self);
+}
+
+/// Shows nothing.
+impl Progress for () {
+    fn expect(&self, _: usize) {}
+    fn finish_one(&self) {}
+}
 
 /// The results are in the order of the tasks.
 pub(crate) fn run_all<T: Sync, R: Send>(

@@ -10,19 +10,7 @@ use ebbtide_formats::input::{
 use ebbtide_simulator::{Override, Scenario};
 
 use crate::Variant;
-use crate::parallel::run_all;
-
-/// Receives progress reports, from any thread.
-pub trait Progress: Sync {
-    fn expect(&self, runs: usize);
-    fn finish_one(&self);
-}
-
-/// Shows nothing.
-impl Progress for () {
-    fn expect(&self, _: usize) {}
-    fn finish_one(&self) {}
-}
+use crate::parallel::{Progress, run_all};
 
 pub struct Study<'a> {
     pub(crate) path: PathBuf,

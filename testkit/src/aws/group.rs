@@ -1,7 +1,6 @@
 //! The settings of the mock's Auto Scaling groups, and how AWS writes them.
 
 use super::ZONE;
-use super::mock::each;
 
 #[derive(Default)]
 pub struct MockGroup {
@@ -64,4 +63,12 @@ impl MockGroup {
              <CapacityRebalance>{capacity_rebalance}</CapacityRebalance>{weights}{unit}{lifetime}{warm_pool}"
         )
     }
+}
+
+pub(super) fn each<T>(
+    element: &str,
+    all: impl IntoIterator<Item = T>,
+    body: impl Fn(T) -> String,
+) -> String {
+    all.into_iter().map(|one| format!("<{element}>{}</{element}>", body(one))).collect()
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use axum::http::StatusCode;
 
+use super::group::each;
 use super::{Call, MockGroup, Reply, ZONE};
 
 const GROUPS_IN_A_PAGE: usize = 2;
@@ -51,14 +52,6 @@ pub(super) fn failure(call: &Call, status: u16, code: &str, message: &str) -> Re
         false => format!("<ErrorResponse>{error}<RequestId>1</RequestId></ErrorResponse>"),
     };
     (StatusCode::from_u16(status).unwrap(), body)
-}
-
-pub(super) fn each<T>(
-    element: &str,
-    all: impl IntoIterator<Item = T>,
-    body: impl Fn(T) -> String,
-) -> String {
-    all.into_iter().map(|one| format!("<{element}>{}</{element}>", body(one))).collect()
 }
 
 fn asks_too_many(call: &Call) -> bool {

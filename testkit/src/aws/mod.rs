@@ -22,7 +22,7 @@ pub use moto::Moto;
 use crate::net::serve;
 use crate::{Machine, pause};
 
-pub const REGION: &str = "us-east-1";
+pub const REGION: &str = crate::process::AWS_REGION;
 pub const ZONE: &str = "us-east-1a";
 
 /// A call's parameters, and when it arrived.

@@ -128,7 +128,13 @@ impl Candidate {
             mean(&Vec::from_iter(numbers.iter().filter_map(|run| run.get(key).copied())))
         };
         let jobs_killed = mean_of(kills::KEY);
-        limits.extend(kills::limit(&reports, jobs_killed, allowed_kills));
+        limits.extend(kills::limit(&reports, jobs_killed, allowed_kills).map(|max| Limit {
+            key: kills::KEY.into(),
+            min: None,
+            max: Some(max),
+            worst: jobs_killed,
+            is_implied: true,
+        }));
         Self {
             jobs_killed,
             unused_groups: unused_groups(&reports),

@@ -2,7 +2,6 @@
 
 use ebbtide_simulator::{Measures, Report};
 
-use super::Limit;
 use crate::statistics::{mean, rounded};
 
 pub(super) const KEY: &str = "jobs.killed";
@@ -34,11 +33,10 @@ fn unbounded_in(report: &Report) -> u64 {
 /// `killed` is the mean of all killed jobs in `reports`, and `allowed` is the baseline's
 /// [`unbounded`] ones. Means are compared, because on a single seed it is random which jobs a spot
 /// interruption hits. `None` if `expect` sets its own limit.
-pub(super) fn limit(reports: &[Report], killed: f64, allowed: f64) -> Option<Limit> {
+pub(super) fn limit(reports: &[Report], killed: f64, allowed: f64) -> Option<f64> {
     let mut stated = reports.iter().flat_map(|report| &report.expectations);
     if stated.any(|line| line.key == KEY && line.max.is_some()) {
         return None;
     }
-    let max = rounded(killed - unbounded(reports) + allowed);
-    Some(Limit { key: KEY.into(), min: None, max: Some(max), worst: killed, is_implied: true })
+    Some(rounded(killed - unbounded(reports) + allowed))
 }

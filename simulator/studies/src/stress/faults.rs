@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::generate::LENGTH;
+use super::LENGTH;
 use super::rng::Rng;
 
 /// Generates the timeline entries of one fault, each with its offset in seconds.

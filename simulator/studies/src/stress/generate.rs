@@ -5,10 +5,7 @@ use serde_json::{Value, json};
 
 use super::groups::{self, DRIVER};
 use super::rng::{Rng, duration};
-use super::{faults, workloads};
-
-/// For how many seconds jobs arrive and faults occur.
-pub(super) const LENGTH: u32 = 2400;
+use super::{LENGTH, faults, workloads};
 
 pub(super) fn scenario(seed: u64) -> Value {
     let rng = &mut Rng::new(seed);

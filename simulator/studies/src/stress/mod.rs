@@ -24,6 +24,8 @@ use serde_json::Value;
 use crate::Progress;
 use crate::parallel::run_all;
 
+/// For how many seconds jobs arrive and faults occur.
+const LENGTH: u32 = 2400;
 /// Seeds are run in batches of this size, to bound memory.
 const BATCH: usize = 1024;
 /// Failures beyond this many are counted but not listed.

@@ -4,7 +4,7 @@
 use ebbtide_engine::model::{HOSTNAME_LABEL, SCALE_DOWN_TAINT, ZONE_LABEL};
 use serde_json::{Value, json};
 
-use super::generate::LENGTH;
+use super::LENGTH;
 use super::groups::{DEDICATED, DEVICE, DRIVER, Group};
 use super::rng::Rng;
 
