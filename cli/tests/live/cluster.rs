@@ -131,9 +131,9 @@ async fn a_broken_watch_resumes_after_retry_after_and_lists_only_when_its_versio
     run_pod(&stage, "default", "a", "a", "i-0001").await;
     let controller = Controller::ready(stage.command("journal").arg("--no-leader-elect")).await;
     controller.shows(GROUP_PODS, 1).await;
-    let count =
-        |start: &str| relay.requests().iter().filter(|line| line.starts_with(start)).count();
-    let lists = || count("GET /api/v1/pods?limit=500");
+    let is_list =
+        |line: &String| line.starts_with("GET /api/v1/pods?") && line.contains("limit=500");
+    let lists = || relay.requests().into_iter().filter(is_list).count();
     assert_eq!(lists(), 1);
 
     let has_recovered = async |times: usize| {
