@@ -5,7 +5,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Off, the chart installs only the agent.
+# With the controller disabled, the chart installs only the agent.
 controller: {enabled: true}
 
 # The config file (docs/reference/config.md). A change reaches the controller without a restart.
@@ -14,18 +14,18 @@ config:
   node_groups: []
   # This also grants what rollouts need (docs/reference/rollouts.md), so set it even with existingConfigMap.
   rollouts: {enabled: false}
-# Or a ConfigMap that holds it already, such as Escalator's.
+# An existing ConfigMap, such as Escalator's, can hold the config file instead.
 existingConfigMap:
   name: ""
   key: nodegroups_config.yaml
 
-# Write nothing, with read-only permissions and one replica.
+# In a dry run the controller writes nothing, and has read-only permissions and one replica.
 dryRun: false
 
 # aws, gce or clusterapi.
 cloudProvider: aws
 clusterApi:
-  # Where the Machines are. With none, the controller may scale those of every namespace.
+  # The namespaces of the Machines. If this is empty, the controller may scale Machines in every namespace.
   namespaces: []
 aws:
   region: ""
@@ -34,13 +34,15 @@ aws:
 replicas: 2
 lease:
   namespace: kube-system
-  # The default is Escalator's, so that the two never act at once. With no node group it is
-  # ebbtide-rollouts, so that they can.
+  # The default is Escalator's Lease, so that only one of the two scales at a time. With no node group the
+  # default is ebbtide-rollouts, so that Ebbtide can run rollouts beside Escalator.
   name: ""
 
 journal:
-  # true gives each replica a claim. Without one, the history ends with the pod; scaling is safe either way.
-  # Left empty, an installed release stays as it is, and a new one has a claim only if a class is named.
+  # true gives each replica a PersistentVolumeClaim. Without one, the journal is lost with the pod, but
+  # scaling is still safe.
+  # If this is empty, an upgrade keeps what the release has, and a new release has a claim only if
+  # storageClassName is set.
   persistent:
   # A StatefulSet cannot change its claim: delete it with --cascade=orphan before such an upgrade.
   storageClassName: ""
@@ -53,7 +55,7 @@ extraArgs: []
 extraEnv: []
 
 serviceAccount:
-  # Such as eks.amazonaws.com/role-arn.
+  # For example, eks.amazonaws.com/role-arn.
   annotations: {}
 podAnnotations: {}
 priorityClassName: system-cluster-critical
@@ -64,17 +66,17 @@ resources:
 nodeSelector: {}
 tolerations: []
 
-# The node agent, which serves termination notices (docs/reference/node-agent.md).
+# The node agent, which drains its node on a termination notice (docs/reference/node-agent.md).
 agent:
   enabled: false
   # aws, gce or azure. The default is the controller's.
   cloudProvider: ""
-  # The admission policy allows only the mark that is named here, so do not set it in extraArgs.
+  # The admission policy allows only the taint or annotation that is named here, so do not set them in extraArgs.
   taint: ebbtide.io/impending-termination::NoSchedule
   annotation: ""
-  # Such as `nsenter --target 1 --mount systemctl reboot`. It makes the pod privileged.
+  # For example, `nsenter --target 1 --mount systemctl reboot`. Setting a command makes the pod privileged.
   rebootCommand: ""
-  # Without it, the metadata server may be out of reach (docs/reference/notice-sources.md).
+  # Without the host's network, the metadata server may be unreachable (docs/reference/notice-sources.md).
   hostNetwork: true
   port: 9732
   # On the host's network, the port is open only on loopback unless this is set.

@@ -17,7 +17,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [leases], resourceNames: {{ $leases }}}
-  # It runs once for each pod of the namespace, and costs least if it ends here.
+  # This policy runs once for each pod of the namespace, and costs least when a match condition skips it.
   matchConditions:
     - name: lists-this-pod
       expression: object.metadata.?annotations[?'ebbtide.io/pods'].orValue('').contains(' ' + params.metadata.name + '/')

@@ -9,7 +9,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   annotations: {{- toYaml $agent.serviceAccount.annotations | nindent 4 }}
 ---
-{{- /* RBAC cannot say "its own node". agent-policy.yaml does. */}}
+{{- /* RBAC cannot limit an agent to its own node, so agent-policy.yaml does that. */}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -52,7 +52,7 @@ spec:
     metadata:
       labels: {{- include "ebbtide.agentLabels" . | nindent 8 }}
       annotations:
-        # It must outlast the controller's drain, to complete a lifecycle hook.
+        # The agent must outlast the controller's drain, to complete a lifecycle hook.
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
         {{- with $agent.podAnnotations }}
         {{- toYaml . | nindent 8 }}

@@ -1,6 +1,6 @@
 {{- if and .Values.controller.enabled (not .Values.dryRun) -}}
 {{- $name := printf "%s-launches" (include "ebbtide.name" .) -}}
-{{- /* The controller fills it. The chart creates it, because `create` cannot be limited to a name. */ -}}
+{{- /* The controller records its launches in this ConfigMap. The chart creates it, because `create` cannot be limited to a name. */ -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -11,7 +11,7 @@ metadata:
   name: {{ include "ebbtide.name" . }}-critical-pods
   namespace: {{ .Release.Namespace | quote }}
 spec:
-  # It is a permission, not a limit: the agent needs a pod on every node.
+  # The quota only admits the priority class, and is not meant as a limit: the agent needs a pod on every node.
   hard: {pods: 1M}
   scopeSelector:
     matchExpressions:

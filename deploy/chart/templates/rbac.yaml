@@ -16,7 +16,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods, namespaces, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
-  # To learn whether a node must leave load balancers before it is terminated.
+  # Services tell the controller whether a node must leave load balancers before it is terminated.
   - apiGroups: [""]
     resources: [services]
     verbs: [list]
@@ -33,7 +33,7 @@ rules:
   - apiGroups: [datadoghq.com]
     resources: [extendeddaemonsets, extendeddaemonsetreplicasets, extendeddaemonsetsettings]
     verbs: [get, list, watch]
-  # To wait while Datadog's controller runs.
+  # Rollouts wait while Datadog's controller holds its Lease.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [extendeddaemonset-lock]
@@ -64,7 +64,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction, events]
     verbs: [create]
-  # For a daemon's pod, and at a hard deadline for a pod whose budget refuses its eviction.
+  # Rollouts delete daemon pods. A forced drain deletes a pod whose PodDisruptionBudget refuses its eviction.
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
