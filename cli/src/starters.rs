@@ -50,7 +50,7 @@ pub(crate) fn example(
 
 pub(crate) fn schema(arguments: &SchemaArguments) -> Result<Verdict, BadInput> {
     let schema =
-        json_schema(if arguments.of == "config" { Subject::Config } else { Subject::Scenario })?;
+        json_schema(if arguments.of == "config" { Subject::Config } else { Subject::Scenario });
     let text = serde_json::to_string_pretty(&schema)
         .map_err(|error| BadInput::new("the schema", error))?;
     print_as_it_is(format!("{text}\n").as_bytes()).map(|()| Verdict::Fine)

@@ -36,7 +36,8 @@ mod time;
 pub use cluster::{Cluster, DriverSlots, NodeId, NodeView, Storage};
 pub use config::{
     AgentConfig, Config, GroupConfig, Headroom, HealthCheck, Limits, NodeMark, NoticeConfig,
-    Packing, PackingConfig, Policy, RemovalConfig, RolloutConfig, Schedule, Thresholds,
+    Packing, PackingConfig, PinBy, Policy, RemovalConfig, RolloutConfig, Schedule, Template,
+    Thresholds, ValidationMode,
 };
 pub use decision::{Action, ActionId, Decision, Eviction, NodeRef};
 pub use engine::{Checkpoint, Engine, Memory};

@@ -22,6 +22,6 @@ pub use report::{
     Disruptions, Expectation, HeldUp, JobCounts, Measures, Report, RolloutReport, RolloutTotals,
     RolloutVerdict, Utilisation, Waits, figure,
 };
-pub use scenario::{Override, Scenario};
+pub use scenario::{Override, Scenario, scenario_schema};
 pub use transcript::ActionLine;
 pub use world::{Audit, Observer, Progress, Violation, audit, simulate};

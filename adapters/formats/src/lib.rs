@@ -4,4 +4,5 @@
 pub mod crds;
 pub mod input;
 pub mod manifests;
+pub mod schema;
 pub mod traces;

@@ -16,7 +16,9 @@ use crate::model::{Condition, Daemon, Meta, Name, Revision};
 use crate::record::NodeRecord;
 use crate::requests::Requests;
 use crate::time::earlier;
-use crate::{Action, Cluster, Config, Decision, Engine, Instant, Now, Reason, Span, Step};
+use crate::{
+    Action, Cluster, Config, Decision, Engine, Instant, Now, Reason, Span, Step, ValidationMode,
+};
 
 /// A write is retried if its effect has not been observed after this long.
 pub(super) const RETRY_AFTER: Span = Span::from_secs(30);
@@ -163,7 +165,7 @@ impl<'a> Reconcile<'a> {
 
     pub(super) fn is_manual(&self) -> bool {
         let stated = self.daemon.strategy.canary.as_ref().and_then(|canary| canary.is_manual);
-        stated.unwrap_or(self.config.rollouts.manual_validation)
+        stated.unwrap_or(self.config.rollouts.validation_mode == ValidationMode::Manual)
     }
 
     pub(super) fn revision(&self, name: Option<&Name>) -> Option<&'a Revision> {

@@ -12,7 +12,7 @@ use super::reconcile::{RETRY_AFTER, Reconcile};
 use super::{Edit, NewPod, Write};
 use crate::model::{Meta, Name, OwnerKind, Pod, Taint, TaintEffect};
 use crate::requests::TIME_OUT;
-use crate::{Action, Eviction, Span, Step};
+use crate::{Action, Eviction, PinBy, Span, Step};
 
 /// The numbers that `maxUnavailable` is checked against, for the nodes of one role.
 struct Availability {
@@ -288,7 +288,7 @@ impl Reconcile<'_> {
             template_hash: version.hash.clone(),
             image: version.template.image.clone(),
             is_canary: version.name != plan.active.name,
-            is_bound: self.config.rollouts.pins_by_name,
+            is_bound: self.config.rollouts.pin_by == PinBy::NodeName,
             overrides: applied.containers,
             node_hash: applied.annotations.map(|annotations| annotations.hash.clone()),
             setting: applied.setting.map(|setting| setting.meta.name.clone()),

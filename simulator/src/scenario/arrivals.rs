@@ -7,7 +7,8 @@ use ebbtide_engine::model::{Shape, Shared};
 use ebbtide_engine::{Span, WallTime};
 use foldhash::HashMap;
 
-use super::workloads::{GPU, JobSource, Size, Submission, Submissions};
+use super::submission::{Size, Submission, Submissions};
+use super::workloads::{GPU, JobSource};
 
 /// Sizes that are drawn from a curve make a new shape for nearly every job.
 const MAX_SHAPES: usize = 100_000;
@@ -16,7 +17,7 @@ const MAX_SHAPES: usize = 100_000;
 pub(crate) struct Arrival {
     pub at: Span,
     pub duration: Span,
-    /// Of each pod.
+    /// The shape of each of its pods.
     pub shape: Shared<Shape>,
     pub pods: u32,
     /// The position of its [`JobSource`].
@@ -39,7 +40,7 @@ pub(crate) struct Arrivals<'a> {
     /// By workload, selector and size, so that pods with equal needs share one.
     shapes: HashMap<(usize, u32, Size), Shared<Shape>>,
     until: Option<Span>,
-    /// About.
+    /// An estimate.
     pub last_submission: Option<Span>,
 }
 

@@ -3,8 +3,9 @@
 use ebbtide_engine::Span;
 use ebbtide_engine::model::{Name, ObjectKey};
 use ebbtide_formats::input::{BadInput, Field};
-
-use super::{delay, span};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use smart_default::SmartDefault;
 
 /// The live controller gives up on a call after four minutes, so that none lands later.
 const SLOWEST_CALL: Span = Span::from_secs(4 * 60);
@@ -38,7 +39,8 @@ pub(crate) enum FaultKind {
 }
 
 /// Objects whose changes arrive in order. Between feeds there is none.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Feed {
     Nodes,
     Pods,
@@ -47,7 +49,8 @@ pub(crate) enum Feed {
 }
 
 /// What a person does to a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum NodeEdit {
     Taint,
     Untaint,
@@ -58,12 +61,7 @@ pub(crate) enum NodeEdit {
 }
 
 impl Feed {
-    pub(crate) const ALL: [(&str, Self); 4] = [
-        ("nodes", Self::Nodes),
-        ("pods", Self::Pods),
-        ("daemons", Self::Daemons),
-        ("others", Self::Others),
-    ];
+    pub(crate) const ALL: [Self; 4] = [Self::Nodes, Self::Pods, Self::Daemons, Self::Others];
 
     pub(crate) fn of(key: &ObjectKey) -> Self {
         match key {
@@ -75,39 +73,92 @@ impl Feed {
     }
 
     pub(crate) fn each(of: Option<Self>) -> impl Iterator<Item = Self> {
-        Self::ALL
-            .into_iter()
-            .map(|(_, feed)| feed)
-            .filter(move |&feed| of.is_none_or(|of| of == feed))
+        Self::ALL.into_iter().filter(move |&feed| of.is_none_or(|of| of == feed))
     }
 }
 
-type Reader = fn(Field<'_>) -> Result<FaultKind, BadInput>;
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct FaultKeys {
+    #[serde(flatten)]
+    kind: KindKeys,
+    /// How long the fault lasts.
+    #[serde(rename = "for")]
+    length: Option<Span>,
+}
 
-/// Each kind with its keys beside `kind` and `for`.
-const KINDS: [(&str, (&[&str], Reader)); 12] = [
-    ("late_events", (&["of", "by"], |f| Ok(FaultKind::LateEvents(feed(f)?, lateness(f)?)))),
-    ("repeated_events", (&[], |_| Ok(FaultKind::RepeatedEvents))),
-    ("missed_events", (&["of"], |f| feed(f).map(FaultKind::MissedEvents))),
-    ("relist", (&["of"], |f| feed(f).map(FaultKind::Relist))),
-    ("failed_actions", (&["share"], |f| share(f).map(FaultKind::FailedActions))),
-    ("unanswered_actions", (&["share"], |f| share(f).map(FaultKind::UnansweredActions))),
-    ("slow_cloud", (&["by"], |f| lateness(f).map(FaultKind::SlowCloud))),
-    ("refusing_cloud", (&[], |_| Ok(FaultKind::RefusingCloud))),
-    (
-        "controller_crash",
-        (&["journal"], |f| Ok(FaultKind::ControllerCrash { has_journal: journal(f)? })),
-    ),
-    ("agent_crash", (&["journal"], |f| Ok(FaultKind::AgentCrash { has_journal: journal(f)? }))),
-    ("clock_jump", (&["by", "backwards"], clock_jump)),
-    ("node_edit", (&["node", "do"], node_edit)),
-];
+#[derive(Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+enum KindKeys {
+    LateEvents {
+        of: Option<Feed>,
+        #[schemars(range(max = SLOWEST_CALL.millis()))]
+        by: Span,
+    },
+    RepeatedEvents,
+    MissedEvents {
+        of: Option<Feed>,
+    },
+    Relist {
+        of: Option<Feed>,
+    },
+    FailedActions(ShareKeys),
+    UnansweredActions(ShareKeys),
+    SlowCloud {
+        #[schemars(range(max = SLOWEST_CALL.millis()))]
+        by: Span,
+    },
+    RefusingCloud,
+    ControllerCrash(CrashKeys),
+    AgentCrash(CrashKeys),
+    ClockJump {
+        by: Span,
+        #[serde(default)]
+        backwards: bool,
+    },
+    NodeEdit {
+        /// The default is a node drawn at random.
+        node: Option<Name>,
+        r#do: NodeEdit,
+    },
+}
 
-impl Fault {
-    pub(super) fn read(field: Field<'_>) -> Result<Self, BadInput> {
-        let (keys, read) = field.map()?.get("kind").choice(&KINDS)?;
-        field.only(&[&["kind", "for"], keys].concat())?;
-        let kind = read(field)?;
+#[derive(SmartDefault, Deserialize, JsonSchema)]
+#[serde(default)]
+struct ShareKeys {
+    /// The share of the actions that meet the fault.
+    #[default(1.0)]
+    #[schemars(range(max = 1))]
+    share: f64,
+}
+
+#[derive(SmartDefault, Deserialize, JsonSchema)]
+#[serde(default)]
+struct CrashKeys {
+    /// Whether the process still has its journal when it starts again.
+    #[default(true)]
+    journal: bool,
+}
+
+impl FaultKeys {
+    pub(super) fn build(self, field: Field<'_>) -> Result<Fault, BadInput> {
+        let kind = match self.kind {
+            KindKeys::LateEvents { of, by } => FaultKind::LateEvents(of, by),
+            KindKeys::RepeatedEvents => FaultKind::RepeatedEvents,
+            KindKeys::MissedEvents { of } => FaultKind::MissedEvents(of),
+            KindKeys::Relist { of } => FaultKind::Relist(of),
+            KindKeys::FailedActions(keys) => FaultKind::FailedActions(keys.share),
+            KindKeys::UnansweredActions(keys) => FaultKind::UnansweredActions(keys.share),
+            KindKeys::SlowCloud { by } => FaultKind::SlowCloud(by),
+            KindKeys::RefusingCloud => FaultKind::RefusingCloud,
+            KindKeys::ControllerCrash(keys) => {
+                FaultKind::ControllerCrash { has_journal: keys.journal }
+            }
+            KindKeys::AgentCrash(keys) => FaultKind::AgentCrash { has_journal: keys.journal },
+            KindKeys::ClockJump { by, backwards } => {
+                FaultKind::ClockJump(if backwards { Span::ZERO - by } else { by })
+            }
+            KindKeys::NodeEdit { node, r#do } => FaultKind::NodeEdit(node, r#do),
+        };
         let may_be_brief = matches!(
             kind,
             FaultKind::Relist(_)
@@ -115,43 +166,11 @@ impl Fault {
                 | FaultKind::AgentCrash { .. }
                 | FaultKind::NodeEdit(_, NodeEdit::Untaint | NodeEdit::Close | NodeEdit::Force)
         );
-        let length = if may_be_brief { delay } else { span }(field.get("for"))?;
-        Ok(Self { kind, length })
+        if self.length.is_none() && !may_be_brief {
+            return Err(field
+                .get("for")
+                .expected("how long the fault lasts, such as 90s or 1h30m"));
+        }
+        Ok(Fault { kind, length: self.length.unwrap_or_default() })
     }
-}
-
-fn feed(fault: Field<'_>) -> Result<Option<Feed>, BadInput> {
-    fault.get("of").optional(|of| of.choice(&Feed::ALL))
-}
-
-fn lateness(fault: Field<'_>) -> Result<Span, BadInput> {
-    let by = fault.get("by");
-    let too_long = || by.expected(format_args!("at most {SLOWEST_CALL}"));
-    Some(span(by)?).filter(|&by| by <= SLOWEST_CALL).ok_or_else(too_long)
-}
-
-fn share(fault: Field<'_>) -> Result<f64, BadInput> {
-    fault.get("share").or(1.0, |share| share.number(0.0..=1.0))
-}
-
-fn journal(fault: Field<'_>) -> Result<bool, BadInput> {
-    fault.get("journal").or(true, Field::flag)
-}
-
-fn clock_jump(fault: Field<'_>) -> Result<FaultKind, BadInput> {
-    let (by, is_backwards) =
-        (span(fault.get("by"))?, fault.get("backwards").or(false, Field::flag)?);
-    Ok(FaultKind::ClockJump(if is_backwards { Span::ZERO - by } else { by }))
-}
-
-fn node_edit(fault: Field<'_>) -> Result<FaultKind, BadInput> {
-    let edit = fault.get("do").choice(&[
-        ("taint", NodeEdit::Taint),
-        ("untaint", NodeEdit::Untaint),
-        ("close", NodeEdit::Close),
-        ("force", NodeEdit::Force),
-        ("cordon", NodeEdit::Cordon),
-        ("protect", NodeEdit::Protect),
-    ])?;
-    Ok(FaultKind::NodeEdit(fault.get("node").optional(Field::name)?.map(Name::from), edit))
 }

@@ -7,19 +7,52 @@ use ebbtide_engine::Config;
 use ebbtide_formats::input::{BadInput, Document, Field, MAX_DATA_BYTES, MAX_SETTINGS_BYTES};
 use ebbtide_formats::input::{Value, parse_document, read_text};
 use ebbtide_formats::manifests::{Dump, PodManifest, parse_config, read_config, read_pod_template};
+use ebbtide_formats::schema::{Checked, Embedded};
+use schemars::JsonSchema;
 
-use super::Override;
+use super::overrides::Override;
+
+// These four only tell editors what an `Embedded` key holds.
+
+/// A map with any keys.
+pub(super) type Object = serde_json::Map<String, serde_json::Value>;
+pub(super) type Objects = OneOrMany<PathOr<Object>>;
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "only its schema is used")]
+pub(super) enum PathOr<T> {
+    Path(String),
+    Inline(T),
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "only its schema is used")]
+pub(super) enum OneOrMany<T> {
+    One(T),
+    Many(Vec<T>),
+}
 
 pub(super) struct Files<'a> {
     folder: PathBuf,
     paths: Vec<PathBuf>,
+    scenario: &'a Checked<'a>,
     pub warnings: &'a mut Vec<BadInput>,
 }
 
 impl<'a> Files<'a> {
-    pub(super) fn beside(scenario: &Path, warnings: &'a mut Vec<BadInput>) -> Self {
-        let folder = scenario.parent().unwrap_or(Path::new("")).to_owned();
-        Self { folder, paths: vec![scenario.to_owned()], warnings }
+    pub(super) fn beside(
+        path: &Path,
+        scenario: &'a Checked<'a>,
+        warnings: &'a mut Vec<BadInput>,
+    ) -> Self {
+        let folder = path.parent().unwrap_or(Path::new("")).to_owned();
+        Self { folder, paths: vec![path.to_owned()], scenario, warnings }
+    }
+
+    pub(super) fn field<T>(&self, key: &Embedded<T>) -> Field<'a> {
+        self.scenario.field(key)
     }
 
     pub(super) fn into_paths(self) -> Vec<PathBuf> {
@@ -82,15 +115,12 @@ impl<'a> Files<'a> {
         &mut self,
         field: Field<'_>,
         overrides: &[&Override],
-    ) -> Result<Option<(Arc<Config>, Value)>, BadInput> {
-        let mut document = match (field.is_present(), overrides.first()) {
-            (false, None) => return Ok(None),
-            (false, Some(change)) => return Err(change.error("the scenario has no `config`")),
-            (true, _) if field.is_map() => field.detached(),
-            (true, _) => {
-                let (name, text) = self.text(field, MAX_SETTINGS_BYTES)?;
-                parse_config(&name, &text)?
-            }
+    ) -> Result<(Arc<Config>, Value), BadInput> {
+        let mut document = if field.is_map() {
+            field.detached()
+        } else {
+            let (name, text) = self.text(field, MAX_SETTINGS_BYTES)?;
+            parse_config(&name, &text)?
         };
         let mut of_the_file = Vec::new();
         let mut config = read_config(document.root(), &mut of_the_file);
@@ -104,7 +134,8 @@ impl<'a> Files<'a> {
             let file_was_valid = config.is_ok();
             config = read_config(document.root(), &mut with_overrides).map_err(blame);
             // A mistyped override would otherwise give the old result under a new name.
-            // But a switch of policy may leave the other's keys idle, and a study checks its own.
+            // But a change of policy may leave the other policy's keys unused, and a study checks
+            // its own keys.
             let is_left_idle = |warning: &BadInput| {
                 let key = warning.cause().split_once("` has an effect only").map(|(key, _)| key);
                 key.is_some_and(|key| {
@@ -120,7 +151,7 @@ impl<'a> Files<'a> {
                 return Err(blame(unknown_key));
             }
         }
-        config.map(|config| Some((Arc::new(config), std::mem::take(document.value_mut()))))
+        config.map(|config| (Arc::new(config), std::mem::take(document.value_mut())))
     }
 }
 

@@ -1,21 +1,95 @@
 //! Seeded jobs: Poisson arrivals under daily and weekly cycles, and bursts.
 
 use ebbtide_engine::{Span, WallTime};
-use ebbtide_formats::input::{BadInput, Field, parse_duration};
+use ebbtide_formats::input::{BadInput, Field};
 use ebbtide_formats::traces::MAX_PODS;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::workloads::{Size, Submission};
-use super::{HORIZON, delay, span, span_millis};
-use crate::chance::{Distribution, Stream, read_weighted};
+use super::distribution::{DistributionKeys, Weight, check_weights};
+use super::formats::HORIZON;
+use super::submission::{Size, Submission};
+use crate::chance::{Distribution, Stream};
 
-const KEYS: &[&str] = &[
-    "rate", "from", "until", "count", "daily", "weekly", "bursts", "duration", "cpu", "memory",
-    "gpu", "pods", "sizes",
-];
 pub(super) const MAX_JOBS: u32 = 20_000_000;
 const DAY: i64 = 86_400_000;
 /// Monday 1970-01-05.
 const FIRST_MONDAY: i64 = 4 * DAY;
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct GeneratorKeys {
+    /// Poisson arrivals, such as 120/h or 5/10m.
+    #[schemars(extend("format" = "job-rate"))]
+    rate: Option<f64>,
+    /// When those arrivals begin.
+    #[serde(default)]
+    from: Span,
+    /// When those arrivals end. The default is the scenario's `duration`.
+    until: Option<Span>,
+    /// The most jobs that arrive at that rate.
+    #[schemars(range(max = MAX_JOBS))]
+    count: Option<u32>,
+    /// Factors on the rate, for equal parts of the day from 00:00 UTC.
+    #[schemars(inner(range(max = 1e6)))]
+    daily: Option<Vec<f64>>,
+    /// Factors on the rate, for equal parts of the week from Monday.
+    #[schemars(inner(range(max = 1e6)))]
+    weekly: Option<Vec<f64>>,
+    /// More jobs, at stated times.
+    bursts: Option<Vec<BurstKeys>>,
+    /// How long each job runs.
+    duration: DistributionKeys<Span>,
+    #[serde(flatten)]
+    size: SizeKeys,
+    /// Sizes that go together, of which each job gets one.
+    sizes: Option<Vec<WeightedSize>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct SizeKeys {
+    /// Each pod's request. The default is the template's, or else 0.
+    cpu: Option<DistributionKeys<Millicores>>,
+    /// Each pod's request. The default is the template's, or else 0.
+    memory: Option<DistributionKeys<Quantity>>,
+    /// Each pod's request. The default is the template's, or else 0.
+    gpu: Option<DistributionKeys<Quantity>>,
+    /// How many pods of that size a job has, which start and end together. The default is 1.
+    pods: Option<DistributionKeys<PodCount>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct WeightedSize {
+    #[serde(default)]
+    weight: Weight,
+    #[serde(flatten)]
+    size: SizeKeys,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[schemars(extend("format" = "cores", "examples" = ["500m", 2]))]
+struct Millicores(i64);
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[schemars(extend("format" = "quantity", "examples" = ["4Gi", 1]))]
+struct Quantity(i64);
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+struct PodCount(#[schemars(range(min = 1, max = MAX_PODS))] u32);
+
+#[derive(Deserialize, JsonSchema)]
+struct BurstKeys {
+    /// When the first burst begins.
+    #[serde(default)]
+    at: Span,
+    /// How many jobs each burst has.
+    #[schemars(range(min = 1, max = MAX_JOBS))]
+    jobs: u32,
+    /// The jobs are spread at random over this time.
+    #[serde(default)]
+    over: Span,
+    /// The burst comes again after this period.
+    every: Option<Span>,
+}
 
 #[derive(Clone, Debug)]
 pub(super) struct Generator {
@@ -51,42 +125,48 @@ struct Burst {
 }
 
 impl Generator {
-    /// `fallback` is the pod template's size, for what `field` leaves out.
-    pub(super) fn read(
+    /// `fallback` is the pod template's size, for what the keys leave out.
+    pub(super) fn new(
+        keys: &GeneratorKeys,
         field: Field<'_>,
         duration: Option<Span>,
         fallback: Size,
     ) -> Result<Self, BadInput> {
-        let until =
-            field.only(KEYS)?.get("until").optional(span)?.into_iter().chain(duration).min();
-        let count = field.get("count").optional(|count| count.integer(0..=MAX_JOBS))?;
+        let until = keys.until.into_iter().chain(duration).min();
         let fallback = Sizes {
             cpu: Distribution::fixed(fallback.cpu),
             memory: Distribution::fixed(fallback.memory),
             gpus: Distribution::fixed(fallback.gpus),
             pods: Distribution::fixed(1),
         };
-        let common = read_size(field, &fallback)?;
-        let sizes = field.get("sizes").or(vec![(1.0, common.clone())], |list| {
-            read_weighted(list, |item| {
-                read_size(item.only(&["weight", "cpu", "memory", "gpu", "pods"])?, &common)
-            })
-        })?;
+        let common = keys.size.build(field, &fallback)?;
+        let sizes = match &keys.sizes {
+            None => vec![(1.0, common)],
+            Some(sizes) => {
+                let list = field.get("sizes");
+                let sizes = sizes
+                    .iter()
+                    .zip(list.items()?)
+                    .map(|(keys, field)| Ok((keys.weight.0, keys.size.build(field, &common)?)));
+                check_weights(sizes.collect::<Result<_, BadInput>>()?, list)?
+            }
+        };
+        let bursts = keys.bursts.as_deref().unwrap_or_default();
         let generator = Self {
-            jobs_per_milli: field.get("rate").or(0.0, read_rate)?,
-            from: delay(field.get("from"))?,
+            jobs_per_milli: keys.rate.unwrap_or(0.0),
+            from: keys.from,
             until: until.unwrap_or(HORIZON),
-            count: count.unwrap_or(MAX_JOBS),
-            daily: Cycle::read(field.get("daily"), DAY)?,
-            weekly: Cycle::read(field.get("weekly"), 7 * DAY)?,
-            bursts: read_bursts(field.get("bursts"), until)?,
-            duration: Distribution::read(field.get("duration"), span_millis)?,
+            count: keys.count.unwrap_or(MAX_JOBS),
+            daily: Cycle::new(keys.daily.clone(), field.get("daily"), DAY)?,
+            weekly: Cycle::new(keys.weekly.clone(), field.get("weekly"), 7 * DAY)?,
+            bursts: list_bursts(bursts, field.get("bursts"), until)?,
+            duration: keys.duration.build(field.get("duration"), Span::millis)?,
             sizes,
         };
-        if !field.get("rate").is_present() && !field.get("bursts").is_present() {
+        if keys.rate.is_none() && keys.bursts.is_none() {
             return Err(field.get("rate").expected("a rate such as 120/h, or `bursts`"));
         }
-        if count.is_none() && generator.jobs_per_milli > 0.0 {
+        if keys.count.is_none() && generator.jobs_per_milli > 0.0 {
             let Some(until) = until else {
                 return Err(field.error(
                     "never ends; give it `until` or `count`, or the scenario a `duration`",
@@ -110,13 +190,13 @@ impl Generator {
         self
     }
 
-    /// About; it errs on the high side.
+    /// An estimate that errs on the high side.
     pub(super) fn most_jobs(&self) -> f64 {
         let steady = self.peak_rate() * (self.until - self.from).millis() as f64;
         steady.min(self.count.into()) + self.bursts.iter().map(|b| f64::from(b.jobs)).sum::<f64>()
     }
 
-    /// Of submission, in order.
+    /// The times at which jobs are submitted, in order.
     pub(super) fn times(&self, seed: u64, name: &str, start: WallTime) -> Vec<Span> {
         let stream = |purpose| Stream::new(seed, purpose, name);
         let mut times = self.poisson_times(&mut stream("arrivals"), start);
@@ -180,8 +260,8 @@ impl Generator {
 }
 
 impl Cycle {
-    fn read(field: Field<'_>, period: i64) -> Result<Self, BadInput> {
-        let factors = field.or(vec![1.0], |list| list.each(|factor| factor.number(0.0..=1e6)))?;
+    fn new(factors: Option<Vec<f64>>, field: Field<'_>, period: i64) -> Result<Self, BadInput> {
+        let factors = factors.unwrap_or(vec![1.0]);
         if factors.is_empty() || factors.len() > 1440 || period % factors.len() as i64 != 0 {
             return Err(field.expected(
                 "factors for equal parts of the period, such as 24 for a day or 7 for a week",
@@ -202,42 +282,34 @@ impl Cycle {
     }
 }
 
-pub(super) fn read_rate(field: Field<'_>) -> Result<f64, BadInput> {
-    field.parse("jobs for a length of time, such as 120/h, 2/s or 5/10m", |text| {
-        let (jobs, per) = text.split_once('/')?;
-        let jobs: f64 = jobs.trim().parse().ok().filter(|jobs| (0.0..=1e12).contains(jobs))?;
-        let millis =
-            parse_duration(per.trim()).or_else(|| parse_duration(&format!("1{}", per.trim())))?;
-        (millis > 0).then(|| jobs / millis as f64)
-    })
+impl SizeKeys {
+    fn build(&self, field: Field<'_>, fallback: &Sizes) -> Result<Sizes, BadInput> {
+        let mut sizes = fallback.clone();
+        if let Some(cpu) = &self.cpu {
+            sizes.cpu = cpu.build(field.get("cpu"), |millicores| millicores.0)?;
+        }
+        if let Some(memory) = &self.memory {
+            sizes.memory = memory.build(field.get("memory"), |bytes| bytes.0)?;
+        }
+        if let Some(gpu) = &self.gpu {
+            sizes.gpus = gpu.build(field.get("gpu"), |count| count.0)?;
+        }
+        if let Some(pods) = &self.pods {
+            sizes.pods = pods.build(field.get("pods"), |count| count.0.into())?;
+        }
+        Ok(sizes)
+    }
 }
 
-fn read_size(field: Field<'_>, fallback: &Sizes) -> Result<Sizes, BadInput> {
-    let read = |key, factor, fallback: &Distribution| {
-        field
-            .get(key)
-            .or(fallback.clone(), |field| Distribution::read(field, |f| f.quantity(factor)))
-    };
-    let count = |field: Field<'_>| field.integer(1..=MAX_PODS).map(i64::from);
-    Ok(Sizes {
-        cpu: read("cpu", 1000, &fallback.cpu)?,
-        memory: read("memory", 1, &fallback.memory)?,
-        gpus: read("gpu", 1, &fallback.gpus)?,
-        pods: field
-            .get("pods")
-            .or(fallback.pods.clone(), |pods| Distribution::read(pods, count))?,
-    })
-}
-
-fn read_bursts(list: Field<'_>, until: Option<Span>) -> Result<Vec<Burst>, BadInput> {
-    let (mut bursts, mut total) = (Vec::new(), 0);
-    for field in list.items()? {
-        let mut burst = Burst {
-            at: delay(field.only(&["at", "jobs", "over", "every"])?.get("at"))?,
-            over: delay(field.get("over"))?,
-            jobs: field.get("jobs").integer(1..=MAX_JOBS)?,
-        };
-        let every = field.get("every").optional(span)?;
+fn list_bursts(
+    all: &[BurstKeys],
+    list: Field<'_>,
+    until: Option<Span>,
+) -> Result<Vec<Burst>, BadInput> {
+    let mut bursts = Vec::new();
+    let mut total = 0;
+    for (&BurstKeys { at, jobs, over, every }, field) in all.iter().zip(list.items()?) {
+        let mut burst = Burst { at, over, jobs };
         if every.is_some_and(|every| every == Span::ZERO || until.is_none()) {
             return Err(field
                 .get("every")

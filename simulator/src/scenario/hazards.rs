@@ -3,15 +3,47 @@
 use ebbtide_engine::Span;
 use ebbtide_engine::model::NoticeKind;
 use ebbtide_formats::input::{BadInput, Field};
-use ebbtide_formats::manifests::read_notice_kind;
+use ebbtide_formats::schema::Embedded;
 use ebbtide_formats::traces::{Reclaim, read_reclaims};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::files::Files;
-use super::generator::read_rate;
-use super::{delay, span};
 
-/// More often than this, machines would not outlive their own boot and a run would never end.
-const MAX_RATE_PER_MILLISECOND: f64 = 1.0 / 60_000.0;
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct DisruptionKeys {
+    #[serde(flatten)]
+    fate: FateKeys,
+    /// A Poisson rate such as 0.05/h: for each machine, or with `share` for the group.
+    #[schemars(extend("format" = "disruption-rate"))]
+    rate: Option<f64>,
+    /// Each disruption takes this share of one zone's machines.
+    #[schemars(range(max = 1))]
+    share: Option<f64>,
+    /// A CSV file of recorded reclaims.
+    trace: Embedded<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct FateKeys {
+    /// `rebalance` is advice that nothing follows, and `loss` has no notice.
+    kind: DisruptionKind,
+    /// The time from the notice to the machine's end.
+    within: Option<Span>,
+    /// After maintenance, the time until the machine is back.
+    downtime: Option<Span>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum DisruptionKind {
+    #[default]
+    Preemption,
+    Maintenance,
+    Rebalance,
+    Loss,
+}
 
 /// What happens to one machine.
 #[derive(Clone, Copy, Debug)]
@@ -44,56 +76,48 @@ pub(crate) enum Timing {
 
 impl Fate {
     pub(crate) const LOSS: Self = Self { kind: None, within: Span::ZERO, downtime: Span::ZERO };
+}
 
-    /// From the keys `kind`, `within` and `downtime`.
-    pub(super) fn read(field: Field<'_>) -> Result<Self, BadInput> {
-        let kind = match field.get("kind") {
-            kind if kind.is("loss") => None,
-            kind => Some(
-                kind.or(NoticeKind::Preemption, read_notice_kind)
-                    .map_err(|_| kind.expected("preemption, maintenance, rebalance or loss"))?,
-            ),
+impl FateKeys {
+    pub(super) fn build(&self, field: Field<'_>) -> Result<Fate, BadInput> {
+        let kind = match self.kind {
+            DisruptionKind::Preemption => Some(NoticeKind::Preemption),
+            DisruptionKind::Maintenance => Some(NoticeKind::Maintenance),
+            DisruptionKind::Rebalance => Some(NoticeKind::Rebalance),
+            DisruptionKind::Loss => None,
         };
-        let (within, downtime) = (field.get("within"), field.get("downtime"));
-        match kind {
-            Some(NoticeKind::Preemption | NoticeKind::Maintenance) if !within.is_present() => {
+        let has_deadline = matches!(kind, Some(NoticeKind::Preemption | NoticeKind::Maintenance));
+        let within = field.get("within");
+        match self.within {
+            None if has_deadline => {
                 Err(within.expected("the time from the notice to the machine's end, such as 2m"))
             }
-            Some(NoticeKind::Rebalance) | None if within.is_present() => {
-                Err(within.error("has no meaning for this kind"))
+            Some(_) if !has_deadline => Err(within.error("has no meaning for this kind")),
+            _ if self.downtime.is_some() && kind != Some(NoticeKind::Maintenance) => {
+                Err(field.get("downtime").error("has a meaning only with `kind: maintenance`"))
             }
-            Some(NoticeKind::Maintenance) => {
-                Ok(Self { kind, within: span(within)?, downtime: delay(downtime)? })
-            }
-            _ if downtime.is_present() => {
-                Err(downtime.error("has a meaning only with `kind: maintenance`"))
-            }
-            Some(NoticeKind::Preemption | NoticeKind::Rebalance) | None => {
-                Ok(Self { kind, within: delay(within)?, ..Self::LOSS })
-            }
-            _ => Err(field.get("kind").expected("preemption, maintenance, rebalance or loss")),
+            _ => Ok(Fate {
+                kind,
+                within: self.within.unwrap_or_default(),
+                downtime: self.downtime.unwrap_or_default(),
+            }),
         }
     }
 }
 
-pub(super) fn read(list: Field<'_>, files: &mut Files<'_>) -> Result<Vec<Hazard>, BadInput> {
-    list.each(|entry| {
-        entry.only(&["kind", "within", "downtime", "rate", "share", "trace"])?;
-        let rate = entry.get("rate").optional(|field| {
-            let rate = read_rate(field).ok().filter(|&rate| rate <= MAX_RATE_PER_MILLISECOND);
-            rate.ok_or_else(|| field.expected("a rate such as 0.05/h or 2/d, of at most 1/m"))
-        })?;
-        let share = entry.get("share").optional(|share| share.number(0.0..=1.0))?;
-        let timing = match (rate, share, entry.get("trace")) {
-            (Some(rate), None, trace) if !trace.is_present() => Timing::EachMachine(rate),
-            (Some(rate), Some(share), trace) if !trace.is_present() => {
-                Timing::Bursts { rate, share }
-            }
-            (None, None, trace) if trace.is_present() => {
-                Timing::Recorded(read_reclaims(&files.path(trace)?)?)
-            }
-            _ => return Err(entry.expected("either `rate`, with a `share` for bursts, or `trace`")),
+impl DisruptionKeys {
+    pub(super) fn build(
+        &self,
+        field: Field<'_>,
+        files: &mut Files<'_>,
+    ) -> Result<Hazard, BadInput> {
+        let trace = files.field(&self.trace);
+        let timing = match (self.rate, self.share, trace.is_present()) {
+            (Some(rate), None, false) => Timing::EachMachine(rate),
+            (Some(rate), Some(share), false) => Timing::Bursts { rate, share },
+            (None, None, true) => Timing::Recorded(read_reclaims(&files.path(trace)?)?),
+            _ => return Err(field.expected("either `rate`, with a `share` for bursts, or `trace`")),
         };
-        Ok(Hazard { fate: Fate::read(entry)?, timing })
-    })
+        Ok(Hazard { fate: self.fate.build(field)?, timing })
+    }
 }

@@ -1,17 +1,54 @@
 //! How containers behave, by image.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_engine::Span;
 use ebbtide_engine::model::Labels;
 use ebbtide_formats::input::{BadInput, Field, did_you_mean};
 use ebbtide_formats::manifests::{Dump, Manifest, read_labels};
+use ebbtide_formats::schema::Embedded;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::{JobSource, span};
+use super::files::Files;
+use super::formats::FOR_EVER;
+use super::workloads::JobSource;
 
-pub(super) const TIMES: [&str; 3] = ["pull_time", "start_time", "stop_time"];
-const FAULTS: [&str; 3] = ["crash_after", "pull_fails", "never_ready"];
-const OTHER_KEYS: [&str; 5] = ["run_time", "healthy_for", "crashes", "on_nodes", "on_share"];
+#[derive(Default, Deserialize, JsonSchema)]
+pub(super) struct KubeletTimes {
+    /// How long the first pull of an image on a node takes.
+    pull_time: Option<Span>,
+    /// The time from having the images to running.
+    start_time: Option<Span>,
+    /// The time from SIGTERM to exit, if the pod's grace period allows.
+    stop_time: Option<Span>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct ImageKeys {
+    #[serde(flatten)]
+    times: KubeletTimes,
+    /// How long the pods of a Job manifest run.
+    run_time: Option<Span>,
+    /// Each run of the container ends after this long.
+    crash_after: Option<Span>,
+    /// Replaces `crash_after` for a pod's first run.
+    healthy_for: Option<Span>,
+    /// After this many crashes, a pod stays up.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    crashes: Option<u32>,
+    /// `true`, or for how long each pod's pulls fail.
+    #[schemars(with = "Option<bool>", extend("format" = "flag-or-duration"))]
+    pull_fails: Option<Span>,
+    /// The container runs, but is never Ready.
+    #[serde(default)]
+    never_ready: bool,
+    /// The image fails only on nodes with these labels.
+    on_nodes: Embedded<BTreeMap<String, String>>,
+    /// The image fails only on this share of the nodes.
+    #[schemars(range(max = 1))]
+    on_share: Option<f64>,
+}
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ImageBehaviour {
@@ -40,24 +77,27 @@ pub(crate) struct Flaw {
 }
 
 impl Flaw {
-    pub(crate) const FOR_EVER: Span = Span::from_millis(i64::MAX);
+    pub(crate) const FOR_EVER: Span = FOR_EVER;
+}
 
-    fn read(field: Field<'_>) -> Result<Option<Self>, BadInput> {
-        let pull_fails = field.get("pull_fails").or(None, |field| match field.flag() {
-            Ok(fails) => Ok(fails.then_some(Self::FOR_EVER)),
-            Err(_) => {
-                span(field).map(Some).map_err(|_| field.expected("true, or a duration such as 30s"))
-            }
-        })?;
-        let flaw = Self {
-            crash_after: field.get("crash_after").optional(span)?,
-            healthy_for: field.get("healthy_for").optional(span)?,
-            crashes: field.get("crashes").or(u32::MAX, |field| field.integer(1..=1_000_000))?,
-            pull_fails,
-            never_ready: field.get("never_ready").or(false, Field::flag)?,
-            labels: read_labels(field.get("on_nodes"))?,
-            share: field.get("on_share").or(1.0, |share| share.number(0.0..=1.0))?,
-        };
+impl KubeletTimes {
+    pub(super) fn applied_to(&self, usual: &ImageBehaviour) -> ImageBehaviour {
+        ImageBehaviour {
+            pull_time: self.pull_time.unwrap_or(usual.pull_time),
+            start_time: self.start_time.unwrap_or(usual.start_time),
+            stop_time: self.stop_time.unwrap_or(usual.stop_time),
+            ..ImageBehaviour::default()
+        }
+    }
+}
+
+impl ImageKeys {
+    pub(super) fn build(
+        self,
+        usual: &ImageBehaviour,
+        field: Field<'_>,
+        files: &Files<'_>,
+    ) -> Result<ImageBehaviour, BadInput> {
         let needs = |keys: [&'static str; 2], others: &[&'static str]| {
             let stray = keys.map(|key| field.get(key)).into_iter().find(|field| field.is_present());
             let stray = stray.filter(|_| !others.iter().any(|key| field.get(key).is_present()));
@@ -66,22 +106,21 @@ impl Flaw {
             })
         };
         needs(["healthy_for", "crashes"], &["crash_after"])?;
-        needs(["on_nodes", "on_share"], &FAULTS)?;
-        Ok((flaw.crash_after.is_some() || flaw.pull_fails.is_some() || flaw.never_ready)
-            .then_some(flaw))
-    }
-}
-
-impl ImageBehaviour {
-    /// An entry of `images`, or with only [`TIMES`] the `kubelet`.
-    pub(super) fn changed_by(&self, field: Field<'_>) -> Result<Self, BadInput> {
-        field.only(&[&TIMES[..], &FAULTS, &OTHER_KEYS].concat())?;
-        Ok(Self {
-            pull_time: field.get("pull_time").or(self.pull_time, span)?,
-            start_time: field.get("start_time").or(self.start_time, span)?,
-            stop_time: field.get("stop_time").or(self.stop_time, span)?,
-            run_time: field.get("run_time").optional(span)?,
-            flaw: Flaw::read(field)?,
+        needs(["on_nodes", "on_share"], &["crash_after", "pull_fails", "never_ready"])?;
+        let flaw = Flaw {
+            crash_after: self.crash_after,
+            healthy_for: self.healthy_for,
+            crashes: self.crashes.unwrap_or(u32::MAX),
+            pull_fails: self.pull_fails,
+            never_ready: self.never_ready,
+            labels: read_labels(files.field(&self.on_nodes))?,
+            share: self.on_share.unwrap_or(1.0),
+        };
+        let has_flaw = flaw.crash_after.is_some() || flaw.pull_fails.is_some() || flaw.never_ready;
+        Ok(ImageBehaviour {
+            run_time: self.run_time,
+            flaw: has_flaw.then_some(flaw),
+            ..self.times.applied_to(usual)
         })
     }
 }

@@ -3,43 +3,67 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_engine::model::{Drivers, Name, Node, NodeTemplate, Object, ZONE_LABEL, zone_label_of};
-use ebbtide_engine::{Config, GroupConfig, Span};
+use ebbtide_engine::{Config, GroupConfig, Span, Template};
 use ebbtide_formats::input::{BadInput, Field, did_you_mean, quoted};
-use ebbtide_formats::manifests::{Dump, Manifest, read_machine};
+use ebbtide_formats::manifests::{Dump, Manifest, check_machine};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use smart_default::SmartDefault;
 
+use super::distribution::DistributionKeys;
 use super::files::Files;
-use super::hazards::{self, Hazard};
-use super::{Tariff, delay, span_millis};
+use super::hazards::{DisruptionKeys, Hazard};
+use super::tariff::{Tariff, TariffKeys};
 use crate::chance::Distribution;
 
-const KEYS: &[&str] = &[
-    "initial",
-    "min_size",
-    "max_size",
-    "boot_time",
-    "price_per_hour",
-    "allocatable",
-    "labels",
-    "taints",
-    "zones",
-    "volume_limits",
-    "driver_delay",
-    "disruptions",
-    "gpu_delay",
-    "quota",
-    "min_billed",
-    "never_join",
-    "foreign",
-    "spot",
-    "committed",
-];
+#[derive(SmartDefault, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct MachineKeys {
+    #[serde(flatten)]
+    template: Template,
+    #[serde(flatten)]
+    tariff: TariffKeys,
+    /// The nodes that run at the start, beside those in `cluster`.
+    #[schemars(range(max = MAX_MACHINES))]
+    initial: u32,
+    /// The machines at the start that somebody else launched, and that never get a Node.
+    #[schemars(range(max = MAX_MACHINES))]
+    foreign: u32,
+    /// The cloud group's own minimum.
+    #[schemars(range(max = MAX_MACHINES))]
+    min_size: u32,
+    /// The cloud group's own maximum. It is required if the node group has no `max_nodes`.
+    #[schemars(range(max = MAX_MACHINES))]
+    max_size: Option<u32>,
+    /// The most machines that the cloud runs, whatever the desired size.
+    #[default(MAX_MACHINES)]
+    #[schemars(range(max = MAX_MACHINES))]
+    quota: u32,
+    /// The time from a launch to a Ready node.
+    #[default(DistributionKeys::Fixed(Span::ZERO))]
+    boot_time: DistributionKeys<Span>,
+    /// Each machine is launched in the zone that has the fewest.
+    zones: Option<Vec<Name>>,
+    /// The time from a Ready node to its CSINode.
+    driver_delay: Span,
+    /// The time from a Ready node until its accelerators appear.
+    gpu_delay: Span,
+    /// A machine that ends sooner is billed for this long.
+    min_billed: Span,
+    /// The share of machines that are billed and never get a Node.
+    #[schemars(range(max = 1))]
+    never_join: f64,
+    /// How the cloud takes machines away.
+    disruptions: Vec<DisruptionKeys>,
+}
 
-/// Twenty times what Kubernetes supports. It keeps a slip from exhausting memory.
+/// Twenty times what Kubernetes supports. It keeps a typing mistake from exhausting memory.
 const MAX_MACHINES: u32 = 100_000;
 
 /// The report's name for nodes that belong to no cloud group.
 pub(crate) const UNGROUPED: &str = "(other)";
 
+/// A cloud group. [`MachineKeys`] describes the fields that come straight from the file.
 #[derive(Clone, Debug)]
 pub(crate) struct MachineGroup {
     /// The cloud's name for it.
@@ -50,17 +74,12 @@ pub(crate) struct MachineGroup {
     pub group_labels: Vec<(Name, Name)>,
     /// One for each zone; never empty.
     pub templates: Vec<NodeTemplate>,
-    /// From a node joining to its CSINode appearing.
     pub driver_delay: Span,
-    /// From a node joining to its accelerators appearing.
     pub gpu_delay: Span,
-    /// The most machines that the cloud runs, whatever is asked for.
     pub quota: u32,
     pub min_billed: Span,
-    /// The share of machines that never get a Node.
     pub never_join: f64,
     pub initial: u32,
-    /// Machines at the start that somebody else launched, and that never get a Node.
     pub foreign: u32,
     pub min_size: u32,
     pub max_size: u32,
@@ -75,20 +94,21 @@ impl MachineGroup {
     }
 }
 
-pub(super) fn read(
+pub(super) fn build(
+    mut keys: BTreeMap<Name, MachineKeys>,
     field: Field<'_>,
     configs: &[&Config],
     cluster: &Dump,
     files: &mut Files<'_>,
 ) -> Result<Vec<MachineGroup>, BadInput> {
-    let node_groups = || configs.iter().flat_map(|config| &config.groups);
-    let mut entries: Vec<(&str, Field<'_>)> = field.distinct()?.entries()?.collect();
-    for group in node_groups() {
+    let all_groups = || configs.iter().flat_map(|config| &config.groups);
+    let mut entries: Vec<(&str, Field<'_>)> = field.entries()?.collect();
+    for group in all_groups() {
         if entries.iter().any(|(name, _)| group.cloud_group == *name) {
             continue;
         }
         let (name, cloud_group) = (quoted(&group.name), quoted(&group.cloud_group));
-        let missing = format!("has no entry {cloud_group}, from which node group {name} buys");
+        let missing = format!("has no entry {cloud_group}, which node group {name} launches from");
         if newest_node(cluster, &[group]).is_none() {
             let near = did_you_mean(&group.cloud_group, entries.iter().map(|entry| entry.0));
             let hint = near.map_or("add one with its `allocatable`".into(), |n| {
@@ -103,9 +123,10 @@ pub(super) fn read(
     }
     let mut groups: Vec<MachineGroup> = Vec::new();
     for (name, entry) in entries {
-        let buyers: Vec<&GroupConfig> = node_groups().filter(|g| g.cloud_group == name).collect();
-        let mut group = read_group(name, entry.only(KEYS)?, &buyers, cluster)?;
-        group.hazards = hazards::read(entry.get("disruptions"), files)?;
+        let node_groups: Vec<&GroupConfig> =
+            all_groups().filter(|g| g.cloud_group == name).collect();
+        let keys = keys.remove(name).unwrap_or_default();
+        let mut group = build_group(name, keys, entry, &node_groups, cluster, files)?;
         while group.title == UNGROUPED || groups.iter().any(|other| other.title == group.title) {
             group.title = format!("{} ({name})", group.title).into();
         }
@@ -114,25 +135,37 @@ pub(super) fn read(
     Ok(groups)
 }
 
-fn read_group(
+fn build_group(
     name: &str,
+    keys: MachineKeys,
     field: Field<'_>,
-    buyers: &[&GroupConfig],
+    node_groups: &[&GroupConfig],
     cluster: &Dump,
+    files: &mut Files<'_>,
 ) -> Result<MachineGroup, BadInput> {
-    let max_size = field.get("max_size").optional(|f| f.integer(0..=MAX_MACHINES))?;
-    if let Some(group) = buyers.iter().find(|group| group.limits.is_none() && max_size.is_none()) {
+    let max_size = keys.max_size;
+    if let Some(group) =
+        node_groups.iter().find(|group| group.limits.is_none() && max_size.is_none())
+    {
         let name = quoted(&group.name);
         return Err(field.get("max_size").expected(format_args!(
             "the cloud group's maximum, since node group {name} has no max_nodes"
         )));
     }
     let max_size = max_size.unwrap_or(MAX_MACHINES);
-    let within_max = |field: Field<'_>| field.or(0, |field| field.integer(0..=max_size));
-    let initial = within_max(field.get("initial"))?;
-    let mut template = read_machine(field, example_template(cluster, buyers))?;
+    for (key, count, max) in [
+        ("initial", keys.initial, max_size),
+        ("foreign", keys.foreign, max_size.saturating_sub(keys.initial)),
+        ("min_size", keys.min_size, max_size),
+    ] {
+        if count > max {
+            return Err(field.get(key).expected(format_args!("a whole number from 0 to {max}")));
+        }
+    }
+    let mut template = keys.template.applied_to(example_template(cluster, node_groups));
+    check_machine(&template, field)?;
     let group_labels: Vec<_> =
-        buyers.iter().map(|g| (g.label_key.clone(), g.label_value.clone())).collect();
+        node_groups.iter().map(|g| (g.label_key.clone(), g.label_value.clone())).collect();
     for (key, value) in &group_labels {
         if let Some((_, other)) =
             group_labels.iter().find(|label| label.0 == *key && label.1 != *value)
@@ -144,43 +177,44 @@ fn read_group(
         }
         template.labels.set(key.clone(), value.clone());
     }
+    let disruptions = keys.disruptions.iter().zip(field.get("disruptions").items()?);
     Ok(MachineGroup {
         name: name.into(),
-        title: buyers.first().map_or(name.into(), |group| group.name.clone()),
+        title: node_groups.first().map_or(name.into(), |group| group.name.clone()),
         group_labels,
-        templates: by_zone(template, field.get("zones"), cluster, buyers)?,
-        driver_delay: delay(field.get("driver_delay"))?,
-        gpu_delay: delay(field.get("gpu_delay"))?,
-        quota: field.get("quota").or(MAX_MACHINES, |quota| quota.integer(0..=MAX_MACHINES))?,
-        min_billed: delay(field.get("min_billed"))?,
-        never_join: field.get("never_join").or(0.0, |share| share.number(0.0..=1.0))?,
-        initial,
-        foreign: field.get("foreign").or(0, |count| count.integer(0..=max_size - initial))?,
-        min_size: within_max(field.get("min_size"))?,
+        templates: by_zone(template, keys.zones, cluster, node_groups),
+        driver_delay: keys.driver_delay,
+        gpu_delay: keys.gpu_delay,
+        quota: keys.quota,
+        min_billed: keys.min_billed,
+        never_join: keys.never_join,
+        initial: keys.initial,
+        foreign: keys.foreign,
+        min_size: keys.min_size,
         max_size,
-        boot_time: field
-            .get("boot_time")
-            .or(Distribution::fixed(0), |f| Distribution::read(f, span_millis))?,
-        hazards: Vec::new(),
-        tariff: Tariff::read(field)?,
+        boot_time: keys.boot_time.build(field.get("boot_time"), Span::millis)?,
+        hazards: disruptions
+            .map(|(keys, field)| keys.build(field, files))
+            .collect::<Result<_, _>>()?,
+        tariff: Tariff::new(&keys.tariff),
     })
 }
 
 /// What an entry leaves out comes from the group's newest node in `cluster`, if there is one.
-fn example_template(cluster: &Dump, buyers: &[&GroupConfig]) -> NodeTemplate {
+fn example_template(cluster: &Dump, node_groups: &[&GroupConfig]) -> NodeTemplate {
     let mut template = NodeTemplate::default();
     // Every kubelet sets these, and most manifests from charts select on the first.
     template.labels.set("kubernetes.io/os", "linux");
     template.labels.set("kubernetes.io/arch", "amd64");
-    template = newest_node(cluster, buyers).map_or(template, Node::template);
-    template.drivers = example_drivers(cluster, buyers);
+    template = newest_node(cluster, node_groups).map_or(template, Node::template);
+    template.drivers = example_drivers(cluster, node_groups);
     template
 }
 
 /// Those of the group's newest node in `cluster` that has a CSINode.
-fn example_drivers(cluster: &Dump, buyers: &[&GroupConfig]) -> Drivers {
+fn example_drivers(cluster: &Dump, node_groups: &[&GroupConfig]) -> Drivers {
     let created: BTreeMap<_, _> =
-        nodes_of(cluster, buyers).map(|node| (&node.name, node.created)).collect();
+        nodes_of(cluster, node_groups).map(|node| (&node.name, node.created)).collect();
     let csi_nodes = cluster.manifests().filter_map(|(_, manifest)| match manifest {
         Manifest::Object(Object::CsiNode(csi)) if !csi.drivers.is_empty() => {
             Some((created.get(&csi.name)?, csi))
@@ -196,16 +230,15 @@ fn example_drivers(cluster: &Dump, buyers: &[&GroupConfig]) -> Drivers {
 /// With no `zones`, those of the group's nodes in `cluster`.
 fn by_zone(
     template: NodeTemplate,
-    field: Field<'_>,
+    zones: Option<Vec<Name>>,
     cluster: &Dump,
-    buyers: &[&GroupConfig],
-) -> Result<Vec<NodeTemplate>, BadInput> {
-    let mut zones: Vec<Name> = field.each(|zone| zone.name().map(Name::from))?;
-    if !field.is_present() {
+    node_groups: &[&GroupConfig],
+) -> Vec<NodeTemplate> {
+    let zones = zones.unwrap_or_else(|| {
         let seen: BTreeSet<&Name> =
-            nodes_of(cluster, buyers).filter_map(|node| node.labels.get(ZONE_LABEL)).collect();
-        zones = seen.into_iter().cloned().collect();
-    }
+            nodes_of(cluster, node_groups).filter_map(|node| node.labels.get(ZONE_LABEL)).collect();
+        seen.into_iter().cloned().collect()
+    });
     // CSI drivers keep the zone under labels of their own.
     let copied = template.labels.iter().map(|(key, _)| &**key).filter(|key| key.ends_with("/zone"));
     let of_drivers = template.drivers.keys().filter_map(|driver| zone_label_of(driver));
@@ -216,7 +249,7 @@ fn by_zone(
         keys.iter().for_each(|&key| template.labels.set(key, zone.clone()));
         template
     };
-    Ok(if zones.is_empty() { vec![template.clone()] } else { zones.iter().map(in_zone).collect() })
+    if zones.is_empty() { vec![template.clone()] } else { zones.iter().map(in_zone).collect() }
 }
 
 fn nodes_of<'a>(cluster: &'a Dump, groups: &[&GroupConfig]) -> impl Iterator<Item = &'a Node> {

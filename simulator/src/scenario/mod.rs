@@ -1,16 +1,20 @@
 //! Scenario files, read and checked in full before anything runs. See `docs/reference/scenarios.md`.
 
 mod arrivals;
+mod distribution;
 mod faults;
 mod files;
+mod formats;
 mod generator;
 mod hazards;
 mod images;
+mod keys;
 mod machines;
 mod overrides;
 mod parts;
 mod reshape;
 mod settings;
+mod submission;
 mod tariff;
 mod timeline;
 mod unused;
@@ -28,8 +32,11 @@ use ebbtide_formats::manifests::Dump;
 pub(crate) use arrivals::{Arrival, Arrivals};
 pub(crate) use faults::{Fault, FaultKind, Feed, NodeEdit};
 use files::Files;
+pub(crate) use formats::HORIZON;
 pub(crate) use hazards::{Fate, Timing};
 pub(crate) use images::Flaw;
+pub use keys::scenario_schema;
+use keys::{SCHEMA, ScenarioKeys};
 pub(crate) use machines::{MachineGroup, UNGROUPED};
 pub use overrides::Override;
 pub(crate) use settings::{SchedulerSettings, Scoring, Settings, Ties};
@@ -39,34 +46,8 @@ pub(crate) use workloads::{GPU, JobSource};
 
 use crate::report::Expected;
 
-const KEYS: &[&str] = &[
-    "version",
-    "description",
-    "seed",
-    "start",
-    "duration",
-    "config",
-    "machines",
-    "cluster",
-    "workloads",
-    "images",
-    "timeline",
-    "expect",
-    "scheduler",
-    "kubelet",
-    "controller",
-    "jobs",
-    "storage",
-    "observed",
-    // Studies read these.
-    "variants",
-    "search",
-];
-
 /// Monday 2026-03-02, 00:00 UTC.
 const DEFAULT_START: WallTime = WallTime::from_millis(1_772_409_600_000);
-/// No run goes past this. Times beyond it are nearly always a mistaken unit.
-pub(crate) const HORIZON: Span = Span::from_secs(3650 * 86_400);
 /// A run stops, and fails, when more pods than this exist at once. Each takes over a kilobyte.
 pub(crate) const MAX_PODS_AT_ONCE: usize = 1_000_000;
 
@@ -80,7 +61,7 @@ pub struct Scenario {
     pub(crate) machines: Vec<MachineGroup>,
     pub(crate) cluster: Dump,
     pub(crate) sources: Vec<JobSource>,
-    /// In order of time.
+    /// The changes, in order of time.
     pub(crate) timeline: Vec<(Span, Change)>,
     pub(crate) settings: Settings,
     pub(crate) expected: Vec<Expected>,
@@ -88,7 +69,7 @@ pub struct Scenario {
     observed: Vec<(String, f64)>,
     config_document: Option<Arc<Value>>,
     pub(crate) waits_from: Span,
-    /// Later jobs take no part.
+    /// Jobs that are submitted from this time on are left out.
     closes_at: Option<Span>,
 }
 
@@ -119,7 +100,7 @@ impl Scenario {
         }
         let name = if of_scenario.is_empty() { name } else { format!("{name} with --set") };
         let document = Document::new(name, value);
-        Self::read(document.root(), Files::beside(path, warnings), &of_config)
+        Self::read(path, document.root(), &of_config, warnings)
     }
 
     /// The same scenario with other draws.
@@ -128,7 +109,7 @@ impl Scenario {
         Self { seed, ..self }
     }
 
-    /// The wall time at which it begins.
+    /// The wall time at which the run begins.
     pub fn start(&self) -> WallTime {
         self.start
     }
@@ -139,26 +120,35 @@ impl Scenario {
     }
 
     fn read(
+        path: &Path,
         root: Field<'_>,
-        mut files: Files<'_>,
         of_config: &[&Override],
+        warnings: &mut Vec<BadInput>,
     ) -> Result<Self, BadInput> {
+        // Another version would have other keys, so this comes before they are checked.
         root.map()?
             .get("version")
             .parse("1, the only scenario version so far", |v| (v == "1").then_some(()))?;
-        root.only(KEYS)?.get("description").optional(Field::text)?;
-        let cluster = files.objects(root.get("cluster"))?;
-        let stated_start = root.get("start").optional(Field::instant)?.map(WallTime::from_millis);
-        let start = stated_start.or(cluster.latest_time()).unwrap_or(DEFAULT_START);
-        let duration = root.get("duration").optional(span)?;
-        let (config, config_document) = files.config(root.get("config"), of_config)?.unzip();
-        let timeline = timeline::read(root.get("timeline"), duration, of_config, &mut files)?;
+        let checked = SCHEMA.check(root, warnings)?;
+        let keys: ScenarioKeys = checked.decode()?;
+        let mut files = Files::beside(path, &checked, warnings);
+        let cluster = files.objects(files.field(&keys.cluster))?;
+        let start = keys.start.or(cluster.latest_time()).unwrap_or(DEFAULT_START);
+        let duration = keys.duration;
+        let config = files.field(&keys.config).optional(|field| files.config(field, of_config))?;
+        if let (None, Some(change)) = (&config, of_config.first()) {
+            return Err(change.error("the scenario has no `config`"));
+        }
+        let (config, config_document) = config.unzip();
+        let timeline =
+            timeline::build(keys.timeline, root.get("timeline"), duration, of_config, &mut files)?;
 
         let later_configs = timeline.iter().filter_map(|(_, change)| change.config());
         let configs: Vec<&Config> = config.as_deref().into_iter().chain(later_configs).collect();
-        let machines = machines::read(root.get("machines"), &configs, &cluster, &mut files)?;
-        let sources =
-            workloads::read(root.get("workloads"), (stated_start, start), duration, &mut files)?;
+        let machines =
+            machines::build(keys.machines, root.get("machines"), &configs, &cluster, &mut files)?;
+        let times = workloads::RunTimes { stated_start: keys.start, start, duration };
+        let sources = workloads::build(&keys.workloads, root.get("workloads"), times, &mut files)?;
         let applied = timeline.iter().filter_map(|(_, change)| change.applied());
         images::check_images(
             root.get("images"),
@@ -168,10 +158,10 @@ impl Scenario {
         )?;
         let groups = machines.iter().map(|group| &*group.title);
         Ok(Self {
-            seed: root.get("seed").or(1, |seed| seed.integer(0..=u64::MAX))?,
-            settings: Settings::read(root)?,
-            expected: Expected::read_all(root.get("expect"), groups.clone())?,
-            observed: Expected::read_exact(root.get("observed"), groups)?,
+            seed: keys.seed.unwrap_or(1),
+            settings: keys.settings.build(root, &files)?,
+            expected: Expected::read_all(files.field(&keys.expect), groups.clone())?,
+            observed: Expected::read_exact(files.field(&keys.observed), groups)?,
             config_document: config_document.map(Arc::new),
             waits_from: Span::ZERO,
             closes_at: None,
@@ -192,18 +182,4 @@ impl Scenario {
         let until = self.duration.into_iter().chain(last_before_closing).min();
         Arrivals::new(&self.sources, self.seed, self.start, until)
     }
-}
-
-fn span(field: Field<'_>) -> Result<Span, BadInput> {
-    let span = Span::from_millis(field.duration()?);
-    if span <= HORIZON { Ok(span) } else { Err(field.expected(format_args!("at most {HORIZON}"))) }
-}
-
-fn span_millis(field: Field<'_>) -> Result<i64, BadInput> {
-    span(field).map(Span::millis)
-}
-
-/// A delay that is not set is zero.
-fn delay(field: Field<'_>) -> Result<Span, BadInput> {
-    field.or(Span::ZERO, span)
 }

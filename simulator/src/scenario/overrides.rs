@@ -31,7 +31,7 @@ impl FromStr for Override {
 }
 
 impl Override {
-    /// Unlike one that is parsed, it also holds for the configs of the timeline.
+    /// Unlike an override from `--set`, this one also holds for the configs of the timeline.
     pub fn new(key: &str, value: Value) -> Self {
         Self { key: key.to_owned(), value, lasts: true }
     }
@@ -48,7 +48,7 @@ impl Override {
         self.key.split('.').any(|own| own == part)
     }
 
-    /// Whether it changes a part of the config.
+    /// Whether the override changes a part of the config.
     pub fn is_for_config(&self) -> bool {
         self.key.starts_with("config.") || self.key.starts_with("node_groups")
     }

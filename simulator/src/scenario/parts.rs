@@ -29,7 +29,7 @@ impl Scenario {
             })
     }
 
-    /// The keys of its `expect`.
+    /// The keys of the scenario's `expect`.
     pub fn expected_keys(&self) -> impl Iterator<Item = &str> {
         self.expected.iter().map(|line| line.key())
     }
@@ -39,12 +39,12 @@ impl Scenario {
         &self.observed
     }
 
-    /// The config that it starts with, overrides included.
+    /// The config that the run starts with, overrides included.
     pub fn config_document(&self) -> Option<&Value> {
         self.config_document.as_deref()
     }
 
-    /// The same, but it keeps the config that it starts with.
+    /// The same scenario without the timeline's changes of config.
     #[must_use]
     pub fn with_one_config(mut self) -> Self {
         self.timeline.retain(|(_, change)| change.config().is_none());
@@ -67,7 +67,7 @@ impl Scenario {
         Some(Span::from_millis(if is_near { day } else { exact })).filter(|_| first < exact)
     }
 
-    /// With only the jobs and changes that come before `time`.
+    /// The same scenario with only the jobs and changes that come before `time`.
     #[must_use]
     pub fn before(mut self, time: Span) -> Self {
         self.timeline.retain(|(at, _)| *at < time);

@@ -3,15 +3,59 @@
 use std::ops::Range;
 
 use ebbtide_engine::{Span, WallTime};
-use ebbtide_formats::input::{BadInput, Field, parse_rfc3339};
+use ebbtide_formats::input::{BadInput, Field};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use smart_default::SmartDefault;
 
-use super::workloads::{Submission, Submissions};
-use super::{HORIZON, span};
+use super::formats::HORIZON;
+use super::submission::{Submission, Submissions};
 use crate::chance::Stream;
 
 const DAY: i64 = 86_400_000;
 /// A copy comes between its original and the next job, and no later than this.
 const LATEST_COPY: Span = Span::from_secs(60);
+
+#[derive(SmartDefault, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct ReshapeKeys {
+    /// Only the jobs submitted in this time are run, with `from` as the start of the run.
+    window: Window,
+    /// 2 is twice the jobs.
+    #[default(1.0)]
+    #[schemars(range(max = 10_000))]
+    scale: f64,
+    /// How often the jobs are submitted.
+    #[default(Repeat::Times(Times(1)))]
+    repeat: Repeat,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+struct Window {
+    from: Option<Moment>,
+    to: Option<Moment>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[schemars(with = "String", extend("format" = "instant-or-duration"))]
+enum Moment {
+    Date(WallTime),
+    Offset(Span),
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum Repeat {
+    Times(Times),
+    Every {
+        times: Times,
+        /// The default is the window's length, or the whole days that the submissions take.
+        every: Option<Span>,
+    },
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+struct Times(#[schemars(range(min = 1, max = 100_000))] u32);
 
 #[derive(Clone, Debug)]
 pub(super) struct Reshape {
@@ -23,38 +67,36 @@ pub(super) struct Reshape {
 }
 
 impl Reshape {
-    pub(super) const KEYS: &[&str] = &["window", "scale", "repeat"];
-
     /// `origin` is the date of the workload's time 0.
-    pub(super) fn read(workload: Field<'_>, origin: WallTime) -> Result<Self, BadInput> {
-        let time = |field: Field<'_>| match parse_rfc3339(field.text()?) {
-            Some(date) => Ok(Span::from_millis(date - origin.millis())),
-            None => span(field)
-                .map_err(|_| field.expected("a duration from the start, or an RFC 3339 time")),
+    pub(super) fn new(
+        keys: &ReshapeKeys,
+        workload: Field<'_>,
+        origin: WallTime,
+    ) -> Result<Self, BadInput> {
+        let offset = |moment| match moment {
+            Moment::Date(date) => date - origin,
+            Moment::Offset(offset) => offset,
         };
-        let window = workload.get("window").only(&["from", "to"])?;
-        let (from, to) = (window.get("from").optional(time)?, window.get("to").optional(time)?);
+        let from = keys.window.from.map(offset);
+        let to = keys.window.to.map(offset);
         if from.zip(to).is_some_and(|(from, to)| to <= from) {
-            return Err(window.get("to").expected("a time after `from`"));
+            return Err(workload.get("window").get("to").expected("a time after `from`"));
         }
-        let repeat = workload.get("repeat");
-        let (times, every) = match repeat.is_map() {
-            true => (
-                repeat.only(&["times", "every"])?.get("times"),
-                repeat.get("every").optional(span)?,
-            ),
-            false => (repeat, None),
+        let (Times(times), every) = match keys.repeat {
+            Repeat::Times(times) => (times, None),
+            Repeat::Every { times, every } => (times, every),
         };
-        let times = if repeat.is_present() { times.integer(1..=100_000)? } else { 1 };
         let every =
             every.or(to.map(|to| to - from.unwrap_or_default())).map(|every| every.max(Span::ZERO));
         if every.map_or(DAY, Span::millis).saturating_mul(i64::from(times) - 1) > HORIZON.millis() {
-            return Err(repeat.error(format_args!("goes past the limit of {HORIZON}")));
+            return Err(workload
+                .get("repeat")
+                .error(format_args!("goes past the limit of {HORIZON}")));
         }
         let [always, never] = [i64::MIN / 4, i64::MAX / 4].map(Span::from_millis);
         Ok(Self {
             window: from.unwrap_or(always)..to.unwrap_or(never),
-            scale: workload.get("scale").or(1.0, |scale| scale.number(0.0..=10_000.0))?,
+            scale: keys.scale,
             times,
             every,
         })
@@ -105,8 +147,8 @@ impl Reshape {
                 let gap = originals.get(position + 1).map_or(Span::ZERO, |next| next.at - job.at);
                 let count = (self.scale + stream.uniform()) as u32;
                 jobs.extend((count > 0).then_some(*job));
-                let room = gap.min(LATEST_COPY).millis() as f64;
-                jobs.extend((1..count).map(|_| copy(job, (stream.uniform() * room) as i64)));
+                let spread = gap.min(LATEST_COPY).millis() as f64;
+                jobs.extend((1..count).map(|_| copy(job, (stream.uniform() * spread) as i64)));
             }
         }
         let (every, count) = (self.every.map_or((last / DAY + 1) * DAY, Span::millis), jobs.len());

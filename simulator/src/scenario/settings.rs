@@ -5,14 +5,57 @@ use std::collections::BTreeMap;
 use ebbtide_engine::Span;
 use ebbtide_engine::model::Name;
 use ebbtide_formats::input::{BadInput, Field};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
-use super::images::{ImageBehaviour, TIMES};
-use super::{delay, span};
+use super::files::Files;
+use super::images::{ImageBehaviour, ImageKeys, KubeletTimes};
+use super::workloads::MAX_RETRIES;
 
-/// A Kubernetes Job's default `backoffLimit`.
-const DEFAULT_RETRIES: u32 = 6;
-/// The Job controller's first back-off.
-const DEFAULT_RETRY_DELAY: Span = Span::from_secs(10);
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct SettingKeys {
+    scheduler: SchedulerSettings,
+    /// How long containers take to start and stop, unless their image says otherwise.
+    kubelet: KubeletTimes,
+    /// How containers behave, by image.
+    images: BTreeMap<Name, ImageKeys>,
+    storage: StorageKeys,
+    jobs: JobKeys,
+    controller: ControllerKeys,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct StorageKeys {
+    /// How long each volume takes to attach.
+    attach_time: Span,
+    /// How long each volume takes to detach.
+    detach_time: Span,
+}
+
+// The defaults are those of Kubernetes' Job controller.
+#[derive(SmartDefault, Deserialize, JsonSchema)]
+#[serde(default)]
+struct JobKeys {
+    /// A job fails when it is cut short more often than this.
+    #[default(6)]
+    #[schemars(range(max = MAX_RETRIES))]
+    retries: u32,
+    /// The back-off before the first retry. It doubles, up to 10m.
+    #[default(Span::from_secs(10))]
+    retry_delay: Span,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct ControllerKeys {
+    /// How late the controller's watches deliver changes.
+    watch_lag: Span,
+    /// How late the controller's actions take effect.
+    action_lag: Span,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -28,78 +71,77 @@ pub(crate) struct Settings {
     images: BTreeMap<Name, ImageBehaviour>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, SmartDefault, Deserialize, JsonSchema)]
+#[serde(default)]
 pub(crate) struct SchedulerSettings {
+    /// The scoring strategy of NodeResourcesFit.
     pub scoring: Scoring,
+    /// If false, nodes are scored by allocation alone.
+    #[default(true)]
     pub balanced_allocation: bool,
+    /// Which of the nodes with the best score is chosen.
     pub ties: Ties,
-    /// Waiting pods are tried in the order of kube-scheduler's back-off, and not of arrival.
-    pub backs_off: bool,
-    /// From choosing a node to the binding taking effect.
+    /// The order in which pending pods are tried.
+    pub order: QueueOrder,
+    /// The time from choosing a node to the binding taking effect.
     pub lag: Span,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Scoring {
+    #[default]
     LeastAllocated,
     MostAllocated,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Ties {
     Oldest,
+    #[default]
     Random,
 }
 
-impl Settings {
-    pub(super) fn read(root: Field<'_>) -> Result<Self, BadInput> {
-        let scheduler = root.get("scheduler").only(&[
-            "scoring",
-            "balanced_allocation",
-            "ties",
-            "order",
-            "lag",
-        ])?;
-        let controller = root.get("controller").only(&["watch_lag", "action_lag"])?;
-        let jobs = root.get("jobs").only(&["retries", "retry_delay"])?;
-        let storage = root.get("storage").only(&["attach_time", "detach_time"])?;
-        let kubelet = root.get("kubelet").only(&TIMES)?;
-        let default_image = ImageBehaviour::default().changed_by(kubelet)?;
-        let images = root
-            .get("images")
-            .distinct()?
-            .entries()?
-            .map(|(image, field)| Ok((image.into(), default_image.changed_by(field)?)));
-        let images: BTreeMap<Name, ImageBehaviour> = images.collect::<Result<_, BadInput>>()?;
-        let scorings = [
-            ("least_allocated", Scoring::LeastAllocated),
-            ("most_allocated", Scoring::MostAllocated),
-        ];
-        let ties = [("oldest", Ties::Oldest), ("random", Ties::Random)];
-        Ok(Self {
-            scheduler: SchedulerSettings {
-                scoring: scheduler
-                    .get("scoring")
-                    .or(Scoring::LeastAllocated, |f| f.choice(&scorings))?,
-                balanced_allocation: scheduler.get("balanced_allocation").or(true, Field::flag)?,
-                ties: scheduler.get("ties").or(Ties::Random, |f| f.choice(&ties))?,
-                backs_off: scheduler
-                    .get("order")
-                    .or(true, |f| f.choice(&[("arrival", false), ("back_off", true)]))?,
-                lag: delay(scheduler.get("lag"))?,
-            },
-            watch_lag: delay(controller.get("watch_lag"))?,
-            action_lag: delay(controller.get("action_lag"))?,
-            retries: jobs.get("retries").or(DEFAULT_RETRIES, retries)?,
-            retry_delay: jobs.get("retry_delay").or(DEFAULT_RETRY_DELAY, span)?,
-            attach_time: delay(storage.get("attach_time"))?,
-            detach_time: delay(storage.get("detach_time"))?,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum QueueOrder {
+    Arrival,
+    /// As in kube-scheduler, a pod waits longer after each failed attempt.
+    #[default]
+    BackOff,
+}
+
+impl SettingKeys {
+    pub(super) fn build(self, root: Field<'_>, files: &Files<'_>) -> Result<Settings, BadInput> {
+        let default_image = self.kubelet.applied_to(&ImageBehaviour::default());
+        let mut images = BTreeMap::new();
+        for (name, keys) in self.images {
+            let image = keys.build(&default_image, root.get("images").get(&name), files)?;
+            images.insert(name, image);
+        }
+        Ok(Settings {
+            scheduler: self.scheduler,
+            watch_lag: self.controller.watch_lag,
+            action_lag: self.controller.action_lag,
+            retries: self.jobs.retries,
+            retry_delay: self.jobs.retry_delay,
+            attach_time: self.storage.attach_time,
+            detach_time: self.storage.detach_time,
             has_flaws: images.values().any(|image| image.flaw.is_some()),
             images,
             default_image,
         })
     }
+}
 
+impl SchedulerSettings {
+    pub(crate) fn backs_off(&self) -> bool {
+        self.order == QueueOrder::BackOff
+    }
+}
+
+impl Settings {
     pub(super) fn has_flaws_by_chance(&self) -> bool {
         self.images.values().filter_map(|image| image.flaw.as_ref()).any(|flaw| flaw.share < 1.0)
     }
@@ -113,8 +155,4 @@ impl Settings {
         let times = images.iter().map(|image| time(self.image(image)));
         times.max().unwrap_or_else(|| time(&self.default_image))
     }
-}
-
-pub(super) fn retries(field: Field<'_>) -> Result<u32, BadInput> {
-    field.integer(0..=1_000_000)
 }

@@ -1,6 +1,35 @@
 //! What a cloud group's machines cost.
 
-use ebbtide_formats::input::{BadInput, Field};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct TariffKeys {
+    /// The on-demand price of one machine.
+    price_per_hour: HourlyPrice,
+    /// Machines that are paid for all the time, and cover the first that run.
+    committed: Option<Committed>,
+    /// The spot machines among those beyond `committed`.
+    spot: Option<Spot>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+struct HourlyPrice(#[schemars(range(max = 1e9))] f64);
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+struct Committed {
+    #[schemars(range(max = 100_000))]
+    nodes: u32,
+    price_per_hour: HourlyPrice,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+struct Spot {
+    #[schemars(range(max = 1))]
+    share: f64,
+    price_per_hour: HourlyPrice,
+}
 
 /// Prices are for an hour of one machine.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,17 +44,14 @@ pub(crate) struct Tariff {
 }
 
 impl Tariff {
-    pub(super) fn read(machines: Field<'_>) -> Result<Self, BadInput> {
-        let price = |field: Field<'_>| field.get("price_per_hour").number(0.0..=1e9);
-        let committed = machines.get("committed").only(&["nodes", "price_per_hour"])?;
-        let spot = machines.get("spot").only(&["share", "price_per_hour"])?;
-        Ok(Self {
-            price: machines.get("price_per_hour").or(0.0, |_| price(machines))?,
-            committed: committed.or(0, |field| field.get("nodes").integer(0..=100_000))?,
-            committed_price: committed.or(0.0, price)?,
-            spot_share: spot.optional(|field| field.get("share").number(0.0..=1.0))?,
-            spot_price: spot.or(0.0, price)?,
-        })
+    pub(super) fn new(keys: &TariffKeys) -> Self {
+        Self {
+            price: keys.price_per_hour.0,
+            committed: keys.committed.map_or(0, |committed| committed.nodes),
+            committed_price: keys.committed.map_or(0.0, |committed| committed.price_per_hour.0),
+            spot_share: keys.spot.map(|spot| spot.share),
+            spot_price: keys.spot.map_or(0.0, |spot| spot.price_per_hour.0),
+        }
     }
 
     /// Whether the next machine should be spot, beside those that run.

@@ -1,16 +1,64 @@
-use super::Fault;
+//! A scenario's `timeline`: changes during the run.
+
 use std::sync::Arc;
 
 use ebbtide_engine::model::Name;
 use ebbtide_engine::{Config, Span};
 use ebbtide_formats::input::{BadInput, Field};
-use ebbtide_formats::manifests::{Dump, ManifestKey, Verb};
+use ebbtide_formats::manifests::{ConfigFile, Dump, ManifestKey, Verb};
+use ebbtide_formats::schema::Embedded;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::files::{Files, one_or_many};
-use super::{Fate, Override, span};
+use super::faults::{Fault, FaultKeys};
+use super::files::{Files, Objects, PathOr, one_or_many};
+use super::hazards::{Fate, FateKeys};
+use super::overrides::Override;
 
-const VERBS: [&str; 9] =
-    ["apply", "delete", "config", "notice", "withdraw", "outage", "stock_out", "rollout", "fault"];
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct EntryKeys {
+    /// The time from the start of the run.
+    at: Span,
+    #[serde(flatten)]
+    change: ChangeKeys,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum ChangeKeys {
+    Apply(Embedded<Objects>),
+    Delete(Embedded<Objects>),
+    Config(Embedded<PathOr<ConfigFile>>),
+    Notice {
+        #[serde(flatten)]
+        target: TargetKeys,
+        #[serde(flatten)]
+        fate: FateKeys,
+    },
+    Withdraw(TargetKeys),
+    Outage {
+        zone: Name,
+        r#for: Span,
+    },
+    StockOut {
+        machines: Name,
+        zone: Option<Name>,
+        r#for: Span,
+    },
+    Rollout {
+        daemon: Name,
+        r#do: Verb,
+    },
+    Fault(FaultKeys),
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct TargetKeys {
+    /// The name of a node.
+    node: Option<Name>,
+    /// A cloud group. A notice goes to any of its nodes, and a withdrawal to all.
+    machines: Option<Name>,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
@@ -41,14 +89,13 @@ pub(crate) enum Target {
     Machines(Name),
 }
 
-impl Target {
-    fn read(field: Field<'_>) -> Result<Self, BadInput> {
-        match field.get("machines").optional(Field::name)? {
-            Some(_) if field.get("node").is_present() => {
-                Err(field.expected("`node` or `machines`, but not both"))
-            }
-            Some(machines) => Ok(Self::Machines(machines.into())),
-            None => Ok(Self::Node(field.get("node").name()?.into())),
+impl TargetKeys {
+    fn build(self, field: Field<'_>) -> Result<Target, BadInput> {
+        match (self.node, self.machines) {
+            (Some(node), None) => Ok(Target::Node(node)),
+            (None, Some(machines)) => Ok(Target::Machines(machines)),
+            (Some(_), Some(_)) => Err(field.expected("`node` or `machines`, but not both")),
+            (None, None) => Err(field.get("node").expected("a name, or `machines` in its place")),
         }
     }
 }
@@ -67,64 +114,42 @@ impl Change {
     }
 }
 
-pub(super) fn read(
-    field: Field<'_>,
+pub(super) fn build(
+    entries: Vec<EntryKeys>,
+    list: Field<'_>,
     duration: Option<Span>,
     of_config: &[&Override],
     files: &mut Files<'_>,
 ) -> Result<Vec<(Span, Change)>, BadInput> {
     let lasting = Vec::from_iter(of_config.iter().copied().filter(|change| change.lasts));
-    let mut timeline = field.each(|entry| {
-        let at = span(entry.only(&[&["at"][..], &VERBS].concat())?.get("at"))?;
+    let mut timeline = Vec::new();
+    for (EntryKeys { at, change }, field) in entries.into_iter().zip(list.items()?) {
         if duration.is_some_and(|end| at > end) {
-            files.warnings.push(entry.get("at").error("is after `duration`, so it never happens"));
+            files.warnings.push(field.get("at").error("is after `duration`, so it never happens"));
         }
-        let verbs: Vec<&str> =
-            VERBS.into_iter().filter(|verb| entry.get(verb).is_present()).collect();
-        let change = match verbs[..] {
-            ["apply"] => Some(Change::Apply(files.objects(entry.get("apply"))?)),
-            ["delete"] => Some(Change::Delete(read_deletions(entry.get("delete"), files)?)),
-            ["config"] => files
-                .config(entry.get("config"), &lasting)?
-                .map(|(config, _)| Change::Config(config)),
-            ["notice"] => {
-                let notice = entry
-                    .get("notice")
-                    .only(&["node", "machines", "kind", "within", "downtime"])?;
-                Some(Change::Notice(Target::read(notice)?, Fate::read(notice)?))
+        let change = match change {
+            ChangeKeys::Apply(key) => Change::Apply(files.objects(files.field(&key))?),
+            ChangeKeys::Delete(key) => Change::Delete(read_deletions(files.field(&key), files)?),
+            ChangeKeys::Config(key) => Change::Config(files.config(files.field(&key), &lasting)?.0),
+            ChangeKeys::Notice { target, fate } => {
+                let field = field.get("notice");
+                Change::Notice(target.build(field)?, fate.build(field)?)
             }
-            ["withdraw"] => Some(Change::Withdraw(Target::read(
-                entry.get("withdraw").only(&["node", "machines"])?,
-            )?)),
-            ["fault"] => Some(Change::Fault(Fault::read(entry.get("fault"))?)),
-            ["outage"] => {
-                let outage = entry.get("outage").only(&["zone", "for"])?;
-                Some(Change::Outage {
-                    zone: outage.get("zone").name()?.into(),
-                    length: span(outage.get("for"))?,
-                })
+            ChangeKeys::Withdraw(target) => Change::Withdraw(target.build(field.get("withdraw"))?),
+            ChangeKeys::Fault(keys) => Change::Fault(keys.build(field.get("fault"))?),
+            ChangeKeys::Outage { zone, r#for } => Change::Outage { zone, length: r#for },
+            ChangeKeys::StockOut { machines, zone, r#for } => {
+                Change::StockOut { machines, zone, length: r#for }
             }
-            ["stock_out"] => {
-                let stock_out = entry.get("stock_out").only(&["machines", "zone", "for"])?;
-                Some(Change::StockOut {
-                    machines: stock_out.get("machines").name()?.into(),
-                    zone: stock_out.get("zone").optional(Field::name)?.map(Name::from),
-                    length: span(stock_out.get("for"))?,
-                })
+            ChangeKeys::Rollout { daemon, r#do } if daemon.contains('/') => {
+                Change::Rollout(daemon, r#do)
             }
-            ["rollout"] => {
-                let rollout = entry.get("rollout").only(&["daemon", "do"])?;
-                let name = rollout.get("daemon").name()?;
-                let key =
-                    if name.contains('/') { name.into() } else { format!("default/{name}").into() };
-                Some(Change::Rollout(key, rollout.get("do").choice(&Verb::ALL)?))
+            ChangeKeys::Rollout { daemon, r#do } => {
+                Change::Rollout(format!("default/{daemon}").into(), r#do)
             }
-            _ => None,
         };
-        let wanted =
-            || entry.expected(format_args!("`at` and exactly one of {}", VERBS.join(", ")));
-        Ok((at, change.ok_or_else(wanted)?))
-    })?;
+        timeline.push((at, change));
+    }
     timeline.sort_by_key(|(at, _)| *at);
     Ok(timeline)
 }

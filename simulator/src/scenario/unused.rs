@@ -7,7 +7,7 @@ use ebbtide_formats::manifests::{Dump, Manifest};
 use super::images::images_in_use;
 use super::{Change, MachineGroup, Scenario};
 
-/// They decide which nodes a group has, and whether it is in dry mode at all.
+/// These keys decide which nodes a group has, and whether it is in dry mode at all.
 const KEYS_OF_A_DRY_GROUP: [&str; 6] =
     ["", "name", "label_key", "label_value", "cloud_provider_group_name", "dry_mode"];
 
@@ -75,7 +75,7 @@ impl Scenario {
         Some(cause.into())
     }
 
-    /// Why reading the scenario passed over `key`, given that it did.
+    /// Why reading the scenario ignored `key`, given that it did.
     pub fn why_not_read(&self, key: &str) -> String {
         let key = dotted(key);
         let Some((group, _)) = self.node_group_of(&key) else { return "nothing reads it".into() };
@@ -93,7 +93,7 @@ impl Scenario {
         machines.map(|machines| &machines.title)
     }
 
-    /// With the rest of the key. A group is picked by its name, or else by its position.
+    /// The node group that `key` names or numbers, and the rest of the key.
     fn node_group_of<'k>(&self, key: &'k str) -> Option<(&GroupConfig, &'k str)> {
         let rest = below(key.strip_prefix("config.").unwrap_or(key), "node_groups")?;
         let groups = &self.config.as_ref()?.groups;
@@ -104,14 +104,14 @@ impl Scenario {
         })
     }
 
-    /// With the rest of the key.
+    /// The cloud group that `key` names, and the rest of the key.
     fn machines_of<'k>(&self, key: &'k str) -> Option<(&MachineGroup, &'k str)> {
         let rest = below(key, "machines")?;
         let named = self.machines.iter().filter_map(|own| Some((own, below(rest, &own.name)?)));
         named.max_by_key(|(machines, _)| machines.name.len())
     }
 
-    /// Of the config at the start, and of those of the timeline.
+    /// The groups of the first config and of the timeline's configs.
     fn node_groups(&self) -> impl Iterator<Item = &GroupConfig> {
         let later = self.timeline.iter().filter_map(|(_, change)| change.config());
         self.config.as_deref().into_iter().chain(later).flat_map(|config: &Config| &config.groups)

@@ -1,23 +1,65 @@
 //! Where jobs come from: traces and generators, each with a pod template.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_engine::model::{Name, Owner, OwnerKind, Shape, Shared};
 use ebbtide_engine::{Span, WallTime};
 use ebbtide_formats::input::{BadInput, Field};
-use ebbtide_formats::manifests::{PodManifest, read_labels, read_toleration};
+use ebbtide_formats::manifests::{PodManifest, read_toleration};
+use ebbtide_formats::schema::Embedded;
 use ebbtide_formats::traces::{Mapping, Trace, TraceJob, read_trace};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::files::Files;
-use super::generator::{Generator, MAX_JOBS};
-use super::reshape::Reshape;
-use super::{HORIZON, settings};
+use super::files::{Files, Object, PathOr};
+use super::formats::HORIZON;
+use super::generator::{Generator, GeneratorKeys, MAX_JOBS};
+use super::reshape::{Reshape, ReshapeKeys};
+use super::submission::{Size, Submission, Submissions};
 
 /// The resource that a job's `gpu` asks for.
 pub(crate) const GPU: &str = "nvidia.com/gpu";
 
-const KEYS: &[&str] =
-    &["name", "trace", "generate", "template", "node_selector", "tolerations", "image", "retries"];
+pub(super) const MAX_RETRIES: u32 = 1_000_000;
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct WorkloadKeys {
+    /// Names its pods and its random streams. The default is `workload-N`.
+    name: Option<Name>,
+    /// A CSV file of jobs.
+    trace: Embedded<String>,
+    /// Which of the trace's columns holds what, and in which unit.
+    columns: Embedded<Object>,
+    /// The mark between the trace's cells.
+    delimiter: Embedded<String>,
+    /// The trace's decimal mark.
+    decimal: Embedded<String>,
+    /// A generator of jobs, in place of a trace.
+    generate: Option<GeneratorKeys>,
+    /// A pod template, or a Job or Deployment that has one.
+    template: Embedded<PathOr<Object>>,
+    /// As in a pod.
+    #[serde(default)]
+    node_selector: BTreeMap<Name, String>,
+    /// As in a pod.
+    tolerations: Embedded<Vec<Object>>,
+    /// The default is the template's image, or else the workload's name.
+    image: Option<Name>,
+    /// The default is `jobs.retries`.
+    #[schemars(range(max = MAX_RETRIES))]
+    retries: Option<u32>,
+    #[serde(flatten)]
+    reshape: ReshapeKeys,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct RunTimes {
+    /// The scenario's `start`, if it has that key.
+    pub stated_start: Option<WallTime>,
+    pub start: WallTime,
+    pub duration: Option<Span>,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct JobSource {
@@ -35,40 +77,16 @@ enum Jobs {
     Generated(Generator),
 }
 
-/// A job as a trace or a generator gives it.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Submission {
-    pub at: Span,
-    pub duration: Span,
-    /// Of each pod.
-    pub size: Size,
-    pub pods: u32,
-    /// Which of a trace's node selectors it has.
-    pub selector: u32,
-    /// Its line in a trace, or its count in a generator.
-    pub number: u32,
-}
-
-pub(super) type Submissions<'a> = Box<dyn Iterator<Item = Submission> + 'a>;
-
-/// Millicores, bytes and GPUs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Size {
-    pub cpu: i64,
-    pub memory: i64,
-    pub gpus: i64,
-}
-
-pub(super) fn read(
+pub(super) fn build(
+    all: &[WorkloadKeys],
     list: Field<'_>,
-    (stated_start, start): (Option<WallTime>, WallTime),
-    duration: Option<Span>,
+    run: RunTimes,
     files: &mut Files<'_>,
 ) -> Result<Vec<JobSource>, BadInput> {
     let mut sources: Vec<JobSource> = Vec::new();
     let mut copied_jobs = 0.0;
-    for field in list.items()? {
-        let (source, count) = read_source(field, sources.len(), start, duration, files)?;
+    for (keys, field) in all.iter().zip(list.items()?) {
+        let (source, count) = build_source(keys, field, sources.len(), run, files)?;
         // Jobs that are scaled or repeated are all held in memory.
         if ["scale", "repeat"].iter().any(|key| field.get(key).is_present()) {
             copied_jobs += count;
@@ -88,17 +106,18 @@ pub(super) fn read(
         Jobs::Trace(trace, _) if trace.dated => trace.jobs.first().map(|job| job.submit_ms),
         _ => None,
     });
-    let first_date = stated_start.map(WallTime::millis).or(first_dates.min()).unwrap_or(0);
-    for (source, field) in sources.iter_mut().zip(list.items()?) {
+    let first_date = run.stated_start.map(WallTime::millis).or(first_dates.min()).unwrap_or(0);
+    for ((source, keys), field) in sources.iter_mut().zip(all).zip(list.items()?) {
         if let Jobs::Trace(trace, origin) = &mut source.jobs {
             *origin = if trace.dated { first_date } else { 0 };
             if trace.dated {
-                source.reshape = Reshape::read(field, WallTime::from_millis(first_date))?;
+                source.reshape =
+                    Reshape::new(&keys.reshape, field, WallTime::from_millis(first_date))?;
             }
             check_times(
                 trace,
                 (*origin, &source.reshape),
-                duration,
+                run.duration,
                 field.get("trace"),
                 files.warnings,
             )?;
@@ -108,30 +127,36 @@ pub(super) fn read(
 }
 
 /// Also returns about how many jobs it makes.
-fn read_source(
+fn build_source(
+    keys: &WorkloadKeys,
     field: Field<'_>,
     position: usize,
-    start: WallTime,
-    duration: Option<Span>,
+    RunTimes { start, duration, .. }: RunTimes,
     files: &mut Files<'_>,
 ) -> Result<(JobSource, f64), BadInput> {
-    field.only(&[KEYS, Reshape::KEYS, Mapping::KEYS].concat())?;
-    // A dated trace's window is read again once the first date is known.
-    let is_trace = field.get("trace").is_present();
-    let mut reshape = Reshape::read(field, start)?;
-    let name = field.get("name").optional(Field::name)?;
-    let name = name.map_or_else(|| format!("workload-{}", position + 1).into(), Name::from);
-    let template = read_template(field, &name, files)?;
-    let (count, jobs) = match (is_trace, field.get("generate").is_present()) {
-        (true, false) => {
-            let mut trace = read_trace(&files.path(field.get("trace"))?, &Mapping::read(field)?)?;
+    // A dated trace's window is worked out again once the first date is known.
+    let mut reshape = Reshape::new(&keys.reshape, field, start)?;
+    let name = keys.name.clone().unwrap_or_else(|| format!("workload-{}", position + 1).into());
+    let template = build_template(keys, &name, files)?;
+    let trace = files.field(&keys.trace);
+    let (count, jobs) = match (trace.is_present(), &keys.generate) {
+        (true, None) => {
+            let mut trace = read_trace(&files.path(trace)?, &Mapping::read(field)?)?;
             files.warnings.append(&mut trace.warnings);
             (trace.jobs.len() as f64 * reshape.scale, Jobs::Trace(Arc::new(trace), 0))
         }
-        (false, true) => {
-            let generate = field.only(&[KEYS, Reshape::KEYS].concat())?.get("generate");
-            let (end, size) = (duration.map(|d| d + reshape.shift()), size_of(&template.pod.shape));
-            let generator = Generator::read(generate, end, size)?
+        (false, Some(generate)) => {
+            let of_traces = [
+                files.field(&keys.columns),
+                files.field(&keys.delimiter),
+                files.field(&keys.decimal),
+            ];
+            if let Some(stray) = of_traces.into_iter().find(|key| key.is_present()) {
+                return Err(stray.error("has a meaning only with `trace`"));
+            }
+            let end = duration.map(|duration| duration + reshape.shift());
+            let size = size_of(&template.pod.shape);
+            let generator = Generator::new(generate, field.get("generate"), end, size)?
                 .scaled(std::mem::replace(&mut reshape.scale, 1.0));
             (generator.most_jobs(), Jobs::Generated(generator))
         }
@@ -143,31 +168,33 @@ fn read_source(
         );
     }
     let count = count * f64::from(reshape.times);
-    let retries = field.get("retries").optional(settings::retries)?;
+    let retries = keys.retries;
     Ok((JobSource { name, template: Arc::new(template), retries, jobs, reshape }, count))
 }
 
-fn read_template(
-    field: Field<'_>,
+fn build_template(
+    keys: &WorkloadKeys,
     name: &Name,
     files: &mut Files<'_>,
 ) -> Result<PodManifest, BadInput> {
     let mut template = PodManifest::default();
     template.pod.namespace = "default".into();
-    let mut template = field.get("template").or(template, |field| files.pod_template(field))?;
+    let mut template =
+        files.field(&keys.template).or(template, |field| files.pod_template(field))?;
     template.pod.owner = Some(Owner { kind: OwnerKind::Job, name: name.clone() });
     let images = &mut Arc::make_mut(&mut template.runtime).images;
-    match field.get("image").optional(Field::name)? {
-        Some(image) => *images = vec![image.into()],
+    match &keys.image {
+        Some(image) => *images = vec![image.clone()],
         None if images.is_empty() => images.push(name.clone()),
         None => {}
     }
-    let selector = read_labels(field.get("node_selector").distinct()?)?;
-    let tolerations = field.get("tolerations").each(|item| {
+    let tolerations = files.field(&keys.tolerations).each(|item| {
         read_toleration(item.only(&["key", "operator", "value", "effect", "tolerationSeconds"])?)
     })?;
     template.pod.shape = template.pod.shape.with_node_rules(|rules| {
-        selector.iter().for_each(|(key, value)| rules.selector.set(key.clone(), value.clone()));
+        for (key, value) in &keys.node_selector {
+            rules.selector.set(key.clone(), &**value);
+        }
         rules.tolerations.extend(tolerations);
     });
     Ok(template)

@@ -12,7 +12,7 @@ use crate::scheduler::Placement;
 
 impl World<'_> {
     pub(super) fn schedule(&mut self) {
-        if self.scenario.settings.scheduler.backs_off && self.scheduler.has_new_room() {
+        if self.scenario.settings.scheduler.backs_off() && self.scheduler.has_new_room() {
             self.reorder_the_queue();
         }
         self.scheduler.begin_pass(&self.cluster);

@@ -100,7 +100,7 @@ impl World<'_> {
         if is_first && !state.pod.shape.rules.gated && !state.pod.is_finished() {
             let ticket = self.scheduler.enqueue(&self.cluster, state.pod.clone(), only_on, gang);
             self.waiting.move_pod(&mut state, Stage::Queued(ticket));
-            if self.scenario.settings.scheduler.backs_off {
+            if self.scenario.settings.scheduler.backs_off() {
                 self.back_off.push(state.pod.uid.clone(), self.now);
             }
         }

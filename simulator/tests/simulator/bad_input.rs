@@ -14,7 +14,7 @@ fn each_fault_is_named_with_its_key_and_what_is_accepted() {
             format!("timeline: [{{at: 1h, {}}}]", config("dry_run: true")),
             "`node_groups[0].dry_run` is not a known key; did you mean `dry_mode`?",
         ),
-        (config(""), "`machines` has no entry \"m\", from which node group \"ci\" buys"),
+        (config(""), "`machines` has no entry \"m\", which node group \"ci\" launches from"),
         (config("max_nodes: 0") + "\n" + &machines(""), "`machines.m.max_size` is missing"),
         (machines("boot: 1m"), "`machines.m.boot` is not a known key; did you mean `boot_time`?"),
         (

@@ -2,7 +2,7 @@
 
 use ebbtide_engine::WallTime;
 use ebbtide_formats::input::parse_rfc3339;
-use ebbtide_formats::manifests::AwsSettings;
+use ebbtide_formats::manifests::{AwsSettings, Lifecycle};
 use ebbtide_remote::Fault;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -164,8 +164,9 @@ impl Ec2 {
 fn fleet_call(order: &Order<'_>) -> Call {
     const CONFIG: &str = "LaunchTemplateConfigs.1";
     let settings = order.settings;
+    let is_spot = settings.lifecycle == Lifecycle::Spot;
     let (lifecycle, options) =
-        if settings.spot { ("spot", "SpotOptions") } else { ("on-demand", "OnDemandOptions") };
+        if is_spot { ("spot", "SpotOptions") } else { ("on-demand", "OnDemandOptions") };
     let version = settings.launch_template_version.as_deref().unwrap_or("$Default");
     let mut call = Call::new("CreateFleet")
         .with("Type", "instant")
@@ -180,7 +181,7 @@ fn fleet_call(order: &Order<'_>) -> Call {
             order.template_id,
         )
         .with(format_args!("{CONFIG}.LaunchTemplateSpecification.Version"), version);
-    if settings.spot {
+    if is_spot {
         // The default, `lowest-price`, picks the pools that are interrupted most.
         call = call.with("SpotOptions.AllocationStrategy", "price-capacity-optimized");
     }

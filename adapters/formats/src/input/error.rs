@@ -46,7 +46,7 @@ pub fn quoted(text: &str) -> String {
     }
 }
 
-/// The known name that `found` is most likely a slip for, if any is close.
+/// The known name that `found` is most likely a typo for, if any is close.
 pub fn did_you_mean<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     const MIN_SIMILARITY: f64 = 0.75;
     let plain = |name: &str| -> String {

@@ -136,8 +136,8 @@ impl<'a> Field<'a> {
         self.stray_keys(known)?.into_iter().next().map_or(Ok(self), Err)
     }
 
-    /// This map, unless a key is one slip away from one in `known`. Other keys may be anything.
-    pub fn without_slips(self, known: &[&str]) -> Result<Self, BadInput> {
+    /// This map, unless a key is one typo away from one in `known`. Other keys may be anything.
+    pub fn without_typos(self, known: &[&str]) -> Result<Self, BadInput> {
         for (key, field) in
             self.entries()?.filter(|(key, _)| !known.contains(key) && key.len() < 64)
         {

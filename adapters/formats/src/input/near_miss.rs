@@ -1,4 +1,4 @@
-//! Tells a slip in a key's name from another name altogether.
+//! Tells a typo in a key's name from another name altogether.
 
 /// No key is that long, and the work grows with the square of the length.
 const MAX_BYTES: usize = 100;
@@ -11,8 +11,8 @@ pub fn is_near_miss(found: &str, known: &str) -> bool {
     }
     let (found, known) = (words(found), words(known));
     let letters = known.concat();
-    let slips = (letters.len() / 5).clamp(1, 3);
-    if strsim::osa_distance(&found.concat(), &letters) <= slips {
+    let typos = (letters.len() / 5).clamp(1, 3);
+    if strsim::osa_distance(&found.concat(), &letters) <= typos {
         return true;
     }
     let is_within = |these: &[String], those: &[String]| {
@@ -44,6 +44,6 @@ fn words(name: &str) -> Vec<String> {
 fn is_same_word(one: &str, other: &str) -> bool {
     let shared = one.chars().zip(other.chars()).take_while(|(a, b)| a == b).count();
     let stem = one.len().min(other.len()).clamp(3, 5);
-    let slips = usize::from(one.len().max(other.len()) >= 3);
-    shared >= stem || strsim::osa_distance(one, other) <= slips
+    let typos = usize::from(one.len().max(other.len()) >= 3);
+    shared >= stem || strsim::osa_distance(one, other) <= typos
 }

@@ -89,17 +89,15 @@ fn find_zone(name: &str) -> Option<TimeZone> {
     TimeZoneDatabase::bundled().get(name).ok().filter(|zone| !zone.is_unknown())
 }
 
-pub(crate) fn read_cron(field: Field<'_>) -> Result<Name, BadInput> {
+pub(crate) fn read_cron(field: Field<'_>) -> Result<&str, BadInput> {
     field.parse("five cron fields that name a real time, such as \"0 8 * * MON-FRI\"", |text| {
         let epoch = Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
-        parse_cron(text)?.find_next_occurrence(&epoch, true).ok().map(|_| text.into())
+        parse_cron(text)?.find_next_occurrence(&epoch, true).ok().map(|_| text)
     })
 }
 
-pub(crate) fn read_time_zone(field: Field<'_>) -> Result<Name, BadInput> {
-    field.parse("a time zone such as Europe/Berlin or UTC", |name| {
-        find_zone(name).map(|_| name.into())
-    })
+pub(crate) fn read_time_zone(field: Field<'_>) -> Result<&str, BadInput> {
+    field.parse("a time zone such as Europe/Berlin or UTC", |name| find_zone(name).map(|_| name))
 }
 
 #[cfg(test)]

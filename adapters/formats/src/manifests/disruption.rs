@@ -40,7 +40,7 @@ pub(crate) fn read_budget(object: Field<'_>) -> Result<BudgetManifest, BadInput>
     Ok(BudgetManifest { budget, min_available, max_unavailable })
 }
 
-/// Anyone can annotate a pod, so a value that means nothing is passed over, as its own tool does.
+/// Anyone can annotate a pod, so a value that means nothing is ignored, as its own tool does.
 pub(crate) fn read_eviction_terms(
     meta: Field<'_>,
     spec: Field<'_>,

@@ -280,7 +280,7 @@ fn read_item(object: Field<'_>) -> Result<Entry, BadInput> {
     if known.is_some() && !metadata::is_stored(meta) {
         match Resource::ALL.into_iter().find(|resource| resource.kind() == kind) {
             Some(resource) => resource.check(object)?,
-            None => crate::manifests::slips::check(object)?,
+            None => crate::manifests::typos::check(object)?,
         }
     }
     let manifest = match known.map(|known| known.0) {

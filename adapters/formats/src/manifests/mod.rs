@@ -8,26 +8,25 @@ mod config;
 mod daemons;
 mod disruption;
 mod dump;
-mod layout;
-mod leaving;
+mod formats;
 mod metadata;
 mod node;
 mod notices;
-mod packing;
 mod peers;
 mod pod;
 mod requests;
-mod rollouts;
 mod rules;
-mod settings;
-mod slips;
 mod storage;
 mod stored;
 mod template;
+mod typos;
 mod workload;
 
 pub use calendar::Calendar;
-pub use config::{parse_config, read_config, touches_safety_key};
+pub use config::{
+    AwsSettings, ConfigFile, Lifecycle, Settings, config_schema, parse_config, read_config,
+    touches_safety_key, write_config,
+};
 pub use daemons::{
     Verb, cleared_switches, daemon_status_body, defaults_patch, mirror_body, pod_body,
     revision_body, revision_status_body, setting_status_body, trial_pod_body,
@@ -35,12 +34,11 @@ pub use daemons::{
 pub use disruption::BudgetManifest;
 pub use dump::{Dump, Manifest, ManifestKey};
 pub use ebbtide_engine::model::Allowance;
+pub use formats::{format_quantity, read_format, write_format, write_quantity};
 pub use metadata::read_labels;
-pub use node::{read_allocatable, read_taint};
-pub use notices::{NOTICES_ANNOTATION, read_notice_kind, write_notices};
+pub use notices::{NOTICES_ANNOTATION, write_notices};
 pub use pod::{PodManifest, PriorityClass, Runtime, read_pod_template};
 pub use rules::read_toleration;
-pub use settings::{AwsSettings, Settings};
 pub use stored::{Stored, read_stored};
-pub use template::{MachineMarks, read_machine};
+pub use template::{MachineMarks, check_machine};
 pub use workload::{Controls, Rollout, Workload};

@@ -11,7 +11,7 @@ pub(crate) const EFFECTS: [(&str, TaintEffect); 3] = [
 ];
 
 /// The kubelet's default. Every real node reports its own.
-const DEFAULT_MAX_PODS: u32 = 110;
+pub(crate) const DEFAULT_MAX_PODS: u32 = 110;
 
 pub(crate) fn read_node(object: Field<'_>) -> Result<Node, BadInput> {
     let meta = object.get("metadata").map()?;
@@ -48,7 +48,7 @@ pub(crate) fn read_node(object: Field<'_>) -> Result<Node, BadInput> {
 }
 
 /// A node's resources, and its limit on pods.
-pub fn read_allocatable(field: Field<'_>) -> Result<(Resources, u32), BadInput> {
+pub(crate) fn read_allocatable(field: Field<'_>) -> Result<(Resources, u32), BadInput> {
     let (mut resources, mut max_pods) = (Resources::default(), DEFAULT_MAX_PODS);
     for (name, amount) in field.entries()? {
         match name {
@@ -60,7 +60,7 @@ pub fn read_allocatable(field: Field<'_>) -> Result<(Resources, u32), BadInput> 
     Ok((resources, max_pods))
 }
 
-pub fn read_taint(field: Field<'_>) -> Result<Taint, BadInput> {
+fn read_taint(field: Field<'_>) -> Result<Taint, BadInput> {
     Ok(Taint {
         key: field.map()?.get("key").name()?.into(),
         value: text_or_empty(field.get("value"))?.into(),

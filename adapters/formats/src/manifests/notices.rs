@@ -22,7 +22,7 @@ pub fn write_notices(notices: &[Announcement]) -> Option<String> {
     (!notices.is_empty()).then(|| Value::from_iter(entries).to_string())
 }
 
-/// An entry that cannot be read is left out, so that neither a newer agent nor a slip of the hand
+/// An entry that cannot be read is left out, so that neither a newer agent nor a typo
 /// makes the whole Node unreadable.
 pub(crate) fn read_notices(annotations: Field<'_>) -> Vec<Announcement> {
     let text = annotations.get(NOTICES_ANNOTATION).text().ok();
@@ -40,7 +40,7 @@ pub(crate) fn read_notices(annotations: Field<'_>) -> Vec<Announcement> {
 }
 
 /// One of the kinds, by its code.
-pub fn read_notice_kind(field: Field<'_>) -> Result<NoticeKind, BadInput> {
+fn read_notice_kind(field: Field<'_>) -> Result<NoticeKind, BadInput> {
     use NoticeKind::{Freeze, Maintenance, Preemption, Rebalance, Termination};
     field.choice(
         &[Preemption, Maintenance, Termination, Rebalance, Freeze].map(|kind| (kind.code(), kind)),

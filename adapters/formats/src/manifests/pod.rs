@@ -101,7 +101,7 @@ pub(crate) fn read_pod_outline(object: Field<'_>) -> Result<Pod, BadInput> {
 
 /// A pod template: `metadata` and `spec`, with the API server's defaults applied.
 pub fn read_pod_template(template: Field<'_>) -> Result<PodManifest, BadInput> {
-    crate::manifests::slips::check(template)?;
+    crate::manifests::typos::check(template)?;
     let mut pod = Pod::default();
     pod.namespace = metadata::namespace(template.map()?.get("metadata").map()?)?;
     read_needs(&mut pod, template, true)?;

@@ -1,4 +1,4 @@
-//! Objects as an API server sends them. Nobody is there to mend one that cannot be read, so as
+//! Objects as an API server sends them. Nobody is there to fix one that cannot be read, so as
 //! much of it is kept as safety needs.
 
 use std::sync::Arc;

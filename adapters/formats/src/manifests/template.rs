@@ -2,69 +2,32 @@
 //! marked for cluster-autoscaler.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
-use crate::input::{BadInput, Document, Field, parse_document};
-use ebbtide_engine::model::{Drivers, NodeTemplate, Resources, Taint, ZONE_LABEL};
+use ebbtide_engine::Template;
+use ebbtide_engine::model::{NodeTemplate, ZONE_LABEL};
 use serde_json::{Value, json};
 
-use crate::manifests::{read_allocatable, read_labels, read_taint};
+use crate::input::{BadInput, Document, Field, parse_document};
+use crate::manifests::formats::{read_format, write_format};
+use crate::schema::Schema;
 
-pub(crate) const KEYS: &[&str] = &["allocatable", "labels", "taints", "volume_limits"];
+static SCHEMA: LazyLock<Schema> =
+    LazyLock::new(|| Schema::of::<Template>(read_format, write_format));
 
-/// Those of a person's own list, where a slip in a name would otherwise pass. With the limit on pods.
-pub(crate) fn read_resources(field: Field<'_>) -> Result<(Resources, u32), BadInput> {
-    for (name, amount) in field.distinct()?.entries()? {
-        let standard = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&name);
-        if !(standard || name.contains('/') || name.starts_with("hugepages-")) {
-            return Err(amount.error(
-                "is not a resource; expected cpu, memory, pods, ephemeral-storage, hugepages-* or a \
-                 name with a domain, such as nvidia.com/gpu",
-            ));
-        }
-    }
-    read_allocatable(field)
-}
-
-/// Lays the keys `allocatable`, `labels`, `taints` and `volume_limits` over a template.
-pub fn read_machine(
-    field: Field<'_>,
-    mut template: NodeTemplate,
-) -> Result<NodeTemplate, BadInput> {
+/// Refuses a node without CPU or memory. `field` has the keys of the [`Template`] that describes it.
+pub fn check_machine(node: &NodeTemplate, field: Field<'_>) -> Result<(), BadInput> {
     let allocatable = field.get("allocatable");
-    if allocatable.is_present() {
-        (template.allocatable, template.max_pods) = read_resources(allocatable)?;
-    }
-    if template.allocatable.cpu == 0 {
+    if node.allocatable.cpu == 0 {
         let example = "more than 0, as in allocatable: {cpu: 16, memory: 64Gi}";
         return Err(allocatable.get("cpu").expected(example));
     }
-    if template.allocatable.memory < 1 << 20 {
+    if node.allocatable.memory < 1 << 20 {
         return Err(allocatable
             .get("memory")
             .expected("at least 1Mi, with its unit, such as 64Gi"));
     }
-    for (key, value) in read_labels(field.get("labels").distinct()?)?.iter() {
-        template.labels.set(key.clone(), value.clone());
-    }
-    template.taints = field.get("taints").or(template.taints, read_taints)?;
-    template.drivers = field.get("volume_limits").or(template.drivers, read_limits)?;
-    Ok(template)
-}
-
-fn read_taints(list: Field<'_>) -> Result<Vec<Taint>, BadInput> {
-    list.each(|taint| read_taint(taint.only(&["key", "value", "effect"])?))
-}
-
-fn read_limits(field: Field<'_>) -> Result<Drivers, BadInput> {
-    let limits = field.distinct()?.entries()?;
-    limits
-        .map(|(driver, limit)| Ok((driver.into(), Some(crate::manifests::config::count(limit)?))))
-        .collect()
-}
-
-pub(crate) fn read_template(field: Field<'_>) -> Result<NodeTemplate, BadInput> {
-    let field = field.only(KEYS)?;
-    read_machine(field, NodeTemplate::default())
+    Ok(())
 }
 
 /// A cloud group's marks, as text.
@@ -110,6 +73,10 @@ impl MachineMarks<'_> {
             "volume_limits": self.volume_limits,
         });
         const NAME: &str = "node template";
-        read_template(Document::new(NAME, parse_document(NAME, &all.to_string())?).root())
+        let document = Document::new(NAME, parse_document(NAME, &all.to_string())?);
+        let keys: Template = SCHEMA.check(document.root(), &mut Vec::new())?.decode()?;
+        let node = keys.applied_to(NodeTemplate::default());
+        check_machine(&node, document.root())?;
+        Ok(node)
     }
 }

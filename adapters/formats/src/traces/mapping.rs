@@ -65,10 +65,7 @@ impl Default for Mapping {
 }
 
 impl Mapping {
-    /// The keys of a workload that [`Self::read`] reads.
-    pub const KEYS: &[&str] = &["columns", "delimiter", "decimal"];
-
-    /// Reads [`Self::KEYS`] and checks all beneath them. The workload's other keys are the caller's.
+    /// Reads a workload's `columns`, `delimiter` and `decimal`. Its other keys are the caller's.
     pub fn read(workload: Field<'_>) -> Result<Self, BadInput> {
         Self::read_by(workload, read_columns)
     }

@@ -66,7 +66,7 @@ fn a_known_key_is_refused_everywhere_but_in_its_place_under_either_policy() {
 
 #[test]
 fn a_near_miss_of_a_safety_key_is_refused_at_any_level() {
-    for (key, slips) in [
+    for (key, typos) in [
         (
             "pause_removals",
             "pause_removal pauseRemovals PAUSE-REMOVALS puase_removals paused pause removals_paused pause_node_removals",
@@ -92,9 +92,9 @@ fn a_near_miss_of_a_safety_key_is_refused_at_any_level() {
         ("namespaces", "namespace"),
         ("enabled", "enable"),
     ] {
-        for slip in slips.split(' ') {
+        for typo in typos.split(' ') {
             for place in ["top", "group", "removal", "aws"] {
-                let error = read(&with(place, &format!("{slip}: 7"))).expect_err(slip);
+                let error = read(&with(place, &format!("{typo}: 7"))).expect_err(typo);
                 assert!(error.contains(&format!("did you mean `{key}`")), "{error}");
             }
         }

@@ -68,7 +68,7 @@ fn each_rule_names_its_key_and_what_is_accepted() {
         ),
         ("scale_up_cool_down_period: 0", "a duration that is longer than 0"),
         ("max_node_age: 1d", "a duration in ms, s, m or h"),
-        ("taint_effect: noschedule", "`NoSchedule`, `NoExecute` or `PreferNoSchedule`"),
+        ("taint_effect: noschedule", "`NoSchedule`, `PreferNoSchedule` or `NoExecute`"),
         (
             "health_check_newest_nodes_percent: 0, unhealthy_node_grace_period: 1m",
             "a whole number from 1 to 100",
@@ -176,7 +176,7 @@ fn the_later_of_two_namesakes_counts_and_custom_kinds_are_passed_over() {
 }
 
 #[test]
-fn slips_in_hand_written_objects_are_errors() {
+fn typos_in_hand_written_objects_are_errors() {
     for (spec, meant) in [
         ("node_selector: {}", "nodeSelector"),
         ("containers: [{resources: {request: {}}}]", "requests"),

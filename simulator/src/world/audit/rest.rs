@@ -6,7 +6,7 @@ use ebbtide_engine::model::{
 };
 use ebbtide_engine::placement::Probe;
 use ebbtide_engine::{GroupConfig, Headroom, Limits, NodeView, Policy};
-use ebbtide_engine::{Span, WallTime};
+use ebbtide_engine::{Span, ValidationMode, WallTime};
 
 use super::{Finding, World, machines};
 use crate::world::people::is_ours;
@@ -235,7 +235,7 @@ impl World<'_> {
                 || daemon.fault.is_some()
                 || daemon.status.canary.as_ref().and(daemon.strategy.canary.as_ref()).is_some_and(
                     |canary| {
-                        canary.is_manual.unwrap_or(config.manual_validation)
+                        canary.is_manual.unwrap_or(config.validation_mode == ValidationMode::Manual)
                             || daemon.status.state == "Canary Paused"
                     },
                 );

@@ -1,4 +1,4 @@
-//! The schema against the readers: wherever a shipped file has a map, both know the same keys.
+//! The published schema has the keys that are read, and the manual has them too.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -38,26 +38,21 @@ storage: {}
 ";
 
 /// The alternatives that `schema` stands for.
-fn resolve<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a Value> {
-    match (schema.get("$ref").and_then(Value::as_text), schema.get("anyOf")) {
-        (Some(name), _) => resolve(
-            root,
-            root.get("$defs").unwrap().get(name.strip_prefix("#/$defs/").unwrap()).unwrap(),
-        ),
-        (_, Some(Value::List(all))) => all.iter().flat_map(|own| resolve(root, own)).collect(),
+fn resolve(schema: &Value) -> Vec<&Value> {
+    match schema.get("anyOf") {
+        Some(Value::List(all)) => all.iter().flat_map(resolve).collect(),
         _ => vec![schema],
     }
 }
 
 /// Each map with fixed keys, by its path, with those keys.
 fn closed_maps(
-    root: &Value,
     schema: &Value,
     value: &Value,
     path: &str,
     found: &mut Vec<(String, BTreeSet<String>)>,
 ) {
-    for schema in resolve(root, schema) {
+    for schema in resolve(schema) {
         match (
             value,
             schema.get("properties"),
@@ -66,7 +61,7 @@ fn closed_maps(
         ) {
             (Value::List(all), _, Some(items), _) => {
                 all.iter().enumerate().for_each(|(at, item)| {
-                    closed_maps(root, items, item, &format!("{path}{at}."), found)
+                    closed_maps(items, item, &format!("{path}{at}."), found)
                 });
             }
             (Value::Map(entries), properties, _, Some(others)) => {
@@ -75,7 +70,6 @@ fn closed_maps(
                 }
                 for (key, child) in entries {
                     closed_maps(
-                        root,
                         properties.map_or(others, |all| all.get(key).unwrap()),
                         child,
                         &format!("{path}{key}."),
@@ -90,8 +84,8 @@ fn closed_maps(
 
 #[test]
 fn the_schema_has_the_keys_that_the_readers_have() {
-    let (schema, mut maps) = (json_schema(Subject::Scenario).unwrap(), Vec::new());
-    closed_maps(&schema, &schema, &parse_document("", EVERY_MAP).unwrap(), "", &mut maps);
+    let (schema, mut maps) = (json_schema(Subject::Scenario), Vec::new());
+    closed_maps(&schema, &parse_document("", EVERY_MAP).unwrap(), "", &mut maps);
     assert!(maps.len() >= 40, "{}", maps.len());
     for (path, keys) in maps {
         let stray = format!("{path}999=1").parse().unwrap();
@@ -105,4 +99,23 @@ fn the_schema_has_the_keys_that_the_readers_have() {
             "{path}"
         );
     }
+}
+
+#[test]
+fn the_manual_has_every_key_of_the_config() {
+    fn check(schema: &Value, manual: &str) {
+        let schema = schema.get("items").unwrap_or(schema);
+        let Some(Value::Map(keys)) = schema.get("properties") else { return };
+        for (key, own) in keys {
+            let mut words = manual.split(|c: char| !c.is_alphanumeric() && c != '_');
+            assert!(words.any(|word| word == key), "docs/reference/ does not mention `{key}`");
+            check(own, manual);
+        }
+    }
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/reference");
+    let pages = std::fs::read_dir(folder).unwrap();
+    let manual = pages.map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap());
+    let schema = json_schema(Subject::Config);
+    assert!(schema.get("properties").is_some());
+    check(&schema, &manual.collect::<String>());
 }

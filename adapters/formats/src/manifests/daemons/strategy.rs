@@ -1,11 +1,12 @@
 //! A daemon's `spec.strategy`, and the defaults that the controller writes into it.
 
 use crate::input::{BadInput, Field};
+use ebbtide_engine::Span;
 use ebbtide_engine::model::{Allowance, CanaryRules, Strategy};
 use serde_json::{Value, json};
 
 use super::resources::read_node_selector;
-use crate::manifests::config::{period, zero_or_more};
+use crate::manifests::formats::read_duration;
 use crate::manifests::metadata::names;
 use crate::manifests::workload::read_allowance;
 
@@ -111,4 +112,12 @@ fn missing(field: Field<'_>, defaults: Value) -> Option<Value> {
         .filter_map(|(key, value)| Some((key.clone(), missing(field.get(key), value.clone())?)));
     let lacking = serde_json::Map::from_iter(lacking);
     (!lacking.is_empty()).then_some(Value::Object(lacking))
+}
+
+fn period(field: Field<'_>) -> Result<Span, BadInput> {
+    read_duration(field, 1..=i64::MAX).map(Span::from_millis)
+}
+
+fn zero_or_more(field: Field<'_>) -> Result<Span, BadInput> {
+    read_duration(field, 0..=i64::MAX).map(Span::from_millis)
 }

@@ -2,11 +2,14 @@
 
 use ebbtide_engine::WallTime;
 use ebbtide_engine::model::{Condition, Daemon, Revision, RevisionStatus, Switches};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{CANARY_PAUSED, CANARY_SWITCHES, CANARY_UNPAUSED, CANARY_VALID, FROZEN, PAUSED};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Verb {
     Validate,
@@ -15,7 +18,9 @@ pub enum Verb {
     Fail,
     PauseRollingUpdate,
     UnpauseRollingUpdate,
+    #[serde(rename = "freeze-rollout")]
     Freeze,
+    #[serde(rename = "unfreeze-rollout")]
     Unfreeze,
 }
 
@@ -25,17 +30,6 @@ pub fn cleared_switches() -> Value {
 }
 
 impl Verb {
-    pub const ALL: [(&str, Self); 8] = [
-        ("validate", Self::Validate),
-        ("pause", Self::Pause),
-        ("unpause", Self::Unpause),
-        ("fail", Self::Fail),
-        ("pause-rolling-update", Self::PauseRollingUpdate),
-        ("unpause-rolling-update", Self::UnpauseRollingUpdate),
-        ("freeze-rollout", Self::Freeze),
-        ("unfreeze-rollout", Self::Unfreeze),
-    ];
-
     /// Why it cannot be done now.
     pub fn objection(self, daemon: &Daemon) -> Option<&'static str> {
         let is_for_a_canary =

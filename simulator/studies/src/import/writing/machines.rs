@@ -13,8 +13,8 @@ use crate::import::pools::{Pool, is_zone_label};
 /// The largest cluster that Kubernetes supports.
 pub(super) const AMPLE_NODES: u32 = 5000;
 
-/// The keys that a machine and a config's `template` share.
-pub(super) fn describe(template: &NodeTemplate) -> [(&'static str, Value); 4] {
+/// The keys that say what a machine's nodes are like.
+fn describe(template: &NodeTemplate) -> [(&'static str, Value); 4] {
     let pods = (template.max_pods != 110).then_some(template.max_pods);
     [
         ("allocatable", map(amounts(&template.allocatable).chain([("pods", pods.into())]))),

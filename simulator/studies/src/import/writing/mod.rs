@@ -1,7 +1,6 @@
 //! Writes the evidence as a scenario and its files.
 
 mod cluster;
-mod config;
 mod config_checks;
 mod daemons;
 mod demand;
@@ -28,6 +27,7 @@ use ebbtide_formats::input::{
     BadInput, Value, format_duration, format_rfc3339, parse_duration, parse_rfc3339, quoted,
     write_yaml,
 };
+use ebbtide_formats::manifests::write_config;
 use ebbtide_simulator::Waits;
 
 use self::labels::WantedLabels;
@@ -274,7 +274,7 @@ impl Writer<'_> {
     ) -> Result<(Value, Value), BadInput> {
         let first = match (self.evidence.stated_config.take(), configs.first()) {
             (Some(stated), _) => stated,
-            (None, Some((_, config))) => config::write_config(config),
+            (None, Some((_, config))) => write_config(config),
             (None, None) => self.synthesize_config(),
         };
         let first = self.add_file("groups.yaml".into(), &first)?;
@@ -283,7 +283,7 @@ impl Writer<'_> {
             timeline.push((
                 *since,
                 "config",
-                self.add_file(format!("groups-{number}.yaml"), &config::write_config(config))?,
+                self.add_file(format!("groups-{number}.yaml"), &write_config(config))?,
             ));
         }
         for notice in self.evidence.notices.iter().filter(|notice| self.window.contains(&notice.at))

@@ -1,11 +1,11 @@
 //! Writes what the engine reads of a pod as the `metadata` and `spec` of a manifest.
 
 use ebbtide_engine::model::{
-    Amount, EvictionTerms, Labels, NodeTerm, Pod, PodTerm, Resources, Rules, SafeToEvict, Selector,
-    Spread, Taint, Toleration,
+    EvictionTerms, Labels, NodeTerm, Pod, PodTerm, Resources, Rules, SafeToEvict, Selector, Spread,
+    Taint, Toleration,
 };
 use ebbtide_formats::input::Value;
-use ebbtide_formats::manifests::Runtime;
+use ebbtide_formats::manifests::{Runtime, write_quantity};
 
 use super::labels::Wanted;
 use super::storage::pod_volume;
@@ -16,27 +16,8 @@ const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
 pub(super) type Entries = Vec<(&'static str, Value)>;
 
-/// The shortest exact form of a quantity.
-pub(super) fn amount(resource: &str, amount: Amount) -> String {
-    let is_bytes = resource == "memory"
-        || resource == "ephemeral-storage"
-        || resource.starts_with("hugepages-");
-    let unit = [(30, "Gi"), (20, "Mi"), (10, "Ki")]
-        .into_iter()
-        .find(|(shift, _)| amount > 0 && amount % (1 << shift) == 0);
-    match unit {
-        _ if resource == "cpu" && amount % 1000 == 0 => (amount / 1000).to_string(),
-        _ if resource == "cpu" => format!("{amount}m"),
-        Some((shift, unit)) if is_bytes => format!("{}{unit}", amount >> shift),
-        _ => amount.to_string(),
-    }
-}
-
 pub(super) fn amounts(resources: &Resources) -> impl Iterator<Item = (&str, Value)> {
-    resources.iter().map(|(name, quantity)| {
-        let text = amount(name, quantity);
-        (name, text.parse::<i64>().map_or_else(|_| text.into(), Value::from))
-    })
+    resources.iter().map(|(name, amount)| (name, write_quantity(name, amount)))
 }
 
 pub(super) fn labels(labels: &Labels) -> Value {

@@ -6,9 +6,10 @@ use ebbtide_engine::model::{
     Claim, ClaimSpec, Labels, Name, PersistentVolume, StorageClass, Volume, VolumeSource,
 };
 use ebbtide_formats::input::Value;
+use ebbtide_formats::manifests::format_quantity;
 
 use super::objects::object;
-use super::pods::{Entries, amount, expressions, labels, requirements};
+use super::pods::{Entries, expressions, labels, requirements};
 use super::{list, map, text};
 use crate::import::evidence::Storage;
 
@@ -66,7 +67,7 @@ pub(super) fn pod_volume(volume: &Volume) -> Value {
 }
 
 fn storage_amount(spec: &ClaimSpec) -> Value {
-    map([("storage", amount("memory", spec.bytes).into())])
+    map([("storage", format_quantity("memory", spec.bytes).into())])
 }
 
 /// The keys that a claim and a volume share.
@@ -165,7 +166,10 @@ impl Storage {
             let body = [
                 ("storageClassName", text(&capacity.class)),
                 ("nodeTopology", capacity.nodes.as_ref().map(expressions).into()),
-                ("capacity", capacity.largest_volume.map(|bytes| amount("memory", bytes)).into()),
+                (
+                    "capacity",
+                    capacity.largest_volume.map(|bytes| format_quantity("memory", bytes)).into(),
+                ),
             ];
             let metadata = name_and_namespace(&capacity.key);
             objects.push(object("storage.k8s.io/v1", "CSIStorageCapacity", metadata, body));

@@ -8,12 +8,12 @@ use std::collections::BTreeSet;
 use ebbtide_engine::model::{Amount, HOSTNAME_LABEL, NodeTemplate, Operator, Resources};
 use ebbtide_engine::{GroupConfig, Thresholds};
 use ebbtide_formats::input::{BadInput, quoted};
+use ebbtide_formats::manifests::format_quantity;
 
 use super::Writer;
 use super::config_checks::{counts_gpus, sum_only_thresholds};
 use super::demand::Demand;
 use super::new_nodes::Need;
-use super::pods::amount;
 use crate::import::evidence::{GPU, Job};
 
 const GIB: Amount = 1 << 30;
@@ -197,6 +197,8 @@ impl Writer<'_> {
 }
 
 pub(super) fn describe(size: &Resources) -> String {
-    Vec::from_iter(size.iter().map(|(name, quantity)| format!("{} {name}", amount(name, quantity))))
-        .join(", ")
+    Vec::from_iter(
+        size.iter().map(|(name, quantity)| format!("{} {name}", format_quantity(name, quantity))),
+    )
+    .join(", ")
 }

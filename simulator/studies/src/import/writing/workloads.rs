@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use ebbtide_engine::model::{OwnerKind, Pod, SafeToEvict};
 use ebbtide_formats::input::{BadInput, Value, format_rfc3339};
+use ebbtide_formats::manifests::format_quantity;
 
-use super::pods::{self, amount};
+use super::pods;
 use super::{Writer, list, map, text};
 use crate::import::evidence::{GPU, Job, Place};
 
@@ -118,8 +119,8 @@ impl Writer<'_> {
             let pods = if has_gangs { format!(",{}", job.pods) } else { String::new() };
             format!(
                 "{submit},{duration},{},{},{gpus}{pods}\n",
-                amount("cpu", cpu.into()),
-                amount("memory", memory.into())
+                format_quantity("cpu", cpu.into()),
+                format_quantity("memory", memory.into())
             )
         });
         let pods = if has_gangs { ",pods" } else { "" };

@@ -1,9 +1,12 @@
-//! Where each key of the config belongs. A key that would be passed over in the wrong place, or
-//! with a slip in its name, is refused here before anything is read.
+//! Where each key of the config belongs. A key that would be ignored because it is misplaced or
+//! misspelled is refused here, before anything is read.
 
-use crate::input::{BadInput, Field, Value, did_you_mean, is_near_miss};
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
-use crate::manifests::{config, leaving, packing, rollouts, settings, template};
+use super::file::SCHEMA;
+use crate::input::{BadInput, Document, Field, Value, did_you_mean, is_near_miss, parse_document};
+use crate::schema::Node;
 
 /// Keys whose loss costs only speed or money, or that cannot be left out. Every other key is a
 /// safety key, so that a new one is guarded until someone decides otherwise.
@@ -43,94 +46,68 @@ const OTHER_NAMES: &[(&str, &str)] = &[
 ];
 
 /// Escalator's own examples have this key, which it no longer reads.
-const RETIRED: &str = "scale_up_cool_down_timeout";
+const OBSOLETE: &str = "scale_up_cool_down_timeout";
 
-/// A map with fixed keys.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Section {
-    Top,
-    Group,
-    Removal,
-    Notices,
-    Rollouts,
-    Packing,
-    Aws,
-    Template,
-    Headroom,
-    Schedule,
+/// A map with fixed keys: the config itself, or a struct at its top level or in a node group.
+struct Section {
+    /// The key that holds the section, or a list of them. It is empty for the config itself.
+    key: &'static str,
+    keys: BTreeMap<&'static str, &'static Node>,
+    /// Where the section belongs, for messages.
+    place: String,
+    is_in_a_group: bool,
 }
 
-impl Section {
-    const ALL: [Self; 10] = [
-        Self::Top,
-        Self::Group,
-        Self::Removal,
-        Self::Notices,
-        Self::Rollouts,
-        Self::Packing,
-        Self::Aws,
-        Self::Template,
-        Self::Headroom,
-        Self::Schedule,
-    ];
+static SECTIONS: LazyLock<Vec<Section>> = LazyLock::new(|| {
+    let section = |key, node: &'static Node, place, is_in_a_group| Section {
+        key,
+        keys: node.items.as_deref().unwrap_or(node).keys(),
+        place,
+        is_in_a_group,
+    };
+    let top = section("", &SCHEMA.root, "at the top level of the config".into(), false);
+    let group = section(GROUPS, top.keys[GROUPS], "in a node group".into(), false);
+    let at_the_top =
+        top.keys.iter().filter(|(key, _)| **key != GROUPS).map(|(key, node)| {
+            section(key, node, format!("in the top-level section `{key}`"), false)
+        });
+    let in_a_group = group.keys.iter().map(|(key, node)| {
+        let one_of = if node.items.is_some() { "one of " } else { "" };
+        section(key, node, format!("in {one_of}a node group's `{key}`"), true)
+    });
+    let inner = Vec::from_iter(at_the_top.chain(in_a_group).filter(|own| !own.keys.is_empty()));
+    [top, group].into_iter().chain(inner).collect()
+});
 
-    fn keys(self) -> impl Iterator<Item = &'static str> {
-        let lists: &[&[&str]] = match self {
-            Self::Top => &[config::KEYS],
-            Self::Group => &[config::GROUP_KEYS, config::THRESHOLD_KEYS, packing::GROUP_KEYS],
-            Self::Removal => &[leaving::REMOVAL_KEYS],
-            Self::Notices => &[leaving::NOTICE_KEYS],
-            Self::Rollouts => &[rollouts::KEYS],
-            Self::Packing => &[packing::KEYS],
-            Self::Aws => &[settings::AWS_KEYS],
-            Self::Template => &[template::KEYS],
-            Self::Headroom => &[packing::HEADROOM_KEYS],
-            Self::Schedule => &[packing::SCHEDULE_KEYS],
-        };
-        lists.iter().copied().flatten().copied()
+const GROUPS: &str = "node_groups";
+
+impl Section {
+    fn top() -> &'static Self {
+        &SECTIONS[0]
     }
 
-    fn has(self, key: &str) -> bool {
-        self.keys().any(|own| own == key)
+    fn group() -> &'static Self {
+        &SECTIONS[1]
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &'static str> {
+        self.keys.keys().copied()
+    }
+
+    fn has(&self, key: &str) -> bool {
+        self.keys.contains_key(key)
     }
 
     /// The section that one of its keys holds, or holds a list of.
-    fn under(self, key: &str) -> Option<Self> {
-        Some(match (self, key) {
-            (Self::Top, "node_groups") => Self::Group,
-            (Self::Top, "removal") => Self::Removal,
-            (Self::Top, "notices") => Self::Notices,
-            (Self::Top, "rollouts") => Self::Rollouts,
-            (Self::Top, "packing") => Self::Packing,
-            (Self::Group, "aws") => Self::Aws,
-            (Self::Group, "template") => Self::Template,
-            (Self::Group, "schedules") => Self::Schedule,
-            (Self::Group | Self::Schedule, "headroom") => Self::Headroom,
-            _ => return None,
-        })
-    }
-
-    fn place(self) -> &'static str {
-        match self {
-            Self::Top => "at the top level of the config",
-            Self::Group => "in a node group",
-            Self::Removal => "in the top-level section `removal`",
-            Self::Notices => "in the top-level section `notices`",
-            Self::Rollouts => "in the top-level section `rollouts`",
-            Self::Packing => "in the top-level section `packing`",
-            Self::Aws => "in a node group's `aws`",
-            Self::Template => "in a node group's `template`",
-            Self::Headroom => "in a node group's `headroom`",
-            Self::Schedule => "in one of a node group's `schedules`",
-        }
+    fn under(&self, key: &str) -> Option<&'static Self> {
+        SECTIONS.iter().find(|inner| inner.key == key && self.has(key))
     }
 }
 
-/// Those of `headroom` and `schedules` are left out: their readers refuse any unknown key.
+/// The keys inside a group's own sections are left out: those are harmless, or refuse any unknown key.
 fn safety_keys() -> impl Iterator<Item = &'static str> {
-    use Section::{Group, Notices, Packing, Removal, Rollouts, Top};
-    let sections = [Top, Group, Removal, Notices, Rollouts, Packing];
-    sections.into_iter().flat_map(Section::keys).filter(|key| !HARMLESS.contains(key))
+    let sections = SECTIONS.iter().filter(|section| !section.is_in_a_group);
+    sections.flat_map(Section::keys).filter(|key| !HARMLESS.contains(key))
 }
 
 fn is_safety_key(key: &str) -> bool {
@@ -142,7 +119,7 @@ fn intended_safety_key(found: &str) -> Option<&'static str> {
     // `removal.max_parallel`, as `--set` would have it.
     let found = found.rsplit('.').next().unwrap_or(found);
     let spellings = safety_keys().map(|key| (key, key)).chain(OTHER_NAMES.iter().copied());
-    let near = spellings.filter(|(spelling, _)| found != RETIRED && is_near_miss(found, spelling));
+    let near = spellings.filter(|(spelling, _)| found != OBSOLETE && is_near_miss(found, spelling));
     let near = Vec::from_iter(near);
     let nearest = did_you_mean(found, near.iter().map(|(spelling, _)| *spelling));
     let chosen = near.iter().find(|(spelling, _)| Some(*spelling) == nearest).or(near.first());
@@ -150,8 +127,8 @@ fn intended_safety_key(found: &str) -> Option<&'static str> {
 }
 
 fn places_of(key: &str) -> String {
-    let homes = Section::ALL.into_iter().filter(|section| section.has(key));
-    Vec::from_iter(homes.map(Section::place)).join(", or ")
+    let homes = SECTIONS.iter().filter(|section| section.has(key));
+    Vec::from_iter(homes.map(|section| &*section.place)).join(", or ")
 }
 
 /// `key` is what the field's own key was meant to be.
@@ -177,21 +154,21 @@ fn maps_in(field: Field<'_>) -> Vec<Field<'_>> {
 }
 
 /// The sections of one config, whether or not its groups' policies read them.
-pub(crate) struct Layout<'a>(Vec<(Section, Field<'a>)>);
+struct Layout<'a>(Vec<(&'static Section, Field<'a>)>);
 
-pub(crate) struct Refusal {
-    pub error: BadInput,
-    pub is_over_safety_key: bool,
+struct Refusal {
+    error: BadInput,
+    is_over_safety_key: bool,
 }
 
 impl<'a> Layout<'a> {
-    pub(crate) fn of(root: Field<'a>) -> Self {
+    fn of(root: Field<'a>) -> Self {
         let mut layout = Self(Vec::new());
-        layout.add(Section::Top, root);
+        layout.add(Section::top(), root);
         layout
     }
 
-    fn add(&mut self, section: Section, map: Field<'a>) {
+    fn add(&mut self, section: &'static Section, map: Field<'a>) {
         self.0.push((section, map));
         for (key, child) in entries(map) {
             if let Some(inner) = section.under(key) {
@@ -200,19 +177,18 @@ impl<'a> Layout<'a> {
         }
     }
 
-    pub(crate) fn refusals(&self) -> impl Iterator<Item = Refusal> {
+    fn refusals(&self) -> impl Iterator<Item = Refusal> {
         self.0.iter().flat_map(move |&(section, map)| {
             entries(map).filter_map(move |(key, field)| self.judge(section, map, key, field))
         })
     }
 
     /// The values of its safety keys, in the file's order.
-    pub(crate) fn safety_settings(&self) -> Vec<(&'a str, Option<&'a Value>)> {
+    fn safety_settings(&self) -> Vec<(&'a str, Option<&'a Value>)> {
         let mut settings = Vec::new();
         for &(section, map) in &self.0 {
-            let guards = |key: &str| match section {
-                Section::Aws | Section::Template => false,
-                _ => section.has(key) && !HARMLESS.contains(&key),
+            let guards = |key: &str| {
+                section.has(key) && !HARMLESS.contains(&key) && !HARMLESS.contains(&section.key)
             };
             // A section's own keys come in their turn.
             let is_section =
@@ -225,7 +201,7 @@ impl<'a> Layout<'a> {
 
     fn judge(
         &self,
-        section: Section,
+        section: &Section,
         map: Field<'a>,
         key: &'a str,
         field: Field<'a>,
@@ -238,11 +214,11 @@ impl<'a> Layout<'a> {
             let is_free_form = section.under(key).is_none();
             return is_free_form.then(|| self.buried(field, true))?.map(over_safety_key);
         }
-        if Section::ALL.iter().any(|other| other.has(key)) {
+        if SECTIONS.iter().any(|other| other.has(key)) {
             let is_over_safety_key = is_safety_key(key) || self.buried(field, false).is_some();
             return Some(Refusal { error: misplaced(field, key, key), is_over_safety_key });
         }
-        if section == Section::Top && self.is_anchor(key, field) {
+        if section.key.is_empty() && self.is_anchor(key, field) {
             return None;
         }
         let near_miss = intended_safety_key(key).map(|intended| match section.has(intended) {
@@ -276,7 +252,7 @@ impl<'a> Layout<'a> {
                 && key.len() > own.len() + 1
                 && self.0.iter().any(|(_, map)| map.get(own).value() == field.value())
         };
-        field.is_present() && (self.has_merged(field) || Section::Group.keys().any(is_used_as))
+        field.is_present() && (self.has_merged(field) || Section::group().keys().any(is_used_as))
     }
 
     /// Whether a section has what `<<: *holder` would give it: every key, and a value unchanged.
@@ -290,14 +266,53 @@ impl<'a> Layout<'a> {
 }
 
 /// Refuses a key of the config that stands in the ConfigMap around it.
-pub(crate) fn check_config_map(root: Field<'_>) -> Result<(), BadInput> {
+fn check_config_map(root: Field<'_>) -> Result<(), BadInput> {
     let mut outside = entries(root).chain(entries(root.get("data")));
     let stray = outside.find_map(|(key, field)| {
         // An entry may be named after what it holds, such as `node_groups`.
-        let holds_config = field.text().is_ok_and(config::holds_config);
-        let known = Section::Top.has(key).then_some(key);
-        let intended = known.or_else(|| intended_safety_key(key)).filter(|_| !holds_config)?;
+        let is_the_config = field.text().is_ok_and(holds_config);
+        let known = Section::top().has(key).then_some(key);
+        let intended = known.or_else(|| intended_safety_key(key)).filter(|_| !is_the_config)?;
         Some(misplaced(field, key, intended))
     });
     stray.map_or(Ok(()), Err)
+}
+
+/// Parses a config file, or the ConfigMap that holds one.
+pub fn parse_config(name: &str, text: &str) -> Result<Document, BadInput> {
+    let value = parse_document(name, text)?;
+    if value.get("kind").and_then(Value::as_text) != Some("ConfigMap") {
+        return Ok(Document::new(name, value));
+    }
+    let config_map = Document::new(name, value);
+    let data = config_map.root().get("data");
+    check_config_map(config_map.root())?;
+    let configs = data.entries()?.filter(|(_, entry)| entry.text().is_ok_and(holds_config));
+    match configs.collect::<Vec<_>>()[..] {
+        [(key, entry)] => {
+            let name = format!("{name}: {}", key.escape_debug());
+            Ok(Document::new(&name, parse_document(&name, entry.text()?)?))
+        }
+        _ => Err(data.error("must have exactly one entry with `node_groups`")),
+    }
+}
+
+fn holds_config(text: &str) -> bool {
+    text.contains("node_groups") || text.contains("rollouts:")
+}
+
+/// Whether a config's text that was `refused` gets a safety key wrong, or sets one otherwise than
+/// the text `in_force`. One that cannot be parsed may do either, and so it counts.
+pub fn touches_safety_key(refused: &str, in_force: &str) -> bool {
+    let (Ok(refused), Ok(in_force)) = (parse_config("", refused), parse_config("", in_force))
+    else {
+        return true;
+    };
+    let refused = Layout::of(refused.root());
+    refused.refusals().any(|refusal| refusal.is_over_safety_key)
+        || refused.safety_settings() != Layout::of(in_force.root()).safety_settings()
+}
+
+pub(super) fn check_layout(root: Field<'_>) -> Result<(), BadInput> {
+    Layout::of(root).refusals().next().map_or(Ok(()), |refusal| Err(refusal.error))
 }

@@ -1,4 +1,4 @@
-//! Catches typing slips in hand-written objects, which an API server would have refused and which
+//! Catches typos in hand-written objects, which an API server would have refused and which
 //! would otherwise change a result in silence.
 
 use crate::input::{BadInput, Field};
@@ -77,5 +77,5 @@ fn check_under(parent: &str, field: Field<'_>) -> Result<(), BadInput> {
             .get("gpu")
             .error("is not a resource; expected a name such as nvidia.com/gpu"));
     }
-    field.without_slips(known)?.entries()?.try_for_each(|(key, child)| check_under(key, child))
+    field.without_typos(known)?.entries()?.try_for_each(|(key, child)| check_under(key, child))
 }

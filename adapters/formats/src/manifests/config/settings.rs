@@ -1,0 +1,71 @@
+//! Reads a config file: what the engine decides by, and what only a cloud's adapter needs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use ebbtide_engine::Config;
+use ebbtide_engine::model::Name;
+use serde::Deserialize;
+
+use super::file::{AwsSettings, SCHEMA};
+use super::layout::{check_layout, parse_config};
+use super::rules;
+use crate::input::{BadInput, Field, MAX_SETTINGS_BYTES, read_text};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    pub config: Config,
+    /// By cloud group. Where node groups share one, the first group's settings apply.
+    pub aws: BTreeMap<Name, AwsSettings>,
+    /// Whether the file sets `rollouts.enabled: true`, which a live cluster requires.
+    pub opts_into_rollouts: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CloudKeys {
+    node_groups: Vec<GroupCloudKeys>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct GroupCloudKeys {
+    aws: AwsSettings,
+}
+
+impl Settings {
+    /// Whether the config only rolls out daemons, and so needs no cloud.
+    pub fn rolls_out_alone(&self) -> bool {
+        self.opts_into_rollouts && self.config.groups.is_empty()
+    }
+
+    pub fn load(path: &Path, warnings: &mut Vec<BadInput>) -> Result<Self, BadInput> {
+        Self::parse(&path.display().to_string(), &read_text(path, MAX_SETTINGS_BYTES)?, warnings)
+    }
+
+    /// `name` is what messages call the text.
+    pub fn parse(name: &str, text: &str, warnings: &mut Vec<BadInput>) -> Result<Self, BadInput> {
+        Self::read(parse_config(name, text)?.root(), warnings)
+    }
+
+    fn read(root: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<Self, BadInput> {
+        check_layout(root)?;
+        let checked = SCHEMA.check(root, warnings)?;
+        let mut config: Config = checked.decode()?;
+        rules::apply(&mut config, root)?;
+        let mut aws = BTreeMap::new();
+        for (group, keys) in config.groups.iter().zip(checked.decode::<CloudKeys>()?.node_groups) {
+            aws.entry(group.cloud_group.clone()).or_insert(keys.aws);
+        }
+        let opts_into_rollouts =
+            config.rollouts.enabled && root.get("rollouts").get("enabled").is_present();
+        Ok(Self { config, aws, opts_into_rollouts })
+    }
+}
+
+/// Validates a config. A known key in the wrong place is an error, and so is a near miss of a
+/// safety key. Other unknown keys, which Escalator ignores, go to `warnings`.
+pub fn read_config(root: Field<'_>, warnings: &mut Vec<BadInput>) -> Result<Config, BadInput> {
+    Settings::read(root, warnings).map(|settings| settings.config)
+}
