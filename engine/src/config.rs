@@ -266,27 +266,13 @@ impl GroupConfig {
             })
     }
 
-    /// How long the group is left alone after a purchase.
+    /// How long the group is left alone after a scale-up.
     pub fn cool_down(&self) -> Span {
-        self.thresholds().cool_down
+        self.thresholds().map_or(Span::ZERO, |thresholds| thresholds.cool_down)
     }
 
-    /// A group that packs has thresholds of zero, and no periods.
-    pub(crate) fn thresholds(&self) -> &Thresholds {
-        static NONE: Thresholds = Thresholds {
-            lower_percent: 0,
-            upper_percent: 0,
-            scale_up_percent: 0,
-            slow_rate: 0,
-            fast_rate: 0,
-            soft_grace: Span::ZERO,
-            hard_grace: Span::ZERO,
-            cool_down: Span::ZERO,
-            scale_on_starve: false,
-            exclude_tainted_node_pods: false,
-            extra_resources: Vec::new(),
-        };
-        if let Policy::Threshold(thresholds) = &self.policy { thresholds } else { &NONE }
+    pub fn thresholds(&self) -> Option<&Thresholds> {
+        if let Policy::Threshold(thresholds) = &self.policy { Some(thresholds) } else { None }
     }
 
     /// A packing group launches nodes for any pod that fits its nodes.

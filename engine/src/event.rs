@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{CloudGroup, Name, Notice, Object, ObjectKey};
-use crate::{ActionId, Config, Span};
+use crate::{ActionId, Config, Outcome, Span};
 
 /// An input of the engine. Journals store events by name, so variants may only be added.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,17 +57,4 @@ pub struct UnattachedMachines {
     pub ages: BTreeMap<Name, Span>,
     /// The group's `fleet_instance_ready_timeout`.
     pub timeout: Span,
-}
-
-/// What the caller knows of a request once its call has ended. What follows is the engine's decision.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Outcome {
-    Done,
-    /// The call had no effect, for the cause given.
-    Failed(Name),
-    /// The call had no effect, but a later one may succeed.
-    Deferred(Name),
-    /// The call may have gone through, as when its reply was lost.
-    Unknown(Name),
 }

@@ -66,10 +66,6 @@ impl<K: Hash + Ord, V> Lookup<K, V> {
         by_key(self.0.iter())
     }
 
-    pub(crate) fn sorted_mut(&mut self) -> impl Iterator<Item = (&K, &mut V)> {
-        by_key(self.0.iter_mut())
-    }
-
     pub(crate) fn sorted_values(&self) -> impl Iterator<Item = &V> {
         self.sorted().map(|(_, value)| value)
     }

@@ -78,7 +78,7 @@ impl Actions {
                     .map_err(|_| Fault::refused("this process cannot write to the cloud group"))?;
             }
             None => drop(tokio::spawn(async move {
-                let slots = if task.request.reason.is_for_a_rollout() {
+                let slots = if task.request.is_for_a_rollout() {
                     &workers.rollout_slots
                 } else {
                     &workers.cluster_slots

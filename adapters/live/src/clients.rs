@@ -42,7 +42,7 @@ impl Clients {
 
     pub(crate) async fn execute(&self, request: &Decision) -> Result<(), Fault> {
         let api = &self.api;
-        let is_a_rollouts = request.reason.is_for_a_rollout();
+        let is_a_rollouts = request.is_for_a_rollout();
         match (&request.action, &self.role) {
             (Action::CreatePod(pod), Role::Controller { daemons, .. }) => {
                 daemons.create_pod(pod).await

@@ -27,9 +27,9 @@ type CloudGauge = (&'static str, &'static str, fn(&CloudGroup) -> u32);
 
 #[rustfmt::skip]
 const GROUP_GAUGES: [GroupGauge; 23] = [
-    ("nodes", "Nodes", |s, _| (s.untainted + s.tainted + s.forced + s.cordoned + s.draining + s.doomed).into()),
+    ("nodes", "Nodes", |s, _| (s.untainted + s.tainted + s.forced + s.cordoned + s.draining + s.interrupted).into()),
     ("untainted_nodes", "Untainted nodes", |s, _| s.untainted.into()),
-    ("tainted_nodes", "Tainted nodes", |s, _| (s.tainted + s.draining + s.doomed).into()),
+    ("tainted_nodes", "Tainted nodes", |s, _| (s.tainted + s.draining + s.interrupted).into()),
     ("force_tainted_nodes", "Nodes tainted for forced removal", |s, _| s.forced.into()),
     ("cordoned_nodes", "Cordoned nodes", |s, _| s.cordoned.into()),
     ("pods", "Pods that count as demand", |s, _| s.pods.into()),

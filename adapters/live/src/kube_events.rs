@@ -13,7 +13,7 @@ pub(crate) fn report(
     const IMPENDING: (&str, bool) = ("ImpendingNodeTermination", true);
     const SPARED: (&str, bool) = ("NoImpendingNodeTermination", false);
     // A daemon's pods come and go by the thousand, and its status tells of them.
-    if request.reason.is_for_a_rollout() {
+    if request.is_for_a_rollout() {
         return None;
     }
     let is_undoing = matches!(request.reason, Reason::DrainEnded { .. });

@@ -77,10 +77,7 @@ impl Recorder {
         let requests = decisions.iter().filter(|decision| decision.id.is_some());
         self.held.extend(requests.map(|request| (moment + timeout, request.clone())));
         // A request for a notice does not wait. Nor do earlier ones, so that cloud writes keep their order.
-        if decisions
-            .iter()
-            .any(|decision| decision.id.is_some() && decision.reason.serves_a_notice())
-        {
+        if decisions.iter().any(|decision| decision.id.is_some() && decision.is_urgent()) {
             self.held.iter_mut().for_each(|(end, _)| *end = moment.min(*end));
         }
         if !is_recording {

@@ -10,7 +10,6 @@
 //! - A new process fires no timer and repeats no request until it has seen the cluster and the cloud.
 
 mod holds;
-mod outcomes;
 mod takeover;
 mod unattached;
 mod view;
@@ -28,7 +27,7 @@ use view::View;
 pub use view::Watch;
 
 /// The engine waits this long for the outcome of a request.
-pub const REQUEST_TIME_OUT: Span = crate::requests::TIME_OUT;
+pub const REQUEST_TIME_OUT: Span = crate::decision::REQUEST_TIMEOUT;
 /// A driver abandons a request after this long, so that none lands after the engine has moved on.
 pub const CALL_TIME_OUT: Span = Span::from_millis(REQUEST_TIME_OUT.millis() - 60_000);
 /// A driver reports a watch as broken once it has been silent for this long.

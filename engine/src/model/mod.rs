@@ -53,6 +53,7 @@ pub use storage::{
     AccessMode, Attachment, Claim, ClaimSpec, CsiDriver, CsiNode, Drivers, PersistentVolume,
     StorageCapacity, StorageClass, Volume,
 };
+pub(crate) use taint::stamp;
 pub use taint::{
     DRAINING_TAINT, DRIVER_TAINT_PREFIX, FORCED_TAINT, NOTICE_TAINT, PACKING_STAMP,
     SCALE_DOWN_TAINT, STARTING_TAINT, Taint, TaintEffect, Toleration, stamp_time,

@@ -64,6 +64,11 @@ impl Pod {
         self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
     }
 
+    /// Whether a drain leaves the pod for last, or leaves it altogether.
+    pub(crate) fn is_drained_as_daemon(&self) -> bool {
+        self.is_daemon() || self.shape.rules.eviction.acts_as_daemon
+    }
+
     /// Whether this is a DaemonSet's pod or a static pod. Such a pod is no reason to keep its node.
     pub fn is_daemon(&self) -> bool {
         self.is_of_a_daemon_set() || self.is_owned_by(OwnerKind::Node)

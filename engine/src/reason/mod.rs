@@ -6,8 +6,8 @@ mod rollout;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Span;
 use crate::model::{Amount, Name, NoticeKind, Price, Urgency};
-use crate::{Span, Verdict};
 
 pub use rollout::Step;
 
@@ -431,22 +431,6 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// Whether the decision races a deadline that is not ours, and so must wait for nothing.
-    pub fn serves_a_notice(&self) -> bool {
-        matches!(
-            self,
-            Self::Notice { .. }
-                | Self::EvictionRefused { .. }
-                | Self::ReplacesDoomed { .. }
-                | Self::PodsDisplaced { .. }
-                | Self::Doomed { .. }
-        )
-    }
-
-    pub fn is_for_a_rollout(&self) -> bool {
-        matches!(self, Self::Rollout { .. })
-    }
-
     /// The daemon that it is about, as `namespace/name`.
     pub fn daemon(&self) -> Option<&Name> {
         if let Self::Rollout { daemon, .. } = self {
@@ -464,6 +448,34 @@ impl Reason {
     /// The reason code, such as `above_threshold`.
     pub fn code(&self) -> &'static str {
         if let Self::Rollout { step, .. } = self { step.into() } else { self.into() }
+    }
+}
+
+/// How a node's removal ended.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// The cloud has accepted the machine's termination. The machine may still be running.
+    Removed,
+    /// An agent has emptied its node.
+    Drained,
+    /// The node was deleted before Ebbtide could terminate it.
+    Vanished,
+    /// The removal was called off, or a pod blocked it.
+    Abandoned,
+    /// The drain's taint could not be set.
+    FailedToMark,
+    FailedToEvict,
+    FailedToDelete,
+}
+
+impl Verdict {
+    pub fn code(self) -> &'static str {
+        self.into()
     }
 }
 

@@ -4,7 +4,7 @@ use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::node_state::PodState;
+use super::daemon_node::PodState;
 use super::progress::{Canary, Finding};
 use super::reconcile::Reconcile;
 use crate::model::{CanaryRules, Condition, Name, Pod};

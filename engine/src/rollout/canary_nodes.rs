@@ -3,7 +3,7 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
-use super::node_state::{PodState, Role, removal_role};
+use super::daemon_node::{PodState, Role, removal_role};
 use super::plan::{Fit, Version};
 use super::reconcile::Reconcile;
 use crate::model::{CanaryRules, Labelled, Name};

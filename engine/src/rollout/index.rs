@@ -4,7 +4,7 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 
-use super::node_state::{NodeState, PodState, Role};
+use super::daemon_node::{DaemonNode, PodState, Role};
 use super::plan::Plan;
 use crate::model::{Daemon, Name, Pod, PodCounts, Uid};
 use crate::{Cluster, Instant};
@@ -17,7 +17,7 @@ pub(crate) struct NodeIndex {
     pub(super) plan: Option<Arc<Plan>>,
     /// The nodes that must be evaluated again.
     pub(super) stale: BTreeSet<Name>,
-    pub(super) states: BTreeMap<Name, NodeState>,
+    pub(super) states: BTreeMap<Name, DaemonNode>,
     by_class: BTreeMap<(Role, PodState), BTreeSet<Name>>,
     /// Nodes with a pod to delete, or a taint or label to remove.
     pub(super) needing_cleanup: BTreeSet<Name>,
@@ -28,7 +28,7 @@ pub(crate) struct NodeIndex {
     pub(super) faulty: BTreeSet<Name>,
     /// When each node must be evaluated again even if no event arrives.
     pub(super) reviews: BTreeSet<(Instant, Name)>,
-    /// How many nodes have [`NodeState::depends_on_capacity`] set.
+    /// How many nodes have [`DaemonNode::depends_on_capacity`] set.
     pub(super) capacity_dependents: u32,
     /// The counts on nodes that run the active revision.
     pub(super) active: PodCounts,
@@ -79,7 +79,7 @@ impl NodeIndex {
         by_class.map(|(_, nodes)| nodes.len() as u32).sum()
     }
 
-    pub(super) fn put(&mut self, name: &Name, state: Option<NodeState>) {
+    pub(super) fn put(&mut self, name: &Name, state: Option<DaemonNode>) {
         if let Some(old) = self.states.remove(name) {
             self.count_node(name, &old, false);
         }
@@ -89,7 +89,7 @@ impl NodeIndex {
         }
     }
 
-    fn count_node(&mut self, name: &Name, state: &NodeState, is_added: bool) {
+    fn count_node(&mut self, name: &Name, state: &DaemonNode, is_added: bool) {
         let is_unbound = state.pod.as_ref().is_some_and(|pod| pod.node.is_none());
         let is_stuck = state.pod_state == PodState::Stuck;
         let sets = [

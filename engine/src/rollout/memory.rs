@@ -12,7 +12,7 @@ use crate::{Instant, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Rollouts {
+pub(crate) struct RolloutMemory {
     /// The watches of daemons, revisions or Settings may be missing changes.
     #[serde(rename = "is_blind")]
     pub is_view_stale: bool,
@@ -139,25 +139,7 @@ impl DaemonMemory {
     }
 }
 
-impl Rollouts {
-    pub(crate) fn is_canary(&self, node: &str) -> bool {
-        let mut canaries =
-            self.daemons.values().filter_map(|m| m.progress.as_ref()?.canary.as_ref());
-        canaries.any(|canary| canary.nodes.contains_key(node))
-    }
-
-    /// The nodes that have long lacked the free capacity for a daemon, each with that daemon.
-    pub(crate) fn full_nodes(&self) -> impl Iterator<Item = (&Name, &Name)> {
-        self.daemons.iter().flat_map(|(daemon, memory)| {
-            let nodes = memory.nodes.iter().filter(|(_, node)| node.is_full);
-            nodes.map(move |(node, _)| (node, daemon))
-        })
-    }
-
-    pub(crate) fn has_begun(&self) -> bool {
-        self.daemons.values().any(|memory| memory.progress.is_some())
-    }
-
+impl RolloutMemory {
     pub(super) fn update_wake(&mut self) {
         let passes = self.daemons.values().filter_map(|memory| memory.next_reconcile);
         self.wake = passes.chain(self.next_settings_review).chain(self.next_taint_cleanup).min();

@@ -5,47 +5,23 @@ use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use super::daemon_node::NodeInputs;
 use super::index::NodeIndex;
 use super::memory::{DaemonMemory, NodeMemory};
-use super::node_state::NodeInputs;
 use super::plan::{Plan, Version, sort_newest_first};
 use super::progress::Progress;
-use super::{Edit, Write};
+use super::{RolloutController, RolloutInputs, RolloutIntent};
+use crate::lifecycle::NodeRecord;
 use crate::lookup::Lookup;
 use crate::model::{Condition, Daemon, Meta, Name, Revision};
-use crate::record::NodeRecord;
-use crate::requests::Requests;
 use crate::time::earlier;
-use crate::{
-    Action, Cluster, Config, Decision, Engine, Instant, Now, Reason, Span, Step, ValidationMode,
-};
+use crate::{Action, Cluster, Config, Edit, Instant, Now, Span, Step, ValidationMode, Write};
 
 /// A write is retried if its effect has not been observed after this long.
 pub(super) const RETRY_AFTER: Span = Span::from_secs(30);
 /// The shortest time between reconciles. Without it, a write and the event that it causes could
 /// loop forever at one instant.
 const MIN_INTERVAL: Span = Span::from_millis(100);
-
-pub(super) struct Outbox<'a> {
-    pub requests: &'a mut Requests,
-    pub decisions: &'a mut Vec<Decision>,
-    pub is_dry_run: bool,
-    pub now: Instant,
-}
-
-impl Outbox<'_> {
-    pub(super) fn send(&mut self, daemon: &Name, action: Action, step: Step) {
-        let reason = Reason::Rollout { daemon: daemon.clone(), step };
-        let mut decision = Decision { id: None, group: None, action, reason };
-        if self.is_dry_run && decision.action.is_upkeep() {
-            return;
-        }
-        if !self.is_dry_run && decision.is_dry_run() {
-            self.requests.issue(&mut decision, self.now);
-        }
-        self.decisions.push(decision);
-    }
-}
 
 pub(super) struct Reconcile<'a> {
     pub key: &'a Name,
@@ -60,7 +36,7 @@ pub(super) struct Reconcile<'a> {
     /// Put back into `memory` when the pass ends.
     pub progress: Progress,
     pub index: &'a mut NodeIndex,
-    outbox: Outbox<'a>,
+    intents: &'a mut Vec<RolloutIntent>,
     pub now: Now,
     /// Why the spec is invalid.
     pub fault: Option<Name>,
@@ -77,18 +53,18 @@ pub(super) struct Reconcile<'a> {
 impl<'a> Reconcile<'a> {
     /// `None` if the daemon is gone, is being deleted, or is in a namespace that is not managed.
     pub(super) fn begin(
-        engine: &'a mut Engine,
+        controller: &'a mut RolloutController<'_>,
         key: &'a Name,
         now: Now,
-        decisions: &'a mut Vec<Decision>,
     ) -> Option<Self> {
-        let Engine { cluster, memory: all, rollout_indexes, .. } = engine;
+        let RolloutController { inputs, rollouts, intents } = controller;
+        let RolloutInputs { cluster, records, config, .. } = *inputs;
         let daemon = cluster.daemon(key).filter(|daemon| {
-            !daemon.meta.terminating && all.config.rollouts.covers(&daemon.meta.namespace)
+            !daemon.meta.terminating && config.rollouts.covers(&daemon.meta.namespace)
         })?;
         let mut revisions: Vec<&Revision> = cluster.revisions_of(daemon).map(Arc::as_ref).collect();
         revisions.sort_by_key(|revision| revision.meta.created);
-        let memory = all.rollouts.daemons.get_mut(key)?;
+        let memory = rollouts.memory.daemons.get_mut(key)?;
         let progress = memory.progress.take().unwrap_or_else(|| {
             memory.status = daemon.status.clone();
             Progress::read(daemon, &revisions, now)
@@ -98,20 +74,16 @@ impl<'a> Reconcile<'a> {
             daemon,
             revisions,
             cluster,
-            records: &all.records,
-            config: &all.config,
-            setting_errors: &all.rollouts.setting_errors,
+            records,
+            config,
+            setting_errors: &rollouts.memory.setting_errors,
             memory,
             progress,
-            index: rollout_indexes
+            index: rollouts
+                .indexes
                 .entry(key.clone())
                 .or_insert_with(|| NodeIndex::build(daemon, cluster)),
-            outbox: Outbox {
-                requests: &mut all.requests,
-                decisions,
-                is_dry_run: all.config.dry_run,
-                now: now.instant,
-            },
+            intents,
             now,
             fault: None,
             hold: None,
@@ -261,6 +233,10 @@ impl<'a> Reconcile<'a> {
         self.memory.node(name)
     }
 
+    fn propose(&mut self, action: Action, step: Step) {
+        self.intents.push(RolloutIntent { daemon: self.key.clone(), action, step });
+    }
+
     pub(super) fn wake_at(&mut self, at: Instant) {
         earlier(&mut self.wake, at);
     }
@@ -275,18 +251,18 @@ impl<'a> Reconcile<'a> {
 
     pub(super) fn request(&mut self, action: Action, step: Step) {
         self.has_requested |= !action.is_upkeep();
-        self.outbox.send(self.key, action, step);
+        self.propose(action, step);
     }
 
     pub(super) fn note(&mut self, node: Option<&Name>, step: Step) {
-        self.outbox.send(self.key, Action::Note(node.cloned()), step);
+        self.propose(Action::Note(node.cloned()), step);
     }
 
     /// Reports a condition, unless the last reconcile reported the same one about `topic`.
     pub(super) fn report_once(&mut self, topic: &str, action: Action, step: Step) {
         let topic = Name::from(format!("{} {topic}", <&str>::from(&step)));
         if !self.memory.reported.contains(&topic) {
-            self.outbox.send(self.key, action, step);
+            self.propose(action, step);
         }
         self.reported.insert(topic);
     }
@@ -301,14 +277,14 @@ impl<'a> Reconcile<'a> {
         }
         // A dry run changes nothing, so there is no need to retry soon.
         let until = self.now.instant
-            + if self.outbox.is_dry_run { Span::from_secs(3600) } else { RETRY_AFTER };
+            + if self.config.dry_run { Span::from_secs(3600) } else { RETRY_AFTER };
         self.memory.writes.insert(key, (version, until));
-        if !self.outbox.is_dry_run {
+        if !self.config.dry_run {
             self.wake_at(until);
         }
         self.has_requested |= matches!(write.edit, Edit::DaemonStatus(_) | Edit::RevisionStatus(_))
             && self.progress.active.is_some();
-        self.outbox.send(self.key, Action::Write(write.into()), step);
+        self.propose(Action::Write(write.into()), step);
     }
 }
 

@@ -2,9 +2,10 @@
 
 use alloc::format;
 
-use super::actions::{Edit, derived_name};
+use super::derived_name;
 use super::progress::{FAILURE_RETENTION, Failure};
 use super::reconcile::Reconcile;
+use crate::Edit;
 use crate::Step;
 use crate::model::{Condition, Daemon, Name, Revision};
 

@@ -5,14 +5,14 @@ use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::actions::derived_name;
-use super::node_state::{PodState, Role};
+use super::daemon_node::{PodState, Role};
+use super::derived_name;
 use super::plan::{Fit, Plan, Version, is_auto_tolerated};
 use super::reconcile::{RETRY_AFTER, Reconcile};
-use super::{Edit, NewPod, Write};
+use crate::decision::REQUEST_TIMEOUT;
 use crate::model::{Meta, Name, OwnerKind, Pod, Taint, TaintEffect};
-use crate::requests::TIME_OUT;
 use crate::{Action, Eviction, PinBy, Span, Step};
+use crate::{Edit, NewPod, Write};
 
 /// The numbers that `maxUnavailable` is checked against, for the nodes of one role.
 struct Availability {
@@ -242,7 +242,7 @@ impl Reconcile<'_> {
     }
 
     fn delete(&mut self, pod: &Pod, node: &Name, successor: Option<NewPod>, step: Step) {
-        let until = self.now.instant + TIME_OUT;
+        let until = self.now.instant + REQUEST_TIMEOUT;
         let memory = self.node_memory(node);
         memory.deleted.insert(pod.uid.clone(), until);
         memory.needs_replacement |= pod.host().is_some();
@@ -257,7 +257,7 @@ impl Reconcile<'_> {
     fn create(&mut self, plan: &Plan, version: &Version, node: &Name, step: Step) {
         let Some(pod) = self.new_pod(plan, version, node) else { return };
         self.node_memory(node).expected_pod =
-            Some((version.name.clone(), self.now.instant + TIME_OUT));
+            Some((version.name.clone(), self.now.instant + REQUEST_TIMEOUT));
         self.has_created = true;
         self.request(Action::CreatePod(pod.into()), step);
     }
@@ -325,7 +325,7 @@ impl Reconcile<'_> {
                 self.set_taint(&node, key, false, step);
             }
             if let Some(pod) = state.pod.filter(|_| state.has_stale_label) {
-                let until = self.now.instant + TIME_OUT;
+                let until = self.now.instant + REQUEST_TIMEOUT;
                 self.node_memory(&node).relabelled.insert(pod.uid.clone(), until);
                 let Pod { namespace, name, uid, .. } = Pod::clone(&pod);
                 let write = Write::new(

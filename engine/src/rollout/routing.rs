@@ -2,14 +2,15 @@
 
 use alloc::vec::Vec;
 
-use super::Edit;
 use super::memory::DaemonMemory;
 use super::reconcile::Reconcile;
 use super::settings::has_conflicting_settings;
 use super::stale_taints::stale_taints;
+use super::{RolloutController, RolloutIntent};
+use crate::Edit;
 use crate::model::{Condition, Daemon, Name, Node, Object, Pod, Revision};
 use crate::time::earlier;
-use crate::{Action, Decision, Engine, Instant, Now, Outcome};
+use crate::{Action, Instant, Now, Outcome};
 
 impl DaemonMemory {
     /// Queues a reconcile that ignores `reconcileFrequency`, for a change that a user made.
@@ -18,19 +19,11 @@ impl DaemonMemory {
     }
 }
 
-impl Engine {
-    pub(super) fn may_roll_out(&self) -> bool {
-        let memory = &self.memory;
-        memory.view_complete
-            && !memory.rollouts.is_view_stale
-            && memory.config.rollouts.enabled
-            && memory.config.agent.is_none()
-    }
-
+impl RolloutController<'_> {
     /// Queues all work again, after a relist or a config change.
-    pub(crate) fn review_rollouts(&mut self, now: Instant) {
-        let rollouts = &mut self.memory.rollouts;
-        let cluster = &self.cluster;
+    pub(crate) fn enqueue_all(&mut self, now: Instant) {
+        let rollouts = &mut self.rollouts.memory;
+        let cluster = self.inputs.cluster;
         rollouts.daemons.values_mut().for_each(|memory| memory.enqueue(now));
         rollouts.next_settings_review = cluster.settings().next().map(|_| now);
         let has_stale_taints =
@@ -39,38 +32,28 @@ impl Engine {
         rollouts.update_wake();
     }
 
-    /// Discards all progress in memory, because another leader may have acted since it was
-    /// recorded.
-    pub(crate) fn forget_rollouts(&mut self) {
-        self.memory
-            .rollouts
-            .daemons
-            .values_mut()
-            .for_each(|memory| *memory = DaemonMemory::default());
-        self.rollout_indexes.clear();
-    }
-
-    pub(crate) fn reconcile_rollouts(&mut self, now: Now, decisions: &mut Vec<Decision>) {
+    pub(crate) fn reconcile_due(mut self, now: Now) -> Vec<RolloutIntent> {
         let is_due = |at: &mut Instant| *at <= now.instant;
-        if self.memory.rollouts.wake.is_none_or(|mut at| !is_due(&mut at)) {
-            return;
+        if self.rollouts.memory.wake.is_none_or(|mut at| !is_due(&mut at)) {
+            return Vec::new();
         }
-        let may_act = self.may_roll_out();
-        if self.memory.rollouts.next_settings_review.take_if(is_due).is_some() && may_act {
-            self.review_settings(now.instant, decisions);
+        let may_act = self.rollouts.may_act(&self.inputs);
+        if self.rollouts.memory.next_settings_review.take_if(is_due).is_some() && may_act {
+            self.review_settings(now.instant);
         }
-        if self.memory.rollouts.next_taint_cleanup.take_if(is_due).is_some() && may_act {
-            self.remove_stale_taints(now.instant, decisions);
+        if self.rollouts.memory.next_taint_cleanup.take_if(is_due).is_some() && may_act {
+            self.remove_stale_taints(now.instant);
         }
-        let daemons = self.memory.rollouts.daemons.iter_mut();
+        let daemons = self.rollouts.memory.daemons.iter_mut();
         let due = daemons
             .filter_map(|(key, memory)| memory.next_reconcile.take_if(is_due).map(|_| key.clone()));
         for key in Vec::from_iter(due).iter().filter(|_| may_act) {
-            if let Some(reconcile) = Reconcile::begin(self, key, now, decisions) {
+            if let Some(reconcile) = Reconcile::begin(&mut self, key, now) {
                 reconcile.run();
             }
         }
-        self.memory.rollouts.update_wake();
+        self.rollouts.memory.update_wake();
+        self.intents
     }
 
     /// Handles a change to any object other than a node or a pod. The view already includes it.
@@ -88,9 +71,9 @@ impl Engine {
             }
             (_, Some(Object::Daemon(daemon))) | (Some(Object::Daemon(daemon)), _) => {
                 let key = daemon.meta.key();
-                let rollouts = &mut self.memory.rollouts;
+                let rollouts = &mut self.rollouts.memory;
                 rollouts.daemons.remove(&key);
-                self.rollout_indexes.remove(&key);
+                self.rollouts.indexes.remove(&key);
                 if new.is_some() {
                     rollouts.daemons.entry(key).or_default().enqueue_now(now);
                 }
@@ -107,23 +90,23 @@ impl Engine {
                 self.revision_changed(revision, new.is_some(), now);
             }
             (_, Some(Object::Setting(_))) | (Some(Object::Setting(_)), _) => {
-                let rollouts = &mut self.memory.rollouts;
+                let rollouts = &mut self.rollouts.memory;
                 earlier(&mut rollouts.next_settings_review, now);
                 rollouts.daemons.values_mut().for_each(|memory| memory.enqueue(now));
             }
             (_, Some(Object::CsiNode(csi_node))) | (Some(Object::CsiNode(csi_node)), _) => {
-                return self.touch_node(&csi_node.name, now);
+                return self.rollouts.recheck_node(&csi_node.name, now);
             }
             _ => return,
         }
-        self.memory.rollouts.update_wake();
+        self.rollouts.memory.update_wake();
     }
 
     fn daemon_changed(&mut self, old: &Daemon, new: &Daemon, now: Instant) {
         let key = new.meta.key();
-        let rollouts = &mut self.memory.rollouts;
+        let rollouts = &mut self.rollouts.memory;
         if old.switches.predecessor != new.switches.predecessor {
-            self.rollout_indexes.remove(&key);
+            self.rollouts.indexes.remove(&key);
         }
         if old.switches.csi_driver != new.switches.csi_driver {
             earlier(&mut rollouts.next_taint_cleanup, now);
@@ -136,9 +119,9 @@ impl Engine {
             (&d.template.hash, &d.selector, &d.switches, &d.fault, d.strategy.frequency)
         }
         // A dry run adopts the progress of the controller that is really acting.
-        if self.memory.config.dry_run && progress(old) != progress(new) {
+        if self.inputs.config.dry_run && progress(old) != progress(new) {
             memory.progress = None;
-            self.rollout_indexes.clear();
+            self.rollouts.indexes.clear();
         }
         match spec(old) == spec(new) {
             true => memory.enqueue(now),
@@ -148,30 +131,23 @@ impl Engine {
 
     fn revision_changed(&mut self, revision: &Revision, is_urgent: bool, now: Instant) {
         let key = alloc::format!("{}/{}", revision.meta.namespace, revision.daemon);
-        match self.memory.rollouts.daemons.get_mut(&*key) {
+        match self.rollouts.memory.daemons.get_mut(&*key) {
             Some(memory) if is_urgent => memory.enqueue_now(now),
             Some(memory) => memory.enqueue(now),
             None => {}
         }
     }
 
-    pub(crate) fn touch_node(&mut self, name: &Name, now: Instant) {
-        self.rollout_indexes.values_mut().for_each(|index| index.touch(name));
-        self.memory.rollouts.daemons.values_mut().for_each(|memory| memory.enqueue(now));
-        self.memory.rollouts.update_wake();
-    }
-
     /// Handles a change to a node. The view already includes it.
     pub(crate) fn node_changed(
-        &mut self,
+        mut self,
         old: Option<&Node>,
         new: Option<&Node>,
         now: Now,
-        decisions: &mut Vec<Decision>,
-    ) {
-        let Some(name) = new.or(old).map(|node| &node.name) else { return };
-        let rollouts = &mut self.memory.rollouts;
-        let cluster = &self.cluster;
+    ) -> Vec<RolloutIntent> {
+        let Some(name) = new.or(old).map(|node| &node.name) else { return Vec::new() };
+        let rollouts = &mut self.rollouts.memory;
+        let cluster = self.inputs.cluster;
         if old.map(|node| &node.labels) != new.map(|node| &node.labels)
             && old
                 .into_iter()
@@ -187,25 +163,26 @@ impl Engine {
         if has_joined || new.is_none() {
             rollouts.daemons.values_mut().for_each(|memory| _ = memory.nodes.remove(name));
         }
-        self.touch_node(name, now.instant);
+        self.rollouts.recheck_node(name, now.instant);
         // A node may register with a taint, and become eligible only once that is removed.
         let is_new = |memory: &DaemonMemory| {
             has_joined || memory.nodes.get(name).is_some_and(|node| node.is_new)
         };
-        let daemons = self.memory.rollouts.daemons.iter();
+        let daemons = self.rollouts.memory.daemons.iter();
         let begun = daemons.filter(|(_, memory)| memory.progress.is_some() && is_new(memory));
         for key in Vec::from_iter(begun.map(|(key, _)| key.clone())) {
-            if self.may_roll_out()
-                && let Some(reconcile) = Reconcile::begin(self, &key, now, decisions)
+            if self.rollouts.may_act(&self.inputs)
+                && let Some(reconcile) = Reconcile::begin(&mut self, &key, now)
             {
                 reconcile.handle_new_node(name);
             }
         }
-        self.memory.rollouts.update_wake();
+        self.rollouts.memory.update_wake();
+        self.intents
     }
 
     pub(crate) fn pod_changed(&mut self, old: Option<&Pod>, new: Option<&Pod>, now: Instant) {
-        if self.memory.rollouts.daemons.is_empty() {
+        if self.rollouts.memory.daemons.is_empty() {
             return;
         }
         let old_host = old.and_then(Pod::host);
@@ -213,14 +190,14 @@ impl Engine {
         let changes_capacity = (old_host.is_some() || new_host.is_some())
             && (old_host != new_host || old.map(|p| &p.shape) != new.map(|p| &p.shape));
         for ((key, memory), daemon) in
-            self.memory.rollouts.daemons.iter_mut().zip(self.cluster.daemons())
+            self.rollouts.memory.daemons.iter_mut().zip(self.inputs.cluster.daemons())
         {
             let old = old.filter(|pod| daemon.has_member(pod));
             let new = new.filter(|pod| daemon.has_member(pod));
             if old.is_none() && new.is_none() && !(memory.depends_on_capacity && changes_capacity) {
                 continue;
             }
-            if let Some(index) = self.rollout_indexes.get_mut(key) {
+            if let Some(index) = self.rollouts.indexes.get_mut(key) {
                 if let Some(pod) = old {
                     index.count_pod(pod, false);
                 }
@@ -242,18 +219,18 @@ impl Engine {
             }
             memory.enqueue(now);
         }
-        self.memory.rollouts.update_wake();
+        self.rollouts.memory.update_wake();
     }
 
     /// Handles a request's outcome. If it had no effect, drops the expectation that it set.
-    pub(crate) fn rollout_answered(
+    pub(crate) fn request_answered(
         &mut self,
         daemon: &Name,
         action: &Action,
         outcome: &Outcome,
         now: Instant,
     ) {
-        let Some(memory) = self.memory.rollouts.daemons.get_mut(daemon) else { return };
+        let Some(memory) = self.rollouts.memory.daemons.get_mut(daemon) else { return };
         let refusal = match outcome {
             Outcome::Done | Outcome::Unknown(_) => return,
             Outcome::Failed(cause) => Some(cause.clone()),
@@ -291,9 +268,9 @@ impl Engine {
             _ => {}
         }
         memory.enqueue(now);
-        if let Some((index, node)) = self.rollout_indexes.get_mut(daemon).zip(action.node()) {
+        if let Some((index, node)) = self.rollouts.indexes.get_mut(daemon).zip(action.node()) {
             index.stale.insert(node.clone());
         }
-        self.memory.rollouts.update_wake();
+        self.rollouts.memory.update_wake();
     }
 }

@@ -6,10 +6,11 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::plan::sort_newest_first;
-use super::reconcile::{Outbox, RETRY_AFTER};
-use super::{Edit, Write};
+use super::reconcile::RETRY_AFTER;
+use super::{RolloutController, RolloutInputs, RolloutIntent};
 use crate::model::{DaemonSetting, Labels, Name};
-use crate::{Action, Cluster, Decision, Engine, Instant, Step};
+use crate::{Action, Cluster, Instant, Step};
+use crate::{Edit, Write};
 
 fn daemon_key(setting: &DaemonSetting) -> Name {
     format!("{}/{}", setting.meta.namespace, setting.daemon).into()
@@ -50,40 +51,37 @@ fn errors(cluster: &Cluster) -> BTreeMap<Name, Name> {
     errors
 }
 
-impl Engine {
-    pub(super) fn review_settings(&mut self, now: Instant, decisions: &mut Vec<Decision>) {
-        let errors = errors(&self.cluster);
-        let memory = &mut self.memory;
-        let mut outbox = Outbox {
-            requests: &mut memory.requests,
-            decisions,
-            is_dry_run: memory.config.dry_run,
-            now,
-        };
-        for setting in
-            self.cluster.settings().filter(|s| memory.config.rollouts.covers(&s.meta.namespace))
-        {
+impl RolloutController<'_> {
+    pub(super) fn review_settings(&mut self, now: Instant) {
+        let RolloutInputs { cluster, config, .. } = self.inputs;
+        let errors = errors(cluster);
+        let memory = &mut self.rollouts.memory;
+        for setting in cluster.settings().filter(|s| config.rollouts.covers(&s.meta.namespace)) {
             let key = setting.meta.key();
             let daemon = daemon_key(setting);
             let error = errors.get(&key);
-            if let Some(cause) = error.filter(|_| error != memory.rollouts.setting_errors.get(&key))
-            {
+            if let Some(cause) = error.filter(|_| error != memory.setting_errors.get(&key)) {
                 let step = Step::InvalidSetting {
                     setting: setting.meta.name.clone(),
                     cause: cause.clone(),
                 };
-                outbox.send(&daemon, Action::Note(None), step);
+                self.intents.push(RolloutIntent {
+                    daemon: daemon.clone(),
+                    action: Action::Note(None),
+                    step,
+                });
             }
             let status = error.cloned().unwrap_or_default();
-            if setting.status.as_ref() != Some(&status) && !outbox.is_dry_run {
+            if setting.status.as_ref() != Some(&status) && !config.dry_run {
                 let write = Write::new(&setting.meta, Edit::SettingStatus(status));
-                outbox.send(&daemon, Action::Write(write.into()), Step::Upkeep);
-                memory.rollouts.next_settings_review = Some(now + RETRY_AFTER);
+                let action = Action::Write(write.into());
+                self.intents.push(RolloutIntent { daemon, action, step: Step::Upkeep });
+                memory.next_settings_review = Some(now + RETRY_AFTER);
             }
         }
-        if errors != memory.rollouts.setting_errors {
-            memory.rollouts.setting_errors = errors;
-            memory.rollouts.daemons.values_mut().for_each(|daemon| daemon.enqueue(now));
+        if errors != memory.setting_errors {
+            memory.setting_errors = errors;
+            memory.daemons.values_mut().for_each(|daemon| daemon.enqueue(now));
         }
     }
 }

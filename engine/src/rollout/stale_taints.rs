@@ -1,10 +1,9 @@
 //! Removes the taints of CSI drivers that no daemon runs any more.
 
-use alloc::vec::Vec;
-
-use super::reconcile::{Outbox, RETRY_AFTER};
+use super::reconcile::RETRY_AFTER;
+use super::{RolloutController, RolloutInputs, RolloutIntent};
 use crate::model::{DRIVER_TAINT_PREFIX, Name, Node};
-use crate::{Action, Cluster, Decision, Engine, Instant, Step};
+use crate::{Action, Cluster, Instant, Step};
 
 pub(super) fn stale_taints<'a>(
     cluster: &'a Cluster,
@@ -18,24 +17,18 @@ pub(super) fn stale_taints<'a>(
     })
 }
 
-impl Engine {
-    pub(super) fn remove_stale_taints(&mut self, now: Instant, decisions: &mut Vec<Decision>) {
-        let memory = &mut self.memory;
-        let mut outbox = Outbox {
-            requests: &mut memory.requests,
-            decisions,
-            is_dry_run: memory.config.dry_run,
-            now,
-        };
-        for node in self.cluster.nodes().map(|(_, view)| &**view.node()) {
-            for key in stale_taints(&self.cluster, node) {
-                outbox.send(
-                    &Name::default(),
-                    Action::Untaint(node.into(), key.clone()),
-                    Step::DriverUnclaimed,
-                );
-                memory.rollouts.next_taint_cleanup =
-                    Some(now + RETRY_AFTER).filter(|_| !outbox.is_dry_run);
+impl RolloutController<'_> {
+    pub(super) fn remove_stale_taints(&mut self, now: Instant) {
+        let RolloutInputs { cluster, config, .. } = self.inputs;
+        for node in cluster.nodes().map(|(_, view)| &**view.node()) {
+            for key in stale_taints(cluster, node) {
+                self.intents.push(RolloutIntent {
+                    daemon: Name::default(),
+                    action: Action::Untaint(node.into(), key.clone()),
+                    step: Step::DriverUnclaimed,
+                });
+                let retry = (!config.dry_run).then_some(now + RETRY_AFTER);
+                self.rollouts.memory.next_taint_cleanup = retry;
             }
         }
     }

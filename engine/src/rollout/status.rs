@@ -3,11 +3,12 @@
 use alloc::string::ToString;
 use alloc::vec::Vec;
 
+use super::node_list;
 use super::progress::{FAILURE_PREFIX, FAILURE_RETENTION};
 use super::reconcile::Reconcile;
-use super::{Edit, node_list};
 use crate::model::{Condition, DaemonStatus, Name, PodCounts, Revision, RevisionStatus, Stage};
 use crate::{Action, Step};
+use crate::{Edit, Write};
 
 fn when(holds: bool) -> Option<(&'static str, &'static str)> {
     holds.then_some(("", ""))
@@ -90,7 +91,7 @@ impl Reconcile<'_> {
         {
             self.memory.pod_template_hash = daemon.template.hash.clone();
             self.request(
-                Action::Write(super::Write::new(&daemon.meta, Edit::Mirror).into()),
+                Action::Write(Write::new(&daemon.meta, Edit::Mirror).into()),
                 Step::Upkeep,
             );
         }

@@ -84,7 +84,7 @@ fn a_machine_that_its_group_has_let_go_is_not_replaced_twice() {
     // The cloud has launched another already, and still wants two.
     let mut stage = busy("", 2, 5);
     assert_eq!(doom(&mut stage, "n1", NoticeKind::Termination), NOTHING);
-    assert_eq!((stage.pass("10m"), stage.story.engine.groups()[0].on_order), (vec![], 1));
+    assert_eq!((stage.pass("10m"), stage.story.engine.groups()[0].launching), (vec![], 1));
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn voluntary_drains_wait_for_notices_and_for_the_budget_that_doomed_pods_will_sp
         stage.apply("{kind: PodDisruptionBudget, metadata: {name: web}, spec: {selector: {}}, status: {disruptionsAllowed: 1}}");
         assert_eq!(stage.pass("30s"), NOTHING);
         assert!(stage.why(held_by).contains(if kind == NoticeKind::Rebalance {
-            "doomed nodes"
+            "interrupted nodes"
         } else {
             "1 interrupted node"
         }));

@@ -169,7 +169,7 @@ fn thresholds_count_a_node_as_launching_until_its_device_has_appeared() {
     let settings = "scale_on_starve: true, extra_resources: [nvidia.com/gpu]";
     let mut stage = Stage::new(Story::new(settings, nodes).pods(pods));
     assert_eq!(stage.pass("10m"), NOTHING);
-    assert_eq!(stage.story.engine.groups()[0].on_order, 2);
+    assert_eq!(stage.story.engine.groups()[0].launching, 2);
 }
 
 #[test]

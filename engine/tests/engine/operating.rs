@@ -146,7 +146,7 @@ fn the_others_purchase_is_compared_and_starts_the_cool_down() {
     assert_eq!(
         other_resizes(&mut story, 5),
         [
-            "the other autoscaler chose to buy 3; Ebbtide would buy 2, as cpu requests are 28 of 20 (140.0%), above 70%: the group has 2 schedulable nodes and needs 2 more"
+            "the other autoscaler chose to launch 3; Ebbtide would launch 2, as cpu requests are 28 of 20 (140.0%), above 70%: the group has 2 schedulable nodes and needs 2 more"
         ]
     );
     story.scan_after("1m");

@@ -44,7 +44,7 @@ fn a_version_1_checkpoint_restores_the_engines_memory() {
         panic!("no checkpoint")
     };
     let group = Engine::restore(*state).groups().remove(0);
-    assert_eq!((group.untainted, group.on_order, group.pods, group.pending_pods), (1, 2, 4, 2));
+    assert_eq!((group.untainted, group.launching, group.pods, group.pending_pods), (1, 2, 4, 2));
 }
 
 #[test]

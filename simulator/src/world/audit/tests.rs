@@ -59,7 +59,7 @@ impl World<'_> {
     }
 
     fn request(&mut self, action: Action) {
-        let request = json!({"id": 0, "action": action, "reason": Reason::Drained});
+        let request = json!({"id": 0, "action": action, "purpose": {"Terminate": "Terminating"}, "reason": Reason::Drained});
         let request: Decision = serde_json::from_value(request).unwrap();
         self.audit_step();
         self.with_auditor(|world, auditor| auditor.take_in(world, &request));

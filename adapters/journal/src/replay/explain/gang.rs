@@ -133,7 +133,7 @@ impl Gang {
         if LIMITS.contains(&&*decision.reason) {
             // A gang that meets a limit gets a note of its own.
             let is_launching =
-                engine.groups().iter().any(|group| is_decider(&group.name) && group.on_order > 0);
+                engine.groups().iter().any(|group| is_decider(&group.name) && group.launching > 0);
             return is_launching && !self.is_unschedulable;
         }
         // One scale-up can serve several gangs, and names a pod of the first.

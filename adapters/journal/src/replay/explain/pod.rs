@@ -79,7 +79,7 @@ fn cause_in(engine: &Engine, pod: &Pod, groups: &[&GroupConfig]) -> Option<&'sta
     let is_theirs = |node: &str| engine.groups_of(node).any(|own| groups.contains(&own));
     let mut nodes = nodes.filter(|view| is_theirs(&view.node().name)).peekable();
     let is_launching = |status: &GroupStatus| {
-        status.on_order > 0 && groups.iter().any(|group| group.name == status.name)
+        status.launching > 0 && groups.iter().any(|group| group.name == status.name)
     };
     if groups.is_empty() {
         Some("while no node group served it")

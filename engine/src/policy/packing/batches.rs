@@ -1,0 +1,160 @@
+//! The pods that a plan must find capacity for, in batches of pods that are alike.
+
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::cmp::Reverse;
+
+use super::PackingMemory;
+use super::capacity::CapacityTable;
+use super::plan::GroupInput;
+use super::size::Size;
+use crate::Instant;
+use crate::model::{Name, Pod};
+use crate::placement::Signature;
+use crate::view::{View, workloads_on};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Origin {
+    Pending,
+    /// The pod is on this node, which is interrupted or draining.
+    Displaced(Name),
+    /// The pod is on this node, which is being replaced, and is drained once all its pods are placed.
+    Replaced(Name),
+    /// The pod is on this node, which is to be tainted once there is other capacity for such pods.
+    Expiring(Name),
+}
+
+impl Origin {
+    /// Set if capacity for only some of a node's pods is of no use. Such pods are
+    /// planned last, since they are not waiting.
+    pub(super) fn whole_node(&self) -> Option<Self> {
+        matches!(self, Self::Replaced(_) | Self::Expiring(_)).then(|| self.clone())
+    }
+
+    pub(super) fn expiring(&self) -> Option<&Name> {
+        if let Self::Expiring(node) = self { Some(node) } else { None }
+    }
+}
+
+pub(super) struct Batch {
+    /// Unbound, the oldest first. There is at least one.
+    pub pods: Vec<Arc<Pod>>,
+    pub need: Size,
+    pub origin: Origin,
+    /// The pods' gang, as `namespace/name`.
+    pub gang: Option<Name>,
+}
+
+impl Batch {
+    /// Capacity for only some pods of a gang, or of a node that is being replaced, is of no use.
+    pub(super) fn is_all_or_nothing_with(&self, other: &Self) -> bool {
+        (self.gang.is_some() || self.origin.whole_node().is_some())
+            && (&self.gang, &self.origin) == (&other.gang, &other.origin)
+    }
+}
+
+pub(super) fn any_pod_needs_a_node(view: &View, table: &CapacityTable) -> bool {
+    !table.pending.is_empty()
+        || !view.indexes.interrupted.is_empty()
+        || !view.indexes.drains.is_empty()
+        || view.evictions.unreplaced().next().is_some()
+}
+
+/// The replacements of the pods that are leaving their nodes, or are about to.
+fn displaced(
+    view: &View,
+    memory: &PackingMemory,
+    inputs: &[GroupInput],
+    now: Instant,
+) -> Vec<(Arc<Pod>, Origin)> {
+    let cluster = &view.cluster;
+    let leaving = view.indexes.interrupted.union(&view.indexes.drains).filter(|name| {
+        view.positions_of(name).any(|own| inputs.iter().any(|input| input.position == own))
+    });
+    let leaving = leaving.map(|name| (name, Origin::Displaced(name.clone())));
+    let replaced = inputs.iter().flat_map(|input| &input.being_replaced);
+    let replaced = replaced.map(|name| (name, Origin::Replaced(name.clone())));
+    let expiring = inputs.iter().flat_map(|input| &input.expiring);
+    let expiring = expiring.map(|own| (&own.node, Origin::Expiring(own.node.clone())));
+    let running = leaving.chain(replaced).chain(expiring).flat_map(|(name, origin)| {
+        workloads_on(cluster, name).map(move |pod| (pod, origin.clone()))
+    });
+    let evicted = view.evictions.unreplaced().filter_map(|pod| {
+        // Until its deletion is seen, an evicted pod is among the running ones.
+        let is_gone = cluster.pod(&pod.uid).is_none_or(|pod| pod.terminating);
+        is_gone.then_some((pod, Origin::Displaced(pod.node.clone()?)))
+    });
+    // A job finishes where it is. Its capacity needs a replacement only while other jobs keep coming.
+    let needs_capacity = |(pod, origin): &(&Arc<Pod>, Origin)| match origin {
+        Origin::Expiring(node) if !pod.is_replica() => memory.node(node).has_recent_binding(now),
+        _ => pod.owner.is_some(),
+    };
+    let all = running.chain(evicted).filter(needs_capacity);
+    all.map(|(pod, origin)| (Arc::new(pod.successor()), origin)).collect()
+}
+
+/// Sorted by priority, then pending before displaced, gangs first, and the largest first.
+pub(super) fn batches(
+    view: &View,
+    memory: &PackingMemory,
+    table: &CapacityTable,
+    inputs: &[GroupInput],
+    now: Instant,
+) -> Vec<Batch> {
+    let View { cluster, config, .. } = view;
+    let pending = table.pending.iter().filter_map(|uid| cluster.pod(uid));
+    // A nominated pod only waits for its victims to end.
+    let pending = pending.filter(|pod| view.nominated_node(pod).is_none());
+    let pending = pending.map(|pod| (pod.clone(), Origin::Pending));
+    let mut alike = BTreeMap::<_, Vec<Arc<Pod>>>::new();
+    for (pod, origin) in pending.chain(displaced(view, memory, inputs, now)) {
+        let gang = pod.labels.get(&config.packing.gang_label).filter(|_| origin == Origin::Pending);
+        let gang = gang.map(|gang| Name::from(format!("{}/{gang}", pod.namespace)));
+        alike.entry((Signature::of(cluster, &pod), origin, gang)).or_default().push(pod);
+    }
+    let mut batches = Vec::new();
+    for ((_, origin, gang), mut pods) in alike {
+        let claims = |packs: bool| {
+            config
+                .groups
+                .iter()
+                .any(|g| !g.dry_mode && g.packing().is_some() == packs && g.has_pod(&pods[0]))
+        };
+        // A pod that asks only for a group with another policy is that policy's, or both would launch.
+        if !claims(false) || claims(true) {
+            pods.sort_unstable_by(|a, b| {
+                (a.created, &a.name, &a.uid).cmp(&(b.created, &b.name, &b.uid))
+            });
+            batches.push(Batch { need: Size::of(&pods[0]), pods, origin, gang });
+        }
+    }
+    let mut gangs = BTreeMap::new();
+    for batch in &batches {
+        let first = &batch.pods[0];
+        let own = (Reverse(first.shape.rules.priority), first.created);
+        gangs
+            .entry(batch.gang.clone())
+            .and_modify(|rank: &mut (_, _)| *rank = own.min(*rank))
+            .or_insert(own);
+    }
+    batches.sort_by_cached_key(|batch| {
+        let first = &batch.pods[0];
+        let (priority, created) = if batch.gang.is_some() {
+            gangs[&batch.gang]
+        } else {
+            (Reverse(first.shape.rules.priority), None)
+        };
+        let place = (
+            batch.origin.whole_node(),
+            priority,
+            batch.origin != Origin::Pending,
+            batch.gang.is_none(),
+            created,
+            batch.gang.clone(),
+        );
+        (place, Reverse(batch.need.weight()), first.name.clone(), first.uid.clone())
+    });
+    batches
+}

@@ -1,0 +1,134 @@
+//! Minimums and headroom: the nodes that a group keeps although no pod needs them.
+
+use alloc::vec::Vec;
+
+use super::PackingGroup;
+use super::capacity::{CapacityTable, NodeSums};
+use super::plan::{GroupInput, GroupPlan, Need, Totals};
+use super::size::Size;
+use crate::lifecycle::NodeState;
+use crate::model::Name;
+use crate::{GroupConfig, Headroom, Reason};
+
+fn pod_size(headroom: &Headroom) -> Size {
+    Size::new(&headroom.requests, 1, headroom.volumes as usize)
+}
+
+impl Totals {
+    /// `unclaimed` nodes are launching, and the plan has placed no pod on them.
+    pub(super) fn of(
+        table: &CapacityTable,
+        sums: NodeSums,
+        input: &GroupInput,
+        unclaimed: u32,
+    ) -> Self {
+        let coming = i64::from(unclaimed + input.starting - input.starting_nodes.len() as u32);
+        let mut totals = Self {
+            nodes: sums.nodes + coming,
+            schedulable: sums.untainted + coming,
+            used: sums.used,
+            per_node: input.size,
+            ..Self::default()
+        };
+        if let Some(pod) = input.headroom.as_ref().map(pod_size) {
+            let nodes = table.of_group(input.position).filter(|node| node.is_usable_or_launching());
+            for (free, times) in nodes.map(|node| (&node.free, 1)).chain([(&input.size, coming)]) {
+                totals.free.add(free, times);
+                totals.headroom_pods += times * free.copies_of(&pod);
+            }
+        }
+        totals
+    }
+
+    /// How many whole nodes could go if `have` need only be `wanted`, and a node adds `per_node`.
+    fn spare_nodes(&self, have: i64, wanted: i64, per_node: i64) -> Option<i64> {
+        if self.per_node == Size::default() {
+            // While nothing is known of the group's machines, one node is launched to learn from.
+            return Some(if self.nodes == 0 && wanted > 0 { -1 } else { 0 });
+        }
+        (have - wanted).checked_div_euclid(per_node)
+    }
+}
+
+pub(super) fn unmeetable_headroom(input: &GroupInput) -> Option<Reason> {
+    let headroom = input.headroom.as_ref().filter(|h| h.pods > 0 && !input.templates.is_empty())?;
+    (input.size.copies_of(&pod_size(headroom)) == 0).then_some(Reason::HeadroomFitsNoNode)
+}
+
+pub(super) fn may_have_headroom(group: &GroupConfig) -> bool {
+    group.packing().is_some_and(|p| p.headroom != Headroom::default() || !p.schedules.is_empty())
+}
+
+impl PackingGroup<'_> {
+    /// The headroom that is in force, unless it is zero.
+    pub(super) fn headroom(&self) -> Option<&Headroom> {
+        let scheduled = self.schedules_in_force().find_map(|schedule| schedule.headroom.as_ref());
+        Some(scheduled.unwrap_or(&self.packing.headroom)).filter(|h| h.pods > 0 || h.percent > 0)
+    }
+
+    /// How many empty nodes the group could lose, which is negative if it lacks some, and which
+    /// minimum or headroom sets that number.
+    pub(super) fn surplus(&self, totals: &Totals) -> (i64, Reason) {
+        let min = self.limits().min;
+        let nodes = totals.nodes.try_into().unwrap_or(u32::MAX);
+        let by_minimum = (totals.nodes - i64::from(min), Reason::BelowFloor { nodes, min });
+        let Some(headroom) = self.headroom() else { return by_minimum };
+
+        let per_node = totals.per_node.copies_of(&pod_size(headroom));
+        let room = totals.headroom_pods.try_into().unwrap_or(u32::MAX);
+        let by_pods = totals
+            .spare_nodes(totals.headroom_pods, headroom.pods.into(), per_node)
+            .filter(|_| headroom.pods > 0)
+            .map(|spare| (spare, Reason::HeadroomInPods { room, pods: headroom.pods }));
+
+        let percent = headroom.percent;
+        let [used, free, per_node] =
+            [totals.used, totals.free, totals.per_node].map(|s| s.resources());
+        let by_resource = (0..used.len()).filter(|_| percent > 0).filter_map(|at| {
+            let wanted = i128::from(used[at]) * i128::from(percent) / 100;
+            totals.spare_nodes(free[at], wanted.try_into().unwrap_or(i64::MAX), per_node[at])
+        });
+        let by_percent =
+            by_resource.min().map(|spare| (spare, Reason::HeadroomInPercent { percent }));
+
+        let others = by_pods.into_iter().chain(by_percent);
+        others.fold(by_minimum, |least, other| if other.0 < least.0 { other } else { least })
+    }
+
+    /// The most useful first.
+    pub(super) fn nodes_to_untaint_for_minimum(&self, plan: &GroupPlan) -> Vec<Name> {
+        let totals = &plan.totals;
+        let lacking = i64::from(self.limits().min).min(totals.nodes) - totals.schedulable;
+        if lacking <= 0 {
+            return Vec::new();
+        }
+        let tainted = self
+            .nodes_by_rank(|node| node.is(NodeState::Tainted) && !plan.needed.contains(&node.name));
+        tainted.into_iter().rev().take(lacking as usize).map(|node| node.name).collect()
+    }
+
+    pub(super) fn below_minimum(&self) -> Need {
+        Need::Other(Reason::BelowMinimum { open: self.schedulable(), min: self.limits().min })
+    }
+
+    /// What the minimum and the headroom need beside the plan's launches.
+    pub(super) fn reserve_to_launch(
+        &self,
+        input: &GroupInput,
+        plan: &GroupPlan,
+    ) -> Option<(u32, Need)> {
+        let (surplus, reason) = self.surplus(&plan.totals_before_moves);
+        let lacking = u32::try_from(-surplus).ok()?;
+        // The totals leave out expiring nodes, which are still there.
+        let need = match input.expiring.first() {
+            Some(first) if lacking as usize <= input.expiring.len() => {
+                Need::Expiring { node: first.node.clone() }
+            }
+            _ => Need::Other(reason),
+        };
+        let count = lacking
+            .min(input.may_launch.saturating_sub(plan.launch))
+            .min(plan.affordable.unwrap_or(u32::MAX));
+        (count > 0).then_some((count, need))
+    }
+}

@@ -1,0 +1,88 @@
+//! Works out what a group can add to a plan, and what it asks of it.
+
+use alloc::vec::Vec;
+
+use super::PackingGroup;
+use super::plan::{GroupInput, Limit};
+use super::size::Size;
+use crate::model::{Name, NodeTemplate, ZONE_LABEL};
+use crate::{NodeView, Span};
+
+impl PackingGroup<'_> {
+    /// Only a review replaces nodes, and it moves pods only if `may_drain`.
+    pub(super) fn input(&mut self, is_review: bool, may_drain: bool) -> GroupInput {
+        let unlaunched = self.launch_trouble().map_or(0, |_| self.cloud().unlaunched());
+        let launching = self.launching().saturating_sub(unlaunched);
+        let starting = self.starting_nodes().count() as u32;
+        let (may_launch, limit) = self.launch_limit(launching + starting);
+        let (to_consolidate, being_replaced) =
+            if may_drain { self.nodes_whose_pods_can_move() } else { Default::default() };
+        let blocked = to_consolidate.iter().filter(|name| self.blocker(name).is_some());
+        GroupInput {
+            position: self.position,
+            priority: self.packing.priority,
+            price: self.packing.price.or(self.cloud().reported.price),
+            size: Size::default(),
+            templates: Vec::new(),
+            possible: Vec::new(),
+            starting_nodes: Vec::new(),
+            starting,
+            launching,
+            headroom: self.headroom().cloned(),
+            may_untaint: self
+                .maximum()
+                .saturating_sub(self.schedulable().saturating_add(launching)),
+            may_launch,
+            limit,
+            expiring: if is_review { self.expiring_nodes() } else { Vec::new() },
+            blocked: blocked.cloned().collect(),
+            to_consolidate,
+            being_replaced,
+            last_resort: self.last_resort_nodes(),
+        }
+    }
+
+    /// How many nodes the group may launch beside those that are `on_their_way`, and why no more.
+    fn launch_limit(&mut self, on_their_way: u32) -> (u32, Limit) {
+        let (size, max) = self.size_and_maximum();
+        match self.own().back_off.clone() {
+            Some((until, cause)) if until > self.now.instant => {
+                self.memory.timers.plan_at(until);
+                (0, Limit::BackedOff { remaining: until - self.now.instant, cause })
+            }
+            Some((_, cause)) if self.own().launches_one_at_a_time() && size < max => {
+                (u32::from(on_their_way == 0), Limit::BackedOff { remaining: Span::ZERO, cause })
+            }
+            _ => {
+                (max.saturating_sub(size), Limit::AtMaximum { size: max.max(size), max, short: 0 })
+            }
+        }
+    }
+
+    pub(super) fn starting_nodes(&self) -> impl Iterator<Item = &Name> {
+        let from_here = self.table.starting.range((self.position, Name::default())..);
+        from_here.take_while(|(group, _)| *group == self.position).map(|(_, name)| name)
+    }
+
+    /// Adds what the group's new nodes are like, which most plans do not need.
+    pub(super) fn add_new_nodes(&self, input: &mut GroupInput) {
+        let templates = self.templates();
+        let fresh = |template: NodeTemplate| NodeView::fresh(&self.view.cluster, &template);
+        let starting = self.starting_nodes().filter_map(|name| self.once_usable(name, &templates));
+        input.starting_nodes = starting.map(fresh).collect();
+        input.possible = self.possible_nodes(&templates);
+        input.templates = templates.into_iter().map(fresh).collect();
+        input.size = input.templates.first().map(Size::free_on_fresh).unwrap_or_default();
+    }
+
+    /// What a starting node will be, with the pods that it has already.
+    fn once_usable(&self, name: &Name, templates: &[NodeTemplate]) -> Option<NodeTemplate> {
+        let view = self.node(name);
+        let zone = view.node().labels.get(ZONE_LABEL);
+        let in_zone = templates.iter().find(|template| template.labels.get(ZONE_LABEL) == zone);
+        let mut template = in_zone.or(templates.first())?.clone();
+        let pods = view.residents().filter_map(|uid| self.view.cluster.pod(uid));
+        template.daemons.extend(pods.filter(|pod| !pod.is_daemon()).cloned());
+        Some(template)
+    }
+}

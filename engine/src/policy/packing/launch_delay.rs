@@ -1,0 +1,47 @@
+//! When a launch is delayed: while a burst of pods is still arriving, and while pods end so fast that
+//! the queue will be gone before a new node could be there.
+
+use super::PackingMemory;
+use super::plan::{GroupPlan, Need};
+use crate::{Config, Instant, Reason, Span};
+
+impl PackingMemory {
+    /// Takes the launch out of the plan of the group at `position`, if it can wait. Only a launch
+    /// for pending pods ever can.
+    pub(super) fn delay_launch(
+        &mut self,
+        config: &Config,
+        position: usize,
+        plan: &mut GroupPlan,
+        pending_pods: usize,
+        now: Instant,
+    ) {
+        let Some(group) = self.groups.get_mut(&config.groups[position].name) else { return };
+        let since = group.delayed_since.take().unwrap_or(now);
+        let Some(Need::Pending { pod, .. }) = &plan.launch_for else { return };
+        if plan.launch == 0 || plan.is_urgent || config.dry_run {
+            return;
+        }
+        let config = &config.packing;
+        let patience_end = since + config.patience;
+        let has_budget = self.wait_budget.left(pending_pods, now) > 0;
+        let time_to_free = group.turnover.time_to_free(plan.waiting_weight, now);
+        let time_to_free = time_to_free.filter(|&time| has_budget && now + time < patience_end);
+        // A burst is over when no pod has arrived for a quarter of the window.
+        let quiet = Span::from_millis(config.batch_window.millis() / 4);
+        let latest = since + (config.max_batch_window - config.batch_window);
+        let burst_end = self.last_arrival.map(|last| (last + quiet).min(latest));
+        let until = if let Some(room_ms) = time_to_free {
+            plan.limit = Some(Reason::RoomIsComing { pod: pod.clone(), room_ms });
+            patience_end - room_ms
+        } else if let Some(end) = burst_end.filter(|&end| end > now) {
+            plan.awaited = Some(Reason::Batching { pod: pod.clone() });
+            end
+        } else {
+            return;
+        };
+        group.delayed_since = Some(since);
+        plan.launch = 0;
+        self.timers.plan_at(until);
+    }
+}

@@ -1,0 +1,183 @@
+//! What the policy remembers. A new leader can do without all of it.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use super::pod_flow::{Turnover, WaitBudget};
+use crate::lookup::Lookup;
+use crate::model::{Name, NodeTemplate, Uid};
+use crate::time::earlier;
+use crate::{Instant, PackingConfig, Span};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PackingMemory {
+    pub timers: Timers,
+    pub groups: BTreeMap<Name, GroupMemory>,
+    pub nodes: Lookup<Name, NodeMemory>,
+    /// When the last pending pod was created.
+    pub last_arrival: Option<Instant>,
+    pub wait_budget: WaitBudget,
+    /// By the first pod of each batch.
+    pub pod_back_offs: BTreeMap<Uid, PodBackOff>,
+    /// The unschedulable pods that a note has reported, as `namespace/name`.
+    pub reported_unschedulable: BTreeSet<Name>,
+    /// The VolumeAttachments that have begun to fail, and that no note has reported yet.
+    pub failing_attachments: BTreeSet<Name>,
+}
+
+impl PackingMemory {
+    pub(super) fn node(&self, name: &Name) -> &NodeMemory {
+        static EMPTY: NodeMemory = NodeMemory::EMPTY;
+        self.nodes.get(name).unwrap_or(&EMPTY)
+    }
+
+    pub(super) fn node_mut(&mut self, name: &Name) -> &mut NodeMemory {
+        self.nodes.get_or_insert_with(name.clone(), || NodeMemory::EMPTY)
+    }
+}
+
+/// When the next round of each depth is due.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Timers {
+    pub next_check: Option<Instant>,
+    pub next_plan: Option<Instant>,
+    /// A plan that is dropped if the new pods have been scheduled by then.
+    pub next_plan_for_new_pods: Option<Instant>,
+    pub next_review: Option<Instant>,
+    /// Events cause no plan before this time, so that a long queue cannot take all the CPU.
+    pub no_plan_before: Instant,
+    pub last_review: Instant,
+}
+
+impl Timers {
+    pub(super) fn earliest(&self) -> Option<Instant> {
+        let all = [self.next_check, self.next_plan, self.next_plan_for_new_pods, self.next_review];
+        all.into_iter().flatten().min()
+    }
+
+    pub(super) fn check_at(&mut self, at: Instant) {
+        earlier(&mut self.next_check, at);
+    }
+
+    pub(super) fn plan_at(&mut self, at: Instant) {
+        earlier(&mut self.next_plan, at);
+    }
+
+    pub(super) fn review_at(&mut self, at: Instant) {
+        earlier(&mut self.next_review, at);
+    }
+
+    pub(super) fn after_batch_window(&self, config: &PackingConfig, now: Instant) -> Instant {
+        (now + config.batch_window).max(self.no_plan_before)
+    }
+
+    pub(super) fn plan_soon(&mut self, config: &PackingConfig, now: Instant) {
+        self.plan_at(self.after_batch_window(config, now));
+    }
+}
+
+/// Signs that the scheduler or the cloud does not treat a pod as the plan expects.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PodBackOff {
+    /// Since when the pod has seemed to fit an existing node, and has stayed Pending.
+    pub fits_since: Option<Instant>,
+    /// How often the pod has been backed off for that.
+    pub times_not_scheduled: u32,
+    /// New nodes that took no pod, and that this pod does not fit.
+    pub wasted_nodes: BTreeSet<Name>,
+    /// How many nodes were wasted before those in `wasted_nodes`.
+    pub wasted_earlier: u32,
+    /// How often the pod has been backed off for wasted nodes.
+    pub wasted_rounds: u32,
+    /// The pod is to move from its node, and so is only in some plans.
+    pub is_running: bool,
+    /// The pod fits only some of the group's zones, which further launches will reach.
+    pub needs_a_zone: bool,
+    /// Nothing is done for the pod until then, for this cause.
+    pub until: Option<(Instant, Name)>,
+}
+
+/// What a group's nodes are like, and how its launches have gone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct GroupMemory {
+    /// The template from a usable node, with when that node was created.
+    pub learned: Option<(NodeTemplate, Instant)>,
+    pub must_relearn: bool,
+    /// The learned taints are those of one node that was admitted late, and may be a person's.
+    pub has_unconfirmed_taints: bool,
+    /// The zones in which the group's nodes have been seen.
+    pub zones: BTreeSet<Name>,
+    /// What the config or the cloud says of the group's machines, and since when.
+    pub described: Option<(NodeTemplate, Instant)>,
+    /// The group launches nothing until then, for this cause.
+    pub back_off: Option<(Instant, Name)>,
+    /// The back-offs since a new node was last admitted.
+    pub back_offs: u32,
+    /// The nodes that never joined or never became usable, since a new node was last admitted.
+    pub bad_nodes: u32,
+    /// Since when the cloud has launched less than it was asked for.
+    pub short_since: Option<Instant>,
+    /// The failed launches that have been counted, and from when each may be terminated.
+    pub failed_launches: BTreeMap<Name, Instant>,
+    /// Whether `most_launches_failed` has been reported, and still holds.
+    pub keeps_failed_launches: bool,
+    /// The group that the last launch would have been in, had that group not been backed off.
+    pub fallback_for: Option<Name>,
+    /// The reason code of the last plan's hold.
+    pub last_hold: Option<Name>,
+    /// Since when a launch that pods need has been delayed.
+    pub delayed_since: Option<Instant>,
+    pub turnover: Turnover,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct NodeMemory {
+    /// When the node's admission timeout began, if it is known not to have been usable before.
+    pub starting_since: Option<Instant>,
+    /// When the removal of the node's start-up taint may be requested again.
+    pub next_untaint: Instant,
+    /// The keys of the taints that the node has had since its admission. Any other taint says
+    /// nothing of the group's next node.
+    pub native_taints: Vec<Name>,
+    /// Since when the node has been empty, or since it was last kept for a minimum or a headroom.
+    pub empty_since: Option<Instant>,
+    pub has_had_pods: bool,
+    /// When a pod was last bound to the node.
+    pub last_bound: Option<Instant>,
+    pub no_taint_before: Instant,
+    /// The node is being replaced although it works, so it may be untainted as a last resort.
+    pub is_replaced_while_healthy: bool,
+    /// Rotation skips the node until then, because it was untainted for a pending pod, or because
+    /// moving its pods keeps failing.
+    pub no_rotation_before: Instant,
+    /// The node was launched in place of one of this group, which was backed off.
+    pub fallback_for: Option<Name>,
+    /// The node's pods could not be moved, and that is not tried again before then.
+    pub next_move: Instant,
+    /// How often nodes have been launched or untainted for the pods that are still on this node.
+    pub move_attempts: u32,
+}
+
+impl NodeMemory {
+    const EMPTY: Self = Self {
+        starting_since: None,
+        next_untaint: Instant::ZERO,
+        native_taints: Vec::new(),
+        empty_since: None,
+        has_had_pods: false,
+        last_bound: None,
+        no_taint_before: Instant::ZERO,
+        is_replaced_while_healthy: false,
+        no_rotation_before: Instant::ZERO,
+        fallback_for: None,
+        next_move: Instant::ZERO,
+        move_attempts: 0,
+    };
+
+    /// If a pod was bound to the node lately, its pods are likely to have successors.
+    pub(super) fn has_recent_binding(&self, now: Instant) -> bool {
+        self.last_bound.is_some_and(|bound| now < bound + Span::from_secs(10 * 60))
+    }
+}

@@ -1,0 +1,192 @@
+//! The `packing` policy: launch for the pods, and taint the nodes that they do not need.
+//! `docs/reference/packing-policy.md` describes it.
+//!
+//! `triggers` says when a `round` is due. A round has three parts. First each group checks its
+//! starting nodes (`admission`) and its `launch_failures`. Then one `planner` places `batches` of
+//! pods on the free `capacity` of all groups, and on new nodes. Last, each group carries out its
+//! part of the `plan` and keeps its `headroom`; at a review it also looks for nodes that need a
+//! `replacement`, and does its `scale_down`.
+
+mod admission;
+mod batches;
+mod capacity;
+mod first_node;
+mod group_choice;
+mod headroom;
+mod input;
+mod launch_delay;
+mod launch_failures;
+mod memory;
+mod plan;
+mod planner;
+mod pod_back_off;
+mod pod_flow;
+mod replacement;
+mod round;
+mod scale_down;
+mod scale_up;
+mod size;
+mod spare;
+mod templates;
+mod triggers;
+
+use core::ops::Deref;
+
+use capacity::CapacityTable;
+pub(crate) use memory::PackingMemory;
+use memory::{GroupMemory, NodeMemory};
+
+use super::{Change, NoticeSeen, Policy, interruption};
+use crate::executor::{Executor, GroupExecutor, Intent};
+use crate::lifecycle::GroupRules;
+use crate::model::Name;
+use crate::view::{Group, View, is_same_group};
+use crate::{Config, Decision, GroupConfig, Instant, Packing, Span};
+
+/// How often nodes are reviewed for a scale-down, while pods come and go.
+const REVIEW_INTERVAL: Span = Span::from_secs(20);
+/// A node that is new or has been untainted is not tainted for this long.
+const SHORTEST_STAY: Span = Span::from_secs(60);
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PackingPolicy {
+    pub memory: PackingMemory,
+    /// Derived from the view and from `memory`. `None` while no group has this policy.
+    table: Option<CapacityTable>,
+}
+
+pub(super) fn rules(packing: &Packing) -> GroupRules {
+    GroupRules {
+        requires_admission: true,
+        spares_jobs: true,
+        terminates_failed_launches: true,
+        schedules: packing.schedules.clone(),
+        ..GroupRules::default()
+    }
+}
+
+/// What the policy's steps work with for one group: the view, and the policy's own memory.
+struct PackingGroup<'a> {
+    group: Group<'a>,
+    packing: &'a Packing,
+    memory: &'a mut PackingMemory,
+    table: &'a mut CapacityTable,
+    /// A step sets this when the nodes that are on their way have changed.
+    needs_plan: &'a mut bool,
+}
+
+/// Runs the steps for one group, and hands each step's intents to the executor.
+struct GroupRound<'a, 'e> {
+    executor: &'a mut GroupExecutor<'e>,
+    memory: &'a mut PackingMemory,
+    table: &'a mut CapacityTable,
+    needs_plan: bool,
+}
+
+impl<'a> Deref for PackingGroup<'a> {
+    type Target = Group<'a>;
+
+    fn deref(&self) -> &Group<'a> {
+        &self.group
+    }
+}
+
+impl PackingGroup<'_> {
+    fn own(&self) -> &GroupMemory {
+        &self.memory.groups[&self.config.name]
+    }
+
+    fn own_mut(&mut self) -> &mut GroupMemory {
+        let own = self.memory.groups.get_mut(&self.group.config.name);
+        own.expect("a round gives each of its groups a memory")
+    }
+
+    /// The node's entry in the table is worked out again at the next refresh.
+    fn node_memory_mut(&mut self, name: &Name) -> &mut NodeMemory {
+        if let Some(id) = self.group.view.cluster.node_id(name) {
+            self.table.invalidate(id);
+        }
+        self.memory.node_mut(name)
+    }
+}
+
+impl GroupRound<'_, '_> {
+    fn group(&mut self) -> PackingGroup<'_> {
+        let group = self.executor.group();
+        PackingGroup {
+            group,
+            packing: group.config.packing().expect("a round has only packing groups"),
+            memory: self.memory,
+            table: self.table,
+            needs_plan: &mut self.needs_plan,
+        }
+    }
+
+    fn step<I: IntoIterator<Item = Intent>>(
+        &mut self,
+        step: impl FnOnce(&mut PackingGroup<'_>) -> I,
+    ) {
+        let intents = step(&mut self.group());
+        self.executor.execute(intents);
+    }
+
+    fn refresh_table(&mut self) {
+        let group = self.executor.group();
+        self.table.refresh(group.view, self.memory, group.now.instant);
+    }
+}
+
+impl PackingPolicy {
+    pub(crate) fn restore(memory: PackingMemory) -> Self {
+        Self { memory, table: None }
+    }
+}
+
+impl Policy for PackingPolicy {
+    fn configure(&mut self, old: &Config, view: &View) {
+        self.memory.groups.retain(|name, _| is_same_group(old, &view.config, name));
+    }
+
+    fn rebuild(&mut self, view: &View) {
+        let is_in_use = view.config.groups.iter().any(|group| group.packing().is_some());
+        self.table = is_in_use.then(|| CapacityTable::build(&view.cluster));
+    }
+
+    fn observe(&mut self, change: Change<'_>, view: &View, now: Instant) {
+        if let Change::NodeForgotten(name) = change {
+            self.memory.nodes.remove(name);
+        } else if let Some(table) = &mut self.table {
+            triggers::Triggers { memory: &mut self.memory, table, view, now }.observe(change);
+        }
+    }
+
+    fn timer(&self) -> Option<Instant> {
+        self.memory.timers.earliest()
+    }
+
+    fn on_timer(&mut self, executor: &mut Executor<'_>, is_scan: bool) {
+        round::run(&mut self.memory, self.table.as_mut(), executor, is_scan);
+    }
+
+    /// The next plan launches what the node's pods need.
+    fn on_interruption(
+        &mut self,
+        executor: &mut GroupExecutor<'_>,
+        node: &Name,
+        seen: Option<NoticeSeen>,
+    ) {
+        if interruption::terminate_if_due(executor, node) || seen.is_some() {
+            self.memory.timers.plan_at(executor.group().now.instant);
+        }
+    }
+
+    fn on_refused_launch(&mut self, group: &GroupConfig, cause: &Name, now: Instant) {
+        let memory = self.memory.groups.entry(group.name.clone()).or_default();
+        memory.back_off_after_refusal(cause.clone(), now);
+        self.memory.timers.plan_at(now);
+    }
+
+    fn on_refused_change(&mut self, executor: &mut Executor<'_>, _: usize, _: &Decision) {
+        self.memory.timers.plan_soon(&executor.view().config.packing, executor.now().instant);
+    }
+}

@@ -1,0 +1,197 @@
+//! What goes into a plan for each group, and what comes out of it.
+
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+
+use super::size::Size;
+use crate::model::{Name, Price};
+use crate::{Headroom, NodeView, Purpose, Reason, Span};
+
+/// What one group can add to a plan, and what it asks of the plan.
+pub(super) struct GroupInput {
+    pub position: usize,
+    pub priority: i32,
+    pub price: Option<Price>,
+    /// A new node in each zone. They are left out when the plan has nothing to place.
+    pub templates: Vec<NodeView>,
+    /// What a new node may turn out to be, if the templates may leave something out.
+    pub possible: Vec<NodeView>,
+    /// The free capacity of a new node.
+    pub size: Size,
+    /// What each starting node will be once it is usable, with the pods that it has already.
+    pub starting_nodes: Vec<NodeView>,
+    /// How many nodes are starting, even if the templates are left out.
+    pub starting: u32,
+    pub launching: u32,
+    pub headroom: Option<Headroom>,
+    pub may_untaint: u32,
+    pub may_launch: u32,
+    /// Why the group may launch no more than `may_launch`.
+    pub limit: Limit,
+    /// Schedulable nodes that are due to be replaced.
+    pub expiring: Vec<Expiring>,
+    /// Tainted nodes whose pods could be moved, and that may be untainted instead.
+    pub to_consolidate: Vec<Name>,
+    /// Those of `to_consolidate` that hold a pod which blocks their drain.
+    pub blocked: BTreeSet<Name>,
+    /// Nodes that are being replaced, and whose pods could be moved.
+    pub being_replaced: Vec<Name>,
+    /// Nodes that are being replaced, and may be untainted for a pod that no launch can serve.
+    pub last_resort: Vec<Name>,
+}
+
+impl GroupInput {
+    pub(super) fn is_backed_off(&self) -> bool {
+        matches!(self.limit, Limit::BackedOff { .. })
+    }
+}
+
+pub(super) struct Expiring {
+    pub node: Name,
+    /// Otherwise it was launched as a fallback, which is no longer needed.
+    pub is_too_old: bool,
+    pub reason: Reason,
+}
+
+/// What a plan asks of one group.
+#[derive(Clone, Debug, Default)]
+pub(super) struct GroupPlan {
+    pub untaint: Vec<(Name, Need)>,
+    pub launch: u32,
+    /// What the first of those launches is for.
+    pub launch_for: Option<Need>,
+    /// Some of the launches are for displaced pods, so none is delayed.
+    pub is_urgent: bool,
+    /// The weight of the pods that the plan has placed on nodes that are not there yet.
+    pub waiting_weight: i64,
+    /// The group that would have launched instead, had it not been backed off.
+    pub fallback_for: Option<Name>,
+    /// How many of the launching nodes the plan has filled.
+    pub claimed: u32,
+    /// What kept pods from getting a node.
+    pub limit: Option<Reason>,
+    /// Set if pods wait for nodes that are launching.
+    pub awaited: Option<Reason>,
+    /// The nodes on which the plan has placed a pod.
+    pub needed: BTreeSet<Name>,
+    /// Expiring nodes whose replacement is not there yet.
+    pub unreplaced: BTreeSet<Name>,
+    /// Nodes whose pods all fit on others. The flag is false while those have yet to be untainted.
+    pub consolidated: Vec<(Name, bool)>,
+    pub totals: Totals,
+    /// The same without the consolidations, which are never a reason for a launch.
+    pub totals_before_moves: Totals,
+    /// How many more nodes the cap on spending allows.
+    pub affordable: Option<u32>,
+}
+
+/// What a group has once a plan is carried out.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Totals {
+    pub nodes: i64,
+    /// Of those, the ones that are schedulable or will be.
+    pub schedulable: i64,
+    /// Counted only if the group has a headroom.
+    pub free: Size,
+    pub used: Size,
+    /// How many of the headroom's pods would fit.
+    pub headroom_pods: i64,
+    /// The free capacity of one new node.
+    pub per_node: Size,
+}
+
+/// What a launch or an untaint is for.
+#[derive(Clone, Debug)]
+pub(super) enum Need {
+    Pending {
+        pod: Name,
+        pods: u32,
+    },
+    /// Pods that have to leave this node.
+    Displaced {
+        node: Name,
+        pods: u32,
+    },
+    /// The load of this expiring node.
+    Expiring {
+        node: Name,
+    },
+    /// One node, to learn what the group's machines are like.
+    FirstNode {
+        pods: u32,
+    },
+    /// A minimum, a headroom, or a pod that can use no other node.
+    Other(Reason),
+}
+
+impl Need {
+    pub(super) fn reason(&self) -> Reason {
+        match self.clone() {
+            Self::Pending { pod, pods } => Reason::PodsNeedRoom { pod, pods },
+            Self::Displaced { node, pods } => Reason::PodsDisplaced { node, pods },
+            Self::Expiring { node } => Reason::ReplacesOld { node },
+            Self::FirstNode { pods } => Reason::FromZero { pods, wanted: 1 },
+            Self::Other(reason) => reason,
+        }
+    }
+
+    pub(super) fn purpose(&self) -> Purpose {
+        if matches!(self, Self::Displaced { .. }) { Purpose::Urgent } else { Purpose::Routine }
+    }
+
+    /// The node whose pods need the capacity.
+    pub(super) fn source_node(&self) -> Option<&Name> {
+        match self {
+            Self::Displaced { node, .. } | Self::Expiring { node } => Some(node),
+            Self::Pending { .. } | Self::FirstNode { .. } | Self::Other(_) => None,
+        }
+    }
+}
+
+/// Why a group launches no further node.
+#[derive(Clone, Debug)]
+pub(super) enum Limit {
+    /// `short` is 0 until a plan has counted the nodes that are missing.
+    AtMaximum {
+        size: u32,
+        max: u32,
+        short: u32,
+    },
+    BackedOff {
+        remaining: Span,
+        cause: Name,
+    },
+    SpendCapped {
+        spending: Price,
+        price: Price,
+        cap: Price,
+    },
+    /// One of `nodes` that are on their way will show whether the pod fits the group's machines.
+    AwaitsFirstNode {
+        pod: Name,
+        nodes: u32,
+    },
+}
+
+impl Limit {
+    pub(super) fn reason(self) -> Reason {
+        match self {
+            Self::AtMaximum { size, max, short } => Reason::AtMaximum { size, max, short },
+            Self::BackedOff { remaining, cause } => {
+                Reason::GroupBackedOff { remaining_ms: remaining, cause }
+            }
+            Self::SpendCapped { spending, price, cap } => {
+                Reason::SpendCapped { spending, price, cap }
+            }
+            Self::AwaitsFirstNode { pod, nodes } => Reason::AwaitsNodes { pod, on_order: nodes },
+        }
+    }
+}
+
+/// Pods that fit no node, and for which none is launched.
+pub(super) struct Unschedulable {
+    /// The first of them, as `namespace/name`.
+    pub pod: Name,
+    pub pods: u32,
+    pub cause: Name,
+}
