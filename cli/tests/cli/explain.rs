@@ -125,7 +125,7 @@ fn a_node_that_no_scan_tried_to_empty_names_the_pod_that_lacks_cpu_elsewhere() {
         let text = explained(&recorded(&one_group(policy, &large)), "node a-1");
         let constraint = "Pod default/p fits no other node:\n    1 Insufficient cpu (a-2";
         assert!(text.contains(constraint), "{text}");
-        assert_eq!(text.contains("oldest first"), policy == THRESHOLDS, "{text}");
+        assert_eq!(text.contains("the oldest node first"), policy == THRESHOLDS, "{text}");
     }
     let small = recorded(&one_group(THRESHOLDS, &format!("cluster:{pods}")));
     let text = explained(&small, "node a-1 --at 1m");

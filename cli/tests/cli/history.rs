@@ -134,8 +134,8 @@ fn one_command_says_why_a_node_was_kept_or_removed() {
         "{}",
         summary("30m")
     );
-    assert!(summary("1h").contains("It was removed: empty"), "{}", summary("1h"));
-    folder.run("explain node nobody --journal j").assert_refused("does not come up in the history");
+    assert!(summary("1h").contains("It was removed: the node is empty"), "{}", summary("1h"));
+    folder.run("explain node nobody --journal j").assert_refused("does not appear in the history");
 }
 
 #[test]

@@ -22,7 +22,7 @@ async fn twenty_kills_launch_nothing_twice_and_remove_no_busy_node() {
     stage.aws.slow_writes_by(WRITE_MILLIS);
     // This pod requests nothing, and keeps the oldest node, which is always the first to be
     // tainted.
-    stage.kube.create(PODS, &pod("resident", "0")).await;
+    stage.kube.create(PODS, &pod("pinned", "0")).await;
     stage.runs_pods(1).await;
 
     let is_done = Cell::new(false);
@@ -79,7 +79,7 @@ async fn a_new_leader_with_an_empty_journal_launches_nothing_twice() {
 
     stage.kubelets.hold_booting(true);
     stage.add_pods("work", 4).await;
-    eventually("three are bought", async || stage.launched() == 4).await;
+    eventually("three are launched", async || stage.launched() == 4).await;
     first.kill().await;
     second.says("needs 3 more nodes, and has 3 launching already").await;
     stage.kubelets.hold_booting(false);
@@ -95,9 +95,9 @@ async fn a_new_leader_with_an_empty_journal_launches_nothing_twice() {
         (&json!(""), &json!(1))
     );
     stage.delete_pods("work").await;
-    let mut resident = pod("resident", "0");
-    resident["spec"]["nodeName"] = json!("i-0001");
-    stage.kube.create(PODS, &resident).await;
+    let mut pinned = pod("pinned", "0");
+    pinned["spec"]["nodeName"] = json!("i-0001");
+    stage.kube.create(PODS, &pinned).await;
     taint(&stage, "i-0001", 600).await;
     let _third = stage.controller("third").await;
     stage.settles_at(2).await;

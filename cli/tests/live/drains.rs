@@ -7,14 +7,14 @@ use crate::stage::*;
 const DRAINING: &str = "ebbtide.io/draining";
 
 /// Two nodes. The first is tainted, and has one pod whose budget allows no eviction.
-async fn stage_with_a_kept_pod(closed_seconds_ago: u64) -> Stage {
+async fn stage_with_a_kept_pod(tainted_seconds_ago: u64) -> Stage {
     let stage = Stage::mocked(1).await;
     deploy(&stage, "web", 1, "1", 5).await;
     stage.runs_pods(1).await;
     protect(&stage, "web", 1).await;
     stage.aws.with_mock(|mock| mock.group("ci").desired = 2);
     stage.settles_at(2).await;
-    taint(&stage, "i-0001", closed_seconds_ago).await;
+    taint(&stage, "i-0001", tainted_seconds_ago).await;
     stage
 }
 

@@ -12,7 +12,7 @@ async fn the_controller_survives_an_api_server_restart() {
     let controller = Controller::ready(stage.command("journal").arg("--no-leader-elect")).await;
     stage.kubelets.hold_booting(true);
     stage.add_pods("work", 3).await;
-    eventually("two are bought", async || stage.launched() == 3).await;
+    eventually("two are launched", async || stage.launched() == 3).await;
 
     stage.plane.kill_api_server().await;
     controller.answers("readyz", 503, "not complete").await;

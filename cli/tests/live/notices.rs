@@ -58,7 +58,7 @@ pub(crate) async fn notices(stage: &Stage) -> Value {
 }
 
 pub(crate) async fn is_marked(stage: &Stage, marked: bool) {
-    eventually("the node's marks are as the notices call for", async || {
+    eventually("the node's marks match its notices", async || {
         taint_keys(stage, NODE).await.contains(&TAINT.into()) == marked
             && (notices(stage).await != json!([])) == marked
     })
@@ -119,7 +119,7 @@ async fn event_reasons(stage: &Stage) -> Vec<String> {
 /// The controller scans once an hour, so only the notice can have launched the third machine.
 async fn is_replaced(stage: &Stage) {
     // A terminating pod still counts as running, so the pods alone do not show the launch.
-    eventually("a machine is bought", async || stage.launched() > 2).await;
+    eventually("a machine is launched", async || stage.launched() > 2).await;
     stage.runs_pods(2).await;
     assert_eq!(stage.launched(), 3);
 }
@@ -356,14 +356,14 @@ async fn an_agents_token_is_confined_to_its_own_node() {
         |node: &str, body: Value| (Method::PATCH, format!("/api/v1/nodes/{node}?dryRun=All"), body);
     let checked = json!({"ebbtide.io/from-node": "true"});
     let taint = |key| json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}});
-    let doom = json!({"metadata": {"annotations": {"ebbtide.io/notices": "[]"}}});
+    let notices_patch = json!({"metadata": {"annotations": {"ebbtide.io/notices": "[]"}}});
 
     let cases = [
         (&agent, eviction("i-0002", checked.clone()), "evict only the pods of its own node"),
         (&agent, eviction("i-0002", json!({})), "must have the label"),
         (&agent, deletion("i-0002"), "delete only the pods of its own node"),
         (&agent, patch("i-0002", taint(TAINT)), "change only its own node"),
-        (&agent, patch("i-0002", doom.clone()), "change only its own node"),
+        (&agent, patch("i-0002", notices_patch.clone()), "change only its own node"),
         (&agent, patch(NODE, taint("atlassian.com/escalator-force")), "only its own taint"),
         (
             &agent,
@@ -387,9 +387,12 @@ async fn an_agents_token_is_confined_to_its_own_node() {
         };
         eventually(&format!("{method} {path} is refused with {expected:?}"), is_refused).await;
     }
-    for (method, path, body) in
-        [eviction(NODE, checked), deletion(NODE), patch(NODE, taint(TAINT)), patch(NODE, doom)]
-    {
+    for (method, path, body) in [
+        eviction(NODE, checked),
+        deletion(NODE),
+        patch(NODE, taint(TAINT)),
+        patch(NODE, notices_patch),
+    ] {
         agent.call(method, &path, Some(&body)).await.unwrap();
     }
 }

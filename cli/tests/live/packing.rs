@@ -70,8 +70,8 @@ async fn a_burst_of_mixed_jobs_with_volumes_gets_one_scale_up_and_the_pool_then_
         .await;
     stage.settles_at(0).await;
 
-    let purchases = stage.aws.calls("SetDesiredCapacity");
-    assert_eq!(Vec::from_iter(purchases.iter().map(|call| call.get("DesiredCapacity"))), ["4"]);
+    let scale_ups = stage.aws.calls("SetDesiredCapacity");
+    assert_eq!(Vec::from_iter(scale_ups.iter().map(|call| call.get("DesiredCapacity"))), ["4"]);
     assert_eq!(stage.kubelets.stopped(), []);
     let unserved = stage.kube.list("/api/v1/events?fieldSelector=reason%3DUnserved").await;
     assert!(unserved[0]["involvedObject"]["name"].as_str().unwrap().starts_with("huge-"));

@@ -519,12 +519,12 @@ async fn the_crds_accept_real_manifests_and_reject_a_typo() {
         println!("{}", apply(path).await.succeeded());
     }
     std::fs::write(
-        plane.path("slip.yaml"),
+        plane.path("typo.yaml"),
         std::fs::read_to_string(own).unwrap().replace("replicas", "replica"),
     )
     .unwrap();
     assert!(
-        apply(&plane.path("slip.yaml"))
+        apply(&plane.path("typo.yaml"))
             .await
             .stderr
             .contains("unknown field \"spec.strategy.canary.replica\"")

@@ -112,7 +112,7 @@ pub(super) struct CanaryPod {
     pub started: Instant,
     /// The restart count and the Ready condition's transition time. A change in either shows that
     /// the pod was not Ready at some time between two reconciles.
-    #[serde(rename = "readiness")]
+    #[serde(rename = "spell")]
     readiness: (u32, Option<WallTime>),
     /// Moved forward by the length of each pause.
     pub ready_since: Option<Instant>,

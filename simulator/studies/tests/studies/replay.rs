@@ -46,11 +46,11 @@ fn recording(steps: &[(Now, Event, Vec<Decision>)], version: &str, path: &Path) 
 fn a_changed_decision_is_found_and_attributed_to_a_bug_or_to_the_version() {
     let mut steps = steps("hard-deadline.yaml");
     let folder = tempfile::tempdir().unwrap();
-    let purchase =
+    let scale_up =
         steps.iter_mut().find(|step| step.2.iter().any(|decision| decision.id.is_some())).unwrap();
-    purchase.2.retain(|decision| decision.id.is_none());
+    scale_up.2.retain(|decision| decision.id.is_none());
     for (version, verdict) in [
-        (ebbtide_journal::ENGINE_VERSION, "this is a fault"),
+        (ebbtide_journal::ENGINE_VERSION, "this is a bug"),
         // Another build of this release.
         (env!("CARGO_PKG_VERSION"), "the engine may have changed"),
     ] {

@@ -83,7 +83,7 @@ impl Record {
     }
 }
 
-/// A compact stand-in for an id, so that millions take little memory. It is only compared for
+/// A compact substitute for an id, so that millions take little memory. It is only compared for
 /// equality.
 pub(super) fn hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
