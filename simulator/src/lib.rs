@@ -10,18 +10,19 @@ mod autoscaler;
 mod chance;
 mod decide;
 mod fit;
+mod observer;
 mod report;
 mod scenario;
-mod scheduler;
 mod transcript;
 mod world;
 
 pub use decide::{FirstDecisions, decide};
 pub use fit::{Fit, FittedWorkload, fit};
+pub use observer::{Observer, Progress};
 pub use report::{
     Disruptions, Expectation, HeldUp, JobCounts, Measures, Report, RolloutReport, RolloutTotals,
     RolloutVerdict, Utilisation, Waits, figure,
 };
 pub use scenario::{Override, Scenario, scenario_schema};
 pub use transcript::ActionLine;
-pub use world::{Audit, Observer, Progress, Violation, audit, simulate};
+pub use world::{Audit, Violation, audit, simulate};

@@ -70,15 +70,15 @@ pub(crate) struct Meter {
     /// The waits of jobs that are submitted earlier are left out.
     pub waits_from: Instant,
     pub longest_open_wait: Span,
-    /// Booting or joined.
+    /// With a Node or without.
     pub machines: u32,
-    pub bought: u64,
+    pub launched: u64,
     pub removed: u64,
     pub taint_writes: u64,
-    pub tariff: Tariff,
-    pub spot_machines: u32,
+    tariff: Tariff,
+    spot_machines: u32,
     /// Milliseconds that are paid for after machines have ended: at the full price, and as spot.
-    pub billed_unused: [Amount; 2],
+    billed_unused: [Amount; 2],
     pub preempted: u64,
     pub disruptions: Disruptions,
     pub replacements: Vec<Span>,
@@ -123,6 +123,11 @@ impl Meter {
         self.unjoined_time.change(sign.into(), now);
     }
 
+    /// Bills what is `left` of an ended machine's minimum billing time, if anything.
+    pub(crate) fn bill_unused(&mut self, left: Span, is_spot: bool) {
+        self.billed_unused[usize::from(is_spot)] += Amount::from(left.millis().max(0));
+    }
+
     pub(super) fn cost(&self, end: Instant) -> f64 {
         let (Self { tariff, .. }, [unused, unused_spot]) = (self, self.billed_unused);
         let hours = |millis: Amount| millis as f64 / MILLIS_PER_HOUR;
@@ -138,19 +143,19 @@ impl Meter {
         }
     }
 
-    pub(crate) fn complete(&mut self, requests: &Resources, ran_for: Span) {
+    pub(crate) fn complete(&mut self, cpu: Amount, ran_for: Span) {
         self.jobs.completed += 1;
-        self.cpu_done += requests.cpu * Amount::from(ran_for.millis());
+        self.cpu_done += cpu * Amount::from(ran_for.millis());
     }
 
-    pub(crate) fn kill(&mut self, requests: &Resources, ran_for: Span) {
+    pub(crate) fn kill(&mut self, cpu: Amount, ran_for: Span) {
         self.jobs.killed += 1;
-        self.cpu_lost += requests.cpu * Amount::from(ran_for.millis());
+        self.cpu_lost += cpu * Amount::from(ran_for.millis());
     }
 
-    pub(crate) fn disrupt(&mut self, requests: &Resources, ran_for: Span) {
+    pub(crate) fn disrupt(&mut self, cpu: Amount, ran_for: Span) {
         self.disruptions.jobs_killed += 1;
-        self.cpu_disrupted += requests.cpu * Amount::from(ran_for.millis());
+        self.cpu_disrupted += cpu * Amount::from(ran_for.millis());
     }
 
     pub(crate) fn charge(&mut self, cause: Cause, jobs: i64, span: Span) {

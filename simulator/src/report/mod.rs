@@ -41,7 +41,7 @@ pub struct Report {
     /// Handled by the engine.
     pub events: u64,
     pub seed: u64,
-    /// By node group, or by cloud group where no node group buys from it.
+    /// By node group, or by cloud group where no node group scales it.
     pub groups: BTreeMap<Name, Measures>,
     pub rollouts: Vec<RolloutReport>,
     pub rollout_totals: RolloutTotals,
@@ -69,7 +69,7 @@ pub struct Measures {
     pub requested_cpu_hours: f64,
     /// Of runs that were cut short.
     pub lost_cpu_hours: f64,
-    /// From purchase to removal.
+    /// From launch to termination.
     pub node_hours: f64,
     /// The part of those in which the machine had a Node.
     pub joined_node_hours: f64,
@@ -278,7 +278,7 @@ impl Measures {
             spot_node_hours: hours(&|meter| meter.spot_time.integral(end)),
             cost: rounded(meters.iter().map(|meter| meter.cost(end)).sum()),
             peak_nodes: meters.iter().map(|meter| meter.peak_machines).sum(),
-            nodes_bought: count(|meter| meter.bought),
+            nodes_bought: count(|meter| meter.launched),
             nodes_removed: count(|meter| meter.removed),
             taint_writes: count(|meter| meter.taint_writes),
             pods_preempted: count(|meter| meter.preempted),

@@ -10,9 +10,7 @@ pub(crate) struct ServiceWaits {
 }
 
 impl ServiceWaits {
-    /// `wait` is `None` for a pod that is no service's.
-    pub(crate) fn add(&mut self, pod: &Pod, wait: Option<Span>) {
-        let Some(wait) = wait else { return };
+    pub(crate) fn add(&mut self, pod: &Pod, wait: Span) {
         self.waits.push(wait);
         if self.longest.as_ref().is_none_or(|(longest, _)| wait >= *longest) {
             // Names break ties, since pods are added in no fixed order at the end of a run.

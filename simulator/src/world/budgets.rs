@@ -1,139 +1,138 @@
-//! Disruption budgets: their controller, and the Eviction API that obeys them.
+//! PodDisruptionBudgets: their controller, and the Eviction API's check of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_engine::model::{Budget, Name, Object, Pod, PodPhase, Uid};
-use ebbtide_engine::{Eviction, Outcome, Span};
-use ebbtide_formats::manifests::{Allowance, BudgetManifest, Controls};
+use ebbtide_engine::Outcome;
+use ebbtide_engine::model::{Name, Object, Pod, PodPhase, Uid};
+use ebbtide_formats::manifests::{Allowance, BudgetManifest};
 
-use super::World;
-use super::pods::Keeper;
+use super::api_server::ApiServer;
+use super::workloads::Workloads;
 
 #[derive(Default)]
-pub(super) struct Budgets {
-    /// By `namespace/name`, each with the pods that it covers.
-    all: BTreeMap<Name, (BudgetManifest, BTreeSet<Uid>)>,
-    stale: BTreeSet<Name>,
+pub(crate) struct Budgets {
+    /// By `namespace/name`.
+    all: BTreeMap<Name, Budget>,
+    dirty: BTreeSet<Name>,
 }
 
-/// A budget's pods that are Ready, and how many must be.
+struct Budget {
+    manifest: BudgetManifest,
+    /// The pods that it covers.
+    pods: BTreeSet<Uid>,
+}
+
+/// How many of a budget's pods are Ready, and how many must be.
 struct Health {
     healthy: u32,
     desired: u32,
 }
 
-impl Budgets {
-    pub(super) fn has_work(&self) -> bool {
-        !self.stale.is_empty()
-    }
-
-    pub(super) fn follow_pod(&mut self, pod: &Pod, exists: bool) {
-        for (key, (_, members)) in
-            self.all.iter_mut().filter(|(_, (manifest, _))| manifest.budget.covers(pod))
-        {
-            match exists {
-                true => members.insert(pod.uid.clone()),
-                false => members.remove(&pod.uid),
-            };
-            self.stale.insert(key.clone());
-        }
-    }
-
-    pub(super) fn forget(&mut self, key: &Name) {
-        self.all.remove(key);
+impl Health {
+    fn disruptions_allowed(&self) -> u32 {
+        self.healthy.saturating_sub(self.desired)
     }
 }
 
-impl World<'_> {
-    pub(super) fn apply_budget(&mut self, manifest: &BudgetManifest) {
-        let members = self
-            .cluster
-            .pods()
-            .filter(|pod| manifest.budget.covers(pod))
-            .map(|pod| pod.uid.clone());
-        self.budgets.all.insert(manifest.budget.key(), (manifest.clone(), members.collect()));
-        self.budgets.stale.insert(manifest.budget.key());
-    }
-
-    pub(super) fn reconcile_budgets(&mut self) {
-        while let Some(key) = self.budgets.stale.pop_first() {
-            let Some((manifest, members)) = self.budgets.all.get(&key) else { continue };
-            let (Health { healthy, desired }, mut budget) =
-                (self.health(manifest, members), manifest.budget.clone());
-            budget.allowed = healthy.saturating_sub(desired);
-            let object = Object::Budget(Arc::new(budget));
-            if self.cluster.get(&object.key()).as_ref() != Some(&object) {
-                self.store(object);
+impl Budget {
+    fn health(&self, api: &ApiServer, workloads: &Workloads) -> Health {
+        let mut healthy = 0;
+        let mut unscaled_pods = 0;
+        let mut scales = BTreeMap::new();
+        for record in self.pods.iter().filter_map(|uid| api.pods.get(uid)) {
+            healthy += u32::from(record.pod.ready && !record.pod.terminating);
+            match record.slot().and_then(|slot| Some((slot.workload, workloads.replicas(slot)?))) {
+                Some((workload, replicas)) => _ = scales.insert(workload, replicas),
+                None => unscaled_pods += 1,
             }
         }
-    }
-
-    fn health(&self, manifest: &BudgetManifest, members: &BTreeSet<Uid>) -> Health {
-        let (mut healthy, mut unscaled, mut scales) = (0, 0, BTreeMap::new());
-        for state in members.iter().filter_map(|uid| self.pods.get(uid)) {
-            healthy += u32::from(state.pod.ready && !state.pod.terminating);
-            let set = if let Keeper::Set(seat) = &state.keeper { Some(seat.set) } else { None };
-            match set.map(|set| (set, self.sets.all[set].spec.controls)) {
-                Some((
-                    set,
-                    Controls::Replicas { replicas, .. } | Controls::StatefulSet { replicas, .. },
-                )) => _ = scales.insert(set, replicas),
-                _ => unscaled += 1,
-            }
-        }
-        let expected = scales.values().sum::<u32>() + unscaled;
+        let expected = scales.values().sum::<u32>() + unscaled_pods;
         let of_expected = |allowance: Allowance| allowance.rounded_up(expected);
-        let desired = match manifest.max_unavailable {
+        let desired = match self.manifest.max_unavailable {
             Some(unavailable) => expected.saturating_sub(of_expected(unavailable)),
-            None => manifest.min_available.map_or(0, of_expected),
+            None => self.manifest.min_available.map_or(0, of_expected),
         };
         Health { healthy, desired }
     }
+}
+
+impl Budgets {
+    pub(crate) fn apply(&mut self, api: &ApiServer, manifest: &BudgetManifest) {
+        let covered = api.cluster.pods().filter(|pod| manifest.budget.covers(pod));
+        let pods = covered.map(|pod| pod.uid.clone()).collect();
+        self.all.insert(manifest.budget.key(), Budget { manifest: manifest.clone(), pods });
+        self.dirty.insert(manifest.budget.key());
+    }
+
+    pub(crate) fn budget_gone(&mut self, key: &Name) {
+        self.all.remove(key);
+    }
+
+    pub(crate) fn pod_changed(&mut self, pod: &Pod, exists: bool) {
+        for (key, budget) in &mut self.all {
+            if budget.manifest.budget.covers(pod) {
+                match exists {
+                    true => budget.pods.insert(pod.uid.clone()),
+                    false => budget.pods.remove(&pod.uid),
+                };
+                self.dirty.insert(key.clone());
+            }
+        }
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+
+    /// The next budget whose status has changed, for the caller to store.
+    pub(crate) fn next_update(&mut self, api: &ApiServer, workloads: &Workloads) -> Option<Object> {
+        loop {
+            let Some(budget) = self.all.get(&self.dirty.pop_first()?) else { continue };
+            let mut updated = budget.manifest.budget.clone();
+            updated.allowed = budget.health(api, workloads).disruptions_allowed();
+            let object = Object::Budget(Arc::new(updated));
+            if api.cluster.get(&object.key()).as_ref() != Some(&object) {
+                return Some(object);
+            }
+        }
+    }
 
     /// A budget that could not spare these Ready pods.
-    pub(super) fn budget_broken_by(&self, pods: &[&Pod]) -> Option<&Name> {
-        let broken = self.budgets.all.iter().find(|(_, (manifest, members))| {
-            let lost = pods.iter().filter(|pod| members.contains(&pod.uid)).count() as u32;
-            let Health { healthy, desired } = self.health(manifest, members);
-            lost > healthy.saturating_sub(desired)
+    pub(crate) fn broken_by(
+        &self,
+        api: &ApiServer,
+        workloads: &Workloads,
+        pods: &[&Pod],
+    ) -> Option<&Name> {
+        let broken = self.all.iter().find(|(_, budget)| {
+            let lost = pods.iter().filter(|pod| budget.pods.contains(&pod.uid)).count() as u32;
+            lost > budget.health(api, workloads).disruptions_allowed()
         });
         broken.map(|(key, _)| key)
     }
 
-    pub(super) fn evict(&mut self, eviction: &Eviction) -> Outcome {
-        let Some(pod) = self.pods.get(&eviction.uid).map(|state| state.pod.clone()) else {
-            return Outcome::Done;
-        };
-        let is_exempt = pod.phase == PodPhase::Pending || pod.terminating;
-        let covering = self
-            .budgets
-            .all
-            .values()
-            .filter(|(manifest, _)| !is_exempt && manifest.budget.covers(&pod));
-        match Vec::from_iter(covering)[..] {
-            [] => {}
-            [(manifest, members)] => {
-                let Health { healthy, desired } = self.health(manifest, members);
-                if healthy <= desired && !goes_unready(&pod, &manifest.budget, healthy, desired) {
-                    return Outcome::Deferred(
-                        format!("disruption budget {} allows no eviction", manifest.budget.key())
-                            .into(),
-                    );
-                }
-            }
-            _ => return Outcome::Failed("the pod has more than one disruption budget".into()),
+    /// The Eviction API's answer, if it does not let the pod go.
+    pub(crate) fn refusal(
+        &self,
+        api: &ApiServer,
+        workloads: &Workloads,
+        uid: &Uid,
+    ) -> Option<Outcome> {
+        let pod = &api.pods.get(uid)?.pod;
+        if pod.phase == PodPhase::Pending || pod.terminating {
+            return None;
         }
-        self.dismiss(eviction);
-        Outcome::Done
+        let mut covering = self.all.iter().filter(|(_, budget)| budget.manifest.budget.covers(pod));
+        let (key, budget) = covering.next()?;
+        if covering.next().is_some() {
+            return Some(Outcome::Failed("the pod has more than one disruption budget".into()));
+        }
+        let Health { healthy, desired } = budget.health(api, workloads);
+        let frees_unready =
+            budget.manifest.budget.frees_unready || (healthy >= desired && desired > 0);
+        let may_go = healthy > desired || (!pod.ready && frees_unready);
+        let refusal = || format!("disruption budget {key} allows no eviction");
+        (!may_go).then(|| Outcome::Deferred(refusal().into()))
     }
-
-    /// Deletes a pod for a drain.
-    pub(super) fn dismiss(&mut self, eviction: &Eviction) {
-        self.delete_pod_within(&eviction.uid, Some(Span::from_secs(eviction.grace_seconds.into())));
-    }
-}
-
-fn goes_unready(pod: &Pod, budget: &Budget, healthy: u32, desired: u32) -> bool {
-    !pod.ready && (budget.frees_unready || (healthy >= desired && desired > 0))
 }

@@ -1,147 +1,88 @@
-//! When a run with no `duration` is over, and the report at its end.
+//! When a run with no `duration` is over, and when the controller has nothing left to wait for.
 
 use ebbtide_engine::{Instant, Span};
 
-use super::World;
-use super::pods::Stage;
-use super::prospects::Prospect;
-use crate::Report;
-use crate::report::Totals;
-use crate::scenario::HORIZON;
+use super::pod::Stage;
+use super::view::View;
 
 /// However busy the controller is, jobs that have been stuck for this long are given up on.
 const MAX_STALL: Span = Span::from_secs(86_400);
-const LONG_SERVICE_WAIT: Span = Span::from_secs(30 * 60);
+const LONGEST_LAUNCH_BACK_OFF: Span = Span::from_secs(3 * 3600);
+const SHORTEST_IDLE_PERIOD: Span = Span::from_secs(3600);
 
-impl World<'_> {
-    /// Whether every job has ended, or can never run.
-    pub(super) fn is_over(&mut self) -> bool {
-        let waiting = &self.waiting;
-        waiting.alive == waiting.queued
-            && self.arrivals.next_time().is_none()
-            && self.timeline.peek().is_none()
-            && self.now >= self.hazards.scripted_until
-            && !self.awaits_a_rollout()
-            && (waiting.alive == waiting.hopeless || self.is_stalled())
-    }
+/// Whether every job has ended, or can never run.
+pub(crate) fn is_over(world: &View<'_>) -> bool {
+    let jobs = world.jobs;
+    jobs.active() == jobs.pending()
+        && world.script.is_over(world.now)
+        && !awaits_a_rollout(world)
+        && (jobs.active() == jobs.infeasible() || is_stalled(world))
+}
 
-    /// Whether the controller has had its chance to help the jobs that are left, and has not.
-    fn is_stalled(&self) -> bool {
-        let (config, settings) = (&self.controller.config, &self.scenario.settings);
-        let cool_down =
-            config.groups.iter().map(|group| group.cool_down()).max().unwrap_or_default();
-        let round = config.scan_interval + settings.watch_lag + settings.action_lag;
-        let stopping = || self.pods.values().any(|state| state.stage == Stage::Stopping);
-        let drivers = self
-            .cloud
-            .iter()
-            .map(|pool| pool.spec.driver_delay.max(pool.spec.gpu_delay))
-            .max()
-            .unwrap_or_default();
-        let patience = cool_down.max(self.packing_patience())
-            + round
-            + round
-            + drivers
-            + settings.detach_time
-            + settings.attach_time;
-        let idle_for = self.now - self.waiting.last_progress;
-        let last_stir = self.waiting.last_join.max(self.hazards.unsettled_until);
-        let quiet_for = idle_for.min(self.now - last_stir);
-        let booting = self.cloud.iter().any(|pool| pool.booting > 0);
-        let never_settles =
-            last_stir.min(self.now) > self.waiting.last_progress + MAX_STALL + patience;
-        never_settles || (!booting && quiet_for >= patience && !stopping())
+/// Whether the controller has had its chance to help the jobs that are left, and has not.
+fn is_stalled(world: &View<'_>) -> bool {
+    let settings = &world.ctx.scenario.settings;
+    let groups = world.cloud.groups();
+    let cool_down = world.config.groups.iter().map(|group| group.cool_down()).max();
+    let round = world.config.scan_interval + settings.watch_lag + settings.action_lag;
+    let drivers = groups.iter().map(|group| group.spec().driver_delay.max(group.spec().gpu_delay));
+    let timeout = cool_down.unwrap_or_default().max(longest_packing_wait(world))
+        + round
+        + round
+        + drivers.max().unwrap_or_default()
+        + settings.detach_time
+        + settings.attach_time;
+    let last_node_change = world.cloud.last_join().max(world.unsettled_until());
+    if last_node_change.min(world.now) > world.last_progress() + MAX_STALL + timeout {
+        return true;
     }
+    world.now - last_node_change.max(world.last_progress()) >= timeout
+        && !groups.iter().any(|group| group.has_launching_machines())
+        && !world.ctx.api.pods.values().any(|record| record.stage == Stage::Terminating)
+}
 
-    /// A group that packs may be waiting for a machine, and then backing off.
-    pub(super) fn packing_patience(&self) -> Span {
-        const LONGEST_BACK_OFF: Span = Span::from_secs(3 * 3600);
-        let config = &self.controller.config;
-        let each = config.groups.iter().filter_map(|group| {
-            let (packing, pool) =
-                (group.packing()?, &self.cloud[self.cloud_position(&group.cloud_group)?]);
-            let is_troubled = pool.has_duds() || pool.warming > 0 || self.waiting.has_seen_back_off;
-            let trouble = group.join_timeout + packing.admission_timeout + LONGEST_BACK_OFF;
-            Some(if is_troubled {
-                trouble
-            } else {
-                config.packing.max_batch_window + packing.empty_after
-            })
-        });
-        each.max().unwrap_or_default()
-    }
+/// How long a packing group may do nothing: it may be waiting for a machine, and then backing off.
+fn longest_packing_wait(world: &View<'_>) -> Span {
+    let waits = world.config.groups.iter().filter_map(|group| {
+        let packing = group.packing()?;
+        let cloud_group = &world.cloud.groups()[world.ctx.cloud_group_index(&group.cloud_group)?];
+        let may_back_off = cloud_group.has_failed_launches()
+            || cloud_group.has_starting_nodes()
+            || world.ctx.recorder.has_seen_back_off;
+        Some(if may_back_off {
+            group.join_timeout + packing.admission_timeout + LONGEST_LAUNCH_BACK_OFF
+        } else {
+            world.config.packing.max_batch_window + packing.empty_after
+        })
+    });
+    waits.max().unwrap_or_default()
+}
 
-    pub(super) fn into_report(mut self) -> Report {
-        let cut_off = self.now == Instant::ZERO + self.scenario.duration.unwrap_or(HORIZON);
-        if cut_off && self.scenario.duration.is_none() {
-            self.notes.add(format!("The run was stopped at the limit of {HORIZON}."));
-        }
-        let cut_off = cut_off || self.has_too_many_pods();
-        self.count_jobs_left(cut_off);
-        if !cut_off && self.waiting.alive > self.waiting.hopeless {
-            self.notes.add(format!(
-                "Jobs that would fit an empty machine, but for which no room was made or whose volumes \
-                 never attached, count as unschedulable: {}.",
-                self.waiting.alive - self.waiting.hopeless
-            ));
-        }
-        self.count_pending_services();
-        self.note_join_timeouts();
-        self.settle_all_bills();
-        let totals = Totals {
-            end: self.now,
-            peak_nodes: self.peak_nodes,
-            service_waits: self.service_waits,
-            events: self.controller.events,
-            rollouts: self.rollouts.into_reports(self.now),
-        };
-        Report::new(self.scenario, self.meters, totals, self.notes)
-    }
+fn awaits_a_rollout(world: &View<'_>) -> bool {
+    let ctx = world.ctx;
+    let last_change = world.script.last_change();
+    ctx.recorder.rollouts.may_progress(&ctx.api, &ctx.scenario.settings, last_change, ctx.now)
+}
 
-    /// `cut_off` says that the run's time is up, so that waiting jobs might still have run.
-    fn count_jobs_left(&mut self, cut_off: bool) {
-        let with_pods =
-            self.pods.values().filter_map(|state| Some((state.job.as_ref()?, state.stage)));
-        let retrying = self.queue.retrying_jobs().map(|job| (job, Stage::Stopping));
-        for (job, stage) in with_pods.chain(retrying) {
-            let meter = &mut self.meters[job.meter];
-            job.count_open_wait(meter, self.now);
-            let unplaced =
-                matches!(stage, Stage::Unqueued | Stage::Queued(_) | Stage::Attaching { .. });
-            if unplaced && (job.prospect == Prospect::FitsNowhere || !cut_off) {
-                meter.jobs.unschedulable += 1;
-            } else if !job.has_started {
-                meter.jobs.never_started += 1;
-                meter.longest_open_wait = meter.longest_open_wait.max(job.age(self.now));
-            }
-        }
+/// Whether the run goes on, but the controller's scans can be skipped until the next world event.
+/// In a sparse trace they are most of the work.
+pub(crate) fn is_idle_period(world: &View<'_>, quiet_since: Instant) -> bool {
+    let quiet_for = world.now - quiet_since;
+    // Pending jobs are watched for a stall at every scan.
+    if quiet_for < SHORTEST_IDLE_PERIOD
+        || world.jobs.pending() > 0
+        || world.ctx.faults.are_scripted()
+    {
+        return false;
     }
-
-    fn count_pending_services(&mut self) {
-        for state in self.pods.values().filter(|state| state.host.is_none()) {
-            self.service_waits.add(&state.pod, state.service_wait(self.scenario.start, self.now));
-        }
-        if let Some((wait, pod)) = self.service_waits.longest()
-            && *wait > LONG_SERVICE_WAIT
-        {
-            self.notes.add(format!("Pod {pod} had no node for {wait}."));
-        }
-    }
-
-    fn note_join_timeouts(&mut self) {
-        for position in 0..self.cloud.len() {
-            let Some(group) = self.buyer(position) else { continue };
-            let timeout = group.join_timeout;
-            let machines = match self.cloud[position].machines_timed_out(timeout, self.now) {
-                0 => continue,
-                1 => "1 machine".to_owned(),
-                count => format!("{count} machines"),
-            };
-            self.notes.add(format!(
-                "Group {} gave up on {machines} that had no Node within its node_join_timeout of \
-                 {timeout}. Keep that above the boot time.",
-                group.name
-            ));
-        }
-    }
+    // A timer that the autoscaler has set beyond its next scan cannot be seen, so all are waited out.
+    let timers = world.config.groups.iter().filter_map(|group| {
+        let packing = group.packing()?;
+        Some(packing.empty_after.max(packing.admission_timeout).max(group.join_timeout))
+    });
+    let has_duration = world.ctx.scenario.duration.is_some();
+    (world.jobs.active() > 0 || world.script.has_more_jobs() || has_duration)
+        && quiet_for > timers.fold(longest_packing_wait(world), Span::max)
+        && world.now > world.unsettled_until()
+        && !awaits_a_rollout(world)
 }

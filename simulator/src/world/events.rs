@@ -1,99 +1,111 @@
-//! What is due to happen, in order of time and then of scheduling.
+//! What is due to happen in the world, and the queue in which it waits.
 
-use ebbtide_engine::{Outcome, Span};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use ebbtide_engine::model::{CsiNode, Name, Uid};
-use ebbtide_engine::{Decision, Event, Instant};
+use ebbtide_engine::{Decision, Event, Instant, Outcome, Span};
 use slab::Slab;
 
-use super::attachments::Link;
-use super::jobs::Job;
+use super::pod::JobId;
 use crate::autoscaler::Input;
 use crate::scenario::Feed;
 
-/// One that has been overtaken, such as the end of a pod that was killed, does nothing.
-pub(super) enum WorldEvent {
-    BindingLands(Uid),
+/// An event that has been overtaken, such as the end of a pod that was killed, does nothing.
+pub(crate) enum WorldEvent {
+    PodIsBound(Uid),
     PodStarts(Uid),
     PodFinishes(Uid),
     PodIsDeleted(Uid),
     PodExits(Uid),
     ContainerCrashes(Uid),
     ContainerRestarts(Uid),
-    /// The CSI driver that this pod runs.
-    DriverReturns(Uid),
     /// A pod's toleration of a `NoExecute` taint may have run out.
     TolerationEnds(Uid),
-    JobRetries(Box<Job>),
-    MachineJoins {
+    JobRetries(JobId),
+
+    MachineBoots {
         group: usize,
         name: Name,
-        /// When the machine that it replaces was struck.
+        /// When the machine that it replaces was interrupted.
         replaces: Option<Instant>,
     },
-    BurstComes {
-        group: usize,
-        hazard: usize,
-        round: usize,
-    },
-    HazardStrikes {
-        node: Box<(Name, Uid)>,
-        hazard: usize,
-        round: usize,
-    },
-    MachineEnds(Name),
-    MachineReturns(Name),
-    /// Or a stock-out ends.
-    ZoneReturns,
+    /// With the index of the node's cloud group.
     AcceleratorsAppear(usize, Name),
-    AgentHears(Name, Box<Input>),
-    AgentActs(Name, Box<Decision>),
-    DriverRegisters(Arc<CsiNode>),
-    VolumeAttaches(Link),
-    VolumeDetaches(Link),
-    /// With the number of the watch's connection.
+    /// With the index of the cloud group.
+    BurstComes(usize, Draw),
+    HazardHits(Box<(Name, Uid)>, Draw),
+    MaintenanceEnds(Name),
+    /// A zone outage or a stock-out ends.
+    CapacityReturns,
+
+    DriversRegister(Arc<CsiNode>),
+    /// The CSI driver that this pod runs registers.
+    DriverPodRegisters(Uid),
+    VolumeAttaches(VolumeOnNode),
+    VolumeDetaches(VolumeOnNode),
+
+    /// These two have the number of the watch's connection.
     WatchDelivers(Feed, u32, Box<Event>),
-    SilenceIsNoticed(Feed, u32),
-    /// `life` is that of the process that asked, here and below.
-    ActionLands {
+    WatchTimesOut(Feed, u32),
+    /// These two have the number of the controller process that made the request.
+    RequestArrives {
         request: Box<Decision>,
-        life: u32,
-        way_back: Span,
+        process: u32,
+        answer_delay: Span,
     },
     AnswerArrives(Box<(Decision, Outcome)>, u32),
+    AgentReceives(Name, Box<Input>),
+    AgentRequestArrives(Name, Box<Decision>),
     FaultEnds(usize),
 }
 
-#[derive(Default)]
-pub(super) struct EventQueue {
+/// One of the times that one of a cloud group's hazards occurs. It selects the random streams.
+#[derive(Clone, Copy)]
+pub(crate) struct Draw {
+    pub hazard: usize,
+    pub round: usize,
+}
+
+impl Draw {
+    pub(crate) fn next(self) -> Self {
+        Self { round: self.round + 1, ..self }
+    }
+}
+
+/// A PersistentVolume and a node, by name.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct VolumeOnNode {
+    pub volume: Name,
+    pub node: Name,
+}
+
+/// Gives events in order of time, and then of their being added.
+pub(crate) struct EventQueue<E> {
     order: BinaryHeap<Reverse<(Instant, u64, usize)>>,
-    happenings: Slab<WorldEvent>,
+    events: Slab<E>,
     added: u64,
 }
 
-impl EventQueue {
-    pub(super) fn add(&mut self, at: Instant, happening: WorldEvent) {
+impl<E> Default for EventQueue<E> {
+    fn default() -> Self {
+        Self { order: BinaryHeap::new(), events: Slab::new(), added: 0 }
+    }
+}
+
+impl<E> EventQueue<E> {
+    pub(crate) fn add(&mut self, at: Instant, event: E) {
         self.added += 1;
-        self.order.push(Reverse((at, self.added, self.happenings.insert(happening))));
+        self.order.push(Reverse((at, self.added, self.events.insert(event))));
     }
 
-    pub(super) fn next_time(&self) -> Option<Instant> {
+    pub(crate) fn next_time(&self) -> Option<Instant> {
         self.order.peek().map(|Reverse((at, ..))| *at)
     }
 
-    /// The jobs that have no pod, because they wait out a retry's delay.
-    pub(super) fn retrying_jobs(&self) -> impl Iterator<Item = &Job> {
-        self.happenings.iter().filter_map(|(_, happening)| match happening {
-            WorldEvent::JobRetries(job) => Some(&**job),
-            _ => None,
-        })
-    }
-
-    pub(super) fn take_due(&mut self, now: Instant) -> Option<WorldEvent> {
+    pub(crate) fn take_due(&mut self, now: Instant) -> Option<E> {
         self.next_time().filter(|&at| at <= now)?;
-        self.order.pop().map(|Reverse((.., key))| self.happenings.remove(key))
+        self.order.pop().map(|Reverse((.., key))| self.events.remove(key))
     }
 }

@@ -1,23 +1,24 @@
-//! The timeline's faults as they begin and end, and what they do to actions on their way.
+//! The timeline's faults that are active, and what they do to events and requests on their way.
 
 use std::collections::BTreeMap;
+use std::mem::discriminant;
 
 use ebbtide_engine::host::REQUEST_TIME_OUT;
 use ebbtide_engine::model::Name;
-use ebbtide_engine::{Decision, Instant, Outcome, Span};
+use ebbtide_engine::{Decision, Instant, Span};
+use strum::VariantArray;
 
-use super::World;
-use super::events::WorldEvent;
 use crate::Scenario;
 use crate::chance::Stream;
-use crate::scenario::{Fault, FaultKind, Feed};
+use crate::scenario::{FaultKind, Feed};
+
+/// Of the requests that get no answer, this share takes effect.
+const SHARE_THAT_ARRIVES: f64 = 0.7;
 
 /// What an audit counts.
-#[derive(
-    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantArray,
-)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub(super) enum Injected {
+pub(crate) enum Injected {
     LateEvents,
     RepeatedEvents,
     MissedEvents,
@@ -39,67 +40,126 @@ pub(super) enum Injected {
     NodeEdit,
 }
 
-pub(super) struct Faults<'a> {
-    /// Without any, events and actions take the short way.
-    pub are_scripted: bool,
-    pub injected: BTreeMap<Injected, u64>,
-    pub chance: Stream,
-    /// Each with its place in the timeline, and the node that it has edited.
-    standing: Vec<(usize, &'a FaultKind, Option<Name>)>,
+pub(crate) struct Faults<'a> {
+    are_scripted: bool,
+    injected: BTreeMap<Injected, u64>,
+    chance: Stream,
+    active: Vec<ActiveFault<'a>>,
     begun: usize,
-    /// By cloud group, when the last write has been answered. The next waits for that.
+    unsettled_until: Instant,
+    /// By cloud group, when its last write will have been answered. The next waits for that.
     cloud_busy_until: BTreeMap<Name, Instant>,
 }
 
+pub(crate) struct ActiveFault<'a> {
+    number: usize,
+    pub kind: &'a FaultKind,
+    pub edited_node: Option<Name>,
+}
+
+/// What becomes of a request on its way.
+pub(crate) enum Delivery {
+    Answered,
+    Failed(&'static str),
+    Unanswered,
+}
+
 impl<'a> Faults<'a> {
-    pub(super) fn new(scenario: &Scenario) -> Self {
+    pub(crate) fn new(scenario: &Scenario) -> Self {
         Self {
             are_scripted: scenario.timeline.iter().any(|(_, change)| change.fault().is_some()),
             injected: BTreeMap::new(),
             chance: Stream::new(scenario.seed, "faults", ""),
-            standing: Vec::new(),
+            active: Vec::new(),
             begun: 0,
+            unsettled_until: Instant::ZERO,
             cloud_busy_until: BTreeMap::new(),
         }
     }
 
-    pub(super) fn count(&mut self, injected: Injected) {
+    /// Whether the timeline has any faults. Without any, events and requests take a faster path.
+    pub(crate) fn are_scripted(&self) -> bool {
+        self.are_scripted
+    }
+
+    /// Until then, a request that a fault has hit may be unanswered.
+    pub(crate) fn unsettled_until(&self) -> Instant {
+        self.unsettled_until
+    }
+
+    pub(crate) fn chance(&mut self) -> &mut Stream {
+        &mut self.chance
+    }
+
+    pub(crate) fn count(&mut self, injected: Injected) {
         *self.injected.entry(injected).or_default() += 1;
     }
 
-    pub(super) fn standing(&self) -> impl Iterator<Item = &'a FaultKind> {
-        self.standing.iter().map(|(_, kind, _)| *kind)
+    /// By kind, how often a fault has had an effect.
+    pub(crate) fn counts(&self) -> BTreeMap<&'static str, u64> {
+        let count = |kind| self.injected.get(kind).copied().unwrap_or(0);
+        Injected::VARIANTS.iter().map(|kind| (kind.into(), count(kind))).collect()
     }
 
-    pub(super) fn refuses_cloud_calls(&self) -> bool {
-        self.standing().any(|kind| matches!(kind, FaultKind::RefusingCloud))
+    /// Returns the number by which to end it.
+    pub(crate) fn begin(
+        &mut self,
+        kind: &'a FaultKind,
+        edited_node: Option<Name>,
+        end: Instant,
+    ) -> usize {
+        self.unsettled_until = self.unsettled_until.max(end + REQUEST_TIME_OUT);
+        self.begun += 1;
+        self.active.push(ActiveFault { number: self.begun, kind, edited_node });
+        self.begun
+    }
+
+    pub(crate) fn end(&mut self, number: usize) -> Option<ActiveFault<'a>> {
+        self.active.extract_if(.., |fault| fault.number == number).next()
+    }
+
+    fn kinds(&self) -> impl Iterator<Item = &'a FaultKind> {
+        self.active.iter().map(|fault| fault.kind)
+    }
+
+    /// Whether a fault of this kind is active, whatever its settings.
+    pub(crate) fn is_active(&self, kind: &FaultKind) -> bool {
+        self.kinds().any(|own| discriminant(own) == discriminant(kind))
+    }
+
+    /// Whether a fault keeps the controller from listing this feed.
+    pub(crate) fn prevents_relist(&self, feed: Feed) -> bool {
+        self.kinds().any(|kind| match kind {
+            FaultKind::MissedEvents(of) | FaultKind::Relist(of) => of.is_none_or(|of| of == feed),
+            other => matches!(other, FaultKind::ControllerCrash { .. }),
+        })
     }
 
     /// How far the controller's wall clock is ahead.
-    pub(super) fn skew(&self) -> Span {
-        let jumps = self.standing().filter_map(|kind| match kind {
-            FaultKind::ClockJump(by) => Some(*by),
+    pub(crate) fn clock_skew(&self) -> Span {
+        self.kinds().fold(Span::ZERO, |sum, kind| match kind {
+            FaultKind::ClockJump(by) => sum + *by,
+            _ => sum,
+        })
+    }
+
+    /// Draws how late an event of this feed is.
+    pub(crate) fn draw_lateness(&mut self, feed: Feed) -> Span {
+        let limits = self.kinds().filter_map(|kind| match kind {
+            FaultKind::LateEvents(of, by) if of.is_none_or(|of| of == feed) => Some(*by),
             _ => None,
         });
-        jumps.fold(Span::ZERO, |sum, by| sum + by)
+        let Some(most) = limits.max() else { return Span::ZERO };
+        self.count(Injected::LateEvents);
+        self.draw_delay(most)
     }
 
-    fn strikes(&mut self, injected: Injected, share_of: fn(&FaultKind) -> Option<f64>) -> bool {
-        let share = self.standing().filter_map(share_of).reduce(f64::max);
-        let strikes = share.is_some_and(|share| self.chance.uniform() < share);
-        if strikes {
-            self.count(injected);
-        }
-        strikes
-    }
-
-    /// Up to `most`.
-    pub(super) fn draw_delay(&mut self, most: Span) -> Span {
+    fn draw_delay(&mut self, most: Span) -> Span {
         Span::from_millis((most.millis() as f64 * self.chance.uniform()) as i64)
     }
 
-    /// When a request that is made `now` takes effect, and how much later its answer comes.
-    pub(super) fn timetable(
+    /// Draws when a request that is made `now` takes effect, and how much later its answer comes.
+    pub(crate) fn draw_timing(
         &mut self,
         request: &Decision,
         now: Instant,
@@ -108,7 +168,7 @@ impl<'a> Faults<'a> {
         let Some(group) = request.action.cloud_group().filter(|_| self.are_scripted) else {
             return (now + lag, Span::ZERO);
         };
-        let slowness = self.standing().filter_map(|kind| match kind {
+        let slowness = self.kinds().filter_map(|kind| match kind {
             FaultKind::SlowCloud(by) => Some(*by),
             _ => None,
         });
@@ -118,88 +178,44 @@ impl<'a> Faults<'a> {
         if length > Span::ZERO {
             self.count(Injected::SlowCloud);
         }
-        let there = self.draw_delay(length);
+        let way_there = self.draw_delay(length);
         self.cloud_busy_until.insert(group.clone(), turn + length);
-        (turn + there, length - there)
-    }
-}
-
-impl<'a> World<'a> {
-    pub(super) fn begin_fault(&mut self, Fault { kind, length }: &'a Fault) {
-        let (end, number) = (self.now + *length, self.faults.begun);
-        self.hazards.unsettled_until = self.hazards.unsettled_until.max(end + REQUEST_TIME_OUT);
-        let mut edited = None;
-        self.notes.add(
-            "The timeline has faults. What they add to the waits is put down to other causes.",
-        );
-        match kind {
-            FaultKind::MissedEvents(of) => {
-                Feed::each(*of).for_each(|feed| self.silence_watch(feed))
-            }
-            FaultKind::Relist(of) => Feed::each(*of).for_each(|feed| self.break_watch(feed)),
-            FaultKind::ControllerCrash { has_journal } => self.crash_controller(*has_journal),
-            FaultKind::AgentCrash { has_journal } => self.crash_agents(*has_journal),
-            FaultKind::NodeEdit(node, edit) => edited = self.edit_node(node.as_ref(), *edit),
-            _ => {}
-        }
-        self.faults.begun += 1;
-        self.faults.standing.push((number, kind, edited));
-        self.queue.add(end, WorldEvent::FaultEnds(number));
-        if let FaultKind::ClockJump(_) = kind {
-            self.faults.count(Injected::ClockJump);
-            self.consult_calendar();
-        }
+        (turn + way_there, length - way_there)
     }
 
-    pub(super) fn end_fault(&mut self, number: usize) {
-        let ended = self.faults.standing.extract_if(.., |(own, ..)| *own == number).next();
-        let Some((_, kind, edited)) = ended else { return };
-        let has_twin = self
-            .faults
-            .standing()
-            .any(|other| std::mem::discriminant(other) == std::mem::discriminant(kind));
-        match kind {
-            FaultKind::MissedEvents(_) | FaultKind::Relist(_) => self.mend_watches(),
-            FaultKind::ControllerCrash { .. } if !has_twin => self.restart_controller(),
-            FaultKind::AgentCrash { .. } if !has_twin => self.restart_agents(),
-            FaultKind::RefusingCloud => self.report_cloud_groups(),
-            FaultKind::ClockJump(_) => self.consult_calendar(),
-            FaultKind::NodeEdit(_, edit) => {
-                edited.iter().for_each(|node| self.take_back_edit(node, *edit))
-            }
-            _ => {}
+    pub(crate) fn draw_delivery(&mut self, request: &Decision) -> Delivery {
+        if request.action.cloud_group().is_some() && self.is_active(&FaultKind::RefusingCloud) {
+            self.count(Injected::RefusingCloud);
+            return Delivery::Failed("the cloud refuses every call");
         }
-    }
-
-    /// `None` if the caller never learns what became of it.
-    pub(super) fn attempt(&mut self, request: &Decision) -> Option<Outcome> {
-        if !self.faults.are_scripted {
-            return Some(self.carry_out(request));
-        }
-        if request.action.cloud_group().is_some() && self.faults.refuses_cloud_calls() {
-            self.faults.count(Injected::RefusingCloud);
-            return Some(Outcome::Failed("the cloud refuses every call".into()));
-        }
-        let failing =
-            |kind: &_| if let FaultKind::FailedActions(share) = kind { Some(*share) } else { None };
-        let unanswered = |kind: &_| {
-            if let FaultKind::UnansweredActions(share) = kind { Some(*share) } else { None }
+        let failing = |kind: &FaultKind| match kind {
+            FaultKind::FailedActions(share) => Some(*share),
+            _ => None,
         };
-        if self.faults.strikes(Injected::FailedActions, failing) {
-            Some(Outcome::Failed("the call failed".into()))
-        } else if self.faults.strikes(Injected::UnansweredActions, unanswered) {
-            self.perhaps_carry_out(request);
-            None
+        let unanswered = |kind: &FaultKind| match kind {
+            FaultKind::UnansweredActions(share) => Some(*share),
+            _ => None,
+        };
+        if self.draw_hit(Injected::FailedActions, failing) {
+            Delivery::Failed("the call failed")
+        } else if self.draw_hit(Injected::UnansweredActions, unanswered) {
+            Delivery::Unanswered
         } else {
-            Some(self.carry_out(request))
+            Delivery::Answered
         }
     }
 
-    /// For a call that was lost, or whose answer was.
-    pub(super) fn perhaps_carry_out(&mut self, request: &Decision) {
-        const SHARE_THAT_ARRIVES: f64 = 0.7;
-        if self.faults.chance.uniform() < SHARE_THAT_ARRIVES {
-            self.carry_out(request);
+    fn draw_hit(&mut self, injected: Injected, share_of: fn(&FaultKind) -> Option<f64>) -> bool {
+        let share = self.kinds().filter_map(share_of).reduce(f64::max);
+        let is_hit = share.is_some_and(|share| self.chance.uniform() < share);
+        if is_hit {
+            self.count(injected);
         }
+        is_hit
+    }
+
+    /// Draws whether a request that gets no answer takes effect: either it or its answer was lost.
+    pub(crate) fn draw_arrival(&mut self) -> bool {
+        self.chance.uniform() < SHARE_THAT_ARRIVES
     }
 }

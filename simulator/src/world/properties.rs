@@ -9,7 +9,6 @@ use proptest::sample::{select, subsequence};
 use proptest::test_runner::{Config, RngSeed};
 
 use super::World;
-use super::pods::Stage;
 use crate::Scenario;
 
 const CLUSTER: &str = "
@@ -69,27 +68,34 @@ fn any_workload() -> impl Strategy<Value = String> {
 }
 
 fn check(world: &World<'_>) -> Result<(), TestCaseError> {
-    for state in world
-        .pods
-        .values()
-        .filter(|state| matches!(state.stage, Stage::Queued(_)) && !state.pod.is_daemon())
+    for record in
+        world.ctx.api.pods.values().filter(|record| record.is_queued() && !record.pod.is_daemon())
     {
-        let probe = Probe::new(&world.cluster, &state.pod);
+        let probe = Probe::new(&world.ctx.api.cluster, &record.pod);
         let fitting = world
+            .ctx
+            .api
             .cluster
             .nodes()
             .find(|(_, view)| probe.fits(view))
             .map(|(_, view)| &view.node().name);
-        prop_assert_eq!(fitting, None, "{} was left waiting at {:?}", state.pod.name, world.now);
+        prop_assert_eq!(
+            fitting,
+            None,
+            "{} was left waiting at {:?}",
+            record.pod.name,
+            world.ctx.now
+        );
     }
-    for (_, view) in world.cluster.nodes() {
-        let landed = view.residents().map(|uid| &world.pods[uid]).filter(|state| state.is_metered);
-        let cpu: i128 = landed.map(|state| state.pod.shape.requests.cpu).sum();
+    for (_, view) in world.ctx.api.cluster.nodes() {
+        let bound =
+            view.residents().map(|uid| &world.ctx.api.pods[uid]).filter(|record| record.is_bound);
+        let cpu: i128 = bound.map(|record| record.pod.shape.requests.cpu).sum();
         prop_assert!(
             cpu <= view.node().allocatable.cpu,
             "{} is overfull at {:?}",
             view.node().name,
-            world.now
+            world.ctx.now
         );
     }
     Ok(())
@@ -108,7 +114,7 @@ proptest! {
         let (scenario, mut nobody) = (Scenario::parse(Path::new("s"), &text, &[], &mut Vec::new()).unwrap(), ());
         let mut world = World::new(&scenario, &mut nobody);
         world.begin();
-        while world.now < Instant::ZERO + Span::from_secs(3600) {
+        while world.ctx.now < Instant::ZERO + Span::from_secs(3600) {
             world.finish_instant();
             check(&world)?;
             let next = world.next_instant().unwrap();

@@ -5,16 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use ebbtide_engine::model::{Name, OwnerKind, Uid};
 use ebbtide_engine::{Decision, Span};
 
-use super::licences::Licences;
-use super::{Finding, World, settling};
+use super::permissions::Permissions;
+use super::{Finding, settling};
+use crate::world::view::View;
 
 /// A drain can be called off and begun again, so a replica may have to leave one node this often.
 const REPEATS_TOLERATED: usize = 4;
-/// A drain with a deadline has to evict a replacement that tolerates its taint and lands at once.
+/// A drain with a deadline has to evict a replacement that tolerates its taint and is scheduled there at once.
 const LATECOMER_AGE: Span = Span::from_secs(60);
 
 #[derive(Default)]
-pub(super) struct Books {
+pub(super) struct EvictionCheck {
     /// By namespace and owner.
     workloads: BTreeMap<(Name, Name), Evicted>,
 }
@@ -29,14 +30,14 @@ struct Evicted {
     while_idle: BTreeSet<Uid>,
 }
 
-impl Books {
+impl EvictionCheck {
     /// The request has taken effect.
-    pub(super) fn note(
+    pub(super) fn after_effect(
         &mut self,
-        world: &World<'_>,
+        world: &View<'_>,
         request: &Decision,
-        licences: &Licences,
-        settling: &settling::Books,
+        permissions: &Permissions,
+        settling: &settling::SettlingCheck,
     ) -> Option<Finding> {
         let eviction = request.action.eviction()?;
         let node = &eviction.node;
@@ -44,8 +45,9 @@ impl Books {
         let pod = world.cluster.pod(&eviction.uid);
         let pod = pod.filter(|pod| !pod.is_daemon() && !pod.is_owned_by(OwnerKind::Job))?;
         let owner = &pod.owner.as_ref()?.name;
-        let has_deadline = licences.has_deadline(node, world.now);
-        if has_deadline && pod.created.is_some_and(|at| world.clock().wall - at < LATECOMER_AGE) {
+        let has_deadline = permissions.has_deadline(node, world.now);
+        if has_deadline && pod.created.is_some_and(|at| world.ctx.wall_time() - at < LATECOMER_AGE)
+        {
             return None;
         }
 
@@ -67,7 +69,7 @@ impl Books {
                 return Some(finding(pods.len(), format!("from node {node}")));
             }
         }
-        // While a pool shrinks, a replica may be moved off each of its nodes in turn.
+        // While a group shrinks, a replica may be moved off each of its nodes in turn.
         let nodes = settling.nodes_when_idle(world)?;
         evicted.while_idle.insert(pod.uid.clone());
         let count = evicted.while_idle.len();

@@ -1,38 +1,43 @@
-//! What an action would do to pods, and to other people's marks, that it has no licence for.
+//! What an action would do to pods, and to users' taints and cordons, that it has no permission for.
 
 use ebbtide_engine::model::{Name, OwnerKind, Pod, SafeToEvict, Taint, Uid};
 use ebbtide_engine::{Action, Decision, Eviction, NodeView, Span};
 
-use super::licences::Licences;
-use super::{Finding, World};
-use crate::world::people::is_ours;
-use crate::world::pods::Stage;
+use super::Finding;
+use super::permissions::Permissions;
+use crate::world::node_edits::is_ours;
+use crate::world::pod::Stage;
+use crate::world::view::View;
 
 /// Under a notice, a job may be ended this long before its grace period must begin. That covers
 /// what a drain keeps back for system pods, volumes and a reboot.
 const NOTICE_MARGIN: Span = Span::from_secs(10 * 60);
 
-impl World<'_> {
-    pub(in crate::world) fn harm_of(&self, request: &Decision) -> Option<Finding> {
+pub(super) struct HarmCheck<'w> {
+    pub world: &'w View<'w>,
+    pub permissions: &'w Permissions,
+}
+
+impl HarmCheck<'_> {
+    pub(super) fn harm_of(&self, request: &Decision) -> Option<Finding> {
         let node = request.action.node()?;
-        let view = self.cluster.node(node)?;
-        let licences = &self.auditor.as_ref()?.licences;
+        let view = self.world.cluster.node(node)?;
         let finding = match &request.action {
             Action::Taint(_, Taint { key, .. })
             | Action::Drain(_, Some(Taint { key, .. }))
             | Action::Untaint(_, key) => (!is_ours(key) && view.node().taint(key).is_some())
                 .then(|| ("mark_undone", format!("somebody else's taint {key} was changed"))),
             Action::Evict(pod) | Action::DeletePod(pod) => self
-                .harm_to(node, &self.running([&pod.uid]), &request.action, licences)
-                .or_else(|| self.grace_withheld(pod, licences)),
+                .harm_to(node, &self.running([&pod.uid]), &request.action)
+                .or_else(|| self.grace_withheld(pod)),
             Action::RemoveNode { .. }
                 if view.node().cordoned || view.node().protection().is_some() =>
             {
                 Some(("mark_undone", "a node that was cordoned or protected was removed".into()))
             }
             Action::RemoveNode { .. } => self
-                .harm_to(node, &self.running(view.residents()), &request.action, licences)
-                .or_else(|| self.grace_ended_with_machine(view, licences)),
+                .harm_to(node, &self.running(view.residents()), &request.action)
+                .or_else(|| self.grace_ended_with_machine(view)),
             _ => None,
         };
         let (action, reason) = (request.action.code(), &request.reason);
@@ -40,30 +45,26 @@ impl World<'_> {
     }
 
     fn running<'u>(&self, pods: impl IntoIterator<Item = &'u Uid>) -> Vec<&Pod> {
-        let states = pods.into_iter().filter_map(|uid| self.pods.get(uid));
-        let running = states.filter(|state| matches!(state.stage, Stage::Running { .. }));
-        running.map(|state| &*state.pod).filter(|pod| !pod.is_daemon()).collect()
+        let records = pods.into_iter().filter_map(|uid| self.world.ctx.api.pods.get(uid));
+        let running = records.filter(|record| matches!(record.stage, Stage::Running { .. }));
+        running.map(|record| &*record.pod).filter(|pod| !pod.is_daemon()).collect()
     }
 
-    fn harm_to(
-        &self,
-        node: &Name,
-        pods: &[&Pod],
-        action: &Action,
-        licences: &Licences,
-    ) -> Option<Finding> {
-        if licences.is_past_hard_deadline(node, self.now) {
+    fn harm_to(&self, node: &Name, pods: &[&Pod], action: &Action) -> Option<Finding> {
+        if self.permissions.is_past_hard_deadline(node, self.world.now) {
             return None;
         }
-        let may_evict = matches!(action, Action::Evict(_)) && licences.may_drain(node, self.now);
+        let may_evict =
+            matches!(action, Action::Evict(_)) && self.permissions.may_drain(node, self.world.now);
         let is_protected_job = |pod: &Pod| pod.is_owned_by(OwnerKind::Job) && !may_evict;
-        if let Some(notice) = licences.notice(node, self.now) {
+        if let Some(notice) = self.permissions.notice(node, self.world.now) {
             // The controller reads a notice's deadline by its own wall clock.
-            if matches!(action, Action::RemoveNode { .. }) && licences.clock_was_ahead(notice.since)
+            if matches!(action, Action::RemoveNode { .. })
+                && self.permissions.clock_was_ahead(notice.since)
             {
                 return None;
             }
-            let left = notice.deadline - self.now;
+            let left = notice.deadline - self.world.now;
             let pod = pods.iter().find(|pod| {
                 let terms = &pod.shape.rules.eviction;
                 let is_job = is_protected_job(pod) && terms.safe_to_evict != Some(SafeToEvict::Yes);
@@ -72,22 +73,25 @@ impl World<'_> {
             let what = format!("pod {} was ended with {left} of its notice left", pod.full_name());
             return Some(("job_ended_with_time_left", what));
         }
-        let is_wronged = |pod: &Pod| {
+        let must_stay = |pod: &Pod| {
             is_protected_job(pod) || self.is_annotated_to_stay(pod) || would_be_lost(pod)
         };
-        if let Some(pod) = pods.iter().find(|pod| is_wronged(pod)) {
+        if let Some(pod) = pods.iter().find(|pod| must_stay(pod)) {
             return Some((
                 "job_ended_early",
                 format!("pod {} was ended before its deadline", pod.full_name()),
             ));
         }
-        let budget = self.budget_broken_by(pods)?;
+        let budget =
+            self.world.budgets.broken_by(&self.world.ctx.api, self.world.workloads, pods)?;
         Some(("disruption_budget_broken", format!("disruption budget {budget} was broken")))
     }
 
     fn is_annotated_to_stay(&self, pod: &Pod) -> bool {
         let terms = &pod.shape.rules.eviction;
-        let age = pod.started.map_or(Span::ZERO, |started| self.controller_clock().wall - started);
+        let age = pod
+            .started
+            .map_or(Span::ZERO, |started| self.world.ctx.controller_wall_time() - started);
         terms.safe_to_evict.is_some_and(|safe| safe != SafeToEvict::Yes)
             || terms.undisturbed_for.is_some_and(|period| age < period)
     }
@@ -96,35 +100,39 @@ impl World<'_> {
     /// the user has chosen shortens it.
     fn grace_owed(&self, pod: &Pod) -> Span {
         let own = pod.shape.rules.eviction.grace;
-        self.controller.config.removal.max_grace.map_or(own, |cap| own.min(cap))
+        self.world.config.removal.max_grace.map_or(own, |cap| own.min(cap))
     }
 
-    fn grace_withheld(&self, eviction: &Eviction, licences: &Licences) -> Option<Finding> {
+    fn grace_withheld(&self, eviction: &Eviction) -> Option<Finding> {
         let owed = self.grace_owed(self.running([&eviction.uid]).first()?);
         let given = Span::from_secs(eviction.grace_seconds.into());
-        (given < owed && !licences.has_deadline(&eviction.node, self.now)).then(|| {
-            let what = format!("pod {} got {given} of its {owed}", eviction.pod());
-            ("grace_period_cut_short", what)
-        })
+        (given < owed && !self.permissions.has_deadline(&eviction.node, self.world.now)).then(
+            || {
+                let what = format!("pod {} got {given} of its {owed}", eviction.pod());
+                ("grace_period_cut_short", what)
+            },
+        )
     }
 
-    fn grace_ended_with_machine(&self, view: &NodeView, licences: &Licences) -> Option<Finding> {
-        if licences.has_deadline(&view.node().name, self.now) {
+    fn grace_ended_with_machine(&self, view: &NodeView) -> Option<Finding> {
+        if self.permissions.has_deadline(&view.node().name, self.world.now) {
             return None;
         }
-        let mut states = view.residents().filter_map(|uid| self.pods.get(uid));
-        let state = states.find(|state| match (state.stage, state.pod.grace_ends) {
-            _ if state.pod.is_daemon() => false,
+        let mut records = view.residents().filter_map(|uid| self.world.ctx.api.pods.get(uid));
+        let record = records.find(|record| match (record.stage, record.pod.grace_ends) {
+            _ if record.pod.is_daemon() => false,
             (Stage::Running { .. }, _) => true,
             // The controller tells by its own wall clock that a terminating pod is overdue.
-            (Stage::Stopping, Some(end)) => {
-                let end = self.now + (end - self.clock().wall);
-                end > self.now
-                    && !licences.clock_was_ahead(end - state.pod.shape.rules.eviction.grace)
+            (Stage::Terminating, Some(end)) => {
+                let end = self.world.now + (end - self.world.ctx.wall_time());
+                end > self.world.now
+                    && !self
+                        .permissions
+                        .clock_was_ahead(end - record.pod.shape.rules.eviction.grace)
             }
             _ => false,
         })?;
-        let what = format!("pod {} was ended with its machine", state.pod.full_name());
+        let what = format!("pod {} was ended with its machine", record.pod.full_name());
         Some(("grace_period_cut_short", what))
     }
 }

@@ -1,47 +1,33 @@
-//! A run in which what must hold is checked after every step, and which must then settle.
-//! `docs/internals/stress-testing.md` lists the checks.
+//! What must hold after every step of a run, and once the cluster has settled.
+//! `docs/internals/stress-testing.md` lists the checks. They only read the world.
 //!
-//! `licences` keeps what may be done to each node, and `harm` judges each action by that as it takes
-//! effect. `budgets`, `daemons`, `evictions`, `machines` and `twin` follow what their names say. In the
-//! end, `settling` waits for the controller to stop acting, and `rest` judges what it has left.
+//! `permissions` keeps what may be done to each node, and `harm` judges each action by that as it
+//! takes effect. `limits`, `rollouts`, `evictions`, `machines` and `twin` check what their names say.
+//! In the end, `settling` waits for the controller to stop acting, and `final_state` judges what it
+//! has left.
 
-mod budgets;
-mod daemons;
 mod evictions;
+mod final_state;
 mod harm;
-mod licences;
+mod limits;
 mod machines;
-mod rest;
+mod permissions;
+mod rollouts;
 mod settling;
-#[cfg(test)]
-mod tests;
 mod twin;
-
-use std::collections::BTreeMap;
 
 use ebbtide_engine::host::WATCH_TIME_OUT;
 use ebbtide_engine::{ActionId, Decision, Instant, Span};
 use serde::Serialize;
-use strum::VariantArray;
 
-use super::World;
-use super::faults::Injected;
+use super::view::View;
+use crate::Scenario;
 use crate::scenario::FaultKind;
-use crate::{Observer, Scenario};
+pub(crate) use twin::Twin;
 
-const LOOK_EVERY: Span = Span::from_secs(2 * 60);
-/// For one instant, beside a few for each object.
+/// An instant may have this many steps, and a few more for each object.
 const MOST_STEPS: usize = 5000;
 const STEPS_FOR_AN_OBJECT: usize = 20;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Audit {
-    /// The run stops at the first.
-    pub violation: Option<Violation>,
-    /// By kind, how often a fault struck.
-    pub faults: BTreeMap<&'static str, u64>,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -63,176 +49,128 @@ impl Violation {
 type Finding = (&'static str, String);
 
 #[derive(Default)]
-pub(super) struct Auditor {
+pub(crate) struct Auditor {
     violation: Option<Violation>,
-    /// The longest from a change in the world to the landing of an action that knew nothing of it.
-    ignorance: Span,
+    /// The longest from a change in the world to the effect of an action that knew nothing of it.
+    staleness: Span,
     instant: Option<Instant>,
     steps_left: usize,
-    licences: licences::Licences,
-    budgets: budgets::Books,
-    daemons: daemons::Books,
-    evictions: evictions::Books,
-    machines: machines::Books,
-    settling: settling::Books,
-    twin: twin::Twin,
+    permissions: permissions::Permissions,
+    limits: limits::LimitCheck,
+    rollouts: rollouts::RolloutCheck,
+    evictions: evictions::EvictionCheck,
+    machines: machines::FailedLaunches,
+    settling: settling::SettlingCheck,
 }
 
 impl Auditor {
-    /// An audit has no observer but its own.
-    pub(super) fn observer(&mut self) -> &mut dyn Observer {
-        &mut self.twin
-    }
-
-    /// The controller has just decided this.
-    fn take_in(&mut self, world: &World<'_>, decision: &Decision) -> Option<Finding> {
-        self.daemons.take_in(decision, world);
-        self.licences.take_in(decision, world);
-        world.misdirected_removal(decision)
-    }
-}
-
-/// Runs the scenario under the checks, past its `duration` until the cluster is at rest.
-pub fn audit(scenario: &Scenario) -> Audit {
-    let mut nobody = ();
-    let mut world = World::new(scenario, &mut nobody);
-    world.begin_audit();
-    world.run_until_rest();
-    let count = |kind| world.faults.injected.get(kind).copied().unwrap_or(0);
-    Audit {
-        faults: Injected::VARIANTS.iter().map(|kind| (kind.into(), count(kind))).collect(),
-        violation: world.auditor.and_then(|auditor| auditor.violation),
-    }
-}
-
-fn ignorance(scenario: &Scenario) -> Span {
-    let (mut hearing, mut acting) = (Span::ZERO, Span::ZERO);
-    for fault in scenario.timeline.iter().filter_map(|(_, change)| change.fault()) {
-        match fault.kind {
-            FaultKind::LateEvents(_, by) => hearing = hearing.max(by + WATCH_TIME_OUT),
-            FaultKind::MissedEvents(_) => hearing = hearing.max(WATCH_TIME_OUT),
-            FaultKind::SlowCloud(by) => acting = acting.max(by),
-            _ => {}
+    pub(crate) fn new(scenario: &Scenario) -> Self {
+        let mut watch_delay = Span::ZERO;
+        let mut request_delay = Span::ZERO;
+        for fault in scenario.timeline.iter().filter_map(|(_, change)| change.fault()) {
+            match fault.kind {
+                FaultKind::LateEvents(_, by) => watch_delay = watch_delay.max(by + WATCH_TIME_OUT),
+                FaultKind::MissedEvents(_) => watch_delay = watch_delay.max(WATCH_TIME_OUT),
+                FaultKind::SlowCloud(by) => request_delay = request_delay.max(by),
+                _ => {}
+            }
         }
-    }
-    hearing + acting + scenario.settings.watch_lag + scenario.settings.action_lag
-}
-
-impl World<'_> {
-    fn begin_audit(&mut self) {
-        let ignorance = ignorance(self.scenario);
-        self.auditor = Some(Box::new(Auditor { ignorance, ..Auditor::default() }));
-        self.begin();
+        let lag = scenario.settings.watch_lag + scenario.settings.action_lag;
+        Self { staleness: watch_delay + request_delay + lag, ..Self::default() }
     }
 
-    fn run_until_rest(&mut self) {
-        let mut look = Instant::ZERO + self.expected_length;
-        loop {
-            self.finish_instant();
-            if self.auditor.as_ref().is_none_or(|auditor| auditor.violation.is_some()) {
-                return;
-            }
-            if self.now >= look {
-                self.hazards.have_stopped = true;
-                let mut is_over = false;
-                self.with_auditor(|world, auditor| {
-                    let verdict = auditor.settling.verdict(world, &auditor.machines)?;
-                    is_over = true;
-                    verdict.err()
-                });
-                if is_over {
-                    return;
-                }
-                look = self.now + LOOK_EVERY;
-            }
-            let next = self.next_instant().map_or(look, |next| next.min(look));
-            self.advance_to(next);
-            // What was licensed after the last step has been so until now.
-            self.with_auditor(|world, auditor| {
-                auditor.licences.follow(world, auditor.ignorance);
-                None
-            });
+    pub(crate) fn has_violation(&self) -> bool {
+        self.violation.is_some()
+    }
+
+    pub(crate) fn into_violation(self) -> Option<Violation> {
+        self.violation
+    }
+
+    /// Only the first finding is kept.
+    fn report(&mut self, world: &View<'_>, finding: Option<Finding>) {
+        if let Some((check, detail)) = finding {
+            self.violation.get_or_insert(Violation::new(check, world.ctx.elapsed(), detail));
         }
     }
 
-    fn report_violation(&mut self, finding: Option<Finding>) {
-        if let Some((auditor, (check, detail))) = self.auditor.as_mut().zip(finding) {
-            auditor.violation.get_or_insert(Violation::new(
-                check,
-                self.now - Instant::ZERO,
-                detail,
-            ));
+    pub(crate) fn allow_steps_for_new_pods(&mut self, count: u32) {
+        self.steps_left += STEPS_FOR_AN_OBJECT * count as usize;
+    }
+
+    /// What was permitted after the last step has been so until now.
+    pub(crate) fn time_passed(&mut self, world: &View<'_>) {
+        self.permissions.after_step(world, self.staleness);
+    }
+
+    /// Returns whether there is no violation so far.
+    pub(crate) fn check_step(&mut self, world: &View<'_>) -> bool {
+        if self.instant.replace(world.now) != Some(world.now) {
+            self.steps_left = MOST_STEPS + STEPS_FOR_AN_OBJECT * world.ctx.api.pods_and_nodes();
+        }
+        self.steps_left = self.steps_left.saturating_sub(1);
+        let finding = if self.steps_left == 0 {
+            Some(("endless_instant", "actions and events follow each other for ever".into()))
+        } else {
+            self.permissions.after_step(world, self.staleness);
+            self.limits.after_step(world, self.staleness);
+            self.machines.after_step(world);
+            self.rollouts.after_step(world)
+        };
+        self.report(world, finding);
+        !self.has_violation()
+    }
+
+    /// The controller has made these decisions, perhaps on the outcome of the `answered` request.
+    pub(crate) fn check_decisions(
+        &mut self,
+        world: &View<'_>,
+        answered: Option<ActionId>,
+        decisions: &[Decision],
+    ) {
+        for decision in decisions {
+            self.rollouts.after_decision(decision, world);
+            self.permissions.after_decision(decision, world);
+            self.report(world, machines::misdirected_removal(world, decision));
+        }
+        let overspent = self.limits.after_decisions(world, answered, decisions);
+        self.report(world, overspent);
+    }
+
+    /// What the request would do that it has no permission for.
+    pub(crate) fn harm_of(&self, world: &View<'_>, request: &Decision) -> Option<Finding> {
+        harm::HarmCheck { world, permissions: &self.permissions }.harm_of(request)
+    }
+
+    /// The request has taken effect. `harm` is what [`Self::harm_of`] said just before.
+    pub(crate) fn check_effect(
+        &mut self,
+        world: &View<'_>,
+        request: &Decision,
+        harm: Option<Finding>,
+    ) {
+        self.permissions.after_effect(request);
+        self.machines.after_effect(world, request);
+        self.settling.after_effect(world, request);
+        let unavailable = self.rollouts.after_effect(world, request, self.staleness);
+        let repeated =
+            self.evictions.after_effect(world, request, &self.permissions, &self.settling);
+        let finding = harm.or(unavailable).or(repeated);
+        self.report(world, finding.or_else(|| self.limits.after_effect(world, request)));
+    }
+
+    pub(crate) fn controller_crashed(&mut self, has_journal: bool) {
+        self.rollouts.forget_the_clock();
+        if !has_journal {
+            self.permissions.forget_the_clock();
+            self.limits.forget_requests();
         }
     }
 
-    /// Lends the auditor to a check that also reads the world.
-    fn with_auditor(&mut self, check: impl FnOnce(&Self, &mut Auditor) -> Option<Finding>) {
-        if let Some(mut auditor) = self.auditor.take() {
-            let finding = check(self, &mut auditor);
-            self.auditor = Some(auditor);
-            self.report_violation(finding);
-        }
-    }
-
-    pub(super) fn allow_steps_for_new_pods(&mut self, count: u32) {
-        if let Some(auditor) = &mut self.auditor {
-            auditor.steps_left += STEPS_FOR_AN_OBJECT * count as usize;
-        }
-    }
-
-    /// Returns whether all is well.
-    pub(super) fn audit_step(&mut self) -> bool {
-        self.with_auditor(|world, auditor| {
-            if auditor.instant != Some(world.now) {
-                let objects = world.pods.len() + world.nodes.len();
-                (auditor.instant, auditor.steps_left) =
-                    (Some(world.now), MOST_STEPS + STEPS_FOR_AN_OBJECT * objects);
-            }
-            auditor.steps_left = auditor.steps_left.saturating_sub(1);
-            if auditor.steps_left == 0 {
-                return Some((
-                    "endless_instant",
-                    "actions and events follow each other for ever".into(),
-                ));
-            }
-            auditor.licences.follow(world, auditor.ignorance);
-            auditor.budgets.follow(world, auditor.ignorance);
-            auditor.machines.follow(world);
-            auditor.daemons.follow(world)
-        });
-        self.auditor.as_ref().is_some_and(|auditor| auditor.violation.is_none())
-    }
-
-    /// The controller has just decided these.
-    pub(super) fn audit_decisions(&mut self, answered: Option<ActionId>, decisions: &[Decision]) {
-        self.with_auditor(|world, auditor| {
-            let misdirected = decisions.iter().find_map(|own| auditor.take_in(world, own));
-            let overspent = auditor.budgets.take_in(world, answered, decisions);
-            auditor.twin.finding.take().or(misdirected).or(overspent)
-        });
-    }
-
-    /// `harm` is what [`Self::harm_of`] said just before.
-    pub(super) fn audit_effect(&mut self, request: &Decision, harm: Option<Finding>) {
-        self.with_auditor(|world, auditor| {
-            auditor.licences.note(request);
-            auditor.machines.note(world, request);
-            auditor.settling.note(world, request);
-            let overspent = auditor.daemons.note(world, request, auditor.ignorance);
-            let repeated =
-                auditor.evictions.note(world, request, &auditor.licences, &auditor.settling);
-            harm.or(overspent).or(repeated).or_else(|| auditor.budgets.limit_passed(world, request))
-        });
-    }
-
-    pub(super) fn audit_crash(&mut self, has_journal: bool) {
-        self.with_auditor(|_, auditor| {
-            auditor.daemons.forget_the_clock();
-            if !has_journal {
-                auditor.licences.forget_the_clock();
-                auditor.budgets.forget_requests();
-            }
-            None
-        });
+    /// Returns whether the run is over: the cluster has settled, or should have by now.
+    pub(crate) fn check_settling(&mut self, world: &View<'_>) -> bool {
+        let Some(verdict) = self.settling.verdict(world, &self.machines) else { return false };
+        self.report(world, verdict.err());
+        true
     }
 }

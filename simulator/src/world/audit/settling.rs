@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use ebbtide_engine::model::{DRAINING_TAINT, SCALE_DOWN_TAINT};
 use ebbtide_engine::{Action, Decision, GroupConfig, Instant, Policy, Span, WallTime};
 
-use super::{Finding, World, machines};
-use crate::world::pods::{PodState, Stage};
+use super::final_state::FinalState;
+use super::{Finding, machines};
+use crate::world::view::View;
 
 /// Beside the config's own periods. It outlasts the engine's longest back-off twice over.
 const TIME_TO_SETTLE: Span = Span::from_secs(8 * 3600);
@@ -14,38 +15,38 @@ const TIME_TO_SETTLE: Span = Span::from_secs(8 * 3600);
 /// own periods. The most outlasts the engine's longest back-off.
 const SHORTEST_WATCH: Span = Span::from_secs(5 * 60);
 const LONGEST_WATCH: Span = Span::from_secs(4 * 3600);
-/// Under rotation one drain may follow another, so a finding counts only if it stands this long.
+/// Under rotation one drain may follow another, so a finding counts only if it lasts this long.
 const LONGEST_ROTATION: Span = Span::from_secs(2 * 3600);
 
 #[derive(Default)]
-pub(super) struct Books {
+pub(super) struct SettlingCheck {
     idle: Option<IdlePeriod>,
     /// When a group was last scaled up while no job ran or waited.
     last_launch: Option<WallTime>,
 }
 
-/// No fault stands, no job runs, and the timeline is through.
+/// No fault is active, no job runs, and the timeline is over.
 struct IdlePeriod {
     since: Instant,
-    /// At its start.
+    /// How many there were at its start.
     nodes: usize,
     actions: u32,
     last_action: Option<(Instant, Decision)>,
-    /// Those of the last look, each with since when it has stood.
+    /// The findings of the last check, each with when it first appeared.
     findings: BTreeMap<Finding, Instant>,
 }
 
-impl Books {
+impl SettlingCheck {
     /// The request has taken effect.
-    pub(super) fn note(&mut self, world: &World<'_>, request: &Decision) {
+    pub(super) fn after_effect(&mut self, world: &View<'_>, request: &Decision) {
         let scales = match &request.action {
             Action::Taint(_, taint) => taint.key == SCALE_DOWN_TAINT,
             Action::Untaint(_, key) => *key == SCALE_DOWN_TAINT || *key == DRAINING_TAINT,
             Action::Drain(..) => true,
             other => other.cloud_group().is_some(),
         };
-        if request.action.nodes_added() > Some(0) && world.waiting.alive == 0 {
-            self.last_launch = Some(world.clock().wall);
+        if request.action.nodes_added() > Some(0) && world.jobs.active() == 0 {
+            self.last_launch = Some(world.ctx.wall_time());
         }
         if let Some(idle) = self.idle.as_mut().filter(|_| scales) {
             idle.actions += 1;
@@ -54,23 +55,23 @@ impl Books {
     }
 
     /// The nodes that there were when the idle period began, if the cluster is now to settle.
-    pub(super) fn nodes_when_idle(&self, world: &World<'_>) -> Option<usize> {
-        self.idle.as_ref().filter(|_| !world.changes_by_the_clock()).map(|idle| idle.nodes)
+    pub(super) fn nodes_when_idle(&self, world: &View<'_>) -> Option<usize> {
+        self.idle.as_ref().filter(|_| !changes_by_the_clock(world)).map(|idle| idle.nodes)
     }
 
     /// `None` while it is too early to tell.
     pub(super) fn verdict(
         &mut self,
-        world: &World<'_>,
-        machines: &machines::Books,
+        world: &View<'_>,
+        machines: &machines::FailedLaunches,
     ) -> Option<Result<(), Finding>> {
         let now = world.now;
-        if now < world.hazards.unsettled_until || world.runs_a_job() {
+        if now < world.unsettled_until() || runs_a_job(world) {
             self.idle = None;
             return None;
         }
-        self.idle.take_if(|idle| idle.since < world.waiting.last_progress);
-        let nodes = world.nodes.len();
+        self.idle.take_if(|idle| idle.since < world.last_progress());
+        let nodes = world.ctx.api.node_groups.len();
         let idle = self.idle.get_or_insert(IdlePeriod {
             since: now,
             nodes,
@@ -78,9 +79,9 @@ impl Books {
             last_action: None,
             findings: BTreeMap::new(),
         });
-        let deadline = idle.since + TIME_TO_SETTLE + world.longest_period(time_to_shrink);
+        let deadline = idle.since + TIME_TO_SETTLE + longest_period(world, time_to_shrink);
 
-        if !world.changes_by_the_clock() {
+        if !changes_by_the_clock(world) {
             if let Some((_, last)) = idle.last_action.as_ref().filter(|(at, _)| *at >= deadline) {
                 return Some(Err(idle.never_settles(last, now)));
             }
@@ -88,21 +89,21 @@ impl Books {
             let last = idle.last_action.as_ref().map_or(idle.since, |(at, _)| *at);
             let mut watch = (SHORTEST_WATCH + (last - idle.since)).min(LONGEST_WATCH);
             // The back-off after a launch that did not help may have grown long before now.
-            if self.last_launch.is_some_and(|launch| world.has_pod_pending_since(launch)) {
+            if self.last_launch.is_some_and(|launch| has_pod_pending_since(world, launch)) {
                 watch = LONGEST_WATCH;
             }
-            if now < last + watch + world.longest_period(time_between_steps) {
+            if now < last + watch + longest_period(world, time_between_steps) {
                 return None;
             }
         }
-        let findings = world.unrest(machines);
+        let findings = FinalState { world }.findings(machines);
         let since = |finding: &Finding| idle.findings.get(finding).copied().unwrap_or(now);
         idle.findings = findings.iter().map(|own| (own.clone(), since(own))).collect();
         if now < deadline {
             return findings.is_empty().then_some(Ok(()));
         }
         let counts = |finding: &Finding| {
-            !world.changes_by_the_clock() || now - idle.findings[finding] >= LONGEST_ROTATION
+            !changes_by_the_clock(world) || now - idle.findings[finding] >= LONGEST_ROTATION
         };
         Some(findings.into_iter().find(counts).map_or(Ok(()), Err))
     }
@@ -123,30 +124,26 @@ impl IdlePeriod {
     }
 }
 
-impl World<'_> {
-    fn runs_a_job(&self) -> bool {
-        let runs_a_job =
-            |state: &PodState| state.job.is_some() && matches!(state.stage, Stage::Running { .. });
-        self.pods.values().any(|state| runs_a_job(state))
-    }
+fn runs_a_job(world: &View<'_>) -> bool {
+    world.ctx.api.pods.values().any(|record| record.job.is_some() && record.is_running())
+}
 
-    fn has_pod_pending_since(&self, time: WallTime) -> bool {
-        let mut queued = self.pods.values().filter(|state| matches!(state.stage, Stage::Queued(_)));
-        queued.any(|state| !state.pod.is_daemon() && state.pod.created <= Some(time))
-    }
+fn has_pod_pending_since(world: &View<'_>, time: WallTime) -> bool {
+    let mut queued = world.ctx.api.pods.values().filter(|record| record.is_queued());
+    queued.any(|record| !record.pod.is_daemon() && record.pod.created <= Some(time))
+}
 
-    /// Rotation and schedules go on for ever, and the pods that they move stir other groups too.
-    fn changes_by_the_clock(&self) -> bool {
-        self.controller.config.groups.iter().any(|group| {
-            group.max_node_age.is_some()
-                || group.packing().is_some_and(|packing| !packing.schedules.is_empty())
-        })
-    }
+/// Rotation and schedules go on for ever, and the pods that they move affect other groups too.
+fn changes_by_the_clock(world: &View<'_>) -> bool {
+    world.config.groups.iter().any(|group| {
+        group.max_node_age.is_some()
+            || group.packing().is_some_and(|packing| !packing.schedules.is_empty())
+    })
+}
 
-    fn longest_period(&self, period_of: fn(&GroupConfig) -> Span) -> Span {
-        let config = &self.controller.config;
-        config.scan_interval + config.groups.iter().map(period_of).max().unwrap_or_default()
-    }
+fn longest_period(world: &View<'_>, period_of: fn(&GroupConfig) -> Span) -> Span {
+    let config = world.config;
+    config.scan_interval + config.groups.iter().map(period_of).max().unwrap_or_default()
 }
 
 fn time_to_shrink(group: &GroupConfig) -> Span {
@@ -156,7 +153,7 @@ fn time_to_shrink(group: &GroupConfig) -> Span {
     }
 }
 
-/// How long a group that looks at rest may be waiting to take its next step.
+/// How long a group that looks settled may be waiting to take its next step.
 fn time_between_steps(group: &GroupConfig) -> Span {
     match group.packing() {
         Some(own) => own.empty_after.max(group.drain_after.unwrap_or_default()),

@@ -1,8 +1,8 @@
 //! A second engine that hears all that the controller does, and is saved and restored as it goes.
 
-use ebbtide_engine::{Decision, Engine, Event, Now};
+use ebbtide_engine::{Decision, Engine, Event, Instant, Now};
 
-use super::Finding;
+use super::{Finding, Violation};
 use crate::Observer;
 
 /// A restore costs as much as this many events, beside one for each object.
@@ -11,12 +11,12 @@ const SHORTEST_GAP: usize = 40;
 const STORED_ONE_IN: u32 = 8;
 
 #[derive(Default)]
-pub(super) struct Twin {
+pub(crate) struct Twin {
     engine: Engine,
     events_left: usize,
     restores: u32,
     /// The first difference between the two engines.
-    pub finding: Option<Finding>,
+    violation: Option<Violation>,
 }
 
 impl Observer for Twin {
@@ -25,8 +25,10 @@ impl Observer for Twin {
     }
 
     fn event(&mut self, now: Now, event: &Event, decisions: &[Decision], _: &Engine) {
-        if self.finding.is_none() {
-            self.finding = self.follow(now, event.clone(), decisions);
+        if self.violation.is_none()
+            && let Some((check, detail)) = self.follow(now, event.clone(), decisions)
+        {
+            self.violation = Some(Violation::new(check, now.instant - Instant::ZERO, detail));
         }
     }
 
@@ -36,6 +38,10 @@ impl Observer for Twin {
 }
 
 impl Twin {
+    pub(crate) fn into_violation(self) -> Option<Violation> {
+        self.violation
+    }
+
     fn follow(&mut self, now: Now, event: Event, decisions: &[Decision]) -> Option<Finding> {
         if self.events_left == 0
             && let Err(error) = self.save_and_restore()

@@ -1,0 +1,278 @@
+//! Finds the best node for a pod without looking at every node.
+//!
+//! Nodes of one size that every known set of node rules treats alike form a pool. Each pool is a
+//! tree that knows the best scores below each branch, so a search costs about one descent for each
+//! pool that admits the pod.
+
+use std::collections::BTreeMap;
+
+use ebbtide_engine::model::{Amount, NodeRules, Pod, Shared, TaintEffect};
+use ebbtide_engine::{Cluster, NodeId, NodeView};
+use foldhash::HashMap;
+
+use super::capacity;
+use super::fit_tree::{Capacity, FitTree};
+use super::score::{Load, Penalties, WHOLE_SCORE};
+use crate::chance::Stream;
+use crate::scenario::{SchedulerSettings, Scoring, Ties};
+
+/// kube-scheduler's weights; allocation and balance have 1.
+const TAINT_WEIGHT: f64 = 3.0;
+const AFFINITY_WEIGHT: f64 = 2.0;
+
+/// A set of node rules, by the order in which they were first seen.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RulesId(usize);
+
+/// How a set of rules regards a node that it admits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Regard {
+    disliked_taints: u32,
+    preference: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct PoolKey {
+    size: [Amount; 2],
+    /// By [`RulesId`].
+    regards: Vec<Option<Regard>>,
+}
+
+/// The lowest bits of a score in a pool's tree, which break its ties.
+const TIE_BITS: u32 = 28;
+const TIE_MASK: u32 = (1 << TIE_BITS) - 1;
+
+/// A node's place in its pool's tree. Nodes with equal loads stand together.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    load: [i64; 2],
+    /// The lowest wins.
+    tie: u32,
+    joined: u32,
+}
+
+/// The dimensions of a pool's tree after those of [`Capacity`]: a node's score for allocation, and that
+/// with its skew taken off and added.
+const ALLOCATION: usize = 4;
+const IF_CPU_LEADS: usize = 5;
+const IF_MEMORY_LEADS: usize = 6;
+
+/// The best node of one pool.
+struct Finalist {
+    id: NodeId,
+    regard: Regard,
+    penalty: i64,
+    tie: u32,
+}
+
+struct Pool {
+    key: PoolKey,
+    nodes: FitTree<Rank, NodeId, 7>,
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    id: NodeId,
+    pool: usize,
+    rank: Rank,
+    load: Load,
+}
+
+pub(super) struct NodeIndex {
+    settings: SchedulerSettings,
+    tie_breaks: Stream,
+    rules: Vec<Shared<NodeRules>>,
+    rule_ids: HashMap<Shared<NodeRules>, RulesId>,
+    pools: Vec<Pool>,
+    pool_ids: BTreeMap<PoolKey, usize>,
+    /// By [`NodeId::index`].
+    places: Vec<Option<Place>>,
+    joined: u32,
+}
+
+fn regard(rules: &NodeRules, node: &NodeView) -> Option<Regard> {
+    let soft =
+        node.node().taints.iter().filter(|taint| taint.effect == TaintEffect::PreferNoSchedule);
+    let matched = rules.preferred.iter().filter(|(_, term)| term.matches(node));
+    rules.admit(node).then(|| Regard {
+        disliked_taints: soft.filter(|taint| !rules.tolerates(taint)).count() as u32,
+        preference: matched.map(|(weight, _)| weight).sum(),
+    })
+}
+
+impl Pool {
+    /// With `pivot`, nodes of equal load are tried from that tie-break on, in a circle.
+    fn finalist(
+        &self,
+        regard: Regard,
+        pod: &Pod,
+        settings: &SchedulerSettings,
+        pivot: Option<u32>,
+        fits: &mut impl FnMut(NodeId) -> bool,
+    ) -> Option<Finalist> {
+        let load = Load::of(pod);
+        let added = load.penalties(self.key.size, settings);
+        let skew = (!load.is_best_effort()).then_some(added.skew << TIE_BITS);
+        let score = |of: &[i64; 7]| match skew {
+            Some(skew) => (of[IF_CPU_LEADS] - skew).min(of[IF_MEMORY_LEADS] + skew),
+            None => of[ALLOCATION],
+        };
+        let need = capacity::needed_by(pod);
+        let (score, rank, id) = self.nodes.best(&need, &score, fits)?;
+        let past_pivot = pivot.filter(|&pivot| pivot > rank.tie).and_then(|pivot| {
+            let after = Rank { tie: pivot, joined: 0, ..rank };
+            self.nodes.first_between(after, Rank { tie: u32::MAX, ..rank }, &need, fits)
+        });
+        let (rank, id) = past_pivot.unwrap_or((rank, id));
+        Some(Finalist {
+            id,
+            regard,
+            penalty: added.allocation + (-score >> TIE_BITS),
+            tie: rank.tie.wrapping_sub(pivot.unwrap_or(0)) & TIE_MASK,
+        })
+    }
+}
+
+impl NodeIndex {
+    pub(super) fn new(settings: SchedulerSettings, seed: u64) -> Self {
+        Self {
+            settings,
+            tie_breaks: Stream::new(seed, "ties", ""),
+            rules: Vec::new(),
+            rule_ids: HashMap::default(),
+            pools: Vec::new(),
+            pool_ids: BTreeMap::new(),
+            places: Vec::new(),
+            joined: 0,
+        }
+    }
+
+    /// Adds a node, or takes in a change to its object.
+    pub(super) fn put_node(&mut self, cluster: &Cluster, id: NodeId) {
+        let Some(view) = cluster.node_at(id) else { return };
+        let node = view.node();
+        let pool = self.pool_for(PoolKey {
+            size: [node.allocatable.cpu, node.allocatable.memory],
+            regards: self.rules.iter().map(|rules| regard(rules, view)).collect(),
+        });
+        let place = self.take(id).unwrap_or_else(|| {
+            self.joined += 1;
+            let rank = Rank { joined: self.joined, ..Rank::default() };
+            Place { id, pool, rank, load: Load::default() }
+        });
+        self.file(cluster, Place { pool, ..place });
+    }
+
+    pub(super) fn remove_node(&mut self, id: NodeId) {
+        self.take(id);
+    }
+
+    /// `pod` has come onto the node (`sign` 1) or left it (-1).
+    pub(super) fn count_pod(&mut self, cluster: &Cluster, id: NodeId, pod: &Pod, sign: Amount) {
+        if let Some(mut place) = self.take(id) {
+            place.load.add(Load::of(pod), sign);
+            self.file(cluster, place);
+        }
+    }
+
+    /// The first time that rules are seen, the pools are split to tell their nodes apart.
+    pub(super) fn register(&mut self, cluster: &Cluster, rules: &Shared<NodeRules>) -> RulesId {
+        if let Some(&id) = self.rule_ids.get(rules) {
+            return id;
+        }
+        let id = RulesId(self.rules.len());
+        self.rules.push(rules.clone());
+        self.rule_ids.insert(rules.clone(), id);
+        let old_pools = std::mem::take(&mut self.pools);
+        self.pool_ids.clear();
+        let mut splits = BTreeMap::new();
+        for place in std::mem::take(&mut self.places).into_iter().flatten() {
+            let regard = cluster.node_at(place.id).and_then(|view| regard(rules, view));
+            let pool = *splits.entry((place.pool, regard)).or_insert_with(|| {
+                let mut key = old_pools[place.pool].key.clone();
+                key.regards.push(regard);
+                self.pool_for(key)
+            });
+            self.file(cluster, Place { pool, ..place });
+        }
+        id
+    }
+
+    pub(super) fn admits(&self, rules: RulesId, id: NodeId) -> bool {
+        let place = self.places.get(id.index()).copied().flatten();
+        place.is_some_and(|place| self.pools[place.pool].key.regards[rules.0].is_some())
+    }
+
+    /// The node with the highest score among those that `fits` accepts.
+    pub(super) fn best(
+        &mut self,
+        rules: RulesId,
+        pod: &Pod,
+        fits: &mut impl FnMut(NodeId) -> bool,
+    ) -> Option<NodeId> {
+        // Without it, a node that drew a high tie-break would lose every tie while it stays empty.
+        let pivot = self.draw_tie();
+        let mut finalists = self.pools.iter().filter_map(|pool| {
+            pool.finalist(pool.key.regards[rules.0]?, pod, &self.settings, pivot, fits)
+        });
+        let first = finalists.next()?;
+        let Some(second) = finalists.next() else { return Some(first.id) };
+        let finalists: Vec<_> = [first, second].into_iter().chain(finalists).collect();
+
+        // As in kube-scheduler, each of these is scaled by its highest value among feasible nodes.
+        let highest = |of: fn(&Regard) -> u32| {
+            f64::from(finalists.iter().map(|finalist| of(&finalist.regard)).fold(1, u32::max))
+        };
+        let most_taints = highest(|regard| regard.disliked_taints);
+        let most_preference = highest(|regard| regard.preference);
+        let score = |Finalist { regard, penalty, .. }: &Finalist| {
+            AFFINITY_WEIGHT * f64::from(regard.preference) / most_preference
+                - TAINT_WEIGHT * f64::from(regard.disliked_taints) / most_taints
+                - *penalty as f64 / WHOLE_SCORE as f64
+        };
+        let best =
+            finalists.iter().min_by(|a, b| score(b).total_cmp(&score(a)).then(a.tie.cmp(&b.tie)));
+        best.map(|finalist| finalist.id)
+    }
+
+    fn draw_tie(&mut self) -> Option<u32> {
+        (self.settings.ties == Ties::Random).then(|| self.tie_breaks.bits() as u32 & TIE_MASK)
+    }
+
+    fn pool_for(&mut self, key: PoolKey) -> usize {
+        *self.pool_ids.entry(key).or_insert_with_key(|key| {
+            self.pools.push(Pool { key: key.clone(), nodes: FitTree::default() });
+            self.pools.len() - 1
+        })
+    }
+
+    fn take(&mut self, id: NodeId) -> Option<Place> {
+        let place = self.places.get_mut(id.index())?.take()?;
+        self.pools[place.pool].nodes.remove(place.rank);
+        Some(place)
+    }
+
+    fn file(&mut self, cluster: &Cluster, mut place: Place) {
+        let Some(view) = cluster.node_at(place.id) else { return };
+        let Penalties { allocation, skew } =
+            place.load.penalties(self.pools[place.pool].key.size, &self.settings);
+        // Among nodes of like skew a subtree's bound is exact. But where the fullest nodes score
+        // best, most of those do not fit, and it matters more that they stand together.
+        place.rank.load = match self.settings.scoring {
+            Scoring::LeastAllocated => [skew, allocation],
+            Scoring::MostAllocated => [allocation, skew],
+        };
+        place.rank.tie = self.draw_tie().unwrap_or(place.rank.joined & TIE_MASK);
+        let score = |penalty: i64| -(penalty << TIE_BITS) - i64::from(place.rank.tie);
+        let [cpu, memory, pods, devices]: Capacity = capacity::free_on(view);
+        let mut dimensions = [cpu, memory, pods, devices, 0, 0, 0];
+        dimensions[ALLOCATION] = score(allocation);
+        dimensions[IF_CPU_LEADS] = score(allocation + skew);
+        dimensions[IF_MEMORY_LEADS] = score(allocation - skew);
+        self.pools[place.pool].nodes.insert(place.rank, place.id, dimensions);
+        if self.places.len() <= place.id.index() {
+            self.places.resize(place.id.index() + 1, None);
+        }
+        self.places[place.id.index()] = Some(place);
+    }
+}
