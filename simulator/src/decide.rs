@@ -160,8 +160,9 @@ impl fmt::Display for FirstDecisions {
                 .filter(|line| line.daemon.as_ref() == Some(daemon))
                 .try_for_each(|line| writeln!(f, "  {line}"))?;
         }
-        let mut unserved = lines().filter(|line| line.group.is_none() && line.daemon.is_none());
-        unserved.try_for_each(|line| writeln!(f, "\n{line}"))?;
+        let mut unschedulable =
+            lines().filter(|line| line.group.is_none() && line.daemon.is_none());
+        unschedulable.try_for_each(|line| writeln!(f, "\n{line}"))?;
         if let [first, ..] = &self.unclaimed_pods[..] {
             writeln!(
                 f,

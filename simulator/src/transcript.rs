@@ -1,4 +1,4 @@
-//! Decisions as they are shown to people and scripts.
+//! Decisions as they are shown to users and scripts.
 
 use std::fmt;
 

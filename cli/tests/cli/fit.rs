@@ -101,7 +101,7 @@ fn the_text_sums_up_and_then_gives_each_nodes_numbers() {
 default/new: 1/3 nodes are available: 1 Insufficient cpu, 1 node(s) exceed max volume count.
 
   a      1 of 1 ebs.csi.aws.com volumes, and the pod adds 1
-  b      fits; room for 3 like it
+  b      fits; free capacity for 3 like it
   small  0 of 0.5 cpu requested, and the pod asks for 1
 
 Copies that would fit now: 3

@@ -93,5 +93,5 @@ cluster: [{kind: Deployment, metadata: {name: web}, spec: {replicas: 2, template
     assert!(text.contains("Services  2 pods waited for a node: mean 30m, median 0s"), "{text}");
     assert!(text.contains("\nUnused, with no node and no job: b, c.\n"), "{text}");
     assert!(text.contains("\na ") && !text.contains("\nb "), "{text}");
-    assert!(text.contains("Pod default/web-") && text.contains("had no node for 1h"), "{text}");
+    assert!(text.contains("Pod default/web-") && text.contains("was Pending for 1h"), "{text}");
 }

@@ -63,7 +63,7 @@ pub fn fit(
     warnings.extend(missing_storage(dump, has_claims(&pod)));
     let rules = &pod.shape.rules;
     let limit = if rules.reads_other_pods() { MAX_COPIES_AMONG_PEERS } else { MAX_COPIES };
-    seat_nominees(&mut cluster, &pod);
+    place_nominees(&mut cluster, &pod);
     let is_refused = Probe::ignoring_other_pods(&cluster, &pod).is_refused();
     let mut copies = if is_refused || is_daemon {
         Copies::default()
@@ -99,8 +99,8 @@ pub fn fit(
     })
 }
 
-/// A pod that has preempted others holds its room against pods of no higher priority.
-fn seat_nominees(cluster: &mut Cluster, pod: &Pod) {
+/// A pod that has preempted others holds its capacity against pods of no higher priority.
+fn place_nominees(cluster: &mut Cluster, pod: &Pod) {
     let outranks = |other: &&Arc<Pod>| {
         other.uid != pod.uid && other.shape.rules.priority >= pod.shape.rules.priority
     };
@@ -111,8 +111,8 @@ fn seat_nominees(cluster: &mut Cluster, pod: &Pod) {
         .cloned()
         .collect::<Vec<_>>()
     {
-        let seated = Arc::make_mut(&mut nominee);
-        seated.node = seated.nominated.take();
+        let placed = Arc::make_mut(&mut nominee);
+        placed.node = placed.nominated.take();
         cluster.put(Object::Pod(nominee));
     }
 }
@@ -174,11 +174,12 @@ impl fmt::Display for Fit {
         let mut rows: BTreeMap<&Name, String> =
             self.details.iter().map(|(node, why)| (node, why.join("; "))).collect();
         for (node, copies) in &self.copies.by_node {
-            rows.entry(node).and_modify(|why| *why += &format!("; but room for {copies} like it"));
+            rows.entry(node)
+                .and_modify(|why| *why += &format!("; but free capacity for {copies} like it"));
         }
         for node in &self.fits {
             let copies = self.copies.by_node.get(node).copied().unwrap_or(0);
-            rows.insert(node, format!("fits; room for {copies} like it"));
+            rows.insert(node, format!("fits; free capacity for {copies} like it"));
         }
         let width = rows.keys().map(|node| node.chars().count()).max().unwrap_or(0).min(80);
         writeln!(f)?;

@@ -66,10 +66,10 @@ pub(crate) struct Meter {
     pub jobs: JobCounts,
     pub waits: Vec<Span>,
     /// What the jobs that never started had waited when they failed or the run ended.
-    pub open_waits: Vec<Span>,
+    pub unfinished_waits: Vec<Span>,
     /// The waits of jobs that are submitted earlier are left out.
     pub waits_from: Instant,
-    pub longest_open_wait: Span,
+    pub longest_unfinished_wait: Span,
     /// With a Node or without.
     pub machines: u32,
     pub launched: u64,

@@ -243,10 +243,11 @@ impl Measures {
         jobs.unfinished = jobs.submitted - jobs.completed - jobs.failed - jobs.unschedulable;
         let spread =
             |of: fn(&Meter) -> &Vec<Span>| Waits::of(meters.iter().flat_map(of).copied().collect());
-        let open_waits = meters.iter().map(|meter| meter.longest_open_wait);
+        let unfinished_waits = meters.iter().map(|meter| meter.longest_unfinished_wait);
         let wait_seconds = spread(|meter| &meter.waits);
-        let jobs_without_start = count(|meter| meter.open_waits.len() as u64);
-        let all_waits = meters.iter().flat_map(|meter| meter.waits.iter().chain(&meter.open_waits));
+        let jobs_without_start = count(|meter| meter.unfinished_waits.len() as u64);
+        let all_waits =
+            meters.iter().flat_map(|meter| meter.waits.iter().chain(&meter.unfinished_waits));
         Self {
             jobs,
             wait_seconds,
@@ -255,7 +256,7 @@ impl Measures {
                 _ => Waits::of(all_waits.copied().collect()),
             },
             jobs_without_start,
-            longest_open_wait_seconds: seconds(open_waits.max().unwrap_or_default()),
+            longest_open_wait_seconds: seconds(unfinished_waits.max().unwrap_or_default()),
             held_up_seconds: HeldUp {
                 booting: held_up(Cause::Booting),
                 at_maximum: held_up(Cause::AtMaximum),

@@ -98,7 +98,7 @@ impl Display for RolloutReport {
             self.nodes_reached, self.canary_nodes
         )?;
         if self.nodes_without_room > 0 {
-            write!(f, "; without room: {}", self.nodes_without_room)?;
+            write!(f, "; without free capacity: {}", self.nodes_without_room)?;
         }
         let (lacking, down) = (self.most_nodes_without_ready_daemon, self.most_nodes_taken_down);
         write!(f, "\n          most nodes without a Ready daemon: {lacking}")?;

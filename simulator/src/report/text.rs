@@ -1,4 +1,4 @@
-//! The report for people.
+//! The report as text.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -46,12 +46,12 @@ fn write_summary(f: &mut Formatter<'_>, total: &Measures) -> fmt::Result {
     let spot = (total.spot_node_hours > 0.0)
         .then(|| format!(", {} of them spot", percent(total.spot_node_hours / total.node_hours)));
     writeln!(f, "Cost      {cost} for {hours} node-hours{}", spot.unwrap_or_default())?;
-    let [peak, bought, removed, taints] =
+    let [peak, launched, removed, taints] =
         [total.peak_nodes.into(), total.nodes_bought, total.nodes_removed, total.taint_writes]
             .map(whole);
     writeln!(
         f,
-        "Nodes     {peak} at peak; {bought} bought, {removed} removed; {taints} taint writes"
+        "Nodes     {peak} at peak; {launched} launched, {removed} terminated; {taints} taint writes"
     )?;
     write!(f, "Used      {} of CPU, {} of memory", percent(used.cpu), percent(used.memory))?;
     writeln!(
@@ -137,7 +137,7 @@ fn job_counts(jobs: &JobCounts) -> String {
 /// Shares of all waiting, largest first.
 fn causes(held_up: &HeldUp) -> Vec<(f64, &'static str)> {
     let mut causes = vec![
-        (held_up.booting, "nodes booting"),
+        (held_up.booting, "nodes launching or starting"),
         (held_up.at_maximum, "group at its maximum"),
         (held_up.cool_down, "cool-down"),
         (held_up.next_scan, "waiting for the next scan"),

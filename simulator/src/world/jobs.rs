@@ -64,10 +64,10 @@ impl Job {
     }
 
     /// Counts its wait so far, if it never started. The job or the run is over.
-    fn count_open_wait(&self, ctx: &mut Context<'_>) {
+    fn count_unfinished_wait(&self, ctx: &mut Context<'_>) {
         let meter = &mut ctx.recorder.meters[self.group];
         if !self.has_started && self.submitted >= meter.waits_from {
-            meter.open_waits.push(ctx.now - self.submitted);
+            meter.unfinished_waits.push(ctx.now - self.submitted);
         }
     }
 }
@@ -317,7 +317,7 @@ impl Jobs {
     fn fail(&mut self, ctx: &mut Context<'_>, owners: &mut Workloads, id: JobId) {
         let job = &self.active[id.0];
         ctx.recorder.meters[job.group].jobs.failed += 1;
-        job.count_open_wait(ctx);
+        job.count_unfinished_wait(ctx);
         self.remove(owners, id);
     }
 
@@ -330,7 +330,7 @@ impl Jobs {
     /// Counts the jobs that are left at the end. If the run `is_cut_off`, they might still have run.
     pub(crate) fn count_unfinished(&self, ctx: &mut Context<'_>, is_cut_off: bool) {
         for (_, job) in &self.active {
-            job.count_open_wait(ctx);
+            job.count_unfinished_wait(ctx);
             let meter = &mut ctx.recorder.meters[job.group];
             let is_pending =
                 matches!(job.stage, Stage::Unqueued | Stage::Queued(_) | Stage::Attaching { .. });
@@ -338,7 +338,8 @@ impl Jobs {
                 meter.jobs.unschedulable += 1;
             } else if !job.has_started {
                 meter.jobs.never_started += 1;
-                meter.longest_open_wait = meter.longest_open_wait.max(ctx.now - job.submitted);
+                meter.longest_unfinished_wait =
+                    meter.longest_unfinished_wait.max(ctx.now - job.submitted);
             }
         }
         let stuck = self.active() - self.infeasible;

@@ -1,4 +1,4 @@
-//! Manifests in the world. Pods are seen here through the room that they hold.
+//! Manifests in the world. Pods are seen here through the capacity that they hold.
 
 use crate::kit::*;
 
@@ -65,7 +65,7 @@ fn a_stateful_set_starts_in_order_and_rolls_one_pod_at_a_time() {
 }
 
 #[test]
-fn daemon_pods_take_room_on_new_nodes_first_and_are_no_demand() {
+fn daemon_pods_take_capacity_on_new_nodes_first_and_are_no_demand() {
     let agent = format!("cluster: {}", workload("DaemonSet", "", "agent", 3));
     let run = run(
         &[&config("max_nodes: 1"), &machines("boot_time: 1m"), &agent, TRACE],
@@ -134,7 +134,7 @@ fn a_job_with_no_known_duration_is_noted() {
 }
 
 #[test]
-fn starting_objects_get_their_room_before_the_first_jobs() {
+fn starting_objects_get_their_capacity_before_the_first_jobs() {
     let cluster = format!("cluster: {}", workload("Deployment", "", "v1", 10));
     assert_eq!(
         run(&[&machines("initial: 1"), &cluster, TRACE], "0,10,1").report.total.jobs.completed,
@@ -153,7 +153,7 @@ fn workload_settings_that_are_ignored_are_listed() {
 }
 
 #[test]
-fn a_replica_set_scales_in_by_node_then_cost_then_crowding_then_age() {
+fn a_replica_set_scales_down_by_node_then_cost_then_crowding_then_age() {
     let deployment = |replicas: u32| {
         format!("{{kind: Deployment, metadata: {{name: w}}, spec: {{replicas: {replicas}, selector: {{matchLabels: {{app: w}}}},
           template: {{metadata: {{labels: {{app: w}}}}, spec: {{nodeSelector: {{is: none}}}}}}}}}}")

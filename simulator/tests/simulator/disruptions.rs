@@ -136,7 +136,7 @@ fn a_voluntary_drain_never_breaks_a_budget() {
 }
 
 #[test]
-fn a_withdrawn_notice_reopens_the_node() {
+fn a_withdrawn_notice_untaints_the_node() {
     let timeline = "timeline: [{at: 10m, notice: {node: m-1, kind: maintenance, within: 30m}}, {at: 15m, withdraw: {node: m-1}}]";
     let run = run(&[&machines("initial: 1"), TRACE, timeline], "0,3600,6");
     assert_eq!((lines(&run, "untaint"), run.end()), (vec!["900 untaint m-1".to_owned()], 3600.0));
@@ -248,7 +248,7 @@ fn a_disruption_that_makes_no_sense_is_refused() {
 }
 
 #[test]
-fn a_drain_that_lasts_to_the_deadline_buys_once_however_slow_the_controller() {
+fn a_drain_that_lasts_to_the_deadline_launches_once_however_slow_the_controller() {
     for lag in ["0s", "100ms", "5s"] {
         let lags = format!("controller: {{action_lag: {lag}, watch_lag: {lag}}}");
         let notice = NOTICE.replace("2m", "30s");
@@ -270,7 +270,7 @@ fn a_drain_that_lasts_to_the_deadline_buys_once_however_slow_the_controller() {
 }
 
 #[test]
-fn a_machine_under_maintenance_is_not_struck_by_another() {
+fn a_machine_under_maintenance_is_not_interrupted_by_another() {
     let twice = "timeline: [{at: 10m, notice: {node: m-1, kind: maintenance, within: 2m, downtime: 5m}},
                             {at: 16m, notice: {node: m-1, kind: maintenance, within: 2m, downtime: 5m}}]";
     let run = run(&[&config(""), &machines("initial: 2"), TRACE, twice], "0,3600,6 0,3600,6");

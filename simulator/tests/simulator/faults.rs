@@ -1,4 +1,4 @@
-//! What each of the timeline's faults does. Without one, a job at 90 s has its node bought at 120 s.
+//! What each of the timeline's faults does. Without one, a job at 90 s has its node launched at 120 s.
 
 use ebbtide_simulator::audit;
 
@@ -10,7 +10,7 @@ fn with_fault(fault: &str) -> Run {
 }
 
 #[test]
-fn a_fault_holds_a_purchase_up_for_as_long_as_it_should() {
+fn a_fault_holds_a_launch_up_for_as_long_as_it_should() {
     for (fault, wait) in [
         ("kind: repeated_events, for: 5m", 30.0),
         ("kind: clock_jump, by: 2h, for: 5m", 30.0),
@@ -31,7 +31,7 @@ fn a_fault_holds_a_purchase_up_for_as_long_as_it_should() {
 }
 
 #[test]
-fn an_unanswered_purchase_is_not_made_twice() {
+fn an_unanswered_launch_is_not_made_twice() {
     let total = with_fault("kind: unanswered_actions, for: 1m").report.total;
     assert_eq!((total.jobs.completed, total.nodes_bought), (1, 1));
 }
@@ -51,7 +51,7 @@ fn a_fault_names_the_key_that_is_wrong() {
 }
 
 #[test]
-fn an_audit_tells_of_a_cluster_that_never_settles() {
+fn an_audit_reports_a_cluster_that_never_settles() {
     let flawed = "timeline: [{at: 0s, fault: {kind: relist}}]\nimages: {web: {pull_fails: true}}";
     let web = "cluster: [{kind: Deployment, metadata: {name: web}, spec: {template: {spec: {containers: [{image: web}]}}}}]";
     let violation =

@@ -5,7 +5,7 @@ use crate::kit::*;
 const PACKING: &str = "config: {node_groups: [{name: ci, label_key: pool, label_value: ci,
     cloud_provider_group_name: m, max_nodes: 10, policy: packing}]}";
 
-/// Each is one job of 100 s: its submission in seconds, its pods, and the cores of each.
+/// Each entry is one job of 100 s: its submission in seconds, its pods, and the cores of each.
 fn jobs(jobs: &[(u32, u32, u32)], spec: &str) -> String {
     let workloads = jobs.iter().map(|(at, pods, cpu)| {
         format!(

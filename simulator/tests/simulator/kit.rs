@@ -49,7 +49,7 @@ pub(crate) fn run(parts: &[&str], jobs: &str) -> Run {
 }
 
 impl Run {
-    /// Such as `60 taint m-1` and `0 scale 2`, without holds and notes.
+    /// The actions, such as `60 taint m-1` and `0 scale 2`, without holds and notes.
     pub(crate) fn actions(&self) -> Vec<String> {
         let actions = self.transcript.iter().filter(|line| !matches!(line.action, "hold" | "note"));
         let target = |line: &ActionLine| {

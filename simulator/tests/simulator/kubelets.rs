@@ -46,7 +46,7 @@ fn a_toleration_delays_the_eviction_or_prevents_it() {
 }
 
 #[test]
-fn a_deleted_pod_keeps_its_room_until_it_stops_or_its_grace_ends() {
+fn a_deleted_pod_keeps_its_capacity_until_it_stops_or_its_grace_ends() {
     for (stop_time, wait) in [("10s", 60.0), ("1h", 95.0)] {
         let blocker = "cluster: {kind: Pod, metadata: {name: b}, spec: {nodeName: m-1, terminationGracePeriodSeconds: 45,
   containers: [{resources: {requests: {cpu: 10}}}]}}\ntimeline: [{at: 50s, delete: pod/b}]";

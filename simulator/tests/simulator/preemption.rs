@@ -42,7 +42,7 @@ fn the_node_with_the_fewest_victims_is_chosen() {
 }
 
 #[test]
-fn the_preemptor_holds_its_room_while_the_victim_stops() {
+fn the_preemptor_holds_its_capacity_while_the_victim_stops() {
     let run = run(
         &[&machines("initial: 1"), &with_urgent("priority: 1", 10), "kubelet: {stop_time: 20s}"],
         "0,100,6",
@@ -51,7 +51,7 @@ fn the_preemptor_holds_its_room_while_the_victim_stops() {
 }
 
 #[test]
-fn equal_priority_or_a_hopeless_pod_preempts_nobody() {
+fn equal_priority_or_a_pod_that_fits_nowhere_preempts_nobody() {
     for (spec, cores) in
         [("priority: 0", 10), ("priority: 1", 11), ("priority: 1, nodeSelector: {a: b}", 10)]
     {

@@ -3,7 +3,7 @@
 use crate::kit::*;
 
 #[test]
-fn a_machine_is_billed_from_purchase_to_removal() {
+fn a_machine_is_billed_from_launch_to_termination() {
     let pool = machines("boot_time: 2m, price_per_hour: 6");
     let run = run(&[&config(""), &pool, TRACE, "duration: 1h"], "30,300,5");
     assert_eq!(run.actions(), ["60 scale 1", "480 taint m-1", "540 remove_node m-1"]);
@@ -14,7 +14,7 @@ fn a_machine_is_billed_from_purchase_to_removal() {
 }
 
 #[test]
-fn a_boot_longer_than_the_cool_down_buys_once() {
+fn a_boot_longer_than_the_cool_down_launches_once() {
     let run =
         run(&[&config(""), &machines("initial: 1, boot_time: 10m"), TRACE], "0,900,7 0,900,7");
     assert_eq!(run.actions()[..1], ["0 scale 1"]);
@@ -22,7 +22,7 @@ fn a_boot_longer_than_the_cool_down_buys_once() {
 }
 
 #[test]
-fn waits_are_laid_to_the_maximum_and_the_cool_down() {
+fn waits_are_attributed_to_the_maximum_and_the_cool_down() {
     let capped =
         run(&[&config("max_nodes: 1"), &machines("initial: 1"), TRACE], "0,100,10 0,100,10");
     assert_eq!(capped.report.total.held_up_seconds.at_maximum, 100.0);
@@ -54,7 +54,7 @@ fn a_job_that_fits_no_machine_is_unschedulable_and_the_run_ends() {
 }
 
 #[test]
-fn a_job_that_no_group_buys_for_is_unschedulable_with_a_note() {
+fn a_job_that_no_group_launches_for_is_unschedulable_with_a_note() {
     let run = run(&[&config(""), &machines(""), "workloads: [{trace: jobs.csv}]"], "0,100,1");
     assert_eq!((run.report.total.jobs.unschedulable, run.end()), (1, 240.0));
     assert!(run.report.notes[0].contains("node_selector"));
@@ -97,7 +97,7 @@ fn dry_mode_changes_nothing_in_the_world() {
 }
 
 #[test]
-fn a_lagging_controller_reacts_late_and_buys_once() {
+fn a_lagging_controller_reacts_late_and_launches_once() {
     let lags = "controller: {watch_lag: 70s, action_lag: 5s}";
     let run = run(&[&config(""), &machines(""), TRACE, lags], "0,600,5");
     assert_eq!((run.actions(), run.longest_wait()), (vec!["120 scale 1".to_owned()], 125.0));

@@ -16,7 +16,7 @@ fn a_job_that_does_not_fit_lets_later_ones_by() {
 }
 
 #[test]
-fn freed_room_goes_to_the_earliest_job_that_fits() {
+fn freed_capacity_goes_to_the_earliest_job_that_fits() {
     let run = run(&[&machines("initial: 1"), TRACE], "0,100,10 1,50,7 2,1000,6 3,50,3");
     assert_eq!((run.longest_wait(), run.end()), (148.0, 1150.0));
 }

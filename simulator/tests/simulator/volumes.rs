@@ -33,7 +33,7 @@ fn a_slot_is_free_only_once_its_volume_has_detached() {
 }
 
 #[test]
-fn starvation_buys_for_slots_but_not_for_a_pod_that_no_node_could_take() {
+fn starvation_launches_for_slots_but_not_for_a_pod_that_no_node_could_take() {
     let group = config("scale_on_starve: true, min_nodes: 1");
     let grown = run(
         &[&group, &machines(&format!("initial: 1, {TWO_SLOTS}")), &cluster(""), SCRATCH],

@@ -11,7 +11,7 @@ use crate::world::view::View;
 
 /// A drain can be called off and begun again, so a replica may have to leave one node this often.
 const REPEATS_TOLERATED: usize = 4;
-/// A drain with a deadline has to evict a replacement that tolerates its taint and is scheduled there at once.
+/// A drain with a deadline has to evict a replacement that tolerates its taint and returns at once.
 const LATECOMER_AGE: Span = Span::from_secs(60);
 
 #[derive(Default)]
@@ -22,11 +22,11 @@ pub(super) struct EvictionCheck {
 
 #[derive(Default)]
 struct Evicted {
-    /// The most that the workload has had at an eviction.
+    /// The most replicas that the workload has had at an eviction.
     replicas: usize,
-    /// By node, the pods that drains with no deadline took.
-    by_choice: BTreeMap<Name, BTreeSet<Uid>>,
-    /// The pods that any drain took once nothing else changed.
+    /// By node, the pods that drains with no deadline evicted.
+    voluntary: BTreeMap<Name, BTreeSet<Uid>>,
+    /// The pods that any drain evicted once nothing else changed.
     while_idle: BTreeSet<Uid>,
 }
 
@@ -63,7 +63,7 @@ impl EvictionCheck {
         };
 
         if !has_deadline {
-            let pods = evicted.by_choice.entry(node.clone()).or_default();
+            let pods = evicted.voluntary.entry(node.clone()).or_default();
             pods.insert(pod.uid.clone());
             if pods.len() > evicted.replicas * REPEATS_TOLERATED {
                 return Some(finding(pods.len(), format!("from node {node}")));

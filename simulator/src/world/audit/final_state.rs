@@ -30,7 +30,7 @@ pub(super) struct FinalState<'w> {
 }
 
 impl FinalState<'_> {
-    /// What is not as it should be in the end: the first finding of each check, for each group.
+    /// The first finding of each check, for each group.
     pub(super) fn findings(&self, machines: &machines::FailedLaunches) -> Vec<Finding> {
         let groups = self.world.config.groups.iter().filter(|group| !group.dry_mode);
         let groups = Vec::from_iter(groups.filter_map(|config| self.group(config, machines)));

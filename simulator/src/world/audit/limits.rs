@@ -18,18 +18,18 @@ pub(super) struct LimitCheck {
     configs: Vec<(Arc<Config>, Instant)>,
     /// By node, the removals and drains that are under way.
     underway: BTreeMap<Name, Underway>,
-    /// Until then the controller may have counted on a node that was not to be had.
+    /// Until then the controller may have counted on a node that an interruption or a fault took away.
     misled_until: Instant,
 }
 
 #[derive(Default)]
 struct Underway {
-    /// Whether its taint has been applied.
+    /// Present during a drain: whether its taint has been applied.
     drain: Option<bool>,
     removal: Option<(ActionId, Instant)>,
 }
 
-/// The widest that any of its schedules allows.
+/// The widest limits that any of the group's schedules allows.
 fn widest_limits(group: &GroupConfig) -> Option<Limits> {
     let schedules = group.packing().into_iter().flat_map(|packing| &packing.schedules);
     Some(schedules.fold(group.limits?, |limits, schedule| Limits {
@@ -54,7 +54,7 @@ impl LimitCheck {
         });
     }
 
-    /// Nobody is at work on them until a new process takes them up.
+    /// After a crash without a journal, no removal is under way until a new process resumes it.
     pub(super) fn forget_requests(&mut self) {
         self.underway.clear();
     }
@@ -85,7 +85,7 @@ impl LimitCheck {
                 (Action::Drain(..), _) => {
                     self.underway.entry(name.clone()).or_default().drain = Some(false)
                 }
-                // What the cloud takes anyway spends no budget.
+                // Terminating an interrupted node spends no budget.
                 (Action::RemoveNode { .. }, Reason::Doomed { .. }) => return None,
                 (Action::RemoveNode { .. }, _) => {
                     self.underway.entry(name.clone()).or_default().removal =
@@ -124,7 +124,7 @@ impl LimitCheck {
             (limits.iter().map(|own| own.min).min()?, limits.iter().map(|own| own.max).max()?);
         let what = match (&request.action, &request.reason) {
             (Action::Scale { from, to, .. }, _) if to > from && *to > max => {
-                format!("was grown to {to}, over its maximum of {max}")
+                format!("was scaled up to {to}, over its maximum of {max}")
             }
             (
                 Action::Taint(..),

@@ -1,4 +1,4 @@
-//! Whose each machine is: which cloud group has it, and who launched it.
+//! Which cloud group has each machine, and who launched it.
 
 use std::collections::BTreeMap;
 

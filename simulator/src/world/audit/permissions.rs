@@ -7,7 +7,7 @@ use ebbtide_engine::{Action, Decision, GroupConfig, Instant, Policy, Span, WallT
 
 use crate::world::view::View;
 
-/// A taint's stamp is in whole seconds.
+/// A taint's timestamp is in whole seconds.
 const STAMP_PRECISION: Span = Span::from_secs(1);
 
 #[derive(Default)]
@@ -30,11 +30,11 @@ struct NodePermissions {
     taint: Option<TaintClock>,
 }
 
-/// For notices that have followed each other without a gap.
+/// The permission from notices that have followed each other without a gap.
 #[derive(Clone, Copy)]
 pub(super) struct NoticePermission {
     pub since: Instant,
-    /// The earliest that any of them has named.
+    /// The earliest deadline that any of them has named.
     pub deadline: Instant,
     until: Instant,
 }
@@ -44,9 +44,9 @@ pub(super) struct NoticePermission {
 struct TaintClock {
     /// When the hard deadline began to count. For packing's taint, that is the switch to thresholds.
     since: Option<Instant>,
-    /// What the wall clock of whoever set it showed. Packing's taint has no time that counts.
+    /// The wall clock of whoever set the taint. Packing's taint has no time that counts.
     stamp: Option<WallTime>,
-    /// The controller set it itself. Otherwise it has only the stamp to go by, and its own wall clock.
+    /// Whether this controller timed the taint itself. If not, it has only the taint's timestamp.
     is_timed: bool,
 }
 
@@ -118,7 +118,7 @@ impl Permissions {
         if let Some(granted) = tainted_by(request).and_then(|name| self.by_node.get_mut(name))
             && let Some(mut clock) = granted.requested
         {
-            // To stamp a taint afresh does not make it younger.
+            // A new timestamp does not make a taint younger.
             let earlier = granted.taint.and_then(|earlier| earlier.since);
             clock.since = clock.since.map(|since| earlier.unwrap_or(since));
             granted.taint = Some(clock);
@@ -151,7 +151,7 @@ impl NodePermissions {
             self.taint = None;
             return;
         };
-        // A taint that a user or the scenario has set is as old as they say.
+        // A taint that a user or the scenario has set is as old as its value says.
         let clock = self.taint.get_or_insert_with(|| TaintClock {
             since: None,
             stamp: taint.value.parse().ok().map(|own| WallTime::ZERO + Span::from_secs(own)),

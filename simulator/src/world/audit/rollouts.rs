@@ -14,7 +14,7 @@ use crate::world::view::View;
 pub(super) struct RolloutCheck {
     /// By daemon.
     all: BTreeMap<Name, Watched>,
-    /// A new process has had only stamps and a wrong clock to time a canary by.
+    /// A new process has had only timestamps and a wrong clock to time a canary by.
     was_misled: bool,
     has_restarted: bool,
 }
@@ -26,7 +26,7 @@ struct Watched {
     ready: BTreeMap<Uid, Instant>,
     /// By revision, the longest that any of its pods has been Ready.
     longest_ready: BTreeMap<Name, Span>,
-    /// Nodes that stay, whose Ready pod the rolling update has taken and not yet made up for.
+    /// Nodes that stay, whose Ready pod the rolling update has deleted and not yet replaced.
     taken_down: BTreeSet<Name>,
     exempt: BTreeMap<Name, Exemption>,
     most_nodes: u32,
@@ -34,9 +34,9 @@ struct Watched {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Exemption {
-    /// It was asked to be tainted, and the controller may take that for done.
+    /// The controller has requested the node's taint, and may assume that it is there.
     Until(Instant),
-    /// The status may not name it yet.
+    /// The node is a canary, though the daemon's status may not name it yet.
     Canary,
 }
 
@@ -143,7 +143,7 @@ impl RolloutCheck {
                 let is_promotion = earlier.is_some_and(|earlier| earlier != *new)
                     && daemon.switches.valid.as_ref() != Some(new);
                 let (ready_for, needed) = (watched.longest_ready.get(new), rules.duration());
-                // A pod's change may wait that long for a pass.
+                // A pod's change may wait for the daemon's next reconcile.
                 let needed = if self.was_misled {
                     Span::ZERO
                 } else {

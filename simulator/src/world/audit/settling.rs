@@ -9,7 +9,8 @@ use super::final_state::FinalState;
 use super::{Finding, machines};
 use crate::world::view::View;
 
-/// Beside the config's own periods. It outlasts the engine's longest back-off twice over.
+/// How long the cluster may take to settle, beyond the config's own periods. It outlasts the
+/// engine's longest back-off twice over.
 const TIME_TO_SETTLE: Span = Span::from_secs(8 * 3600);
 /// The least and the most that a controller is watched after its last action, beside the config's
 /// own periods. The most outlasts the engine's longest back-off.
@@ -28,7 +29,7 @@ pub(super) struct SettlingCheck {
 /// No fault is active, no job runs, and the timeline is over.
 struct IdlePeriod {
     since: Instant,
-    /// How many there were at its start.
+    /// How many nodes there were at its start.
     nodes: usize,
     actions: u32,
     last_action: Option<(Instant, Decision)>,

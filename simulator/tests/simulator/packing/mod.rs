@@ -1,18 +1,18 @@
 //! Groups under `policy: packing`, whose machines have 10 cores and boot in a minute.
 
 mod admission;
-mod buying;
 mod properties;
-mod renewal;
+mod replacement;
+mod scale_down;
+mod scale_up;
 mod settling;
-mod shrinking;
 
 use crate::kit::Run;
 
 /// The jobs of `jobs.csv`, which select no group.
 const ANYWHERE: &str = "workloads: [{trace: jobs.csv}]";
 
-/// Each is a name, and YAML pairs for its node group and for its machines. `config` is for all.
+/// Each group is a name, and YAML pairs for its node group and for its machines. `config` is for all.
 fn pools(config: &str, pools: &[(&str, &str, &str)]) -> String {
     let groups = pools.iter().map(|(name, group, _)| {
         format!(
@@ -33,8 +33,8 @@ fn pool(group: &str, machines: &str) -> String {
 }
 
 impl Run {
-    /// Such as `1 spot 2`: the second, the group and the nodes.
-    fn purchases(&self) -> Vec<String> {
+    /// The scale actions, such as `1 spot 2`: the second, the group and the nodes.
+    fn launches(&self) -> Vec<String> {
         let lines = self.transcript.iter().filter(|line| line.action == "scale");
         lines.map(|l| format!("{} {} {}", l.t, l.group.as_ref().unwrap(), l.by.unwrap())).collect()
     }

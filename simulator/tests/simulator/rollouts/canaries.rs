@@ -131,7 +131,7 @@ fn restarts_that_go_on_for_too_long_fail_a_canary() {
 }
 
 #[test]
-fn a_manual_canary_waits_for_its_word_or_its_timeout() {
+fn a_manual_canary_waits_for_validation_or_its_timeout() {
     let story = trial("validationMode: manual", &command("5h", "validate"), "");
     assert_eq!(
         (story.times("canary_validated"), story.rollout().verdict),

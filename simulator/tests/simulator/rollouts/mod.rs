@@ -1,9 +1,9 @@
 //! Daemon `agent` goes from image v1 to v2, which is applied at 10m.
 
 mod canaries;
-mod concerns;
 mod properties;
 mod updates;
+mod with_scaling;
 
 use ebbtide_engine::model::{DaemonStatus, Name};
 use ebbtide_engine::{Decision, Engine, Event, Now};

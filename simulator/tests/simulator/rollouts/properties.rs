@@ -62,7 +62,7 @@ proptest! {
         let report = simulate(&load(&[&config("min_nodes: 3"), &pool, &upgrade, jobs, &rest], "").unwrap(), &mut twin);
         prop_assert_eq!(twin.faults.first(), None);
         let rollout = report.rollouts.last().unwrap();
-        // A paused canary gets no new pods, so it awaits a person if its nodes go before it fails.
+        // A paused canary gets no new pods, so it awaits a user if its nodes go before it fails.
         let verdicts = if is_bad { &[RolloutVerdict::RolledBack, RolloutVerdict::Paused][..] } else { &[RolloutVerdict::Completed] };
         prop_assert!(verdicts.contains(&rollout.verdict), "{}", rollout);
         prop_assert!(!is_bad || rollout.nodes_with_bad_version <= rollout.canary_nodes, "{}", rollout);

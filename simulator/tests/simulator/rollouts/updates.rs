@@ -103,7 +103,7 @@ fn a_setting_rolls_its_nodes_once_without_a_canary_and_is_undone() {
 }
 
 #[test]
-fn pods_pinned_by_name_that_find_no_room_fail_and_back_off() {
+fn pods_pinned_by_name_that_find_no_free_capacity_fail_and_back_off() {
     let big = Agent { resources: "requests: {cpu: 6}", ..agent("") };
     let parts = format!("timeline: [{{at: 10m, apply: {}}}]", big.at("v2"));
     let story = tell(

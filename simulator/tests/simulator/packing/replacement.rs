@@ -2,7 +2,7 @@ use super::*;
 use crate::kit::run;
 
 #[test]
-fn nothing_is_bought_for_a_stand_in_whose_pods_would_not_all_fit() {
+fn nothing_is_launched_for_a_fallback_group_whose_pods_would_not_all_fit() {
     let small = ("small", "priority: 1", "allocatable: {cpu: 4, memory: 100Gi}");
     let timeline = format!(
         "duration: 4h\ntimeline: [{{at: 0s, stock_out: {{machines: small, for: 20m}}}}, {}, {}]",
@@ -10,7 +10,7 @@ fn nothing_is_bought_for_a_stand_in_whose_pods_would_not_all_fit() {
         deploy("4m", "heavy", 1, 5)
     );
     let run = run(&[&pools("", &[small, ("large", "", "")]), &timeline], "");
-    assert_eq!(run.purchases(), ["11 small 1", "11 small -1", "11 large 1"]);
+    assert_eq!(run.launches(), ["11 small 1", "11 small -1", "11 large 1"]);
 }
 
 #[test]
@@ -23,7 +23,7 @@ fn at_its_maximum_a_group_withholds_one_old_node_for_an_hour_at_most() {
 }
 
 #[test]
-fn a_node_that_cannot_be_given_back_is_reopened_and_says_why_once() {
+fn a_node_that_cannot_be_terminated_is_untainted_and_says_why_once() {
     let timeline = format!("timeline: [{}]", deploy("0s", "web", 2, 6));
     let groups = pool("max_nodes: 2, max_node_age: 1h", "initial: 2");
     let run = run(&[&groups, &timeline, ANYWHERE], "9000,60,4 9000,60,4");
@@ -41,7 +41,7 @@ fn at_the_cap_on_spending_old_nodes_go_one_at_a_time() {
 }
 
 #[test]
-fn a_purchase_for_rotation_at_the_floor_says_so() {
+fn a_launch_for_rotation_at_the_minimum_says_so() {
     let run = run(&[&pool("min_nodes: 2, max_node_age: 30m", "initial: 2"), "duration: 1h"], "");
     assert!(run.whys("below_floor").is_empty() && run.whys("replaces_old").len() == 2);
 }
@@ -49,5 +49,5 @@ fn a_purchase_for_rotation_at_the_floor_says_so() {
 #[test]
 fn headroom_that_fits_no_node_is_reported() {
     let run = run(&[&pool("headroom: {pods: 2, requests: {cpu: 16}}", ""), "duration: 1h"], "");
-    assert!(run.purchases().is_empty() && run.whys("headroom_fits_no_node").len() == 1);
+    assert!(run.launches().is_empty() && run.whys("headroom_fits_no_node").len() == 1);
 }

@@ -4,16 +4,16 @@ use crate::kit::run;
 const GPUS: &str = "allocatable: {cpu: 10, memory: 100Gi, nvidia.com/gpu: 8}";
 
 #[test]
-fn a_burst_of_mixed_sizes_gets_one_purchase_of_the_fewest_nodes() {
+fn a_burst_of_mixed_sizes_gets_one_launch_of_the_fewest_nodes() {
     let run = run(&[&pool("", ""), ANYWHERE], &"10,100,7 10,100,3 10,100,5 10,100,5 ".repeat(3));
-    assert_eq!(run.purchases()[0], "11 m 6");
+    assert_eq!(run.launches()[0], "11 m 6");
     assert_eq!(run.report.total.jobs.completed, 12);
 }
 
 #[test]
-fn room_on_a_node_that_is_on_order_is_used_before_another_is_bought() {
+fn free_capacity_on_a_launching_node_is_used_before_another_is_launched() {
     let run = run(&[&pool("", ""), ANYWHERE], "10,100,4 30,100,4 50,100,4");
-    assert_eq!(run.purchases(), ["11 m 1", "51 m 1"]);
+    assert_eq!(run.launches(), ["11 m 1", "51 m 1"]);
 }
 
 #[test]
@@ -21,7 +21,7 @@ fn the_price_of_what_a_node_would_hold_decides_unless_a_priority_does() {
     let large = "allocatable: {cpu: 40, memory: 100Gi}, price_per_hour: 3";
     let choose = |priority, jobs: usize| {
         let groups = pools("", &[("small", "", "price_per_hour: 1"), ("large", priority, large)]);
-        run(&[&groups, ANYWHERE], &"10,100,10 ".repeat(jobs)).purchases()
+        run(&[&groups, ANYWHERE], &"10,100,10 ".repeat(jobs)).launches()
     };
     assert_eq!(choose("", 1), ["11 small 1"]);
     assert_eq!(choose("", 5), ["11 small 1", "11 large 1"]);
@@ -29,13 +29,13 @@ fn the_price_of_what_a_node_would_hold_decides_unless_a_priority_does() {
 }
 
 #[test]
-fn a_pod_with_no_gpu_buys_no_gpu_node_while_another_group_would_do() {
-    let buy = |cpu| {
+fn a_pod_with_no_gpu_launches_no_gpu_node_while_another_group_would_do() {
+    let launch = |cpu| {
         let groups = pools("", &[("gpu", "priority: 9", GPUS), ("cpu", "max_nodes: 1", cpu)]);
-        run(&[&groups, ANYWHERE], "10,100,9 10,100,9").purchases()
+        run(&[&groups, ANYWHERE], "10,100,9 10,100,9").launches()
     };
-    assert_eq!(buy(""), ["11 cpu 1"]);
-    assert_eq!(buy("allocatable: {cpu: 4, memory: 9Gi}"), ["11 gpu 2"]);
+    assert_eq!(launch(""), ["11 cpu 1"]);
+    assert_eq!(launch("allocatable: {cpu: 4, memory: 9Gi}"), ["11 gpu 2"]);
 }
 
 fn spot_and_on_demand(spot: &str) -> String {
@@ -46,14 +46,14 @@ fn spot_and_on_demand(spot: &str) -> String {
 fn a_stock_out_is_cancelled_and_falls_back_at_once_and_later_work_returns() {
     let timeline = "timeline: [{at: 0s, stock_out: {machines: spot, for: 20m}}]";
     let run = run(&[&spot_and_on_demand(""), timeline, ANYWHERE], "10,300,10 3610,100,10");
-    assert_eq!(run.purchases()[..3], ["11 spot 1", "11 spot -1", "11 od 1"]);
-    assert_eq!(run.purchases().last().unwrap(), "3611 spot 1");
+    assert_eq!(run.launches()[..3], ["11 spot 1", "11 spot -1", "11 od 1"]);
+    assert_eq!(run.launches().last().unwrap(), "3611 spot 1");
     assert!(run.whys("launch_failed")[0].ends_with("it is out of stock"));
     assert_eq!(run.longest_wait(), 61.0);
 }
 
 #[test]
-fn steady_work_moves_back_from_a_stand_in_with_no_job_killed() {
+fn steady_work_moves_back_from_a_fallback_group_with_no_job_killed() {
     let timeline = "timeline: [{at: 0s, stock_out: {machines: spot, for: 20m}}]";
     let jobs = String::from_iter((0..100).map(|number| format!("{},200,1 ", 10 + 60 * number)));
     let run = run(&[&spot_and_on_demand(""), timeline, ANYWHERE], &jobs);
@@ -62,16 +62,16 @@ fn steady_work_moves_back_from_a_stand_in_with_no_job_killed() {
 }
 
 #[test]
-fn what_a_quota_refuses_is_bought_elsewhere() {
+fn what_a_quota_refuses_is_launched_elsewhere() {
     let run = run(&[&spot_and_on_demand("quota: 2"), ANYWHERE], &"10,30,10 ".repeat(5));
-    assert_eq!(run.purchases(), ["11 spot 5", "11 spot -3", "11 od 3"]);
+    assert_eq!(run.launches(), ["11 spot 5", "11 spot -3", "11 od 3"]);
 }
 
 #[test]
-fn a_machine_that_never_joins_is_ended_and_another_group_is_tried() {
+fn a_machine_that_never_joins_is_terminated_and_another_group_is_tried() {
     let run = run(&[&spot_and_on_demand("never_join: 1"), ANYWHERE], "10,30,10");
     assert_eq!(
-        (run.purchases(), run.times("remove_machine")),
+        (run.launches(), run.times("remove_machine")),
         (vec!["11 spot 1".into(), "311 od 1".into()], vec![311.0])
     );
     assert_eq!(run.report.total.held_up_seconds.not_delivered, 300.0);
@@ -81,7 +81,7 @@ fn a_machine_that_never_joins_is_ended_and_another_group_is_tried() {
 fn the_cap_on_spending_holds_and_says_so() {
     let groups = pools("packing: {max_hourly_spend: 2.5}", &[("m", "price_per_hour: 1", "")]);
     let run = run(&[&groups, ANYWHERE], &"10,100,10 ".repeat(4));
-    assert_eq!((run.purchases(), run.report.total.jobs.completed), (vec!["11 m 2".into()], 4));
+    assert_eq!((run.launches(), run.report.total.jobs.completed), (vec!["11 m 2".into()], 4));
     assert_eq!(
         run.whys("spend_capped")[0],
         "spending is 2 an hour, another node costs 1, and the cap is 2.5"
@@ -92,21 +92,21 @@ fn the_cap_on_spending_holds_and_says_so() {
 fn a_gang_gets_all_its_nodes_or_none() {
     let gang =
         "workloads: [{trace: jobs.csv, template: {metadata: {labels: {ebbtide.io/gang: g}}}}]";
-    let buy = |max| run(&[&pool(max, ""), gang], &"10,100,10 ".repeat(4));
-    assert_eq!(buy("max_nodes: 4").purchases(), ["11 m 4"]);
-    let short = buy("max_nodes: 3");
+    let launch = |max| run(&[&pool(max, ""), gang], &"10,100,10 ".repeat(4));
+    assert_eq!(launch("max_nodes: 4").launches(), ["11 m 4"]);
+    let short = launch("max_nodes: 3");
     assert!(
-        short.purchases().is_empty()
+        short.launches().is_empty()
             && short.whys("unserved")[0].contains("not all of gang default/g")
     );
 }
 
 #[test]
-fn headroom_is_bought_ahead_and_bought_again_once_it_is_used() {
+fn headroom_is_launched_ahead_and_launched_again_once_it_is_used() {
     let group = pool("headroom: {pods: 3, requests: {cpu: 4}}", "");
     let run = run(&[&group, ANYWHERE], "3600,600,10 3600,600,4");
     assert_eq!(
-        (run.purchases(), run.longest_wait()),
+        (run.launches(), run.longest_wait()),
         (vec!["0 m 2".into(), "3600 m 1".into()], 0.0)
     );
 }
@@ -118,10 +118,10 @@ fn headroom_in_percent_follows_the_load() {
 }
 
 #[test]
-fn a_schedule_raises_the_floor_in_its_own_time_zone() {
+fn a_schedule_raises_the_minimum_in_its_own_time_zone() {
     let office = "schedules: [{name: office, cron: '0 8 * * *', time_zone: Asia/Tokyo, for: 2h, min_nodes: 3}]";
     let run = run(&[&pool(office, ""), "start: 2026-03-02T22:00:00Z\nduration: 5h"], "");
-    assert_eq!(run.purchases(), ["3600 m 3"]);
+    assert_eq!(run.launches(), ["3600 m 3"]);
     let removals = run.times("remove_node");
     assert!(
         removals.len() == 3 && removals.iter().all(|t| (10_800.0..=11_400.0).contains(t)),
@@ -130,14 +130,14 @@ fn a_schedule_raises_the_floor_in_its_own_time_zone() {
 }
 
 #[test]
-fn no_node_is_bought_for_a_queue_that_ending_jobs_clear_sooner() {
+fn no_node_is_launched_for_a_queue_that_ending_jobs_clear_sooner() {
     let jobs =
         String::from_iter((0..200).map(|number| format!("{},95,1 ", 10 * number))) + "1501,5,1";
-    let bought = |config| {
-        run(&[&pools(config, &[("m", "", "initial: 1")]), ANYWHERE], &jobs).purchases().len()
+    let launched = |config| {
+        run(&[&pools(config, &[("m", "", "initial: 1")]), ANYWHERE], &jobs).launches().len()
     };
     let settings = ["", "packing: {patience: 0s}", "packing: {mean_wait_target: 0s}"];
-    assert_eq!(settings.map(bought), [0, 1, 1]);
+    assert_eq!(settings.map(launched), [0, 1, 1]);
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn a_machine_costs_at_least_its_minimum_billing_time() {
 }
 
 #[test]
-fn a_wait_beside_tainted_nodes_that_the_job_does_not_fit_is_put_down_to_the_maximum() {
+fn a_wait_beside_tainted_nodes_that_the_job_does_not_fit_is_attributed_to_the_maximum() {
     let run = run(&[&pool("max_nodes: 2", "initial: 2"), ANYWHERE], "0,3000,2 0,3000,2 1000,10,9");
     assert!(run.times("taint")[0] < 1000.0);
     assert_eq!(run.report.total.held_up_seconds.at_maximum, run.longest_wait());
@@ -161,5 +161,5 @@ fn another_jobs_pod_does_not_pass_for_the_retry_of_an_evicted_one() {
     let notice = "timeline: [{at: 100s, notice: {node: m-1, within: 30s}}]";
     let parts = [&pool("", "initial: 2"), ANYWHERE, notice, crate::kit::OLDEST_FIRST];
     let run = run(&parts, "0,1000,10 102,1000,10 104,1000,10");
-    assert_eq!(run.purchases(), ["105 m 2"]);
+    assert_eq!(run.launches(), ["105 m 2"]);
 }

@@ -1,4 +1,4 @@
-//! The scans of a lull are passed over, unless they are recorded. That must change nothing.
+//! The scans of an idle period are skipped, unless they are recorded. That must change nothing.
 
 use ebbtide_simulator::{ActionLine, Observer, simulate};
 use proptest::prelude::*;

@@ -28,7 +28,7 @@ fn only_the_spot_share_is_cheap_and_only_it_is_reclaimed() {
 }
 
 #[test]
-fn a_notice_may_name_a_group_and_strikes_a_new_node_each_time() {
+fn a_notice_may_name_a_group_and_interrupts_a_new_node_each_time() {
     let notice = "{at: 1m, notice: {machines: m, within: 1m}}";
     let timeline = format!("duration: 1h\ntimeline: [{notice}, {notice}]");
     let total = run(&[&machines("initial: 3, boot_time: 30m"), &timeline], "").report.total;

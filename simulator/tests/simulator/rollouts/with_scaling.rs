@@ -10,7 +10,7 @@ use crate::kit::{OLDEST_FIRST, TRACE, config, machines};
 const CLOSE_M1: &str = "{at: 5m, apply: {kind: Node, metadata: {name: m-1}, spec: {taints: [{key: atlassian.com/escalator, value: '1', effect: NoSchedule}]}}}";
 
 #[test]
-fn closed_and_doomed_nodes_are_no_canaries_and_spend_no_budget() {
+fn tainted_and_interrupted_nodes_are_no_canaries_and_spend_no_budget() {
     let entries = format!("{CLOSE_M1}, {{at: 9m, notice: {{node: m-2, within: 1h}}}}");
     let upgrade = Agent { pod: TOLERANT, ..agent("canary: {duration: 1m}") }.upgrade(&entries);
     let story = tell(&[&machines("initial: 5, boot_time: 1h"), &upgrade], "");
@@ -18,13 +18,13 @@ fn closed_and_doomed_nodes_are_no_canaries_and_spend_no_budget() {
         (story.canaries(), story.rollout().verdict),
         (vec!["m-3"], RolloutVerdict::Completed)
     );
-    // The closed node is updated last, and the drain has the other to itself.
+    // The tainted node is updated last, and the drain has the other to itself.
     let created = Vec::from_iter(story.created("v2").into_iter().map(|(_, node)| node));
     assert_eq!((created, story.created("v1")), (vec!["m-3", "m-4", "m-5", "m-1"], vec![]));
 }
 
 #[test]
-fn a_node_that_is_closed_between_two_pods_still_gets_the_second() {
+fn a_node_that_is_tainted_between_two_pods_still_gets_the_second() {
     let upgrade = agent("").upgrade(&CLOSE_M1.replace("5m", "605s"));
     let story = tell(&[&machines("initial: 2"), &upgrade], "");
     assert_eq!(story.created("v2")[0], (10.0, "m-1"));
@@ -33,17 +33,17 @@ fn a_node_that_is_closed_between_two_pods_still_gets_the_second() {
 
 /// Incident H.
 #[test]
-fn idle_canaries_are_the_last_nodes_that_scale_down_closes() {
+fn idle_canaries_are_the_last_nodes_that_scale_down_taints() {
     let upgrade = agent("canary: {replicas: 2, duration: 30m}").upgrade("");
     let story = tell(
         &[&config(""), &machines("initial: 10"), &upgrade, TRACE],
         &"0,700,5 ".repeat(8).add("0,4000,9"),
     );
     assert_eq!(story.canaries(), ["m-1", "m-10"]);
-    let closed = Vec::from_iter(story.actions("taint").into_iter().map(|(_, node)| node));
+    let tainted = Vec::from_iter(story.actions("taint").into_iter().map(|(_, node)| node));
     assert!(
-        closed.len() >= 7 && !closed[..7].iter().any(|node| story.canaries().contains(node)),
-        "{closed:?}"
+        tainted.len() >= 7 && !tainted[..7].iter().any(|node| story.canaries().contains(node)),
+        "{tainted:?}"
     );
     assert_eq!(story.times("canary_passed"), [1810.0]);
 }
@@ -106,7 +106,8 @@ fn daemon_pods_are_no_demand_and_keep_no_node() {
 }
 
 #[test]
-fn a_new_node_gets_its_daemon_before_any_job_and_is_not_bought_for_a_job_that_would_then_not_fit() {
+fn a_new_node_gets_its_daemon_before_any_job_and_is_not_launched_for_a_job_that_would_then_not_fit()
+{
     let cluster = format!("cluster: [{}]", TWO_CORES.at("v1"));
     let parts = [
         &*config("scale_on_starve: true"),
@@ -154,7 +155,7 @@ fn a_drain_takes_daemon_pods_last_and_they_are_not_made_again() {
 
 /// Incident E.
 #[test]
-fn full_nodes_are_reported_buy_nothing_and_are_rotated_one_by_one_if_allowed() {
+fn full_nodes_are_reported_launch_nothing_and_are_rotated_one_by_one_if_allowed() {
     let run = |settings: &str| {
         let config = config(&format!(
             "scale_up_threshold_percent: 100, hard_delete_grace_period: 20m, {settings}"
@@ -181,15 +182,18 @@ fn full_nodes_are_reported_buy_nothing_and_are_rotated_one_by_one_if_allowed() {
     );
 
     let story = run("rotate_full_nodes: 1");
-    let (closed, removed) =
+    let (tainted, removed) =
         (story.lines(|line| line.reason == "no_room_for_daemon"), story.actions("remove_node"));
-    assert_eq!(Vec::from_iter(closed.iter().map(|(_, node)| *node)), ["m-1", "m-2", "m-3"]);
-    assert!(closed[1].0 >= removed[0].0 && closed[2].0 >= removed[1].0, "{closed:?} {removed:?}");
+    assert_eq!(Vec::from_iter(tainted.iter().map(|(_, node)| *node)), ["m-1", "m-2", "m-3"]);
+    assert!(
+        tainted[1].0 >= removed[0].0 && tainted[2].0 >= removed[1].0,
+        "{tainted:?} {removed:?}"
+    );
     assert_eq!(story.rollout().verdict, RolloutVerdict::Completed);
 }
 
 #[test]
-fn a_canary_with_no_room_rotates_no_node() {
+fn a_canary_with_no_free_capacity_rotates_no_node() {
     let old = agent("canary: {duration: 1m}");
     let upgrade = old.upgrade_to(Agent { resources: "requests: {cpu: 2}", ..old }, "");
     let config = config("scale_up_threshold_percent: 100, rotate_full_nodes: 1");
@@ -200,7 +204,8 @@ fn a_canary_with_no_room_rotates_no_node() {
 }
 
 #[test]
-fn nodes_with_no_room_for_a_bigger_version_are_reported_during_its_canary_and_updated_last() {
+fn nodes_with_no_free_capacity_for_a_bigger_version_are_reported_during_its_canary_and_updated_last()
+ {
     let old = agent("canary: {duration: 1m}");
     let upgrade = old.upgrade_to(Agent { resources: "requests: {cpu: 2}", ..old }, "");
     let story = tell(&[&machines("initial: 3"), &upgrade, TRACE, OLDEST_FIRST], "0,2000,9");

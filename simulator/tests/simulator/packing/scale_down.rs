@@ -16,10 +16,10 @@ fn a_node_goes_once_it_has_been_empty_for_ten_minutes() {
 }
 
 #[test]
-fn a_closed_node_is_reopened_at_once_and_nothing_is_bought() {
+fn a_tainted_node_is_untainted_at_once_and_nothing_is_launched() {
     let run = run(&[&pool("", "initial: 2"), ANYWHERE], "0,900,2 0,900,2 310,100,7 310,100,7");
     assert_eq!(
-        (run.times("untaint"), run.purchases().len(), run.longest_wait()),
+        (run.times("untaint"), run.launches().len(), run.longest_wait()),
         (vec![311.0], 0, 1.0)
     );
 }
