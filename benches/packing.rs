@@ -37,8 +37,8 @@ fn objects() -> String {
             4 * cores
         );
         let host = format!(r#""nodeName": "n{number}","#);
-        let residents = (0..7 + number / GROUPS % 4).map(|at| pod(&format!("r{number}-{at}"), 100 * cores, 300 * cores, &host));
-        node + &String::from_iter(residents)
+        let running_pods = (0..7 + number / GROUPS % 4).map(|at| pod(&format!("r{number}-{at}"), 100 * cores, 300 * cores, &host));
+        node + &String::from_iter(running_pods)
     });
     let pending = (0..PENDING).map(|number| {
         let shape = number % SHAPES;
@@ -84,8 +84,8 @@ pub(crate) fn one_plan(criterion: &mut Criterion) {
         let (engine, now) = prepared.get_or_insert_with(engine);
         let plan = |engine: &mut Engine| {
             let decisions = engine.handle(*now, Event::Timer);
-            let bought = decisions.iter().filter(|d| matches!(d.action, Action::Scale { .. }));
-            assert!(bought.filter_map(|d| d.action.nodes_added()).sum::<i64>() > 1000);
+            let scale_ups = decisions.iter().filter(|d| matches!(d.action, Action::Scale { .. }));
+            assert!(scale_ups.filter_map(|d| d.action.nodes_added()).sum::<i64>() > 1000);
         };
         bencher.iter_batched_ref(|| engine.clone(), plan, BatchSize::PerIteration);
     });

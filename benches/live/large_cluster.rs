@@ -1,4 +1,4 @@
-//! The controller on 1,000 nodes and 30,000 pods of a real size: its memory, and how soon it buys.
+//! The controller on 1,000 nodes and 30,000 pods of a real size: its memory, and how soon it scales up.
 
 use std::time::Instant;
 
@@ -12,10 +12,10 @@ use crate::binary;
 use crate::usage::peak_megabytes;
 
 pub(crate) const NODES: usize = 1000;
-const RESIDENTS: usize = 30_000;
+const RUNNING_PODS: usize = 30_000;
 const APPS: usize = 600;
 const RELISTS: usize = 3;
-const PURCHASES: usize = 100;
+const SCALE_UPS: usize = 100;
 
 /// The measured pods select this group, whose machines never join.
 const BURST_GROUP: &str = "  - {name: burst, label_key: pool, label_value: burst, cloud_provider_group_name: burst, max_nodes: 500,
@@ -51,7 +51,7 @@ pub(crate) fn node(name: &str) -> Value {
 }
 
 /// With a sidecar, probes, volumes and an environment, as a service's pod has them.
-fn resident(number: usize, node: &str) -> Value {
+fn running_pod(number: usize, node: &str) -> Value {
     let app = format!("service-{}", number % APPS);
     let variable = |at| json!({"name": format!("SETTING_NUMBER_{at}"), "value": format!("https://{app}.example.com/some/long/path/{at}")});
     let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}, "periodSeconds": 10});
@@ -77,8 +77,10 @@ pub(crate) async fn run() {
     aws.add_group("burst", [0, 0, 500]).await;
     let (kube, machines) = (&plane.admin, aws.machines().await);
     create_all(kube, "/api/v1/nodes", NODES, |number| node(&machines[number].name)).await;
-    create_all(kube, PODS, RESIDENTS, |number| resident(number, &machines[number % NODES].name))
-        .await;
+    create_all(kube, PODS, RUNNING_PODS, |number| {
+        running_pod(number, &machines[number % NODES].name)
+    })
+    .await;
     println!(
         "a pod is {} bytes of JSON",
         kube.list(&format!("{PODS}?limit=1")).await[0].to_string().len()
@@ -110,16 +112,18 @@ pub(crate) async fn run() {
     }
 
     let mut seconds = Vec::new();
-    for number in 0..PURCHASES {
+    for number in 0..SCALE_UPS {
         let (mut pod, start) = (pod(&format!("burst-{number}"), "3"), Instant::now());
         pod["spec"]["nodeSelector"]["pool"] = "burst".into();
         kube.create(PODS, &pod).await;
-        eventually("a machine is bought", async || aws.calls("SetDesiredCapacity").len() > number)
-            .await;
+        eventually("a machine is launched", async || {
+            aws.calls("SetDesiredCapacity").len() > number
+        })
+        .await;
         seconds.push((aws.calls("SetDesiredCapacity")[number].arrived() - start).as_secs_f64());
     }
     seconds.sort_by(f64::total_cmp);
-    let [median, p99, most] = [50, 99, 100].map(|percent| seconds[PURCHASES * percent / 100 - 1]);
+    let [median, p99, most] = [50, 99, 100].map(|percent| seconds[SCALE_UPS * percent / 100 - 1]);
     println!(
         "from creating a pod to the cloud's call: median {median:.2} s, p99 {p99:.2} s, at most {most:.2} s"
     );

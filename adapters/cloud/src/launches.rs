@@ -51,7 +51,7 @@ fn checksum(provider_id: &Name) -> u32 {
 }
 
 impl Claim {
-    fn newcomers<'a>(&self, group: &'a Group) -> Vec<&'a Name> {
+    fn new_machines<'a>(&self, group: &'a Group) -> Vec<&'a Name> {
         group.machines.iter().filter(|machine| !self.known.contains(&checksum(machine))).collect()
     }
 
@@ -68,20 +68,20 @@ impl Claim {
             (self.unseen_size, self.unconfirmed) = (None, 0);
         }
         let unfilled = desired.saturating_sub(group.machines.len() as u32);
-        let mut newcomers = self.newcomers(group);
-        self.known.extend(newcomers.iter().copied().map(checksum));
-        let count = newcomers.len() as u32;
+        let mut new_machines = self.new_machines(group);
+        self.known.extend(new_machines.iter().copied().map(checksum));
+        let count = new_machines.len() as u32;
         if count.saturating_add(unfilled) <= self.accepted {
             self.accepted -= count;
         } else if count > 0 {
             // Someone else launches here too, and nothing says which machine is whose.
-            newcomers.clear();
+            new_machines.clear();
             self.accepted = 0;
         }
         if self.unseen_size.is_none() {
             self.accepted = self.accepted.min(unfilled);
         }
-        newcomers
+        new_machines
     }
 }
 
@@ -147,7 +147,7 @@ impl Launches {
         if now <= latest {
             return Ok(());
         }
-        for machine in claim.newcomers(group).into_iter().take(MAX_LAUNCH_TIMES_READ) {
+        for machine in claim.new_machines(group).into_iter().take(MAX_LAUNCH_TIMES_READ) {
             if cloud.launch_time(machine).await? > Some(latest) {
                 self.claim = None;
                 break;

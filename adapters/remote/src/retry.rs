@@ -43,17 +43,17 @@ pub async fn retry<T, F>(mut attempt: impl FnMut() -> F) -> Result<T, Fault>
 where
     F: Future<Output = Result<T, Fault>>,
 {
-    let (mut backoff, mut in_doubt) = (Backoff::up_to(Duration::from_secs(8)), false);
+    let (mut backoff, mut may_have_taken_effect) = (Backoff::up_to(Duration::from_secs(8)), false);
     let mut tries_left = 6;
     loop {
         let mut fault = match attempt().await {
             Ok(value) => return Ok(value),
             Err(fault) => fault,
         };
-        in_doubt |= fault.effect == Effect::Unknown;
+        may_have_taken_effect |= fault.effect == Effect::Unknown;
         tries_left -= 1;
         if fault.effect == Effect::Refused || tries_left == 0 {
-            if in_doubt {
+            if may_have_taken_effect {
                 fault.effect = Effect::Unknown;
             }
             return Err(fault);
@@ -80,7 +80,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_refusal_ends_the_tries_but_not_an_earlier_doubt() {
+    async fn a_refusal_ends_the_retries_but_keeps_an_earlier_unknown_effect() {
         use Effect::{Deferred, Refused, Unknown};
         assert_eq!(outcome(&[Deferred, Unknown]).await, (Ok(()), 3));
         assert_eq!(outcome(&[Deferred, Refused]).await, (Err(Refused), 2));

@@ -219,7 +219,7 @@ impl NodeView {
         self.has_expected_daemons = true;
     }
 
-    pub(crate) fn imagined_pods(&self) -> &[Arc<Pod>] {
+    pub(crate) fn expected_daemons(&self) -> &[Arc<Pod>] {
         if self.has_expected_daemons { &self.details.expected_daemons } else { &[] }
     }
 

@@ -1,4 +1,4 @@
-//! How the engine's types stand in a config.
+//! How the engine's types are written in a config.
 
 use alloc::borrow::Cow;
 

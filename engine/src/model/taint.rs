@@ -21,7 +21,7 @@ pub const STARTING_TAINT: &str = "ebbtide.io/starting";
 /// Followed by a CSI driver's name, keeps pods off a node while that driver is replaced.
 pub const DRIVER_TAINT_PREFIX: &str = "csi.ebbtide.io/";
 
-/// The value of one of our taints that is set at `time`.
+/// The value of one of Ebbtide's taints that is set at `time`.
 pub(crate) fn stamp(time: WallTime) -> Name {
     alloc::format!("{}", time.millis().div_euclid(1000)).into()
 }

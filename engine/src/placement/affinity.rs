@@ -114,7 +114,7 @@ pub(super) fn check_expected_daemons<'v>(
 ) -> Result<bool, Rejection<'v>> {
     let rules = &*pod.shape.rules;
     let mut has_peer = false;
-    for daemon in view.imagined_pods() {
+    for daemon in view.expected_daemons() {
         let applies = |term: &&PodTerm| view.domain(&term.topology_key).is_some();
         let matches_daemon = |term: &&PodTerm| {
             own_term_matches(cluster, term, &pod.namespace, &daemon.namespace, &daemon.labels)

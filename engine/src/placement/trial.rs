@@ -113,7 +113,7 @@ impl<'a> Trial<'a> {
 
     /// A cheap [`Self::place_past_our_taints`] for a pod without volumes. It only reserves the
     /// pod's resources, so the spread and affinity rules of later pods do not see it.
-    pub(crate) fn take_room(&mut self, pod: &Arc<Pod>, id: NodeId) -> Result<(), Filter> {
+    pub(crate) fn reserve_capacity(&mut self, pod: &Arc<Pod>, id: NodeId) -> Result<(), Filter> {
         let view = self.cluster.node_at(id).ok_or(Filter::NodeName)?;
         Probe::new(self.cluster, pod).past_our_taints().check(view)?;
         self.cluster.count_use(id, pod, 1);

@@ -32,7 +32,7 @@ pub fn unwritable(path: &Path, error: &io::Error) -> BadInput {
     BadInput::new(path.display(), format_args!("cannot be written: {error}"))
 }
 
-/// A user's text that can stand in a line's comment.
+/// A user's text, made safe for a one-line comment.
 pub fn on_one_line(text: &str) -> String {
     text.replace(|c: char| c.is_control() || (c.is_whitespace() && c != ' '), " ")
 }

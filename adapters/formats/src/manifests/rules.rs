@@ -123,7 +123,7 @@ fn unmodelled(spec: Field<'_>) -> Result<Vec<Name>, BadInput> {
     ]))
 }
 
-/// Wishes that rule out no node, and that the simulated scheduler does not score.
+/// Preferences that rule out no node, and that the simulated scheduler does not score.
 pub(crate) fn unscored_preferences(spec: Field<'_>) -> Result<Vec<Name>, BadInput> {
     let prefers = |section| has_items(spec.get("affinity").get(section).get(PREFERRED));
     Ok(names_of([

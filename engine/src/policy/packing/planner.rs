@@ -512,7 +512,7 @@ impl Planner<'_> {
         let NodeEntry { state, name, id, .. } = self.table.nodes[index].clone();
         let is_placed = match self.has_peer_rules || !pod.shape.rules.volumes.is_empty() {
             true => self.trial.place_past_our_taints(pod, &name).is_ok(),
-            false => id.is_some_and(|id| self.trial.take_room(pod, id).is_ok()),
+            false => id.is_some_and(|id| self.trial.reserve_capacity(pod, id).is_ok()),
         };
         if !is_placed {
             return false;

@@ -44,7 +44,8 @@ impl Size {
     }
 
     pub(super) fn free_on_fresh(view: &NodeView) -> Self {
-        let volumes = view.imagined_pods().iter().map(|pod| pod.shape.rules.volumes.len() as i64);
+        let volumes =
+            view.expected_daemons().iter().map(|pod| pod.shape.rules.volumes.len() as i64);
         Self::free_on(view, volumes.sum())
     }
 

@@ -3,8 +3,8 @@
 use ebbtide_engine::Span;
 use ebbtide_formats::input::{BadInput, Value, write_yaml};
 
-use super::objects::{Objects, budget, csi_node, object, priority_class};
-use super::pods::labels;
+use super::manifest::{labels, object};
+use super::objects::{Objects, budget, csi_node, priority_class};
 use super::start::Start;
 use super::{Writer, list, text};
 

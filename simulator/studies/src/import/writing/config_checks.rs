@@ -8,9 +8,8 @@ use ebbtide_engine::{GroupConfig, Policy, Thresholds};
 use ebbtide_formats::input::{BadInput, quoted};
 
 use super::Writer;
-use super::demand::Demand;
+use super::demand::{Demand, describe_size};
 use super::start::Start;
-use super::synthetic_machine::describe;
 use crate::import::evidence::{GPU, Job, Place};
 use crate::import::fitting::has_capacity_for;
 
@@ -165,7 +164,7 @@ impl Writer<'_> {
                 format!("node group {}", quoted(&group.name)),
                 format_args!(
                     "{fault} on nodes of {}. {question} in its config. To forecast the config as it is, undo that in the groups.yaml that the import writes",
-                    describe(size)
+                    describe_size(size)
                 ),
             ))
         };

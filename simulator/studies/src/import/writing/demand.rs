@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use ebbtide_engine::model::{Amount, Resources};
 use ebbtide_engine::{GroupConfig, Thresholds};
+use ebbtide_formats::manifests::format_quantity;
 
 use crate::import::evidence::{GPU, Job};
 
@@ -88,4 +89,12 @@ impl Demand {
             gpus > kept.ceil().max(least)
         })
     }
+}
+
+/// A machine's size for a message, such as "16 cpu, 64Gi memory".
+pub(super) fn describe_size(size: &Resources) -> String {
+    Vec::from_iter(
+        size.iter().map(|(name, quantity)| format!("{} {name}", format_quantity(name, quantity))),
+    )
+    .join(", ")
 }

@@ -4,7 +4,8 @@ use ebbtide_engine::GroupConfig;
 use ebbtide_engine::model::{Labels, NodeTemplate, ZONE_LABEL};
 use ebbtide_formats::input::Value;
 
-use super::pods::{amounts, labels, taint};
+use super::manifest::labels;
+use super::pods::{amounts, taint};
 use super::start::Start;
 use super::{Writer, duration, list, map, text};
 use crate::import::evidence::percentile;

@@ -7,6 +7,7 @@ mod demand;
 mod disks;
 mod labels;
 mod machines;
+mod manifest;
 mod new_nodes;
 mod objects;
 mod pods;

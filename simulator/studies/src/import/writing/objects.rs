@@ -12,19 +12,10 @@ use ebbtide_formats::manifests::{
 };
 
 use super::labels::WantedLabels;
-use super::pods::{self, Entries, amounts, expressions, labels, taint};
+use super::manifest::{expressions, labels, object};
+use super::pods::{self, amounts, taint};
 use super::storage::claim_spec;
 use super::{list, map, text};
-
-pub(super) fn object(
-    version: &str,
-    kind: &str,
-    metadata: Entries,
-    body: impl IntoIterator<Item = (&'static str, Value)>,
-) -> Value {
-    let head = [("apiVersion", version.into()), ("kind", kind.into()), ("metadata", map(metadata))];
-    map(head.into_iter().chain(body))
-}
 
 fn allowance(allowance: Allowance) -> Value {
     match allowance {

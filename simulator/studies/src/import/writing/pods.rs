@@ -1,27 +1,21 @@
 //! Writes what the engine reads of a pod as the `metadata` and `spec` of a manifest.
 
 use ebbtide_engine::model::{
-    EvictionTerms, Labels, NodeTerm, Pod, PodTerm, Resources, Rules, SafeToEvict, Selector, Spread,
-    Taint, Toleration,
+    EvictionTerms, NodeTerm, Pod, PodTerm, Resources, Rules, SafeToEvict, Spread, Taint, Toleration,
 };
 use ebbtide_formats::input::Value;
 use ebbtide_formats::manifests::{Runtime, write_quantity};
 
 use super::labels::Wanted;
+use super::manifest::{Entries, expressions, labels, requirements};
 use super::storage::pod_volume;
 use super::{duration, list, map, text};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
-pub(super) type Entries = Vec<(&'static str, Value)>;
-
 pub(super) fn amounts(resources: &Resources) -> impl Iterator<Item = (&str, Value)> {
     resources.iter().map(|(name, amount)| (name, write_quantity(name, amount)))
-}
-
-pub(super) fn labels(labels: &Labels) -> Value {
-    map(labels.iter().map(|(key, value)| (&**key, text(value))))
 }
 
 pub(super) fn taint(taint: &Taint) -> Value {
@@ -41,20 +35,6 @@ fn toleration(toleration: &Toleration) -> Value {
         ("effect", toleration.effect.map(|effect| format!("{effect:?}")).into()),
         ("tolerationSeconds", toleration.stay_for.map(|span| span.millis() / 1000).into()),
     ])
-}
-
-pub(super) fn requirements(selector: &Selector) -> Value {
-    list(selector.0.iter().map(|requirement| {
-        map([
-            ("key", text(&requirement.key)),
-            ("operator", format!("{:?}", requirement.operator).into()),
-            ("values", list(requirement.values.iter().map(text))),
-        ])
-    }))
-}
-
-pub(super) fn expressions(selector: &Selector) -> Value {
-    Value::map([("matchExpressions", requirements(selector))])
 }
 
 fn node_term(term: &NodeTerm) -> Value {

@@ -8,8 +8,7 @@ use ebbtide_engine::model::{
 use ebbtide_formats::input::Value;
 use ebbtide_formats::manifests::format_quantity;
 
-use super::objects::object;
-use super::pods::{Entries, expressions, labels, requirements};
+use super::manifest::{Entries, expressions, labels, object, requirements};
 use super::{list, map, text};
 use crate::import::evidence::Storage;
 

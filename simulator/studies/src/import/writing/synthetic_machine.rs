@@ -8,11 +8,10 @@ use std::collections::BTreeSet;
 use ebbtide_engine::model::{Amount, HOSTNAME_LABEL, NodeTemplate, Operator, Resources};
 use ebbtide_engine::{GroupConfig, Thresholds};
 use ebbtide_formats::input::{BadInput, quoted};
-use ebbtide_formats::manifests::format_quantity;
 
 use super::Writer;
 use super::config_checks::{counts_gpus, sum_only_thresholds};
-use super::demand::Demand;
+use super::demand::{Demand, describe_size};
 use super::new_nodes::Need;
 use crate::import::evidence::{GPU, Job};
 
@@ -93,7 +92,7 @@ fn explain_growth(smallest: &Resources, causes: &BTreeSet<Growth>) -> String {
     }
     format!(
         ". Your machines are probably smaller, so expect longer waits and other node-hours. One of {} holds the largest pod, but jobs could wait long on it, because {}. For a realistic machine, {} in the config and import again, or put your own size in `allocatable`",
-        describe(smallest),
+        describe_size(smallest),
         Vec::from_iter(causes.iter().map(Growth::cause)).join(" and "),
         Vec::from_iter(causes.iter().map(Growth::remedy)).join(" and "),
     )
@@ -140,7 +139,7 @@ impl Writer<'_> {
                 machine.labels.set(key, value);
             }
         }
-        let size = describe(&machine.allocatable);
+        let size = describe_size(&machine.allocatable);
         let name = quoted(&pool.name);
         self.evidence.remarks.guess(format_args!("a machine of {name} has {size}{reason}"));
         Ok(machine)
@@ -171,7 +170,7 @@ impl Writer<'_> {
                     place,
                     format_args!(
                         "cannot keep up with the jobs on {most} nodes, even of {}. How many nodes may it have? Answer by raising its `max_nodes`, or {SHOW_A_NODE}",
-                        describe(size)
+                        describe_size(size)
                     ),
                 ));
             }
@@ -194,11 +193,4 @@ impl Writer<'_> {
         }
         Ok(explain_growth(&smallest, &causes))
     }
-}
-
-pub(super) fn describe(size: &Resources) -> String {
-    Vec::from_iter(
-        size.iter().map(|(name, quantity)| format!("{} {name}", format_quantity(name, quantity))),
-    )
-    .join(", ")
 }
