@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
 
-use ebbtide_engine::host::WATCH_TIME_OUT;
+use ebbtide_engine::host::WATCH_TIMEOUT;
 use ebbtide_engine::model::{Object, ObjectKey};
 use ebbtide_formats::input::Value;
 use ebbtide_formats::manifests::{Stored, read_stored};
@@ -23,7 +23,7 @@ use crate::{Api, Kind};
 
 /// The server ends each watch after this long, so longer silence means a dead connection.
 const WATCH_SECONDS: u32 = LONGEST_SILENCE.as_secs() as u32 - 10;
-const LONGEST_SILENCE: Duration = Duration::from_millis(WATCH_TIME_OUT.millis() as u64);
+const LONGEST_SILENCE: Duration = Duration::from_millis(WATCH_TIMEOUT.millis() as u64);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
 /// A failure after this long is the first of a new series.
 const STABLE_AFTER: Duration = Duration::from_secs(10);

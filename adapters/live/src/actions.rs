@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_engine::Decision;
-use ebbtide_engine::host::CALL_TIME_OUT;
+use ebbtide_engine::host::CALL_TIMEOUT;
 use ebbtide_engine::model::Name;
 use ebbtide_remote::{Fault, duration};
 use tokio::sync::{Semaphore, mpsc};
@@ -66,7 +66,7 @@ impl Actions {
         if self.under_way >= MAX_UNDER_WAY {
             return Err(Fault::refused("too many actions are under way"));
         }
-        let deadline = Instant::now() + duration(CALL_TIME_OUT);
+        let deadline = Instant::now() + duration(CALL_TIMEOUT);
         let task = Task { request: request.clone(), deadline, max_nodes };
         let workers = self.workers.clone();
         match request.action.cloud_group() {

@@ -13,7 +13,7 @@ use crate::{Config, Reason, Span};
 
 /// This long after a request, the view is believed again, whatever was asked for. It covers a slow
 /// cloud call and a lagging watch.
-pub(crate) const REQUEST_TIMEOUT: Span = Span::from_secs(5 * 60);
+pub const REQUEST_TIMEOUT: Span = Span::from_secs(5 * 60);
 
 /// Names a request, so that its outcome can be matched and a retry recognised.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

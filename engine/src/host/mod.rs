@@ -17,6 +17,7 @@ mod view;
 use alloc::collections::{BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
+pub use crate::decision::REQUEST_TIMEOUT;
 use crate::model::{FORCED_TAINT, Name, Node, ObjectKey};
 use crate::{ActionId, Decision, Engine, Event, Instant, NodeRef, Now, Outcome, Span};
 use holds::Holds;
@@ -26,12 +27,10 @@ use unattached::Terminations;
 use view::View;
 pub use view::Watch;
 
-/// The engine waits this long for the outcome of a request.
-pub const REQUEST_TIME_OUT: Span = crate::decision::REQUEST_TIMEOUT;
 /// A driver abandons a request after this long, so that none lands after the engine has moved on.
-pub const CALL_TIME_OUT: Span = Span::from_millis(REQUEST_TIME_OUT.millis() - 60_000);
+pub const CALL_TIMEOUT: Span = Span::from_millis(REQUEST_TIMEOUT.millis() - 60_000);
 /// A driver reports a watch as broken once it has been silent for this long.
-pub const WATCH_TIME_OUT: Span = Span::from_secs(60);
+pub const WATCH_TIMEOUT: Span = Span::from_secs(60);
 
 /// The value of the forced taint on a Node whose machine the cloud is terminating. The engine never
 /// removes that taint to place a pod, and any later leader can find it.

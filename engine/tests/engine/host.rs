@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ebbtide_engine::host::{Host, Input, REQUEST_TIME_OUT, Takeover, Watch};
+use ebbtide_engine::host::{Host, Input, REQUEST_TIMEOUT, Takeover, Watch};
 use ebbtide_engine::model::{CloudGroup, Node, Object, ObjectKey};
 use ebbtide_engine::{Action, Decision, Event, Now, Outcome, UnattachedMachines};
 
@@ -210,7 +210,7 @@ fn an_inherited_taint_is_dropped_since_its_stamp_is_old() {
 #[test]
 fn a_request_that_times_out_before_the_takeover_is_not_inherited() {
     let mut process = Process::after(scaling_up());
-    process.now.instant = process.now.instant + REQUEST_TIME_OUT;
+    process.now.instant = process.now.instant + REQUEST_TIMEOUT;
     process.catch_up();
     process.read_cloud(2);
     assert_eq!(process.inherited(), NOTHING);

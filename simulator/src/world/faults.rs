@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 
-use ebbtide_engine::host::REQUEST_TIME_OUT;
+use ebbtide_engine::host::REQUEST_TIMEOUT;
 use ebbtide_engine::model::Name;
 use ebbtide_engine::{Decision, Instant, Span};
 use strum::VariantArray;
@@ -108,7 +108,7 @@ impl<'a> Faults<'a> {
         edited_node: Option<Name>,
         end: Instant,
     ) -> usize {
-        self.unsettled_until = self.unsettled_until.max(end + REQUEST_TIME_OUT);
+        self.unsettled_until = self.unsettled_until.max(end + REQUEST_TIMEOUT);
         self.begun += 1;
         self.active.push(ActiveFault { number: self.begun, kind, edited_node });
         self.begun

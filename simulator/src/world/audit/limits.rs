@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ebbtide_engine::host::REQUEST_TIME_OUT;
+use ebbtide_engine::host::REQUEST_TIMEOUT;
 use ebbtide_engine::model::{DRAINING_TAINT, Name, SCALE_DOWN_TAINT};
 use ebbtide_engine::{
     Action, ActionId, Config, Decision, GroupConfig, Instant, Limits, Reason, Span,
@@ -49,7 +49,7 @@ impl LimitCheck {
             let is_tainted = view.node().taint(DRAINING_TAINT).is_some();
             underway.drain =
                 underway.drain.filter(|&is_applied| is_tainted || !is_applied).map(|_| is_tainted);
-            underway.removal.take_if(|(_, asked)| world.now >= *asked + REQUEST_TIME_OUT);
+            underway.removal.take_if(|(_, asked)| world.now >= *asked + REQUEST_TIMEOUT);
             underway.drain.is_some() || underway.removal.is_some()
         });
     }
@@ -69,7 +69,7 @@ impl LimitCheck {
             self.underway.retain(|_, underway| underway.removal.is_none_or(|(own, _)| own != id));
         }
         self.underway.retain(|_, underway| {
-            underway.removal.is_none_or(|(_, asked)| world.now < asked + REQUEST_TIME_OUT)
+            underway.removal.is_none_or(|(_, asked)| world.now < asked + REQUEST_TIMEOUT)
         });
         decisions.iter().find_map(|decision| {
             let name = decision.action.node()?;

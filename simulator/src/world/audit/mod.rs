@@ -16,7 +16,7 @@ mod rollouts;
 mod settling;
 mod twin;
 
-use ebbtide_engine::host::WATCH_TIME_OUT;
+use ebbtide_engine::host::WATCH_TIMEOUT;
 use ebbtide_engine::{ActionId, Decision, Instant, Span};
 use serde::Serialize;
 
@@ -69,8 +69,8 @@ impl Auditor {
         let mut request_delay = Span::ZERO;
         for fault in scenario.timeline.iter().filter_map(|(_, change)| change.fault()) {
             match fault.kind {
-                FaultKind::LateEvents(_, by) => watch_delay = watch_delay.max(by + WATCH_TIME_OUT),
-                FaultKind::MissedEvents(_) => watch_delay = watch_delay.max(WATCH_TIME_OUT),
+                FaultKind::LateEvents(_, by) => watch_delay = watch_delay.max(by + WATCH_TIMEOUT),
+                FaultKind::MissedEvents(_) => watch_delay = watch_delay.max(WATCH_TIMEOUT),
                 FaultKind::SlowCloud(by) => request_delay = request_delay.max(by),
                 _ => {}
             }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_engine::host::REQUEST_TIME_OUT;
+use ebbtide_engine::host::REQUEST_TIMEOUT;
 use ebbtide_engine::model::{Daemon, FORCED_TAINT, Name, Pod, Uid};
 use ebbtide_engine::{Action, Decision, Edit, Instant, Reason, Span, Step};
 
@@ -101,7 +101,7 @@ impl RolloutCheck {
                 },
                 (Reason::Rollout { .. }, _) => continue,
                 (_, Action::Taint(..) | Action::Drain(..) | Action::RemoveNode { .. }) => {
-                    Exemption::Until(now + REQUEST_TIME_OUT + scan_interval)
+                    Exemption::Until(now + REQUEST_TIMEOUT + scan_interval)
                 }
                 _ => continue,
             };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ebbtide_engine::host::WATCH_TIME_OUT;
+use ebbtide_engine::host::WATCH_TIMEOUT;
 use ebbtide_engine::model::Object;
 use ebbtide_engine::{Event, Instant, Span};
 
@@ -93,7 +93,7 @@ impl Controller<'_> {
         let watch = &mut self.watches[feed as usize];
         if watch.state == State::Open {
             watch.state = State::Silent;
-            ctx.schedule_in(WATCH_TIME_OUT, WorldEvent::WatchTimesOut(feed, watch.connection));
+            ctx.schedule_in(WATCH_TIMEOUT, WorldEvent::WatchTimesOut(feed, watch.connection));
         }
     }
 
