@@ -34,7 +34,7 @@ fn samples() -> Vec<Config> {
         group("policy: packing, node_join_timeout: 30m"),
         group("policy: packing, headroom: {pods: 0, requests: {cpu: 1}}"),
         group("policy: packing, headroom: {pods: 1, requests: {}}"),
-        group("policy: packing, template: {allocatable: {cpu: 1m, memory: 7Ei}, labels: {a: ''}}"),
+        group("policy: packing, template: {allocatable: {cpu: 1m, memory: 7Ei}, labels: {b: ''}}"),
     ];
     texts.iter().map(|text| read(text)).collect()
 }
