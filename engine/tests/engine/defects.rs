@@ -11,7 +11,7 @@ fn a_group_with_fewer_nodes_than_its_minimum_grows_to_it() {
 }
 
 #[test]
-fn below_the_minimum_nodes_on_order_are_not_bought_again() {
+fn below_the_minimum_launching_nodes_are_not_launched_again() {
     let mut story = Story::with_nodes("min_nodes: 3", 1);
     story.scan();
     story.succeed();
@@ -27,7 +27,7 @@ fn below_the_minimum_greater_demand_wins() {
 }
 
 #[test]
-fn purchases_obey_the_lower_maximum() {
+fn scale_ups_obey_the_lower_maximum() {
     assert_eq!(Story::with_nodes("max_nodes: 4", 2).demand("99").scan(), ["scale 2..4"]);
     let mut story = Story::with_nodes("", 2).demand("99");
     story.report_cloud(|cloud| cloud.max = 3);
@@ -37,13 +37,14 @@ fn purchases_obey_the_lower_maximum() {
 
 #[test]
 fn untainting_obeys_the_maximum() {
-    let nodes = [node("a", "4h"), closed(node("b", "3h"), "5s"), closed(node("c", "2h"), "5s")];
+    let nodes =
+        [node("a", "4h"), tainted_for(node("b", "3h"), "5s"), tainted_for(node("c", "2h"), "5s")];
     assert_eq!(Story::new("max_nodes: 2", nodes).demand("99").scan(), ["untaint c"]);
 }
 
 #[test]
 fn a_pod_of_another_group_holds_a_node() {
-    let nodes = ["a", "b"].map(|name| closed(node(name, "1h"), "5m"));
+    let nodes = ["a", "b"].map(|name| tainted_for(node(name, "1h"), "5m"));
     let stranger = pod_with("stranger", "", "nodeName: a");
     let of_the_kubelet =
         pod_with("static", "annotations: {kubernetes.io/config.source: file}", "nodeName: b");
@@ -71,7 +72,7 @@ fn desired_size_does_not_climb_while_the_cloud_has_no_machines() {
 }
 
 #[test]
-fn the_failure_threshold_stops_purchases_until_a_machine_launches() {
+fn the_failure_threshold_stops_scale_ups_until_a_machine_launches() {
     let mut story = Story::with_nodes("scale_up_failure_threshold: 2", 1);
     for (name, expected) in [("p", &["scale 1..2"][..]), ("q", &["scale 2..4"]), ("r", &[])] {
         (0..2).for_each(|half| story.see_pod(pod(&format!("{name}{half}"), "cpu: 7", "")));
@@ -129,14 +130,14 @@ fn sidecars_are_summed() {
 
 #[test]
 fn one_failed_removal_does_not_stop_the_others() {
-    let mut story = Story::new("", ["a", "b"].map(|name| closed(node(name, "1h"), "5m")));
+    let mut story = Story::new("", ["a", "b"].map(|name| tainted_for(node(name, "1h"), "5m")));
     assert_eq!(story.scan(), ["remove_node a", "remove_node b"]);
     assert_eq!(story.fail("remove_node a"), NOTHING);
     assert_eq!(story.scan_after("1m"), ["remove_node a"]);
 }
 
 #[test]
-fn a_purchase_after_a_forced_removal_starts_from_the_new_size() {
+fn a_scale_up_after_a_forced_removal_starts_from_the_new_size() {
     let mut story =
         Story::new("max_nodes: 3", [forced(node("a", "2h")), node("b", "1h")]).demand("99");
     assert_eq!(story.scan(), ["remove_node a", "scale 1..3"]);
@@ -152,10 +153,10 @@ fn forced_removal_honours_no_delete() {
 }
 
 #[test]
-fn a_taint_that_is_no_number_is_stamped_anew_and_then_reaped() {
+fn a_taint_that_is_no_number_is_stamped_anew_and_then_terminated() {
     let mut story = Story::new("", [tainted(node("a", "1h"), "atlassian.com/escalator", "soon")]);
     assert_eq!(story.scan(), ["taint a"]);
-    story.see_node(closed(node("a", "1h"), "0s"));
+    story.see_node(tainted_for(node("a", "1h"), "0s"));
     assert_eq!(story.scan_after("1m"), ["remove_node a"]);
 }
 
@@ -177,12 +178,12 @@ fn an_unhealthy_node_stops_counting_as_capacity_at_once() {
 #[test]
 fn dry_mode_asks_for_nothing() {
     let mut story = Story::new("dry_mode: true", [forced(node("a", "2h")), node("b", "1h")]);
-    let mut pretended = Vec::new();
+    let mut intended = Vec::new();
     for _ in 0..5 {
         assert_eq!(story.scan_after("1m"), NOTHING);
-        pretended.extend(story.pretences());
+        intended.extend(story.dry_run_actions());
     }
-    assert_eq!(pretended, ["taint a", "taint b", "remove_node a", "remove_node b"]);
+    assert_eq!(intended, ["taint a", "taint b", "remove_node a", "remove_node b"]);
 }
 
 #[test]
@@ -208,7 +209,7 @@ fn exact_quotients_add_no_extra_node() {
 }
 
 #[test]
-fn a_node_that_the_maximum_keeps_closed_is_reaped_under_load() {
-    let nodes = [node("a", "4h"), node("b", "3h"), closed(node("c", "2h"), "5m")];
+fn a_node_that_the_maximum_keeps_tainted_is_terminated_under_load() {
+    let nodes = [node("a", "4h"), node("b", "3h"), tainted_for(node("c", "2h"), "5m")];
     assert_eq!(Story::new("max_nodes: 2", nodes).demand("99").scan(), ["remove_node c"]);
 }

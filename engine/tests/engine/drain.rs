@@ -18,10 +18,10 @@ fn budget(allowed: u32) -> String {
     )
 }
 
-/// `old` was closed an hour ago, and `new` is open.
+/// `old` was tainted an hour ago, and `new` is schedulable.
 fn stage(settings: &str, pods: impl IntoIterator<Item = Pod>) -> Stage {
     Stage::new(
-        Story::new(settings, [closed(node("old", "9h"), "1h"), node("new", "1h")]).pods(pods),
+        Story::new(settings, [tainted_for(node("old", "9h"), "1h"), node("new", "1h")]).pods(pods),
     )
 }
 
@@ -165,7 +165,7 @@ fn do_not_disrupt_with_a_duration_runs_from_the_pods_start() {
 }
 
 #[test]
-fn a_drain_waits_for_its_budget_and_for_room_elsewhere() {
+fn a_drain_waits_for_its_budget_and_for_capacity_elsewhere() {
     let mut stage = stage(
         CHOOSING,
         [replica(
@@ -186,12 +186,12 @@ fn a_drain_waits_for_its_budget_and_for_room_elsewhere() {
 }
 
 #[test]
-fn nodes_that_other_tools_annotations_exempt_are_neither_closed_nor_removed() {
+fn nodes_that_other_tools_annotations_exempt_are_neither_tainted_nor_terminated() {
     for key in
         ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"]
     {
         let mut nodes =
-            [closed(node("closed", "9h"), "1h"), node("older", "8h"), node("newer", "7h")];
+            [tainted_for(node("closed", "9h"), "1h"), node("older", "8h"), node("newer", "7h")];
         nodes[..2].iter_mut().for_each(|node| node.annotations.set(key, "true"));
         assert_eq!(Story::new("", nodes).scan(), ["taint newer"]);
     }
@@ -262,8 +262,8 @@ fn a_pause_or_a_persons_untaint_calls_a_drain_off() {
 fn defect_a_new_leader_resumes_a_drain_that_is_called_for_and_undoes_another() {
     let draining = |node| tainted(node, DRAINING_TAINT, &(ago("20s").millis() / 1000).to_string());
     let nodes = [
-        draining(closed(node("old", "9h"), "1h")),
-        draining(node("reopened", "8h")),
+        draining(tainted_for(node("old", "9h"), "1h")),
+        draining(node("untainted", "8h")),
         node("new", "1h"),
     ];
     let mut stage = Stage::new(Story::new("min_nodes: 2", nodes).pods([replica(
@@ -276,7 +276,7 @@ fn defect_a_new_leader_resumes_a_drain_that_is_called_for_and_undoes_another() {
     // Its deadline runs from the stamp on its taint.
     assert_eq!(
         stage.pass("10m")[..],
-        ["0 untaint reopened", "0 scale 3..4", "5 evict web 275", "280 remove_node old"]
+        ["0 untaint untainted", "0 scale 3..4", "5 evict web 275", "280 remove_node old"]
     );
 }
 
@@ -309,7 +309,7 @@ fn the_hard_deadline_drains_first_and_still_ends_the_node_in_time() {
 fn without_budgets_the_pace_is_escalators_and_with_them_empty_nodes_count_too() {
     let start = |change: fn(&mut Config)| {
         let nodes = (1..=6)
-            .map(|n| closed(node(&format!("n{n}"), &format!("{}h", 10 - n)), "1h"))
+            .map(|n| tainted_for(node(&format!("n{n}"), &format!("{}h", 10 - n)), "1h"))
             .chain([node("new", "1h")]);
         let pods = (3..=6).map(|n| replica(&format!("p{n}"), &format!("n{n}"), "", ""));
         let mut story = Story::new("min_nodes: 1", nodes).pods(pods);
@@ -331,7 +331,8 @@ fn without_budgets_the_pace_is_escalators_and_with_them_empty_nodes_count_too() 
 
 #[test]
 fn drains_under_way_count_against_the_clouds_minimum() {
-    let nodes = [closed(node("a", "9h"), "1h"), closed(node("b", "8h"), "1h"), node("new", "1h")];
+    let nodes =
+        [tainted_for(node("a", "9h"), "1h"), tainted_for(node("b", "8h"), "1h"), node("new", "1h")];
     let mut story = Story::new("min_nodes: 1", nodes)
         .pods([replica("p", "a", "", ""), replica("q", "b", "", "")]);
     story.report_cloud(|cloud| cloud.min = 2);
@@ -352,7 +353,7 @@ fn an_annotation_delays_a_removal_for_two_minutes_at_most() {
 
 #[test]
 fn a_node_that_cannot_be_removed_backs_off_and_lets_the_others_go() {
-    let nodes = [closed(node("stranger", "9h"), "1h"), closed(node("own", "8h"), "1h")];
+    let nodes = [tainted_for(node("stranger", "9h"), "1h"), tainted_for(node("own", "8h"), "1h")];
     let mut stage = Stage::new(Story::new("", nodes));
     stage.story.report_cloud(|cloud| (cloud.desired, cloud.launched) = (1, 1));
     stage.refusals.push(("remove_node stranger", Some(Outcome::Failed("it is not ours".into()))));
@@ -383,8 +384,11 @@ fn an_evicted_pod_is_demand_once_until_it_is_replaced_or_forgotten() {
 
 #[test]
 fn defect_the_tracker_counts_a_node_once_and_keeps_its_stamps() {
-    let nodes =
-        [closed(node("empty", "9h"), "1h"), closed(node("old", "8h"), "1h"), node("new", "1h")];
+    let nodes = [
+        tainted_for(node("empty", "9h"), "1h"),
+        tainted_for(node("old", "8h"), "1h"),
+        node("new", "1h"),
+    ];
     let mut stage = Stage::new(Story::new(CHOOSING, nodes).pods([replica(
         "web",
         "old",

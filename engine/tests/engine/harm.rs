@@ -20,7 +20,7 @@ fn count(log: &[String], word: &str) -> usize {
 
 #[test]
 fn escalator_cannot_read_a_deadline_into_the_taint_of_a_busy_node_under_packing() {
-    let nodes = [node("n1", "9h"), node("n2", "8h"), closed(node("n3", "7h"), "5h")];
+    let nodes = [node("n1", "9h"), node("n2", "8h"), tainted_for(node("n3", "7h"), "5h")];
     let pods = [job("a", "n1"), job("b", "n2"), job("c", "n3")];
     let mut stage = Stage::new(Story::new(PACKING, nodes).pods(pods));
     stage.pass("5m");
@@ -35,7 +35,7 @@ fn a_hard_deadline_counts_from_the_switch_to_thresholds() {
     let from_packing = tainted(node("n1", "9h"), SCALE_DOWN_TAINT, "packing-1772391600");
     let after_a_restart = Story::new("", [from_packing, node("n2", "8h")]).pods(pods());
     // The taint is as an earlier release wrote it, and no review has stamped it anew.
-    let nodes = [closed(node("n1", "9h"), "5h"), node("n2", "8h")];
+    let nodes = [tainted_for(node("n1", "9h"), "5h"), node("n2", "8h")];
     let mut after_a_reload = Story::new(PACKING, nodes).pods(pods());
     after_a_reload.tell(Event::Config(Arc::new(config(""))));
     for story in [after_a_restart, after_a_reload] {
@@ -112,7 +112,7 @@ fn a_node_goes_when_its_last_pod_has_been_terminating_for_ten_minutes_too_long()
     for settings in [PACKING, "hard_delete_grace_period: 9h"] {
         let mut stuck = job("stuck", "n1");
         (stuck.terminating, stuck.grace_ends) = (true, Some(ago("1m")));
-        let nodes = [closed(node("n1", "9h"), "1h"), node("n2", "8h")];
+        let nodes = [tainted_for(node("n1", "9h"), "1h"), node("n2", "8h")];
         let mut stage =
             Stage::new(Story::new(settings, nodes).pods([stuck, pod("a", "cpu: 5", "n2")]));
         assert_eq!(stage.pass("1h").last().unwrap(), "540 remove_node n1", "{settings}");
@@ -133,7 +133,7 @@ fn a_plan_holds_capacity_for_a_nominated_pod() {
 
 #[test]
 fn a_pod_that_lands_past_the_drains_taint_is_not_evicted_again() {
-    let nodes = [closed(node("n1", "9h"), "1h"), node("n2", "8h")];
+    let nodes = [tainted_for(node("n1", "9h"), "1h"), node("n2", "8h")];
     let pods = [replica("web-1", "n1", "", ""), job("a", "n2")];
     let mut stage = Stage::new(Story::new(PACKING, nodes).pods(pods));
     stage.stop_time = span("3s");
@@ -146,7 +146,7 @@ fn a_pod_that_lands_past_the_drains_taint_is_not_evicted_again() {
 
 #[test]
 fn a_drain_with_no_deadline_gives_pods_and_daemons_their_whole_grace_period() {
-    let nodes = [closed(node("n1", "9h"), "1h"), node("n2", "8h")];
+    let nodes = [tainted_for(node("n1", "9h"), "1h"), node("n2", "8h")];
     let web = replica("web", "n1", "", "terminationGracePeriodSeconds: 3600");
     let owner = "ownerReferences: [{kind: DaemonSet, name: logs}]";
     let logs = replica("logs", "n1", owner, "terminationGracePeriodSeconds: 300");

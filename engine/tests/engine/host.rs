@@ -227,7 +227,7 @@ fn a_scale_up_of_unknown_effect_stays_open() {
 
 #[test]
 fn an_eviction_of_unknown_effect_is_repeated_as_soon_as_a_deferred_one() {
-    let nodes = [closed(node("old", "9h"), "1h"), node("new", "1h")];
+    let nodes = [tainted_for(node("old", "9h"), "1h"), node("new", "1h")];
     let story = Story::new("drain_after: 2m, hard_delete_grace_period: 9h, min_nodes: 1", nodes);
     let mut stage = Stage::new(story.pods([replica("web", "old", "", "")]));
     stage.refusals.push(("evict", Some(Outcome::Unknown("no reply".into()))));

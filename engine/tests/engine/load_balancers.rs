@@ -14,7 +14,7 @@ fn labelled(mut node: Node, value: &str) -> Node {
 }
 
 fn old() -> Node {
-    closed(node("old", "9h"), "1h")
+    tainted_for(node("old", "9h"), "1h")
 }
 
 fn story(old: Node) -> Story {

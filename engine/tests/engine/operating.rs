@@ -28,7 +28,7 @@ fn notes(story: &mut Story, event: Event) -> Vec<String> {
 
 fn other_taints(story: &mut Story, name: &str) -> Vec<String> {
     let node = story.engine.cluster().node(name).unwrap().node().as_ref().clone();
-    notes(story, Event::Seen(Object::Node(Arc::new(closed(node, "0s")))))
+    notes(story, Event::Seen(Object::Node(Arc::new(tainted_for(node, "0s")))))
 }
 
 fn other_resizes(story: &mut Story, desired: u32) -> Vec<String> {
@@ -38,7 +38,8 @@ fn other_resizes(story: &mut Story, desired: u32) -> Vec<String> {
 
 #[test]
 fn a_pause_stops_every_removal_but_no_growth() {
-    let nodes = [closed(node("due", "9h"), "1h"), forced(node("forced", "8h")), node("idle", "7h")];
+    let nodes =
+        [tainted_for(node("due", "9h"), "1h"), forced(node("forced", "8h")), node("idle", "7h")];
     let mut story = Story::new("", nodes);
     reconfigure(&mut story, |config| config.pause_removals = true);
     assert_eq!(story.scan(), NOTHING);
@@ -100,7 +101,7 @@ fn only_changes_are_news() {
 
 #[test]
 fn a_removal_is_checked_against_the_node_as_it_is_now() {
-    let tainted = |since| closed(node("n1", "9h"), since);
+    let tainted = |since| tainted_for(node("n1", "9h"), since);
     let busy = [pod("late", "cpu: 1", "n1")];
     let mut story = Story::new("", [tainted("2m"), node("n2", "1h")]).demand("5");
     assert_eq!(story.scan(), ["remove_node n1"]);
@@ -117,16 +118,16 @@ fn a_dry_run_starts_from_the_real_state_at_every_scan() {
     let mut story = beside_another(Story::with_nodes("min_nodes: 2", 4));
     for _ in 0..2 {
         assert_eq!(story.scan_after("1m"), NOTHING);
-        assert_eq!(story.pretences(), ["taint n1", "taint n2"]);
+        assert_eq!(story.dry_run_actions(), ["taint n1", "taint n2"]);
     }
-    story.see_node(closed(node("n1", "599m"), "5m"));
+    story.see_node(tainted_for(node("n1", "599m"), "5m"));
     story.scan_after("1m");
-    assert_eq!(story.pretences(), ["remove_node n1", "taint n2"]);
+    assert_eq!(story.dry_run_actions(), ["remove_node n1", "taint n2"]);
     assert_eq!(story.engine.groups()[0].untainted, 3);
 }
 
 #[test]
-fn a_dry_run_agrees_with_a_deed_that_came_before_its_own_scan() {
+fn a_dry_run_agrees_with_an_action_that_came_before_its_own_scan() {
     let mut story = beside_another(Story::with_nodes("min_nodes: 2", 4));
     assert_eq!(other_taints(&mut story, "n1"), ["both autoscalers chose to taint n1"]);
     assert_eq!(other_taints(&mut story, "n2"), ["both autoscalers chose to taint n2"]);
@@ -141,7 +142,7 @@ fn a_dry_run_agrees_with_a_deed_that_came_before_its_own_scan() {
 }
 
 #[test]
-fn the_others_purchase_is_compared_and_starts_the_cool_down() {
+fn the_other_autoscalers_scale_up_is_compared_and_starts_the_cool_down() {
     let mut story = beside_another(Story::with_nodes("", 2).demand("28"));
     assert_eq!(
         other_resizes(&mut story, 5),
@@ -154,7 +155,7 @@ fn the_others_purchase_is_compared_and_starts_the_cool_down() {
 }
 
 #[test]
-fn a_wish_that_the_other_leaves_unmet_is_reported_once() {
+fn an_intended_action_that_the_other_autoscaler_omits_is_reported_once() {
     let mut story = beside_another(Story::with_nodes("", 2).demand("28"));
     let reports = [(); 4].map(|()| {
         story.scan_after("1m");
@@ -164,7 +165,7 @@ fn a_wish_that_the_other_leaves_unmet_is_reported_once() {
 }
 
 #[test]
-fn figures_tell_the_largest_pod_the_most_room_and_the_cool_down() {
+fn figures_tell_the_largest_pod_the_most_free_capacity_and_the_cool_down() {
     let pods = [
         pod("bound", "cpu: 4, memory: 1Gi", "n1"),
         pod("wide", "cpu: 9, memory: 1Gi", ""),
@@ -174,8 +175,8 @@ fn figures_tell_the_largest_pod_the_most_room_and_the_cool_down() {
     assert_eq!(story.scan(), ["scale 1..3"]);
     let figures = story.engine.figures(story.now.instant).remove(0);
     assert_eq!((figures.demand.cpu, figures.capacity.cpu), (21_000, 10_000));
-    let (pending, room) = (figures.largest_pending, figures.largest_available);
-    assert_eq!((pending.by_cpu.cpu, pending.by_memory.cpu, room.by_cpu.cpu), (9000, 8000, 6000));
+    let (pending, free) = (figures.largest_pending, figures.largest_available);
+    assert_eq!((pending.by_cpu.cpu, pending.by_memory.cpu, free.by_cpu.cpu), (9000, 8000, 6000));
     assert_eq!((figures.delta, figures.cooling_since), (2, Some(story.now.instant)));
     assert_eq!(story.engine.figures(story.now.instant + span("2m"))[0].cooling_since, None);
 }

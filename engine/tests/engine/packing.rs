@@ -11,7 +11,7 @@ fn stage(settings: &str, nodes: u32) -> Stage {
     stage
 }
 
-fn purchases(log: &[String]) -> usize {
+fn scale_ups(log: &[String]) -> usize {
     log.iter().filter(|line| line.contains("scale")).count()
 }
 
@@ -30,7 +30,7 @@ fn a_daemon_that_admission_makes_bigger_wastes_one_node_and_then_the_cause_is_to
     admitted.ready = true;
     stage.add(admitted);
     let log = stage.pass("24h");
-    assert!(purchases(&log) == 0 && log.last().unwrap().ends_with("remove_node n1"), "{log:?}");
+    assert!(scale_ups(&log) == 0 && log.last().unwrap().ends_with("remove_node n1"), "{log:?}");
     let why = stage.why("unserved");
     assert!(why.contains("default/big") && why.contains("cpu"), "{why}");
 }
@@ -84,7 +84,7 @@ fn a_pod_whose_volume_does_not_attach_is_named_once() {
 }
 
 #[test]
-fn gated_and_unmodelled_pods_buy_nothing() {
+fn gated_and_unmodelled_pods_launch_nothing() {
     let mut stage = stage("", 0);
     let work = container("cpu: 1");
     stage.add(pod_with("gated", "", &format!("schedulingGates: [{{name: quota}}], {work}")));
@@ -121,7 +121,7 @@ fn a_node_that_stays_unready_is_replaced_unless_many_fail_together() {
 }
 
 #[test]
-fn a_purchase_waits_for_a_burst_to_end_but_not_for_ever() {
+fn a_scale_up_waits_for_a_burst_to_end_but_not_for_ever() {
     for (pods, expected) in [(10, "3 scale 0..10"), (40, "6 scale 0..")] {
         let (mut stage, mut log) = (stage("max_nodes: 90", 0), Vec::new());
         for number in 0..pods {

@@ -6,7 +6,7 @@ use crate::story::*;
 
 #[test]
 fn nothing_is_decided_on_a_partial_view() {
-    let mut story = Story::new("", [closed(node("a", "1h"), "5m")]);
+    let mut story = Story::new("", [tainted_for(node("a", "1h"), "5m")]);
     story.tell(Event::ViewStale);
     assert_eq!(story.scan(), NOTHING);
     assert_eq!(story.reasons(), ["view_incomplete"]);
@@ -25,8 +25,9 @@ fn a_refused_taint_passes_to_the_next_node() {
 }
 
 #[test]
-fn a_refused_untaint_passes_to_the_next_node_and_then_to_a_purchase() {
-    let nodes = [node("a", "3h"), closed(node("b", "2h"), "5s"), closed(node("c", "1h"), "5s")];
+fn a_refused_untaint_passes_to_the_next_node_and_then_to_a_launch() {
+    let nodes =
+        [node("a", "3h"), tainted_for(node("b", "2h"), "5s"), tainted_for(node("c", "1h"), "5s")];
     let mut story = Story::new("", nodes).demand("10");
     assert_eq!(story.scan(), ["untaint c"]);
     assert_eq!(story.fail("untaint c"), ["untaint b"]);
@@ -34,7 +35,7 @@ fn a_refused_untaint_passes_to_the_next_node_and_then_to_a_purchase() {
 }
 
 #[test]
-fn a_refused_purchase_starts_no_cool_down() {
+fn a_refused_scale_up_starts_no_cool_down() {
     let mut story = Story::with_nodes("", 1).demand("14");
     story.scan();
     story.fail("scale 1..2");
@@ -42,7 +43,7 @@ fn a_refused_purchase_starts_no_cool_down() {
 }
 
 #[test]
-fn an_unanswered_purchase_is_repeated_only_if_the_cloud_shows_none() {
+fn an_unanswered_scale_up_is_repeated_only_if_the_cloud_shows_none() {
     for (desired, expected) in [(1, &["scale 1..2"][..]), (2, &[])] {
         let mut story = Story::with_nodes("", 1).demand("14");
         story.scan();
@@ -71,7 +72,7 @@ fn a_taint_that_is_not_yet_seen_is_not_repeated_and_allows_no_removal() {
     assert_eq!(story.scan(), ["taint n1"]);
     story.succeed();
     assert_eq!(story.scan_after("2m"), NOTHING);
-    story.see_node(closed(node("n1", "599m"), "0s"));
+    story.see_node(tainted_for(node("n1", "599m"), "0s"));
     assert_eq!(story.scan_after("1m"), ["remove_node n1"]);
 }
 
@@ -83,7 +84,7 @@ fn a_taint_that_never_shows_is_tried_again() {
 }
 
 #[test]
-fn a_machine_that_never_joins_stops_counting_as_on_order() {
+fn a_machine_that_never_joins_stops_counting_as_launching() {
     let mut story = Story::with_nodes("node_join_timeout: 10m", 0).demand("1");
     assert_eq!(story.scan(), ["scale 0..1"]);
     story.succeed();
@@ -95,17 +96,17 @@ fn a_machine_that_never_joins_stops_counting_as_on_order() {
 
 #[test]
 fn a_clock_jump_shortens_no_wait() {
-    let mut story = Story::new("", [closed(node("a", "1h"), "1m"), node("b", "1h")]);
+    let mut story = Story::new("", [tainted_for(node("a", "1h"), "1m"), node("b", "1h")]);
     story.see_pod(pod("p", "cpu: 5", "a"));
     story.now.wall = story.now.wall + span("1d");
-    story.see_node(closed(node("a", "1h"), "1m"));
+    story.see_node(tainted_for(node("a", "1h"), "1m"));
     assert_eq!(story.scan_after("8m"), NOTHING);
     assert_eq!(story.scan_after("1m"), ["drain a"]);
 }
 
 #[test]
 fn a_new_node_with_an_old_name_starts_afresh() {
-    let mut story = Story::new("min_nodes: 0", [closed(node("a", "1h"), "5m")]);
+    let mut story = Story::new("min_nodes: 0", [tainted_for(node("a", "1h"), "5m")]);
     assert_eq!(story.scan(), ["remove_node a"]);
     let mut namesake = node("a", "0s");
     namesake.uid = "another".into();

@@ -60,8 +60,8 @@ pub(crate) fn tainted(mut node: Node, key: &str, value: &str) -> Node {
     node
 }
 
-/// A node that was closed `since` ago.
-pub(crate) fn closed(node: Node, since: &str) -> Node {
+/// A node that got the scale-down taint `since` ago.
+pub(crate) fn tainted_for(node: Node, since: &str) -> Node {
     tainted(node, "atlassian.com/escalator", &(ago(since).millis() / 1000).to_string())
 }
 
@@ -128,7 +128,7 @@ impl Story {
         story
     }
 
-    /// With open nodes `n1` (the oldest) to `nCOUNT`.
+    /// With schedulable nodes `n1` (the oldest) to `nCOUNT`.
     pub(crate) fn with_nodes(settings: &str, count: u32) -> Self {
         Self::new(settings, (1..=count).map(|n| node(&format!("n{n}"), &format!("{}m", 600 - n))))
     }
@@ -184,7 +184,7 @@ impl Story {
         self.decisions.iter().filter(|decision| decision.id.is_some()).map(describe).collect()
     }
 
-    pub(crate) fn pretences(&self) -> Vec<String> {
+    pub(crate) fn dry_run_actions(&self) -> Vec<String> {
         self.decisions.iter().filter(|decision| decision.is_dry_run()).map(describe).collect()
     }
 

@@ -8,7 +8,7 @@ pub(crate) const HEALTH: &str =
     "unhealthy_node_grace_period: 10m, health_check_newest_nodes_percent: 50";
 
 #[test]
-fn a_purchase_locks_the_group_for_the_cool_down() {
+fn a_scale_up_locks_the_group_for_the_cool_down() {
     let mut story = Story::with_nodes("", 2).demand("20");
     assert_eq!(story.scan(), ["scale 2..3"]);
     story.succeed();
@@ -20,7 +20,8 @@ fn a_purchase_locks_the_group_for_the_cool_down() {
 
 #[test]
 fn an_untaint_does_not_lock() {
-    let mut story = Story::new("", [node("a", "1h"), closed(node("b", "1h"), "5s")]).demand("10");
+    let mut story =
+        Story::new("", [node("a", "1h"), tainted_for(node("b", "1h"), "5s")]).demand("10");
     assert_eq!(story.scan(), ["untaint b"]);
     story.see_pod(pod("more", "cpu: 10", ""));
     assert_eq!(story.scan_after("1m"), ["scale 2..3"]);
@@ -36,7 +37,7 @@ fn a_load_exactly_on_a_threshold_is_within_it() {
 }
 
 #[test]
-fn over_the_maximum_nodes_are_closed_even_under_load() {
+fn over_the_maximum_nodes_are_tainted_even_under_load() {
     let mut story = Story::with_nodes("max_nodes: 2", 4).demand("39");
     assert_eq!(story.scan(), ["taint n1", "taint n2"]);
     assert_eq!(story.reasons(), ["above_maximum"; 2]);
@@ -47,7 +48,7 @@ fn limits_of_zero_follow_the_cloud_at_each_scan() {
     let mut story = Story::with_nodes("max_nodes: 0", 3);
     story.report_cloud(|cloud| (cloud.min, cloud.max) = (2, 4));
     assert_eq!(story.scan(), ["taint n1"]);
-    story.see_node(closed(node("n1", "599m"), "0s"));
+    story.see_node(tainted_for(node("n1", "599m"), "0s"));
     story.report_cloud(|cloud| (cloud.min, cloud.max) = (4, 5));
     assert_eq!(story.scan_after("1m"), ["untaint n1", "scale 3..4"]);
 }
@@ -58,7 +59,7 @@ fn the_clouds_minimum_caps_taints_and_removals() {
     story.report_cloud(|cloud| cloud.min = 3);
     assert_eq!(story.scan(), ["taint n1"]);
 
-    let mut story = Story::new("", ["a", "b"].map(|name| closed(node(name, "1h"), "5m")));
+    let mut story = Story::new("", ["a", "b"].map(|name| tainted_for(node(name, "1h"), "5m")));
     story.report_cloud(|cloud| cloud.min = 1);
     assert_eq!(story.scan(), ["remove_node a"]);
     assert!(story.reasons().contains(&"at_cloud_minimum"));
@@ -66,7 +67,7 @@ fn the_clouds_minimum_caps_taints_and_removals() {
 
 #[test]
 fn a_node_that_has_gone_still_sizes_growth_from_zero() {
-    let mut story = Story::new("", [closed(node("a", "1h"), "5m")]);
+    let mut story = Story::new("", [tainted_for(node("a", "1h"), "5m")]);
     assert_eq!(story.scan(), ["remove_node a"]);
     story.succeed();
     story.lose_node("a");
@@ -74,22 +75,22 @@ fn a_node_that_has_gone_still_sizes_growth_from_zero() {
 }
 
 #[test]
-fn an_unhealthy_node_is_closed_whatever_the_minimum_and_not_reopened() {
+fn an_unhealthy_node_is_tainted_whatever_the_minimum_and_not_untainted() {
     let nodes = [unready(node("a", "2h"), "1h"), node("b", "1h")];
     let mut story = Story::new(&format!("min_nodes: 2, {HEALTH}"), nodes);
     assert_eq!(story.scan(), ["taint a", "scale 2..3"]);
     story.succeed();
-    story.see_node(closed(unready(node("a", "2h"), "1h"), "0s"));
+    story.see_node(tainted_for(unready(node("a", "2h"), "1h"), "0s"));
     assert_eq!(story.scan_after("1m"), NOTHING);
 }
 
 #[test]
-fn an_unhealthy_group_neither_grows_nor_reaps_healthy_nodes() {
+fn an_unhealthy_group_neither_scales_up_nor_terminates_healthy_nodes() {
     let nodes = [
-        closed(node("healthy", "4h"), "5m"),
+        tainted_for(node("healthy", "4h"), "5m"),
         node("open", "3h"),
         node("newer", "2h"),
-        closed(unready(node("sick", "1h"), "1h"), "5m"),
+        tainted_for(unready(node("sick", "1h"), "1h"), "5m"),
         unready(node("too-young-to-tell", "1m"), "1m"),
     ];
     let mut story =
@@ -109,7 +110,7 @@ fn an_unhealthy_group_neither_grows_nor_reaps_healthy_nodes() {
 #[test]
 fn pods_on_tainted_nodes_can_be_left_out_of_demand() {
     let story = |settings| {
-        let nodes = [closed(node("a", "2h"), "5s"), forced(node("f", "2h")), node("b", "1h")];
+        let nodes = [tainted_for(node("a", "2h"), "5s"), forced(node("f", "2h")), node("b", "1h")];
         Story::new(settings, nodes).pods([
             pod("p", "cpu: 4", "a"),
             pod("q", "cpu: 4", "f"),
@@ -150,23 +151,23 @@ fn the_taint_has_the_configured_effect_and_the_unix_second() {
 }
 
 #[test]
-fn dry_mode_pretends_from_memory_and_disregards_real_marks() {
+fn dry_mode_acts_in_memory_and_disregards_real_taints() {
     let mut cordoned = node("b", "2h");
     cordoned.cordoned = true;
-    let nodes = [closed(node("a", "3h"), "1h"), cordoned, node("c", "1h")];
+    let nodes = [tainted_for(node("a", "3h"), "1h"), cordoned, node("c", "1h")];
     let mut story = Story::new("dry_mode: true, min_nodes: 1", nodes);
     assert_eq!(story.scan(), NOTHING);
-    assert_eq!(story.pretences(), ["taint a", "taint b"]);
+    assert_eq!(story.dry_run_actions(), ["taint a", "taint b"]);
 
     let mut story = story.demand("30");
     assert_eq!(story.scan_after("1m"), NOTHING);
-    assert_eq!(story.pretences(), ["untaint b", "untaint a", "scale 3..5"]);
+    assert_eq!(story.dry_run_actions(), ["untaint b", "untaint a", "scale 3..5"]);
     story.scan_after("1m");
     assert_eq!(story.reasons(), ["cooling_down"]);
 }
 
 #[test]
-fn leaving_dry_mode_forgets_what_was_pretended() {
+fn leaving_dry_mode_forgets_what_it_did_in_memory() {
     let mut story = Story::with_nodes("dry_mode: true", 1).demand("20");
     story.scan();
     story.tell(Event::Config(config("").into()));
@@ -175,7 +176,7 @@ fn leaving_dry_mode_forgets_what_was_pretended() {
 
 #[test]
 fn why_a_node_is_kept_is_said_once() {
-    let nodes = [closed(node("a", "2h"), "1m"), node("b", "1h")];
+    let nodes = [tainted_for(node("a", "2h"), "1m"), node("b", "1h")];
     let mut story = Story::new("", nodes).pods([pod("p", "cpu: 5", "a")]);
     story.scan();
     assert_eq!(story.reasons(), ["busy", "within_thresholds"]);
@@ -195,7 +196,7 @@ fn absurd_requests_do_not_overflow() {
 fn dry_mode_cools_down_below_the_minimum_too() {
     let mut story = Story::with_nodes("dry_mode: true, min_nodes: 2", 0);
     story.scan();
-    assert_eq!(story.pretences(), ["scale 0..2"]);
+    assert_eq!(story.dry_run_actions(), ["scale 0..2"]);
     story.scan_after("1m");
     assert_eq!(story.reasons(), ["cooling_down"]);
 }

@@ -45,7 +45,7 @@ fn a_pod_that_shares_an_attached_claim_is_not_starved() {
 }
 
 #[test]
-fn a_pod_over_any_limit_buys_nothing_and_is_reported() {
+fn a_pod_over_any_limit_launches_nothing_and_is_reported() {
     let mut story = story(1);
     story.see_pod_using("greedy", "", &["c", "d", "e"]);
     assert_eq!(story.scan(), NOTHING);
@@ -58,7 +58,7 @@ fn a_pod_over_any_limit_buys_nothing_and_is_reported() {
 }
 
 #[test]
-fn a_pod_with_a_missing_claim_buys_nothing() {
+fn a_pod_with_a_missing_claim_launches_nothing() {
     let mut story = story(1);
     story.see_pod_using("waiting", "", &["c"]);
     story.tell(Event::Gone(ObjectKey::Claim("default/c".into())));
