@@ -233,8 +233,8 @@ impl Agent<'_, '_> {
         let Some((known, deadline)) = first.and_then(|known| Some((known, known.deadline?))) else {
             return false;
         };
-        let residents = cluster.node(&node.name).into_iter().flat_map(|view| view.residents());
-        let late = residents.filter_map(|uid| cluster.pod(uid)).filter(|pod| {
+        let bound_pods = cluster.node(&node.name).into_iter().flat_map(|view| view.pod_uids());
+        let late = bound_pods.filter_map(|uid| cluster.pod(uid)).filter(|pod| {
             !(pod.terminating
                 || pod.is_drained_as_daemon()
                 || self.config.spared.contains(&pod.full_name()))

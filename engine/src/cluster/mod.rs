@@ -175,7 +175,7 @@ impl Cluster {
     pub(crate) fn volumes_left_on(&self, view: &NodeView) -> BTreeSet<Name> {
         let attached = self.storage.attachments.values().filter(|a| a.node == view.node().name);
         let mut volumes: BTreeSet<Name> = attached.filter_map(|a| a.volume.clone()).collect();
-        for pod in view.residents().filter_map(|uid| self.pod(uid)) {
+        for pod in view.pod_uids().filter_map(|uid| self.pod(uid)) {
             let claims = pod
                 .shape
                 .rules

@@ -25,7 +25,7 @@ pub struct NodeView {
     /// `None` for a simulated node that is in no cluster.
     pub(crate) id: Option<NodeId>,
     /// The UIDs of the node's pods, sorted.
-    residents: Vec<Uid>,
+    pod_uids: Vec<Uid>,
     requested: Resources,
     pods: u32,
     daemon_pods: u32,
@@ -227,8 +227,8 @@ impl NodeView {
         &self.node
     }
 
-    pub fn residents(&self) -> impl Iterator<Item = &Uid> {
-        self.residents.iter()
+    pub fn pod_uids(&self) -> impl Iterator<Item = &Uid> {
+        self.pod_uids.iter()
     }
 
     pub fn requested(&self) -> &Resources {
@@ -288,11 +288,11 @@ impl NodeView {
 
     /// A template for another node like this one.
     pub fn template(&self, cluster: &Cluster) -> NodeTemplate {
-        let residents = self.residents.iter().filter_map(|uid| cluster.pod(uid));
+        let bound_pods = self.pod_uids.iter().filter_map(|uid| cluster.pod(uid));
         let installed = self.drivers.iter().filter(|slots| slots.installed);
         NodeTemplate {
             drivers: installed.map(|slots| (slots.driver.clone(), slots.limit)).collect(),
-            daemons: residents
+            daemons: bound_pods
                 .filter(|pod| pod.is_daemon())
                 .take(self.daemon_pods as usize)
                 .cloned()
@@ -303,7 +303,7 @@ impl NodeView {
 
     /// Adds a bound pod to the totals (`sign` 1) or subtracts it (-1).
     pub(super) fn count(&mut self, pod: &Pod, sign: i32) {
-        count_in(&mut self.residents, &pod.uid, sign);
+        count_in(&mut self.pod_uids, &pod.uid, sign);
         self.count_use(pod, sign);
     }
 

@@ -186,10 +186,10 @@ impl Cluster {
         let view = self.nodes.view_mut(node);
         let [before, after] = [view.csi_node(), new.as_ref()]
             .map(|csi| csi.map_or(&[][..], |csi| &csi.migrated_plugins));
-        let residents =
-            if before == after { BTreeSet::new() } else { view.residents().cloned().collect() };
+        let bound_pods =
+            if before == after { BTreeSet::new() } else { view.pod_uids().cloned().collect() };
         let old = self
-            .recounting(&residents, &[], |cluster| cluster.nodes.view_mut(node).set_csi_node(new));
+            .recounting(&bound_pods, &[], |cluster| cluster.nodes.view_mut(node).set_csi_node(new));
         for _ in 0..usize::from(old.is_some()) + usize::from(!stays) {
             self.nodes.release(node);
         }

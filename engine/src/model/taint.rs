@@ -79,13 +79,13 @@ impl Taint {
         self.key == SCALE_DOWN_TAINT
             || self.key == FORCED_TAINT
             || self.key.ends_with("/agent-not-ready")
-            || self.tells_of_an_end()
+            || self.marks_a_drain()
             || PREFIXES.iter().any(|prefix| self.key.starts_with(prefix))
     }
 
     /// Whether Ebbtide, or a tool that can run beside it, sets this taint on a node that it is
     /// draining.
-    pub fn tells_of_an_end(&self) -> bool {
+    pub fn marks_a_drain(&self) -> bool {
         const PREFIXES: [&str; 6] = [
             DRAINING_TAINT,
             NOTICE_TAINT,

@@ -104,7 +104,7 @@ pub(super) fn removal_role(view: &NodeView, record: &NodeRecord) -> Option<(Role
             Some((Role::Leaving, "it is draining or terminating"))
         }
         _ if node.termination_notice().is_some() => Some((Role::Leaving, "it is interrupted")),
-        _ if node.taints.iter().any(|taint| taint.tells_of_an_end()) => {
+        _ if node.taints.iter().any(|taint| taint.marks_a_drain()) => {
             Some((Role::Leaving, "it is tainted for removal"))
         }
         NodeState::Tainted | NodeState::BeingReplaced | NodeState::ForceTainted => {

@@ -26,7 +26,7 @@ pub(crate) struct EvictionRules<'a> {
 
 impl<'a> EvictionRules<'a> {
     pub(crate) fn pods_on(self, view: &'a NodeView) -> impl Iterator<Item = &'a Arc<Pod>> {
-        view.residents().filter_map(|uid| self.cluster.pod(uid))
+        view.pod_uids().filter_map(|uid| self.cluster.pod(uid))
     }
 
     /// The first pod of the node that blocks its drain.
@@ -89,7 +89,7 @@ impl<'a> EvictionRules<'a> {
         })
     }
 
-    /// Whether evicting the pod early loses work, or goes against its owner's wish.
+    /// Whether evicting the pod early loses work, or goes against its annotations.
     pub(crate) fn should_be_left_to_finish(self, pod: &Pod) -> bool {
         let terms = &pod.shape.rules.eviction;
         let age = pod.started.map_or(Span::ZERO, |since| self.now.wall - since);

@@ -156,7 +156,7 @@ impl Indexes {
             if is_excepted == index.excepted_nodes.contains(&node.name) {
                 continue;
             }
-            let pods = view.residents().filter_map(|uid| cluster.pod(uid));
+            let pods = view.pod_uids().filter_map(|uid| cluster.pod(uid));
             let pods = Vec::from_iter(pods.filter(|pod| self.config.groups[position].has_pod(pod)));
             for pod in &pods {
                 index.count_pod(&self.rules[position], pod, -1);

@@ -17,7 +17,7 @@ pub(crate) fn workloads_on<'a>(
     cluster: &'a Cluster,
     name: &str,
 ) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
-    let uids = cluster.node(name).into_iter().flat_map(|view| view.residents());
+    let uids = cluster.node(name).into_iter().flat_map(|view| view.pod_uids());
     let pods = uids.filter_map(|uid| cluster.pod(uid));
     pods.filter(|pod| !pod.is_drained_as_daemon() && !pod.terminating)
 }

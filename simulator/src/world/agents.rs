@@ -181,7 +181,7 @@ fn start(ctx: &mut Context<'_>, node: &Name) {
     let mut config = Config::default();
     config.notices = ctx.config.notices.clone();
     config.agent = Some(agent);
-    let pods = view.residents().filter_map(|uid| ctx.api.pods.get(uid));
+    let pods = view.pod_uids().filter_map(|uid| ctx.api.pods.get(uid));
     let bound = pods.filter(|record| record.stage != Stage::Binding);
     let mut objects = vec![with_attachment_status(&ctx.api, view.node())];
     objects.extend(bound.map(|record| Object::Pod(record.pod.clone())));

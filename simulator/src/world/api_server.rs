@@ -41,7 +41,7 @@ impl ApiServer {
     }
 
     pub(crate) fn pods_on(&self, node: &str) -> Vec<Uid> {
-        self.cluster.node(node).into_iter().flat_map(|view| view.residents().cloned()).collect()
+        self.cluster.node(node).into_iter().flat_map(|view| view.pod_uids().cloned()).collect()
     }
 
     pub(crate) fn pod_named(&self, namespace: &Name, name: &Name) -> Option<Uid> {

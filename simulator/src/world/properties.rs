@@ -89,7 +89,7 @@ fn check(world: &World<'_>) -> Result<(), TestCaseError> {
     }
     for (_, view) in world.ctx.api.cluster.nodes() {
         let bound =
-            view.residents().map(|uid| &world.ctx.api.pods[uid]).filter(|record| record.is_bound);
+            view.pod_uids().map(|uid| &world.ctx.api.pods[uid]).filter(|record| record.is_bound);
         let cpu: i128 = bound.map(|record| record.pod.shape.requests.cpu).sum();
         prop_assert!(
             cpu <= view.node().allocatable.cpu,

@@ -154,7 +154,7 @@ impl GroupExecutor<'_> {
         } else if pods == 0 {
             (Reason::Drained, AllowedPods::Terminating)
         } else {
-            let bound = Vec::from_iter(self.group().node(name).residents().cloned());
+            let bound = Vec::from_iter(self.group().node(name).pod_uids().cloned());
             self.update_node(name, |record| record.attempts.pods_bound_during_drain = bound);
             return Err(Reason::NewPods { pods });
         };

@@ -51,7 +51,7 @@ pub(super) fn stuck_volume(cluster: &Cluster, attachment: &Name) -> Option<(Name
     let Attachment { node, volume, error, .. } = &**storage.attachments.get(attachment)?;
     let (volume, cause) = volume.clone().zip(error.clone())?;
     let (claim, _) = storage.volume(&volume)?.reserved_for.as_ref()?;
-    let pods = cluster.node(node)?.residents().filter_map(|uid| cluster.pod(uid));
+    let pods = cluster.node(node)?.pod_uids().filter_map(|uid| cluster.pod(uid));
     let users = pods.filter(|pod| {
         pod.shape.rules.volumes.iter().any(|own| pod.claim_key(own).as_ref() == Some(claim))
     });
@@ -238,7 +238,7 @@ impl PackingGroup<'_> {
 
     /// Workloads tolerate a taint that stays, and only daemons one that is lifted at start-up.
     fn is_tolerated_by_name(&self, view: &NodeView, key: &Name) -> bool {
-        let uids = view.residents().chain(&self.table.pending);
+        let uids = view.pod_uids().chain(&self.table.pending);
         let pods = uids.filter_map(|uid| self.view.cluster.pod(uid)).filter(|pod| !pod.is_daemon());
         let mut tolerations = pods.flat_map(|pod| &pod.shape.rules.nodes.tolerations);
         tolerations.any(|toleration| toleration.key.as_ref() == Some(key))

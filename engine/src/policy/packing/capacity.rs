@@ -72,7 +72,7 @@ struct PodSums {
 impl PodSums {
     fn of(cluster: &Cluster, view: &NodeView) -> Self {
         let mut sums = Self::default();
-        for pod in view.residents().filter_map(|uid| cluster.pod(uid)) {
+        for pod in view.pod_uids().filter_map(|uid| cluster.pod(uid)) {
             sums.count(pod, 1);
         }
         sums

@@ -11,7 +11,7 @@ use crate::{NodeView, Span};
 impl PackingGroup<'_> {
     /// Only a review replaces nodes, and it moves pods only if `may_drain`.
     pub(super) fn input(&mut self, is_review: bool, may_drain: bool) -> GroupInput {
-        let unlaunched = self.launch_trouble().map_or(0, |_| self.cloud().unlaunched());
+        let unlaunched = self.launch_failure_cause().map_or(0, |_| self.cloud().unlaunched());
         let launching = self.launching().saturating_sub(unlaunched);
         let starting = self.starting_nodes().count() as u32;
         let (may_launch, limit) = self.launch_limit(launching + starting);
@@ -81,7 +81,7 @@ impl PackingGroup<'_> {
         let zone = view.node().labels.get(ZONE_LABEL);
         let in_zone = templates.iter().find(|template| template.labels.get(ZONE_LABEL) == zone);
         let mut template = in_zone.or(templates.first())?.clone();
-        let pods = view.residents().filter_map(|uid| self.view.cluster.pod(uid));
+        let pods = view.pod_uids().filter_map(|uid| self.view.cluster.pod(uid));
         template.daemons.extend(pods.filter(|pod| !pod.is_daemon()).cloned());
         Some(template)
     }

@@ -67,7 +67,7 @@ impl GroupMemory {
 
 impl PackingGroup<'_> {
     /// Why the machines that the cloud has not launched are not to be waited for.
-    pub(super) fn launch_trouble(&self) -> Option<Name> {
+    pub(super) fn launch_failure_cause(&self) -> Option<Name> {
         let timeout = self.config.join_timeout;
         let is_late =
             self.own().short_since.is_some_and(|since| self.now.instant >= since + timeout);
@@ -80,7 +80,8 @@ impl PackingGroup<'_> {
         let now = self.now.instant;
         let since = &mut self.own_mut().short_since;
         *since = (cloud.unlaunched() > 0).then(|| since.unwrap_or(now));
-        let Some(cause) = self.launch_trouble().filter(|_| cloud.unanswered_writes == 0) else {
+        let Some(cause) = self.launch_failure_cause().filter(|_| cloud.unanswered_writes == 0)
+        else {
             return Vec::new();
         };
         let note = self.own_mut().start_back_off(AFTER_A_STOCK_OUT, cause.clone(), now);

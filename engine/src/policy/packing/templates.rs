@@ -62,7 +62,7 @@ impl PackingGroup<'_> {
     /// Those that are bound to the node, and those that wait for capacity there.
     pub(super) fn daemon_pods_of(&self, view: &NodeView) -> Vec<Arc<Pod>> {
         let pinned = self.table.pending_daemons.get(&view.node().name).into_iter().flatten();
-        let pods = view.residents().chain(pinned).filter_map(|uid| self.view.cluster.pod(uid));
+        let pods = view.pod_uids().chain(pinned).filter_map(|uid| self.view.cluster.pod(uid));
         pods.filter(|pod| pod.is_daemon() && !pod.terminating).cloned().collect()
     }
 

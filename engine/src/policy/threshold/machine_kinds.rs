@@ -79,7 +79,7 @@ impl<'a> MachineKinds<'a> {
     pub(super) fn usual_daemons(&self) -> Option<BTreeSet<Name>> {
         let mut nodes = self.nodes();
         let [newest, oldest] = [nodes.next()?, nodes.next_back()?].map(|view| {
-            let pods = view.residents().filter_map(|uid| self.group.view.cluster.pod(uid));
+            let pods = view.pod_uids().filter_map(|uid| self.group.view.cluster.pod(uid));
             BTreeSet::from_iter(pods.filter(|pod| pod.is_daemon()).map(|pod| daemon_key(pod)))
         });
         Some(&newest & &oldest)

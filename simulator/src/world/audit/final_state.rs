@@ -271,7 +271,7 @@ impl FinalState<'_> {
                 return None;
             }
             let has_its_pod = |view: &NodeView| {
-                let mut pods = view.residents().filter_map(|uid| self.world.cluster.pod(uid));
+                let mut pods = view.pod_uids().filter_map(|uid| self.world.cluster.pod(uid));
                 pods.any(|pod| {
                     daemon.has_member(pod)
                         && pod.ready

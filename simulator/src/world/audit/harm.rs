@@ -36,7 +36,7 @@ impl HarmCheck<'_> {
                 Some(("mark_undone", "a node that was cordoned or protected was removed".into()))
             }
             Action::RemoveNode { .. } => self
-                .harm_to(node, &self.running(view.residents()), &request.action)
+                .harm_to(node, &self.running(view.pod_uids()), &request.action)
                 .or_else(|| self.grace_ended_with_machine(view)),
             _ => None,
         };
@@ -118,7 +118,7 @@ impl HarmCheck<'_> {
         if self.permissions.has_deadline(&view.node().name, self.world.now) {
             return None;
         }
-        let mut records = view.residents().filter_map(|uid| self.world.ctx.api.pods.get(uid));
+        let mut records = view.pod_uids().filter_map(|uid| self.world.ctx.api.pods.get(uid));
         let record = records.find(|record| match (record.stage, record.pod.grace_ends) {
             _ if record.pod.is_daemon() => false,
             (Stage::Running { .. }, _) => true,

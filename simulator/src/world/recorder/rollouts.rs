@@ -64,7 +64,7 @@ pub(crate) fn should_run_on(template: &DaemonTemplate, view: &NodeView) -> bool 
             let is_harmless = taint.effect == TaintEffect::PreferNoSchedule
                 || taint.key.starts_with(DRIVER_TAINT_PREFIX);
             taint.key != SCALE_DOWN_TAINT
-                && !taint.tells_of_an_end()
+                && !taint.marks_a_drain()
                 && (is_harmless || rules.tolerates(taint))
         })
 }
@@ -87,7 +87,7 @@ impl Rollout {
             self.taken_down.remove(name);
             self.never_ready.remove(name);
             let Some(view) = api.cluster.node(name) else { continue };
-            let pods = view.residents().filter_map(|uid| api.cluster.pod(uid));
+            let pods = view.pod_uids().filter_map(|uid| api.cluster.pod(uid));
             let pods =
                 Vec::from_iter(pods.filter(|pod| daemon.has_member(pod) && !pod.terminating));
             let mut hashes =

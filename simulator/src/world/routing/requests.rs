@@ -147,7 +147,7 @@ fn find_node<'c>(ctx: &'c Context<'_>, node: &NodeRef) -> Result<&'c NodeView, R
 /// The live controller checks the node and its pods once more before it terminates a machine.
 fn check_removal(ctx: &Context<'_>, request: &Decision, node: &NodeRef) -> Result<(), Refusal> {
     let view = find_node(ctx, node)?;
-    let pods = view.residents().filter_map(|uid| ctx.api.pods.get(uid));
+    let pods = view.pod_uids().filter_map(|uid| ctx.api.pods.get(uid));
     let bound = pods.filter(|record| record.stage != Stage::Binding);
     let pods = Vec::from_iter(bound.map(|record| Pod::clone(&record.pod)));
     request.objection_to_removal(&ctx.config, view.node(), &pods).map_or(Ok(()), Err)

@@ -58,7 +58,7 @@ fn victims_on(
     rejected_by: &mut Filters,
 ) -> Option<Vec<Arc<Pod>>> {
     let view = cluster.node_at(node).filter(|view| pod.shape.rules.nodes.admit(view))?;
-    let residents = view.residents().filter_map(|uid| cluster.pod(uid));
+    let residents = view.pod_uids().filter_map(|uid| cluster.pod(uid));
     let lower = residents.filter(|resident| {
         priority(resident) < priority(pod) && !resident.is_owned_by(OwnerKind::Node)
     });

@@ -102,9 +102,9 @@ fn deadline(replay: &ReplayState<'_>, node: &Node, group: &GroupConfig) -> Optio
 
 fn workload_pods(replay: &ReplayState<'_>, view: &NodeView) -> String {
     const MAX_NAMED: usize = 5;
-    let residents = view.residents().filter_map(|uid| replay.engine.cluster().pod(uid));
+    let bound_pods = view.pod_uids().filter_map(|uid| replay.engine.cluster().pod(uid));
     let mut names: Vec<String> =
-        residents.filter(|pod| !pod.is_daemon()).map(|pod| pod.full_name().to_string()).collect();
+        bound_pods.filter(|pod| !pod.is_daemon()).map(|pod| pod.full_name().to_string()).collect();
     names.sort();
     match names.len() {
         0 => "It runs no workload pods.".to_owned(),

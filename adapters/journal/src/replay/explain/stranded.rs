@@ -68,9 +68,9 @@ pub(super) fn stranded_pod(
 }
 
 fn movable_pods(cluster: &Cluster, view: &NodeView) -> Vec<Arc<Pod>> {
-    let residents = view.residents().filter_map(|uid| cluster.pod(uid));
+    let bound_pods = view.pod_uids().filter_map(|uid| cluster.pod(uid));
     let is_daemon = |pod: &Pod| pod.is_daemon() || pod.shape.rules.eviction.acts_as_daemon;
-    residents.filter(|pod| !is_daemon(pod) && !pod.terminating).cloned().collect()
+    bound_pods.filter(|pod| !is_daemon(pod) && !pod.terminating).cloned().collect()
 }
 
 fn is_being_removed(view: &NodeView) -> bool {
