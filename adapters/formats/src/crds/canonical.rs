@@ -110,7 +110,7 @@ fn unknown_json(field: Field<'_>, depth: usize) -> Result<String, BadInput> {
     }
 }
 
-/// In the order of their bytes, as Go sorts. Of a repeated key the last counts, as in Go.
+/// Sorts the entries by key, and keeps the last of a repeated key, as Go does.
 fn sorted_entries(map: Field<'_>) -> Result<BTreeMap<&str, Field<'_>>, BadInput> {
     let mut entries = BTreeMap::new();
     entries.extend(map.entries()?);

@@ -66,7 +66,7 @@ fn check_distinct<T: Ord>(
     Ok(())
 }
 
-/// With defaults, since the API server fills those in before it compares items.
+/// The result includes defaults, since the API server fills those in before it compares items.
 fn key_values(members: Members, keys: &[&str], item: Field<'_>) -> Result<Vec<String>, BadInput> {
     flattened(members)
         .into_iter()

@@ -134,7 +134,7 @@ impl Yaml {
         self.schema(depth, member.name, member.kind, &keywords);
     }
 
-    /// One line, unless a struct is inside.
+    /// Writes a schema on one line, unless it contains a struct.
     fn schema(&mut self, depth: usize, key: &str, kind: Kind, own: &[String]) {
         if let Some(flow) = flow(kind, own) {
             return self.line(depth, format_args!("{key}: {flow}"));

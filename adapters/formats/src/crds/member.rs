@@ -46,7 +46,7 @@ pub(crate) enum Written {
     Always,
     /// A pointer without `omitempty`.
     NullIfAbsent,
-    /// The controller blanks it first.
+    /// The controller blanks this member before it hashes the template.
     Never,
 }
 
@@ -79,7 +79,7 @@ pub(crate) const fn required(name: &'static str, kind: Kind) -> Member {
     always(name, kind).required()
 }
 
-/// Another struct's members, in this place.
+/// Embeds another struct's members here.
 pub(crate) const fn embedded(members: Members) -> Member {
     always("", Kind::Struct(members))
 }

@@ -1,17 +1,17 @@
 //! Quantities as Go's `resource.Quantity` writes them back.
 //!
-//! The input crate's `Decimal` has no sign and rounds long numbers, and a hash needs every digit.
+//! `input::Decimal` has no sign and rounds long numbers, and a hash needs every digit.
 
 /// The syntax that [`canonical_quantity`] reads, for the API server. It lets a fraction in an
 /// exponent through, as in every generated definition, though Go cannot read one.
 pub(crate) const PATTERN: &str = r"^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$";
 
-/// By power of 1024.
+/// The suffixes, indexed by power of 1024.
 const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-/// By power of 1000, from [`NANO`].
+/// The suffixes, indexed by power of 1000 from [`NANO`].
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const NANO: i64 = -9;
-/// Far past any real amount.
+/// This bound is far past any real amount.
 const MAX_EXPONENT: i64 = 999;
 
 #[derive(Clone, Copy)]

@@ -39,8 +39,9 @@ pub fn read_text_from(name: &str, reader: impl Read, max_bytes: u64) -> Result<S
     let bad_byte = text.find(if is_malformed { char::REPLACEMENT_CHARACTER } else { '\0' });
     if let Some(offset) = bad_byte {
         let line = text[..offset].split('\n').count();
+        let found = if is_malformed { "an invalid byte" } else { "a NUL byte" };
         let cause = format_args!(
-            "is not {} text; save the file as UTF-8, after unpacking it if it is compressed",
+            "is not {} text, since it has {found}; save the file as UTF-8, after unpacking it if it is compressed",
             encoding.name()
         );
         return Err(BadInput::new(format_args!("{name}: line {line}"), cause));

@@ -1,12 +1,13 @@
 //! When the groups' schedules are in force. The engine has no calendar, so its hosts tell it.
 
-use crate::input::{BadInput, Field};
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
 use ebbtide_engine::model::Name;
 use ebbtide_engine::{Config, Event, Span, WallTime};
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 use jiff::{Timestamp, ZonedDateTime};
+
+use crate::input::{BadInput, Field};
 
 #[derive(Clone, Debug, Default)]
 pub struct Calendar(Vec<Entry>);

@@ -1,12 +1,11 @@
 //! Disruption budgets, and what a pod says about its own eviction.
 
-use crate::input::{BadInput, Field, parse_go_duration};
 use ebbtide_engine::Span;
 use ebbtide_engine::model::{Allowance, Budget, EvictionTerms, SafeToEvict};
 
+use crate::input::{BadInput, Field, parse_go_duration};
 use crate::manifests::metadata;
-use crate::manifests::rules::read_selector;
-use crate::manifests::workload::read_allowance;
+use crate::manifests::selectors::read_selector;
 
 const FOR_EVER: Span = Span::from_millis(i64::MAX);
 
@@ -76,4 +75,11 @@ pub(crate) fn read_eviction_terms(
         .find(|name| expendable.split(',').all(|listed| listed.trim() != *name))
         .map(Into::into);
     Ok(terms)
+}
+
+pub(crate) fn read_allowance(field: Field<'_>) -> Result<Allowance, BadInput> {
+    field.parse("a count or a percentage, such as 2 or 25%", |text| match text.strip_suffix('%') {
+        Some(percent) => percent.parse().ok().map(Allowance::Percent),
+        None => text.parse().ok().map(Allowance::Count),
+    })
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::crds::Resource;
-use crate::input::{BadInput, Document, Field, Value, parse_objects, parse_rfc3339};
 use ebbtide_engine::WallTime;
 use ebbtide_engine::model::{Name, Object, ObjectKey};
 
+use crate::crds::Resource;
+use crate::input::{BadInput, Document, Field, Value, parse_objects, parse_rfc3339};
 use crate::manifests::disruption::{BudgetManifest, read_budget};
 use crate::manifests::metadata::{self, read_namespace};
 use crate::manifests::node::read_node;
@@ -206,7 +206,7 @@ impl Dump {
         counts
     }
 
-    /// The latest moment that the objects tell of: about when the dump was taken.
+    /// The latest time in any object, which is about when the dump was taken.
     pub fn latest_time(&self) -> Option<WallTime> {
         self.latest_time
     }

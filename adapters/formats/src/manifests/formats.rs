@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use crate::input::{BadInput, Decimal, Field, Value, format_duration};
 use crate::manifests::calendar::{read_cron, read_time_zone};
-use crate::manifests::node::{DEFAULT_MAX_PODS, read_allocatable};
+use crate::manifests::requests::{DEFAULT_MAX_PODS, read_allocatable};
 
 /// The config's [`ReadFormat`](crate::schema::ReadFormat).
 pub fn read_format(

@@ -1,8 +1,9 @@
 //! What all objects have: names, labels, owners and times.
 
-use crate::input::{BadInput, Field};
 use ebbtide_engine::WallTime;
 use ebbtide_engine::model::{Labels, Name, Namespace, Owner, OwnerKind, Uid};
+
+use crate::input::{BadInput, Field};
 
 /// A map of labels or annotations.
 pub fn read_labels(field: Field<'_>) -> Result<Labels, BadInput> {
@@ -40,7 +41,7 @@ pub(crate) fn is_stored(metadata: Field<'_>) -> bool {
     metadata.get("uid").is_present()
 }
 
-/// The controller, unless another owner is a DaemonSet.
+/// The owner that is a DaemonSet, if there is one, and otherwise the controlling owner.
 pub(crate) fn owner(metadata: Field<'_>) -> Result<Option<Owner>, BadInput> {
     let owners = metadata.get("ownerReferences").each(|reference| {
         let kind = match reference.map()?.get("kind").name()? {

@@ -1,17 +1,10 @@
-use crate::input::{BadInput, Field};
-use ebbtide_engine::model::{CPU, Node, Resources, Taint, TaintEffect};
+use ebbtide_engine::model::Node;
 
+use crate::input::{BadInput, Field};
 use crate::manifests::metadata::{self, read_labels, text_or_empty};
 use crate::manifests::notices::read_notices;
-
-pub(crate) const EFFECTS: [(&str, TaintEffect); 3] = [
-    ("NoSchedule", TaintEffect::NoSchedule),
-    ("NoExecute", TaintEffect::NoExecute),
-    ("PreferNoSchedule", TaintEffect::PreferNoSchedule),
-];
-
-/// The kubelet's default. Every real node reports its own.
-pub(crate) const DEFAULT_MAX_PODS: u32 = 110;
+use crate::manifests::requests::read_allocatable;
+use crate::manifests::taints::read_taint;
 
 pub(crate) fn read_node(object: Field<'_>) -> Result<Node, BadInput> {
     let meta = object.get("metadata").map()?;
@@ -45,25 +38,4 @@ pub(crate) fn read_node(object: Field<'_>) -> Result<Node, BadInput> {
         None => node.ready = !metadata::is_stored(meta),
     }
     Ok(node)
-}
-
-/// A node's resources, and its limit on pods.
-pub(crate) fn read_allocatable(field: Field<'_>) -> Result<(Resources, u32), BadInput> {
-    let (mut resources, mut max_pods) = (Resources::default(), DEFAULT_MAX_PODS);
-    for (name, amount) in field.entries()? {
-        match name {
-            "pods" => max_pods = u32::try_from(amount.quantity(1)?).unwrap_or(u32::MAX),
-            CPU => resources.cpu = amount.quantity(1000)?.into(),
-            _ => resources.set(name, amount.quantity(1)?.into()),
-        }
-    }
-    Ok((resources, max_pods))
-}
-
-fn read_taint(field: Field<'_>) -> Result<Taint, BadInput> {
-    Ok(Taint {
-        key: field.map()?.get("key").name()?.into(),
-        value: text_or_empty(field.get("value"))?.into(),
-        effect: field.get("effect").choice(&EFFECTS)?,
-    })
 }

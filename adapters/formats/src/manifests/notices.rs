@@ -1,15 +1,15 @@
 //! The annotation in which an agent keeps its node's notices.
 
-use crate::input::{BadInput, Document, Field, format_rfc3339, parse_document};
 use ebbtide_engine::WallTime;
 use ebbtide_engine::model::{Announcement, NoticeKind, Urgency};
 use serde_json::{Value, json};
 
+use crate::input::{BadInput, Document, Field, format_rfc3339, parse_document};
 use crate::manifests::metadata::{self, text_or_empty};
 
 pub const NOTICES_ANNOTATION: &str = "ebbtide.io/notices";
 
-/// Returns `None` for no notices, when the annotation should go.
+/// Returns `None` for no notices, which means that the annotation should be removed.
 pub fn write_notices(notices: &[Announcement]) -> Option<String> {
     let time = |time: WallTime| format_rfc3339(time.millis());
     let entries = notices.iter().map(|notice| {

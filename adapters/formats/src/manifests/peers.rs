@@ -1,11 +1,11 @@
 //! A pod's rules about other pods: host ports, spread and affinity.
 
-use crate::input::{BadInput, Field};
 use ebbtide_engine::model::{HostPort, Labels, Operator, PodTerm, Requirement, Selector, Spread};
 
+use crate::input::{BadInput, Field};
 use crate::manifests::metadata::{names, optional_name};
 use crate::manifests::requests::is_sidecar;
-use crate::manifests::rules::{REQUIRED, read_selector};
+use crate::manifests::selectors::{REQUIRED, read_selector};
 
 pub(crate) fn read_ports(spec: Field<'_>) -> Result<Vec<HostPort>, BadInput> {
     let on_host_network = spec.get("hostNetwork").or(false, Field::flag)?;

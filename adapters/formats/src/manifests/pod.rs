@@ -1,14 +1,11 @@
 use std::sync::Arc;
 
 use ebbtide_engine::Span;
-use ebbtide_engine::model::{Name, NodeTerm, Owner, OwnerKind, Pod, PodPhase, Shape};
+use ebbtide_engine::model::{Name, NodeTerm, Owner, OwnerKind, Pod, PodPhase};
 
 use crate::input::{BadInput, Field};
-
-use crate::manifests::disruption::read_eviction_terms;
-use crate::manifests::metadata::{self, optional_name, read_labels};
-use crate::manifests::requests::read_requests;
-use crate::manifests::rules::{never_preempts, read_rules, unscored_preferences};
+use crate::manifests::metadata::{self, optional_name};
+use crate::manifests::rules::{never_preempts, read_needs, unscored_preferences};
 
 /// Tells the simulator how long a pod runs before it succeeds.
 const DURATION_ANNOTATION: &str = "ebbtide.io/duration";
@@ -32,11 +29,11 @@ pub struct PodManifest {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Runtime {
-    /// Of its containers, then of its init containers.
+    /// The images of the containers, then those of the init containers.
     pub images: Vec<Name>,
     /// From the annotation `ebbtide.io/duration`.
     pub duration: Option<Span>,
-    /// A ReplicaSet that scales in deletes the pods with the lowest first.
+    /// A ReplicaSet that scales in deletes the pods with the lowest cost first.
     pub deletion_cost: i32,
     pub priority_class: Option<Name>,
     /// Whether the spec has a `priority`, which then needs no class.
@@ -71,7 +68,7 @@ pub(crate) fn read_pod_alone(object: Field<'_>) -> Result<Pod, BadInput> {
     Ok(pod)
 }
 
-/// Which pod it is, and where and how it stands.
+/// Reads a pod's identity, node and status, but not its requests or scheduling rules.
 pub(crate) fn read_pod_outline(object: Field<'_>) -> Result<Pod, BadInput> {
     let (meta, status) = (object.get("metadata").map()?, object.get("status").map()?);
     let mut pod = Pod::default();
@@ -105,29 +102,12 @@ pub fn read_pod_template(template: Field<'_>) -> Result<PodManifest, BadInput> {
     let mut pod = Pod::default();
     pod.namespace = metadata::namespace(template.map()?.get("metadata").map()?)?;
     read_needs(&mut pod, template, true)?;
-    // Each of its pods can only go to the node that it names.
+    // A template with `nodeName` pins its pods to that node.
     if let Some(node) = optional_name(template.get("spec").get("nodeName"))? {
         let term = NodeTerm::naming(node);
         pod.shape = pod.shape.with_node_rules(|rules| rules.required = Some(vec![term]));
     }
     Ok(PodManifest { pod, runtime: read_runtime(template)? })
-}
-
-pub(crate) fn read_needs(
-    pod: &mut Pod,
-    object: Field<'_>,
-    apply_defaults: bool,
-) -> Result<(), BadInput> {
-    let (meta, spec) = (object.get("metadata").map()?, object.get("spec").map()?);
-    pod.labels = read_labels(meta.get("labels"))?.into();
-    let mut shape = Shape::default();
-    let status = pod.node.is_some().then(|| object.get("status"));
-    shape.requests = read_requests(spec, status, apply_defaults)?;
-    let mut rules = read_rules(spec, &pod.labels, !apply_defaults)?;
-    rules.eviction = read_eviction_terms(meta, spec)?;
-    shape.rules = rules.into();
-    pod.shape = shape.into();
-    Ok(())
 }
 
 pub(crate) fn read_runtime(object: Field<'_>) -> Result<Arc<Runtime>, BadInput> {
@@ -141,7 +121,7 @@ pub(crate) fn read_runtime(object: Field<'_>) -> Result<Arc<Runtime>, BadInput> 
     runtime.unscored_preferences = unscored_preferences(spec)?;
     runtime.duration = read_duration_annotation(meta)?;
     let cost = meta.get("annotations").get("controller.kubernetes.io/pod-deletion-cost");
-    // As for the ReplicaSet controller, one that is no number is 0.
+    // The ReplicaSet controller also treats a cost that is not a number as 0.
     runtime.deletion_cost = cost.integer(i32::MIN..=i32::MAX).unwrap_or(0);
     Ok(Arc::new(runtime))
 }

@@ -1,13 +1,13 @@
-//! What a pod asks for, counted as kube-scheduler counts it.
+//! A node's allocatable resources, and a pod's requests, counted as kube-scheduler counts it.
 //!
-//! Sums are in thousandths and rounded up only at the end, as there.
+//! Sums are in thousandths and rounded up only at the end.
 
-use crate::input::{BadInput, Decimal, Field};
 use ebbtide_engine::model::{Amount, CPU, MEMORY, Resources};
 
+use crate::input::{BadInput, Decimal, Field};
 use crate::manifests::metadata::{self, text_or_empty};
 
-/// `status` is given for a bound pod, which holds what it was granted until a resize is through.
+/// `status` is given for a bound pod, which keeps its allocated resources until a resize completes.
 /// With `apply_defaults`, a limit stands in for a missing request, as the API server would set it.
 pub(crate) fn read_requests(
     spec: Field<'_>,
@@ -49,7 +49,7 @@ pub(crate) fn read_requests_beside_containers(
     Ok((rounded_up(&running), rounded_up(&least)))
 }
 
-/// What the sidecars ask for, and the most that the pod does before its regular containers start.
+/// The sidecars' requests, and the pod's peak requests before its regular containers start.
 fn read_init_containers(
     spec: Field<'_>,
     status: Option<Field<'_>>,
@@ -134,4 +134,20 @@ pub(crate) fn rounded_up(thousandths: &Resources) -> Resources {
         rounded.set(name, units(amount));
     }
     rounded
+}
+
+/// The kubelet's default. Every real node reports its own.
+pub(crate) const DEFAULT_MAX_PODS: u32 = 110;
+
+/// A node's resources, and its limit on pods.
+pub(crate) fn read_allocatable(field: Field<'_>) -> Result<(Resources, u32), BadInput> {
+    let (mut resources, mut max_pods) = (Resources::default(), DEFAULT_MAX_PODS);
+    for (name, amount) in field.entries()? {
+        match name {
+            "pods" => max_pods = u32::try_from(amount.quantity(1)?).unwrap_or(u32::MAX),
+            CPU => resources.cpu = amount.quantity(1000)?.into(),
+            _ => resources.set(name, amount.quantity(1)?.into()),
+        }
+    }
+    Ok((resources, max_pods))
 }

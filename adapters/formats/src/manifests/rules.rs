@@ -1,33 +1,17 @@
 //! A pod's scheduling rules.
 
-use crate::input::{BadInput, Field};
-use ebbtide_engine::Span;
-use ebbtide_engine::model::{
-    Labels, Name, NodeRules, NodeTerm, Operator, Requirement, Rules, Selector, Toleration,
-};
+use ebbtide_engine::model::{Labels, Name, NodeRules, Pod, Rules, Shape};
 
-use crate::manifests::metadata::{names, optional_name, read_labels, text_or_empty};
-use crate::manifests::node::EFFECTS;
+use crate::input::{BadInput, Field};
+use crate::manifests::disruption::read_eviction_terms;
+use crate::manifests::metadata::{read_labels, text_or_empty};
+use crate::manifests::requests::read_requests;
+use crate::manifests::selectors::{PREFERRED, REQUIRED, read_node_term, read_node_terms};
+use crate::manifests::taints::read_toleration;
 use crate::manifests::{peers, storage};
 
-pub(crate) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-pub(crate) const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
-
-const OPERATORS: [(&str, Operator); 6] = [
-    ("In", Operator::In),
-    ("NotIn", Operator::NotIn),
-    ("Exists", Operator::Exists),
-    ("DoesNotExist", Operator::DoesNotExist),
-    ("Gt", Operator::Gt),
-    ("Lt", Operator::Lt),
-];
-
 /// `is_stored` says that an API server has applied its defaults already.
-pub(crate) fn read_rules(
-    spec: Field<'_>,
-    labels: &Labels,
-    is_stored: bool,
-) -> Result<Rules, BadInput> {
+fn read_rules(spec: Field<'_>, labels: &Labels, is_stored: bool) -> Result<Rules, BadInput> {
     let affinity = spec.get("affinity").map()?;
     let mut rules = Rules::default();
     rules.nodes = read_node_rules(spec, affinity.get("nodeAffinity").map()?)?.into();
@@ -57,53 +41,6 @@ fn read_node_rules(spec: Field<'_>, affinity: Field<'_>) -> Result<NodeRules, Ba
     })?;
     rules.tolerations = spec.get("tolerations").each(read_toleration)?;
     Ok(rules)
-}
-
-pub(crate) fn read_node_terms(selector: Field<'_>) -> Result<Vec<NodeTerm>, BadInput> {
-    selector.map()?.get("nodeSelectorTerms").each(read_node_term)
-}
-
-fn read_node_term(term: Field<'_>) -> Result<NodeTerm, BadInput> {
-    let name = term.map()?.get("matchFields").each(|requirement| {
-        requirement.get("key").choice(&[("metadata.name", ())])?;
-        read_requirement(requirement)
-    })?;
-    let labels = term.get("matchExpressions").each(read_requirement)?;
-    Ok(NodeTerm { labels: Selector(labels), name: Selector(name) })
-}
-
-fn read_requirement(field: Field<'_>) -> Result<Requirement, BadInput> {
-    Ok(Requirement {
-        key: field.map()?.get("key").name()?.into(),
-        operator: field.get("operator").choice(&OPERATORS)?,
-        values: names(field.get("values"))?,
-    })
-}
-
-/// `matchLabels` and `matchExpressions`.
-pub(crate) fn read_selector(field: Field<'_>) -> Result<Selector, BadInput> {
-    let mut requirements = field.map()?.get("matchExpressions").each(read_requirement)?;
-    requirements.extend(read_labels(field.get("matchLabels"))?.iter().map(|(key, value)| {
-        Requirement { key: key.clone(), operator: Operator::In, values: vec![value.clone()] }
-    }));
-    Ok(Selector(requirements))
-}
-
-pub fn read_toleration(field: Field<'_>) -> Result<Toleration, BadInput> {
-    let mut toleration = Toleration::default();
-    toleration.key = optional_name(field.map()?.get("key"))?;
-    let (operator, effect) = (field.get("operator"), field.get("effect"));
-    if text_or_empty(operator)?.is_empty()
-        || operator.choice(&[("Equal", true), ("Exists", false)])?
-    {
-        toleration.value = Some(text_or_empty(field.get("value"))?.into());
-    }
-    if !text_or_empty(effect)?.is_empty() {
-        toleration.effect = Some(effect.choice(&EFFECTS)?);
-    }
-    let seconds = field.get("tolerationSeconds").optional(|f| f.integer(i64::MIN..=i64::MAX))?;
-    toleration.stay_for = seconds.map(|seconds| Span::from_secs(seconds.max(0)));
-    Ok(toleration)
 }
 
 fn has_items(list: Field<'_>) -> Result<bool, BadInput> {
@@ -138,4 +75,22 @@ pub(crate) fn unscored_preferences(spec: Field<'_>) -> Result<Vec<Name>, BadInpu
 
 fn names_of<const N: usize>(found: [(&str, bool); N]) -> Vec<Name> {
     found.into_iter().filter(|(_, used)| *used).map(|(name, _)| name.into()).collect()
+}
+
+/// Reads a pod's labels, requests and rules into `pod`.
+pub(crate) fn read_needs(
+    pod: &mut Pod,
+    object: Field<'_>,
+    apply_defaults: bool,
+) -> Result<(), BadInput> {
+    let (meta, spec) = (object.get("metadata").map()?, object.get("spec").map()?);
+    pod.labels = read_labels(meta.get("labels"))?.into();
+    let mut shape = Shape::default();
+    let status = pod.node.is_some().then(|| object.get("status"));
+    shape.requests = read_requests(spec, status, apply_defaults)?;
+    let mut rules = read_rules(spec, &pod.labels, !apply_defaults)?;
+    rules.eviction = read_eviction_terms(meta, spec)?;
+    shape.rules = rules.into();
+    pod.shape = shape.into();
+    Ok(())
 }

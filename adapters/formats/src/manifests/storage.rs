@@ -1,13 +1,13 @@
 //! Storage objects, and a pod's volumes.
 
-use crate::input::{BadInput, Field};
 use ebbtide_engine::model::{
     AccessMode, Attachment, Claim, ClaimSpec, CsiDriver, CsiNode, Name, Operator, PersistentVolume,
     Requirement, Selector, StorageCapacity, StorageClass, Volume, VolumeId, VolumeSource,
 };
 
+use crate::input::{BadInput, Field};
 use crate::manifests::metadata::{self, names, optional_name, read_labels, text_or_empty};
-use crate::manifests::rules::{read_node_terms, read_selector};
+use crate::manifests::selectors::{read_node_terms, read_selector};
 
 const ACCESS_MODES: [(&str, AccessMode); 4] = [
     ("ReadWriteOnce", AccessMode::ReadWriteOnce),
@@ -68,7 +68,7 @@ fn read_in_tree_source(holder: Field<'_>) -> Result<Option<(VolumeSource, bool)>
     Ok(None)
 }
 
-/// Of a claim, a template for one, or a PersistentVolume.
+/// Reads the spec of a claim, a claim template or a PersistentVolume.
 pub(crate) fn read_claim_spec(object: Field<'_>) -> Result<ClaimSpec, BadInput> {
     let spec = object.map()?.get("spec").map()?;
     let annotated =
@@ -133,7 +133,7 @@ pub(crate) fn read_volume(object: Field<'_>) -> Result<PersistentVolume, BadInpu
     })?;
     volume.source =
         csi.or(read_in_tree_source(spec)?.map(|(source, _)| source)).unwrap_or_default();
-    // The scheduler holds only a node's labels against these terms, so `matchFields` always pass.
+    // The scheduler matches only a node's labels against these terms, so `matchFields` always pass.
     volume.node_affinity =
         spec.get("nodeAffinity").map()?.get("required").optional(|required| {
             let terms =

@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use crate::input::{BadInput, Document, Value};
 use ebbtide_engine::model::{Object, ObjectKey};
 
+use crate::input::{BadInput, Document, Value};
 use crate::manifests::ManifestKey;
 use crate::manifests::dump::read_object;
 use crate::manifests::pod::read_pod_outline;
@@ -19,7 +19,7 @@ pub struct Stored {
     pub fault: Option<BadInput>,
 }
 
-/// The items of a list do not name their `kind`.
+/// The caller gives `kind`, because the items of a list do not name it.
 pub fn read_stored(kind: &str, value: Value) -> Stored {
     let in_metadata =
         |key| value.get("metadata").and_then(|meta| meta.get(key)?.as_text()).unwrap_or("");

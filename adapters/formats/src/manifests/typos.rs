@@ -10,7 +10,7 @@ const KEYS: &[(&str, &[&str])] = &[
     ("ports", &["hostPort", "hostIP", "protocol"]),
     ("topologySpreadConstraints", &["labelSelector", "minDomains", "whenUnsatisfiable"]),
     (
-        crate::manifests::rules::REQUIRED,
+        crate::manifests::selectors::REQUIRED,
         &["labelSelector", "namespaces", "namespaceSelector", "nodeSelectorTerms"],
     ),
     ("labelSelector", &["matchLabels", "matchExpressions"]),
@@ -61,7 +61,8 @@ const KEYS: &[(&str, &[&str])] = &[
     ("tolerations", &["effect", "operator", "tolerationSeconds", "value"]),
 ];
 const RESOURCES: &[&str] = &["cpu", "memory", "pods"];
-const STRENGTHS: &[&str] = &[crate::manifests::rules::REQUIRED, crate::manifests::rules::PREFERRED];
+const STRENGTHS: &[&str] =
+    &[crate::manifests::selectors::REQUIRED, crate::manifests::selectors::PREFERRED];
 
 pub(crate) fn check(object: Field<'_>) -> Result<(), BadInput> {
     check_under("", object)

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::input::{BadInput, Field};
 use ebbtide_engine::model::{Allowance, ClaimSpec, DaemonSet, Name, Object, Owner, Shared};
 
+use crate::input::{BadInput, Field};
+use crate::manifests::disruption::read_allowance;
 use crate::manifests::metadata;
 use crate::manifests::pod::{PodManifest, read_duration_annotation, read_pod_template};
 use crate::manifests::storage::read_claim_spec;
 
-/// More than a cluster can hold.
+/// This bound is more than a cluster can hold.
 const MAX_REPLICAS: u32 = 1_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,7 +18,7 @@ const MAX_REPLICAS: u32 = 1_000_000;
 pub struct Workload {
     pub namespace: Name,
     pub name: Name,
-    /// Set on a Deployment's ReplicaSet, for one.
+    /// For example, the Deployment that owns a ReplicaSet.
     pub owner: Option<Owner>,
     pub template: PodManifest,
     pub controls: Controls,
@@ -58,7 +59,7 @@ impl Controls {
         Self::Replicas { replicas }
     }
 
-    /// One whose pods start together.
+    /// A StatefulSet with `podManagementPolicy: Parallel`.
     pub fn stateful_set(replicas: u32) -> Self {
         Self::StatefulSet { replicas, in_order: false }
     }
@@ -172,11 +173,4 @@ fn read_rollout(
         max_unavailable: rolling.get("maxUnavailable").or(unavailable, read_allowance)?,
         recreate,
     }))
-}
-
-pub(crate) fn read_allowance(field: Field<'_>) -> Result<Allowance, BadInput> {
-    field.parse("a count or a percentage, such as 2 or 25%", |text| match text.strip_suffix('%') {
-        Some(percent) => percent.parse().ok().map(Allowance::Percent),
-        None => text.parse().ok().map(Allowance::Count),
-    })
 }

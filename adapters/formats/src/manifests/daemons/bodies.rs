@@ -1,16 +1,16 @@
 //! The objects that are made from a template's body, which the engine never sees. Each function
 //! takes the daemon or the revision as the API server sent it.
 
-use crate::crds::{GROUP_VERSION, Resource};
 use ebbtide_engine::NewPod;
 use ebbtide_engine::model::{DAEMON_LABEL, DAEMON_TOLERATIONS, TaintEffect};
 use serde_json::{Map, Value, json};
 
 use super::{NODE_HASH, OVERRIDES, TEMPLATE_HASH};
-use crate::manifests::rules::REQUIRED;
+use crate::crds::{GROUP_VERSION, Resource};
+use crate::manifests::selectors::REQUIRED;
 
 const DAEMON_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
-/// A second copy of the whole spec.
+/// This annotation holds a second copy of the whole spec.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The value under `keys`, making maps on the way. Unlike indexing, it cannot panic.
@@ -32,7 +32,7 @@ fn append(list: &mut Value, items: impl IntoIterator<Item = Value>) {
     *list = earlier.into_iter().chain(items).collect();
 }
 
-/// Of an object that `owner` controls, with the labels and annotations of `like`.
+/// The metadata of an object that `owner` controls, with the labels and annotations of `like`.
 fn metadata(resource: Resource, owner: &Value, like: &Value, hash: &str) -> Value {
     let (owner, like) = (&owner["metadata"], &like["metadata"]);
     let mut meta = json!({
@@ -115,7 +115,7 @@ pub fn pod_body(revision: &Value, pod: &NewPod) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec})
 }
 
-/// Every required term names the node, and no other.
+/// Makes every required node affinity term select only this node.
 fn pin(spec: &mut Value, node: &str) {
     let terms = place(spec, &["affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms"]);
     if terms.as_array().is_none_or(Vec::is_empty) {

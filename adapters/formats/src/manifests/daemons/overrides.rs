@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::crds::md5_hex;
-use crate::input::{BadInput, Document, Field};
 use ebbtide_engine::model::{Name, NodeOverrides, Overrides, Requirements};
 use serde_json::{Map, Value, json};
 
+use crate::crds::md5_hex;
+use crate::input::{BadInput, Document, Field};
 use crate::manifests::metadata::text_or_empty;
 use crate::manifests::requests::{read_list, rounded_up};
 
@@ -23,7 +23,7 @@ fn read_requirements(field: Field<'_>) -> Result<Requirements, BadInput> {
     Ok(read)
 }
 
-/// Of a pod spec's regular containers.
+/// The resources of a pod spec's regular containers.
 pub(super) fn read_containers(spec: Field<'_>) -> Result<Overrides, BadInput> {
     let containers = spec.get("containers").items()?;
     containers
@@ -58,7 +58,7 @@ fn parse_json(name: &str, text: &str) -> Result<Document, BadInput> {
     Ok(Document::new(name, value))
 }
 
-/// The annotation that `pod_body` writes.
+/// Parses the annotation that `pod_body` writes.
 pub(super) fn parse_overrides(text: &str) -> Result<Overrides, BadInput> {
     let document = parse_json("overrides", text)?;
     document
@@ -68,7 +68,7 @@ pub(super) fn parse_overrides(text: &str) -> Result<Overrides, BadInput> {
         .collect()
 }
 
-/// By daemon, as `namespace/name`.
+/// Returns the overrides by daemon, keyed as `namespace/name`.
 pub(crate) fn read_node_overrides(
     annotations: Field<'_>,
 ) -> Result<BTreeMap<Name, NodeOverrides>, BadInput> {

@@ -1,10 +1,10 @@
 //! What a rollout reads of a daemon's pod.
 
-use crate::input::{BadInput, Field};
 use ebbtide_engine::model::{DAEMON_LABEL, DaemonPod};
 
 use super::overrides::{parse_overrides, read_containers};
 use super::{NODE_HASH, OVERRIDES, TEMPLATE_HASH};
+use crate::input::{BadInput, Field};
 use crate::manifests::metadata::{self, optional_name, text_or_empty};
 
 const STATUS_LISTS: [&str; 3] =

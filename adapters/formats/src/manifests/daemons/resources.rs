@@ -3,20 +3,20 @@
 
 use std::sync::Arc;
 
-use crate::crds::{canonical_template, md5_hex};
-use crate::input::{BadInput, Field};
 use ebbtide_engine::model::{DAEMON_LABEL, Daemon, DaemonSetting, DaemonTemplate, Meta, Name};
-use ebbtide_engine::model::{Revision, Selector, Switches};
+use ebbtide_engine::model::{Revision, Switches};
 
 use super::overrides::{read_containers, read_override};
 use super::status::{read_daemon_status, read_revision_status};
 use super::strategy::{lacks_defaults, read_strategy};
 use super::{CANARY_PAUSED, CANARY_PAUSED_REASON, CANARY_SWITCHES, CANARY_UNPAUSED, CANARY_VALID};
 use super::{CSI_DRIVER, FROZEN, PAUSED, PREDECESSOR, TEMPLATE_HASH};
+use crate::crds::{canonical_template, md5_hex};
+use crate::input::{BadInput, Field};
 use crate::manifests::metadata::{self, optional_name, read_labels, text_or_empty};
-use crate::manifests::pod::read_needs;
 use crate::manifests::requests::read_requests_beside_containers;
-use crate::manifests::rules::read_selector;
+use crate::manifests::rules::read_needs;
+use crate::manifests::selectors::{read_node_selector, read_selector};
 
 const LONGEST_LABEL: usize = 63;
 
@@ -59,19 +59,6 @@ fn read_template(field: Field<'_>, namespace: &Name) -> Result<Arc<DaemonTemplat
     Ok(Arc::new(template))
 }
 
-/// The CRD lets through selectors that Kubernetes' own objects could not have.
-pub(super) fn read_node_selector(field: Field<'_>) -> Result<Selector, BadInput> {
-    for wanted in field.map()?.get("matchExpressions").items()? {
-        let operators = [("In", true), ("NotIn", true), ("Exists", false), ("DoesNotExist", false)];
-        let (needs_values, values) =
-            (wanted.get("operator").choice(&operators)?, wanted.get("values"));
-        if values.items()?.next().is_some() != needs_values {
-            return Err(values.expected(if needs_values { "at least one value" } else { "none" }));
-        }
-    }
-    read_selector(field)
-}
-
 fn read_switches(annotations: Field<'_>) -> Result<Switches, BadInput> {
     let (name, is_on) =
         (|key| optional_name(annotations.get(key)), |key| annotations.get(key).is("true"));
@@ -86,7 +73,7 @@ fn read_switches(annotations: Field<'_>) -> Result<Switches, BadInput> {
     Ok(switches)
 }
 
-/// It becomes part of a taint's key.
+/// The driver's name becomes part of a taint's key.
 fn read_driver(field: Field<'_>) -> Result<Name, BadInput> {
     field.parse("the name of a CSI driver, such as ebs.csi.aws.com", |name| {
         let is_plain = |c: char| c.is_ascii_alphanumeric();

@@ -1,9 +1,9 @@
 //! Statuses, in both directions. Each body is a merge patch that sets or removes every field.
 
-use crate::input::{BadInput, Field, format_rfc3339};
 use ebbtide_engine::model::{Condition, Conditions, DaemonStatus, PodCounts, RevisionStatus};
 use serde_json::{Value, json};
 
+use crate::input::{BadInput, Field, format_rfc3339};
 use crate::manifests::metadata::{self, names, optional_name, text_or_empty};
 
 /// Datadog's controller can write a negative count.

@@ -1,14 +1,14 @@
 //! A daemon's `spec.strategy`, and the defaults that the controller writes into it.
 
-use crate::input::{BadInput, Field};
 use ebbtide_engine::Span;
 use ebbtide_engine::model::{Allowance, CanaryRules, Strategy};
 use serde_json::{Value, json};
 
-use super::resources::read_node_selector;
+use crate::input::{BadInput, Field};
+use crate::manifests::disruption::read_allowance;
 use crate::manifests::formats::read_duration;
 use crate::manifests::metadata::names;
-use crate::manifests::workload::read_allowance;
+use crate::manifests::selectors::read_node_selector;
 
 fn count(field: Field<'_>) -> Result<u32, BadInput> {
     field.integer(0..=i32::MAX as u32)

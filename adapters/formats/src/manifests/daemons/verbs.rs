@@ -30,7 +30,7 @@ pub fn cleared_switches() -> Value {
 }
 
 impl Verb {
-    /// Why it cannot be done now.
+    /// Why the daemon cannot take this command now, if it cannot.
     pub fn objection(self, daemon: &Daemon) -> Option<&'static str> {
         let is_for_a_canary =
             matches!(self, Self::Validate | Self::Pause | Self::Unpause | Self::Fail);
