@@ -7,6 +7,7 @@ mod fit;
 mod history;
 mod job_files;
 mod kit;
+mod manual;
 mod outputs;
 mod simulate;
 mod stress;
