@@ -38,6 +38,7 @@ mod rollout;
 mod time;
 mod view;
 
+pub use checkpoint::Checkpoint;
 pub use cluster::{Cluster, DriverSlots, NodeId, NodeView, Storage};
 pub use config::{
     AgentConfig, Config, GroupConfig, Headroom, HealthCheck, Limits, NodeMark, NoticeConfig,
@@ -48,7 +49,7 @@ pub use decision::{
     Action, ActionId, AllowedPods, Decision, Edit, Eviction, NewPod, NodeRef, Outcome, Purpose,
     Write,
 };
-pub use engine::{Checkpoint, Engine, GroupFigures, GroupStatus, Largest, Memory};
+pub use engine::{Engine, GroupFigures, GroupStatus, Largest};
 pub use event::{Event, UnattachedMachines};
 pub use executor::{PodResult, RemovalResult, Removals, Underway};
 pub use policy::Comparison;

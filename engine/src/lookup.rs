@@ -2,13 +2,11 @@
 
 #![expect(clippy::disallowed_types, reason = "no method here shows the table's order")]
 
-use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::borrow::Borrow;
 use core::hash::{BuildHasher, Hash};
 
 use foldhash::fast::FixedState;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A map for the lookups that every event makes, whose cost must not grow with the cluster.
 /// It can be iterated only in key order, which keeps decisions deterministic.
@@ -77,6 +75,12 @@ fn by_key<K: Ord, V>(entries: impl Iterator<Item = (K, V)>) -> impl Iterator<Ite
     entries.into_iter()
 }
 
+impl<K: Hash + Eq, V> FromIterator<(K, V)> for Lookup<K, V> {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        Self(entries.into_iter().collect())
+    }
+}
+
 impl<K: Hash + Eq, V: PartialEq> PartialEq for Lookup<K, V> {
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0
@@ -84,18 +88,6 @@ impl<K: Hash + Eq, V: PartialEq> PartialEq for Lookup<K, V> {
 }
 
 impl<K: Hash + Eq, V: Eq> Eq for Lookup<K, V> {}
-
-impl<K: Hash + Ord + Serialize, V: Serialize> Serialize for Lookup<K, V> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.sorted())
-    }
-}
-
-impl<'de, K: Hash + Ord + Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for Lookup<K, V> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        BTreeMap::deserialize(deserializer).map(|entries| Self(entries.into_iter().collect()))
-    }
-}
 
 /// A hash to cache beside a value. It must never break a tie in a decision.
 pub(crate) fn hash_of(value: &impl Hash) -> u64 {

@@ -13,4 +13,5 @@ mod simulate;
 mod stress;
 mod studies;
 mod varying;
+mod version_1;
 mod waits;

@@ -144,3 +144,23 @@ async fn no_fault_of_the_journal_stops_the_controller_or_the_agent() {
         async || taint_keys(&stage, "i-0001").await.iter().any(|key| key.contains("impending"));
     eventually("the notice is served", is_tainted).await;
 }
+
+#[tokio::test]
+async fn a_controller_resumes_from_a_version_1_journal() {
+    let stage = Stage::mocked(1).await;
+    let journal = stage.plane.path("journal");
+    std::fs::create_dir(&journal).unwrap();
+    let golden = "../adapters/journal/tests/golden/v1-fb0c5e0/scenario.journal";
+    for file in Path::new(env!("CARGO_MANIFEST_DIR")).join(golden).read_dir().unwrap() {
+        let file = file.unwrap();
+        std::fs::copy(file.path(), journal.join(file.file_name())).unwrap();
+    }
+    let controller = stage.controller("journal").await;
+    stage.add_pods("work", 2).await;
+    stage.runs_pods(2).await;
+    assert_eq!(controller.metric(FAILING).await, 0.0);
+    assert_eq!(stage.assert_sound("journal").await["recorded_by"].as_array().unwrap().len(), 2);
+    // Only an engine that had resumed would hear that the old journal's nodes are gone.
+    let history = stage.ebbtide("replay journal --jsonl").await.succeeded();
+    assert!(history.contains(r#"{"Gone":{"Node":"m-3"}}"#));
+}

@@ -2,16 +2,15 @@
 
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize};
-
 use super::Agent;
+use crate::checkpoint::{self, stored_as};
 use crate::model::{Announcement, Node, Urgency};
 use crate::{Action, Instant, NodeMark, Purpose, Reason, Span};
 
 /// A write that has not shown on the Node by then is made again.
 const REPEAT_AFTER: Span = Span::from_secs(3);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Marks {
     /// Once this is set, a taint or annotation on the Node is known to be ours.
     has_had_a_notice: bool,
@@ -20,6 +19,9 @@ pub(super) struct Marks {
     last_announcement: Option<(Action, Instant)>,
     last_taint: Option<(Action, Instant)>,
 }
+stored_as!(struct Marks => checkpoint::agent::Marks {
+    has_had_a_notice, flag, last_announcement, last_taint,
+});
 
 impl Agent<'_, '_> {
     pub(super) fn update_marks(&mut self, node: &Node) {

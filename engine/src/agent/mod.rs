@@ -6,8 +6,7 @@ mod notices;
 
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize};
-
+use crate::checkpoint::{self, stored_as};
 use crate::executor::Executor;
 use crate::executor::drain::{Drain, DrainMode, Progress};
 use crate::model::{Name, Node, Notice, NoticeKind, Urgency};
@@ -20,7 +19,7 @@ const REBOOT_RESERVE: Span = Span::from_secs(60);
 /// The longest that a reboot waits to be noted on the Node, and the pause between approvals.
 const CONFIRMATION_TIMEOUT: Span = Span::from_secs(5);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct AgentMemory {
     notices: Notices,
     marks: Marks,
@@ -34,6 +33,9 @@ pub(crate) struct AgentMemory {
     /// When the agent next has something to do, if no event comes sooner.
     pub wake: Option<Instant>,
 }
+stored_as!(struct AgentMemory => checkpoint::agent::AgentMemory {
+    notices, marks, has_begun, planned_for, late_drain_for, last_approval, wake,
+});
 
 /// The agent during one event.
 struct Agent<'a, 'e> {

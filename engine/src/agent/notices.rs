@@ -4,8 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize};
-
+use crate::checkpoint::{self, stored_as};
 use crate::model::{Announcement, Due, Name, Notice, NoticeKind, Urgency};
 use crate::{Instant, NoticeConfig, Now, Reason, Span, WallTime};
 
@@ -19,14 +18,15 @@ pub(super) const ASSUMED_TIME_LEFT: Span = Span::from_secs(30);
 const TIME_TO_FINISH: Span = Span::from_secs(4 * 60);
 
 /// By source and id. Each source reports only its own notices.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Notices {
     known: BTreeMap<Name, KnownNotice>,
     /// When each source's notices last changed.
     last_change: BTreeMap<Name, WallTime>,
 }
+stored_as!(struct Notices => checkpoint::agent::Notices { known, last_change });
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct KnownNotice {
     /// What the agent writes on the Node.
     pub announced: Announcement,
@@ -40,6 +40,9 @@ pub(super) struct KnownNotice {
     /// Set while the reboot waits for `announced.rebooted` to reach the Node.
     pub reboot_by: Option<Instant>,
 }
+stored_as!(struct KnownNotice => checkpoint::agent::KnownNotice {
+    announced, reported, since, deadline, is_noted, is_approved, reboot_by,
+});
 
 fn key(source: &str, id: &str) -> Name {
     format!("{source}/{id}").into()

@@ -183,7 +183,6 @@ pub struct Eviction {
     /// Never 0.
     pub grace_seconds: u32,
     /// The pod stays if the cluster would refuse this one in its place.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub successor: Option<Arc<NewPod>>,
 }
 

@@ -11,7 +11,6 @@ use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-pub use saved::{Checkpoint, Memory};
 pub use status::{GroupFigures, GroupStatus, Largest};
 
 use crate::agent::AgentMemory;

@@ -1,50 +1,10 @@
-//! An engine at rest.
-
-use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::sync::Arc;
-use alloc::vec::Vec;
-
-use serde::{Deserialize, Serialize};
+//! Saves an engine as a checkpoint, and restores one.
 
 use super::Engine;
-use crate::agent::AgentMemory;
-use crate::executor::ExecutorMemory;
-use crate::lifecycle::NodeRecord;
-use crate::lookup::Lookup;
-use crate::model::{Name, Object, Uid};
-use crate::policy::{self, PackingMemory, PackingPolicy, Policies, ThresholdPolicy};
-use crate::rollout::{RolloutMemory, Rollouts};
-use crate::view::{CloudGroupState, GroupRecord, RecentEvictions, View};
-use crate::{Config, Instant, Machines};
-
-/// The objects that an engine has seen and its memory, never its indexes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Checkpoint {
-    pub objects: Vec<Object>,
-    pub memory: Memory,
-}
-
-/// All that cannot be worked out again from the objects.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Memory {
-    config: Arc<Config>,
-    is_view_complete: bool,
-    last_scan: Option<Instant>,
-    next_scan: Option<Instant>,
-    next_step: Option<Instant>,
-    records: Lookup<Name, NodeRecord>,
-    group_records: BTreeMap<Name, GroupRecord>,
-    clouds: BTreeMap<Name, CloudGroupState>,
-    machines: Machines,
-    schedules: Vec<Name>,
-    evictions: RecentEvictions,
-    released_pods: BTreeSet<Uid>,
-    rollouts: RolloutMemory,
-    executor: ExecutorMemory,
-    agent: AgentMemory,
-    threshold: ThresholdPolicy,
-    packing: PackingMemory,
-}
+use crate::checkpoint::{Checkpoint, Memory, Store};
+use crate::policy::{self, PackingPolicy, Policies};
+use crate::rollout::Rollouts;
+use crate::view::View;
 
 impl Engine {
     pub fn checkpoint(&self) -> Checkpoint {
@@ -55,18 +15,18 @@ impl Engine {
             last_scan: view.last_scan,
             next_scan: self.next_scan,
             next_step: self.next_step,
-            records: view.records.clone(),
-            group_records: view.group_records.clone(),
-            clouds: view.clouds.clone(),
-            machines: view.machines.clone(),
+            records: view.records.store(),
+            group_records: view.group_records.store(),
+            clouds: view.clouds.store(),
+            machines: view.machines.store(),
             schedules: view.schedules.clone(),
-            evictions: view.evictions.clone(),
+            evictions: view.evictions.store(),
             released_pods: view.released_pods.clone(),
-            rollouts: view.rollouts.memory.clone(),
-            executor: self.executor.clone(),
-            agent: self.agent.clone(),
-            threshold: self.policies.threshold.clone(),
-            packing: self.policies.packing.memory.clone(),
+            rollouts: view.rollouts.memory.store(),
+            executor: self.executor.store(),
+            agent: self.agent.store(),
+            threshold: self.policies.threshold.store(),
+            packing: self.policies.packing.memory.store(),
         };
         Checkpoint { objects: view.cluster.objects().collect(), memory }
     }
@@ -77,14 +37,14 @@ impl Engine {
             config: memory.config,
             is_complete: memory.is_view_complete,
             last_scan: memory.last_scan,
-            records: memory.records,
-            group_records: memory.group_records,
-            clouds: memory.clouds,
-            machines: memory.machines,
+            records: Store::restore(memory.records),
+            group_records: Store::restore(memory.group_records),
+            clouds: Store::restore(memory.clouds),
+            machines: Store::restore(memory.machines),
             schedules: memory.schedules,
-            evictions: memory.evictions,
+            evictions: Store::restore(memory.evictions),
             released_pods: memory.released_pods,
-            rollouts: Rollouts::restore(memory.rollouts),
+            rollouts: Rollouts::restore(Store::restore(memory.rollouts)),
             ..View::default()
         };
         for object in objects {
@@ -96,12 +56,12 @@ impl Engine {
             }
         }
         view.rebuild_indexes(policy::rules(&view.config));
-        let packing = PackingPolicy::restore(memory.packing);
+        let packing = PackingPolicy::restore(Store::restore(memory.packing));
         let mut engine = Self {
             view,
-            policies: Policies { threshold: memory.threshold, packing },
-            executor: memory.executor,
-            agent: memory.agent,
+            policies: Policies { threshold: Store::restore(memory.threshold), packing },
+            executor: Store::restore(memory.executor),
+            agent: Store::restore(memory.agent),
             next_scan: memory.next_scan,
             next_step: memory.next_step,
         };

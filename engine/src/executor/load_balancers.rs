@@ -6,25 +6,26 @@
 
 use alloc::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Executor, GroupExecutor, Mode};
+use crate::checkpoint::{self, stored_as};
 use crate::model::{FORCED_TAINT, LOAD_BALANCER_EXCLUSION_LABEL, Name, Node, SCALE_DOWN_TAINT};
 use crate::{Action, Decision, Instant, NodeView, Reason};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct LoadBalancers {
     pub are_in_use: bool,
     /// The nodes that have our label, or for which it has been requested.
     excluded: BTreeMap<Name, Exclusion>,
 }
+stored_as!(struct LoadBalancers => checkpoint::executor::LoadBalancers { are_in_use, excluded });
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 struct Exclusion {
     since: Instant,
     /// Whether the node's removal has been due since the last scan.
     is_removal_due: bool,
 }
+stored_as!(struct Exclusion => checkpoint::executor::Exclusion { since, is_removal_due });
 
 impl LoadBalancers {
     pub(crate) fn observe(&mut self, old: Option<&Node>, new: &Node, now: Instant) {

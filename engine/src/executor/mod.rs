@@ -19,8 +19,6 @@ mod unattached;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize};
-
 pub use drain::PodResult;
 pub(crate) use intent::{Haste, Intent};
 use load_balancers::LoadBalancers;
@@ -29,13 +27,14 @@ pub use removals::{RemovalResult, Removals, Underway};
 use requests::Requests;
 pub(crate) use unattached::unattached_termination;
 
+use crate::checkpoint::{self, stored_as};
 use crate::model::{Name, Uid};
 use crate::rollout::RolloutIntent;
 use crate::view::{Group, View, WhatIf};
 use crate::{Action, ActionId, Decision, GroupConfig, Instant, Now, Purpose, Reason};
 
 /// What the executor remembers between events.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ExecutorMemory {
     pub requests: Requests,
     pub removals: Tracker,
@@ -43,6 +42,9 @@ pub(crate) struct ExecutorMemory {
     pub drains: BTreeMap<Uid, drain::Drain>,
     pub load_balancers: LoadBalancers,
 }
+stored_as!(struct ExecutorMemory => checkpoint::executor::ExecutorMemory {
+    requests, removals, drains, load_balancers,
+});
 
 /// The executor during one event. Its fields are private, so intents are a policy's only way to
 /// change anything.

@@ -3,17 +3,16 @@
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize};
-
 use super::drain::{Drain, PodResult};
 use super::{Executor, ExecutorMemory};
+use crate::checkpoint::{self, stored_as};
 use crate::model::{Name, Uid};
 use crate::view::View;
 use crate::{Instant, NodeRef, Now, RecentEviction, Span, Verdict, WallTime};
 
 const RESULTS_KEPT_FOR: Span = Span::from_secs(3600);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tracker {
     /// By the node's UID, so that a repeat counts once and a reused name not at all.
     underway: BTreeMap<Uid, Removal>,
@@ -22,16 +21,18 @@ pub(crate) struct Tracker {
     /// By group and verdict, since the engine began.
     totals: BTreeMap<Name, BTreeMap<Verdict, u64>>,
 }
+stored_as!(struct Tracker => checkpoint::executor::Tracker { underway, results, totals });
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Removal {
     pub node: NodeRef,
     /// `None` for an agent's drain.
     pub group: Option<Name>,
     pub since: WallTime,
 }
+stored_as!(struct Removal => checkpoint::executor::Removal { node, group, since });
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RemovalResult {
     pub node: Name,
@@ -43,6 +44,9 @@ pub struct RemovalResult {
     /// The workloads that were asked to leave, by UID.
     pub pods: BTreeMap<Uid, PodResult>,
 }
+stored_as!(struct RemovalResult => checkpoint::executor::RemovalResult {
+    node, uid, group, time, verdict, cause, pods,
+});
 
 /// The removals at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -3,24 +3,25 @@
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize};
-
+use crate::checkpoint::{self, stored_as};
 use crate::decision::REQUEST_TIMEOUT;
 use crate::{ActionId, Decision, Instant};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Requests {
     issued: u64,
     /// Ids rise with time, so the first is the oldest.
     open: BTreeMap<ActionId, Request>,
 }
+stored_as!(struct Requests => checkpoint::executor::Requests { issued, open });
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Request {
     pub decision: Decision,
     pub answered: bool,
     sent: Instant,
 }
+stored_as!(struct Request => checkpoint::executor::Request { decision, answered, sent });
 
 impl Requests {
     /// Makes `decision` a request, by giving it an id.

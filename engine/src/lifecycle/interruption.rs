@@ -1,11 +1,10 @@
 //! The controller's reading of the termination notice that an agent has written on a Node.
 
-use serde::{Deserialize, Serialize};
-
+use crate::checkpoint::{self, stored_as};
 use crate::model::{Node, NoticeKind, Urgency};
 use crate::{Instant, Now, WallTime};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Interruption {
     pub kind: NoticeKind,
     pub urgency: Urgency,
@@ -17,6 +16,9 @@ pub(crate) struct Interruption {
     /// The cloud has recommended a rebalance, and launches the replacement by itself.
     pub is_being_rebalanced: bool,
 }
+stored_as!(struct Interruption => checkpoint::lifecycle::Interruption {
+    kind, urgency, deadline, wall_deadline, is_drained, is_being_rebalanced,
+});
 
 impl Interruption {
     pub(crate) fn read(

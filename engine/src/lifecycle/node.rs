@@ -11,9 +11,8 @@
 
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize};
-
 use super::{GroupRules, Interruption};
+use crate::checkpoint::{self, stored_as};
 use crate::model::{
     DRAINING_TAINT, Drivers, FORCED_TAINT, Name, Node, PACKING_STAMP, SCALE_DOWN_TAINT, Uid,
     stamp_time,
@@ -51,7 +50,7 @@ impl NodeState {
 }
 
 /// What the engine remembers of a node, beyond what its Node object says.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct NodeRecord {
     pub uid: Uid,
     /// Orders nodes by age.
@@ -67,16 +66,20 @@ pub(crate) struct NodeRecord {
     pub attempts: Attempts,
     progress: Progress,
 }
+stored_as!(struct NodeRecord => checkpoint::lifecycle::NodeRecord {
+    uid, created, born, cloud_group, drivers, health, interruption, attempts, progress,
+});
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Health {
     pub unready_since: Option<Instant>,
     /// The node has been NotReady for so long that it counts as no capacity.
     pub is_down: bool,
 }
+stored_as!(struct Health => checkpoint::lifecycle::Health { unready_since, is_down });
 
 /// How the executor's attempts to change the node have gone.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Attempts {
     /// When a change to the node was last refused.
     pub last_refusal: Option<Instant>,
@@ -89,17 +92,21 @@ pub(crate) struct Attempts {
     /// would be too.
     pub pods_bound_during_drain: Vec<Uid>,
 }
+stored_as!(struct Attempts => checkpoint::lifecycle::Attempts {
+    last_refusal, last_hold, back_off, delayed_since, pods_bound_during_drain,
+});
 
 /// Drains or terminations of one node that have failed in a row.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct BackOff {
     pub failures: u32,
     pub until: Instant,
     pub cause: Name,
 }
+stored_as!(struct BackOff => checkpoint::lifecycle::BackOff { failures, until, cause });
 
 /// What [`NodeRecord::state`] is worked out from. Only the transitions in this file change it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Progress {
     awaits_device: bool,
     admitted: Option<Instant>,
@@ -115,8 +122,12 @@ struct Progress {
     /// The last change that a group in dry mode made in memory.
     dry_mode_change: Option<NodeChange>,
 }
+stored_as!(struct Progress => checkpoint::lifecycle::Progress {
+    awaits_device, admitted, taint, is_being_replaced, lacks_capacity_for_daemon, is_draining,
+    requested, dry_mode_change,
+});
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ScaleDownTaint {
     pub value: Name,
     /// `None` if the value is not a time.
@@ -124,6 +135,9 @@ pub(crate) struct ScaleDownTaint {
     /// The taint was set while the group had no hard deadline, so none may be counted from it.
     pub has_no_deadline: bool,
 }
+stored_as!(struct ScaleDownTaint => checkpoint::lifecycle::ScaleDownTaint {
+    value, since, has_no_deadline,
+});
 
 impl ScaleDownTaint {
     fn read(value: &Name, now: Now) -> Self {
@@ -135,13 +149,16 @@ impl ScaleDownTaint {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum NodeChange {
     Taint(ScaleDownTaint),
     Untaint,
     RemoveDrainTaint,
     Terminate,
 }
+stored_as!(enum NodeChange => checkpoint::lifecycle::NodeChange {
+    Taint(value), Untaint, RemoveDrainTaint, Terminate,
+});
 
 /// The state.
 impl NodeRecord {

@@ -13,7 +13,7 @@ mod threshold;
 
 use alloc::vec::Vec;
 
-pub(crate) use packing::{PackingMemory, PackingPolicy};
+pub(crate) use packing::PackingPolicy;
 pub use threshold::Comparison;
 pub(crate) use threshold::ThresholdPolicy;
 

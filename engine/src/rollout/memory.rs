@@ -3,40 +3,35 @@
 
 use alloc::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use super::progress::Progress;
+use crate::checkpoint::{self, stored_as};
 use crate::model::{DaemonStatus, Name, RevisionStatus, Uid};
 use crate::time::earlier;
 use crate::{Instant, Span};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct RolloutMemory {
     /// The watches of daemons, revisions or Settings may be missing changes.
-    #[serde(rename = "is_blind")]
     pub is_view_stale: bool,
     /// When the earliest queued reconcile, review of Settings or taint clean-up is due.
     pub wake: Option<Instant>,
     /// By `namespace/name`.
     pub(super) daemons: BTreeMap<Name, DaemonMemory>,
     pub(super) next_settings_review: Option<Instant>,
-    #[serde(rename = "next_sweep")]
     pub(super) next_taint_cleanup: Option<Instant>,
     /// The error of each Setting that is not applied, by `namespace/name`.
     pub(super) setting_errors: BTreeMap<Name, Name>,
 }
+stored_as!(struct RolloutMemory => checkpoint::rollout::RolloutMemory {
+    is_view_stale, wake, daemons, next_settings_review, next_taint_cleanup, setting_errors,
+});
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct DaemonMemory {
-    #[serde(rename = "next_pass")]
     pub next_reconcile: Option<Instant>,
     /// `reconcileFrequency` after the last reconcile that made a request.
-    #[serde(rename = "rests_until")]
     pub throttled_until: Instant,
     /// `None` until the first reconcile has read the status.
-    #[serde(rename = "course")]
     pub progress: Option<Progress>,
     /// The status as last computed, which the watch may not show yet.
     pub status: DaemonStatus,
@@ -50,51 +45,48 @@ pub(super) struct DaemonMemory {
     /// Why the API server refused to create the latest revision.
     pub refusal: Option<Name>,
     /// The hash of the template that was last copied into the daemon's PodTemplate.
-    #[serde(rename = "mirrored")]
     pub pod_template_hash: Name,
     /// Whether other pods can decide if the newest revision fits on some node.
-    #[serde(rename = "watches_room")]
     pub depends_on_capacity: bool,
     /// There are outdated pods, and `maxUnavailable` allows none to be deleted.
     pub is_stuck: bool,
     /// The conditions that were reported and still hold, so that each is reported once.
-    #[serde(rename = "told")]
     pub reported: BTreeSet<Name>,
 }
+stored_as!(struct DaemonMemory => checkpoint::rollout::DaemonMemory {
+    next_reconcile, throttled_until, progress, status, revisions, creations, nodes, writes, refusal,
+    pod_template_hash, depends_on_capacity, is_stuck, reported,
+});
 
 /// One daemon's state on one node. It is dropped when it equals the default.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct NodeMemory {
     /// A pod of this revision was requested, and is assumed to exist until then.
-    #[serde(rename = "awaited_pod")]
     pub expected_pod: Option<(Name, Instant)>,
     /// The CSI driver's taint was added (`true`) or removed, which is assumed to hold until then.
-    #[serde(rename = "awaited_taint")]
     pub expected_taint: Option<(bool, Instant)>,
     /// Pods whose deletion was requested, each with when the request expires.
     pub deleted: BTreeMap<Uid, Instant>,
     /// Pods whose canary label is being removed, each with when the request expires.
     pub relabelled: BTreeMap<Uid, Instant>,
     /// When an unbound or terminating pod counts as stuck.
-    #[serde(rename = "overdue")]
     pub stuck_at: BTreeMap<Uid, Instant>,
     pub back_off: Option<BackOff>,
     /// The node joined after the rollout began, and has not had a Ready pod yet.
-    #[serde(rename = "is_newcomer")]
     pub is_new: bool,
     /// The rollout deleted the node's pod, so it gets another even if it has been tainted since.
-    #[serde(rename = "is_owed_a_pod")]
     pub needs_replacement: bool,
     /// The revision that was reported not to fit on the node.
-    #[serde(rename = "told_no_room")]
     pub reported_no_capacity: Option<Name>,
     /// The node's pod is stuck for lack of free capacity, and would fit on a new node.
-    #[serde(rename = "is_crowded")]
     pub is_full: bool,
 }
+stored_as!(struct NodeMemory => checkpoint::rollout::NodeMemory {
+    expected_pod, expected_taint, deleted, relabelled, stuck_at, back_off, is_new,
+    needs_replacement, reported_no_capacity, is_full,
+});
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct BackOff {
     pub revision: Name,
     pub delay: Span,
@@ -102,6 +94,7 @@ pub(super) struct BackOff {
     /// Why the API server refused a write. `None` if the back-off is for a terminated pod.
     pub refusal: Option<Name>,
 }
+stored_as!(struct BackOff => checkpoint::rollout::BackOff { revision, delay, until, refusal });
 
 impl BackOff {
     const INITIAL: Span = Span::from_secs(10);

@@ -2,8 +2,7 @@
 
 use alloc::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
+use crate::checkpoint::{self, stored_as};
 use crate::model::{Condition, Daemon, DaemonPod, DaemonStatus, Name, Pod, Revision, Stage, Uid};
 use crate::{Instant, Now, Span, Step, WallTime};
 
@@ -13,8 +12,7 @@ pub(super) const FAILURE_RETENTION: Span = Span::from_secs(2 * 60);
 /// What precedes the cause of a failure in `status.reason`.
 pub(super) const FAILURE_PREFIX: &str = "CanaryFailed: ";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Progress {
     pub active: Option<Name>,
     /// When slow start began. `None` while the rollout is paused or frozen.
@@ -26,18 +24,22 @@ pub(super) struct Progress {
     pub began: Instant,
     pub is_complete: bool,
 }
+stored_as!(struct Progress => checkpoint::rollout::Progress {
+    active, active_since, canary, failure, began, is_complete,
+});
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Failure {
     pub revision: Name,
     pub cause: Name,
     pub detail: Name,
     pub at: Instant,
     /// The spec has been reverted to the active template.
-    #[serde(rename = "is_undone")]
     pub is_reverted: bool,
 }
+stored_as!(struct Failure => checkpoint::rollout::Failure {
+    revision, cause, detail, at, is_reverted,
+});
 
 impl Failure {
     pub(super) fn step(&self) -> Step {
@@ -82,8 +84,7 @@ impl Progress {
 /// A condition's reason, such as `OOMKilled`, and its message.
 pub(super) type Finding = (Name, Name);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Canary {
     pub revision: Name,
     pub began: Instant,
@@ -101,22 +102,27 @@ pub(super) struct Canary {
     pub cannot_start: Option<Finding>,
     /// False until this process has observed the pods once. Until then it must trust their
     /// timestamps.
-    #[serde(rename = "is_followed")]
     pub has_observed_pods: bool,
 }
+stored_as!(struct Canary => checkpoint::rollout::Canary {
+    revision, began, base, nodes, pause, counts_from, restarts, last_restart, cannot_start,
+    has_observed_pods,
+});
 
 /// The new revision's pod on a canary node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct CanaryPod {
     pod: Uid,
     pub started: Instant,
     /// The restart count and the Ready condition's transition time. A change in either shows that
     /// the pod was not Ready at some time between two reconciles.
-    #[serde(rename = "spell")]
     readiness: (u32, Option<WallTime>),
     /// Moved forward by the length of each pause.
     pub ready_since: Option<Instant>,
 }
+stored_as!(struct CanaryPod => checkpoint::rollout::CanaryPod {
+    pod, started, readiness, ready_since,
+});
 
 impl Canary {
     pub(super) fn read(status: &DaemonStatus, revision: &Revision, now: Now) -> Self {

@@ -3,12 +3,11 @@
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+use crate::checkpoint::{self, stored_as};
 use crate::model::{CloudGroup, Name};
 use crate::{Instant, Now, Span};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CloudGroupState {
     pub reported: Arc<CloudGroup>,
     /// The desired size, with our writes applied.
@@ -25,6 +24,10 @@ pub(crate) struct CloudGroupState {
     /// No machine is terminated for never joining before this time.
     pub next_termination: Instant,
 }
+stored_as!(struct CloudGroupState => checkpoint::view::CloudGroupState {
+    reported, desired, unanswered_writes, unfilled_scale_ups, unjoined, given_up, unjoined_since,
+    next_termination,
+});
 
 impl CloudGroupState {
     pub(crate) fn report(&mut self, group: Arc<CloudGroup>, now: Now) {

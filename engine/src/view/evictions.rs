@@ -4,12 +4,11 @@ use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize};
-
+use crate::checkpoint::{self, stored_as};
 use crate::model::{Name, Pod};
 use crate::{Cluster, Instant, Span};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RecentEviction {
     pub pod: Arc<Pod>,
@@ -17,10 +16,12 @@ pub struct RecentEviction {
     /// Whether the pod's owner has created a pod since.
     pub replaced: bool,
 }
+stored_as!(struct RecentEviction => checkpoint::view::RecentEviction { pod, at, replaced });
 
 /// By the name of the pods' owner, the oldest first.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct RecentEvictions(BTreeMap<Name, Vec<RecentEviction>>);
+stored_as!(struct RecentEvictions(BTreeMap<Name, Vec<checkpoint::view::RecentEviction>>));
 
 impl RecentEvictions {
     pub(crate) fn iter(&self) -> impl Iterator<Item = &RecentEviction> {

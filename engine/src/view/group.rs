@@ -2,17 +2,16 @@
 
 use alloc::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
 use super::View;
 use super::cloud::CloudGroupState;
 use super::index::{ByAge, GroupIndex, count};
+use crate::checkpoint::{self, stored_as};
 use crate::lifecycle::{GroupRules, NodeRecord, ScaleDownTaint};
 use crate::model::{Name, Resources};
 use crate::{GroupConfig, Instant, Limits, NodeView, Now, Schedule, Span};
 
 /// What is remembered of a group whatever its policy, and so outlasts a change of policy.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct GroupRecord {
     /// When the last scale-up was requested, unless it failed or only replaced an interrupted node.
     pub last_scale_up: Option<Instant>,
@@ -23,6 +22,9 @@ pub(crate) struct GroupRecord {
     /// How many machines without a Node, not launched by Ebbtide, were last reported.
     pub foreign_machines: u32,
 }
+stored_as!(struct GroupRecord => checkpoint::view::GroupRecord {
+    last_scale_up, delta, usual_daemons, foreign_machines,
+});
 
 #[derive(Clone, Copy)]
 pub(crate) struct Group<'a> {

@@ -5,15 +5,15 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize};
-
+use crate::checkpoint::stored_as;
 use crate::lifecycle::NodeRecord;
 use crate::model::{Name, Node};
 use crate::{Config, Event, GroupConfig};
 
 /// The provider IDs of each cloud group that has listed its machines.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Machines(BTreeMap<Name, BTreeSet<Name>>);
+stored_as!(struct Machines(BTreeMap<Name, BTreeSet<Name>>));
 
 impl Machines {
     /// Whether the cloud group has listed its machines.

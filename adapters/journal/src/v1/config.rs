@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::json::{at, fill};
+use super::json::{at, fill, rename, take};
 
 pub(super) fn upgrade(config: &mut Value) {
     at(config, "removal", |removal| rename(removal, &[("max_grace", "max_grace_period")]));
@@ -85,20 +85,6 @@ fn map_of_pairs(pairs: &Value) -> Value {
     let pairs = pairs.as_array().into_iter().flatten();
     let entries = pairs.filter_map(|pair| Some((pair[0].as_str()?.to_owned(), pair[1].clone())));
     Map::from_iter(entries).into()
-}
-
-/// Removes a field, and gives null if there is none.
-fn take(value: &mut Value, key: &str) -> Value {
-    value.as_object_mut().and_then(|fields| fields.remove(key)).unwrap_or_default()
-}
-
-fn rename(value: &mut Value, names: &[(&str, &str)]) {
-    let Value::Object(fields) = value else { return };
-    for (old, new) in names {
-        if let Some(field) = fields.remove(*old) {
-            fields.insert((*new).to_owned(), field);
-        }
-    }
 }
 
 #[cfg(test)]

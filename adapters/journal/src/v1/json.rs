@@ -1,7 +1,7 @@
 //! The edits of JSON that a migration is made of. An edit leaves JSON of an unexpected shape as it
 //! is, and reading the result then reports the fault.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// Calls `edit` on each value at `path` that is present and not null. The parts of a path are
 /// joined by dots: a key, a position in a list, or `*` for every item of a list or a map.
@@ -28,6 +28,37 @@ pub(super) fn fill(value: &mut Value, defaults: Value) {
             fields.entry(key).or_insert(default);
         }
     }
+}
+
+/// Removes a field and returns it, or null if there is none.
+pub(super) fn take(value: &mut Value, key: &str) -> Value {
+    value.as_object_mut().and_then(|fields| fields.remove(key)).unwrap_or_default()
+}
+
+/// Moves these fields into an object of their own.
+pub(super) fn extract(value: &mut Value, keys: &[&str]) -> Value {
+    let fields = keys.iter().filter_map(|key| value.as_object_mut()?.remove_entry(*key));
+    Map::from_iter(fields).into()
+}
+
+/// Renames the fields of a struct, or the variant of an enum. Each pair is the old name and the new.
+pub(super) fn rename(value: &mut Value, names: &[(&str, &str)]) {
+    for (old, new) in names {
+        if let Some(fields) = value.as_object_mut()
+            && let Some(field) = fields.remove(*old)
+        {
+            fields.insert((*new).to_owned(), field);
+        } else if value == old {
+            *value = (*new).into();
+        }
+    }
+}
+
+/// Makes a map of what `pick` returns for each entry of the map under `key`, leaving out nulls.
+pub(super) fn collect(value: &mut Value, key: &str, pick: impl Fn(&mut Value) -> Value) -> Value {
+    let entries = value.get_mut(key).and_then(Value::as_object_mut).into_iter().flatten();
+    let picked = entries.map(|(name, entry)| (name.clone(), pick(entry)));
+    Map::from_iter(picked.filter(|(_, value)| !value.is_null())).into()
 }
 
 /// Only a sum of a pod's requests can be too large for a `Value`, which makes a float of it. It

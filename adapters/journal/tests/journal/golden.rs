@@ -1,6 +1,11 @@
+//! The files that earlier builds wrote. `../golden/README.md` says how each was made.
+
+use std::path::{Path, PathBuf};
+
 use ebbtide_engine::model::Object;
 use ebbtide_engine::{Engine, Event};
-use ebbtide_journal::Entry;
+use ebbtide_journal::replay::{Range, verify, write_recording};
+use ebbtide_journal::{Entry, History, Keeper, Recorded};
 
 use crate::kit::*;
 
@@ -16,6 +21,7 @@ fn version_1_opens_whole() {
     });
     let requests: Vec<String> =
         decisions.filter(|decision| decision.id.is_some()).map(ToString::to_string).collect();
+    // A stored decision keeps the wording of the build that made it.
     assert_eq!(
         requests[0],
         "scale +2: cpu requests are 8 of 4 (200.0%), over 70%: 2 more wanted beside 1 node"
@@ -89,4 +95,94 @@ fn version_1_holds_rollouts_and_packing() {
     }
     assert!(canaries[0].as_ref().is_some_and(|name| name.starts_with("agent-2fqn")));
     assert_eq!(schedules, [vec!["ci/early"], vec![]]);
+}
+
+/// All histories in the folders of the builds whose decisions the engine still makes.
+fn histories() -> Vec<PathBuf> {
+    let folders = ["v1-fb0c5e0", "v1-d3ace3b", "v2"].map(|name| golden(name).read_dir().unwrap());
+    let paths = Vec::from_iter(folders.into_iter().flatten().map(|entry| entry.unwrap().path()));
+    assert!(paths.len() > 30, "{paths:?}");
+    paths
+}
+
+fn version_of(file: &Path) -> u8 {
+    std::fs::read(file).unwrap()[8]
+}
+
+fn assert_verifies(path: &Path) {
+    let mut warnings = Vec::new();
+    let history = History::open(path, &mut warnings).unwrap();
+    let result = verify(&history, Range::default(), &mut warnings).unwrap();
+    assert_eq!((result.diverged, warnings), (0, Vec::new()), "{path:?}: {result}");
+    assert_eq!(result.events, events_of(read_whole(path)).len() as u64);
+}
+
+/// Most of these begin with a checkpoint from the middle of a run.
+#[test]
+fn a_restored_engine_makes_the_decisions_that_were_stored() {
+    for path in histories() {
+        assert_verifies(&path);
+    }
+}
+
+#[test]
+fn an_export_has_the_same_entries_in_the_current_version() {
+    for path in histories() {
+        let history = History::open(&path, &mut Vec::new()).unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        write_recording(&history, Range::default(), &file, &mut Vec::new()).unwrap().unwrap();
+        assert_eq!(version_of(file.path()), 2);
+        assert!(read_whole(file.path()) == read_whole(&path), "{path:?}");
+    }
+}
+
+#[test]
+fn a_writer_resumes_from_a_version_1_journal_and_adds_version_2_segments() {
+    let stopped = golden("v1-fb0c5e0/scenario.journal");
+    let folder = tempfile::tempdir().unwrap();
+    for file in stopped.read_dir().unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+    }
+    let mut keeper = Keeper::new(folder.path(), u64::MAX);
+    let resumed = keeper.check(&mut Vec::new()).unwrap().unwrap();
+    let mut engine = resumed.engine;
+    keeper.commit_with(resumed.last, || Some(engine.checkpoint())).unwrap();
+
+    // The recording has the whole run, of which the journal has the first five minutes.
+    let whole = read_whole(&golden("v1-fb0c5e0/scenario.recording"));
+    for entry in &whole[1 + events_of(read_whole(&stopped)).len()..] {
+        let Entry::Event { now, event, decisions: stored } = entry else { panic!("{entry:?}") };
+        let decisions = engine.handle(*now, event.clone());
+        let agrees = |(new, stored)| Recorded::from(new).agrees_with(stored);
+        assert!(decisions.len() == stored.len() && decisions.iter().zip(stored).all(agrees));
+        keeper.record(*now, event, &decisions);
+    }
+    keeper.close().unwrap();
+
+    let versions = Vec::from_iter(segments(folder.path()).iter().map(|path| version_of(path)));
+    assert_eq!(versions, [1, 1, 1, 2]);
+    assert_eq!(events_of(read_whole(folder.path())), events_of(whole));
+    assert_verifies(folder.path());
+}
+
+#[test]
+fn decisions_agree_if_only_a_message_was_reworded() {
+    let entries = read_whole(&golden("v1.recording"));
+    let Entry::Event { decisions, .. } = entries.last().unwrap() else { panic!("no event") };
+    let with = |numbers: &str| {
+        let mut decision = decisions[0].clone();
+        decision.numbers = numbers.to_owned();
+        decision
+    };
+    let stored = with(r#"{"cause": "no room", "pod": "a/b", "pods": 2}"#);
+    for (numbers, agrees) in [
+        (r#"{"cause": "no free capacity", "pod": "a/b", "pods": 2}"#, true),
+        (r#"{"cause": "no room", "pod": "a/b", "pods": 2, "added": null}"#, true),
+        (r#"{"cause": "no room", "pod": "a/c", "pods": 2}"#, false),
+        (r#"{"cause": "no room", "pod": "a/b", "pods": 3}"#, false),
+        (r#"{"cause": "Evicted", "pod": "a/b", "pods": 2}"#, false),
+        (r#"{"cause": null, "pod": "a/b", "pods": 2}"#, false),
+    ] {
+        assert_eq!(with(numbers).agrees_with(&stored), agrees, "{numbers}");
+    }
 }

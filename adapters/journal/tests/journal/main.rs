@@ -4,4 +4,5 @@ mod damage;
 mod golden;
 mod keeping;
 mod kit;
+mod names;
 mod writing;

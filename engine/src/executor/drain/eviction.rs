@@ -2,10 +2,9 @@
 
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize};
-
 use super::Context;
 use super::waves::Wave;
+use crate::checkpoint::{self, stored_as};
 use crate::model::{Name, Owner, Pod};
 use crate::{Action, Decision, Eviction, Instant, Outcome, Purpose, Reason, Span};
 
@@ -20,7 +19,7 @@ const MARGIN: Span = Span::from_secs(1);
 /// The time for the answer to an eviction that was put off for as long as it could be.
 const TIME_TO_ASK: Span = Span::from_secs(4);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Attempt {
     /// `namespace/name`.
     pub pod: Name,
@@ -33,8 +32,11 @@ pub(super) struct Attempt {
     is_deleting: bool,
     pub owner: Option<Owner>,
 }
+stored_as!(struct Attempt => checkpoint::executor::Attempt {
+    pod, wave, state, since, refusal, is_deleting, owner,
+});
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
     Waiting,
     Asked,
@@ -43,6 +45,9 @@ pub(super) enum State {
     Refused,
     Accepted,
 }
+stored_as!(enum State => checkpoint::executor::State {
+    Waiting, Asked, Deferred, Refused, Accepted,
+});
 
 /// How long a pod may take.
 #[derive(Clone, Copy)]

@@ -5,11 +5,12 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::Context;
 use super::eviction::{Allowance, Attempt, State};
 use super::waves::{Timetable, Wave};
+use crate::checkpoint::{self, stored_as};
 use crate::model::{Name, OwnerKind, Pod, Uid};
 use crate::time::earlier;
 use crate::view::OVERDUE_AFTER;
@@ -30,7 +31,7 @@ const DAEMON_TIMEOUT: Span = Span::from_secs(60);
 /// gone, a refusal may last this many times `eviction_timeout`.
 const TIMEOUTS_FOR_A_REPLACEMENT: i64 = 5;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Drain {
     /// Explains each of the drain's evictions.
     pub reason: Reason,
@@ -56,8 +57,12 @@ pub(crate) struct Drain {
     /// One of those pods tolerates the node's taints, so its replacement may land there at any moment.
     pub expects_pods_back: bool,
 }
+stored_as!(struct Drain => checkpoint::executor::Drain {
+    reason, mode, taint, stage, since, evicting_since, timetable, attempts, volumes, has_claims,
+    next_step, lets_pods_finish, gone, expects_pods_back,
+});
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DrainMode {
     /// The drain fails rather than override a disruption budget or an annotation.
     Voluntary,
@@ -66,8 +71,9 @@ pub(crate) enum DrainMode {
     /// The drain overrides disruption budgets and annotations, and is over by this deadline.
     Forced(Instant),
 }
+stored_as!(enum DrainMode => checkpoint::executor::DrainMode { Voluntary, Lenient, Forced(value) });
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     Tainting,
     Settling,
@@ -75,6 +81,9 @@ enum Stage {
     Detaching,
     Finished,
 }
+stored_as!(enum Stage => checkpoint::executor::Stage {
+    Tainting, Settling, Evicting(value), Detaching, Finished,
+});
 
 pub(crate) enum Progress {
     Underway,
@@ -82,7 +91,7 @@ pub(crate) enum Progress {
     Failed(Verdict, Name),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct PodResult {
     /// `namespace/name`.
@@ -91,6 +100,7 @@ pub struct PodResult {
     pub timed_out: bool,
     pub error: Option<Name>,
 }
+stored_as!(struct PodResult => checkpoint::executor::PodResult { pod, timed_out, error });
 
 /// What one look at a stage came to.
 enum StageResult {

@@ -1,12 +1,11 @@
 //! The order in which pods leave a node, and how the time until a deadline is divided.
 
-use serde::{Deserialize, Serialize};
-
+use crate::checkpoint::{self, stored_as};
 use crate::model::Pod;
 use crate::view::SYSTEM_NAMESPACE;
 use crate::{Instant, Span};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Wave {
     Regular,
     /// Such as DNS, which the regular pods may need while they stop.
@@ -14,6 +13,7 @@ pub(super) enum Wave {
     /// Such as the CSI driver, which unmounts the others' volumes.
     Daemons,
 }
+stored_as!(enum Wave => checkpoint::executor::Wave { Regular, System, Daemons });
 
 impl Wave {
     pub(super) fn of(pod: &Pod) -> Self {
@@ -27,13 +27,14 @@ impl Wave {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Timetable {
     /// When each wave must have gone, in the order of [`Wave`].
     ends: [Instant; 3],
     /// Half of the time that the drain had when it began to evict.
     half: Span,
 }
+stored_as!(struct Timetable => checkpoint::executor::Timetable { ends, half });
 
 impl Timetable {
     /// The later waves are left what their pods ask for, but at most `reserve` and half the time.

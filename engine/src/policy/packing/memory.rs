@@ -3,15 +3,14 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize};
-
 use super::pod_flow::{Turnover, WaitBudget};
+use crate::checkpoint::{self, stored_as};
 use crate::lookup::Lookup;
 use crate::model::{Name, NodeTemplate, Uid};
 use crate::time::earlier;
 use crate::{Instant, PackingConfig, Span};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PackingMemory {
     pub timers: Timers,
     pub groups: BTreeMap<Name, GroupMemory>,
@@ -26,6 +25,10 @@ pub(crate) struct PackingMemory {
     /// The VolumeAttachments that have begun to fail, and that no note has reported yet.
     pub failing_attachments: BTreeSet<Name>,
 }
+stored_as!(struct PackingMemory => checkpoint::packing::PackingMemory {
+    timers, groups, nodes, last_arrival, wait_budget, pod_back_offs, reported_unschedulable,
+    failing_attachments,
+});
 
 impl PackingMemory {
     pub(super) fn node(&self, name: &Name) -> &NodeMemory {
@@ -39,7 +42,7 @@ impl PackingMemory {
 }
 
 /// When the next round of each depth is due.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Timers {
     pub next_check: Option<Instant>,
     pub next_plan: Option<Instant>,
@@ -50,6 +53,9 @@ pub(crate) struct Timers {
     pub no_plan_before: Instant,
     pub last_review: Instant,
 }
+stored_as!(struct Timers => checkpoint::packing::Timers {
+    next_check, next_plan, next_plan_for_new_pods, next_review, no_plan_before, last_review,
+});
 
 impl Timers {
     pub(super) fn earliest(&self) -> Option<Instant> {
@@ -79,7 +85,7 @@ impl Timers {
 }
 
 /// Signs that the scheduler or the cloud does not treat a pod as the plan expects.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PodBackOff {
     /// Since when the pod has seemed to fit an existing node, and has stayed Pending.
     pub fits_since: Option<Instant>,
@@ -98,9 +104,13 @@ pub(crate) struct PodBackOff {
     /// Nothing is done for the pod until then, for this cause.
     pub until: Option<(Instant, Name)>,
 }
+stored_as!(struct PodBackOff => checkpoint::packing::PodBackOff {
+    fits_since, times_not_scheduled, wasted_nodes, wasted_earlier, wasted_rounds, is_running,
+    needs_a_zone, until,
+});
 
 /// What a group's nodes are like, and how its launches have gone.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct GroupMemory {
     /// The template from a usable node, with when that node was created.
     pub learned: Option<(NodeTemplate, Instant)>,
@@ -131,8 +141,13 @@ pub(crate) struct GroupMemory {
     pub delayed_since: Option<Instant>,
     pub turnover: Turnover,
 }
+stored_as!(struct GroupMemory => checkpoint::packing::GroupMemory {
+    learned, must_relearn, has_unconfirmed_taints, zones, described, back_off, back_offs, bad_nodes,
+    short_since, failed_launches, keeps_failed_launches, fallback_for, last_hold, delayed_since,
+    turnover,
+});
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct NodeMemory {
     /// When the node's admission timeout began, if it is known not to have been usable before.
     pub starting_since: Option<Instant>,
@@ -159,6 +174,11 @@ pub(crate) struct NodeMemory {
     /// How often nodes have been launched or untainted for the pods that are still on this node.
     pub move_attempts: u32,
 }
+stored_as!(struct NodeMemory => checkpoint::packing::NodeMemory {
+    starting_since, next_untaint, native_taints, empty_since, has_had_pods, last_bound,
+    no_taint_before, is_replaced_while_healthy, no_rotation_before, fallback_for, next_move,
+    move_attempts,
+});
 
 impl NodeMemory {
     const EMPTY: Self = Self {

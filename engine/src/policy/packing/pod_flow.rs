@@ -1,7 +1,6 @@
 //! What tells whether a launch can be delayed: how fast pods are ending, and how long they have waited.
 
-use serde::{Deserialize, Serialize};
-
+use crate::checkpoint::{self, stored_as};
 use crate::{Instant, PackingConfig, Span};
 
 /// The pods that have ended on a group's nodes are counted over one to two of these.
@@ -12,19 +11,21 @@ const FEWEST_ENDS: u32 = 5;
 const PODS_REMEMBERED: i64 = 1000;
 
 /// The capacity that ending pods have freed on a group's nodes lately.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Turnover {
     since: Instant,
     /// The period that began at `since`.
     latest: Freed,
     previous: Freed,
 }
+stored_as!(struct Turnover => checkpoint::packing::Turnover { since, latest, previous });
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Freed {
     pods: u32,
     weight: i64,
 }
+stored_as!(struct Freed => checkpoint::packing::Freed { pods, weight });
 
 impl Turnover {
     fn as_of(&self, now: Instant) -> Self {
@@ -56,11 +57,12 @@ impl Turnover {
 
 /// The waiting that pods may still be asked to do. Each new pod adds `mean_wait_target`, and each
 /// pending pod uses it up.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct WaitBudget {
     millis: i64,
     since: Instant,
 }
+stored_as!(struct WaitBudget => checkpoint::packing::WaitBudget { millis, since });
 
 impl WaitBudget {
     pub(super) fn left(&self, pending: usize, now: Instant) -> i64 {

@@ -3,12 +3,13 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::Instant;
+use crate::checkpoint::{self, stored_as};
 use crate::model::{Name, NodeTemplate, Uid};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct GroupMemory {
     /// From the newest node seen. It outlives that node, to size a scale-up from zero.
     pub template: Option<NodeTemplate>,
@@ -28,6 +29,10 @@ pub(crate) struct GroupMemory {
     pub intended: Vec<IntendedAction>,
     pub comparison: Comparison,
 }
+stored_as!(struct GroupMemory => checkpoint::threshold::GroupMemory {
+    template, settled_template, lasting_taints, is_unhealthy, is_starved, launched_in_vain,
+    assigned_pods, intended, comparison,
+});
 
 impl GroupMemory {
     pub(super) const EMPTY: Self = Self {
@@ -44,14 +49,15 @@ impl GroupMemory {
 }
 
 /// How often a dry run and the autoscaler beside it did the same.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Comparison {
     pub agreed: u64,
     pub disagreed: u64,
 }
+stored_as!(struct Comparison => checkpoint::threshold::Comparison { agreed, disagreed });
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct IntendedAction {
     pub action: ScalingAction,
     /// The first of the scans in a row that intended it.
@@ -61,12 +67,18 @@ pub(crate) struct IntendedAction {
     /// The text of the decision's reason.
     pub why: Name,
 }
+stored_as!(struct IntendedAction => checkpoint::threshold::IntendedAction {
+    action, since, is_reported, why,
+});
 
 /// An action as it can be observed of any autoscaler.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum ScalingAction {
     Taint(Name),
     Untaint(Name),
     Terminate(Name),
     Launch(u32),
 }
+stored_as!(enum ScalingAction => checkpoint::threshold::ScalingAction {
+    Taint(value), Untaint(value), Terminate(value), Launch(value),
+});

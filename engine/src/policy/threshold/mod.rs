@@ -20,25 +20,27 @@ use alloc::vec::Vec;
 use core::cell::OnceCell;
 use core::ops::Deref;
 
-use serde::{Deserialize, Serialize};
-
 pub use memory::Comparison;
 use memory::GroupMemory;
 use pending::Excluded;
 
 use super::{Change, NoticeSeen, Policy, Summary};
+use crate::checkpoint::{self, stored_as};
 use crate::executor::{Executor, GroupExecutor, Intent};
 use crate::lifecycle::GroupRules;
 use crate::model::{Name, Resources, SCALE_DOWN_TAINT};
 use crate::view::{Group, Load, View, count, is_same_group};
 use crate::{Action, Config, Decision, Event, Instant, Purpose, Thresholds};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ThresholdPolicy {
     groups: BTreeMap<Name, GroupMemory>,
     /// When a scale-down last passed over each node, because one of its pods fitted no other node.
     passed_over: BTreeMap<Name, Instant>,
 }
+stored_as!(struct ThresholdPolicy => checkpoint::threshold::ThresholdPolicy {
+    groups, passed_over,
+});
 
 pub(super) fn rules(thresholds: &Thresholds) -> GroupRules {
     GroupRules {

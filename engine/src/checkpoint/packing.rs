@@ -1,0 +1,97 @@
+//! What is stored of the `packing` policy.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Instant;
+use crate::model::{Name, NodeTemplate, Uid};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PackingMemory {
+    pub timers: Timers,
+    pub groups: BTreeMap<Name, GroupMemory>,
+    pub nodes: BTreeMap<Name, NodeMemory>,
+    pub last_arrival: Option<Instant>,
+    pub wait_budget: WaitBudget,
+    pub pod_back_offs: BTreeMap<Uid, PodBackOff>,
+    pub reported_unschedulable: BTreeSet<Name>,
+    pub failing_attachments: BTreeSet<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Timers {
+    pub next_check: Option<Instant>,
+    pub next_plan: Option<Instant>,
+    pub next_plan_for_new_pods: Option<Instant>,
+    pub next_review: Option<Instant>,
+    pub no_plan_before: Instant,
+    pub last_review: Instant,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PodBackOff {
+    pub fits_since: Option<Instant>,
+    pub times_not_scheduled: u32,
+    pub wasted_nodes: BTreeSet<Name>,
+    pub wasted_earlier: u32,
+    pub wasted_rounds: u32,
+    pub is_running: bool,
+    pub needs_a_zone: bool,
+    pub until: Option<(Instant, Name)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct GroupMemory {
+    pub learned: Option<(NodeTemplate, Instant)>,
+    pub must_relearn: bool,
+    pub has_unconfirmed_taints: bool,
+    pub zones: BTreeSet<Name>,
+    pub described: Option<(NodeTemplate, Instant)>,
+    pub back_off: Option<(Instant, Name)>,
+    pub back_offs: u32,
+    pub bad_nodes: u32,
+    pub short_since: Option<Instant>,
+    pub failed_launches: BTreeMap<Name, Instant>,
+    pub keeps_failed_launches: bool,
+    pub fallback_for: Option<Name>,
+    pub last_hold: Option<Name>,
+    pub delayed_since: Option<Instant>,
+    pub turnover: Turnover,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct NodeMemory {
+    pub starting_since: Option<Instant>,
+    pub next_untaint: Instant,
+    pub native_taints: Vec<Name>,
+    pub empty_since: Option<Instant>,
+    pub has_had_pods: bool,
+    pub last_bound: Option<Instant>,
+    pub no_taint_before: Instant,
+    pub is_replaced_while_healthy: bool,
+    pub no_rotation_before: Instant,
+    pub fallback_for: Option<Name>,
+    pub next_move: Instant,
+    pub move_attempts: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Turnover {
+    pub since: Instant,
+    pub latest: Freed,
+    pub previous: Freed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Freed {
+    pub pods: u32,
+    pub weight: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct WaitBudget {
+    pub millis: i64,
+    pub since: Instant,
+}
