@@ -13,6 +13,7 @@ mod fit;
 mod observer;
 mod report;
 mod scenario;
+mod tariff;
 mod transcript;
 mod world;
 

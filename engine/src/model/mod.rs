@@ -45,7 +45,7 @@ pub use notice::{Announcement, Due, Notice, NoticeKind, Urgency};
 pub use peers::{HostPort, Namespace, PodTerm, Spread};
 pub use pod::{Owner, OwnerKind, Pod, PodPhase};
 pub use price::Price;
-pub use resources::{Amount, CPU, MEMORY, Quantity, Resources, is_accelerator};
+pub use resources::{Amount, CPU, GPU, MEMORY, Quantity, Resources, is_accelerator};
 pub use shape::{NodeRules, NodeTerm, Rules, Shape};
 pub use shared::Shared;
 pub(crate) use shared::{Interner, fingerprint};

@@ -13,6 +13,7 @@ pub type Amount = i128;
 
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
+pub const GPU: &str = "nvidia.com/gpu";
 
 /// Whether the resource is a GPU or similar: expensive, and advertised only once its device plugin
 /// runs.

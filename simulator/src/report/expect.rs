@@ -8,7 +8,6 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Measures, Report};
-use crate::Scenario;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Expected {
@@ -60,29 +59,27 @@ impl Expected {
         &self.key
     }
 
-    pub(super) fn check_all(scenario: &Scenario, report: &Report) -> Vec<Expectation> {
+    pub(crate) fn check_all(all: &[Self], report: &Report, has_duration: bool) -> Vec<Expectation> {
         let numbers = numbers(report);
         let check = |Self { key, min, max }: Self| {
             let actual = numbers.get(&key).copied().unwrap_or(f64::NAN);
             let is_within = (min.unwrap_or(f64::MIN)..=max.unwrap_or(f64::MAX)).contains(&actual);
-            let is_endless = max.is_some()
-                && scenario.duration.is_none()
-                && is_endless_wait(&key, scenario, &numbers);
+            let is_endless = max.is_some() && !has_duration && is_endless_wait(&key, all, &numbers);
             Expectation { key, min, max, actual, met: is_within && !is_endless, is_endless }
         };
-        scenario.expected.iter().cloned().map(check).collect()
+        all.iter().cloned().map(check).collect()
     }
 }
 
 /// Whether `key` is a figure of waits that would grow without end if the run went on, and `expect`
 /// does not provide for unschedulable jobs.
-fn is_endless_wait(key: &str, scenario: &Scenario, numbers: &BTreeMap<String, f64>) -> bool {
+fn is_endless_wait(key: &str, all: &[Expected], numbers: &BTreeMap<String, f64>) -> bool {
     let Some((figure, statistic)) = key.rsplit_once('.') else { return false };
     let scope = figure.strip_suffix("wait_seconds").or(figure.strip_suffix("wait_so_far_seconds"));
     let Some(scope) = scope else { return false };
     let own_key = format!("{scope}jobs.unschedulable");
     let is_provided_for =
-        scenario.expected_keys().any(|key| key == own_key || key == "jobs.unschedulable");
+        all.iter().map(Expected::key).any(|key| key == own_key || key == "jobs.unschedulable");
     let count = |key: &str| numbers.get(key).copied().unwrap_or(0.0);
     let percentile = statistic.strip_prefix('p').and_then(|percent| percent.parse::<f64>().ok());
     let unaffected =

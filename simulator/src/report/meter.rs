@@ -1,10 +1,10 @@
 //! Running totals for one group, in exact integers.
 
-use ebbtide_engine::model::{Amount, Pod, Resources};
+use ebbtide_engine::model::{Amount, GPU, Pod, Resources};
 use ebbtide_engine::{Instant, Span};
 
 use super::{Disruptions, JobCounts, MILLIS_PER_HOUR};
-use crate::scenario::{GPU, Tariff};
+use crate::tariff::Tariff;
 
 /// Why a job has not started yet.
 #[derive(Clone, Copy, Debug)]

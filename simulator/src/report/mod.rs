@@ -21,8 +21,8 @@ pub use rollouts::{RolloutReport, RolloutTotals, RolloutVerdict};
 pub(crate) use services::ServiceWaits;
 pub use text::figure;
 
-use crate::Scenario;
-use crate::scenario::UNGROUPED;
+/// The report's name for nodes that belong to no cloud group.
+pub(crate) const UNGROUPED: &str = "(other)";
 
 const MILLIS_PER_HOUR: f64 = 3_600_000.0;
 
@@ -160,6 +160,9 @@ pub struct Utilisation {
 
 /// What only the world as a whole knows.
 pub(crate) struct Totals {
+    pub seed: u64,
+    /// The name of each meter but the last.
+    pub titles: Vec<Name>,
     pub end: Instant,
     pub service_waits: ServiceWaits,
     pub peak_nodes: u32,
@@ -168,26 +171,20 @@ pub(crate) struct Totals {
 }
 
 impl Report {
-    pub(crate) fn new(
-        scenario: &Scenario,
-        meters: Vec<Meter>,
-        totals: Totals,
-        notes: Notes,
-    ) -> Self {
-        let titles = scenario.machines.iter().map(|group| group.title.clone());
-        let groups = titles.chain([UNGROUPED.into()]).zip(&meters);
+    pub(crate) fn new(meters: Vec<Meter>, totals: Totals, notes: Notes) -> Self {
+        let groups = totals.titles.into_iter().chain([UNGROUPED.into()]).zip(&meters);
         let is_used = |meter: &Meter| meter.peak_machines > 0 || meter.jobs.submitted > 0;
         let shown = groups.filter(|(title, meter)| *title != UNGROUPED || is_used(meter));
         let service_pods = totals.service_waits.waits.len() as u64;
         let service_wait_seconds = Waits::of(totals.service_waits.waits);
-        let mut report = Self {
+        Self {
             total: Measures { peak_nodes: totals.peak_nodes, ..Measures::of(&meters, totals.end) },
             simulated_seconds: seconds(totals.end - Instant::ZERO),
             service_pods,
             service_wait_seconds,
             longest_service_wait_seconds: service_wait_seconds.max,
             events: totals.events,
-            seed: scenario.seed,
+            seed: totals.seed,
             groups: shown
                 .map(|(title, meter)| {
                     (title, Measures::of(std::slice::from_ref(meter), totals.end))
@@ -198,9 +195,7 @@ impl Report {
             not_modelled: notes.unmodelled,
             notes: notes.remarks,
             expectations: Vec::new(),
-        };
-        report.expectations = Expected::check_all(scenario, &report);
-        report
+        }
     }
 
     /// Every number in its JSON, by a path such as `wait_seconds.p95`, as bounds and studies read

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use ebbtide_engine::model::{Shape, Shared};
+use ebbtide_engine::model::{GPU, Shape, Shared};
 use ebbtide_engine::{Span, WallTime};
 use foldhash::HashMap;
 
 use super::submission::{Size, Submission, Submissions};
-use super::workloads::{GPU, JobSource};
+use super::workloads::JobSource;
 
 /// Sizes that are drawn from a curve make a new shape for nearly every job.
 const MAX_SHAPES: usize = 100_000;

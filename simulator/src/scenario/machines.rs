@@ -13,8 +13,9 @@ use smart_default::SmartDefault;
 use super::distribution::DistributionKeys;
 use super::files::Files;
 use super::hazards::{DisruptionKeys, Hazard};
-use super::tariff::{Tariff, TariffKeys};
 use crate::chance::Distribution;
+use crate::report::UNGROUPED;
+use crate::tariff::{Tariff, TariffKeys};
 
 #[derive(SmartDefault, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -59,9 +60,6 @@ pub(super) struct MachineKeys {
 
 /// Twenty times what Kubernetes supports. It keeps a typing mistake from exhausting memory.
 const MAX_MACHINES: u32 = 100_000;
-
-/// The report's name for nodes that belong to no cloud group.
-pub(crate) const UNGROUPED: &str = "(other)";
 
 /// A cloud group. [`MachineKeys`] describes the fields that come straight from the file.
 #[derive(Clone, Debug)]

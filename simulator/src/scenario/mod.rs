@@ -15,7 +15,6 @@ mod parts;
 mod reshape;
 mod settings;
 mod submission;
-mod tariff;
 mod timeline;
 mod unused;
 mod workloads;
@@ -37,12 +36,11 @@ pub(crate) use hazards::{Fate, Timing};
 pub(crate) use images::Flaw;
 pub use keys::scenario_schema;
 use keys::{SCHEMA, ScenarioKeys};
-pub(crate) use machines::{MachineGroup, UNGROUPED};
+pub(crate) use machines::MachineGroup;
 pub use overrides::Override;
 pub(crate) use settings::{SchedulerSettings, Scoring, Settings, Ties};
-pub(crate) use tariff::Tariff;
 pub(crate) use timeline::{Change, Target};
-pub(crate) use workloads::{GPU, JobSource};
+pub(crate) use workloads::JobSource;
 
 use crate::report::Expected;
 

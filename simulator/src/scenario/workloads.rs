@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ebbtide_engine::model::{Name, Owner, OwnerKind, Shape, Shared};
+use ebbtide_engine::model::{GPU, Name, Owner, OwnerKind, Shape, Shared};
 use ebbtide_engine::{Span, WallTime};
 use ebbtide_formats::input::{BadInput, Field};
 use ebbtide_formats::manifests::{PodManifest, read_toleration};
@@ -17,9 +17,6 @@ use super::formats::HORIZON;
 use super::generator::{Generator, GeneratorKeys, MAX_JOBS};
 use super::reshape::{Reshape, ReshapeKeys};
 use super::submission::{Size, Submission, Submissions};
-
-/// The resource that a job's `gpu` asks for.
-pub(crate) const GPU: &str = "nvidia.com/gpu";
 
 pub(super) const MAX_RETRIES: u32 = 1_000_000;
 

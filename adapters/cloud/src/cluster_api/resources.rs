@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ebbtide_engine::WallTime;
+use ebbtide_engine::model::GPU;
 use ebbtide_formats::manifests::MachineMarks;
 use serde::Deserialize;
 
@@ -166,7 +167,7 @@ impl Scalable {
             ("memory", "memory"),
             ("ephemeral-storage", "ephemeral-disk"),
             ("pods", "maxPods"),
-            (get("gpu-type").unwrap_or("nvidia.com/gpu"), "gpu-count"),
+            (get("gpu-type").unwrap_or(GPU), "gpu-count"),
         ];
         let mut marks = MachineMarks::default();
         marks.resources =

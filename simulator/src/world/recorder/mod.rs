@@ -8,7 +8,7 @@ use ebbtide_engine::{Decision, Instant, Reason, Span, WallTime};
 
 use super::api_server::ApiServer;
 use super::pod::{Disruption, PodRecord};
-use crate::report::{Machine, Meter, Notes, ServiceWaits, Totals};
+use crate::report::{Expected, Machine, Meter, Notes, ServiceWaits, Totals};
 use crate::{Report, Scenario};
 pub(crate) use backlog::{Backlog, Feasibility, Verdict};
 pub(crate) use rollouts::{Rollouts, should_run_on};
@@ -124,12 +124,17 @@ impl Recorder {
     /// `events` is how many the controller handled.
     pub(crate) fn into_report(self, scenario: &Scenario, end: Instant, events: u64) -> Report {
         let totals = Totals {
+            seed: scenario.seed,
+            titles: scenario.machines.iter().map(|group| group.title.clone()).collect(),
             end,
             peak_nodes: self.peak_nodes,
             service_waits: self.service_waits,
             events,
             rollouts: self.rollouts.into_reports(end),
         };
-        Report::new(scenario, self.meters, totals, self.notes)
+        let mut report = Report::new(self.meters, totals, self.notes);
+        report.expectations =
+            Expected::check_all(&scenario.expected, &report, scenario.duration.is_some());
+        report
     }
 }

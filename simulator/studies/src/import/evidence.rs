@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use ebbtide_engine::Config;
 use ebbtide_engine::model::{
-    Claim, CloudGroup, CsiDriver, CsiNode, DAEMON_LABEL, Name, Namespace, Node, NoticeKind, Object,
-    OwnerKind, PersistentVolume, Pod, PodPhase, Resources, StorageCapacity, StorageClass, Uid,
+    Claim, CloudGroup, CsiDriver, CsiNode, DAEMON_LABEL, GPU, Name, Namespace, Node, NoticeKind,
+    Object, OwnerKind, PersistentVolume, Pod, PodPhase, Resources, StorageCapacity, StorageClass,
+    Uid,
 };
 use ebbtide_formats::input::Value;
 use ebbtide_formats::manifests::{BudgetManifest, Controls, PodManifest, PriorityClass, Workload};
 
 use crate::import::Remarks;
 
-pub(crate) const GPU: &str = "nvidia.com/gpu";
 pub(crate) const DAY_MS: i64 = 86_400_000;
 pub(crate) const ALWAYS: Range<i64> = i64::MIN / 2..i64::MAX / 2;
 

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_engine::model::{Amount, Name, Node, NodeTemplate, ZONE_LABEL};
+use ebbtide_engine::model::{Amount, GPU, Name, Node, NodeTemplate, ZONE_LABEL};
 use ebbtide_engine::{GroupConfig, Policy};
 use ebbtide_formats::input::{BadInput, quoted};
 
 use crate::import::Request;
-use crate::import::evidence::{Evidence, GPU, Place, SeenNode};
+use crate::import::evidence::{Evidence, Place, SeenNode};
 
 /// The labels by which managed clusters name their node groups, followed by common custom ones.
 pub(crate) const GROUP_LABELS: [&str; 10] = [

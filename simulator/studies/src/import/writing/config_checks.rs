@@ -3,14 +3,14 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_engine::model::{Amount, Resources};
+use ebbtide_engine::model::{Amount, GPU, Resources};
 use ebbtide_engine::{GroupConfig, Policy, Thresholds};
 use ebbtide_formats::input::{BadInput, quoted};
 
 use super::Writer;
 use super::demand::{Demand, describe_size};
 use super::start::Start;
-use crate::import::evidence::{GPU, Job, Place};
+use crate::import::evidence::{Job, Place};
 use crate::import::fitting::has_capacity_for;
 
 /// A shortage shorter than this costs about as much as waiting for a node to boot.

@@ -3,11 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_engine::model::{Amount, Resources};
+use ebbtide_engine::model::{Amount, GPU, Resources};
 use ebbtide_engine::{GroupConfig, Thresholds};
 use ebbtide_formats::manifests::format_quantity;
 
-use crate::import::evidence::{GPU, Job};
+use crate::import::evidence::Job;
 
 /// A group that is full for longer than this is too small for its jobs.
 const MAX_BACKLOG_MS: f64 = 86_400_000.0;

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use ebbtide_engine::model::{Amount, HOSTNAME_LABEL, NodeTemplate, Operator, Resources};
+use ebbtide_engine::model::{Amount, GPU, HOSTNAME_LABEL, NodeTemplate, Operator, Resources};
 use ebbtide_engine::{GroupConfig, Thresholds};
 use ebbtide_formats::input::{BadInput, quoted};
 
@@ -13,7 +13,7 @@ use super::Writer;
 use super::config_checks::{counts_gpus, sum_only_thresholds};
 use super::demand::{Demand, describe_size};
 use super::new_nodes::Need;
-use crate::import::evidence::{GPU, Job};
+use crate::import::evidence::Job;
 
 const GIB: Amount = 1 << 30;
 /// A machine grows past this only to hold one pod.

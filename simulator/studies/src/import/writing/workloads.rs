@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_engine::model::{OwnerKind, Pod, SafeToEvict};
+use ebbtide_engine::model::{GPU, OwnerKind, Pod, SafeToEvict};
 use ebbtide_formats::input::{BadInput, Value, format_rfc3339};
 use ebbtide_formats::manifests::format_quantity;
 
 use super::pods;
 use super::{Writer, list, map, text};
-use crate::import::evidence::{GPU, Job, Place};
+use crate::import::evidence::{Job, Place};
 
 /// Beyond this many kinds, labels and inter-pod rules are dropped, because each is probably
 /// specific to one Job.

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use ebbtide_engine::model::{Amount, Resources};
+use ebbtide_engine::model::{Amount, GPU, Resources};
 
 use super::series::{Series, Summary, millis};
-use crate::import::evidence::GPU;
 
 /// The metrics that indicate a pod's start, best first.
 pub(super) const STARTS: [&str; 3] =

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
-pub(super) struct TariffKeys {
+pub(crate) struct TariffKeys {
     /// The on-demand price of one machine.
     price_per_hour: HourlyPrice,
     /// Machines that are paid for all the time, and cover the first that run.
@@ -44,7 +44,7 @@ pub(crate) struct Tariff {
 }
 
 impl Tariff {
-    pub(super) fn new(keys: &TariffKeys) -> Self {
+    pub(crate) fn new(keys: &TariffKeys) -> Self {
         Self {
             price: keys.price_per_hour.0,
             committed: keys.committed.map_or(0, |committed| committed.nodes),
