@@ -89,7 +89,7 @@ fn a_group_that_makes_no_change_says_why() {
         Folder::with(&[("groups.yaml", GROUPS), ("nodes.yaml", DUMP), ("pod.yaml", &pod(4))]);
     assert_eq!(
         folder.run("decide --config groups.yaml -f nodes.yaml -f pod.yaml").stdout,
-        "ci: 2 untainted; pods: 1, 1 pending\n  hold: cpu requests are 4 of 8 (50.0%), between 40% and 70%\n"
+        "ci: 2 schedulable; pods: 1, 1 pending\n  hold: cpu requests are 4 of 8 (50.0%), between 40% and 70%\n"
     );
 }
 

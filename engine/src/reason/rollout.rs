@@ -288,7 +288,7 @@ impl fmt::Display for Step {
                 write!(f, "Setting {setting} is not applied: {cause}")
             }
             Self::InvalidOverride { cause } => write!(f, "an override is not applied: {cause}"),
-            Self::WriteRefused { cause } => write!(f, "the API server refused a write: {cause}"),
+            Self::WriteRefused { cause } => write!(f, "the cluster refused: {cause}"),
             Self::OldPodReturned => write!(
                 f,
                 "the old DaemonSet has recreated its pod; keep it off the node with a taint that it does not tolerate"

@@ -267,9 +267,10 @@ impl Reconcile<'_> {
             }
         }
         let mut status = RevisionStatus { role: role.into(), counts, conditions };
-        // Only when something else changed; otherwise each write would cause the next.
+        // Only when something else changed; otherwise each write would cause the next. A reworded
+        // message counts as a change too, so older journals would replay with extra writes.
         if status != *earlier {
-            status.conditions.touch("LastFullSync", "the status was updated", now);
+            status.conditions.touch("LastFullSync", "the status last changed then", now);
         }
         status
     }

@@ -240,7 +240,7 @@ fn a_disruption_that_makes_no_sense_is_refused() {
         ("{within: 2m}", "either `rate`"),
         ("{rate: 5/s, within: 2m}", "at most 1/m"),
         ("{rate: 1/h, kind: loss, within: 2m}", "no meaning"),
-        ("{rate: 1/h, kind: spot, within: 2m}", "preemption, maintenance, rebalance or loss"),
+        ("{rate: 1/h, kind: spot, within: 2m}", "`maintenance`, `rebalance` or `loss`"),
     ] {
         let error = load(&[&machines(&format!("disruptions: [{entry}]"))], "").unwrap_err();
         assert!(error.contains(expected), "{error}");

@@ -48,7 +48,11 @@ fn take_node(record: &mut Value) -> Value {
         ("stands_in_for", "fallback_for"),
     ];
     rename(&mut node, NAMES);
-    fill(&mut node, json!({"move_attempts": 0}));
+    let defaults = json!({
+        "native_taints": [], "has_had_pods": false, "is_replaced_while_healthy": false,
+        "no_rotation_before": 0, "next_move": 0, "move_attempts": 0,
+    });
+    fill(&mut node, defaults);
     fill(record, extract(&mut node, &["admitted", "is_being_replaced"]));
     fill(record, json!({"is_being_replaced": false}));
     node
@@ -63,7 +67,7 @@ fn group(group: &mut Value) {
         ("put_off_since", "delayed_since"),
     ];
     rename(group, NAMES);
-    fill(group, json!({"keeps_failed_launches": false}));
+    fill(group, json!({"keeps_failed_launches": false, "has_unconfirmed_taints": false}));
     at(group, "learned.0", events::node_template);
     at(group, "described.0", events::node_template);
     at(group, "turnover", |turnover| {

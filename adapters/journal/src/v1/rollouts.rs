@@ -1,8 +1,8 @@
 //! The memory of rollouts, which has kept its layout and changed only its names.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::json::{at, rename};
+use super::json::{at, fill, rename};
 
 pub(super) fn upgrade(rollouts: &mut Value) {
     rename(rollouts, &[("is_blind", "is_view_stale"), ("next_sweep", "next_taint_cleanup")]);
@@ -19,9 +19,11 @@ fn daemon(daemon: &mut Value) {
         ("told", "reported"),
     ];
     rename(daemon, NAMES);
+    fill(daemon, json!({"depends_on_capacity": false, "is_stuck": false, "reported": []}));
     at(daemon, "progress.failure", |failure| rename(failure, &[("is_undone", "is_reverted")]));
     at(daemon, "progress.canary", |canary| {
         rename(canary, &[("is_followed", "has_observed_pods")]);
+        fill(canary, json!({"has_observed_pods": false}));
         at(canary, "nodes.*", |pod| rename(pod, &[("spell", "readiness")]));
     });
     at(daemon, "nodes.*", node);
@@ -38,4 +40,9 @@ fn node(node: &mut Value) {
         ("is_crowded", "is_full"),
     ];
     rename(node, NAMES);
+    let defaults = json!({
+        "relabelled": {}, "stuck_at": {}, "is_new": false, "needs_replacement": false,
+        "is_full": false,
+    });
+    fill(node, defaults);
 }

@@ -382,7 +382,7 @@ fn a_refused_pod_is_reported_and_tried_again_later() {
     cluster.send(Event::Outcome(id, Outcome::Failed("no quota".into())));
     assert_eq!(cluster.wait("9s").created(), NOTHING);
     assert_eq!(cluster.wait("22s").created(), ["n000"]);
-    assert_eq!(cluster.error(), "node n000: the API server refused a write: no quota");
+    assert_eq!(cluster.error(), "node n000: the cluster refused: no quota");
 }
 
 #[test]
