@@ -186,11 +186,6 @@ impl<W: Watch> Host<W> {
         if self.inheritance.is_none() || !self.view.has_been_complete() || self.awaits_cloud() {
             return None;
         }
-        self.take_over_at_once(now)
-    }
-
-    /// [`Self::take_over`], whatever this process has seen.
-    pub fn take_over_at_once(&mut self, now: Instant) -> Option<Takeover> {
         Some(self.inheritance.take()?.settle(&self.engine, now))
     }
 

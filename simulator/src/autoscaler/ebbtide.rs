@@ -65,15 +65,6 @@ impl Autoscaler for Ebbtide {
         reaction
     }
 
-    fn take_over_at_once(&mut self, now: Instant) -> Reaction {
-        let mut reaction = Reaction::default();
-        if let Some(takeover) = self.host.take_over_at_once(now) {
-            reaction.inherited = takeover.requests;
-            reaction.timer = takeover.timer;
-        }
-        reaction
-    }
-
     fn crash(&mut self, has_journal: bool) {
         let engine = match has_journal {
             true => Engine::restore(self.host.engine().checkpoint()),

@@ -20,8 +20,6 @@ pub(crate) trait Autoscaler {
     /// The process dies. The next input is `Started`, and goes to a new process.
     fn crash(&mut self, has_journal: bool);
 
-    fn take_over_at_once(&mut self, now: Instant) -> Reaction;
-
     /// Skips periodic scans that would decide nothing, given that no input comes before `until`.
     /// The timer is due at `first`, and skipping fewer than `fewest` scans is not worth a try.
     fn skip_idle_scans(&mut self, _first: Now, _until: Instant, _fewest: i64) -> Option<Skipped> {
@@ -34,7 +32,7 @@ pub(crate) trait Autoscaler {
 pub(crate) struct Reaction {
     /// Its requests, and its holds and notes unless they repeat the last scan's.
     pub decisions: Vec<Decision>,
-    /// When it next wants `Event::Timer`, in place of any earlier wish.
+    /// When it next wants `Event::Timer`, in place of any earlier timer.
     pub timer: Option<Instant>,
     /// The requests that a crashed process left unanswered.
     pub inherited: Vec<InheritedRequest>,

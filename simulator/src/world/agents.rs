@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use ebbtide_engine::host::InheritedRequest;
 use ebbtide_engine::model::{Due, NOTICE_TAINT, Name, Node, Notice, NoticeKind, Object, ObjectKey};
 use ebbtide_engine::{AgentConfig, Config, Event, Now, Span};
 
@@ -24,6 +25,7 @@ const FEEDS: [Feed; 2] = [Feed::Nodes, Feed::Pods];
 pub(crate) struct Agents {
     by_node: BTreeMap<Name, Agent>,
     are_down: bool,
+    crashes: u32,
 }
 
 struct Agent {
@@ -35,6 +37,10 @@ struct Agent {
 impl Agents {
     pub(crate) fn notices_of(&self, node: &Name) -> &[Notice] {
         self.by_node.get(node).map_or(&[], |agent| &agent.notices)
+    }
+
+    pub(crate) fn crashes(&self) -> u32 {
+        self.crashes
     }
 
     /// The node's metadata server announces an interruption that is due `within` that time.
@@ -77,6 +83,7 @@ impl Agents {
 
     pub(crate) fn crash(&mut self, ctx: &mut Context<'_>, has_journal: bool) {
         self.are_down = true;
+        self.crashes += 1;
         for agent in self.by_node.values_mut() {
             ctx.faults.count(match has_journal {
                 true => Injected::AgentCrash,
@@ -152,6 +159,15 @@ impl Agents {
                     Span::ZERO,
                     WorldEvent::AgentRequestArrives(node.clone(), Box::new(decision)),
                 );
+            }
+        }
+        for InheritedRequest { request, outcome } in reaction.inherited {
+            match outcome {
+                Some(outcome) => send(ctx, node, Input::ended(&request, outcome)),
+                None => ctx.schedule_in(
+                    Span::ZERO,
+                    WorldEvent::AgentRequestArrives(node.clone(), Box::new(request)),
+                ),
             }
         }
         if let Some(due) = reaction.timer {

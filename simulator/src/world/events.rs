@@ -49,15 +49,18 @@ pub(crate) enum WorldEvent {
     /// These two have the number of the watch's connection.
     WatchDelivers(Feed, u32, Box<Event>),
     WatchTimesOut(Feed, u32),
-    /// These two have the number of the controller process that made the request.
+    /// These three have the number of the controller process that made the request.
     RequestArrives {
         request: Box<Decision>,
         process: u32,
         answer_delay: Span,
     },
     AnswerArrives(Box<(Decision, Outcome)>, u32),
+    CallTimesOut(Box<Decision>, u32),
     AgentReceives(Name, Box<Input>),
     AgentRequestArrives(Name, Box<Decision>),
+    /// With the number of crashes that the agents had had when the call was made.
+    AgentCallTimesOut(Name, Box<Decision>, u32),
     FaultEnds(usize),
 }
 

@@ -31,6 +31,18 @@ fn a_fault_holds_a_launch_up_for_as_long_as_it_should() {
 }
 
 #[test]
+fn a_restarted_controller_keeps_its_overdue_scan_until_it_has_seen_the_cluster_and_the_cloud() {
+    for obstacle in ["kind: relist, of: nodes", "kind: refusing_cloud"] {
+        let timeline = format!(
+            "timeline: [{{at: 80s, fault: {{kind: controller_crash, for: 50s, journal: true}}}},
+                        {{at: 80s, fault: {{{obstacle}, for: 70s}}}}]"
+        );
+        let run = run(&[&config(""), &machines(""), TRACE, &timeline], "90,10,5");
+        assert_eq!(run.longest_wait(), 60.0, "{obstacle}");
+    }
+}
+
+#[test]
 fn an_unanswered_launch_is_not_made_twice() {
     let total = with_fault("kind: unanswered_actions, for: 1m").report.total;
     assert_eq!((total.jobs.completed, total.nodes_bought), (1, 1));

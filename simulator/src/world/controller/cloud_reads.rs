@@ -45,8 +45,6 @@ impl Controller<'_> {
         self.consult_calendar(ctx);
         self.read_cloud(ctx, cloud);
         self.relist(ctx);
-        let reaction = self.autoscaler.take_over_at_once(ctx.now);
-        self.take_reaction(ctx, reaction);
     }
 
     fn can_read_cloud(&self, ctx: &Context<'_>) -> bool {

@@ -10,7 +10,6 @@ mod workloads;
 use super::World;
 use super::context::Client;
 use super::events::WorldEvent;
-use crate::autoscaler::Input;
 
 impl<'a> World<'a> {
     fn client(&mut self) -> Client<'_, 'a> {
@@ -93,14 +92,16 @@ impl<'a> World<'a> {
                 let (request, outcome) = *answer;
                 self.end_request(&request, Some(outcome), process);
             }
+            WorldEvent::CallTimesOut(request, process) => {
+                watchers.controller.answer(ctx, &request, requests::no_reply(), process)
+            }
             WorldEvent::AgentReceives(node, input) => {
                 watchers.agents.receive(ctx, watchers.controller.observer(), &node, *input)
             }
-            WorldEvent::AgentRequestArrives(node, request) => {
-                if let Some(outcome) = self.attempt(&request) {
-                    let observer = self.watchers.controller.observer();
-                    let input = Input::ended(&request, outcome);
-                    self.watchers.agents.receive(&mut self.ctx, observer, &node, input);
+            WorldEvent::AgentRequestArrives(node, request) => self.serve_agent(node, request),
+            WorldEvent::AgentCallTimesOut(node, request, crashes) => {
+                if crashes == watchers.agents.crashes() {
+                    self.answer_agent(&node, &request, requests::no_reply());
                 }
             }
             WorldEvent::FaultEnds(number) => self.end_fault(number),

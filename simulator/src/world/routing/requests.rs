@@ -1,8 +1,10 @@
 //! From a request of the controller or an agent to the actor that carries it out, and back.
 
+use ebbtide_engine::host::CALL_TIMEOUT;
 use ebbtide_engine::model::{Name, Pod, SCALE_DOWN_TAINT, Taint};
 use ebbtide_engine::{Action, Decision, NodeRef, NodeView, Outcome, Span};
 
+use crate::autoscaler::Input;
 use crate::world::World;
 use crate::world::context::Context;
 use crate::world::daemons::{DaemonPod, FollowUp};
@@ -11,6 +13,11 @@ use crate::world::faults::Delivery;
 use crate::world::pod::Stage;
 
 type Refusal = &'static str;
+
+/// The outcome of a call that has timed out.
+pub(super) fn no_reply() -> Outcome {
+    Outcome::Unknown("no reply came".into())
+}
 
 impl World<'_> {
     pub(super) fn serve_controller(&mut self, request: Decision, process: u32, answer_delay: Span) {
@@ -28,8 +35,30 @@ impl World<'_> {
                 let answer = WorldEvent::AnswerArrives(Box::new((request, outcome)), process);
                 self.ctx.schedule_in(answer_delay, answer);
             }
-            outcome => self.end_request(&request, outcome, process),
+            Some(outcome) => self.end_request(&request, Some(outcome), process),
+            None => {
+                self.end_request(&request, None, process);
+                let timeout = WorldEvent::CallTimesOut(Box::new(request), process);
+                self.ctx.schedule_in(CALL_TIMEOUT, timeout);
+            }
         }
+    }
+
+    pub(super) fn serve_agent(&mut self, node: Name, request: Box<Decision>) {
+        match self.attempt(&request) {
+            Some(outcome) => self.answer_agent(&node, &request, outcome),
+            None => {
+                let crashes = self.watchers.agents.crashes();
+                let timeout = WorldEvent::AgentCallTimesOut(node, request, crashes);
+                self.ctx.schedule_in(CALL_TIMEOUT, timeout);
+            }
+        }
+    }
+
+    pub(super) fn answer_agent(&mut self, node: &Name, request: &Decision, outcome: Outcome) {
+        let observer = self.watchers.controller.observer();
+        let input = Input::ended(request, outcome);
+        self.watchers.agents.receive(&mut self.ctx, observer, node, input);
     }
 
     /// The controller gets the `outcome`, if there is one, and reads the request's cloud group again.
@@ -50,8 +79,8 @@ impl World<'_> {
         }
     }
 
-    /// `None` if the caller never learns what became of the request.
-    pub(super) fn attempt(&mut self, request: &Decision) -> Option<Outcome> {
+    /// `None` if no reply comes, so that the call times out.
+    fn attempt(&mut self, request: &Decision) -> Option<Outcome> {
         match self.ctx.faults.draw_delivery(request) {
             Delivery::Answered => Some(self.carry_out(request)),
             Delivery::Failed(cause) => Some(Outcome::Failed(cause.into())),
