@@ -5,6 +5,8 @@
 //! milliseconds. `ebbtide_formats::schema` explains `format` and the `x-` keywords. Rules that
 //! involve several keys are in `ebbtide_formats::manifests`.
 
+#![allow(clippy::disallowed_types, reason = "`serde(flatten)` derives visitors of floats")]
+
 mod conversions;
 mod template;
 
@@ -234,7 +236,7 @@ pub struct GroupConfig {
     #[serde(rename = "scale_up_failure_threshold")]
     #[serde(default, deserialize_with = "off_unless_positive")]
     #[schemars(extend("x-only-with" = "threshold"))]
-    pub max_unfilled_purchases: Option<u32>,
+    pub max_unfilled_scale_ups: Option<u32>,
     #[serde(flatten)]
     pub health_check: Option<HealthCheck>,
 }

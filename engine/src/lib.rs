@@ -52,6 +52,7 @@ pub use decision::{
 pub use engine::{Engine, GroupFigures, GroupStatus, Largest};
 pub use event::{Event, UnattachedMachines};
 pub use executor::{PodResult, RemovalResult, Removals, Underway};
+pub use lifecycle::NodeState;
 pub use policy::Comparison;
 pub use reason::{Reason, Step, Usage, Verdict};
 pub use time::{Instant, Now, Span, WallTime};

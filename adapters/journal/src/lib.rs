@@ -19,6 +19,7 @@
 //!   private types are not stored, and can change freely.
 //! - **To add a variant, or a field that is an `Option`**, add it and append a line that has it to
 //!   `v2-names.jsonl`. Older files read the field as `None`, so that must mean what they meant.
+//! - **A new config key** needs neither, if its default means what older configs meant.
 //! - **Any other change needs a new version.** Raise [`ebbtide_engine::checkpoint::FORMAT_VERSION`], add a
 //!   module like `v1` that edits the old JSON into the new, and call it from `Decoder::parse` for
 //!   every older version. Then add golden files, as `tests/golden/README.md` says.

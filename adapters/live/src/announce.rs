@@ -91,7 +91,7 @@ impl Announcer {
                 tracing::debug!(group, daemon, node, action, reason, "{record}");
             } else if matches!(
                 decision.reason,
-                Reason::Unserved { .. }
+                Reason::Unschedulable { .. }
                     | Reason::GroupBackedOff { .. }
                     | Reason::VolumeStuck { .. }
             ) {

@@ -147,26 +147,19 @@ impl CloudQueue {
                 }
                 objection
             }
-            Action::RemoveMachine { machine, .. } => self.objection_to_terminating(machine).await?,
+            Action::RemoveMachine { machine, .. } => {
+                let has_node = self.api.has_node_for(machine).await?;
+                let is_own = self.launches.contains(&self.cloud_group, machine);
+                Decision::objection_to_removing_machine(
+                    &self.settings.borrow().config,
+                    has_node,
+                    is_own,
+                )
+            }
             _ => Some("it is no removal"),
         };
         objection.map_or(Ok(()), |objection| {
             Err(Fault::refused(format_args!("it was called off, since {objection}")))
-        })
-    }
-
-    async fn objection_to_terminating(
-        &self,
-        machine: &Name,
-    ) -> Result<Option<&'static str>, Fault> {
-        Ok(if self.api.has_node_for(machine).await? {
-            Some("it has joined")
-        } else if !self.launches.contains(&self.cloud_group, machine) {
-            Some("it is not recorded as a launch for this cluster")
-        } else if self.settings.borrow().config.pause_removals {
-            Some("removals have been paused")
-        } else {
-            None
         })
     }
 

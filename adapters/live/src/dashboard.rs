@@ -189,7 +189,7 @@ impl Dashboard {
             (Action::Evict(_) | Action::DeletePod(_), _) if is_done => {
                 self.pods_evicted.with_label_values(&[&**group]).inc();
             }
-            (Action::Scale { .. }, Reason::ReplacesDoomed { .. }) => {}
+            (Action::Scale { .. }, Reason::ReplacesInterrupted { .. }) => {}
             (Action::Scale { from, to, .. }, _) if is_done && to > from => {
                 lock(&self.locked_since).insert(group.clone(), tokio::time::Instant::now());
             }

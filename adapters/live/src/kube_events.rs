@@ -58,13 +58,13 @@ pub(crate) fn report(
 /// The Event for a note, which is a decision that requests nothing.
 pub(crate) fn note_report(decision: &Decision, cluster: &Cluster) -> Option<Report> {
     let (regarding, reason) = match (&decision.action, &decision.reason) {
-        (Action::Note(_), Reason::Unserved { pod, .. } | Reason::VolumeStuck { pod, .. }) => {
+        (Action::Note(_), Reason::Unschedulable { pod, .. } | Reason::VolumeStuck { pod, .. }) => {
             let (namespace, name) = pod.split_once('/')?;
             let pod = cluster.pods().find(|pod| pod.name == name && pod.namespace == namespace)?;
             let mut meta = Meta::default();
             (meta.namespace, meta.name, meta.uid) =
                 (namespace.into(), name.into(), pod.uid.clone());
-            let is_unschedulable = matches!(decision.reason, Reason::Unserved { .. });
+            let is_unschedulable = matches!(decision.reason, Reason::Unschedulable { .. });
             (
                 Regarding::Object(Kind::POD, meta),
                 if is_unschedulable { "Unserved" } else { "VolumeStuck" },

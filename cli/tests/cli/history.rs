@@ -134,7 +134,7 @@ fn one_command_says_why_a_node_was_kept_or_removed() {
         "{}",
         summary("30m")
     );
-    assert!(summary("1h").contains("It was removed: the node is empty"), "{}", summary("1h"));
+    assert!(summary("1h").contains("It was terminated: the node is empty"), "{}", summary("1h"));
     folder.run("explain node nobody --journal j").assert_refused("does not appear in the history");
 }
 

@@ -31,7 +31,7 @@ async fn a_dry_run_writes_nothing_and_reports_disagreements() {
     controller.says(&format!("would remove_node {chosen}")).await;
     let resize = [("AutoScalingGroupName", "ci"), ("DesiredCapacity", "5")];
     stage.aws.as_moto().call("autoscaling", "SetDesiredCapacity", &resize).await;
-    controller.says("disagreement: the other autoscaler chose to buy 2").await;
+    controller.says("disagreement: the other autoscaler chose to launch 2").await;
     let status =
         stage.ebbtide(&format!("status --controller {}", controller.address)).await.succeeded();
     assert!(status.contains("dry run: 1 agreed"), "{status}");

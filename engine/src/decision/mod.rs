@@ -128,6 +128,21 @@ impl Decision {
         }
     }
 
+    /// Why the termination of a machine that never joined must not go ahead after all.
+    pub fn objection_to_removing_machine(
+        config: &Config,
+        has_node: bool,
+        is_own_launch: bool,
+    ) -> Option<&'static str> {
+        if has_node {
+            Some("it has joined")
+        } else if !is_own_launch {
+            Some("it is not recorded as a launch for this cluster")
+        } else {
+            config.pause_removals.then_some("removals have been paused")
+        }
+    }
+
     /// Why a termination must not go ahead after all, given the config, the node and its pods as
     /// they are now. Watches lag, and a termination cannot be undone.
     pub fn objection_to_removal(

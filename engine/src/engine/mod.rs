@@ -19,7 +19,7 @@ use crate::model::Name;
 use crate::policy::{self, Change, NoticeSeen, Policies};
 use crate::view::View;
 use crate::{Action, Cluster, Config, Decision, Event, GroupConfig, Instant, Machines, Now};
-use crate::{Reason, Removals, Span, UnattachedMachines};
+use crate::{NodeState, Reason, Removals, Span, UnattachedMachines};
 
 #[derive(Clone, Debug, Default)]
 pub struct Engine {
@@ -117,6 +117,12 @@ impl Engine {
     /// or one of them is in dry mode.
     pub fn groups_of(&self, node: &str) -> impl Iterator<Item = &GroupConfig> {
         self.view.positions_of(node).map(|position| &self.view.config.groups[position])
+    }
+
+    /// The node's state in the first of its groups.
+    pub fn state_of(&self, node: &str) -> Option<NodeState> {
+        let rules = &self.view.indexes.rules[self.view.positions_of(node).next()?];
+        self.view.node(node).map(|(view, record)| record.state(view.node(), rules))
     }
 
     pub fn machines(&self) -> &Machines {

@@ -19,6 +19,9 @@ pub struct GroupStatus {
     /// `None` while they must come from a cloud group that has not been read.
     pub limits: Option<Limits>,
     pub untainted: u32,
+    /// Those of `untainted` that have been NotReady for so long that they are no capacity.
+    #[serde(skip)]
+    pub not_ready: u32,
     pub tainted: u32,
     pub forced: u32,
     pub cordoned: u32,
@@ -104,6 +107,7 @@ impl Engine {
             dry_mode: config.dry_mode,
             limits: cloud.map(|_| group.limits()).or(config.limits),
             untainted: count(&index.schedulable) + count(&index.down),
+            not_ready: count(&index.down),
             tainted: count(&index.tainted),
             forced: count(&index.force_tainted),
             cordoned: count(&index.cordoned),
@@ -145,8 +149,9 @@ impl Engine {
 impl fmt::Display for GroupStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let dry = if self.dry_mode { " (dry mode)" } else { "" };
-        write!(f, "{}{dry}: {} schedulable", self.name, self.untainted)?;
+        write!(f, "{}{dry}: {} schedulable", self.name, self.untainted - self.not_ready)?;
         let others = [
+            (self.not_ready, "NotReady"),
             (self.tainted, "tainted"),
             (self.forced, "force-tainted"),
             (self.cordoned, "cordoned"),

@@ -49,7 +49,7 @@ impl GroupExecutor<'_> {
             return Some(Reason::NoticesFirst { nodes });
         }
         self.group().blocker(name).or_else(|| {
-            self.what_if().stranded_pod(name).map(|pod| Reason::NoRoomElsewhere { pod })
+            self.what_if().stranded_pod(name).map(|pod| Reason::NoCapacityElsewhere { pod })
         })
     }
 

@@ -151,7 +151,7 @@ impl GroupExecutor<'_> {
         debug_assert!(!self.group().record(name).is_terminating(), "a termination is final");
         let id = self.request(decision);
         match self.mode {
-            Mode::DryMode => {
+            Mode::InMemory => {
                 self.update_node(name, |record| record.set_dry_mode_change(Some(change)))
             }
             Mode::Live | Mode::DryRun => {

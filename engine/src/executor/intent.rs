@@ -120,7 +120,7 @@ impl Intent {
     pub(crate) fn terminate_with_stuck_pods(node: &Name, stuck_pods: u32) -> Self {
         let allowed_pods =
             if stuck_pods > 0 { AllowedPods::Terminating } else { AllowedPods::Daemons };
-        let reason = Reason::RetiredAndEmpty { stuck_pods };
+        let reason = Reason::ReplacedAndEmpty { stuck_pods };
         Self::Terminate { node: node.clone(), allowed_pods, reason }
     }
 

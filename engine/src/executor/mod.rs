@@ -72,7 +72,7 @@ pub(crate) struct GroupExecutor<'a> {
 enum Mode {
     Live,
     /// Escalator's `dry_mode`: they take effect in memory, and stay there.
-    DryMode,
+    InMemory,
     /// They take effect in memory, and only until the executor has finished with the group.
     DryRun,
 }
@@ -119,7 +119,7 @@ impl<'a> Executor<'a> {
         cloud.give_up_on_late_machines(joined, foreign, group.join_timeout, self.now.instant);
         let desired = cloud.desired;
         let mode = match (group.dry_mode, config.dry_run) {
-            (true, _) => Mode::DryMode,
+            (true, _) => Mode::InMemory,
             (false, true) => Mode::DryRun,
             (false, false) => Mode::Live,
         };

@@ -77,7 +77,7 @@ impl GroupExecutor<'_> {
                 self.executor.memory.removals.begin(node.clone(), group, self.executor.now);
             }
             Mode::DryRun => self.cloud_mut().desired -= 1,
-            Mode::DryMode => {}
+            Mode::InMemory => {}
         }
         let action = Action::RemoveNode { node, cloud_group: self.config.cloud_group.clone() };
         let decision = self.decision(action, reason).with_purpose(purpose);

@@ -8,5 +8,6 @@ mod node;
 mod rules;
 
 pub(crate) use interruption::Interruption;
-pub(crate) use node::{BackOff, NodeChange, NodeRecord, NodeState, ScaleDownTaint};
+pub use node::NodeState;
+pub(crate) use node::{BackOff, NodeChange, NodeRecord, ScaleDownTaint};
 pub(crate) use rules::GroupRules;

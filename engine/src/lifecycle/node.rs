@@ -21,12 +21,13 @@ use crate::{ActionId, Instant, Now, WallTime};
 
 /// A node's health and its [`Interruption`] stand beside its state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum NodeState {
+#[non_exhaustive]
+pub enum NodeState {
     /// Its machine has been requested. If it has a Node, a device that pods need has not appeared.
     Launching,
     /// It has joined the cluster, and its group's policy has not yet found it usable.
     Starting,
-    Ready,
+    Schedulable,
     /// It has the scale-down taint, which is removed again if pods need the node.
     Tainted,
     /// It has the scale-down taint, and is to be terminated even if pods need capacity.
@@ -39,9 +40,26 @@ pub(crate) enum NodeState {
     Terminating,
 }
 
+/// The one name that users see for each state.
+impl core::fmt::Display for NodeState {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.write_str(match self {
+            Self::Launching => "launching",
+            Self::Starting => "starting",
+            Self::Schedulable => "schedulable",
+            Self::Tainted => "tainted",
+            Self::BeingReplaced => "being replaced",
+            Self::ForceTainted => "force-tainted",
+            Self::Cordoned => "cordoned",
+            Self::Draining => "draining",
+            Self::Terminating => "terminating",
+        })
+    }
+}
+
 impl NodeState {
     pub(crate) fn is_untainted(self) -> bool {
-        matches!(self, Self::Launching | Self::Starting | Self::Ready)
+        matches!(self, Self::Launching | Self::Starting | Self::Schedulable)
     }
 
     pub(crate) fn is_tainted(self) -> bool {
@@ -193,7 +211,7 @@ impl NodeRecord {
         } else if !rules.requires_admission && progress.awaits_device {
             NodeState::Launching
         } else {
-            NodeState::Ready
+            NodeState::Schedulable
         }
     }
 

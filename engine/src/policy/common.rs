@@ -41,7 +41,7 @@ pub(super) fn replace_nodes_that_block_a_daemon(group: Group<'_>) -> Vec<Intent>
         // One node can be too full for several daemons.
         if !chosen.contains(&name) {
             chosen.push(name);
-            let reason = Reason::NoRoomForDaemon { daemon: daemon.clone(), limit };
+            let reason = Reason::NoCapacityForDaemon { daemon: daemon.clone(), limit };
             intents.extend([Intent::taint(name, reason), Intent::ReplaceForDaemon(name.clone())]);
         }
     }

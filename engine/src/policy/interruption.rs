@@ -52,7 +52,7 @@ fn termination(group: Group<'_>, name: &Name) -> Option<Intent> {
         node: name.clone(),
         allowed_pods: if pods > 0 { AllowedPods::Any } else { AllowedPods::Daemons },
         haste,
-        reason: Reason::Doomed { kind: interruption.kind, pods },
+        reason: Reason::Interrupted { kind: interruption.kind, pods },
     })
 }
 

@@ -12,18 +12,22 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let nodes = |count: &u32| Count(*count, "node");
         let pods = |count: &u32| Count(*count, "pod");
-        let schedulable = |count: &u32| Count(*count, "schedulable node");
+        let schedulable_nodes = |count: &u32| Count(*count, "schedulable node");
         match self {
             Self::NextScan => write!(f, "the next scan is due"),
             Self::NextStep => write!(f, "the next step of a drain, a notice or a rollout is due"),
 
-            Self::BelowMinimum { open, min } => {
-                write!(f, "the group has {}, below its minimum of {min}", schedulable(open))
+            Self::BelowMinimum { schedulable, min } => {
+                write!(
+                    f,
+                    "the group has {}, below its minimum of {min}",
+                    schedulable_nodes(schedulable)
+                )
             }
-            Self::AboveThreshold { usage, threshold_percent, open, wanted } => write!(
+            Self::AboveThreshold { usage, threshold_percent, schedulable, wanted } => write!(
                 f,
                 "{usage}, above {threshold_percent}%: the group has {} and needs {wanted} more",
-                schedulable(open)
+                schedulable_nodes(schedulable)
             ),
             Self::FromZero { pods: count, wanted } => write!(
                 f,
@@ -36,7 +40,7 @@ impl fmt::Display for Reason {
             Self::NodeTooOld { node, age_ms, max_age_ms } => {
                 write!(f, "node {node} is {age_ms} old; max_node_age is {max_age_ms}")
             }
-            Self::ReplacesDoomed { node, usage } => {
+            Self::ReplacesInterrupted { node, usage } => {
                 write!(f, "node {node} is interrupted; without it, {usage}")
             }
 
@@ -45,8 +49,12 @@ impl fmt::Display for Reason {
                 "{usage}, below {threshold_percent}%: scaling down by up to {} per scan",
                 nodes(rate)
             ),
-            Self::AboveMaximum { open, max } => {
-                write!(f, "the group has {}, above its maximum of {max}", schedulable(open))
+            Self::AboveMaximum { schedulable, max } => {
+                write!(
+                    f,
+                    "the group has {}, above its maximum of {max}",
+                    schedulable_nodes(schedulable)
+                )
             }
             Self::Unhealthy { unready_ms, grace_ms } => write!(
                 f,
@@ -64,35 +72,35 @@ impl fmt::Display for Reason {
                 f,
                 "the node was tainted under the packing policy, so its grace periods start now"
             ),
-            Self::NoRoomForDaemon { daemon, limit } => write!(
+            Self::NoCapacityForDaemon { daemon, limit } => write!(
                 f,
                 "the node has no free capacity for daemon {daemon}; rotate_full_nodes is {limit}"
             ),
 
-            Self::EmptyAfterGrace { closed_ms, grace_ms } => write!(
+            Self::EmptyAfterGrace { tainted_ms, grace_ms } => write!(
                 f,
-                "the node is empty and has been tainted for {closed_ms}; the soft grace period is {grace_ms}"
+                "the node is empty and has been tainted for {tainted_ms}; the soft grace period is {grace_ms}"
             ),
             Self::ForcedAndEmpty => write!(f, "the node is empty and tainted for forced removal"),
             Self::Drained => write!(f, "the node is drained"),
             Self::DrainTimedOut { pods: count } => {
                 write!(f, "the drain timed out with {} left", pods(count))
             }
-            Self::Doomed { kind, pods: 0 } => {
+            Self::Interrupted { kind, pods: 0 } => {
                 write!(f, "the node is empty and has a {} notice", kind.code())
             }
-            Self::Doomed { kind, pods: count } => {
+            Self::Interrupted { kind, pods: count } => {
                 write!(f, "the node's {} is due, with {} left", kind.code(), pods(count))
             }
 
-            Self::HardDeadline { closed_ms, deadline_ms, pods: count } => write!(
+            Self::HardDeadline { tainted_ms, deadline_ms, pods: count } => write!(
                 f,
-                "the node still has {} after being tainted for {closed_ms}; the hard grace period is {deadline_ms}",
+                "the node still has {} after being tainted for {tainted_ms}; the hard grace period is {deadline_ms}",
                 pods(count)
             ),
-            Self::StillBusy { closed_ms, after_ms, pods: count } => write!(
+            Self::StillBusy { tainted_ms, after_ms, pods: count } => write!(
                 f,
-                "the node still has {} after being tainted for {closed_ms}; drain_after is {after_ms}",
+                "the node still has {} after being tainted for {tainted_ms}; drain_after is {after_ms}",
                 pods(count)
             ),
             Self::EvictionRefused { cause, left_ms } => {
@@ -145,23 +153,27 @@ impl fmt::Display for Reason {
                 f,
                 "{usage}, below {threshold_percent}%, but the removal rate for that threshold is 0"
             ),
-            Self::AtMinimum { open, min } => {
-                write!(f, "the group has {}, and its minimum is {min}", schedulable(open))
+            Self::AtMinimum { schedulable, min } => {
+                write!(
+                    f,
+                    "the group has {}, and its minimum is {min}",
+                    schedulable_nodes(schedulable)
+                )
             }
             Self::AtMaximum { size, max, short } => write!(
                 f,
                 "the group is {} short, but its size is {size} and its maximum is {max}",
                 nodes(short)
             ),
-            Self::OnOrder { on_order, wanted } => write!(
+            Self::EnoughLaunching { launching, wanted } => write!(
                 f,
-                "the group needs {}, and has {on_order} launching already",
+                "the group needs {}, and has {launching} launching already",
                 Count(*wanted, "more node")
             ),
-            Self::PurchasesUnfilled { purchases, desired, launched } => write!(
+            Self::ScaleUpsUnfilled { scale_ups, desired, launched } => write!(
                 f,
                 "{} in a row launched nothing; the cloud group has {launched} of {desired} machines",
-                Count(*purchases, "scale-up")
+                Count(*scale_ups, "scale-up")
             ),
             Self::WouldReachThreshold { node, usage, .. } if usage.capacity == 0 => write!(
                 f,
@@ -193,13 +205,13 @@ impl fmt::Display for Reason {
             Self::RemovalsPaused => write!(f, "removals are paused by pause_removals"),
 
             Self::Protected => write!(f, "an annotation protects the node from removal"),
-            Self::InGrace { closed_ms, grace_ms } => write!(
+            Self::InGrace { tainted_ms, grace_ms } => write!(
                 f,
-                "the node is empty, but has been tainted for only {closed_ms}; the soft grace period is {grace_ms}"
+                "the node is empty, but has been tainted for only {tainted_ms}; the soft grace period is {grace_ms}"
             ),
-            Self::Busy { pods: count, closed_ms, deadline_ms } => write!(
+            Self::Busy { pods: count, tainted_ms, deadline_ms } => write!(
                 f,
-                "the node has {} and has been tainted for only {closed_ms}; the hard grace period is {deadline_ms}",
+                "the node has {} and has been tainted for only {tainted_ms}; the hard grace period is {deadline_ms}",
                 pods(count)
             ),
             Self::ForcedButBusy { pods: count } => {
@@ -210,7 +222,7 @@ impl fmt::Display for Reason {
                 "the cloud group's minimum is {min}, and its size is {desired} once earlier removals finish"
             ),
             Self::Blocked { pod, cause } => write!(f, "pod {pod} blocks the drain: {cause}"),
-            Self::NoRoomElsewhere { pod } => {
+            Self::NoCapacityElsewhere { pod } => {
                 write!(f, "the node is kept, because pod {pod} would fit no other node")
             }
             Self::TooManyRemovals { underway, limit } => {
@@ -241,16 +253,18 @@ impl fmt::Display for Reason {
                 write!(f, "the node is interrupted, but needs no replacement: without it, {usage}")
             }
 
-            Self::Agreed { deed } => write!(f, "both autoscalers chose to {deed}"),
-            Self::OtherActed { deed, instead } => {
-                write!(f, "the other autoscaler chose to {deed}; Ebbtide would {instead}")
+            Self::Agreed { action } => write!(f, "both autoscalers chose to {action}"),
+            Self::OtherActed { action, instead } => {
+                write!(f, "the other autoscaler chose to {action}; Ebbtide would {instead}")
             }
-            Self::OtherDidNotAct { deed, waited_ms } => {
-                write!(f, "Ebbtide would {deed}; after {waited_ms} the other autoscaler has not")
+            Self::OtherDidNotAct { action, waited_ms } => {
+                write!(f, "Ebbtide would {action}; after {waited_ms} the other autoscaler has not")
             }
 
-            Self::PodsNeedRoom { pod, pods: 1 } => write!(f, "pod {pod} fits no schedulable node"),
-            Self::PodsNeedRoom { pod, pods } => {
+            Self::PodsNeedCapacity { pod, pods: 1 } => {
+                write!(f, "pod {pod} fits no schedulable node")
+            }
+            Self::PodsNeedCapacity { pod, pods } => {
                 write!(f, "pod {pod} and {} more like it fit no schedulable node", pods - 1)
             }
             Self::PodsDisplaced { node, pods: count } => {
@@ -263,9 +277,9 @@ impl fmt::Display for Reason {
             Self::BelowFloor { nodes: count, min } => {
                 write!(f, "the group has {}, and its minimum is {min}", nodes(count))
             }
-            Self::HeadroomInPods { room, pods: count } => write!(
+            Self::HeadroomInPods { free_slots, pods: count } => write!(
                 f,
-                "the group's headroom is {}, and it has free capacity for {room}",
+                "the group's headroom is {}, and it has free capacity for {free_slots}",
                 pods(count)
             ),
             Self::HeadroomInPercent { percent } => {
@@ -305,49 +319,49 @@ impl fmt::Display for Reason {
                 Count(*kept, "launched machine")
             ),
 
-            Self::NotNeeded { pods: count, room_left } => write!(
+            Self::NotNeeded { pods: count, free_slots } => write!(
                 f,
-                "the node, with {}, is the least useful one, and the others have free capacity for {room_left} more",
+                "the node, with {}, is the least useful one, and the others have free capacity for {free_slots} more",
                 pods(count)
             ),
             Self::Idle { empty_ms, after_ms } => write!(
                 f,
                 "the node has been empty for {empty_ms}; remove_empty_after is {after_ms}"
             ),
-            Self::StandInNotNeeded { group } => write!(
+            Self::FallbackNotNeeded { group } => write!(
                 f,
                 "the node was a fallback for group {group}, which has capacity for its pods again"
             ),
             Self::Consolidated { pods: count } => {
                 write!(f, "the node's {} can be evicted, and would fit on other nodes", pods(count))
             }
-            Self::RetiredAndEmpty { stuck_pods: 0 } => {
+            Self::ReplacedAndEmpty { stuck_pods: 0 } => {
                 write!(f, "the node is being replaced, and is empty")
             }
-            Self::RetiredAndEmpty { stuck_pods } => {
+            Self::ReplacedAndEmpty { stuck_pods } => {
                 write!(f, "the node is empty except for {} stuck in Terminating", pods(stuck_pods))
             }
 
-            Self::RoomEnough { open, closed, on_order } => write!(
+            Self::EnoughCapacity { schedulable, tainted, launching } => write!(
                 f,
-                "no change: {} schedulable, {closed} tainted, {on_order} launching",
-                nodes(open)
+                "no change: {} schedulable, {tainted} tainted, {launching} launching",
+                nodes(schedulable)
             ),
-            Self::AwaitsNodes { pod, on_order } => {
-                write!(f, "pod {pod} is waiting for a new node; {on_order} launching")
+            Self::AwaitsNodes { pod, launching } => {
+                write!(f, "pod {pod} is waiting for a new node; {launching} launching")
             }
-            Self::RoomIsComing { pod, room_ms } => write!(
+            Self::CapacityIsComing { pod, free_in_ms } => write!(
                 f,
-                "running pods should free enough capacity for pod {pod} and the other pending pods within {room_ms}"
+                "running pods should free enough capacity for pod {pod} and the other pending pods within {free_in_ms}"
             ),
             Self::VolumeStuck { pod, volume, cause } => write!(
                 f,
                 "pod {pod} cannot start, because volume {volume} does not attach; the node's attachment limit may be too high: {cause}"
             ),
-            Self::Unserved { pod, pods: 1, cause } => {
+            Self::Unschedulable { pod, pods: 1, cause } => {
                 write!(f, "no node is launched for unschedulable pod {pod}: {cause}")
             }
-            Self::Unserved { pod, pods, cause } => write!(
+            Self::Unschedulable { pod, pods, cause } => write!(
                 f,
                 "no node is launched for unschedulable pod {pod} and {} more: {cause}",
                 pods - 1

@@ -11,11 +11,7 @@ use crate::model::{Amount, Name, NoticeKind, Price, Urgency};
 
 pub use rollout::Step;
 
-/// The reason for a decision. Variant names are the documented reason codes and field names are
-/// JSON keys, so neither can be renamed.
-///
-/// In field names, `open` counts schedulable nodes, `closed` tainted ones and `on_order` launching
-/// ones. `closed_ms` is how long a node has been tainted.
+/// The reason for a decision. Its serialized names are the documented reason codes and JSON keys.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
@@ -25,13 +21,15 @@ pub enum Reason {
 
     // Why a `threshold` group scales up.
     BelowMinimum {
-        open: u32,
+        #[serde(rename = "open")]
+        schedulable: u32,
         min: u32,
     },
     AboveThreshold {
         usage: Usage,
         threshold_percent: u32,
-        open: u32,
+        #[serde(rename = "open")]
+        schedulable: u32,
         wanted: u32,
     },
     FromZero {
@@ -48,7 +46,9 @@ pub enum Reason {
         max_age_ms: Span,
     },
     /// A node is launched to replace one that has a termination notice.
-    ReplacesDoomed {
+    #[serde(rename = "ReplacesDoomed")]
+    #[strum(serialize = "replaces_doomed")]
+    ReplacesInterrupted {
         node: Name,
         usage: Usage,
     },
@@ -60,7 +60,8 @@ pub enum Reason {
         rate: u32,
     },
     AboveMaximum {
-        open: u32,
+        #[serde(rename = "open")]
+        schedulable: u32,
         max: u32,
     },
     Unhealthy {
@@ -75,14 +76,17 @@ pub enum Reason {
         to_packing: bool,
     },
     /// The node lacks the free capacity for an ExtendedDaemonSet's pod.
-    NoRoomForDaemon {
+    #[serde(rename = "NoRoomForDaemon")]
+    #[strum(serialize = "no_room_for_daemon")]
+    NoCapacityForDaemon {
         daemon: Name,
         limit: u32,
     },
 
     // Why a node is terminated.
     EmptyAfterGrace {
-        closed_ms: Span,
+        #[serde(rename = "closed_ms")]
+        tainted_ms: Span,
         grace_ms: Span,
     },
     ForcedAndEmpty,
@@ -91,19 +95,23 @@ pub enum Reason {
         pods: u32,
     },
     /// The node is interrupted: it has a termination notice.
-    Doomed {
+    #[serde(rename = "Doomed")]
+    #[strum(serialize = "doomed")]
+    Interrupted {
         kind: NoticeKind,
         pods: u32,
     },
 
     // Why a drain starts, changes or ends.
     HardDeadline {
-        closed_ms: Span,
+        #[serde(rename = "closed_ms")]
+        tainted_ms: Span,
         deadline_ms: Span,
         pods: u32,
     },
     StillBusy {
-        closed_ms: Span,
+        #[serde(rename = "closed_ms")]
+        tainted_ms: Span,
         after_ms: Span,
         pods: u32,
     },
@@ -163,7 +171,8 @@ pub enum Reason {
         threshold_percent: u32,
     },
     AtMinimum {
-        open: u32,
+        #[serde(rename = "open")]
+        schedulable: u32,
         min: u32,
     },
     AtMaximum {
@@ -172,13 +181,19 @@ pub enum Reason {
         short: u32,
     },
     /// Enough nodes are launching already.
-    OnOrder {
-        on_order: u32,
+    #[serde(rename = "OnOrder")]
+    #[strum(serialize = "on_order")]
+    EnoughLaunching {
+        #[serde(rename = "on_order")]
+        launching: u32,
         wanted: u32,
     },
     /// Several scale-ups in a row launched nothing.
-    PurchasesUnfilled {
-        purchases: u32,
+    #[serde(rename = "PurchasesUnfilled")]
+    #[strum(serialize = "purchases_unfilled")]
+    ScaleUpsUnfilled {
+        #[serde(rename = "purchases")]
+        scale_ups: u32,
         desired: u32,
         launched: u32,
     },
@@ -215,12 +230,14 @@ pub enum Reason {
     // Why a tainted or interrupted node is kept.
     Protected,
     InGrace {
-        closed_ms: Span,
+        #[serde(rename = "closed_ms")]
+        tainted_ms: Span,
         grace_ms: Span,
     },
     Busy {
         pods: u32,
-        closed_ms: Span,
+        #[serde(rename = "closed_ms")]
+        tainted_ms: Span,
         deadline_ms: Span,
     },
     ForcedButBusy {
@@ -235,7 +252,9 @@ pub enum Reason {
         cause: Name,
     },
     /// A pod would fit no other node.
-    NoRoomElsewhere {
+    #[serde(rename = "NoRoomElsewhere")]
+    #[strum(serialize = "no_room_elsewhere")]
+    NoCapacityElsewhere {
         pod: Name,
     },
     TooManyRemovals {
@@ -264,23 +283,28 @@ pub enum Reason {
         usage: Usage,
     },
 
-    // How a dry run compares with another autoscaler. `deed` is an action in words, such as
+    // How a dry run compares with another autoscaler. `action` is an action in words, such as
     // "taint node-1".
     Agreed {
-        deed: Name,
+        #[serde(rename = "deed")]
+        action: Name,
     },
     OtherActed {
-        deed: Name,
+        #[serde(rename = "deed")]
+        action: Name,
         instead: Name,
     },
     OtherDidNotAct {
-        deed: Name,
+        #[serde(rename = "deed")]
+        action: Name,
         waited_ms: Span,
     },
 
     // Why a `packing` group untaints or launches a node.
     /// Pending pods fit no schedulable node.
-    PodsNeedRoom {
+    #[serde(rename = "PodsNeedRoom")]
+    #[strum(serialize = "pods_need_room")]
+    PodsNeedCapacity {
         pod: Name,
         pods: u32,
     },
@@ -297,9 +321,10 @@ pub enum Reason {
         nodes: u32,
         min: u32,
     },
-    /// The group has free capacity for `room` headroom pods, and wants it for `pods`.
+    /// The group has free capacity for `free_slots` headroom pods, and wants it for `pods`.
     HeadroomInPods {
-        room: u32,
+        #[serde(rename = "room")]
+        free_slots: u32,
         pods: u32,
     },
     HeadroomInPercent {
@@ -341,42 +366,56 @@ pub enum Reason {
     },
 
     // Why a `packing` group taints, drains or terminates a node.
-    /// The other nodes have free capacity for `room_left` more pods.
+    /// The other nodes have free capacity for `free_slots` more pods.
     NotNeeded {
         pods: u32,
-        room_left: u32,
+        #[serde(rename = "room_left")]
+        free_slots: u32,
     },
     Idle {
         empty_ms: Span,
         after_ms: Span,
     },
     /// The node was launched as a fallback for `group`, which can take its pods again.
-    StandInNotNeeded {
+    #[serde(rename = "StandInNotNeeded")]
+    #[strum(serialize = "stand_in_not_needed")]
+    FallbackNotNeeded {
         group: Name,
     },
     Consolidated {
         pods: u32,
     },
     /// The node is being replaced, and has no pods but those stuck in Terminating.
-    RetiredAndEmpty {
+    #[serde(rename = "RetiredAndEmpty")]
+    #[strum(serialize = "retired_and_empty")]
+    ReplacedAndEmpty {
         stuck_pods: u32,
     },
 
     // Why a `packing` group makes no change.
     /// The group has enough capacity.
-    RoomEnough {
-        open: u32,
-        closed: u32,
-        on_order: u32,
+    #[serde(rename = "RoomEnough")]
+    #[strum(serialize = "room_enough")]
+    EnoughCapacity {
+        #[serde(rename = "open")]
+        schedulable: u32,
+        #[serde(rename = "closed")]
+        tainted: u32,
+        #[serde(rename = "on_order")]
+        launching: u32,
     },
     AwaitsNodes {
         pod: Name,
-        on_order: u32,
+        #[serde(rename = "on_order")]
+        launching: u32,
     },
-    /// Running pods are expected to free enough capacity within `room_ms`.
-    RoomIsComing {
+    /// Running pods are expected to free enough capacity within `free_in_ms`.
+    #[serde(rename = "RoomIsComing")]
+    #[strum(serialize = "room_is_coming")]
+    CapacityIsComing {
         pod: Name,
-        room_ms: Span,
+        #[serde(rename = "room_ms")]
+        free_in_ms: Span,
     },
     VolumeStuck {
         pod: Name,
@@ -384,7 +423,9 @@ pub enum Reason {
         cause: Name,
     },
     /// The pods are unschedulable, and no node is launched for them.
-    Unserved {
+    #[serde(rename = "Unserved")]
+    #[strum(serialize = "unserved")]
+    Unschedulable {
         pod: Name,
         pods: u32,
         cause: Name,

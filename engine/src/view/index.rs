@@ -232,7 +232,7 @@ impl GroupIndex {
             NodeState::Tainted | NodeState::BeingReplaced => &mut self.tainted,
             _ if record.health.is_down && !rules.requires_admission => &mut self.down,
             NodeState::Launching => &mut self.launching,
-            NodeState::Starting | NodeState::Ready => {
+            NodeState::Starting | NodeState::Schedulable => {
                 self.capacity.add_times(&node.allocatable, sign);
                 &mut self.schedulable
             }

@@ -30,10 +30,10 @@ impl DrainCause {
             (None, _) => voluntary(Reason::Consolidated { pods }),
             (Some(deadline_ms), _) if tainted_for >= deadline_ms => Some(Self {
                 is_forced: true,
-                reason: Reason::HardDeadline { closed_ms: tainted_for, deadline_ms, pods },
+                reason: Reason::HardDeadline { tainted_ms: tainted_for, deadline_ms, pods },
             }),
             (_, Some(after_ms)) if tainted_for >= after_ms => {
-                voluntary(Reason::StillBusy { closed_ms: tainted_for, after_ms, pods })
+                voluntary(Reason::StillBusy { tainted_ms: tainted_for, after_ms, pods })
             }
             _ => None,
         }
@@ -49,7 +49,7 @@ impl DrainCause {
 impl GroupExecutor<'_> {
     pub(in crate::executor) fn drain(&mut self, name: &Name, is_forced: bool, reason: Reason) {
         // Escalator's dry mode reports a termination at the hard deadline.
-        if self.mode == Mode::DryMode && is_forced {
+        if self.mode == Mode::InMemory && is_forced {
             return self.terminate(name, AllowedPods::Any, reason);
         }
         let mut objection = self.objection_to_drain(name);

@@ -48,11 +48,14 @@ impl NodeEntry {
 
     /// Whether the node can take a pod now, or as soon as it is untainted.
     pub(super) fn is_usable(&self) -> bool {
-        matches!(self.state, Some(NodeState::Ready | NodeState::Tainted))
+        matches!(self.state, Some(NodeState::Schedulable | NodeState::Tainted))
     }
 
     pub(super) fn is_usable_or_launching(&self) -> bool {
-        matches!(self.state, Some(NodeState::Ready | NodeState::Tainted | NodeState::Launching))
+        matches!(
+            self.state,
+            Some(NodeState::Schedulable | NodeState::Tainted | NodeState::Launching)
+        )
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -237,7 +240,7 @@ impl CapacityTable {
             let Some(position) = node.group else { continue };
             let group = self.groups.entry(position).or_default();
             group.sums.count(node, sign);
-            if !node.is(NodeState::Ready) || node.is_empty() {
+            if !node.is(NodeState::Schedulable) || node.is_empty() {
                 match sign {
                     1 => group.not_in_service.insert(id.index()),
                     _ => group.not_in_service.remove(&id.index()),
@@ -317,7 +320,7 @@ fn entry_for(
         _ if !node.node().ready => None,
         NodeState::Tainted if group.is_some() => Some(NodeState::Tainted),
         // The scheduler uses any untainted node, whatever its group's policy makes of it.
-        state => state.is_untainted().then_some(NodeState::Ready),
+        state => state.is_untainted().then_some(NodeState::Schedulable),
     };
     NodeEntry {
         free: Size::free_on(node, sums.volumes),

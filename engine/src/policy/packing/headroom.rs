@@ -75,11 +75,11 @@ impl PackingGroup<'_> {
         let Some(headroom) = self.headroom() else { return by_minimum };
 
         let per_node = totals.per_node.copies_of(&pod_size(headroom));
-        let room = totals.headroom_pods.try_into().unwrap_or(u32::MAX);
+        let free_slots = totals.headroom_pods.try_into().unwrap_or(u32::MAX);
         let by_pods = totals
             .spare_nodes(totals.headroom_pods, headroom.pods.into(), per_node)
             .filter(|_| headroom.pods > 0)
-            .map(|spare| (spare, Reason::HeadroomInPods { room, pods: headroom.pods }));
+            .map(|spare| (spare, Reason::HeadroomInPods { free_slots, pods: headroom.pods }));
 
         let percent = headroom.percent;
         let [used, free, per_node] =
@@ -108,7 +108,10 @@ impl PackingGroup<'_> {
     }
 
     pub(super) fn below_minimum(&self) -> Need {
-        Need::Other(Reason::BelowMinimum { open: self.schedulable(), min: self.limits().min })
+        Need::Other(Reason::BelowMinimum {
+            schedulable: self.schedulable(),
+            min: self.limits().min,
+        })
     }
 
     /// What the minimum and the headroom need beside the plan's launches.

@@ -31,9 +31,9 @@ impl PackingMemory {
         let quiet = Span::from_millis(config.batch_window.millis() / 4);
         let latest = since + (config.max_batch_window - config.batch_window);
         let burst_end = self.last_arrival.map(|last| (last + quiet).min(latest));
-        let until = if let Some(room_ms) = time_to_free {
-            plan.limit = Some(Reason::RoomIsComing { pod: pod.clone(), room_ms });
-            patience_end - room_ms
+        let until = if let Some(free_in_ms) = time_to_free {
+            plan.limit = Some(Reason::CapacityIsComing { pod: pod.clone(), free_in_ms });
+            patience_end - free_in_ms
         } else if let Some(end) = burst_end.filter(|&end| end > now) {
             plan.awaited = Some(Reason::Batching { pod: pod.clone() });
             end

@@ -127,7 +127,7 @@ pub(super) enum Need {
 impl Need {
     pub(super) fn reason(&self) -> Reason {
         match self.clone() {
-            Self::Pending { pod, pods } => Reason::PodsNeedRoom { pod, pods },
+            Self::Pending { pod, pods } => Reason::PodsNeedCapacity { pod, pods },
             Self::Displaced { node, pods } => Reason::PodsDisplaced { node, pods },
             Self::Expiring { node } => Reason::ReplacesOld { node },
             Self::FirstNode { pods } => Reason::FromZero { pods, wanted: 1 },
@@ -183,7 +183,7 @@ impl Limit {
             Self::SpendCapped { spending, price, cap } => {
                 Reason::SpendCapped { spending, price, cap }
             }
-            Self::AwaitsFirstNode { pod, nodes } => Reason::AwaitsNodes { pod, on_order: nodes },
+            Self::AwaitsFirstNode { pod, nodes } => Reason::AwaitsNodes { pod, launching: nodes },
         }
     }
 }

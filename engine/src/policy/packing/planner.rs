@@ -225,7 +225,7 @@ impl Planner<'_> {
         self.mark_unreplaced(origin);
         // The node stays, so no minimum or headroom needs another in its place.
         if let Some(name) = origin.expiring() {
-            self.set_state(name, Some(NodeState::Ready));
+            self.set_state(name, Some(NodeState::Schedulable));
         }
         let left =
             if gang.is_some() { unit.iter().map(|b| b.pods.len() as u32).sum() } else { left };
@@ -323,10 +323,10 @@ impl Planner<'_> {
 
     fn count_waiting_pod(&mut self, pod: &Pod, size: &Size, index: usize) {
         let Some(at) = self.input_of(&self.table.nodes[index]) else { return };
-        let on_order = self.inputs[at].launching + self.inputs[at].starting_nodes.len() as u32;
+        let launching = self.inputs[at].launching + self.inputs[at].starting_nodes.len() as u32;
         let plan = &mut self.plans[at];
         plan.waiting_weight = plan.waiting_weight.saturating_add(size.weight());
-        plan.awaited.get_or_insert_with(|| Reason::AwaitsNodes { pod: pod.full_name(), on_order });
+        plan.awaited.get_or_insert_with(|| Reason::AwaitsNodes { pod: pod.full_name(), launching });
     }
 
     /// Makes a node that is being replaced, and that the pod fits, an ordinary tainted one. Returns
@@ -354,7 +354,7 @@ impl Planner<'_> {
             |planner: &Self| planner.plans.iter().map(|p| p.untaint.len()).sum::<usize>();
         let untaints_before = untaints(self);
         let is_kept = |node: &NodeEntry| {
-            (node.is(NodeState::Ready) || (node.is(NodeState::Tainted) && node.rank >= rank))
+            (node.is(NodeState::Schedulable) || (node.is(NodeState::Tainted) && node.rank >= rank))
                 && (node.group.is_none() || !node.is_empty())
         };
         let moved = self.all_or_nothing(|planner| {
@@ -524,7 +524,7 @@ impl Planner<'_> {
         }
         let node = self.take_capacity(index, size);
         if is_tainted {
-            node.state = Some(NodeState::Ready);
+            node.state = Some(NodeState::Schedulable);
         }
         if state != Some(NodeState::Launching)
             && let Some(at) = self.input_of(&self.table.nodes[index])

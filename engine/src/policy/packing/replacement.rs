@@ -73,7 +73,7 @@ impl PackingGroup<'_> {
         let is_in_use = node.has_recent_binding(now)
             || workloads_on(&self.view.cluster, name).any(|pod| pod.is_replica());
         (can_launch && is_in_use && self.age(name) >= FALLBACK_STAYS)
-            .then_some(Reason::StandInNotNeeded { group })
+            .then_some(Reason::FallbackNotNeeded { group })
     }
 
     fn may_expire(&self, name: &Name) -> bool {

@@ -167,7 +167,7 @@ impl Round<'_, '_> {
                 self.executor.report(
                     None,
                     Action::Note(None),
-                    Reason::Unserved { pod, pods, cause },
+                    Reason::Unschedulable { pod, pods, cause },
                 );
             }
         }
@@ -213,8 +213,12 @@ impl GroupRound<'_, '_> {
         if depth == Depth::Scan && decisions.all(|own| matches!(own.action, Action::Hold(Some(_))))
         {
             self.step(|group| {
-                let (open, closed) = (group.schedulable(), count(&group.index.tainted));
-                [Intent::Hold(Reason::RoomEnough { open, closed, on_order: group.launching() })]
+                let (schedulable, tainted) = (group.schedulable(), count(&group.index.tainted));
+                [Intent::Hold(Reason::EnoughCapacity {
+                    schedulable,
+                    tainted,
+                    launching: group.launching(),
+                })]
             });
         }
     }

@@ -215,7 +215,7 @@ impl PackingGroup<'_> {
         let has_busy_nodes = self
             .table
             .of_group(self.position)
-            .any(|own| own.is(NodeState::Ready) && !own.is_empty());
+            .any(|own| own.is(NodeState::Schedulable) && !own.is_empty());
         empty.retain(|node| !plan.needed.contains(&node.name) && !self.is_exempt(&node.name));
         empty.sort_by_key(|node| rollouts.is_canary(&node.name));
         let mut over_maximum = self.index.machines().saturating_sub(self.maximum());

@@ -87,7 +87,8 @@ impl PackingGroup<'_> {
         &'s self,
         lowest: Option<&'s NodeEntry>,
     ) -> impl Iterator<Item = &'s NodeEntry> {
-        let ready = self.table.of_group(self.position).filter(|node| node.is(NodeState::Ready));
+        let ready =
+            self.table.of_group(self.position).filter(|node| node.is(NodeState::Schedulable));
         let is_canary = |node: &NodeEntry| self.view.rollouts.is_canary(&node.name);
         // Most reviews stop at the first node, so the others are sorted only if need be.
         let first = lowest.filter(|node| !is_canary(node));
@@ -103,17 +104,20 @@ impl PackingGroup<'_> {
 
     /// Free capacity is counted in pods of the group's average size.
     fn spare_nodes(&self, plan: &GroupPlan) -> Vec<(Name, Reason)> {
-        let mut open = self.schedulable();
+        let mut schedulable = self.schedulable();
         let max = self.maximum();
         let min = self.limits().min.max(1);
         let now = self.now.instant;
-        let Some(typical) = plan.totals.used.per_pod().or((open > max).then(Size::default)) else {
+        let Some(typical) = plan.totals.used.per_pod().or((schedulable > max).then(Size::default))
+        else {
             return Vec::new();
         };
         let mut ready = 0;
         let mut free_slots = 0;
         let mut lowest: Option<&NodeEntry> = None;
-        for node in self.table.of_group(self.position).filter(|node| node.is(NodeState::Ready)) {
+        for node in
+            self.table.of_group(self.position).filter(|node| node.is(NodeState::Schedulable))
+        {
             ready += 1;
             free_slots += node.free.copies_of(&typical);
             if lowest.is_none_or(|low| (node.rank, &node.name) < (low.rank, &low.name)) {
@@ -121,10 +125,10 @@ impl PackingGroup<'_> {
             }
         }
         let mut spare = Vec::new();
-        if free_slots == 0 && open <= max {
+        if free_slots == 0 && schedulable <= max {
             return spare;
         }
-        let was_over_maximum = open > max;
+        let was_over_maximum = schedulable > max;
         let mut reserved_slots = 0;
         for node in self.ready_nodes_by_rank(lowest) {
             let name = &node.name;
@@ -136,23 +140,23 @@ impl PackingGroup<'_> {
             let successors = node.used.pods() / if node.is_movable { 1 } else { 2 };
             free_slots -= node.free.copies_of(&typical);
             reserved_slots += successors;
-            if open <= max && (ready <= min || free_slots <= reserved_slots) {
+            if schedulable <= max && (ready <= min || free_slots <= reserved_slots) {
                 break;
             }
             let is_in_use = plan.needed.contains(name) || memory.no_taint_before > now;
-            if !self.may_change(name) || self.is_exempt(name) || (open <= max && is_in_use) {
+            if !self.may_change(name) || self.is_exempt(name) || (schedulable <= max && is_in_use) {
                 continue;
             }
-            let reason = match open > max {
-                true => Reason::AboveMaximum { open, max },
+            let reason = match schedulable > max {
+                true => Reason::AboveMaximum { schedulable, max },
                 false => Reason::NotNeeded {
                     pods: node.used.pods() as u32,
-                    room_left: free_slots.try_into().unwrap_or(u32::MAX),
+                    free_slots: free_slots.try_into().unwrap_or(u32::MAX),
                 },
             };
             spare.push((name.clone(), reason));
             ready -= 1;
-            open -= 1;
+            schedulable -= 1;
         }
         spare
     }

@@ -120,17 +120,17 @@ impl Scan<'_, '_> {
         }
         let memory = self.memory_mut();
         let intended = memory.intended.extract_if(.., |own| own.action.is_like(observed)).next();
-        let deed = observed.describe();
+        let action = observed.describe();
         let instead = match intended {
             Some(intended) if intended.action == *observed => {
                 memory.comparison.agreed += 1;
-                return Reason::Agreed { deed };
+                return Reason::Agreed { action };
             }
             Some(intended) => format!("{}, as {}", intended.action.describe(), intended.why).into(),
             None => summary(&own, observed),
         };
         memory.comparison.disagreed += 1;
-        Reason::OtherActed { deed, instead }
+        Reason::OtherActed { action, instead }
     }
 
     /// Replaces the intended actions by those of this scan. One that is repeated keeps its age.
@@ -162,7 +162,8 @@ impl Scan<'_, '_> {
             if waited_ms >= interval + interval {
                 intended.is_reported = true;
                 memory.comparison.disagreed += 1;
-                let reason = Reason::OtherDidNotAct { deed: intended.action.describe(), waited_ms };
+                let reason =
+                    Reason::OtherDidNotAct { action: intended.action.describe(), waited_ms };
                 notes.push(Intent::Note(intended.action.node(), reason));
             }
         }

@@ -46,7 +46,8 @@ impl Scan<'_, '_> {
                 return self.executor.execute([Intent::Hold(objection)]);
             }
             if let Some(pod) = is_voluntary.then(|| self.stranded_replica(&name)).flatten() {
-                self.executor.execute([Intent::hold_node(&name, Reason::NoRoomElsewhere { pod })]);
+                self.executor
+                    .execute([Intent::hold_node(&name, Reason::NoCapacityElsewhere { pod })]);
                 self.policy.passed_over.insert(name, self.executor.group().now.instant);
                 passed_over += 1;
                 continue;
@@ -111,7 +112,7 @@ impl ThresholdGroup<'_> {
     fn minimum_reached(&self, tainted: u32) -> Option<Reason> {
         let cloud = self.cloud();
         if self.schedulable() <= self.limits().min {
-            Some(Reason::AtMinimum { open: self.schedulable(), min: self.limits().min })
+            Some(Reason::AtMinimum { schedulable: self.schedulable(), min: self.limits().min })
         } else {
             (tainted >= cloud.above_minimum()).then_some(Reason::AtCloudMinimum {
                 desired: cloud.desired,
@@ -166,7 +167,7 @@ impl ThresholdGroup<'_> {
 
     fn remove_if_due(&self, name: &Name) -> Option<Intent> {
         let taint = self.taint_in_force(name)?;
-        let Some(closed_ms) = self.age_of(taint) else {
+        let Some(tainted_ms) = self.age_of(taint) else {
             let reason = match taint.has_no_deadline {
                 true => Reason::PolicyChanged { to_packing: false },
                 false => Reason::UnreadableStamp { value: taint.value.clone() },
@@ -177,18 +178,18 @@ impl ThresholdGroup<'_> {
         let deadline_ms = self.thresholds.hard_grace;
         Some(match self.node(name).workload_pods() {
             _ if self.is_protected(name) => Intent::hold_node(name, Reason::Protected),
-            0 if closed_ms >= grace_ms => {
-                Intent::terminate_empty(name, Reason::EmptyAfterGrace { closed_ms, grace_ms })
+            0 if tainted_ms >= grace_ms => {
+                Intent::terminate_empty(name, Reason::EmptyAfterGrace { tainted_ms, grace_ms })
             }
-            0 => Intent::hold_node(name, Reason::InGrace { closed_ms, grace_ms }),
-            pods if closed_ms >= grace_ms && self.holds_only_stuck_pods(name) => {
+            0 => Intent::hold_node(name, Reason::InGrace { tainted_ms, grace_ms }),
+            pods if tainted_ms >= grace_ms && self.holds_only_stuck_pods(name) => {
                 Intent::terminate_with_stuck_pods(name, pods)
             }
-            pods => match DrainCause::of(self, closed_ms, pods) {
+            pods => match DrainCause::of(self, tainted_ms, pods) {
                 Some(DrainCause { is_forced, reason }) => {
                     Intent::Drain { node: name.clone(), is_forced, reason }
                 }
-                None => Intent::hold_node(name, Reason::Busy { pods, closed_ms, deadline_ms }),
+                None => Intent::hold_node(name, Reason::Busy { pods, tainted_ms, deadline_ms }),
             },
         })
     }

@@ -23,15 +23,15 @@ impl Scan<'_, '_> {
         if let Some(reason) = group.cool_down().filter(|_| group.config.dry_mode) {
             return self.executor.execute([Intent::Hold(reason)]);
         }
-        let open = group.schedulable();
+        let schedulable = group.schedulable();
         let min = group.limits().min;
         let follows_demand =
             group.reason_to_skip().is_none() && group.too_many_unhealthy().is_none();
         match follows_demand.then(|| group.target_by_utilisation()) {
-            Some(Target::ScaleUp(count, reason)) if count > min - open => {
+            Some(Target::ScaleUp(count, reason)) if count > min - schedulable => {
                 self.scale_up(count, &reason)
             }
-            _ => self.scale_up(min - open, &Reason::BelowMinimum { open, min }),
+            _ => self.scale_up(min - schedulable, &Reason::BelowMinimum { schedulable, min }),
         }
     }
 }
@@ -50,7 +50,7 @@ impl ThresholdGroup<'_> {
                 launched: cloud.reported.launched,
                 cause,
             },
-            None => Reason::OnOrder { on_order: launching, wanted: short },
+            None => Reason::EnoughLaunching { launching: launching, wanted: short },
         };
         Some(Intent::Hold(hold))
     }
@@ -96,9 +96,9 @@ impl ThresholdGroup<'_> {
     /// A hold instead, if earlier launches show that another would not help.
     fn launch(&self, count: u32, reason: &Reason, purpose: &Purpose) -> Intent {
         let cloud = self.cloud();
-        if self.config.max_unfilled_purchases.is_some_and(|max| cloud.unfilled_scale_ups >= max) {
-            return Intent::Hold(Reason::PurchasesUnfilled {
-                purchases: cloud.unfilled_scale_ups,
+        if self.config.max_unfilled_scale_ups.is_some_and(|max| cloud.unfilled_scale_ups >= max) {
+            return Intent::Hold(Reason::ScaleUpsUnfilled {
+                scale_ups: cloud.unfilled_scale_ups,
                 desired: cloud.desired,
                 launched: cloud.reported.launched,
             });

@@ -57,9 +57,9 @@ impl Scan<'_, '_> {
             self.step(|group| group.cancel_failed_launches().filter(|_| group.is_empty()));
             return self.executor.execute([Intent::Hold(reason)]);
         }
-        let open = self.group().schedulable();
+        let schedulable = self.group().schedulable();
         let max = self.group().limits().max;
-        let excess = open.saturating_sub(max);
+        let excess = schedulable.saturating_sub(max);
         let target = self.target();
         let unhealthy = self.group().too_many_unhealthy();
         self.memory_mut().is_unhealthy = unhealthy.is_some();
@@ -74,7 +74,7 @@ impl Scan<'_, '_> {
         }
         if let (Target::ScaleUp(count, reason), 0) = (&target, excess) {
             // At the maximum no tainted node can be untainted, so none is worth keeping.
-            if open == max {
+            if schedulable == max {
                 self.step(|group| group.remove_tainted(Nodes::All));
             } else if self.group().launchable() == 0 {
                 self.step(|group| group.taint_nodes_that_are_down());
@@ -83,7 +83,7 @@ impl Scan<'_, '_> {
             return self.scale_up(*count, reason);
         }
         self.step(|group| group.remove_tainted(Nodes::All));
-        self.taint_oldest(excess, &Reason::AboveMaximum { open, max });
+        self.taint_oldest(excess, &Reason::AboveMaximum { schedulable, max });
         match target {
             Target::ScaleDown(count, reason) => {
                 self.step(|group| group.taint_nodes_that_are_down());
@@ -121,7 +121,7 @@ impl Scan<'_, '_> {
         let is_needed =
             is_needed.unwrap_or_else(|| self.executor.what_if().stranded_pod(name).is_some());
         if is_needed {
-            let reason = Reason::ReplacesDoomed { node: name.clone(), usage };
+            let reason = Reason::ReplacesInterrupted { node: name.clone(), usage };
             self.step(|group| group.replace_one(&reason));
         } else {
             self.executor

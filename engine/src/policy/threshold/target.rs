@@ -52,8 +52,8 @@ impl ThresholdGroup<'_> {
 
     pub(super) fn target_by_utilisation(&self) -> Target {
         let thresholds = self.thresholds;
-        let open = self.schedulable();
-        if open == 0 {
+        let schedulable = self.schedulable();
+        if schedulable == 0 {
             return self.target_from_zero();
         }
         let load = self.load(&self.demand(), &self.index.capacity);
@@ -71,8 +71,10 @@ impl ThresholdGroup<'_> {
             }
             None if load.is_above(thresholds.scale_up_percent) => {
                 let threshold_percent = thresholds.scale_up_percent;
-                let wanted = load.nodes_for(threshold_percent, open).saturating_sub(open);
-                let reason = Reason::AboveThreshold { usage, threshold_percent, open, wanted };
+                let wanted =
+                    load.nodes_for(threshold_percent, schedulable).saturating_sub(schedulable);
+                let reason =
+                    Reason::AboveThreshold { usage, threshold_percent, schedulable, wanted };
                 Target::ScaleUp(wanted, reason)
             }
             None => Target::Stay(Reason::WithinThresholds {

@@ -83,7 +83,7 @@ impl FinalState<'_> {
                 }
                 _ => self.world.config.packing.max_hourly_spend.is_none(),
             };
-            let probe = Probe::new(&self.world.cluster, pod);
+            let probe = Probe::new(self.world.cluster, pod);
             // A gang gets all its nodes or none, and each of its pods may need one.
             let needed = self.world.ctx.api.pods[&pod.uid]
                 .gang
@@ -236,7 +236,7 @@ impl FinalState<'_> {
                     hosts(group.config) || !groups.iter().any(|own| own.has_pod(pod) && hosts(own))
                 }
                 None => {
-                    let probe = Probe::ignoring_other_pods(&self.world.cluster, pod);
+                    let probe = Probe::ignoring_other_pods(self.world.cluster, pod);
                     !pod.shape.rules.gated
                         && empty[group.cloud_group].iter().any(|view| probe.fits(view))
                 }

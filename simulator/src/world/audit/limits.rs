@@ -86,7 +86,7 @@ impl LimitCheck {
                     self.underway.entry(name.clone()).or_default().drain = Some(false)
                 }
                 // Terminating an interrupted node spends no budget.
-                (Action::RemoveNode { .. }, Reason::Doomed { .. }) => return None,
+                (Action::RemoveNode { .. }, Reason::Interrupted { .. }) => return None,
                 (Action::RemoveNode { .. }, _) => {
                     self.underway.entry(name.clone()).or_default().removal =
                         decision.id.zip(Some(world.now));

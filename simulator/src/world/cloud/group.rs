@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use ebbtide_engine::model::{
     CloudGroup, Name, Node, Price, SCALE_DOWN_TAINT, STARTING_TAINT, ZONE_LABEL,
 };
-use ebbtide_engine::{Instant, Span};
+use ebbtide_engine::{Decision, Instant, Span};
 
 use super::listing::Listing;
 use crate::chance::Stream;
@@ -236,7 +236,10 @@ impl<'a> Group<'a> {
         ctx: &mut Context<'_>,
         name: &Name,
     ) -> Result<(), &'static str> {
-        self.unjoined.get(name).ok_or("it has joined, or ended")?;
+        let unjoined = self.unjoined.get(name);
+        let is_own = unjoined.is_some_and(|machine| machine.is_requested);
+        Decision::objection_to_removing_machine(&ctx.config, unjoined.is_none(), is_own)
+            .map_or(Ok(()), Err)?;
         self.lower_desired_size(ctx)?;
         if let Some(unjoined) = self.take_unjoined(ctx, name) {
             self.timed_out += 1;

@@ -244,7 +244,7 @@ fn record(ctx: &mut Context<'_>, decision: &Decision) {
     if let Action::Scale { cloud_group, from, to } = &decision.action
         && to > from
         && decision.id.is_some()
-        && !matches!(decision.reason, Reason::ReplacesDoomed { .. })
+        && !matches!(decision.reason, Reason::ReplacesInterrupted { .. })
         && let Some(index) = ctx.cloud_group_index(cloud_group)
         && let Some(cool_down) = ctx.node_group(index).map(|group| group.cool_down())
     {

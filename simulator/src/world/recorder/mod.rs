@@ -89,7 +89,7 @@ impl Recorder {
     pub(crate) fn decided(&mut self, decision: &Decision, now: Instant) {
         match &decision.reason {
             Reason::GroupBackedOff { .. } => self.has_seen_back_off = true,
-            reason @ Reason::Unserved { .. } if self.unschedulable_examples_left > 0 => {
+            reason @ Reason::Unschedulable { .. } if self.unschedulable_examples_left > 0 => {
                 self.unschedulable_examples_left -= 1;
                 self.notes.add(format!("At {}, {reason}.", now - Instant::ZERO));
             }

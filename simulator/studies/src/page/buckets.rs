@@ -38,7 +38,7 @@ impl<const N: usize> Buckets<N> {
                 })
             };
             self.buckets = self.buckets.chunks(2).map(join).collect();
-            self.width = 2 * self.width;
+            self.width *= 2;
         }
         while self.now < to {
             let position = self.now / self.width;

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use ebbtide_engine::model::{
-    CloudGroup, DRAINING_TAINT, Daemon, Name, Node, Object, ObjectKey, Pod, PodPhase, Resources,
-    SCALE_DOWN_TAINT, Uid, is_accelerator,
+    CloudGroup, DRAINING_TAINT, Daemon, FORCED_TAINT, Name, Node, Object, ObjectKey, Pod, PodPhase,
+    Resources, SCALE_DOWN_TAINT, Uid, is_accelerator,
 };
 use ebbtide_engine::{Config, Decision, Engine, Event, Now, WallTime};
 use ebbtide_formats::input::BadInput;
@@ -19,11 +19,11 @@ use crate::page::buckets::Buckets;
 use crate::page::{MAX_NAME_BYTES, cut};
 
 /// The indexes of the gauges. `DEMAND` and `CAPACITY` each start three: CPU, memory and GPUs.
-/// `FIRST_STATE` starts one for each [`NodeState`].
+/// `FIRST_STATE` starts one for each [`Layer`].
 const DEMAND: usize = 0;
 const CAPACITY: usize = 3;
 const FIRST_STATE: usize = 6;
-const QUEUE: usize = FIRST_STATE + NodeState::ALL.len();
+const QUEUE: usize = FIRST_STATE + Layer::ALL.len();
 const GAUGES: usize = QUEUE + 1;
 
 /// The upper bounds of the wait histogram's bins, in seconds. One more bin has all longer waits.
@@ -34,7 +34,7 @@ const MAX_GROUPS: usize = 100;
 
 /// The layers of the chart of nodes, from the bottom up.
 #[derive(Clone, Copy, PartialEq)]
-enum NodeState {
+enum Layer {
     Schedulable,
     Tainted,
     Draining,
@@ -42,7 +42,7 @@ enum NodeState {
     Launching,
 }
 
-impl NodeState {
+impl Layer {
     /// `page.js` has a colour for each of these labels.
     const ALL: [(Self, &str); 5] = [
         (Self::Schedulable, "schedulable"),
@@ -57,7 +57,9 @@ impl NodeState {
             Self::NotReady
         } else if node.termination_notice().is_some() || node.taint(DRAINING_TAINT).is_some() {
             Self::Draining
-        } else if node.cordoned || node.taint(SCALE_DOWN_TAINT).is_some() {
+        } else if node.cordoned
+            || node.taint(SCALE_DOWN_TAINT).or(node.taint(FORCED_TAINT)).is_some()
+        {
             Self::Tainted
         } else {
             Self::Schedulable
@@ -161,7 +163,7 @@ fn add_marker(markers: &mut Vec<Marker>, millis: i64, text: &str) {
         markers.dedup_by(|later, earlier| {
             let is_close = later.at - earlier.at <= gap;
             if is_close {
-                earlier.count = earlier.count + later.count;
+                earlier.count += later.count;
                 earlier.until = later.until;
             }
             is_close
@@ -258,7 +260,7 @@ impl TimeSeries {
             .clouds
             .iter()
             .filter(|(name, _)| self.config.groups.iter().any(|group| group.cloud_group == **name));
-        self.gauges.values[NodeState::Launching.gauge()] = managed
+        self.gauges.values[Layer::Launching.gauge()] = managed
             .map(|(_, cloud)| (i64::from(cloud.report.launched) - cloud.nodes).max(0))
             .sum::<i64>() as f64;
     }
@@ -301,7 +303,7 @@ impl TimeSeries {
     }
 
     fn count_node(&mut self, node: &Node, cloud: Option<Name>, sign: i64) {
-        self.gauges.values[NodeState::of(node).gauge()] += sign as f64;
+        self.gauges.values[Layer::of(node).gauge()] += sign as f64;
         if node.ready {
             self.count(CAPACITY, &node.allocatable, sign as f64);
         }
@@ -393,7 +395,7 @@ impl TimeSeries {
             (title, gauges.means(DEMAND + at, unit), gauges.means(CAPACITY + at, unit))
         });
         let is_used = |values: &[f64]| values.iter().any(|&value| value > 0.0);
-        let nodes = NodeState::ALL
+        let nodes = Layer::ALL
             .into_iter()
             .map(|(state, label)| (state, label, gauges.means(state.gauge(), 1.0)));
         Charts {
@@ -403,7 +405,7 @@ impl TimeSeries {
                 .filter(|(_, demand, capacity)| is_used(demand) || is_used(capacity))
                 .collect(),
             nodes: nodes
-                .filter(|(state, _, values)| *state == NodeState::Schedulable || is_used(values))
+                .filter(|(state, _, values)| *state == Layer::Schedulable || is_used(values))
                 .map(|(_, label, values)| (label, values))
                 .collect(),
             queue: gauges.peaks(QUEUE),

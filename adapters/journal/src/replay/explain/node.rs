@@ -1,9 +1,7 @@
 use std::sync::Arc;
 
-use ebbtide_engine::model::{
-    DRAINING_TAINT, FORCED_TAINT, Node, Object, ObjectKey, SCALE_DOWN_TAINT,
-};
-use ebbtide_engine::{Event, GroupConfig, NodeView, Outcome, Policy, Span, WallTime};
+use ebbtide_engine::model::{FORCED_TAINT, Node, Object, ObjectKey, SCALE_DOWN_TAINT};
+use ebbtide_engine::{Event, GroupConfig, NodeState, NodeView, Outcome, Policy, Span, WallTime};
 
 use super::stranded::{explain_hold, stranded_pod};
 use super::timeline::{Explainer, ReplayState, Timeline};
@@ -34,21 +32,23 @@ impl NodeExplainer {
             };
             return [vec![role.to_owned(), workload_pods(replay, view)], removal].concat();
         };
-        let state = match (node.cordoned, node.taint(FORCED_TAINT).or(node.taint(SCALE_DOWN_TAINT)))
-        {
-            _ if group.dry_mode => "left alone, since the group is in dry mode",
-            (true, _) => "cordoned, so it is left alone",
-            _ if node.taint(DRAINING_TAINT).is_some() => "draining",
+        let state = replay.engine.state_of(&node.name).unwrap_or(NodeState::Schedulable);
+        let state = match state {
+            _ if group.dry_mode => "left alone, since the group is in dry mode".to_owned(),
+            NodeState::Cordoned => format!("{state}, so it is left alone"),
+            NodeState::Draining | NodeState::Terminating => state.to_string(),
             _ if node.termination_notice().is_some() => {
-                "interrupted, so it does not count as capacity"
+                "interrupted, so it does not count as capacity".to_owned()
             }
-            (_, Some(_)) => "tainted, to be removed",
-            (_, None) if group.packing().is_some() => {
-                "schedulable: it stays until the other nodes have capacity to spare, and then the least useful node is tainted first"
-            }
-            (_, None) => {
-                "schedulable: it stays until the group scales down, which taints the oldest node first"
-            }
+            NodeState::Tainted | NodeState::ForceTainted => format!("{state}, to be terminated"),
+            _ if !node.ready => "NotReady".to_owned(),
+            NodeState::Schedulable if group.packing().is_some() => format!(
+                "{state}: it stays until the other nodes have capacity to spare, and then the least useful node is tainted first"
+            ),
+            NodeState::Schedulable => format!(
+                "{state}: it stays until the group scales down, which taints the oldest node first"
+            ),
+            _ => state.to_string(),
         };
         let mut lines = vec![
             format!("It is in group {}, and {state}.", group.name),
@@ -206,7 +206,7 @@ impl Explainer for NodeExplainer {
             .filter(|decision| decision.action == "remove_node" && !decision.dry_run);
         self.has_appeared.then(|| match (replay.engine.cluster().node(&self.name), removal) {
             (Some(view), _) => self.why_kept(replay, view),
-            (None, Some(removal)) => vec![format!("It was removed: {}.", removal.why)],
+            (None, Some(removal)) => vec![format!("It was terminated: {}.", removal.why)],
             (None, None) => vec!["It is gone, and not by a decision in this history.".to_owned()],
         })
     }
