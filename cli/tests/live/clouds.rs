@@ -119,7 +119,7 @@ async fn pods_grow_a_machine_deployment_which_then_shrinks() {
     let stage = stage_of(
         &controllers,
         plane,
-        &["cloudProvider=clusterapi", "clusterApi.namespaces={controllers}"],
+        &["cloudProvider=clusterapi", "clusterApi.namespaces={fleet}"],
     )
     .await;
     let path = controllers.path("MachineDeployment", "ci");

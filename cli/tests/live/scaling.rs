@@ -95,7 +95,7 @@ async fn assert_explains(stage: &Stage, controller: &Controller) {
     let ask = async |question: &str| {
         stage.ebbtide(&format!("{question} --controller {}", controller.address)).await
     };
-    assert!(ask("status").await.succeeded().contains("ci: 1 untainted"));
+    assert!(ask("status").await.succeeded().contains("ci: 1 schedulable"));
     let group = ask("explain group ci").await.succeeded();
     assert!(group.contains("scale +") && group.contains("remove_node i-"), "{group}");
     let last =
