@@ -8,9 +8,11 @@
 #![allow(clippy::disallowed_types, reason = "`serde(flatten)` derives visitors of floats")]
 
 mod conversions;
+mod requirement;
 mod template;
 
 use alloc::boxed::Box;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use schemars::JsonSchema;
@@ -19,9 +21,11 @@ use smart_default::SmartDefault;
 
 use crate::Span;
 use crate::model::{
-    NOTICE_TAINT, Name, Node, NodeTemplate, Operator, Pod, Price, Resources, Taint, TaintEffect,
+    CapacityType, Catalog, NOTICE_TAINT, Name, Node, NodeTemplate, Operator, Pod, Price, Resources,
+    Taint, TaintEffect,
 };
 use conversions::off_unless_positive;
+pub use requirement::NodeRequirement;
 pub use template::Template;
 
 const fn minutes(count: i64) -> Span {
@@ -38,6 +42,11 @@ pub struct Config {
     pub scan_interval: Span,
     /// No node is terminated, or tainted in order to be terminated.
     pub pause_removals: bool,
+    /// The CSV file of instance types, relative to this file. The default is the built-in catalogue.
+    pub catalog: Option<Name>,
+    /// What that catalogue holds, if it is named or any group has instance types.
+    #[schemars(skip)]
+    pub catalog_types: Arc<Catalog>,
     pub packing: PackingConfig,
     pub removal: RemovalConfig,
     pub notices: NoticeConfig,
@@ -282,6 +291,10 @@ impl GroupConfig {
         self.packing().is_some() || self.has_pod(pod)
     }
 
+    pub fn has_instance_types(&self) -> bool {
+        self.packing().is_some_and(Packing::has_instance_types)
+    }
+
     pub fn packing(&self) -> Option<&Packing> {
         if let Policy::Packing(packing) = &self.policy { Some(packing) } else { None }
     }
@@ -404,7 +417,21 @@ pub struct Packing {
     pub empty_after: Span,
     /// The group with the higher priority is scaled up first.
     pub priority: i32,
-    /// The price of one node.
+    /// The instance types that the group chooses among, as names or globs such as `c6a.*`.
+    pub instance_types: Vec<Name>,
+    /// What the group's instance types and zones must satisfy, as in a NodePool.
+    pub requirements: Vec<NodeRequirement>,
+    /// The default is `on-demand`.
+    pub capacity_types: Vec<CapacityType>,
+    /// The most CPU, memory or GPUs that the machines of a group with instance types have in all.
+    #[serde(with = "template::requests")]
+    #[schemars(with = "template::Amounts")]
+    pub max_resources: Resources,
+    /// The share of the group's nodes that consolidation and rotation drain at once, rounded up.
+    #[default(10)]
+    #[schemars(range(min = 1, max = 100))]
+    pub max_draining_percent: u32,
+    /// The price of one node, in a group without instance types.
     #[serde(rename = "price_per_hour")]
     pub price: Option<Price>,
     /// What the group's new nodes are like.
@@ -432,6 +459,15 @@ pub struct Packing {
     pub headroom: Headroom,
     /// Other limits or headroom for certain times.
     pub schedules: Vec<Schedule>,
+}
+
+impl Packing {
+    /// Whether each launch names an offering. Otherwise the cloud group has one machine shape.
+    pub fn has_instance_types(&self) -> bool {
+        !(self.instance_types.is_empty()
+            && self.requirements.is_empty()
+            && self.capacity_types.is_empty())
+    }
 }
 
 /// Capacity that is kept free: for a number of pods of one size, and for a share of requests.

@@ -41,19 +41,20 @@ mod view;
 pub use checkpoint::Checkpoint;
 pub use cluster::{Cluster, DriverSlots, NodeId, NodeView, Storage};
 pub use config::{
-    AgentConfig, Config, GroupConfig, Headroom, HealthCheck, Limits, NodeMark, NoticeConfig,
-    Packing, PackingConfig, PinBy, Policy, RemovalConfig, RolloutConfig, Schedule, Template,
-    Thresholds, ValidationMode,
+    AgentConfig, Config, GroupConfig, Headroom, HealthCheck, Limits, NodeMark, NodeRequirement,
+    NoticeConfig, Packing, PackingConfig, PinBy, Policy, RemovalConfig, RolloutConfig, Schedule,
+    Template, Thresholds, ValidationMode,
 };
 pub use decision::{
-    Action, ActionId, AllowedPods, Decision, Edit, Eviction, NewPod, NodeRef, Outcome, Purpose,
-    Write,
+    Action, ActionId, AllowedPods, Decision, Edit, Eviction, Launch, NewPod, NodeRef, Nomination,
+    Outcome, Purpose, Write,
 };
 pub use engine::{Engine, GroupFigures, GroupStatus, Largest};
 pub use event::{Event, UnattachedMachines};
 pub use executor::{PodResult, RemovalResult, Removals, Underway};
 pub use lifecycle::NodeState;
-pub use policy::Comparison;
+pub use policy::{Comparison, OfferingFigures, common_part};
 pub use reason::{Reason, Step, Usage, Verdict};
 pub use time::{Instant, Now, Span, WallTime};
+pub use view::templates::in_zone;
 pub use view::{Machines, RecentEviction, UnjoinedMachines};

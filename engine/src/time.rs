@@ -84,6 +84,17 @@ impl fmt::Display for Span {
     }
 }
 
+impl Instant {
+    /// It runs for every event, and `flatten().min()` takes several times as long.
+    #[inline]
+    pub fn earliest<const N: usize>(times: [Option<Self>; N]) -> Option<Self> {
+        const NEVER: Instant = Instant::from_millis(i64::MAX);
+        let earliest =
+            times.iter().fold(NEVER, |earliest, time| earliest.min(time.unwrap_or(NEVER)));
+        (earliest != NEVER || times.contains(&Some(NEVER))).then_some(earliest)
+    }
+}
+
 /// Sets `time` to `other`, unless it is already earlier.
 pub(crate) fn earlier(time: &mut Option<Instant>, other: Instant) {
     *time = Some(time.map_or(other, |time| time.min(other)));

@@ -22,7 +22,7 @@ pub use fit::{Fit, FittedWorkload, fit};
 pub use observer::{Observer, Progress};
 pub use report::{
     Disruptions, Expectation, HeldUp, JobCounts, Measures, Report, RolloutReport, RolloutTotals,
-    RolloutVerdict, Utilisation, Waits, figure,
+    RolloutVerdict, Share, Utilisation, Waits, figure,
 };
 pub use scenario::{Override, Scenario, scenario_schema};
 pub use transcript::ActionLine;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ebbtide_engine::model::Name;
+use ebbtide_engine::model::{CapacityType, Name};
 use ebbtide_engine::{Action, Decision, Span};
 use serde::Serialize;
 use serde_json::Value;
@@ -36,6 +36,13 @@ pub struct ActionLine {
     /// Nodes added.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<i64>,
+    /// These three are of a launch in a group with instance types.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance_type: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity_type: Option<CapacityType>,
     /// A stable code.
     pub reason: &'static str,
     /// The reason as a sentence.
@@ -52,6 +59,7 @@ impl ActionLine {
             Ok(Value::Object(variant)) => variant.into_values().next().unwrap_or_default(),
             _ => Value::Null,
         };
+        let offering = action.launch().map(|launch| &launch.offering);
         Self {
             t: since_start.millis() as f64 / 1000.0,
             action: if decision.is_dry_run() { "dry_run" } else { action.code() },
@@ -64,7 +72,10 @@ impl ActionLine {
             grace_seconds: action.eviction().map(|eviction| eviction.grace_seconds),
             by: action.nodes_added(),
             reason: reason.code(),
-            why: reason.to_string(),
+            instance_type: offering.map(|own| own.instance_type.clone()),
+            zone: offering.and_then(|own| own.zone.clone()),
+            capacity_type: offering.map(|own| own.capacity_type),
+            why: decision.why(),
             numbers,
         }
     }
@@ -80,7 +91,9 @@ impl fmt::Display for ActionLine {
         if let Some(target) = self.pod.as_ref().or(self.node.as_ref()) {
             write!(f, " {target}")?;
         }
-        if let (Some(_), Some(_), Some(node)) = (&self.daemon, &self.pod, &self.node) {
+        if let (Some(_), Some(node)) = (&self.pod, &self.node)
+            && (self.daemon.is_some() || self.would.unwrap_or(self.action) == "nominate")
+        {
             write!(f, " on {node}")?;
         }
         if let Some(seconds) = self.grace_seconds {

@@ -66,7 +66,7 @@ impl From<&Decision> for Recorded {
             request: serde_json::to_string(&decision.action).unwrap_or_default(),
             reason: decision.reason.code().to_owned(),
             numbers: numbers.map_or_else(|| "null".to_owned(), ToString::to_string),
-            why: decision.reason.to_string(),
+            why: decision.why(),
         }
     }
 }

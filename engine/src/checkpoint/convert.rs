@@ -6,8 +6,8 @@ use alloc::vec::Vec;
 
 use crate::lookup::Lookup;
 use crate::model::{
-    Announcement, CloudGroup, DaemonStatus, Name, NodeTemplate, Notice, NoticeKind, Owner, Pod,
-    RevisionStatus, Uid, Urgency,
+    Announcement, CloudGroup, DaemonStatus, Name, NodeTemplate, Notice, NoticeKind, Offering,
+    Owner, Pod, Resources, RevisionStatus, Uid, Urgency,
 };
 use crate::{Action, ActionId, Decision, Instant, NodeRef, Reason, Span, Verdict, WallTime};
 
@@ -92,7 +92,7 @@ stored_unchanged! {
     bool, u32, u64, i64, Instant, [Instant; 3], Span, WallTime, Name, Uid, BTreeSet<Name>,
     BTreeSet<Uid>, Arc<Pod>, Arc<CloudGroup>, Action, ActionId, Announcement,
     DaemonStatus, Decision, NodeRef, NodeTemplate, Notice, NoticeKind, Owner, Reason,
-    RevisionStatus, Urgency, Verdict,
+    RevisionStatus, Urgency, Verdict, Offering, Resources, Arc<NodeTemplate>,
 }
 
 macro_rules! stored_by_item {

@@ -1,12 +1,13 @@
 //! What is stored of the `packing` policy.
 
 use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Instant;
-use crate::model::{Name, NodeTemplate, Uid};
+use crate::model::{Name, NodeTemplate, Offering, Resources, Uid};
+use crate::{Instant, Reason};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct PackingMemory {
@@ -59,6 +60,37 @@ pub(crate) struct GroupMemory {
     pub last_hold: Option<Name>,
     pub delayed_since: Option<Instant>,
     pub turnover: Turnover,
+    pub types: Option<TypesMemory>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TypesMemory {
+    pub observed: BTreeMap<Name, Arc<NodeTemplate>>,
+    pub has_startup_taint: Option<bool>,
+    pub planned: Vec<PlannedNode>,
+    pub opening: BTreeMap<Name, Option<Instant>>,
+    pub ended_pods: Vec<(Instant, Resources)>,
+    pub back_offs: Vec<OfferingBackOff>,
+    pub no_spot_before: Instant,
+    pub failures: u32,
+    pub counted_failures: Vec<Name>,
+    pub too_dear: BTreeMap<Name, (Instant, Reason)>,
+    pub next_search_for_cheaper: Instant,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PlannedNode {
+    pub offering: Offering,
+    pub node: Option<Name>,
+    pub pods: Vec<Uid>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct OfferingBackOff {
+    pub offering: Offering,
+    pub until: Instant,
+    pub times: u32,
+    pub cause: Name,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

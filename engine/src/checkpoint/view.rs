@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::Instant;
-use crate::model::{CloudGroup, Name, Pod};
+use crate::model::{CloudGroup, Name, Offering, Pod};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct CloudGroupState {
@@ -18,6 +18,15 @@ pub(crate) struct CloudGroupState {
     pub given_up: u32,
     pub unjoined_since: BTreeMap<Name, Instant>,
     pub next_termination: Instant,
+    pub requested: Option<BTreeMap<Name, RequestedLaunch>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct RequestedLaunch {
+    pub offering: Offering,
+    pub count: u32,
+    pub shown: u32,
+    pub is_done: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -72,6 +72,11 @@ impl Storage {
         self.drivers.get(name)
     }
 
+    /// Whether a CSIDriver or a StorageClass names the driver.
+    pub(crate) fn has_driver(&self, name: &Name) -> bool {
+        self.drivers.contains_key(name) || self.classes.values().any(|own| own.provisioner == *name)
+    }
+
     /// Whether a claim like this is bound only once its pod has a node.
     pub fn waits_for_pod(&self, spec: &ClaimSpec) -> bool {
         self.class(spec.class_name()).is_some_and(|class| class.waits_for_pod)
@@ -174,7 +179,7 @@ impl Storage {
     }
 
     /// The driver whose limit this volume would count against, for a copy of the pod.
-    pub(super) fn driver_for_copy(&self, pod: &Pod, volume: &Volume) -> Option<Name> {
+    pub(crate) fn driver_for_copy(&self, pod: &Pod, volume: &Volume) -> Option<Name> {
         let Volume::Ephemeral { spec, .. } = volume else {
             return Some(self.counted(pod, volume).ok()??.id.driver);
         };

@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use super::daemon::{NewPod, Write};
+use super::launch::{Launch, Nomination};
 use crate::Instant;
 use crate::model::{Announcement, Name, Node, Pod, Taint, Uid};
 
@@ -73,6 +74,14 @@ pub enum Action {
         machines: Vec<Name>,
         cloud_group: Name,
     },
+    /// Launch machines of one offering, and raise the desired size by as many.
+    #[strum(serialize = "scale")]
+    Launch {
+        cloud_group: Name,
+        launch: Box<Launch>,
+    },
+    /// It is done if the pod is gone or bound.
+    Nominate(Nomination),
 }
 
 impl Action {
@@ -91,26 +100,30 @@ impl Action {
         matches!(self, Self::Write(write) if write.edit.is_upkeep())
     }
 
-    /// The pod that the action creates, evicts or deletes, as `namespace/name`.
+    /// The pod that the action creates, nominates, evicts or deletes, as `namespace/name`.
     pub fn pod(&self) -> Option<Name> {
-        if let Self::CreatePod(pod) = self {
-            Some(pod.pod())
-        } else {
-            self.eviction().map(Eviction::pod)
+        match self {
+            Self::CreatePod(pod) => Some(pod.pod()),
+            Self::Nominate(pod) => Some(alloc::format!("{}/{}", pod.namespace, pod.name).into()),
+            _ => self.eviction().map(Eviction::pod),
         }
     }
 
     pub fn nodes_added(&self) -> Option<i64> {
-        if let Self::Scale { from, to, .. } = self {
-            Some(i64::from(*to) - i64::from(*from))
-        } else {
-            None
+        match self {
+            Self::Scale { from, to, .. } => Some(i64::from(*to) - i64::from(*from)),
+            _ => self.launch().map(|launch| launch.count.into()),
         }
+    }
+
+    pub fn launch(&self) -> Option<&Launch> {
+        if let Self::Launch { launch, .. } = self { Some(launch) } else { None }
     }
 
     /// The cloud group that the action writes to.
     pub fn cloud_group(&self) -> Option<&Name> {
         if let Self::Scale { cloud_group, .. }
+        | Self::Launch { cloud_group, .. }
         | Self::RemoveNode { cloud_group, .. }
         | Self::RemoveMachine { cloud_group, .. }
         | Self::RemoveUnattached { cloud_group, .. } = self
@@ -140,11 +153,13 @@ impl Action {
             | Self::Announce { node, .. } => Some(&node.name),
             Self::Evict(Eviction { node, .. })
             | Self::DeletePod(Eviction { node, .. })
+            | Self::Nominate(Nomination { node, .. })
             | Self::Approve { node, .. }
             | Self::Reboot(node) => Some(node),
             Self::Hold(node) | Self::Note(node) => node.as_ref(),
             Self::CreatePod(pod) => Some(&pod.node),
             Self::Scale { .. }
+            | Self::Launch { .. }
             | Self::SetTimer(_)
             | Self::Write(_)
             | Self::RemoveMachine { .. }

@@ -2,11 +2,16 @@
 
 mod action;
 mod daemon;
+mod launch;
+
+use alloc::format;
+use alloc::string::{String, ToString};
 
 use serde::{Deserialize, Serialize};
 
 pub use action::{Action, Eviction, NodeRef};
 pub use daemon::{Edit, NewPod, Write};
+pub use launch::{Launch, Nomination};
 
 use crate::model::{FORCED_TAINT, Name, Node, Pod, SCALE_DOWN_TAINT};
 use crate::{Config, Reason, Span};
@@ -95,6 +100,14 @@ impl Decision {
         Self { purpose, ..self }
     }
 
+    /// The reason as a sentence. For a launch it also says why that type was chosen.
+    pub fn why(&self) -> String {
+        match self.action.launch() {
+            Some(launch) => format!("{}: {launch}", self.reason),
+            None => self.reason.to_string(),
+        }
+    }
+
     /// Whether this is what would have been done, but for dry mode or a dry run.
     pub fn is_dry_run(&self) -> bool {
         self.id.is_none() && self.action.is_change()
@@ -119,7 +132,7 @@ impl Decision {
         match &self.action {
             _ if self.is_for_a_rollout() => dropped(),
             Action::Evict(_) | Action::DeletePod(_) => dropped(),
-            Action::Approve { .. } | Action::Announce { .. } => dropped(),
+            Action::Approve { .. } | Action::Announce { .. } | Action::Nominate(_) => dropped(),
             // The taint's time is old by now, and would shorten the node's grace periods.
             Action::Taint(_, taint) if taint.key == SCALE_DOWN_TAINT => dropped(),
             // A reboot that works is never answered.

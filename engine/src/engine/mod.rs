@@ -60,10 +60,11 @@ impl Engine {
         match event {
             Event::Seen(object) => view.cluster.get(&object.key()).as_ref() != Some(object),
             Event::Gone(key) => view.cluster.get(key).is_some(),
-            Event::CloudGroup(group) => view
-                .clouds
-                .get(&group.name)
-                .is_none_or(|cloud| cloud.reported != *group || cloud.desired != group.desired),
+            Event::CloudGroup(group) => view.clouds.get(&group.name).is_none_or(|cloud| {
+                cloud.reported != *group
+                    || cloud.desired != group.desired
+                    || cloud.requested.await_a_report()
+            }),
             Event::Config(config) => view.config != *config,
             Event::Notices { source, notices } => self.agent.is_news(source, notices),
             Event::ViewStale => view.is_complete,
@@ -88,10 +89,7 @@ impl Engine {
     /// When [`Event::Timer`] is due.
     pub fn timer(&self) -> Option<Instant> {
         let rollouts = self.view.rollouts.memory.wake;
-        [self.next_scan, self.next_step, rollouts, self.policies.timer()]
-            .into_iter()
-            .flatten()
-            .min()
+        Instant::earliest([self.next_scan, self.next_step, rollouts, self.policies.timer()])
     }
 
     /// Whether [`Event::Timer`] would scan the groups now, and not only advance a drain or a plan.
@@ -290,6 +288,7 @@ impl Handler<'_> {
         self.engine.view.last_scan = Some(now);
         let (mut executor, policies) = self.executor_and_policies();
         executor.resume_or_undo_drains();
+        executor.untaint_standby_groups();
         for policy in policies.all() {
             policy.scan(&mut executor);
         }

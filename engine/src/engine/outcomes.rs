@@ -24,7 +24,7 @@ impl Handler<'_> {
         self.executor().end_cloud_write(&request, failure.is_some());
         self.engine.agent.answered(&request.action, outcome);
         if let Some(cause) = &failure {
-            self.tell_policy_of_refusal(&request, cause);
+            self.tell_policy_of_refusal(&request, cause, matches!(outcome, Outcome::Failed(_)));
         }
         let (node, verdict) = match (&request.action, &failure) {
             (Action::RemoveNode { node, .. }, None) => (node, Verdict::Removed),
@@ -47,7 +47,7 @@ impl Handler<'_> {
         request.is_some_and(|own| own.action.eviction().is_some() && !own.is_for_a_rollout())
     }
 
-    fn tell_policy_of_refusal(&mut self, request: &Decision, cause: &Name) {
+    fn tell_policy_of_refusal(&mut self, request: &Decision, cause: &Name, is_final: bool) {
         let config = self.engine.view.config.clone();
         let (mut executor, policies) = self.executor_and_policies();
         let was_node_change = executor.refuse_node_change(request);
@@ -58,7 +58,9 @@ impl Handler<'_> {
         if was_node_change {
             policies.of_mut(group).on_refused_change(&mut executor, position, request);
         } else if request.action.nodes_added() > Some(0) {
-            policies.of_mut(group).on_refused_launch(group, cause, executor.now().instant);
+            // Throttling or a restart says nothing against the offering.
+            let offering = request.action.launch().filter(|_| is_final).map(|own| &own.offering);
+            policies.of_mut(group).on_refused_launch(&mut executor, position, offering, cause);
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Engine;
 use crate::model::{Amount, Name, Resources};
 use crate::view::{Group, Load, count, names};
-use crate::{Comparison, Instant, Limits, Now, UnjoinedMachines, Usage, WallTime};
+use crate::{Comparison, Instant, Limits, Now, OfferingFigures, UnjoinedMachines, Usage, WallTime};
 
 /// Field names are part of the JSON output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -59,6 +59,7 @@ pub struct GroupFigures {
     /// The change in nodes that the last scan wanted, before limits. In a cool-down, it is the
     /// number that was launched.
     pub delta: i64,
+    pub offerings: Vec<OfferingFigures>,
 }
 
 /// The entry with the most CPU, and the one with the most memory.
@@ -138,6 +139,7 @@ impl Engine {
             capacity: group.index.capacity.clone(),
             largest_pending: Largest::of(pending.map(|pod| pod.shape.requests.clone())),
             largest_available: Largest::of(Vec::from_iter(free).into_iter()),
+            offerings: self.policies.of(group.config).offerings(group),
             healthy: !summary.is_unhealthy,
             cooling_since: last_scale_up.filter(|&at| group.now.instant - at < summary.cool_down),
             delta: group.group_record().map_or(0, |record| record.delta),

@@ -3,11 +3,13 @@
 use super::GroupExecutor;
 use crate::Reason;
 use crate::model::Name;
+use crate::view::count;
 
 impl GroupExecutor<'_> {
     /// Whether one more drain could begin, so that it is worth planning one.
     pub(crate) fn has_budget_for_a_drain(&self) -> bool {
-        !self.group().removals_paused() && self.too_many_drains().is_none()
+        !self.group().removals_paused()
+            && self.too_many_drains().or_else(|| self.too_many_group_drains()).is_none()
     }
 
     /// These hold even for a node that the cloud is about to take.
@@ -48,7 +50,7 @@ impl GroupExecutor<'_> {
         if nodes > 0 {
             return Some(Reason::NoticesFirst { nodes });
         }
-        self.group().blocker(name).or_else(|| {
+        self.too_many_group_drains().or_else(|| self.group().blocker(name)).or_else(|| {
             self.what_if().stranded_pod(name).map(|pod| Reason::NoCapacityElsewhere { pod })
         })
     }
@@ -65,6 +67,13 @@ impl GroupExecutor<'_> {
         let limit = self.executor.view.config.removal.max_parallel?;
         let underway = self.executor.memory.removals.count();
         (underway >= limit).then_some(Reason::TooManyRemovals { underway, limit })
+    }
+
+    fn too_many_group_drains(&self) -> Option<Reason> {
+        let group = self.group();
+        let limit = (count(&group.index.all) * group.rules.max_draining_percent?).div_ceil(100);
+        let underway = count(&group.index.draining);
+        (underway >= limit.max(1)).then_some(Reason::TooManyGroupDrains { underway, limit })
     }
 
     /// A drain counts against both budgets.

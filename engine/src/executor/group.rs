@@ -5,7 +5,7 @@ use super::{GroupExecutor, Mode};
 use crate::lifecycle::{NodeChange, NodeRecord, ScaleDownTaint};
 use crate::model::{Name, PACKING_STAMP, SCALE_DOWN_TAINT, STARTING_TAINT, Taint, stamp};
 use crate::view::{CloudGroupState, GroupRecord};
-use crate::{Action, ActionId, Decision, NodeRef, Purpose, Reason};
+use crate::{Action, ActionId, Decision, Launch, NodeRef, Purpose, Reason};
 
 impl GroupExecutor<'_> {
     /// Each intent meets the state that those before it have left.
@@ -18,7 +18,15 @@ impl GroupExecutor<'_> {
     fn execute_one(&mut self, intent: Intent) {
         let now = self.now();
         match intent {
-            Intent::Launch { count, reason, purpose } => self.launch(count, reason, purpose),
+            Intent::Launch { count, reason, purpose } => {
+                self.launch(count, None, reason, purpose);
+            }
+            Intent::LaunchOffering { launch, reason, purpose } => {
+                self.launch(launch.count, Some(launch), reason, purpose);
+            }
+            Intent::Nominate(nomination) => {
+                self.request(self.decision(Action::Nominate(nomination), Reason::PlannedHere));
+            }
             Intent::CancelLaunches(reason) => self.cancel_launches(reason),
             Intent::Taint { node, reason, purpose } => self.taint(&node, reason, purpose),
             Intent::ExemptTaintFromDeadline { node, reason } => self.exempt_taint(&node, reason),
@@ -67,7 +75,7 @@ impl GroupExecutor<'_> {
         }
     }
 
-    fn launch(&mut self, wanted: u32, reason: Reason, purpose: Purpose) {
+    fn launch(&mut self, wanted: u32, launch: Option<Launch>, reason: Reason, purpose: Purpose) {
         debug_assert!(wanted > 0, "a launch is for at least one machine");
         let (size, max) = self.group().size_and_maximum();
         let count = wanted.min(max.saturating_sub(size));
@@ -76,12 +84,28 @@ impl GroupExecutor<'_> {
             if self.mode != Mode::DryRun && purpose != Purpose::ReplaceInterrupted {
                 self.record_scale_up(count);
             }
-            self.resize(count.into(), reason, purpose);
+            match launch {
+                Some(launch) => self.launch_offering(Launch { count, ..launch }, reason, purpose),
+                None => self.resize(count.into(), reason, purpose),
+            }
         }
         if count < wanted {
             let reason = Reason::AtMaximum { size: size + count, max, short: wanted - count };
             self.report(Action::Hold(None), reason);
         }
+    }
+
+    fn launch_offering(&mut self, mut launch: Launch, reason: Reason, purpose: Purpose) {
+        // A new leader counts requests from 1 again, so the time keeps its ids apart.
+        let number = self.executor.memory.requests.next_id().0;
+        launch.id = alloc::format!("{:x}-{number}", self.executor.now.wall.millis()).into();
+        if self.mode == Mode::Live {
+            self.cloud_mut().begin_write(launch.count.into());
+            self.cloud_mut().requested.begin(&launch);
+        }
+        let cloud_group = self.config.cloud_group.clone();
+        let action = Action::Launch { cloud_group, launch: launch.into() };
+        self.request(self.decision(action, reason).with_purpose(purpose));
     }
 
     fn record_scale_up(&mut self, count: u32) {

@@ -3,7 +3,7 @@
 use alloc::collections::BTreeSet;
 
 use crate::model::{Drivers, Name};
-use crate::{AllowedPods, Purpose, Reason};
+use crate::{AllowedPods, Launch, Nomination, Purpose, Reason};
 
 /// A policy's proposal for one group. The executor may cut it down or refuse it, and then reports a
 /// hold that says why.
@@ -15,6 +15,13 @@ pub(crate) enum Intent {
         reason: Reason,
         purpose: Purpose,
     },
+    /// The same for machines of one offering. The executor gives the launch its id.
+    LaunchOffering {
+        launch: Launch,
+        reason: Reason,
+        purpose: Purpose,
+    },
+    Nominate(Nomination),
     /// Lower the desired size by what the cloud has not launched.
     CancelLaunches(Reason),
     /// Set the scale-down taint with the current time, in place of any that the node has.

@@ -13,6 +13,7 @@ mod load_balancers;
 mod outcomes;
 mod removals;
 mod requests;
+mod standby;
 mod termination;
 mod unattached;
 
@@ -110,6 +111,9 @@ impl<'a> Executor<'a> {
         let group = &config.groups[position];
         if !self.view.is_complete {
             return Err(Reason::ViewIncomplete);
+        }
+        if let Some(cause) = self.view.group(position, self.now).standby() {
+            return Err(Reason::NotHandedOver { cause: cause.clone() });
         }
         let foreign = self.view.group(position, self.now).late_machines().foreign.len() as u32;
         let joined = self.view.indexes.joined(&group.cloud_group);

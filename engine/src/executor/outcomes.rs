@@ -35,6 +35,7 @@ impl Executor<'_> {
             Action::Scale { cloud_group, from, to } => {
                 (cloud_group, i64::from(*to) - i64::from(*from))
             }
+            Action::Launch { cloud_group, launch } => (cloud_group, launch.count.into()),
             Action::RemoveNode { cloud_group, .. } | Action::RemoveMachine { cloud_group, .. } => {
                 (cloud_group, -1)
             }
@@ -42,6 +43,9 @@ impl Executor<'_> {
         };
         if let Some(cloud) = self.view.clouds.get_mut(cloud_group) {
             cloud.end_write(has_failed.then_some(change));
+            if let Some(launch) = request.action.launch() {
+                cloud.requested.end(&launch.id, has_failed);
+            }
             if has_failed && matches!(request.action, Action::RemoveMachine { .. }) {
                 cloud.next_termination = self.now.instant + PAUSE_AFTER_A_REFUSED_TERMINATION;
             }

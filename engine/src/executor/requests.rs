@@ -24,6 +24,10 @@ pub(crate) struct Request {
 stored_as!(struct Request => checkpoint::executor::Request { decision, answered, sent });
 
 impl Requests {
+    pub(super) fn next_id(&self) -> ActionId {
+        ActionId(self.issued + 1)
+    }
+
     /// Makes `decision` a request, by giving it an id.
     pub(super) fn issue(&mut self, decision: &mut Decision, now: Instant) -> ActionId {
         debug_assert!(decision.action.is_change() && decision.id.is_none());

@@ -164,6 +164,19 @@ impl<W: Watch> Host<W> {
         }
     }
 
+    /// [`Self::receive`] and then [`Self::next_event`]. Most inputs are changes of objects, which
+    /// need not pass through the queue.
+    #[inline]
+    pub fn first_event_of(&mut self, now: Instant, input: Input<W>) -> Option<Event> {
+        match input {
+            Input::Event(event @ (Event::Seen(_) | Event::Gone(_))) => Some(event),
+            other => {
+                self.receive(now, other);
+                self.next_event()
+            }
+        }
+    }
+
     /// The next event for [`Self::handle`], which must get it before this is called again.
     pub fn next_event(&mut self) -> Option<Event> {
         loop {

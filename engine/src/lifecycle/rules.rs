@@ -21,6 +21,10 @@ pub(crate) struct GroupRules {
     pub excludes_pods_on_tainted_nodes: bool,
     /// Machines that Ebbtide launched and that never joined are terminated.
     pub terminates_failed_launches: bool,
+    /// The policy nominates pods to the group's new nodes.
+    pub nominates_pods: bool,
+    /// The share of the group's nodes that may be in a voluntary drain at once, rounded up.
+    pub max_draining_percent: Option<u32>,
     /// These override the group's limits while they are in force.
     pub schedules: Vec<Schedule>,
 }

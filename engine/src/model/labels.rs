@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::Name;
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+pub const ARCH_LABEL: &str = "kubernetes.io/arch";
+pub const OS_LABEL: &str = "kubernetes.io/os";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 /// Keys with values, sorted by key.

@@ -3,6 +3,7 @@
 //! Structs here will grow, so build them from `default()` and set their fields.
 
 mod budget;
+mod catalog;
 mod daemon;
 mod daemon_pod;
 mod daemon_status;
@@ -12,6 +13,7 @@ mod labels;
 mod name;
 mod node;
 mod notice;
+mod offering;
 mod peers;
 mod pod;
 mod price;
@@ -27,6 +29,9 @@ use alloc::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use budget::Budget;
+pub use catalog::{
+    AllowedType, Catalog, Caveats, DEFAULT_SPOT_DISCOUNT_PERCENT, InstanceType, matches_glob,
+};
 pub use daemon::{
     Allowance, CanaryRules, Daemon, DaemonSet, DaemonSetting, Meta, Revision, Strategy, Switches,
 };
@@ -37,11 +42,18 @@ pub use daemon_pod::{
 pub use daemon_status::{Condition, Conditions, DaemonStatus, PodCounts, RevisionStatus, Stage};
 pub use daemon_template::{DAEMON_TOLERATIONS, DaemonTemplate};
 pub use disruption::{EvictionTerms, SafeToEvict};
-pub use labels::{HOSTNAME_LABEL, Labelled, Labels, Operator, Requirement, Selector, ZONE_LABEL};
+pub use labels::{
+    ARCH_LABEL, HOSTNAME_LABEL, Labelled, Labels, OS_LABEL, Operator, Requirement, Selector,
+    ZONE_LABEL,
+};
 pub use name::{Name, Uid};
 pub use node::{CloudGroup, LOAD_BALANCER_EXCLUSION_LABEL, Node, NodeTemplate, OUR_EXCLUSION};
 pub(crate) use node::{NEW_NODE, is_zone_label};
 pub use notice::{Announcement, Due, Notice, NoticeKind, Urgency};
+pub use offering::{
+    CAPACITY_TYPE_LABEL, CAPACITY_TYPE_LABELS, CapacityType, FailedLaunch, INSTANCE_TYPE_LABEL,
+    LaunchingMachine, Offering, OfferingReport,
+};
 pub use peers::{HostPort, Namespace, PodTerm, Spread};
 pub use pod::{Owner, OwnerKind, Pod, PodPhase};
 pub use price::Price;

@@ -1,3 +1,4 @@
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -6,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Announcement, DRAINING_TAINT, Drivers, HOSTNAME_LABEL, Labels, Name, NodeOverrides, NoticeKind,
-    Pod, Resources, Taint, Uid, Urgency,
+    OfferingReport, Pod, Resources, Taint, Uid, Urgency,
 };
 use crate::WallTime;
 
@@ -201,4 +202,5 @@ pub struct CloudGroup {
     pub replaces_on_advice: bool,
     /// The price of one machine, if the cloud says.
     pub price: Option<super::Price>,
+    pub offerings: Option<Box<OfferingReport>>,
 }

@@ -67,9 +67,10 @@ pub struct Taint {
 impl Taint {
     /// Whether the taint reflects one node's current state, so that a new node would not keep it.
     pub fn is_transient(&self) -> bool {
-        const PREFIXES: [&str; 7] = [
+        const PREFIXES: [&str; 8] = [
             DRIVER_TAINT_PREFIX,
             STARTING_TAINT,
+            "karpenter.sh/unregistered",
             "startup-taint.cluster-autoscaler.kubernetes.io/",
             "ignore-taint.cluster-autoscaler.kubernetes.io/",
             "node.kubernetes.io/",

@@ -51,6 +51,18 @@ pub(super) fn own_term_matches(
     }
 }
 
+/// Whether anti-affinity or a host port keeps the two pods from sharing a node.
+pub(crate) fn repel_on_a_node(cluster: &Cluster, one: &Pod, other: &Pod) -> bool {
+    let repels = |pod: &Pod, peer: &Pod| {
+        let mut terms = pod.shape.rules.anti_affinity.iter();
+        terms.any(|term| matches(cluster, term, &pod.namespace, &peer.namespace, &peer.labels))
+    };
+    let [ports, others] = [one, other].map(|pod| &pod.shape.rules.ports);
+    repels(one, other)
+        || repels(other, one)
+        || ports.iter().any(|port| others.iter().any(|own| own.conflicts_with(port)))
+}
+
 impl<'a> Affinity<'a> {
     pub(super) fn new(cluster: &'a Cluster, peers: &Peers, pod: &'a Pod) -> Self {
         let rules = &*pod.shape.rules;

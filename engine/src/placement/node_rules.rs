@@ -1,7 +1,7 @@
 //! The NodeAffinity, TaintToleration and NodeUnschedulable filters.
 
 use crate::NodeView;
-use crate::model::{Labelled, NodeRules, NodeTerm, Taint, TaintEffect};
+use crate::model::{Labelled, Name, NodeRules, NodeTerm, Taint, TaintEffect};
 
 impl NodeRules {
     /// Whether the node selector and the required affinity accept `node`.
@@ -10,6 +10,21 @@ impl NodeRules {
             .iter()
             .all(|(key, value)| node.label(key) == Some(value) || node.may_gain(key))
             && self.required.as_ref().is_none_or(|terms| terms.iter().any(|t| t.matches(node)))
+    }
+
+    /// [`Self::selects`] for a node that has no name yet.
+    pub fn selects_labels(&self, node: &impl Labelled) -> bool {
+        let matches = |term: &NodeTerm| !term.labels.0.is_empty() && term.labels.matches(node);
+        self.selector
+            .iter()
+            .all(|(key, value)| node.label(key) == Some(value) || node.may_gain(key))
+            && self.required.as_ref().is_none_or(|terms| terms.iter().any(matches))
+    }
+
+    /// The keys of the node labels that the selector and the required affinity read.
+    pub(crate) fn label_keys(&self) -> impl Iterator<Item = &Name> {
+        let of_terms = self.required.iter().flatten().flat_map(|term| &term.labels.0);
+        self.selector.iter().map(|(key, _)| key).chain(of_terms.map(|wanted| &wanted.key))
     }
 
     /// The first taint that keeps the pod off `node`.

@@ -14,12 +14,13 @@ mod threshold;
 use alloc::vec::Vec;
 
 pub(crate) use packing::PackingPolicy;
+pub use packing::{OfferingFigures, common_part};
 pub use threshold::Comparison;
 pub(crate) use threshold::ThresholdPolicy;
 
 use crate::executor::{Executor, GroupExecutor};
 use crate::lifecycle::GroupRules;
-use crate::model::{Name, Node, Object, Pod, Resources};
+use crate::model::{Name, Node, Object, Offering, Pod, Resources};
 use crate::view::{Group, View};
 use crate::{Config, Decision, Event, GroupConfig, Instant, Span};
 
@@ -57,8 +58,15 @@ pub(crate) trait Policy {
         seen: Option<NoticeSeen>,
     );
 
-    /// The cloud has refused a launch for the group.
-    fn on_refused_launch(&mut self, _group: &GroupConfig, _cause: &Name, _now: Instant) {}
+    /// The cloud has refused a launch for the group at `position`, perhaps because of its offering.
+    fn on_refused_launch(
+        &mut self,
+        _executor: &mut Executor<'_>,
+        _position: usize,
+        _offering: Option<&Offering>,
+        _cause: &Name,
+    ) {
+    }
 
     /// A change to one of the nodes of the group at `position` was refused.
     fn on_refused_change(
@@ -70,6 +78,11 @@ pub(crate) trait Policy {
 
     fn summary(&self, _group: Group<'_>) -> Summary {
         Summary::default()
+    }
+
+    /// The offerings of which the group has nodes, or that are backed off.
+    fn offerings(&self, _group: Group<'_>) -> Vec<OfferingFigures> {
+        Vec::new()
     }
 }
 
@@ -131,7 +144,7 @@ impl Policies {
     }
 
     pub(crate) fn timer(&self) -> Option<Instant> {
-        [self.threshold.timer(), self.packing.timer()].into_iter().flatten().min()
+        Instant::earliest([self.threshold.timer(), self.packing.timer()])
     }
 
     pub(crate) fn of(&self, group: &GroupConfig) -> &dyn Policy {

@@ -376,6 +376,34 @@ impl fmt::Display for Reason {
                 f,
                 "spending is {spending} an hour, another node costs {price}, and the cap is {cap}"
             ),
+            Self::TooManyGroupDrains { underway, limit } => write!(
+                f,
+                "the group has {} in progress, and max_draining_percent allows {limit}",
+                Count(*underway, "drain")
+            ),
+            Self::PlannedHere => {
+                write!(f, "the node was launched for this pod, and is about to open")
+            }
+            Self::CheaperCapacity { nodes: count, price, new_price } => write!(
+                f,
+                "the pods of {} that cost {price} an hour can move to capacity that adds {new_price}",
+                nodes(count)
+            ),
+            Self::SpotIsAvailable => {
+                write!(f, "the node is on-demand, and spot is available again")
+            }
+            Self::Outdated { cause } => write!(f, "the node is outdated: {cause}"),
+            Self::OfferingBackedOff { offering, remaining_ms, cause } => {
+                write!(f, "{offering} is not launched for {remaining_ms}: {cause}")
+            }
+            Self::OfferingsUnavailable { pod, cause } => {
+                write!(f, "every offering that pod {pod} fits is in back-off: {cause}")
+            }
+            Self::ResourcesCapped { resource, used, cap } => {
+                let [used, cap] = [used, cap].map(|own| Quantity(resource, Amount::from(*own)));
+                write!(f, "the group has {used} of {resource}, and max_resources allows {cap}")
+            }
+            Self::NotHandedOver { cause } => write!(f, "Ebbtide only watches the group: {cause}"),
             Self::FailingTogether { unready, nodes: count, limit_percent } => write!(
                 f,
                 "the group has {unready} of {} NotReady, above the limit of {limit_percent}%, so none is replaced",

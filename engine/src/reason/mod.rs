@@ -7,7 +7,7 @@ mod rollout;
 use serde::{Deserialize, Serialize};
 
 use crate::Span;
-use crate::model::{Amount, Name, NoticeKind, Price, Urgency};
+use crate::model::{Amount, Name, NoticeKind, Offering, Price, Urgency};
 
 pub use rollout::Step;
 
@@ -463,6 +463,41 @@ pub enum Reason {
         pod: Name,
     },
     HeadroomFitsNoNode,
+    TooManyGroupDrains {
+        underway: u32,
+        limit: u32,
+    },
+
+    // Why a group with instance types acts, or does not.
+    PlannedHere,
+    /// The pods of `nodes` nodes that cost `price` fit on capacity that adds `new_price`.
+    CheaperCapacity {
+        nodes: u32,
+        price: Price,
+        new_price: Price,
+    },
+    SpotIsAvailable,
+    Outdated {
+        cause: Name,
+    },
+    OfferingBackedOff {
+        offering: Offering,
+        remaining_ms: Span,
+        cause: Name,
+    },
+    /// Every offering that the pod fits is backed off.
+    OfferingsUnavailable {
+        pod: Name,
+        cause: Name,
+    },
+    ResourcesCapped {
+        resource: Name,
+        used: i64,
+        cap: i64,
+    },
+    NotHandedOver {
+        cause: Name,
+    },
 
     /// Any decision about an ExtendedDaemonSet, which `daemon` names as `namespace/name`.
     Rollout {

@@ -3,8 +3,9 @@
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 
+use super::launches::RequestedLaunches;
 use crate::checkpoint::{self, stored_as};
-use crate::model::{CloudGroup, Name};
+use crate::model::{CloudGroup, Name, OfferingReport};
 use crate::{Instant, Now, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,10 +24,11 @@ pub(crate) struct CloudGroupState {
     pub unjoined_since: BTreeMap<Name, Instant>,
     /// No machine is terminated for never joining before this time.
     pub next_termination: Instant,
+    pub requested: RequestedLaunches,
 }
 stored_as!(struct CloudGroupState => checkpoint::view::CloudGroupState {
     reported, desired, unanswered_writes, unfilled_scale_ups, unjoined, given_up, unjoined_since,
-    next_termination,
+    next_termination, requested,
 });
 
 impl CloudGroupState {
@@ -44,7 +46,12 @@ impl CloudGroupState {
         if group.launched > self.reported.launched || group.launched >= self.desired {
             self.unfilled_scale_ups = 0;
         }
+        self.requested.report(group.offerings.as_deref());
         self.reported = group;
+    }
+
+    pub(crate) fn offerings(&self) -> Option<&OfferingReport> {
+        self.reported.offerings.as_deref()
     }
 
     /// Assumes that a write will change the desired size by `change`.

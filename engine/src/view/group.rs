@@ -125,9 +125,9 @@ impl<'a> Group<'a> {
         self.known_cloud().expect("the executor acts on a group only once its cloud is known")
     }
 
-    /// Whether the group's decisions are only reported, because of dry mode or a dry run.
+    /// Whether the group's decisions are only reported, or it is only watched.
     pub(crate) fn is_dry(&self) -> bool {
-        self.config.dry_mode || self.view.config.dry_run
+        self.config.dry_mode || self.view.config.dry_run || self.standby().is_some()
     }
 
     pub(crate) fn removals_paused(&self) -> bool {

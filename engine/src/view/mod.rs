@@ -8,6 +8,7 @@ mod cloud;
 mod evictions;
 mod group;
 mod index;
+mod launches;
 mod load;
 mod membership;
 mod relocation;
@@ -106,9 +107,14 @@ impl View {
         self.config.groups.iter().position(|group| Some(&group.name) == name)
     }
 
-    /// `None` also if the nominated node has gone, since such a nomination holds no capacity.
+    /// The node on which the pod waits for the victims of its preemption. A nomination to a node
+    /// that has gone holds no capacity, and one of our own is only a hint.
     pub(crate) fn nominated_node(&self, pod: &Pod) -> Option<NodeId> {
-        self.cluster.node_id(pod.nominated.as_ref()?)
+        let name = pod.nominated.as_ref()?;
+        let node = self.cluster.node(name)?;
+        let may_be_ours = self.positions_of(name).any(|at| self.indexes.rules[at].nominates_pods);
+        let mut pods = node.pod_uids().filter_map(|uid| self.cluster.pod(uid));
+        node.id.filter(|_| !may_be_ours || pods.any(|own| own.terminating))
     }
 
     pub(crate) fn nominated_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {

@@ -5,13 +5,10 @@ use alloc::vec::Vec;
 
 use super::View;
 use crate::model::{
-    NEW_NODE, Name, NodeTemplate, OwnerKind, Pod, Selector, ZONE_LABEL, is_zone_label,
-    zone_label_of,
+    ARCH_LABEL, NEW_NODE, Name, NodeTemplate, OS_LABEL, OwnerKind, Pod, Selector, ZONE_LABEL,
+    is_zone_label, zone_label_of,
 };
 use crate::{GroupConfig, NodeView};
-
-pub(crate) const OS_LABEL: &str = "kubernetes.io/os";
-const ARCH_LABEL: &str = "kubernetes.io/arch";
 
 pub(crate) fn has_same_owner(a: &Pod, b: &Pod) -> bool {
     (&a.namespace, &a.owner) == (&b.namespace, &b.owner)
@@ -32,7 +29,7 @@ pub(crate) fn is_like(seen: &NodeTemplate, described: &NodeTemplate) -> bool {
     })
 }
 
-pub(crate) fn in_zone(mut template: NodeTemplate, zone: &Name) -> NodeTemplate {
+pub fn in_zone(mut template: NodeTemplate, zone: &Name) -> NodeTemplate {
     let own = template.labels.iter().map(|(key, _)| key).filter(|key| is_zone_label(key)).cloned();
     let of_drivers =
         template.drivers.keys().filter_map(|driver| zone_label_of(driver)).chain([ZONE_LABEL]);
@@ -54,8 +51,7 @@ impl View {
     /// one node, unless two of the group's nodes have had it.
     pub(crate) fn may_be_specific_to_one_node(&self, group: &GroupConfig, pod: &Pod) -> bool {
         let rules = &self.spec_of_daemon(pod).shape.rules.nodes;
-        let of_terms = rules.required.iter().flatten().flat_map(|term| &term.labels.0);
-        let mut keys = rules.selector.iter().map(|(key, _)| key).chain(of_terms.map(|r| &r.key));
+        let mut keys = rules.label_keys();
         let is_selective = pod.is_owned_by(OwnerKind::Node)
             || keys.any(|key| ![&*group.label_key, OS_LABEL, ARCH_LABEL].contains(&&**key));
         let record = self.group_records.get(&group.name);

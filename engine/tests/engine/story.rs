@@ -31,7 +31,9 @@ pub(crate) fn config(settings: &str) -> Config {
    {settings}}}"
     );
     let mut warnings = Vec::new();
-    let config = read_config(parse_config("config", &text).unwrap().root(), &mut warnings).unwrap();
+    let config =
+        read_config(parse_config("config", &text).unwrap().root(), "".as_ref(), &mut warnings)
+            .unwrap();
     assert_eq!(warnings, []);
     config
 }

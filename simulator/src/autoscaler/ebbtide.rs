@@ -49,14 +49,15 @@ impl Autoscaler for Ebbtide {
             observer.restart(now, self.host.engine());
         }
         let mut reaction = Reaction::default();
-        self.host.receive(now.instant, input);
-        while let Some(event) = self.host.next_event() {
+        let mut next = self.host.first_event_of(now.instant, input);
+        while let Some(event) = next {
             let copy = observer.wants_events().then(|| event.clone());
             let handled = self.host.handle(now, event);
             if let Some(event) = copy {
                 observer.event(now, &event, &handled.decisions, self.host.engine());
             }
             reaction.add(handled);
+            next = self.host.next_event();
         }
         if let Some(takeover) = self.host.take_over(now.instant) {
             reaction.inherited = takeover.requests;

@@ -1,6 +1,9 @@
 //! Running totals for one group, in exact integers.
 
-use ebbtide_engine::model::{Amount, GPU, Pod, Resources};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ebbtide_engine::model::{Amount, CapacityType, GPU, Name, Offering, Pod, Price, Resources};
 use ebbtide_engine::{Instant, Span};
 
 use super::{Disruptions, JobCounts, MILLIS_PER_HOUR};
@@ -22,16 +25,27 @@ pub(crate) enum Cause {
     NotDelivered,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Machine {
     /// Millicores, bytes and GPUs.
     size: [Amount; 3],
     pub is_spot: bool,
+    /// Set if it is billed as an instance type, and not by its group's tariff.
+    pub offering: Option<Arc<(Offering, Price)>>,
 }
 
 impl Machine {
     pub(crate) fn of(resources: &Resources) -> Self {
-        Self { size: [resources.cpu, resources.memory, resources.get(GPU)], is_spot: false }
+        Self {
+            size: [resources.cpu, resources.memory, resources.get(GPU)],
+            is_spot: false,
+            offering: None,
+        }
+    }
+
+    pub(crate) fn of_offering(resources: &Resources, offering: Offering, price: Price) -> Self {
+        let is_spot = offering.capacity_type == CapacityType::Spot;
+        Self { is_spot, offering: Some(Arc::new((offering, price))), ..Self::of(resources) }
     }
 }
 
@@ -55,9 +69,26 @@ impl Level {
     }
 }
 
-fn change_all(levels: &mut [Level; 3], machine: Machine, sign: i32, now: Instant) {
+fn change_all(levels: &mut [Level; 3], machine: &Machine, sign: i32, now: Instant) {
     for (level, amount) in levels.iter_mut().zip(machine.size) {
         level.change(Amount::from(sign) * amount, now);
+    }
+}
+
+/// The machines of one instance type and capacity type.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct TypeMeter {
+    pub machines: u64,
+    pub time: Level,
+    /// In millionths an hour.
+    price: Level,
+    /// Millionths an hour × milliseconds that are paid for after machines have ended.
+    billed_unused: Amount,
+}
+
+impl TypeMeter {
+    pub(super) fn cost(&self, end: Instant) -> f64 {
+        (self.price.integral(end) + self.billed_unused) as f64 / 1e6 / MILLIS_PER_HOUR
     }
 }
 
@@ -76,7 +107,9 @@ pub(crate) struct Meter {
     pub removed: u64,
     pub taint_writes: u64,
     tariff: Tariff,
-    spot_machines: u32,
+    /// Those that are spot or billed as an instance type.
+    not_at_full_price: u32,
+    pub(super) types: BTreeMap<(Name, CapacityType), TypeMeter>,
     /// Milliseconds that are paid for after machines have ended: at the full price, and as spot.
     billed_unused: [Amount; 2],
     pub preempted: u64,
@@ -106,16 +139,24 @@ impl Meter {
         Self { tariff, waits_from, ..Self::default() }
     }
 
-    pub(crate) fn count_machine(&mut self, machine: Machine, sign: i32, now: Instant) {
+    pub(crate) fn count_machine(&mut self, machine: &Machine, sign: i32, now: Instant) {
         self.machines = self.machines.saturating_add_signed(sign);
         self.peak_machines = self.peak_machines.max(self.machines);
         self.machine_time.change(sign.into(), now);
         change_all(&mut self.capacity, machine, sign, now);
         if machine.is_spot {
-            self.spot_machines = self.spot_machines.saturating_add_signed(sign);
             self.spot_time.change(sign.into(), now);
         }
-        let uncovered = self.machines.saturating_sub(self.spot_machines + self.tariff.committed);
+        if let Some((meter, price)) = self.type_meter(machine) {
+            meter.machines += u64::from(sign > 0);
+            meter.time.change(sign.into(), now);
+            meter.price.change(Amount::from(sign) * price, now);
+        }
+        if machine.is_spot || machine.offering.is_some() {
+            self.not_at_full_price = self.not_at_full_price.saturating_add_signed(sign);
+        }
+        let uncovered =
+            self.machines.saturating_sub(self.not_at_full_price + self.tariff.committed);
         self.full_price_time.change(Amount::from(uncovered) - self.full_price_time.level, now);
     }
 
@@ -124,8 +165,19 @@ impl Meter {
     }
 
     /// Bills what is `left` of an ended machine's minimum billing time, if anything.
-    pub(crate) fn bill_unused(&mut self, left: Span, is_spot: bool) {
-        self.billed_unused[usize::from(is_spot)] += Amount::from(left.millis().max(0));
+    pub(crate) fn bill_unused(&mut self, left: Span, machine: &Machine) {
+        let millis = Amount::from(left.millis().max(0));
+        match self.type_meter(machine) {
+            Some((meter, price)) => meter.billed_unused += millis * price,
+            None => self.billed_unused[usize::from(machine.is_spot)] += millis,
+        }
+    }
+
+    /// With the machine's price.
+    fn type_meter(&mut self, machine: &Machine) -> Option<(&mut TypeMeter, Amount)> {
+        let (offering, price) = &**machine.offering.as_ref()?;
+        let key = (offering.instance_type.clone(), offering.capacity_type);
+        Some((self.types.entry(key).or_default(), price.0.into()))
     }
 
     pub(super) fn cost(&self, end: Instant) -> f64 {
@@ -135,11 +187,12 @@ impl Meter {
             + hours(self.spot_time.integral(end) + unused_spot) * tariff.spot_price
             + hours(Amount::from(tariff.committed) * Amount::from(end.millis()))
                 * tariff.committed_price
+            + self.types.values().map(|own| own.cost(end)).sum::<f64>()
     }
 
     pub(crate) fn count_pod(&mut self, pod: &Pod, sign: i32, now: Instant) {
         if !pod.is_daemon() {
-            change_all(&mut self.held, Machine::of(&pod.shape.requests), sign, now);
+            change_all(&mut self.held, &Machine::of(&pod.shape.requests), sign, now);
         }
     }
 

@@ -9,7 +9,7 @@ mod text;
 
 use std::collections::BTreeMap;
 
-use ebbtide_engine::model::{Amount, Name};
+use ebbtide_engine::model::{Amount, CapacityType, Name};
 use ebbtide_engine::{Instant, Span};
 use serde::Serialize;
 
@@ -76,6 +76,11 @@ pub struct Measures {
     /// The part of them that a group's `spot` share had.
     pub spot_node_hours: f64,
     pub cost: f64,
+    /// These two cover the machines of groups with instance types.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub instance_types: BTreeMap<Name, Share>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub capacity_types: BTreeMap<Name, Share>,
     pub peak_nodes: u32,
     pub nodes_bought: u64,
     pub nodes_removed: u64,
@@ -84,6 +89,33 @@ pub struct Measures {
     pub pods_preempted: u64,
     pub utilisation: Utilisation,
     pub disruptions: Disruptions,
+}
+
+/// The part of the machines that has one instance type, or one capacity type.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Share {
+    pub cost: f64,
+    pub node_hours: f64,
+    pub nodes: u64,
+}
+
+impl Share {
+    fn by(
+        meters: &[Meter],
+        end: Instant,
+        key: fn(&(Name, CapacityType)) -> Name,
+    ) -> BTreeMap<Name, Self> {
+        let mut shares = BTreeMap::<Name, Self>::new();
+        for (kind, meter) in meters.iter().flat_map(|meter| &meter.types) {
+            let share = shares.entry(key(kind)).or_default();
+            share.cost = rounded(share.cost + meter.cost(end));
+            share.node_hours =
+                rounded(share.node_hours + meter.time.integral(end) as f64 / MILLIS_PER_HOUR);
+            share.nodes += meter.machines;
+        }
+        shares
+    }
 }
 
 /// What drains, notices and lost machines did. Daemon pods are left out.
@@ -273,6 +305,10 @@ impl Measures {
             }),
             spot_node_hours: hours(&|meter| meter.spot_time.integral(end)),
             cost: rounded(meters.iter().map(|meter| meter.cost(end)).sum()),
+            instance_types: Share::by(meters, end, |(name, _)| name.clone()),
+            capacity_types: Share::by(meters, end, |(_, capacity_type)| {
+                capacity_type.code().into()
+            }),
             peak_nodes: meters.iter().map(|meter| meter.peak_machines).sum(),
             nodes_bought: count(|meter| meter.launched),
             nodes_removed: count(|meter| meter.removed),

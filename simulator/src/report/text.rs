@@ -1,10 +1,12 @@
 //! The report as text.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use ebbtide_engine::Span;
+use ebbtide_engine::model::Name;
 
-use super::{Disruptions, HeldUp, JobCounts, Measures, Report, Waits};
+use super::{Disruptions, HeldUp, JobCounts, Measures, Report, Share, Waits};
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -46,6 +48,10 @@ fn write_summary(f: &mut Formatter<'_>, total: &Measures) -> fmt::Result {
     let spot = (total.spot_node_hours > 0.0)
         .then(|| format!(", {} of them spot", percent(total.spot_node_hours / total.node_hours)));
     writeln!(f, "Cost      {cost} for {hours} node-hours{}", spot.unwrap_or_default())?;
+    write_shares(f, "Types", &total.instance_types, total.cost)?;
+    if total.capacity_types.contains_key("spot") {
+        write_shares(f, "Capacity", &total.capacity_types, total.cost)?;
+    }
     let [peak, launched, removed, taints] =
         [total.peak_nodes.into(), total.nodes_bought, total.nodes_removed, total.taint_writes]
             .map(whole);
@@ -74,6 +80,30 @@ fn write_summary(f: &mut Formatter<'_>, total: &Measures) -> fmt::Result {
         write!(f, "; pods preempted: {}", whole(total.pods_preempted))?;
     }
     writeln!(f)
+}
+
+/// The dearest few, each with its share of the `total` cost.
+fn write_shares(
+    f: &mut Formatter<'_>,
+    title: &str,
+    shares: &BTreeMap<Name, Share>,
+    total: f64,
+) -> fmt::Result {
+    const MOST_NAMED: usize = 4;
+    let mut shares = Vec::from_iter(shares.iter().filter(|(_, own)| own.cost > 0.0));
+    if shares.is_empty() {
+        return Ok(());
+    }
+    shares.sort_by(|a, b| b.1.cost.total_cmp(&a.1.cost));
+    let named = shares
+        .iter()
+        .take(MOST_NAMED)
+        .map(|(name, own)| format!("{} {name}", percent(own.cost / total)));
+    write!(f, "{title:<10}of the cost: {}", Vec::from_iter(named).join(", "))?;
+    match shares.len().saturating_sub(MOST_NAMED) {
+        0 => writeln!(f),
+        more => writeln!(f, ", and {more} more"),
+    }
 }
 
 fn spread(wait: &Waits) -> String {

@@ -116,14 +116,16 @@ impl<'a> Files<'a> {
         field: Field<'_>,
         overrides: &[&Override],
     ) -> Result<(Arc<Config>, Value), BadInput> {
+        let mut folder = self.folder.clone();
         let mut document = if field.is_map() {
             field.detached()
         } else {
             let (name, text) = self.text(field, MAX_SETTINGS_BYTES)?;
+            folder = Path::new(&name).parent().map_or(folder, Path::to_owned);
             parse_config(&name, &text)?
         };
         let mut of_the_file = Vec::new();
-        let mut config = read_config(document.root(), &mut of_the_file);
+        let mut config = read_config(document.root(), &folder, &mut of_the_file);
         self.warnings.extend(of_the_file.iter().cloned());
         if !overrides.is_empty() {
             for change in overrides {
@@ -132,7 +134,7 @@ impl<'a> Files<'a> {
             let mut with_overrides = Vec::new();
             let blame = |error: BadInput| error.within("with --set");
             let file_was_valid = config.is_ok();
-            config = read_config(document.root(), &mut with_overrides).map_err(blame);
+            config = read_config(document.root(), &folder, &mut with_overrides).map_err(blame);
             // A mistyped override would otherwise give the old result under a new name.
             // But a change of policy may leave the other policy's keys unused, and a study checks
             // its own keys.
@@ -151,6 +153,8 @@ impl<'a> Files<'a> {
                 return Err(blame(unknown_key));
             }
         }
+        self.paths
+            .extend(config.iter().filter_map(|own| Some(folder.join(&**own.catalog.as_ref()?))));
         config.map(|config| (Arc::new(config), std::mem::take(document.value_mut())))
     }
 }

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::files::Files;
+use super::offering_filter::OfferingFilter;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct DisruptionKeys {
@@ -60,6 +61,8 @@ pub(crate) struct Fate {
 pub(crate) struct Hazard {
     pub fate: Fate,
     pub timing: Timing,
+    /// Set if it strikes only machines of these offerings.
+    pub only: Option<OfferingFilter>,
 }
 
 #[derive(Clone, Debug)]
@@ -118,6 +121,6 @@ impl DisruptionKeys {
             (None, None, true) => Timing::Recorded(read_reclaims(&files.path(trace)?)?),
             _ => return Err(field.expected("either `rate`, with a `share` for bursts, or `trace`")),
         };
-        Ok(Hazard { fate: self.fate.build(field)?, timing })
+        Ok(Hazard { fate: self.fate.build(field)?, timing, only: None })
     }
 }

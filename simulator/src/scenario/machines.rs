@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_engine::model::{Drivers, Name, Node, NodeTemplate, Object, ZONE_LABEL, zone_label_of};
-use ebbtide_engine::{Config, GroupConfig, Span, Template};
+use ebbtide_engine::model::{
+    Drivers, Name, Node, NodeTemplate, Object, Offering, Operator, Pod, STARTING_TAINT, Taint,
+    TaintEffect, ZONE_LABEL, zone_label_of,
+};
+use ebbtide_engine::{Config, GroupConfig, NodeView, Span, Template};
 use ebbtide_formats::input::{BadInput, Field, did_you_mean, quoted};
 use ebbtide_formats::manifests::{Dump, Manifest, check_machine};
 use schemars::JsonSchema;
@@ -13,6 +16,7 @@ use smart_default::SmartDefault;
 use super::distribution::DistributionKeys;
 use super::files::Files;
 use super::hazards::{DisruptionKeys, Hazard};
+use super::instance_types::{InstanceTypeKeys, InstanceTypes};
 use crate::chance::Distribution;
 use crate::report::UNGROUPED;
 use crate::tariff::{Tariff, TariffKeys};
@@ -24,6 +28,8 @@ pub(super) struct MachineKeys {
     template: Template,
     #[serde(flatten)]
     tariff: TariffKeys,
+    #[serde(flatten)]
+    types: InstanceTypeKeys,
     /// The nodes that run at the start, beside those in `cluster`.
     #[schemars(range(max = MAX_MACHINES))]
     initial: u32,
@@ -70,8 +76,9 @@ pub(crate) struct MachineGroup {
     pub title: Name,
     /// The labels by which its node groups know their nodes.
     pub group_labels: Vec<(Name, Name)>,
-    /// One for each zone; never empty.
+    /// One for each zone; never empty. With instance types, they may have no CPU or memory.
     pub templates: Vec<NodeTemplate>,
+    pub types: Option<InstanceTypes>,
     pub driver_delay: Span,
     pub gpu_delay: Span,
     pub quota: u32,
@@ -87,6 +94,28 @@ pub(crate) struct MachineGroup {
 }
 
 impl MachineGroup {
+    /// Every node that the group could launch.
+    pub(crate) fn launchable(&self) -> Vec<NodeTemplate> {
+        match &self.types {
+            Some(types) => {
+                types.offerings(&self.templates).map(|own| self.template_of(&own)).collect()
+            }
+            None => self.templates.clone(),
+        }
+    }
+
+    pub(crate) fn template_of(&self, offering: &Offering) -> NodeTemplate {
+        let in_zone =
+            self.templates.iter().find(|own| own.labels.get(ZONE_LABEL) == offering.zone.as_ref());
+        let base = in_zone.unwrap_or(&self.templates[0]);
+        self.types.as_ref().map_or_else(|| base.clone(), |types| types.template(base, offering))
+    }
+
+    /// Whether the group would never launch such a node for the pod, although the pod may fit it.
+    pub(crate) fn withholds(&self, node: &NodeView, pod: &Pod) -> bool {
+        self.types.as_ref().is_some_and(|types| types.is_withheld_from(node, pod))
+    }
+
     pub(crate) fn has_node(&self, node: &Node) -> bool {
         self.group_labels.iter().any(|(key, value)| node.labels.get(key) == Some(value))
     }
@@ -107,6 +136,11 @@ pub(super) fn build(
         }
         let (name, cloud_group) = (quoted(&group.name), quoted(&group.cloud_group));
         let missing = format!("has no entry {cloud_group}, which node group {name} launches from");
+        if group.has_instance_types() {
+            files.warnings.push(field.error(format_args!("{missing}; new nodes boot at once")));
+            entries.push((&group.cloud_group, field.get(&group.cloud_group)));
+            continue;
+        }
         if newest_node(cluster, &[group]).is_none() {
             let near = did_you_mean(&group.cloud_group, entries.iter().map(|entry| entry.0));
             let hint = near.map_or("add one with its `allocatable`".into(), |n| {
@@ -121,8 +155,9 @@ pub(super) fn build(
     }
     let mut groups: Vec<MachineGroup> = Vec::new();
     for (name, entry) in entries {
-        let node_groups: Vec<&GroupConfig> =
-            all_groups().filter(|g| g.cloud_group == name).collect();
+        let versions =
+            configs.iter().flat_map(|&config| config.groups.iter().map(move |own| (config, own)));
+        let node_groups = Vec::from_iter(versions.filter(|(_, own)| own.cloud_group == name));
         let keys = keys.remove(name).unwrap_or_default();
         let mut group = build_group(name, keys, entry, &node_groups, cluster, files)?;
         while group.title == UNGROUPED || groups.iter().any(|other| other.title == group.title) {
@@ -137,10 +172,12 @@ fn build_group(
     name: &str,
     keys: MachineKeys,
     field: Field<'_>,
-    node_groups: &[&GroupConfig],
+    with_configs: &[(&Config, &GroupConfig)],
     cluster: &Dump,
     files: &mut Files<'_>,
 ) -> Result<MachineGroup, BadInput> {
+    let node_groups = &Vec::from_iter(with_configs.iter().map(|(_, group)| *group))[..];
+    let has_types = node_groups.iter().any(|group| group.has_instance_types());
     let max_size = keys.max_size;
     if let Some(group) =
         node_groups.iter().find(|group| group.limits.is_none() && max_size.is_none())
@@ -161,7 +198,19 @@ fn build_group(
         }
     }
     let mut template = keys.template.applied_to(example_template(cluster, node_groups));
-    check_machine(&template, field)?;
+    let has_one_shape =
+        !has_types || node_groups.iter().any(|own| !own.has_instance_types() && !own.dry_mode);
+    if has_one_shape {
+        check_machine(&template, field)?;
+    }
+    if has_types
+        && !has_one_shape
+        && keys.types.startup_taint
+        && template.taints.iter().all(|own| own.key != STARTING_TAINT)
+    {
+        let effect = TaintEffect::NoSchedule;
+        template.taints.push(Taint { key: STARTING_TAINT.into(), value: Name::default(), effect });
+    }
     let group_labels: Vec<_> =
         node_groups.iter().map(|g| (g.label_key.clone(), g.label_value.clone())).collect();
     for (key, value) in &group_labels {
@@ -175,12 +224,27 @@ fn build_group(
         }
         template.labels.set(key.clone(), value.clone());
     }
+    let zones = keys.zones.or_else(|| node_groups.iter().find_map(|own| configured_zones(own)));
+    let templates = by_zone(template, zones, cluster, node_groups);
+    let types = keys.types.build(field, with_configs, &templates)?;
+    let has_no_shape = types
+        .as_ref()
+        .is_some_and(|own| own.initial.is_none() && templates[0].allocatable.cpu == 0);
+    if has_no_shape && keys.initial + keys.foreign + keys.min_size > 0 {
+        return Err(field
+            .get("initial_type")
+            .expected("the instance type of the machines that run at the start"));
+    }
     let disruptions = keys.disruptions.iter().zip(field.get("disruptions").items()?);
+    let mut hazards =
+        disruptions.map(|(keys, field)| keys.build(field, files)).collect::<Result<Vec<_>, _>>()?;
+    hazards.extend(keys.types.reclaims());
     Ok(MachineGroup {
         name: name.into(),
         title: node_groups.first().map_or(name.into(), |group| group.name.clone()),
         group_labels,
-        templates: by_zone(template, keys.zones, cluster, node_groups),
+        templates,
+        types,
         driver_delay: keys.driver_delay,
         gpu_delay: keys.gpu_delay,
         quota: keys.quota,
@@ -191,11 +255,17 @@ fn build_group(
         min_size: keys.min_size,
         max_size,
         boot_time: keys.boot_time.build(field.get("boot_time"), Span::millis)?,
-        hazards: disruptions
-            .map(|(keys, field)| keys.build(field, files))
-            .collect::<Result<_, _>>()?,
+        hazards,
         tariff: Tariff::new(&keys.tariff),
     })
+}
+
+/// The zones that a group with instance types names.
+fn configured_zones(group: &GroupConfig) -> Option<Vec<Name>> {
+    let packing = group.packing().filter(|own| own.has_instance_types())?;
+    let mut required = packing.requirements_with(&[]).into_iter();
+    let required = required.find(|own| own.key == ZONE_LABEL && own.operator == Operator::In);
+    Some(packing.zones.clone()).filter(|zones| !zones.is_empty()).or(required.map(|own| own.values))
 }
 
 /// What an entry leaves out comes from the group's newest node in `cluster`, if there is one.

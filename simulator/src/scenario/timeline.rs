@@ -13,6 +13,7 @@ use serde::Deserialize;
 use super::faults::{Fault, FaultKeys};
 use super::files::{Files, Objects, PathOr, one_or_many};
 use super::hazards::{Fate, FateKeys};
+use super::offering_filter::OfferingFilter;
 use super::overrides::Override;
 
 #[derive(Deserialize, JsonSchema)]
@@ -42,7 +43,8 @@ enum ChangeKeys {
     },
     StockOut {
         machines: Name,
-        zone: Option<Name>,
+        #[serde(flatten)]
+        filter: OfferingFilter,
         r#for: Span,
     },
     Rollout {
@@ -72,10 +74,10 @@ pub(crate) enum Change {
         zone: Name,
         length: Span,
     },
-    /// A cloud group can launch nothing, or nothing in one zone.
+    /// A cloud group can launch nothing, or none of certain offerings.
     StockOut {
         machines: Name,
-        zone: Option<Name>,
+        filter: OfferingFilter,
         length: Span,
     },
     /// For a daemon, as `namespace/name`.
@@ -138,8 +140,8 @@ pub(super) fn build(
             ChangeKeys::Withdraw(target) => Change::Withdraw(target.build(field.get("withdraw"))?),
             ChangeKeys::Fault(keys) => Change::Fault(keys.build(field.get("fault"))?),
             ChangeKeys::Outage { zone, r#for } => Change::Outage { zone, length: r#for },
-            ChangeKeys::StockOut { machines, zone, r#for } => {
-                Change::StockOut { machines, zone, length: r#for }
+            ChangeKeys::StockOut { machines, filter, r#for } => {
+                Change::StockOut { machines, filter, length: r#for }
             }
             ChangeKeys::Rollout { daemon, r#do } if daemon.contains('/') => {
                 Change::Rollout(daemon, r#do)

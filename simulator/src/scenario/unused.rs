@@ -36,16 +36,24 @@ impl Scenario {
             Some((machines, "committed.price_per_hour")) if machines.tariff.committed == 0 => {
                 "no node is committed"
             }
+            Some((machines, "price_per_hour" | "allocatable.cpu" | "allocatable.memory"))
+                if machines.types.is_some()
+                    && self.node_groups().all(|own| {
+                        own.cloud_group != machines.name || own.has_instance_types()
+                    }) =>
+            {
+                "the catalogue gives the sizes and prices of instance types"
+            }
             Some((machines, "gpu_delay"))
                 if machines
-                    .templates
+                    .launchable()
                     .iter()
                     .all(|own| own.allocatable.others().next().is_none()) =>
             {
                 "those machines have only CPU and memory"
             }
             Some((machines, "driver_delay"))
-                if machines.templates.iter().all(|own| own.drivers.is_empty()) =>
+                if machines.launchable().iter().all(|own| own.drivers.is_empty()) =>
             {
                 "those machines have no `volume_limits`"
             }

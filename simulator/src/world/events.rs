@@ -31,8 +31,7 @@ pub(crate) enum WorldEvent {
         /// When the machine that it replaces was interrupted.
         replaces: Option<Instant>,
     },
-    /// With the index of the node's cloud group.
-    AcceleratorsAppear(usize, Name),
+    AcceleratorsAppear(Name),
     /// With the index of the cloud group.
     BurstComes(usize, Draw),
     HazardHits(Box<(Name, Uid)>, Draw),

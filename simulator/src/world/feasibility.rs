@@ -82,8 +82,12 @@ impl FeasibilityCache {
 
 fn judge(ctx: &Context<'_>, empty_nodes: &[Vec<NodeView>], pod: &Pod) -> Verdict {
     let probe = Probe::ignoring_other_pods(&ctx.api.cluster, pod);
-    let fits =
-        |&group: &usize| pod.wants_node() && empty_nodes[group].iter().any(|view| probe.fits(view));
+    let fits = |&group: &usize| {
+        let is_withheld =
+            |view| ctx.scenario.machines.get(group).is_some_and(|own| own.withholds(view, pod));
+        pod.wants_node()
+            && empty_nodes[group].iter().any(|view| probe.fits(view) && !is_withheld(view))
+    };
     let mut serving = Vec::from_iter(ctx.config.groups.iter().filter(|group| group.may_serve(pod)));
     serving.sort_by_key(|group| {
         (!group.has_pod(pod), Reverse(group.packing().map(|packing| packing.priority)))
@@ -138,7 +142,7 @@ pub(crate) fn empty_nodes(
     for (index, group) in cloud.groups().iter().enumerate() {
         let will_launch = group.has_launching_machines() || group.is_below_desired_size();
         if group.spec().max_size > 0 && (will_launch || ctx.node_group(index).is_some()) {
-            for mut template in group.spec().templates.iter().cloned() {
+            for mut template in group.spec().launchable() {
                 template
                     .taints
                     .retain(|taint| taint.key != STARTING_TAINT || !ctx.is_packed(index));

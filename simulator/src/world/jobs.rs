@@ -227,6 +227,7 @@ impl Jobs {
     }
 
     /// Counts the job in (`sign` 1) or out (-1) of the totals for its stage.
+    #[inline(always)]
     fn count(&mut self, recorder: &mut Recorder, id: JobId, sign: isize) {
         let job = &self.active[id.0];
         let has_no_node = matches!(job.stage, Stage::Unqueued | Stage::Queued(_));

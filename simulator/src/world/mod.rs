@@ -182,7 +182,7 @@ impl<'a> World<'a> {
     }
 
     fn next_instant(&self) -> Option<Instant> {
-        self.next_event_time().into_iter().chain(self.watchers.controller.timer()).min()
+        Instant::earliest([self.next_event_time(), self.watchers.controller.timer()])
     }
 
     /// When anything but the controller's timer is next due.
@@ -193,7 +193,7 @@ impl<'a> World<'a> {
             self.watchers.controller.calendar_due(),
             self.cloud.next_end(),
         ];
-        times.into_iter().flatten().min()
+        Instant::earliest(times)
     }
 
     fn advance_to(&mut self, next: Instant) {

@@ -26,4 +26,4 @@ pub use output_file::{OutputFile, is_same_file, link_target};
 pub use text::{MAX_DATA_BYTES, MAX_SETTINGS_BYTES, read_text, read_text_from};
 pub use time::{format_rfc3339, parse_duration, parse_go_duration, parse_rfc3339};
 pub use value::Value;
-pub use write::{format_duration, write_yaml};
+pub use write::{format_duration, format_quantity, write_yaml};

@@ -87,6 +87,22 @@ fn width(value: &Value) -> usize {
     }
 }
 
+/// An amount of a resource as a Kubernetes quantity: exact, and as short as that allows.
+pub fn format_quantity(resource: &str, amount: i128) -> String {
+    let is_bytes = resource == "memory"
+        || resource == "ephemeral-storage"
+        || resource.starts_with("hugepages-");
+    let unit = [(30, "Gi"), (20, "Mi"), (10, "Ki")]
+        .into_iter()
+        .find(|(shift, _)| amount > 0 && amount % (1 << shift) == 0);
+    match unit {
+        _ if resource == "cpu" && amount % 1000 == 0 => (amount / 1000).to_string(),
+        _ if resource == "cpu" => format!("{amount}m"),
+        Some((shift, unit)) if is_bytes => format!("{}{unit}", amount >> shift),
+        _ => amount.to_string(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

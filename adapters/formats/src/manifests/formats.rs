@@ -6,7 +6,7 @@ use ebbtide_engine::Span;
 use ebbtide_engine::model::{Amount, Price};
 use serde_json::Value as Json;
 
-use crate::input::{BadInput, Decimal, Field, Value, format_duration};
+use crate::input::{BadInput, Decimal, Field, Value, format_duration, format_quantity};
 use crate::manifests::calendar::{read_cron, read_time_zone};
 use crate::manifests::requests::{DEFAULT_MAX_PODS, read_allocatable};
 
@@ -47,22 +47,6 @@ pub fn write_format(format: &str, value: &Value) -> Value {
             Value::map(stated.map(|(name, amount)| (name, write_quantity(name, amount.into()))))
         }
         _ => value.clone(),
-    }
-}
-
-/// An amount of a resource as a Kubernetes quantity: exact, and as short as that allows.
-pub fn format_quantity(resource: &str, amount: Amount) -> String {
-    let is_bytes = resource == "memory"
-        || resource == "ephemeral-storage"
-        || resource.starts_with("hugepages-");
-    let unit = [(30, "Gi"), (20, "Mi"), (10, "Ki")]
-        .into_iter()
-        .find(|(shift, _)| amount > 0 && amount % (1 << shift) == 0);
-    match unit {
-        _ if resource == "cpu" && amount % 1000 == 0 => (amount / 1000).to_string(),
-        _ if resource == "cpu" => format!("{amount}m"),
-        Some((shift, unit)) if is_bytes => format!("{}{unit}", amount >> shift),
-        _ => amount.to_string(),
     }
 }
 

@@ -24,6 +24,7 @@ mod template;
 mod typos;
 mod workload;
 
+pub use crate::input::format_quantity;
 pub use calendar::Calendar;
 pub use config::{
     AwsSettings, ConfigFile, Lifecycle, Settings, config_schema, parse_config, read_config,
@@ -36,7 +37,7 @@ pub use daemons::{
 pub use disruption::BudgetManifest;
 pub use dump::{Dump, Manifest, ManifestKey};
 pub use ebbtide_engine::model::Allowance;
-pub use formats::{format_quantity, read_format, write_format, write_quantity};
+pub use formats::{read_format, write_format, write_quantity};
 pub use metadata::read_labels;
 pub use notices::{NOTICES_ANNOTATION, write_notices};
 pub use pod::{PodManifest, PriorityClass, Runtime, read_pod_template};

@@ -31,6 +31,7 @@ pub use find_header::candidate_tables;
 pub use jobs::read_jobs;
 pub use layout::Layout;
 pub use mapping::{Mapping, Role};
+pub(crate) use number::{Mark, Notation};
 pub use number::{Reading, parse_with_any_mark};
 pub use reclaims::{Reclaim, read_reclaims};
 pub use rows::Rows;

@@ -9,8 +9,8 @@ const GROUP: &str = "{name: ci, label_key: pool, label_value: ci, cloud_provider
 
 fn read(text: &str) -> (Result<Config, String>, Vec<String>) {
     let mut warnings = Vec::new();
-    let config =
-        parse_config("g.yaml", text).and_then(|file| read_config(file.root(), &mut warnings));
+    let config = parse_config("g.yaml", text)
+        .and_then(|file| read_config(file.root(), "".as_ref(), &mut warnings));
     (config.map_err(|error| error.to_string()), warnings.iter().map(ToString::to_string).collect())
 }
 

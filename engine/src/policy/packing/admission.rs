@@ -5,6 +5,7 @@ use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use super::size::Size;
 use super::{PackingGroup, SHORTEST_STAY};
 use crate::executor::Intent;
 use crate::model::{
@@ -62,10 +63,20 @@ pub(super) fn stuck_volume(cluster: &Cluster, attachment: &Name) -> Option<(Name
 
 impl PackingGroup<'_> {
     pub(super) fn admit_nodes(&mut self) -> Vec<Intent> {
-        let starting = Vec::from_iter(self.starting_nodes().cloned());
+        let mut starting = Vec::from_iter(self.starting_nodes().cloned());
+        if self.packing.has_instance_types() {
+            starting
+                .sort_by_key(|name| Size::new(&self.node(name).node().allocatable, 0, 0).weight());
+            let offerings = self.offerings();
+            let needs = self.late_needs(self.base_template().as_ref());
+            let may_open = self.are_nominations_in();
+            let check =
+                |name| self.check(name, Some(&self.expected(&offerings, name)), &needs, may_open);
+            return starting.iter().flat_map(check).collect();
+        }
         let templates = self.templates();
         let needs = self.late_needs(templates.first());
-        starting.iter().flat_map(|name| self.check(name, templates.first(), &needs)).collect()
+        starting.iter().flat_map(|name| self.check(name, templates.first(), &needs, true)).collect()
     }
 
     fn late_needs(&self, template: Option<&NodeTemplate>) -> LateNeeds {
@@ -101,6 +112,7 @@ impl PackingGroup<'_> {
         name: &Name,
         template: Option<&NodeTemplate>,
         needs: &LateNeeds,
+        may_open: bool,
     ) -> Vec<Intent> {
         let view = self.node(name);
         let record = self.record(name);
@@ -134,7 +146,10 @@ impl PackingGroup<'_> {
                 self.reject(name, what)
             }
             _ if has_startup_taint && !self.is_dry() => {
-                Vec::from_iter(self.remove_startup_taint(name))
+                let has_nominated = !self.rules.nominates_pods || self.has_nominated_for(name);
+                Vec::from_iter(
+                    (has_nominated && may_open).then(|| self.remove_startup_taint(name)).flatten(),
+                )
             }
             _ => Vec::from([self.admit(name, is_new)]),
         }
@@ -145,6 +160,9 @@ impl PackingGroup<'_> {
         let node = self.node(name).node();
         let now = self.now.instant;
         *self.needs_plan = true;
+        if self.packing.has_instance_types() {
+            self.observe_type(name, is_new);
+        }
         let own = self.own_mut();
         own.zones.extend(node.labels.get(ZONE_LABEL).cloned());
         own.must_relearn = true;
@@ -183,7 +201,8 @@ impl PackingGroup<'_> {
         let cause = format!("node {name} never became usable: it lacks {lacks}").into();
         let note = self.own_mut().count_bad_node(cause, now);
         let reason = Reason::NeverUsable { lacks, timeout_ms: self.packing.admission_timeout };
-        note.into_iter().chain(self.replace(name, false, reason)).collect()
+        let back_off = self.back_off_node(name, "never became usable");
+        note.into_iter().chain(back_off).chain(self.replace(name, false, reason)).collect()
     }
 
     fn lack(

@@ -8,12 +8,12 @@ use core::cmp::Reverse;
 
 use super::PackingMemory;
 use super::capacity::CapacityTable;
-use super::plan::GroupInput;
+use super::plan::{GroupInput, Need};
 use super::size::Size;
-use crate::Instant;
 use crate::model::{Name, Pod};
 use crate::placement::Signature;
 use crate::view::{View, workloads_on};
+use crate::{Cluster, Instant};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Origin {
@@ -33,6 +33,17 @@ impl Origin {
         matches!(self, Self::Replaced(_) | Self::Expiring(_)).then(|| self.clone())
     }
 
+    /// What a launch or an untaint is for, if `pod` is the first of so many `pods` that need it.
+    pub(super) fn need(&self, pod: &Pod, pods: u32) -> Need {
+        match self {
+            Self::Pending => Need::Pending { pod: pod.full_name(), pods },
+            Self::Displaced(node) | Self::Replaced(node) => {
+                Need::Displaced { node: node.clone(), pods }
+            }
+            Self::Expiring(node) => Need::Expiring { node: node.clone() },
+        }
+    }
+
     pub(super) fn expiring(&self) -> Option<&Name> {
         if let Self::Expiring(node) = self { Some(node) } else { None }
     }
@@ -48,11 +59,40 @@ pub(super) struct Batch {
 }
 
 impl Batch {
+    pub(super) fn with_pods(&self, pods: Vec<Arc<Pod>>) -> Self {
+        Self { pods, need: self.need, origin: self.origin.clone(), gang: self.gang.clone() }
+    }
+
+    /// What a launch for the pod at `position`, and for those after it, is for.
+    pub(super) fn need_for(&self, position: usize) -> Need {
+        self.origin.need(&self.pods[position], (self.pods.len() - position) as u32)
+    }
+
     /// Capacity for only some pods of a gang, or of a node that is being replaced, is of no use.
     pub(super) fn is_all_or_nothing_with(&self, other: &Self) -> bool {
         (self.gang.is_some() || self.origin.whole_node().is_some())
             && (&self.gang, &self.origin) == (&other.gang, &other.origin)
     }
+}
+
+/// Batches of pods that are in no gang.
+pub(super) fn alike(
+    cluster: &Cluster,
+    pods: impl Iterator<Item = Arc<Pod>>,
+    origin: &Origin,
+) -> Vec<Batch> {
+    let mut alike = BTreeMap::<_, Vec<Arc<Pod>>>::new();
+    for pod in pods {
+        alike.entry(Signature::of(cluster, &pod)).or_default().push(pod);
+    }
+    let mut batches = Vec::from_iter(alike.into_values().map(|pods| Batch {
+        need: Size::of(&pods[0]),
+        pods,
+        origin: origin.clone(),
+        gang: None,
+    }));
+    batches.sort_by(|a, b| a.pods[0].uid.cmp(&b.pods[0].uid));
+    batches
 }
 
 pub(super) fn any_pod_needs_a_node(view: &View, table: &CapacityTable) -> bool {

@@ -5,9 +5,10 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
 use super::PackingMemory;
+use super::instance_types::Selections;
 use super::size::Size;
 use crate::lifecycle::{GroupRules, NodeRecord, NodeState};
-use crate::model::{Name, Pod, Uid};
+use crate::model::{Name, Offering, Pod, Price, Uid};
 use crate::view::View;
 use crate::{Cluster, Instant, NodeId, NodeView};
 
@@ -31,6 +32,10 @@ pub(super) struct NodeEntry {
     pub rank: i64,
     /// The node has pods, and a controller would create each of them again with no work lost.
     pub is_movable: bool,
+    /// The list price, in a group with instance types.
+    pub price: Option<Price>,
+    /// Within a plan, the node's position in its group's `GroupPlan::nodes`.
+    pub slot: Option<usize>,
     pub id: Option<NodeId>,
     pub name: Name,
     is_stale: bool,
@@ -133,6 +138,7 @@ pub(super) struct CapacityTable {
     pub pending: BTreeSet<Uid>,
     /// Daemons' unbound pods, by the node that they are for.
     pub pending_daemons: BTreeMap<Name, BTreeSet<Uid>>,
+    pub selections: Selections,
 }
 
 /// Keeping the table up to date.
@@ -322,7 +328,15 @@ fn entry_for(
         // The scheduler uses any untainted node, whatever its group's policy makes of it.
         state => state.is_untainted().then_some(NodeState::Schedulable),
     };
+    // Only empty nodes are told apart by their price.
+    let offering =
+        (pods == 0 && rules.nominates_pods).then(|| Offering::of(&node.node().labels)).flatten();
+    let price = offering.and_then(|own| {
+        Some(view.config.catalog_types.get(&own.instance_type)?.price_as(own.capacity_type))
+    });
     NodeEntry {
+        price,
+        slot: None,
         free: Size::free_on(node, sums.volumes),
         state,
         group,

@@ -28,7 +28,10 @@ impl Planner<'_> {
             }
         }
         if let Some(&at) = possible.iter().find(|&&at| self.limit(at).is_none()) {
-            self.plan_launch(at, || Need::FirstNode { pods });
+            match self.first_offering(at, pod) {
+                Some(offering) => self.launch_to_learn(at, offering, Need::FirstNode { pods }),
+                None => self.plan_launch(at, || Need::FirstNode { pods }),
+            }
             return Shortfall::Limited(at, awaits(1));
         }
         let limited = possible.first().and_then(|&at| Some((at, self.limit(at)?)));
@@ -44,7 +47,8 @@ impl Planner<'_> {
         let mut possible = Vec::from_iter((0..self.inputs.len()).filter(|&at| {
             let input = &self.inputs[at];
             (!names_a_group || groups[input.position].has_pod(pod))
-                && input.possible.iter().any(|view| probe.fits(view))
+                && (input.possible.iter().any(|view| probe.fits(view))
+                    || self.first_offering(at, pod).is_some())
         }));
         let wants_accelerators = Size::of(pod).accelerators() > 0;
         possible.sort_by_key(|&at| {

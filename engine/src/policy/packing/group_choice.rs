@@ -63,7 +63,9 @@ impl Planner<'_> {
         let batch = &batches[at];
         let pod = &batch.pods[batch.pods.len() - left as usize];
         let fitting = self.fitting_groups(pod, batch, avoided_group);
-        let mut candidates = fitting.map_err(|cause| match batch.origin {
+        let fitting = fitting.map_err(|cause| (self.limit_on_offerings(batch, left), cause));
+        let mut candidates = fitting.map_err(|(limited, cause)| match batch.origin {
+            _ if let Some(limited) = limited => limited,
             Origin::Expiring(_) => Shortfall::Unschedulable(cause),
             _ => self.launch_first_node(pod, left, cause),
         })?;
@@ -93,6 +95,34 @@ impl Planner<'_> {
             }
         };
         Ok(self.add_new_node(chosen.input, &self.inputs[chosen.input].templates[chosen.template]))
+    }
+
+    /// Whether the next of the `left` pods of a batch is better served by a group with instance types.
+    pub(super) fn prefers_instance_types(&mut self, batch: &Batch, left: u32) -> bool {
+        let has_types = |input: &GroupInput| input.types.is_some();
+        if !self.inputs.iter().any(has_types) || self.inputs.iter().all(has_types) {
+            return self.inputs.iter().any(has_types);
+        }
+        let Some((rank, price)) = self.best_bid(batch, left) else { return false };
+        let pod = &batch.pods[batch.pods.len() - left as usize];
+        let others = self.fitting_groups(pod, batch, self.avoided_group(&batch.origin));
+        others.unwrap_or_default().into_iter().all(|other| {
+            let input = &self.inputs[other.input];
+            let copies = input.size.copies_of(&batch.need).clamp(1, left.into()) as u64;
+            let own_rank = (other.wastes_accelerators, Reverse(input.priority));
+            let is_better =
+                (own_rank, input.price.map_or(u64::MAX, |own| own.0 / copies)) < (rank, price.0);
+            if is_better && input.is_backed_off() {
+                let name = &self.config.groups[input.position].name;
+                for (plan, _) in
+                    self.plans.iter_mut().zip(self.inputs).filter(|(_, own)| has_types(own))
+                {
+                    plan.fallback_for = Some(name.clone());
+                }
+            }
+            let has_unclaimed = self.plans[other.input].claimed < input.launching;
+            !(has_unclaimed || (is_better && self.limit(other.input).is_none()))
+        })
     }
 
     /// There is at least one. The error says why the pod fits no new node.

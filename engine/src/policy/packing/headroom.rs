@@ -22,7 +22,7 @@ impl Totals {
         input: &GroupInput,
         unclaimed: u32,
     ) -> Self {
-        let coming = i64::from(unclaimed + input.starting - input.starting_nodes.len() as u32);
+        let coming = i64::from(unclaimed + input.starting - input.starting_in_plan());
         let mut totals = Self {
             nodes: sums.nodes + coming,
             schedulable: sums.untainted + coming,
@@ -40,6 +40,28 @@ impl Totals {
         totals
     }
 
+    /// Whether they meet the minimum and the headroom.
+    pub(super) fn suffice(&self, min: u32, headroom: Option<&Headroom>) -> bool {
+        let mut resources = self.free.resources().into_iter().zip(self.used.resources());
+        self.nodes >= min.into()
+            && headroom.is_none_or(|own| {
+                self.headroom_pods >= own.pods.into()
+                    && resources.all(|(free, used)| {
+                        i128::from(free) >= i128::from(used) * i128::from(own.percent) / 100
+                    })
+            })
+    }
+
+    /// The same without an empty node that has this `free` capacity.
+    pub(super) fn without(&self, free: &Size, headroom: Option<&Headroom>) -> Self {
+        let mut rest = Self { nodes: self.nodes - 1, ..self.clone() };
+        if let Some(headroom) = headroom {
+            rest.free.add(free, -1);
+            rest.headroom_pods -= free.copies_of(&pod_size(headroom));
+        }
+        rest
+    }
+
     /// How many whole nodes could go if `have` need only be `wanted`, and a node adds `per_node`.
     fn spare_nodes(&self, have: i64, wanted: i64, per_node: i64) -> Option<i64> {
         if self.per_node == Size::default() {
@@ -51,7 +73,10 @@ impl Totals {
 }
 
 pub(super) fn unmeetable_headroom(input: &GroupInput) -> Option<Reason> {
-    let headroom = input.headroom.as_ref().filter(|h| h.pods > 0 && !input.templates.is_empty())?;
+    let headroom = input
+        .headroom
+        .as_ref()
+        .filter(|h| h.pods > 0 && (input.types.is_some() || !input.templates.is_empty()))?;
     (input.size.copies_of(&pod_size(headroom)) == 0).then_some(Reason::HeadroomFitsNoNode)
 }
 
@@ -129,7 +154,19 @@ impl PackingGroup<'_> {
             }
             _ => Need::Other(reason),
         };
+        let within_caps = match &input.types {
+            None => u32::MAX,
+            Some(types) => {
+                let each = &types.reserve.as_ref()?.capacity;
+                let counts = self.packing.max_resources.iter().filter_map(|(name, cap)| {
+                    let left = cap - input.capacity.get(name) - plan.launched_capacity.get(name);
+                    left.max(0).checked_div(each.get(name))?.try_into().ok()
+                });
+                counts.min().unwrap_or(u32::MAX)
+            }
+        };
         let count = lacking
+            .min(within_caps)
             .min(input.may_launch.saturating_sub(plan.launch))
             .min(plan.affordable.unwrap_or(u32::MAX));
         (count > 0).then_some((count, need))

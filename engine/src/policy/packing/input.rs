@@ -5,23 +5,37 @@ use alloc::vec::Vec;
 use super::PackingGroup;
 use super::plan::{GroupInput, Limit};
 use super::size::Size;
-use crate::model::{Name, NodeTemplate, ZONE_LABEL};
+use crate::model::{Name, NodeTemplate, Resources, ZONE_LABEL};
 use crate::{NodeView, Span};
 
 impl PackingGroup<'_> {
     /// Only a review replaces nodes, and it moves pods only if `may_drain`.
     pub(super) fn input(&mut self, is_review: bool, may_drain: bool) -> GroupInput {
         let unlaunched = self.launch_failure_cause().map_or(0, |_| self.cloud().unlaunched());
-        let launching = self.launching().saturating_sub(unlaunched);
+        let has_types = self.packing.has_instance_types();
+        let known = if has_types { self.launching_offerings().len() as u32 } else { 0 };
+        let launching = self.launching().saturating_sub(unlaunched).max(known);
         let starting = self.starting_nodes().count() as u32;
         let (may_launch, limit) = self.launch_limit(launching + starting);
         let (to_consolidate, being_replaced) =
             if may_drain { self.nodes_whose_pods_can_move() } else { Default::default() };
         let blocked = to_consolidate.iter().filter(|name| self.blocker(name).is_some());
+        let blocked = blocked.cloned().collect();
+        let is_capped = self.view.config.packing.max_hourly_spend.is_some()
+            || self.packing.max_resources != Resources::default();
+        let (spending, capacity) =
+            if has_types && is_capped { self.spending_and_capacity() } else { Default::default() };
+        let expiring = if is_review { self.expiring_nodes() } else { Vec::new() };
+        let may_search = has_types && may_drain && expiring.is_empty() && being_replaced.is_empty();
         GroupInput {
+            min: self.limits().min,
+            types: None,
+            spending,
+            capacity,
+            dear_nodes: if may_search { self.dear_nodes() } else { Vec::new() },
             position: self.position,
             priority: self.packing.priority,
-            price: self.packing.price.or(self.cloud().reported.price),
+            price: self.packing.price.or(self.cloud().reported.price).filter(|_| !has_types),
             size: Size::default(),
             templates: Vec::new(),
             possible: Vec::new(),
@@ -34,8 +48,8 @@ impl PackingGroup<'_> {
                 .saturating_sub(self.schedulable().saturating_add(launching)),
             may_launch,
             limit,
-            expiring: if is_review { self.expiring_nodes() } else { Vec::new() },
-            blocked: blocked.cloned().collect(),
+            expiring,
+            blocked,
             to_consolidate,
             being_replaced,
             last_resort: self.last_resort_nodes(),
@@ -65,7 +79,19 @@ impl PackingGroup<'_> {
     }
 
     /// Adds what the group's new nodes are like, which most plans do not need.
-    pub(super) fn add_new_nodes(&self, input: &mut GroupInput) {
+    pub(super) fn add_new_nodes(&mut self, input: &mut GroupInput) {
+        if self.packing.has_instance_types() {
+            let types = self.types_input();
+            input.size = types.reserve.as_ref().map(|own| own.free).unwrap_or_default();
+            input.price = types.reserve.as_ref().map(|own| own.launch.price);
+            input.types = Some(types);
+            let now = self.now.instant;
+            let back_offs = self.own().types.active_back_offs(now).map(|own| own.until);
+            if let Some(end) = back_offs.min() {
+                self.memory.timers.plan_at(end);
+            }
+            return;
+        }
         let templates = self.templates();
         let fresh = |template: NodeTemplate| NodeView::fresh(&self.view.cluster, &template);
         let starting = self.starting_nodes().filter_map(|name| self.once_usable(name, &templates));

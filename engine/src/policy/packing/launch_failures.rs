@@ -18,7 +18,7 @@ pub(super) struct BackOffRange {
 }
 
 impl BackOffRange {
-    const fn seconds(first: i64, longest: i64) -> Self {
+    pub(super) const fn seconds(first: i64, longest: i64) -> Self {
         Self { first: Span::from_secs(first), longest: Span::from_secs(longest) }
     }
 
@@ -108,13 +108,15 @@ impl PackingGroup<'_> {
         for (_, machine) in &late.failed {
             let next_try = counted.remove(machine);
             *self.needs_plan |= next_try.is_none();
-            let own = self.own_mut();
             if next_try.is_none() {
                 let cause = Name::from(format!("machine {machine} did not join within {timeout}"));
-                intents.extend(own.count_bad_node(cause.clone(), now));
-                intents.extend(own.start_back_off(AFTER_A_STOCK_OUT, cause, now));
+                intents.extend(self.own_mut().count_bad_node(cause.clone(), now));
+                intents.extend(match self.packing.has_instance_types() {
+                    true => self.back_off_machine(machine, &cause),
+                    false => self.own_mut().start_back_off(AFTER_A_STOCK_OUT, cause, now),
+                });
             }
-            own.failed_launches.insert(machine.clone(), next_try.unwrap_or(now));
+            self.own_mut().failed_launches.insert(machine.clone(), next_try.unwrap_or(now));
         }
         let reason_to_keep = late.reason_to_keep(self);
         let are_kept = reason_to_keep.is_some();

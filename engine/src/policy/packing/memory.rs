@@ -1,8 +1,10 @@
 //! What the policy remembers. A new leader can do without all of it.
 
+use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
+use super::instance_types::TypesMemory;
 use super::pod_flow::{Turnover, WaitBudget};
 use crate::checkpoint::{self, stored_as};
 use crate::lookup::Lookup;
@@ -60,7 +62,7 @@ stored_as!(struct Timers => checkpoint::packing::Timers {
 impl Timers {
     pub(super) fn earliest(&self) -> Option<Instant> {
         let all = [self.next_check, self.next_plan, self.next_plan_for_new_pods, self.next_review];
-        all.into_iter().flatten().min()
+        Instant::earliest(all)
     }
 
     pub(super) fn check_at(&mut self, at: Instant) {
@@ -140,11 +142,12 @@ pub(crate) struct GroupMemory {
     /// Since when a launch that pods need has been delayed.
     pub delayed_since: Option<Instant>,
     pub turnover: Turnover,
+    pub types: Box<TypesMemory>,
 }
 stored_as!(struct GroupMemory => checkpoint::packing::GroupMemory {
     learned, must_relearn, has_unconfirmed_taints, zones, described, back_off, back_offs, bad_nodes,
     short_since, failed_launches, keeps_failed_launches, fallback_for, last_hold, delayed_since,
-    turnover,
+    turnover, types,
 });
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,7 +5,8 @@
 //! starting nodes (`admission`) and its `launch_failures`. Then one `planner` places `batches` of
 //! pods on the free `capacity` of all groups, and on new nodes. Last, each group carries out its
 //! part of the `plan` and keeps its `headroom`; at a review it also looks for nodes that need a
-//! `replacement`, and does its `scale_down`.
+//! `replacement`, and does its `scale_down`. `instance_types` adds what a group needs that chooses
+//! among several.
 
 mod admission;
 mod batches;
@@ -14,9 +15,11 @@ mod first_node;
 mod group_choice;
 mod headroom;
 mod input;
+mod instance_types;
 mod launch_delay;
 mod launch_failures;
 mod memory;
+mod placing;
 mod plan;
 mod planner;
 mod pod_back_off;
@@ -30,18 +33,20 @@ mod spare;
 mod templates;
 mod triggers;
 
+use alloc::vec::Vec;
 use core::ops::Deref;
 
 use capacity::CapacityTable;
+pub use instance_types::{OfferingFigures, common_part};
 pub(crate) use memory::PackingMemory;
 use memory::{GroupMemory, NodeMemory};
 
 use super::{Change, NoticeSeen, Policy, interruption};
 use crate::executor::{Executor, GroupExecutor, Intent};
 use crate::lifecycle::GroupRules;
-use crate::model::Name;
+use crate::model::{Name, NoticeKind, Offering};
 use crate::view::{Group, View, is_same_group};
-use crate::{Config, Decision, GroupConfig, Instant, Packing, Span};
+use crate::{Action, Config, Decision, Instant, Packing, Span};
 
 /// How often nodes are reviewed for a scale-down, while pods come and go.
 const REVIEW_INTERVAL: Span = Span::from_secs(20);
@@ -60,6 +65,8 @@ pub(super) fn rules(packing: &Packing) -> GroupRules {
         requires_admission: true,
         spares_jobs: true,
         terminates_failed_launches: true,
+        nominates_pods: packing.has_instance_types(),
+        max_draining_percent: Some(packing.max_draining_percent),
         schedules: packing.schedules.clone(),
         ..GroupRules::default()
     }
@@ -175,15 +182,50 @@ impl Policy for PackingPolicy {
         node: &Name,
         seen: Option<NoticeSeen>,
     ) {
+        let group = executor.group();
+        let notice = group.record(node).interruption.as_ref().map(|own| own.kind);
+        if seen == Some(NoticeSeen::JustNow)
+            && notice == Some(NoticeKind::Preemption)
+            && self.memory.groups.contains_key(&group.config.name)
+            && let Some(table) = &mut self.table
+        {
+            let mut round =
+                GroupRound { executor, memory: &mut self.memory, table, needs_plan: false };
+            round.step(|group| group.back_off_node(node, "is being reclaimed"));
+        }
         if interruption::terminate_if_due(executor, node) || seen.is_some() {
             self.memory.timers.plan_at(executor.group().now.instant);
         }
     }
 
-    fn on_refused_launch(&mut self, group: &GroupConfig, cause: &Name, now: Instant) {
-        let memory = self.memory.groups.entry(group.name.clone()).or_default();
-        memory.back_off_after_refusal(cause.clone(), now);
+    fn on_refused_launch(
+        &mut self,
+        executor: &mut Executor<'_>,
+        position: usize,
+        offering: Option<&Offering>,
+        cause: &Name,
+    ) {
+        let now = executor.now().instant;
+        let name = executor.view().config.groups[position].name.clone();
+        let memory = self.memory.groups.entry(name.clone()).or_default();
+        match offering {
+            None => memory.back_off_after_refusal(cause.clone(), now),
+            Some(offering) => {
+                if let Some(reason) = memory.count_failed_launch(offering, cause, now) {
+                    executor.report(Some(&name), Action::Note(None), reason);
+                }
+            }
+        }
         self.memory.timers.plan_at(now);
+    }
+
+    fn offerings(&self, group: Group<'_>) -> Vec<OfferingFigures> {
+        let memory = self
+            .memory
+            .groups
+            .get(&group.config.name)
+            .filter(|_| group.config.has_instance_types());
+        memory.map(|own| instance_types::figures(group, &own.types)).unwrap_or_default()
     }
 
     fn on_refused_change(&mut self, executor: &mut Executor<'_>, _: usize, _: &Decision) {

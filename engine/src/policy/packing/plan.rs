@@ -3,8 +3,9 @@
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
+use super::instance_types::{NewNode, TypesInput};
 use super::size::Size;
-use crate::model::{Name, Price};
+use crate::model::{Name, Price, Resources};
 use crate::{Headroom, NodeView, Purpose, Reason, Span};
 
 /// What one group can add to a plan, and what it asks of the plan.
@@ -38,9 +39,24 @@ pub(super) struct GroupInput {
     pub being_replaced: Vec<Name>,
     /// Nodes that are being replaced, and may be untainted for a pod that no launch can serve.
     pub last_resort: Vec<Name>,
+    pub min: u32,
+
+    // These are for a group with instance types, which has no `templates` or `starting_nodes`.
+    /// It is left out when the plan has nothing to place.
+    pub types: Option<TypesInput>,
+    /// These two are of all the group's machines, and are counted only if they have a cap.
+    pub spending: Price,
+    pub capacity: Resources,
+    /// Nodes whose pods might move to cheaper capacity, with their prices.
+    pub dear_nodes: Vec<(Name, Price)>,
 }
 
 impl GroupInput {
+    /// How many of the starting nodes the plan has as nodes of its own.
+    pub(super) fn starting_in_plan(&self) -> u32 {
+        if self.types.is_some() { self.starting } else { self.starting_nodes.len() as u32 }
+    }
+
     pub(super) fn is_backed_off(&self) -> bool {
         matches!(self.limit, Limit::BackedOff { .. })
     }
@@ -48,9 +64,18 @@ impl GroupInput {
 
 pub(super) struct Expiring {
     pub node: Name,
-    /// Otherwise it was launched as a fallback, which is no longer needed.
+    /// The node has to go. Otherwise its replacement only saves money.
     pub is_too_old: bool,
+    pub launches: Launches,
     pub reason: Reason,
+}
+
+/// What may be launched for an expiring node's pods.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Launches {
+    Any,
+    OnlySpot,
+    None,
 }
 
 /// What a plan asks of one group.
@@ -83,6 +108,14 @@ pub(super) struct GroupPlan {
     pub totals_before_moves: Totals,
     /// How many more nodes the cap on spending allows.
     pub affordable: Option<u32>,
+
+    // These are for a group with instance types.
+    pub nodes: Vec<NewNode>,
+    /// A cap on spending or resources has kept a replacement from being launched.
+    pub is_capped: bool,
+    pub launched_capacity: Resources,
+    /// The nodes for which the plan has found cheaper capacity.
+    pub too_dear: Option<(Vec<Name>, Reason)>,
 }
 
 /// What a group has once a plan is carried out.
@@ -166,6 +199,15 @@ pub(super) enum Limit {
         price: Price,
         cap: Price,
     },
+    ResourcesCapped {
+        resource: Name,
+        used: i64,
+        cap: i64,
+    },
+    OfferingsUnavailable {
+        pod: Name,
+        cause: Name,
+    },
     /// One of `nodes` that are on their way will show whether the pod fits the group's machines.
     AwaitsFirstNode {
         pod: Name,
@@ -182,6 +224,12 @@ impl Limit {
             }
             Self::SpendCapped { spending, price, cap } => {
                 Reason::SpendCapped { spending, price, cap }
+            }
+            Self::ResourcesCapped { resource, used, cap } => {
+                Reason::ResourcesCapped { resource, used, cap }
+            }
+            Self::OfferingsUnavailable { pod, cause } => {
+                Reason::OfferingsUnavailable { pod, cause }
             }
             Self::AwaitsFirstNode { pod, nodes } => Reason::AwaitsNodes { pod, launching: nodes },
         }

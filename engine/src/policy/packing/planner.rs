@@ -3,24 +3,22 @@
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
-use alloc::string::ToString;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::cmp::Reverse;
 use core::ops::Range;
 
 use super::PackingMemory;
 use super::batches::{Batch, Origin, batches};
 use super::capacity::{CapacityTable, NodeEntry};
-use super::plan::{GroupInput, GroupPlan, Limit, Need, Totals, Unschedulable};
+use super::plan::{GroupInput, GroupPlan, Launches, Limit, Need, Totals, Unschedulable};
 use super::size::Size;
 use crate::executor::Executor;
 use crate::lifecycle::{NodeRecord, NodeState};
 use crate::lookup::Lookup;
-use crate::model::{Name, Pod, Price, SCALE_DOWN_TAINT, Uid};
-use crate::placement::{Probe, Trial};
+use crate::model::{Name, Pod, Price, Uid};
+use crate::placement::Trial;
 use crate::view::{View, workloads_on};
-use crate::{Config, Instant, NodeView, Reason};
+use crate::{Config, Instant, Reason};
 
 /// No plan reports more unschedulable batches than this.
 const MOST_UNSCHEDULABLE: usize = 20;
@@ -53,11 +51,11 @@ pub(super) struct Planner<'a> {
     pub memory: &'a mut PackingMemory,
     pub table: &'a mut CapacityTable,
     /// The indexes of the only nodes that may hold any of the plan's pods. In a full pool they are few.
-    with_free_capacity: Vec<usize>,
+    pub with_free_capacity: Vec<usize>,
     /// Whether any of the plan's pods has a rule that reads other pods.
-    has_peer_rules: bool,
+    pub has_peer_rules: bool,
     /// The entries of the table that have been changed, as they were before.
-    undo: Vec<(usize, NodeEntry)>,
+    pub undo: Vec<(usize, NodeEntry)>,
     pub inputs: &'a [GroupInput],
     /// In the order of `inputs`.
     pub plans: Vec<GroupPlan>,
@@ -65,6 +63,9 @@ pub(super) struct Planner<'a> {
     pub spending: Price,
     /// By batch and by input, whether the batch's pods could ever run on a new node.
     pub suits: BTreeMap<usize, Vec<bool>>,
+    /// Pods that are put aside for the groups with instance types, which launch for many at once.
+    /// `None` while the pods that those have turned down are placed.
+    put_aside: Option<Vec<Batch>>,
     unschedulable: Vec<Unschedulable>,
     released_pods: BTreeSet<Uid>,
     pub now: Instant,
@@ -83,11 +84,13 @@ pub(super) fn plan(
     let batches = batches(view, memory, table, inputs, now);
     let nominated = Vec::from_iter(view.nominated_pods().cloned());
     let to_consolidate = inputs.iter().flat_map(|input| &input.to_consolidate);
-    let moving = to_consolidate.flat_map(|name| workloads_on(&view.cluster, name));
+    let dear = inputs.iter().flat_map(|input| &input.dear_nodes).map(|(name, _)| name);
+    let moving = to_consolidate.chain(dear).flat_map(|name| workloads_on(&view.cluster, name));
     let pods = Vec::from_iter(batches.iter().map(|batch| &batch.pods[0]).chain(moving));
     let smallest = pods.iter().map(|pod| Size::of(pod)).reduce(Size::least);
     let has_peer_rules = pods.iter().any(|pod| pod.shape.rules.reads_other_pods());
-    let spending = hourly_spending(view);
+    let of_types = inputs.iter().map(|input| input.spending.0);
+    let spending = Price(of_types.fold(hourly_spending(view).0, u64::saturating_add));
     let (trial, records) = executor.what_if().trial();
     let mut planner = Planner {
         with_free_capacity: smallest.map(|size| table.that_may_hold(&size)).unwrap_or_default(),
@@ -102,6 +105,7 @@ pub(super) fn plan(
         plans: inputs.iter().map(|_| GroupPlan::default()).collect(),
         spending,
         suits: BTreeMap::new(),
+        put_aside: Some(Vec::new()),
         unschedulable: Vec::new(),
         released_pods: BTreeSet::new(),
         now,
@@ -110,7 +114,7 @@ pub(super) fn plan(
     for pod in &nominated {
         planner.hold_capacity_for(pod);
     }
-    planner.run(&batches);
+    planner.run(batches);
     planner.undo_to(0);
     planner.plan_again_for_back_offs();
     let Planner { plans, unschedulable, released_pods, .. } = planner;
@@ -122,7 +126,7 @@ fn hourly_spending(view: &View) -> Price {
     let each = view.clouds.iter().filter_map(|(name, cloud)| {
         let mut groups =
             view.config.groups.iter().filter(|own| own.cloud_group == *name).peekable();
-        groups.peek()?;
+        groups.peek().filter(|group| !group.has_instance_types())?;
         let price = groups.find_map(|group| group.packing()?.price).or(cloud.reported.price)?;
         Some(price.0.saturating_mul(cloud.desired.into()))
     });
@@ -131,7 +135,7 @@ fn hourly_spending(view: &View) -> Price {
 
 /// The order of the work.
 impl Planner<'_> {
-    fn run(&mut self, batches: &[Batch]) {
+    fn run(&mut self, mut batches: Vec<Batch>) {
         for (at, input) in self.inputs.iter().enumerate() {
             for expiring in &input.expiring {
                 self.set_state(&expiring.node, None);
@@ -143,24 +147,78 @@ impl Planner<'_> {
         for batch in batches.iter().filter(|batch| matches!(batch.origin, Origin::Displaced(_))) {
             self.evict(&batch.pods);
         }
+        self.place_as_planned(&mut batches);
         let mut start = 0;
         for unit in batches.chunk_by(Batch::is_all_or_nothing_with) {
-            if let Err((left, shortfall)) = self.place_unit(batches, start..start + unit.len()) {
+            if unit[0].is_all_or_nothing_with(&unit[0]) {
+                self.launch_for_single_pods();
+            }
+            if let Err((left, shortfall)) = self.place_unit(&batches, start..start + unit.len()) {
                 self.record_shortfall(unit, left, shortfall);
             }
             start += unit.len();
         }
+        self.launch_for_single_pods();
         for (at, input) in self.inputs.iter().enumerate() {
             self.plans[at].totals_before_moves = self.totals(at);
             for name in input.to_consolidate.iter().filter(|name| !input.blocked.contains(*name)) {
                 self.consolidate(at, name);
             }
-            self.plans[at].totals = match self.plans[at].consolidated.is_empty() {
-                true => self.plans[at].totals_before_moves.clone(),
+            self.find_cheaper_capacity(at);
+            let plan = &self.plans[at];
+            self.plans[at].totals = match plan.consolidated.is_empty() && plan.too_dear.is_none() {
+                true => plan.totals_before_moves.clone(),
                 false => self.totals(at),
             };
             self.plans[at].affordable = self.affordable(input);
         }
+    }
+
+    /// Launches for the pods that have been put aside. Those that are left get what other groups
+    /// can do for them, and each batch that is still short is returned with its shortfall.
+    fn launch_for_pods_put_aside(&mut self) -> Vec<(Batch, u32, Shortfall)> {
+        let batches = self.put_aside.take().unwrap_or_default();
+        let left = self.launch_for(batches, u32::MAX);
+        // It is kept by the index of the batch, which these do not share with the plan's.
+        let suits = core::mem::take(&mut self.suits);
+        let results = Vec::from_iter((0..left.len()).map(|at| self.place_batch(&left, at)));
+        self.suits = suits;
+        self.put_aside = Some(Vec::new());
+        let short = left.into_iter().zip(results);
+        short
+            .filter_map(|(batch, result)| result.err().map(|(left, why)| (batch, left, why)))
+            .collect()
+    }
+
+    fn launch_for_single_pods(&mut self) {
+        for (batch, left, shortfall) in self.launch_for_pods_put_aside() {
+            self.record_shortfall(&[batch], left, shortfall);
+        }
+    }
+
+    /// Places all of several batches, or gives the shortfall of the first that fails.
+    fn place_all(
+        &mut self,
+        batches: &[Batch],
+        mut unit: Range<usize>,
+    ) -> Result<(), (u32, Shortfall)> {
+        unit.try_for_each(|at| self.place_batch(batches, at))
+            .inspect_err(|_| self.put_aside = Some(Vec::new()))?;
+        let short = self.launch_for_pods_put_aside().into_iter().next();
+        short.map_or(Ok(()), |(_, left, shortfall)| Err((left, shortfall)))
+    }
+
+    /// The pods of a fallback node are to go back to the preferred group.
+    pub(super) fn avoided_group(&self, origin: &Origin) -> Option<usize> {
+        let fallback =
+            origin.expiring().filter(|name| self.memory.node(name).fallback_for.is_some())?;
+        self.table.nodes[self.trial.cluster().node_id(fallback)?.index()].group
+    }
+
+    pub(super) fn launches_for(&self, origin: &Origin) -> Launches {
+        let mut expiring = self.inputs.iter().flat_map(|input| &input.expiring);
+        let own = origin.expiring().and_then(|node| expiring.find(|own| own.node == *node));
+        own.map_or(Launches::Any, |own| own.launches)
     }
 
     fn hold_capacity_for(&mut self, nominated: &Pod) {
@@ -189,7 +247,7 @@ impl Planner<'_> {
                 for batch in &batches[unit.clone()] {
                     planner.evict(&batch.pods);
                 }
-                unit.into_iter().try_for_each(|at| planner.place_batch(batches, at))
+                planner.place_all(batches, unit)
             })
         } else {
             self.place_batch(batches, unit.start)
@@ -203,7 +261,7 @@ impl Planner<'_> {
     ) -> Result<(), (u32, Shortfall)> {
         let before = self.undo.len();
         let placed = self.all_or_nothing(|planner| {
-            match gang.clone().try_for_each(|at| planner.place_batch(batches, at)) {
+            match planner.place_all(batches, gang.clone()) {
                 // A launch that is to show what the group's machines are like must not be undone.
                 Err((left, shortfall)) if shortfall.awaits_first_node() => {
                     Ok(Err((left, shortfall)))
@@ -225,7 +283,11 @@ impl Planner<'_> {
         self.mark_unreplaced(origin);
         // The node stays, so no minimum or headroom needs another in its place.
         if let Some(name) = origin.expiring() {
-            self.set_state(name, Some(NodeState::Schedulable));
+            let is_tainted = self.records.get(name).is_some_and(|own| own.taint().is_some());
+            self.set_state(
+                name,
+                Some(if is_tainted { NodeState::Tainted } else { NodeState::Schedulable }),
+            );
         }
         let left =
             if gang.is_some() { unit.iter().map(|b| b.pods.len() as u32).sum() } else { left };
@@ -239,6 +301,9 @@ impl Planner<'_> {
         }
         let cause = match shortfall {
             Shortfall::Limited(at, limit) => {
+                self.plans[at].is_capped |= origin.expiring().is_some()
+                    && self.inputs[at].types.is_some()
+                    && matches!(limit, Limit::SpendCapped { .. } | Limit::ResourcesCapped { .. });
                 // A replacement that has to wait is no news, unless the cap on spending is why.
                 if origin.expiring().is_some() && !matches!(limit, Limit::SpendCapped { .. }) {
                     return;
@@ -260,7 +325,7 @@ impl Planner<'_> {
         }
     }
 
-    fn mark_unreplaced(&mut self, origin: &Origin) {
+    pub(super) fn mark_unreplaced(&mut self, origin: &Origin) {
         if let Origin::Expiring(node) = origin {
             for plan in &mut self.plans {
                 plan.unreplaced.insert(node.clone());
@@ -275,22 +340,12 @@ impl Planner<'_> {
         if let Some(cause) = self.back_off_cause(&pods[0]) {
             return Err((count, Shortfall::Unschedulable(cause)));
         }
-        // The pods of a fallback node are to go back to the preferred group.
-        let fallback =
-            origin.expiring().filter(|name| self.memory.node(name).fallback_for.is_some());
-        let fallback = fallback.and_then(|name| self.trial.cluster().node_id(name));
-        let avoided_group = fallback.and_then(|id| self.table.nodes[id.index()].group);
+        let avoided_group = self.avoided_group(origin);
         let mut nodes =
             self.candidates(size, |node| node.group.is_none() || node.group != avoided_group);
         let mut start = 0;
         for (left, pod) in (1..=count).rev().zip(pods) {
-            let need = || match origin {
-                Origin::Pending => Need::Pending { pod: pod.full_name(), pods: left },
-                Origin::Displaced(node) | Origin::Replaced(node) => {
-                    Need::Displaced { node: node.clone(), pods: left }
-                }
-                Origin::Expiring(node) => Need::Expiring { node: node.clone() },
-            };
+            let need = || origin.need(pod, left);
             let unschedulable = |cause: Name| (left, Shortfall::Unschedulable(cause));
             // A node that rejects one pod rejects its like too, unless they depend on each other.
             start = if pod.shape.rules.reads_other_pods() { 0 } else { start };
@@ -301,6 +356,14 @@ impl Planner<'_> {
             }
             start = found.unwrap_or(nodes.len());
             if found.is_none() {
+                if self.put_aside.is_some() && self.prefers_instance_types(&batches[at], left) {
+                    let rest = batches[at].with_pods(pods[(count - left) as usize..].to_vec());
+                    self.put_aside.get_or_insert_default().push(rest);
+                    return Ok(());
+                }
+                if self.launches_for(origin) != Launches::Any {
+                    return Err(unschedulable("no cheaper node can be launched".into()));
+                }
                 let added = self.add_node_for(batches, (at, left), avoided_group, need);
                 let added = added.or_else(|shortfall| match (&shortfall, origin) {
                     (Shortfall::Limited(..), Origin::Pending) => {
@@ -321,9 +384,9 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn count_waiting_pod(&mut self, pod: &Pod, size: &Size, index: usize) {
+    pub(super) fn count_waiting_pod(&mut self, pod: &Pod, size: &Size, index: usize) {
         let Some(at) = self.input_of(&self.table.nodes[index]) else { return };
-        let launching = self.inputs[at].launching + self.inputs[at].starting_nodes.len() as u32;
+        let launching = self.inputs[at].launching + self.inputs[at].starting_in_plan();
         let plan = &mut self.plans[at];
         plan.waiting_weight = plan.waiting_weight.saturating_add(size.weight());
         plan.awaited.get_or_insert_with(|| Reason::AwaitsNodes { pod: pod.full_name(), launching });
@@ -376,7 +439,7 @@ impl Planner<'_> {
     }
 
     /// What a group has with all that has been planned.
-    fn totals(&self, at: usize) -> Totals {
+    pub(super) fn totals(&self, at: usize) -> Totals {
         let input = &self.inputs[at];
         let mut sums = self.table.sums(input.position);
         let mut counted = BTreeSet::new();
@@ -390,163 +453,5 @@ impl Planner<'_> {
             }
         }
         Totals::of(self.table, sums, input, input.launching - self.plans[at].claimed)
-    }
-}
-
-/// Placing one pod, and taking that back.
-impl Planner<'_> {
-    fn entry_mut(&mut self, index: usize) -> &mut NodeEntry {
-        self.undo.push((index, self.table.nodes[index].clone()));
-        &mut self.table.nodes[index]
-    }
-
-    fn undo_to(&mut self, length: usize) {
-        for (index, before) in self.undo.drain(length..).rev() {
-            self.table.nodes[index] = before;
-        }
-    }
-
-    /// Does `work`, and takes all of it back if it fails.
-    fn all_or_nothing<T, E>(
-        &mut self,
-        work: impl FnOnce(&mut Self) -> Result<T, E>,
-    ) -> Result<T, E> {
-        let mark = self.trial.mark();
-        let changes = self.undo.len();
-        let plans = self.plans.clone();
-        let spending = self.spending;
-        work(self).inspect_err(|_| {
-            self.trial.undo_to(mark);
-            self.undo_to(changes);
-            self.plans = plans;
-            self.spending = spending;
-        })
-    }
-
-    fn evict(&mut self, pods: &[Arc<Pod>]) {
-        for pod in pods {
-            self.trial.evict(&pod.uid);
-        }
-    }
-
-    fn set_state(&mut self, name: &Name, state: Option<NodeState>) {
-        if let Some(id) = self.trial.cluster().node_id(name) {
-            self.entry_mut(id.index()).state = state;
-        }
-    }
-
-    fn take_capacity(&mut self, index: usize, size: &Size) -> &mut NodeEntry {
-        let node = self.entry_mut(index);
-        node.free.add(size, -1);
-        node.used.add(size, 1);
-        node
-    }
-
-    /// Adds a launching node to the group of an input, and returns its index in the table.
-    pub(super) fn add_new_node(&mut self, at: usize, template: &NodeView) -> usize {
-        let (id, name) = self.trial.add_copy(template);
-        let free = Size::free_on_fresh(template);
-        // The nodes that were added first are filled first.
-        let rank = -(self.undo.len() as i64);
-        self.table.entry_mut(id);
-        *self.entry_mut(id.index()) =
-            NodeEntry::launching(id, name, self.inputs[at].position, free, rank);
-        self.with_free_capacity.push(id.index());
-        id.index()
-    }
-
-    pub(super) fn input_of(&self, node: &NodeEntry) -> Option<usize> {
-        self.inputs.iter().position(|input| Some(input.position) == node.group)
-    }
-
-    /// The indexes of the nodes that may hold a pod, in the order in which they are tried.
-    fn candidates(&self, size: &Size, is_allowed: impl Fn(&NodeEntry) -> bool) -> Vec<usize> {
-        let nodes = self.with_free_capacity.iter().map(|&index| (index, &self.table.nodes[index]));
-        let holding = nodes.filter(|(_, node)| {
-            node.is_usable_or_launching() && node.free.may_hold(size) && is_allowed(node)
-        });
-        let keyed = holding.map(|(index, node)| {
-            let delay =
-                2 * u8::from(node.is(NodeState::Launching)) + u8::from(node.is(NodeState::Tainted));
-            let wastes_accelerators = size.accelerators() == 0 && node.free.accelerators() > 0;
-            // Of the empty nodes, that of the dearest group should be the one that stays empty.
-            let input = self.input_of(node).map(|at| &self.inputs[at]).filter(|_| node.is_empty());
-            let preference = input.map(|input| (Reverse(input.priority), input.price));
-            ((delay, wastes_accelerators, preference, Reverse(node.rank), &node.name), index)
-        });
-        let mut keyed = Vec::from_iter(keyed);
-        keyed.sort_unstable();
-        // An index is listed again when it is reused after an undo.
-        keyed.dedup_by_key(|(_, index)| *index);
-        keyed.into_iter().map(|(_, index)| index).collect()
-    }
-
-    /// The position in `nodes`, from `start` on, of the first node that the pod fits.
-    fn first_fit(&self, pod: &Pod, size: &Size, nodes: &[usize], start: usize) -> Option<usize> {
-        let cluster = self.trial.cluster();
-        let mut probe = None;
-        (start..nodes.len()).find(|&at| {
-            let node = &self.table.nodes[nodes[at]];
-            let may_untaint =
-                |at: usize| (self.plans[at].untaint.len() as u32) < self.inputs[at].may_untaint;
-            node.free.may_hold(size)
-                && (!node.state.is_some_and(NodeState::is_tainted)
-                    || self.input_of(node).is_some_and(may_untaint))
-                && node.id.and_then(|id| cluster.node_at(id)).is_some_and(|view| {
-                    probe
-                        .get_or_insert_with(|| Probe::new(cluster, pod).past_our_taints())
-                        .fits(view)
-                })
-        })
-    }
-
-    /// Puts the pod on a node, which is untainted for `need` if it is tainted. Returns false if the
-    /// pod does not fit after all.
-    fn place(
-        &mut self,
-        pod: &Arc<Pod>,
-        size: &Size,
-        index: usize,
-        need: impl FnOnce() -> Need,
-    ) -> bool {
-        let NodeEntry { state, name, id, .. } = self.table.nodes[index].clone();
-        let is_placed = match self.has_peer_rules || !pod.shape.rules.volumes.is_empty() {
-            true => self.trial.place_past_our_taints(pod, &name).is_ok(),
-            false => id.is_some_and(|id| self.trial.reserve_capacity(pod, id).is_ok()),
-        };
-        if !is_placed {
-            return false;
-        }
-        let is_tainted = state == Some(NodeState::Tainted);
-        // Spread constraints may count a node only while it is untainted.
-        if is_tainted && self.has_peer_rules {
-            self.trial.set_taint(&name, SCALE_DOWN_TAINT, None);
-        }
-        let node = self.take_capacity(index, size);
-        if is_tainted {
-            node.state = Some(NodeState::Schedulable);
-        }
-        if state != Some(NodeState::Launching)
-            && let Some(at) = self.input_of(&self.table.nodes[index])
-        {
-            self.plans[at].untaint.extend(is_tainted.then(|| (name.clone(), need())));
-            self.plans[at].needed.insert(name);
-        }
-        true
-    }
-
-    /// Why no new node would do, said of the group that the pod asks for, or else of the first.
-    pub(super) fn objection_to_new_nodes(&self, pod: &Pod, probe: &Probe<'_>) -> Name {
-        let group = |input: &GroupInput| &self.config.groups[input.position];
-        let asked = self.inputs.iter().find(|input| group(input).has_pod(pod));
-        let objection = asked.or(self.inputs.first()).map(|input| {
-            let name = &group(input).name;
-            let Some(view) = input.templates.first() else {
-                return format!("nothing is known of the machines of group {name}");
-            };
-            let details = Vec::from_iter(probe.objections(view).into_iter().map(|own| own.detail));
-            format!("it fits no new node; on one of group {name}: {}", details.join("; "))
-        });
-        objection.unwrap_or_else(|| "no group has the packing policy".to_string()).into()
     }
 }

@@ -10,7 +10,7 @@ use super::launch_failures::AFTER_BAD_NODES;
 use super::memory::PodBackOff;
 use super::planner::Planner;
 use crate::lifecycle::NodeState;
-use crate::model::{Labelled, Name, Pod, ZONE_LABEL};
+use crate::model::{CapacityType, Labelled, Name, Offering, Pod, ZONE_LABEL};
 use crate::placement::Probe;
 use crate::{NodeView, Span};
 
@@ -151,8 +151,20 @@ impl Planner<'_> {
         let probe = (!idle.is_empty()).then(|| Probe::new(cluster, pod).past_our_taints())?;
         let objections = idle.into_iter().filter_map(|node| {
             let at = self.input_of(node)?;
-            self.inputs[at].templates.iter().find(|view| probe.fits(view))?;
-            let objection = probe.objections(cluster.node_at(node.id?)?).into_iter().next()?;
+            let view = cluster.node_at(node.id?)?;
+            let expected = self.inputs[at].types.iter().flat_map(|types| {
+                // A spot node may lack the label that says so.
+                CapacityType::ALL.map(|capacity_type| {
+                    let offering = Offering {
+                        capacity_type,
+                        ..Offering::of(&view.node().labels).unwrap_or_default()
+                    };
+                    NodeView::fresh(cluster, &types.offerings.template(&offering))
+                })
+            });
+            let expected = Vec::from_iter(expected);
+            self.inputs[at].templates.iter().chain(&expected).find(|view| probe.fits(view))?;
+            let objection = probe.objections(view).into_iter().next()?;
             Some((&node.name, (at, objection.detail)))
         });
         let objections = BTreeMap::from_iter(objections);

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::plan::{Expiring, GroupInput, GroupPlan, Limit};
+use super::plan::{Expiring, GroupInput, GroupPlan, Launches, Limit};
 use super::{GroupRound, PackingGroup};
 use crate::executor::Intent;
 use crate::lifecycle::NodeState;
@@ -14,7 +14,7 @@ use crate::{Reason, Span};
 /// At most one in so many of the schedulable nodes is being replaced at a time.
 const REPLACED_SHARE: u32 = 10;
 /// A fallback node is not replaced before it is this old.
-const FALLBACK_STAYS: Span = Span::from_secs(15 * 60);
+pub(super) const FALLBACK_STAYS: Span = Span::from_secs(15 * 60);
 /// How long a group that cannot launch does without a node that is being replaced, in the hope that
 /// the node runs empty. A node that is then untainted stays for as long.
 pub(super) const TIME_TO_RUN_EMPTY: Span = Span::from_secs(3600);
@@ -76,7 +76,7 @@ impl PackingGroup<'_> {
             .then_some(Reason::FallbackNotNeeded { group })
     }
 
-    fn may_expire(&self, name: &Name) -> bool {
+    pub(super) fn may_expire(&self, name: &Name) -> bool {
         self.may_change(name)
             && self.record(name).admitted().is_some()
             && !self.is_protected(name)
@@ -85,10 +85,17 @@ impl PackingGroup<'_> {
     }
 
     /// The oldest first.
-    pub(super) fn expiring_nodes(&self) -> Vec<Expiring> {
+    pub(super) fn expiring_nodes(&mut self) -> Vec<Expiring> {
+        let has_types = self.packing.has_instance_types();
         let may_have_fallbacks = self.memory.groups.values().any(|own| own.back_off.is_some());
-        if (self.config.max_node_age.is_none() && !may_have_fallbacks) || self.removals_paused() {
+        if !(has_types || self.config.max_node_age.is_some() || may_have_fallbacks)
+            || self.removals_paused()
+        {
             return Vec::new();
+        }
+        let too_dear = self.too_dear_nodes();
+        if !too_dear.is_empty() {
+            return too_dear;
         }
         // At its minimum the group must launch first, and its maximum may leave no way to do so.
         let cannot_launch = self.launchable() + self.launching() == 0;
@@ -97,12 +104,17 @@ impl PackingGroup<'_> {
             return Vec::new();
         }
         let due = names(&self.index.schedulable).filter_map(|name| {
-            let too_old = self.too_old(name);
-            let is_too_old = too_old.is_some();
-            // Only an old node may go before its replacement is there.
-            let reason =
-                too_old.or_else(|| self.needless_fallback(name).filter(|_| !is_at_both_limits))?;
-            self.may_expire(name).then(|| Expiring { node: name.clone(), is_too_old, reason })
+            let expiring = |is_too_old, reason| Expiring {
+                node: name.clone(),
+                is_too_old,
+                launches: Launches::Any,
+                reason,
+            };
+            let due = (self.too_old(name).map(|reason| expiring(true, reason)))
+                .or_else(|| self.needless_fallback(name).map(|reason| expiring(false, reason)))
+                .or_else(|| has_types.then(|| self.expiring_for_its_offering(name))?);
+            // Only a node that has to go may go before its replacement is there.
+            due.filter(|own| (own.is_too_old || !is_at_both_limits) && self.may_expire(name))
         });
         // The capacity that was found for these nodes' pods is still free, and must not count twice.
         let handing_over = names(&self.index.tainted).filter(|name| {
@@ -116,12 +128,15 @@ impl PackingGroup<'_> {
     }
 
     fn may_replace_now(&self, expiring: &Expiring, input: &GroupInput, plan: &GroupPlan) -> bool {
-        let usable = self.schedulable().saturating_sub(input.starting);
+        // A tainted node does not count toward the minimum.
+        let is_tainted = !self.is_schedulable(&expiring.node);
+        let usable = self.schedulable().saturating_sub(input.starting) + u32::from(is_tainted);
         let has_replacement =
             !plan.unreplaced.contains(&expiring.node) && usable > self.limits().min;
         // At its maximum or at the cap on spending a group cannot launch first, so it terminates
         // one old node at a time.
         let is_capped = plan.affordable == Some(0)
+            || plan.is_capped
             || (input.may_launch == 0 && matches!(input.limit, Limit::AtMaximum { .. }));
         let must_go_first = is_capped
             && expiring.is_too_old

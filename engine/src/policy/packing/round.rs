@@ -151,8 +151,18 @@ impl Round<'_, '_> {
         let mut inputs = Vec::from_iter(inputs);
         // One group's pods may move to another group's new node.
         let has_pods_to_place = batches::any_pod_needs_a_node(self.executor.view(), self.table)
-            || inputs.iter().any(|own| !(own.expiring.is_empty() && own.being_replaced.is_empty()));
-        for input in inputs.iter_mut().filter(|own| has_pods_to_place || own.headroom.is_some()) {
+            || inputs.iter().any(|own| {
+                !(own.expiring.is_empty()
+                    && own.being_replaced.is_empty()
+                    && own.dear_nodes.is_empty())
+            });
+        let config = self.executor.view().config.clone();
+        let needs_new_nodes = |own: &&mut GroupInput| {
+            let chooses_for_a_minimum =
+                own.min > 0 && config.groups[own.position].has_instance_types();
+            has_pods_to_place || own.headroom.is_some() || chooses_for_a_minimum
+        };
+        for input in inputs.iter_mut().filter(needs_new_nodes) {
             let _ = self.with_group(input.position, |round| round.group().add_new_nodes(input));
         }
         inputs
@@ -193,6 +203,7 @@ impl GroupRound<'_, '_> {
         }
         self.step(|group| group.give_up_on_unlaunched(depth == Depth::Scan));
         self.step(|group| group.give_up_on_unjoined());
+        self.step(|group| group.count_reported_failures());
         self.step(|group| group.learn_template());
         if self.group().starting_nodes().next().is_some() {
             self.step(|group| group.admit_nodes());
@@ -202,7 +213,9 @@ impl GroupRound<'_, '_> {
     }
 
     fn carry_out(&mut self, input: &GroupInput, plan: &GroupPlan, depth: Depth) {
+        self.group().remember_too_dear(input, plan);
         self.scale_up(input, plan, depth == Depth::Scan);
+        self.step(|group| group.nominate());
         if depth >= Depth::Review {
             self.refresh_table();
             self.replace_expiring_nodes(input, plan);

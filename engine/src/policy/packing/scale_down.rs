@@ -221,18 +221,26 @@ impl PackingGroup<'_> {
         let mut over_maximum = self.index.machines().saturating_sub(self.maximum());
         // The minimum is of schedulable nodes, so a tainted one must not be kept in place of one.
         let mut over_minimum = self.schedulable().saturating_sub(self.limits().min);
+        let mut totals = plan.totals.clone();
         let mut intents = Vec::new();
         for node in empty {
+            let rest = totals.without(&node.free, self.headroom());
+            // Nodes of different types cannot be counted off against each other.
+            let is_surplus = match self.packing.has_instance_types() {
+                true => rest.suffice(self.limits().min, self.headroom()),
+                false => surplus > 0,
+            };
             let is_tainted = node.is(NodeState::Tainted);
             let is_kept = (rollouts.is_canary(&node.name) && has_busy_nodes)
                 || (!is_tainted && over_minimum == 0);
-            if surplus <= 0 || is_kept {
+            if !is_surplus || is_kept {
                 self.node_memory_mut(&node.name).empty_since = Some(now);
                 intents.extend(is_tainted.then(|| Intent::HoldNode(node.name, reserve.clone())));
                 continue;
             }
             intents.extend(self.remove_when_due(&node.name, is_tainted, over_maximum > 0));
             surplus -= 1;
+            totals = rest;
             over_minimum -= u32::from(!is_tainted);
             over_maximum = over_maximum.saturating_sub(1);
         }

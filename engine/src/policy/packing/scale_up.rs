@@ -7,9 +7,9 @@ use super::headroom::unmeetable_headroom;
 use super::plan::{GroupInput, GroupPlan, Need};
 use super::replacement::TIME_TO_RUN_EMPTY;
 use super::{GroupRound, PackingGroup, SHORTEST_STAY};
-use crate::Span;
 use crate::executor::Intent;
 use crate::model::Name;
+use crate::{Launch, Span};
 
 /// After so many launches or untaints for one node's pods, the node is left alone for an hour.
 const FIRST_MOVE_ATTEMPTS: u32 = 8;
@@ -56,8 +56,17 @@ impl PackingGroup<'_> {
         let need = for_pods.or(reserve.as_ref().map(|(_, need)| need));
         self.count_move_attempts(plan.untaint.iter().map(|(_, need)| need).chain(need));
         let mut intents = Vec::new();
-        if let Some(need) = need {
+        if self.packing.has_instance_types() {
+            intents = self.launch_offerings(input, plan);
+            let chosen = input.types.as_ref().and_then(|own| own.reserve.as_ref());
+            intents.extend(chosen.zip(reserve.as_ref()).map(|(chosen, (count, need))| {
+                let launch = Launch { count: *count, ..chosen.launch.clone() };
+                Intent::LaunchOffering { launch, reason: need.reason(), purpose: need.purpose() }
+            }));
+        } else if let Some(need) = need {
             intents.push(Intent::Launch { count, reason: need.reason(), purpose: need.purpose() });
+        }
+        if need.is_some() {
             self.own_mut().fallback_for.clone_from(&plan.fallback_for);
         }
         let awaited = plan.awaited.clone().filter(|_| is_scan && count == 0);

@@ -8,9 +8,9 @@ use super::PackingGroup;
 use crate::NodeView;
 use crate::cluster::Unknown;
 use crate::executor::Intent;
-use crate::model::{Name, NodeTemplate, Pod, ZONE_LABEL, is_accelerator};
+use crate::model::{Name, NodeTemplate, OS_LABEL, Pod, ZONE_LABEL, is_accelerator};
 use crate::view::names;
-use crate::view::templates::{OS_LABEL, daemon_key, has_same_owner, in_zone, is_like};
+use crate::view::templates::{daemon_key, has_same_owner, in_zone, is_like};
 
 /// Several, so that one node that has lost its GPUs does not teach that the group has none.
 const NODES_TO_LEARN_FROM: usize = 8;
@@ -53,10 +53,10 @@ fn drop_what_a_newer_node_lacked(
 
 impl PackingGroup<'_> {
     /// The config's description beats the cloud's.
-    fn description(&self) -> Option<&NodeTemplate> {
-        let from_cloud =
-            self.cloud().reported.templates.iter().find(|template| template.allocatable.cpu > 0);
-        self.packing.template.as_ref().or(from_cloud)
+    pub(super) fn description(&self) -> Option<&NodeTemplate> {
+        let says_enough =
+            |own: &&NodeTemplate| own.allocatable.cpu > 0 || self.packing.has_instance_types();
+        self.packing.template.as_ref().or(self.cloud().reported.templates.iter().find(says_enough))
     }
 
     /// Those that are bound to the node, and those that wait for capacity there.
@@ -149,7 +149,8 @@ impl PackingGroup<'_> {
     pub(super) fn is_only_described(&self) -> bool {
         match (&self.own().learned, &self.own().described) {
             (Some((seen, born)), Some((described, since))) => {
-                born <= since && !is_like(seen, described)
+                // With instance types, the description says nothing of the machine.
+                born <= since && !is_like(seen, described) && !self.packing.has_instance_types()
             }
             (learned, _) => learned.is_none(),
         }
@@ -185,7 +186,7 @@ impl PackingGroup<'_> {
     }
 
     /// A real node beats a description, unless that is of another machine and has come since.
-    fn base_template(&self) -> Option<NodeTemplate> {
+    pub(super) fn base_template(&self) -> Option<NodeTemplate> {
         let (learned, described) = (self.own().learned.as_ref(), self.own().described.as_ref());
         let mut template = match (learned, described) {
             (Some((seen, _)), Some((described, _))) => {
@@ -212,7 +213,7 @@ impl PackingGroup<'_> {
                 first
             }
             (Some((only, _)), None) | (None, Some((only, _))) => only.clone(),
-            (None, None) => return None,
+            (None, None) => self.packing.has_instance_types().then(NodeTemplate::default)?,
         };
         template.taints.retain(|taint| {
             !taint.is_transient() && !self.packing.startup_taints.contains(&taint.key)
@@ -224,37 +225,40 @@ impl PackingGroup<'_> {
         Some(template)
     }
 
-    /// Admission can change a pod, so a pod that was seen on any group's node beats the spec.
+    /// Admission can change a DaemonSet's pod, so one that was seen on any group's node beats the spec.
+    pub(super) fn pod_as_admitted(&self, spec: &Arc<Pod>) -> Arc<Pod> {
+        let learned = self.memory.groups.values().filter_map(|memory| memory.learned.as_ref());
+        let seen =
+            learned.flat_map(|(other, _)| &other.daemons).find(|pod| has_same_owner(pod, spec));
+        seen.unwrap_or(spec).clone()
+    }
+
     fn add_daemon_sets(&self, template: &mut NodeTemplate) {
         let view = NodeView::of(template.node(Name::default()));
         for set in
             self.view.cluster.daemon_sets().filter(|set| set.pod.shape.rules.nodes.admit(&view))
         {
             if !template.daemons.iter().any(|own| has_same_owner(own, &set.pod)) {
-                let learned =
-                    self.memory.groups.values().filter_map(|memory| memory.learned.as_ref());
-                let seen = learned
-                    .flat_map(|(other, _)| &other.daemons)
-                    .find(|pod| has_same_owner(pod, &set.pod));
-                template.daemons.push(seen.unwrap_or(&set.pod).clone());
+                template.daemons.push(self.pod_as_admitted(&set.pod));
             }
+        }
+    }
+
+    /// The zones that the config names, or else the cloud.
+    pub(super) fn listed_zones(&self) -> BTreeSet<&Name> {
+        let of_cloud =
+            self.cloud().reported.templates.iter().filter_map(|own| own.labels.get(ZONE_LABEL));
+        if self.packing.zones.is_empty() {
+            of_cloud.collect()
+        } else {
+            self.packing.zones.iter().collect()
         }
     }
 
     /// The group's next node, for each zone. None if nothing is known of the group's machines.
     pub(super) fn templates(&self) -> Vec<NodeTemplate> {
         let Some(base) = self.base_template() else { return Vec::new() };
-        let of_cloud = self
-            .cloud()
-            .reported
-            .templates
-            .iter()
-            .filter_map(|template| template.labels.get(ZONE_LABEL));
-        let sources: [BTreeSet<&Name>; 3] = [
-            self.packing.zones.iter().collect(),
-            of_cloud.collect(),
-            self.own().zones.iter().collect(),
-        ];
+        let sources = [self.listed_zones(), self.own().zones.iter().collect()];
         let mut templates = match sources.into_iter().find(|zones| !zones.is_empty()) {
             Some(zones) => zones.into_iter().map(|zone| in_zone(base.clone(), zone)).collect(),
             None => Vec::from([base]),

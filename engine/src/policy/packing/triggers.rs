@@ -3,12 +3,15 @@
 use super::capacity::{CapacityTable, packing_group_of};
 use super::size::Size;
 use super::{PackingMemory, REVIEW_INTERVAL};
-use crate::Instant;
 use crate::model::{Name, Object, Pod};
 use crate::policy::Change;
 use crate::time::earlier;
 use crate::view::View;
 use crate::view::templates::has_same_owner;
+use crate::{Instant, Span};
+
+/// Nominations that show within this time are looked at in one round.
+const NOMINATIONS_TOGETHER: Span = Span::from_millis(20);
 
 pub(super) struct Triggers<'a> {
     pub memory: &'a mut PackingMemory,
@@ -128,6 +131,12 @@ impl Triggers<'_> {
         for host in [old_host, new_host].into_iter().flatten().filter(|_| has_moved) {
             self.workloads_changed(host, pod, new_host.is_some());
         }
+        if is_pending
+            && pod.nominated.is_some()
+            && self.memory.groups.values().any(|own| !own.types.opening.is_empty())
+        {
+            self.memory.timers.check_at(self.now + NOMINATIONS_TOGETHER);
+        }
         if has_arrived {
             // A pod in a list may have been pending for long, so it is no sign of a burst.
             if self.view.is_complete {
@@ -151,8 +160,11 @@ impl Triggers<'_> {
             && let Some(position) = packing_group_of(self.view, view, record)
         {
             let name = self.view.config.groups[position].name.clone();
-            let turnover = &mut self.memory.groups.entry(name).or_default().turnover;
-            turnover.count(Size::of(pod).weight(), self.now);
+            let group = self.memory.groups.entry(name).or_default();
+            group.turnover.count(Size::of(pod).weight(), self.now);
+            if self.view.config.groups[position].has_instance_types() && !pod.is_replica() {
+                group.types.count_ended_pod(pod, self.now);
+            }
         }
         let node = self.memory.node_mut(host);
         node.has_had_pods = true;

@@ -89,13 +89,27 @@ impl FinalState<'_> {
                 .gang
                 .as_ref()
                 .map_or(1, |gang| gang.pods.len() as u32);
+            let spec = self.world.cloud.groups()[group.cloud_group].spec();
             looks
                 && group.config.may_serve(pod)
                 && group.nodes.len() as u32 + group.unjoined_to_keep + needed <= group.limits.max
-                && empty[group.cloud_group]
-                    .iter()
-                    .take(self.world.cloud.groups()[group.cloud_group].spec().templates.len())
-                    .all(|view| probe.fits(view))
+                && match &spec.types {
+                    // The cloud picks the zone.
+                    None => empty[group.cloud_group]
+                        .iter()
+                        .take(spec.templates.len())
+                        .all(|view| probe.fits(view)),
+                    Some(types) => {
+                        let mut new = empty[group.cloud_group]
+                            .iter()
+                            .take(types.offerings(&spec.templates).count());
+                        group
+                            .config
+                            .packing()
+                            .is_some_and(|own| own.max_resources.iter().next().is_none())
+                            && new.any(|view| probe.fits(view) && !spec.withholds(view, pod))
+                    }
+                }
         };
         self.world.cluster.pods().filter(|pod| !pod.is_daemon()).find_map(|pod| {
             let record = &self.world.ctx.api.pods[&pod.uid];

@@ -126,6 +126,13 @@ impl LimitCheck {
             (Action::Scale { from, to, .. }, _) if to > from && *to > max => {
                 format!("was scaled up to {to}, over its maximum of {max}")
             }
+            (Action::Launch { cloud_group, .. }, _) => {
+                let size =
+                    world.cloud.groups()[world.ctx.cloud_group_index(cloud_group)?].desired();
+                // A removal that was requested first may reach the cloud later.
+                (size > max && world.now > self.misled_until)
+                    .then(|| format!("was scaled up to {size}, over its maximum of {max}"))?
+            }
             (
                 Action::Taint(..),
                 Reason::BelowThreshold { .. } | Reason::NotNeeded { .. } | Reason::Idle { .. },

@@ -27,7 +27,7 @@ impl FailedLaunches {
 
     /// The request has taken effect.
     pub(super) fn after_effect(&mut self, world: &View<'_>, request: &Decision) {
-        self.enter_new_machines(world, matches!(request.action, Action::Scale { .. }));
+        self.enter_new_machines(world, request.action.nodes_added().is_some());
     }
 
     fn enter_new_machines(&mut self, world: &View<'_>, is_own_launch: bool) {

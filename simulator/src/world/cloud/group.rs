@@ -1,16 +1,18 @@
 //! One cloud group: its desired size, its zones, its launches and its bill.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use ebbtide_engine::model::{
-    CloudGroup, Name, Node, Price, SCALE_DOWN_TAINT, STARTING_TAINT, ZONE_LABEL,
+    CloudGroup, Name, Node, NodeTemplate, Price, SCALE_DOWN_TAINT, STARTING_TAINT, ZONE_LABEL,
 };
 use ebbtide_engine::{Decision, Instant, Span};
+use foldhash::HashSet;
 
 use super::listing::Listing;
 use crate::chance::Stream;
 use crate::report::Machine;
-use crate::scenario::{HORIZON, MachineGroup};
+use crate::scenario::{HORIZON, MachineGroup, OfferingFilter};
 use crate::world::context::Context;
 use crate::world::events::WorldEvent;
 
@@ -21,23 +23,27 @@ pub(crate) struct Group<'a> {
     /// One for each of the spec's templates.
     pub(super) zones: Vec<Zone>,
     /// With a Node or without.
-    machines: u32,
+    pub(super) machines: u32,
     spot_machines: u32,
     pub(super) listing: Listing,
     /// The machines that have no Node.
-    unjoined: BTreeMap<Name, Unjoined>,
+    pub(super) unjoined: BTreeMap<Name, Unjoined>,
     /// How many of those will join.
     launching: u32,
     /// Those of them that somebody else launched.
     foreign: BTreeSet<Name>,
     /// How many launches the controller has asked for that are still to come.
-    requested: u32,
+    pub(super) requested: u32,
     /// Nodes that have the start-up taint or lack their GPUs.
     starting: u32,
     /// Nodes that have the scale-down taint.
     tainted: u32,
-    /// By machine, until when it is billed however soon it ends, and whether as spot.
-    paid_until: BTreeMap<Name, (Instant, bool)>,
+    /// By machine, until when it is billed however soon it ends.
+    paid_until: BTreeMap<Name, (Instant, Machine)>,
+    /// The offerings that are out of stock, and until when.
+    pub(super) stock_outs: Vec<(OfferingFilter, Instant)>,
+    /// The ids of the launches that it has made.
+    pub(super) launches: HashSet<Name>,
     pub(super) unreplaced: VecDeque<Unreplaced>,
     /// Machines that had no Node within `node_join_timeout`, and have since joined or been terminated.
     pub(super) timed_out: usize,
@@ -49,7 +55,7 @@ pub(crate) struct Group<'a> {
 /// What a group can launch in one zone.
 #[derive(Clone, Default)]
 pub(super) struct Zone {
-    machines: u32,
+    pub machines: u32,
     pub is_down: bool,
     pub sold_out_until: Instant,
 }
@@ -58,6 +64,8 @@ pub(super) struct Unjoined {
     pub zone: usize,
     pub machine: Machine,
     pub launched: Instant,
+    /// The id of its launch, in a group with instance types.
+    pub launch: Option<Name>,
     will_join: bool,
     /// The controller asked for it. The cloud also launches by itself, in place of a lost machine.
     is_requested: bool,
@@ -71,7 +79,7 @@ pub(super) struct Unreplaced {
 }
 
 impl Zone {
-    fn can_launch(&self, now: Instant) -> bool {
+    pub(super) fn can_launch(&self, now: Instant) -> bool {
         !self.is_down && self.sold_out_until <= now
     }
 }
@@ -93,6 +101,8 @@ impl<'a> Group<'a> {
             starting: 0,
             tainted: 0,
             paid_until: BTreeMap::new(),
+            stock_outs: Vec::new(),
+            launches: HashSet::default(),
             unreplaced: VecDeque::new(),
             timed_out: 0,
             names_issued: 0,
@@ -181,6 +191,7 @@ impl<'a> Group<'a> {
         let price = Price(libm::round(self.spec.tariff.price * 1e6) as u64);
         group.price = Some(price).filter(|price| price.0 > 0);
         group.templates = self.spec.templates.clone();
+        group.offerings = self.offering_report().map(Box::new);
         group
     }
 
@@ -243,28 +254,37 @@ impl<'a> Group<'a> {
         self.lower_desired_size(ctx)?;
         if let Some(unjoined) = self.take_unjoined(ctx, name) {
             self.timed_out += 1;
-            self.end_machine(ctx, name, name, Some(unjoined.zone), unjoined.machine);
+            self.end_machine(ctx, name, name, Some(unjoined.zone), &unjoined.machine);
         }
         Ok(())
     }
 
     pub(super) fn launch_missing(&mut self, ctx: &mut Context<'_>) {
-        let spec = self.spec;
-        while self.machines < self.desired.min(spec.quota) {
-            let will_join =
-                spec.never_join == 0.0 || self.join_failures.uniform() >= spec.never_join;
+        while self.machines < self.desired.min(self.spec.quota) {
+            let will_join = self.draw_join();
             let Some(name) = self.launch(ctx, will_join) else { return };
-            ctx.recorder.meters[self.index].launched += 1;
-            if spec.min_billed > Span::ZERO {
-                let is_spot = self.unjoined[&name].machine.is_spot;
-                self.paid_until.insert(name.clone(), (ctx.now + spec.min_billed, is_spot));
-            }
-            if will_join {
-                let replaces = self.take_unreplaced(ctx.now);
-                let boot_time = Span::from_millis(spec.boot_time.draw(&mut self.boot_times));
-                let boot = WorldEvent::MachineBoots { group: self.index, name, replaces };
-                ctx.schedule_in(boot_time.min(HORIZON), boot);
-            }
+            self.start_booting(ctx, name);
+        }
+    }
+
+    /// Whether the next machine will get a Node.
+    pub(super) fn draw_join(&mut self) -> bool {
+        self.spec.never_join == 0.0 || self.join_failures.uniform() >= self.spec.never_join
+    }
+
+    pub(super) fn start_booting(&mut self, ctx: &mut Context<'_>, name: Name) {
+        let spec = self.spec;
+        let unjoined = &self.unjoined[&name];
+        ctx.recorder.meters[self.index].launched += 1;
+        if spec.min_billed > Span::ZERO {
+            self.paid_until
+                .insert(name.clone(), (ctx.now + spec.min_billed, unjoined.machine.clone()));
+        }
+        if unjoined.will_join {
+            let replaces = self.take_unreplaced(ctx.now);
+            let boot_time = Span::from_millis(spec.boot_time.draw(&mut self.boot_times));
+            let boot = WorldEvent::MachineBoots { group: self.index, name, replaces };
+            ctx.schedule_in(boot_time.min(HORIZON), boot);
         }
     }
 
@@ -273,6 +293,9 @@ impl<'a> Group<'a> {
     fn choose_offering(&self, now: Instant) -> Option<(usize, Machine)> {
         let available = self.zones.iter().enumerate().filter(|(_, zone)| zone.can_launch(now));
         let (zone, _) = available.min_by_key(|(_, zone)| zone.machines)?;
+        if let Some(machine) = self.initial_machine(zone) {
+            return Some((zone, machine));
+        }
         let mut machine = Machine::of(&self.spec.templates[zone].allocatable);
         machine.is_spot = self.spec.tariff.wants_spot(self.machines, self.spot_machines);
         Some((zone, machine))
@@ -280,15 +303,26 @@ impl<'a> Group<'a> {
 
     pub(super) fn launch(&mut self, ctx: &mut Context<'_>, will_join: bool) -> Option<Name> {
         let (zone, machine) = self.choose_offering(ctx.now)?;
+        Some(self.launch_as(ctx, zone, machine, will_join))
+    }
+
+    pub(super) fn launch_as(
+        &mut self,
+        ctx: &mut Context<'_>,
+        zone: usize,
+        machine: Machine,
+        will_join: bool,
+    ) -> Name {
         let name = self.unused_name(ctx);
         let is_requested = self.requested > 0;
         self.requested -= u32::from(is_requested);
         self.launching += u32::from(will_join);
-        let unjoined = Unjoined { zone, machine, will_join, launched: ctx.now, is_requested };
+        self.add_machine(ctx, name.clone(), Some(zone), &machine);
+        let unjoined =
+            Unjoined { zone, machine, will_join, launched: ctx.now, launch: None, is_requested };
         self.unjoined.insert(name.clone(), unjoined);
         ctx.recorder.meters[self.index].count_unjoined(1, ctx.now);
-        self.add_machine(ctx, name.clone(), Some(zone), machine);
-        Some(name)
+        name
     }
 
     pub(super) fn unused_name(&mut self, ctx: &Context<'_>) -> Name {
@@ -320,7 +354,7 @@ impl<'a> Group<'a> {
         ctx: &mut Context<'_>,
         provider_id: Name,
         zone: Option<usize>,
-        machine: Machine,
+        machine: &Machine,
     ) {
         self.machines += 1;
         self.spot_machines += u32::from(machine.is_spot);
@@ -338,7 +372,7 @@ impl<'a> Group<'a> {
         name: &Name,
         provider_id: &Name,
         zone: Option<usize>,
-        machine: Machine,
+        machine: &Machine,
     ) {
         self.machines -= 1;
         self.spot_machines -= u32::from(machine.is_spot);
@@ -347,21 +381,33 @@ impl<'a> Group<'a> {
         }
         self.listing.remove(provider_id);
         ctx.recorder.count_machine(self.index, machine, -1, ctx.now);
-        if let Some((until, is_spot)) = self.paid_until.remove(name) {
-            ctx.recorder.meters[self.index].bill_unused(until - ctx.now, is_spot);
+        if let Some((until, _)) = self.paid_until.remove(name) {
+            ctx.recorder.meters[self.index].bill_unused(until - ctx.now, machine);
+        }
+        // Nothing replaces a NodeClaim by itself.
+        if machine.offering.is_some() {
+            self.desired = self.desired.min(self.machines.max(self.spec.min_size));
         }
         self.launch_missing(ctx);
     }
 
     pub(super) fn settle_all_bills(&mut self, ctx: &mut Context<'_>) {
-        for (until, is_spot) in std::mem::take(&mut self.paid_until).into_values() {
-            ctx.recorder.meters[self.index].bill_unused(until - ctx.now, is_spot);
+        for (until, machine) in std::mem::take(&mut self.paid_until).into_values() {
+            ctx.recorder.meters[self.index].bill_unused(until - ctx.now, &machine);
         }
     }
 
-    pub(super) fn count_node(&mut self, node: &Node, sign: i32) {
+    /// What the machine's Node will be.
+    pub(super) fn template_of(&self, zone: usize, machine: &Machine) -> Cow<'a, NodeTemplate> {
+        match &machine.offering {
+            Some(own) => Cow::Owned(self.spec.template_of(&own.0)),
+            None => Cow::Borrowed(&self.spec.templates[zone]),
+        }
+    }
+
+    pub(super) fn count_node(&mut self, node: &Node, machine: &Machine, sign: i32) {
         let lacks_gpus = self.spec.gpu_delay > Span::ZERO
-            && node.allocatable != self.spec.templates[0].allocatable;
+            && node.allocatable != self.template_of(0, machine).allocatable;
         if node.taint(SCALE_DOWN_TAINT).is_some() {
             self.tainted = self.tainted.saturating_add_signed(sign);
         } else if node.taint(STARTING_TAINT).is_some() || lacks_gpus {

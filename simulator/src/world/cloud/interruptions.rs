@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use ebbtide_engine::model::{Name, Node, NoticeKind, SCALE_DOWN_TAINT, Uid, ZONE_LABEL};
 use ebbtide_engine::{Instant, Span};
 
-use super::Cloud;
 use super::group::Unreplaced;
+use super::{Cloud, Instance};
 use crate::chance::Stream;
-use crate::scenario::{Fate, HORIZON, Timing};
+use crate::scenario::{Fate, HORIZON, Hazard, OfferingFilter, Timing};
 use crate::world::context::Context;
 use crate::world::events::{Draw, EventQueue, WorldEvent};
 
@@ -151,16 +151,17 @@ impl Cloud<'_> {
         let exposed = self.instances.iter().filter(move |(_, instance)| {
             instance.group == group
                 && instance.ends.is_none()
-                && self.is_exposed(group, instance.machine.is_spot, fate)
+                && self.is_exposed(instance, fate)
                 && zone.is_none_or(|zone| instance.zone == Some(zone))
         });
         exposed.map(|(name, _)| name)
     }
 
     /// In a group that is partly spot, only that part is reclaimed.
-    fn is_exposed(&self, group: usize, is_spot: bool, fate: Fate) -> bool {
-        is_spot
-            || self.groups[group].spec.tariff.spot_share.is_none()
+    fn is_exposed(&self, instance: &Instance, fate: Fate) -> bool {
+        let spec = self.groups[instance.group].spec;
+        instance.machine.is_spot
+            || (spec.tariff.spot_share.is_none() && spec.types.is_none())
             || !matches!(fate.kind, Some(NoticeKind::Preemption | NoticeKind::Rebalance))
     }
 
@@ -197,9 +198,12 @@ impl Cloud<'_> {
             return None;
         }
         let instance = self.instances.get(name)?;
-        let fate = self.groups[instance.group].spec.hazards[draw.hazard].fate;
+        let Hazard { fate, only, .. } = &self.groups[instance.group].spec.hazards[draw.hazard];
+        if let Some(filter) = only {
+            instance.machine.offering.as_ref().filter(|own| filter.matches(&own.0))?;
+        }
         self.schedule_hit(ctx, name, uid, instance.group, draw.next());
-        self.is_exposed(instance.group, instance.machine.is_spot, fate).then_some(fate)
+        self.is_exposed(instance, *fate).then_some(*fate)
     }
 
     /// Schedules the end of a node's machine, unless it ends sooner anyway. Returns the notice that
@@ -328,18 +332,21 @@ impl Cloud<'_> {
         &mut self,
         ctx: &mut Context<'_>,
         cloud_group: &Name,
-        only_zone: Option<&Name>,
+        filter: &OfferingFilter,
         length: Span,
     ) -> bool {
         let Some(group) = ctx.cloud_group_index(cloud_group) else { return false };
         let end = ctx.now + length;
         let mut found = false;
         for (name, zone) in self.groups[group].named_zones() {
-            if only_zone.is_none() || name == only_zone {
-                zone.sold_out_until = end.max(zone.sold_out_until);
+            if filter.zone.is_none() || name == filter.zone.as_ref() {
                 found = true;
+                if filter.instance_type.is_none() && filter.capacity_type.is_none() {
+                    zone.sold_out_until = end.max(zone.sold_out_until);
+                }
             }
         }
+        self.groups[group].stock_outs.push((filter.clone(), end));
         self.unsettle_until(end);
         ctx.schedule_in(length, WorldEvent::CapacityReturns);
         found

@@ -9,19 +9,19 @@ use crate::world::context::Context;
 use crate::world::events::WorldEvent;
 
 /// The caller is to create this Node, whose CSI drivers register after `driver_delay`.
-pub(crate) struct Joining<'a> {
+pub(crate) struct Joining {
     pub node: Node,
-    pub drivers: &'a Drivers,
+    pub drivers: Drivers,
     pub driver_delay: Span,
 }
 
-impl<'a> Cloud<'a> {
+impl Cloud<'_> {
     /// Launches one of a group's `initial` machines, which have been up since before the start.
     pub(crate) fn launch_initial(
         &mut self,
         ctx: &mut Context<'_>,
         group: usize,
-    ) -> Option<Joining<'a>> {
+    ) -> Option<Joining> {
         let name = self.groups[group].launch(ctx, true)?;
         self.boot(ctx, group, name, None, false)
     }
@@ -38,7 +38,7 @@ impl<'a> Cloud<'a> {
         group: usize,
         name: Name,
         replaces: Option<Instant>,
-    ) -> Option<Joining<'a>> {
+    ) -> Option<Joining> {
         self.boot(ctx, group, name, replaces, true)
     }
 
@@ -49,7 +49,7 @@ impl<'a> Cloud<'a> {
         provider_id: Name,
         replaces: Option<Instant>,
         is_new: bool,
-    ) -> Option<Joining<'a>> {
+    ) -> Option<Joining> {
         let now = ctx.now;
         let group = &mut self.groups[index];
         let unjoined = group.take_unjoined(ctx, &provider_id)?;
@@ -59,7 +59,7 @@ impl<'a> Cloud<'a> {
         let zone = Some(unjoined.zone);
         if group.zones[unjoined.zone].is_down {
             group.unreplaced.extend(replaces.map(|since| Unreplaced { since, until: now }));
-            group.end_machine(ctx, &provider_id, &provider_id, zone, unjoined.machine);
+            group.end_machine(ctx, &provider_id, &provider_id, zone, &unjoined.machine);
             return None;
         }
         // The timeline may have created a Node of that name meanwhile.
@@ -68,7 +68,7 @@ impl<'a> Cloud<'a> {
         ctx.recorder.meters[index].replacements.extend(replaces.map(|since| now - since));
 
         let spec = group.spec;
-        let template = &spec.templates[unjoined.zone];
+        let template = group.template_of(unjoined.zone, &unjoined.machine);
         let mut node = template.node(name.clone());
         node.uid = ctx.api.new_uid();
         node.created = Some(ctx.wall_time());
@@ -80,12 +80,12 @@ impl<'a> Cloud<'a> {
                     node.allocatable.set(resource, 0);
                 }
             }
-            ctx.schedule_in(spec.gpu_delay, WorldEvent::AcceleratorsAppear(index, name));
+            ctx.schedule_in(spec.gpu_delay, WorldEvent::AcceleratorsAppear(name));
         }
         self.last_join = now;
         let instance = Instance { group: index, zone, machine: unjoined.machine, ends: None };
         self.register(ctx, &node, instance);
         let driver_delay = if is_new { spec.driver_delay } else { Span::ZERO };
-        Some(Joining { node, drivers: &template.drivers, driver_delay })
+        Some(Joining { node, drivers: template.drivers.clone(), driver_delay })
     }
 }

@@ -8,9 +8,10 @@ mod group;
 mod interruptions;
 mod launches;
 mod listing;
+mod offerings;
 
-use ebbtide_engine::Instant;
-use ebbtide_engine::model::{Name, Node, ZONE_LABEL};
+use ebbtide_engine::model::{Name, Node, Resources, ZONE_LABEL};
+use ebbtide_engine::{Instant, Launch};
 use foldhash::HashMap;
 
 use super::context::Context;
@@ -76,6 +77,21 @@ impl<'a> Cloud<'a> {
         self.group_named(ctx, cloud_group)?.scale(ctx, from, to)
     }
 
+    pub(crate) fn launch(
+        &mut self,
+        ctx: &mut Context<'_>,
+        cloud_group: &Name,
+        launch: &Launch,
+    ) -> Result<(), &'static str> {
+        self.group_named(ctx, cloud_group)?.launch_offering(ctx, launch)
+    }
+
+    /// What the node has once its device plugins run.
+    pub(crate) fn full_allocatable(&self, node: &Name) -> Option<Resources> {
+        let Instance { group, machine, .. } = self.instances.get(node)?;
+        Some(self.groups.get(*group)?.template_of(0, machine).allocatable.clone())
+    }
+
     /// Lowers the group's desired size for the termination of a node's machine. The caller then
     /// deletes the node.
     pub(crate) fn accept_termination(
@@ -119,16 +135,17 @@ impl<'a> Cloud<'a> {
         let labelled = self.groups.iter().filter(|group| group.spec.has_node(node));
         let labelled = labelled.min_by_key(|group| group.zone_index(zone_name.as_ref()).is_none());
         let index = named.or(labelled.map(|group| group.index)).unwrap_or(ctx.ungrouped());
-        let machine = Machine::of(&node.allocatable);
+        let priced = self.groups.get(index).and_then(|group| group.machine_like(node));
+        let machine = priced.unwrap_or_else(|| Machine::of(&node.allocatable));
         let mut zone = None;
         if let Some(group) = self.groups.get_mut(index) {
             // The ID is made from the name, since hand-written dumps omit it or repeat it.
             node.provider_id = format!("applied/{}", node.name).into();
             zone = group.zone_index(zone_name.as_ref());
             group.desired += 1;
-            group.add_machine(ctx, node.provider_id.clone(), zone, machine);
+            group.add_machine(ctx, node.provider_id.clone(), zone, &machine);
         } else {
-            ctx.recorder.count_machine(index, machine, 1, ctx.now);
+            ctx.recorder.count_machine(index, &machine, 1, ctx.now);
         }
         self.register(ctx, node, Instance { group: index, zone, machine, ends: None });
     }
@@ -143,8 +160,10 @@ impl<'a> Cloud<'a> {
 
     /// Counts a version of a Node in (`sign` 1) or out (-1) of its group's totals.
     pub(crate) fn count_node(&mut self, node: &Node, sign: i32) {
-        if let Some(group) = self.group_of(&node.name) {
-            group.count_node(node, sign);
+        if let Some(instance) = self.instances.get(&node.name)
+            && let Some(group) = self.groups.get_mut(instance.group)
+        {
+            group.count_node(node, &instance.machine, sign);
         }
     }
 
@@ -156,8 +175,8 @@ impl<'a> Cloud<'a> {
             return;
         };
         match self.groups.get_mut(group) {
-            Some(group) => group.end_machine(ctx, &node.name, &node.provider_id, zone, machine),
-            None => ctx.recorder.count_machine(group, machine, -1, ctx.now),
+            Some(group) => group.end_machine(ctx, &node.name, &node.provider_id, zone, &machine),
+            None => ctx.recorder.count_machine(group, &machine, -1, ctx.now),
         }
     }
 

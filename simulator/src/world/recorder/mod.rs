@@ -56,7 +56,7 @@ impl Recorder {
     pub(crate) fn count_machine(
         &mut self,
         group: usize,
-        machine: Machine,
+        machine: &Machine,
         sign: i32,
         now: Instant,
     ) {

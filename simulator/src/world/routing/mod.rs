@@ -36,9 +36,10 @@ impl<'a> World<'a> {
             WorldEvent::MachineBoots { group, name, replaces } => {
                 self.finish_boot(group, name, replaces)
             }
-            WorldEvent::AcceleratorsAppear(group, name) => {
-                let allocatable = &cloud.groups()[group].spec().templates[0].allocatable;
-                self.update_node(&name, |node| node.allocatable.clone_from(allocatable));
+            WorldEvent::AcceleratorsAppear(name) => {
+                if let Some(allocatable) = cloud.full_allocatable(&name) {
+                    self.update_node(&name, |node| node.allocatable = allocatable);
+                }
             }
             WorldEvent::BurstComes(group, draw) => {
                 if let Some((nodes, fate)) = cloud.burst_victims(ctx, group, draw) {

@@ -42,11 +42,11 @@ impl World<'_> {
         }
     }
 
-    fn join(&mut self, Joining { node, drivers, driver_delay }: Joining<'_>) {
+    fn join(&mut self, Joining { node, drivers, driver_delay }: Joining) {
         let name = node.name.clone();
         self.store_node(node);
         let client = &mut self.ctx.client(&mut self.watchers);
-        self.storage.install_drivers(client, name, drivers, driver_delay);
+        self.storage.install_drivers(client, name, &drivers, driver_delay);
     }
 
     /// Returns whether there is such a node.

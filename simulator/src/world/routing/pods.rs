@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ebbtide_engine::model::{Object, ObjectKey, Uid};
+use ebbtide_engine::model::{Name, Object, ObjectKey, Uid};
 use ebbtide_engine::{Event, NodeId, Span};
 
 use crate::world::World;
@@ -46,8 +46,8 @@ impl World<'_> {
 
     /// One pass of the scheduler.
     pub(in crate::world) fn schedule(&mut self) {
+        let mut placements = self.place_nominated_pods();
         self.watchers.scheduler.begin_pass(&mut self.ctx);
-        let mut placements = Vec::new();
         while let Some(placement) = self.watchers.scheduler.next_placement(&mut self.ctx) {
             self.reserve(&placement.pod, placement.node);
             let goes_on = self.watchers.scheduler.continue_pass_after(&placement);
@@ -63,6 +63,29 @@ impl World<'_> {
         }
     }
 
+    /// Writes a waiting pod's `status.nominatedNodeName`.
+    pub(super) fn set_nominated_node(&mut self, uid: &Uid, node: Option<Name>) {
+        if self.ctx.api.pods.get(uid).is_some_and(|own| own.is_queued() && own.gang.is_none()) {
+            self.watchers.scheduler.note_nomination(uid, node.is_some());
+            self.client().update_pod(uid, |pod| pod.nominated = node);
+        }
+    }
+
+    /// A pod whose try on its nominated node fails loses the nomination, and takes its usual turn.
+    fn place_nominated_pods(&mut self) -> Vec<Placement> {
+        let mut placements = Vec::new();
+        for uid in self.watchers.scheduler.take_nominated_pods(&self.ctx.api) {
+            match self.watchers.scheduler.try_nominated_node(&self.ctx.api, &uid) {
+                Some(node) => {
+                    self.reserve(&uid, node);
+                    placements.push(Placement { pod: uid, node, victims: Vec::new() });
+                }
+                None => self.set_nominated_node(&uid, None),
+            }
+        }
+        placements
+    }
+
     /// Gives the pod its capacity on a node. Only the scheduler knows of that so far.
     fn reserve(&mut self, uid: &Uid, node: NodeId) {
         let api = &mut self.ctx.api;
@@ -71,7 +94,9 @@ impl World<'_> {
         };
         let name = view.node().name.clone();
         record.host = Some(Host { node, group: api.node_groups[&name] });
-        Arc::make_mut(&mut record.pod).node = Some(name);
+        let pod = Arc::make_mut(&mut record.pod);
+        pod.node = Some(name);
+        pod.nominated = None;
         self.jobs.move_pod(&mut self.ctx.recorder, record, Stage::Binding);
         let pod = record.pod.clone();
         if !pod.shape.rules.volumes.is_empty() {

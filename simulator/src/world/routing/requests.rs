@@ -143,6 +143,10 @@ impl World<'_> {
             Action::Scale { cloud_group, from, to } => {
                 self.cloud.scale(&mut self.ctx, cloud_group, *from, *to)?
             }
+            Action::Launch { cloud_group, launch } => {
+                self.cloud.launch(&mut self.ctx, cloud_group, launch)?
+            }
+            Action::Nominate(pod) => self.set_nominated_node(&pod.uid, Some(pod.node.clone())),
             Action::RemoveNode { node, cloud_group } => {
                 check_removal(&self.ctx, request, node)?;
                 self.cloud.accept_termination(&mut self.ctx, cloud_group, &node.name)?;

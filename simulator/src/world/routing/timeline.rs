@@ -84,11 +84,14 @@ impl<'a> World<'a> {
                     ));
                 }
             }
-            Change::StockOut { machines, zone, length } => {
+            Change::StockOut { machines, filter, length } => {
                 ctx.faults.count(Injected::StockOut);
-                if !self.cloud.begin_stock_out(ctx, machines, zone.as_ref(), *length) {
-                    let place =
-                        zone.as_ref().map(|zone| format!(" in zone {zone}")).unwrap_or_default();
+                if !self.cloud.begin_stock_out(ctx, machines, filter, *length) {
+                    let place = filter
+                        .zone
+                        .as_ref()
+                        .map(|zone| format!(" in zone {zone}"))
+                        .unwrap_or_default();
                     note_missing(ctx, format!("sells out cloud group {machines}{place}"));
                 }
             }

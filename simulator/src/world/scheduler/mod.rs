@@ -7,6 +7,7 @@ mod capacity;
 mod fit_tree;
 mod gang;
 mod node_index;
+mod nominations;
 mod preemption;
 mod queue;
 mod score;
@@ -52,6 +53,8 @@ pub(crate) struct Scheduler {
     back_off: Option<BackOffQueue>,
     /// The pods that have preempted others, each with its victims that are still there.
     nominees: BTreeMap<Uid, Vec<Uid>>,
+    /// The waiting pods that somebody else has nominated to a node.
+    nominated: BTreeSet<Uid>,
 }
 
 impl Scheduler {
@@ -66,6 +69,7 @@ impl Scheduler {
             gang_placements: Vec::new(),
             back_off: settings.backs_off().then(BackOffQueue::default),
             nominees: BTreeMap::new(),
+            nominated: BTreeSet::new(),
         }
     }
 

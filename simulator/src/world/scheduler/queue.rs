@@ -191,6 +191,15 @@ impl Queue {
         self.turns.retain(|ticket| !self.lines[ticket.line].parked);
     }
 
+    /// The first pod of each line of workloads with a higher priority than this.
+    pub(super) fn first_pods_above(&self, priority: i32) -> impl Iterator<Item = &Pod> {
+        let classes = self.classes.iter().map(|(_, class)| class);
+        let higher = classes
+            .filter(move |class| class.key.is_workload && class.key.rules.priority > priority);
+        let lines = higher.flat_map(|class| class.lines.values());
+        lines.filter_map(|&line| Some(&*self.lines[line].pods.front()?.1.pod))
+    }
+
     /// A parked pod that stands for its class.
     pub(super) fn parked_pod(&self, class: usize) -> Option<&Pod> {
         let (_, line) = self.classes[class].parked.first(None, &[i64::MIN; 4], &mut |_| true)?;

@@ -14,6 +14,7 @@ mod evidence;
 mod fitting;
 mod gangs;
 mod gone_nodes;
+mod instance_types;
 mod pools;
 mod sources;
 mod writing;

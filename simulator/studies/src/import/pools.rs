@@ -4,7 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_engine::model::{Amount, GPU, Name, Node, NodeTemplate, ZONE_LABEL};
+use ebbtide_engine::model::{
+    Amount, CAPACITY_TYPE_LABEL, CapacityType, GPU, InstanceType, Name, Node, NodeTemplate,
+    ZONE_LABEL,
+};
 use ebbtide_engine::{GroupConfig, Policy};
 use ebbtide_formats::input::{BadInput, quoted};
 
@@ -25,12 +28,6 @@ pub(crate) const GROUP_LABELS: [&str; 10] = [
     INSTANCE_TYPE,
 ];
 pub(crate) const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
-const SPOT_LABELS: [(&str, &str); 4] = [
-    ("eks.amazonaws.com/capacityType", "SPOT"),
-    ("karpenter.sh/capacity-type", "spot"),
-    ("cloud.google.com/gke-spot", "true"),
-    ("kubernetes.azure.com/scalesetpriority", "spot"),
-];
 
 /// The node's CPU, memory and GPUs. Memory is rounded to GiB, because machines of one type differ
 /// by a few pages.
@@ -52,6 +49,8 @@ pub(crate) struct Pool {
     /// The template of a new node. This and `zones` are chosen once the pods are known.
     pub machine: NodeTemplate,
     pub zones: Vec<Name>,
+    /// With instance types, `machine` has the most of each resource that any of these has.
+    pub types: Vec<InstanceType>,
 }
 
 impl Pool {
@@ -78,6 +77,10 @@ impl Pool {
         !self.groups.is_empty()
     }
 
+    pub(crate) fn has_instance_types(&self) -> bool {
+        self.groups.iter().any(GroupConfig::has_instance_types)
+    }
+
     pub(crate) fn is_called(&self, name: &Name) -> bool {
         self.name == *name || self.groups.iter().any(|group| group.name == *name)
     }
@@ -90,9 +93,26 @@ impl Pool {
         self.groups.iter().find_map(GroupConfig::packing).map_or(&[], |packing| &packing.zones)
     }
 
-    /// A new node in each of the pool's zones.
+    /// A new node of each of the pool's types, in each of its zones.
     pub(crate) fn new_nodes(&self) -> Vec<Node> {
-        let mut node = self.machine.node(Name::default());
+        let common = self.machine.node(Name::default());
+        if self.types.is_empty() {
+            return self.in_each_zone(common);
+        }
+        let kinds = self
+            .types
+            .iter()
+            .flat_map(|own| CapacityType::ALL.map(|capacity_type| (own, capacity_type)));
+        let nodes = kinds.flat_map(|(own, capacity_type)| {
+            let mut node = common.clone();
+            own.labels.iter().for_each(|(key, value)| node.labels.set(key.clone(), value.clone()));
+            node.labels.set(CAPACITY_TYPE_LABEL, capacity_type.code());
+            self.in_each_zone(node)
+        });
+        nodes.collect()
+    }
+
+    fn in_each_zone(&self, mut node: Node) -> Vec<Node> {
         node.labels.set(self.label.0.clone(), self.label.1.clone());
         for group in &self.groups {
             node.labels.set(group.label_key.clone(), group.label_value.clone());
@@ -235,15 +255,6 @@ pub(crate) fn sort(
         let label = ("ebbtide.io/pool".into(), name.clone());
         pools.push(Pool { name, label, nodes, ..Pool::default() });
     }
-    let is_spot = |node: &Node| {
-        SPOT_LABELS
-            .iter()
-            .any(|(key, value)| node.labels.get(key).is_some_and(|actual| actual == value))
-    };
-    let spot = evidence.nodes.iter().filter(|seen| is_spot(&seen.node)).count();
-    evidence
-        .remarks
-        .leave_out("the price and risk of spot nodes; see `spot` and `disruptions`", spot);
     Ok(pools)
 }
 

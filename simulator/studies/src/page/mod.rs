@@ -5,6 +5,7 @@
 //! - A page's size does not grow with the length of the run or the number of jobs.
 
 mod buckets;
+mod costs;
 mod time_series;
 
 use ebbtide_engine::WallTime;
@@ -15,8 +16,9 @@ use serde::Serialize;
 
 use crate::{Comparison, Plan, Study, Variant};
 
+use costs::Costs;
+use time_series::Charts;
 pub use time_series::TimeSeries;
-use time_series::{Charts, GroupCost};
 
 /// Each run adds about 250 kB to the page.
 const MAX_RUNS: usize = 6;
@@ -63,13 +65,10 @@ fn cut(text: &str, most: usize) -> String {
 
 impl Run {
     fn of(name: &str, time_series: TimeSeries, report: &Report) -> Self {
-        let cost = |(name, group): (&ebbtide_engine::model::Name, &ebbtide_simulator::Measures)| {
-            GroupCost::new(name, group.node_hours, group.cost)
-        };
         let length = (report.simulated_seconds * 1000.0) as i64;
         Self {
             name: cut(name, MAX_NAME_BYTES),
-            charts: time_series.into_charts(length, Some(report.groups.iter().map(cost).collect())),
+            charts: time_series.into_charts(length, Some(Costs::of(report))),
         }
     }
 

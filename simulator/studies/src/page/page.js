@@ -77,7 +77,10 @@ function showTimeline(parent, run) {
   const grid = add(parent, "div", "", "columns");
   const titles = [...run.resources.map(([title]) => title), "Nodes by state", "Pending pods (the peak in each interval)"];
   const places = titles.map((title) => section(grid, title));
-  const [waits, costs] = ["Pods by time from creation to Running", "Cost by group"].map((title) => section(grid, title));
+  const waits = section(grid, "Pods by time from creation to Running");
+  for (const [what, rows] of [["group", run.groups], ["instance type", run.instance_types], ["capacity type", run.capacity_types]]) {
+    if (what === "group" || rows.length > 0) showCosts(section(grid, `Cost by ${what}`), what, rows);
+  }
   for (const [, demand, capacity] of run.resources) {
     timeChart(places.shift(), [area("capacity", GREY, "30"), area("demand", BLUE, "60")], [capacity, demand]);
   }
@@ -89,7 +92,6 @@ function showTimeline(parent, run) {
   timeChart(places.shift(), layers.map(({ series }) => series), layers.map(({ sums }) => sums));
   timeChart(places.shift(), [area("pods", RED, "60")], [run.queue]);
   showWaits(waits, run);
-  showCosts(costs, run.groups);
   if (markers.length > 0) {
     const details = add(parent, "details");
     add(details, "summary", "Notices and rollouts");
@@ -109,15 +111,15 @@ function showWaits(element, { waits, wait_bins: ends }) {
   }, [waits.map((_, at) => at), waits]);
 }
 
-function showCosts(element, groups) {
+function showCosts(element, what, groups) {
   const table = add(element, "table", "", "plain");
   const size = groups.some(({ cost }) => cost > 0) ? "cost" : "node_hours";
   const header = add(table, "tr");
-  ["group", "node-hours", "cost", ""].forEach((title) => add(header, "th", title));
+  [what, "node-hours", "cost", ""].forEach((title) => add(header, "th", title));
   for (const group of groups) {
     const row = add(table, "tr");
     [group.name, number(group.node_hours), group.cost > 0 ? number(group.cost) : "–"].forEach((cell) => add(row, "td", cell));
-    add(add(row, "td"), "div", "", "bar").style.width = `${(100 * group[size]) / (groups[0][size] || 1)}%`;
+    add(add(row, "td"), "div", "", "bar").style.width = `${Math.min(100, (100 * group[size]) / (groups[0][size] || 1))}%`;
   }
 }
 

@@ -1,12 +1,12 @@
 //! Builds the charts' time series from the events that an engine received.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use ebbtide_engine::model::{
-    CloudGroup, DRAINING_TAINT, Daemon, FORCED_TAINT, Name, Node, Object, ObjectKey, Pod, PodPhase,
-    Resources, SCALE_DOWN_TAINT, Uid, is_accelerator,
+    CapacityType, CloudGroup, DRAINING_TAINT, Daemon, FORCED_TAINT, Name, Node, Object, ObjectKey,
+    Offering, Pod, PodPhase, Resources, SCALE_DOWN_TAINT, Uid, is_accelerator,
 };
 use ebbtide_engine::{Config, Decision, Engine, Event, Now, WallTime};
 use ebbtide_formats::input::BadInput;
@@ -16,6 +16,7 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use crate::page::buckets::Buckets;
+use crate::page::costs::Costs;
 use crate::page::{MAX_NAME_BYTES, cut};
 
 /// The indexes of the gauges. `DEMAND` and `CAPACITY` each start three: CPU, memory and GPUs.
@@ -30,7 +31,6 @@ const GAUGES: usize = QUEUE + 1;
 const WAIT_BINS: [i64; 12] = [1, 5, 15, 30, 60, 120, 180, 300, 600, 1800, 3600, 4 * 3600];
 /// The limit for each kind of marker. Beyond it, markers that are close together are merged.
 const MAX_MARKERS: usize = 200;
-const MAX_GROUPS: usize = 100;
 
 /// The layers of the chart of nodes, from the bottom up.
 #[derive(Clone, Copy, PartialEq)]
@@ -94,6 +94,11 @@ struct Cloud {
     nodes: i64,
     /// Machine-milliseconds, up to `since`.
     machine_time: f64,
+    /// The same for each offering, with how many Nodes it has now.
+    offering_times: BTreeMap<Offering, f64>,
+    offering_nodes: BTreeMap<Offering, i64>,
+    /// A machine has left the report by the time that its Node goes, so these are kept.
+    spot_machines: BTreeSet<Name>,
     since: i64,
 }
 
@@ -108,19 +113,6 @@ struct Marker {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct GroupCost {
-    name: String,
-    node_hours: f64,
-    cost: f64,
-}
-
-impl GroupCost {
-    pub(crate) fn new(name: &str, node_hours: f64, cost: f64) -> Self {
-        Self { name: cut(name, MAX_NAME_BYTES), node_hours, cost }
-    }
-}
-
-#[derive(Debug, Serialize)]
 pub(crate) struct Charts {
     /// The start in Unix seconds. `step` is the width of each bucket in seconds.
     start: f64,
@@ -131,7 +123,8 @@ pub(crate) struct Charts {
     queue: Vec<f64>,
     wait_bins: [i64; WAIT_BINS.len()],
     waits: [u64; WAIT_BINS.len() + 1],
-    groups: Vec<GroupCost>,
+    #[serde(flatten)]
+    costs: Costs,
     notices: Vec<Marker>,
     rollouts: Vec<Marker>,
 }
@@ -151,6 +144,13 @@ impl Cloud {
     fn accrue(&mut self, now: i64) {
         self.machine_time +=
             self.nodes.max(self.report.launched.into()) as f64 * (now - self.since) as f64;
+        let launching = self.report.offerings.iter().flat_map(|own| own.launching.values());
+        let joined =
+            self.offering_nodes.iter().map(|(own, nodes)| (own, *nodes)).filter(|own| own.1 > 0);
+        for (offering, nodes) in launching.map(|own| (&own.offering, 1)).chain(joined) {
+            *self.offering_times.entry(offering.clone()).or_default() +=
+                (nodes * (now - self.since)) as f64;
+        }
         self.since = now;
     }
 }
@@ -209,7 +209,10 @@ impl TimeSeries {
         self.gauges.values = Default::default();
         self.pods.clear();
         self.nodes.clear();
-        self.clouds.values_mut().for_each(|cloud| cloud.nodes = 0);
+        for cloud in self.clouds.values_mut() {
+            cloud.nodes = 0;
+            cloud.offering_nodes.clear();
+        }
         let objects = state.objects.clone();
         let engine = Engine::restore(state);
         self.config = Arc::new(engine.config().clone());
@@ -246,6 +249,9 @@ impl TimeSeries {
             Event::CloudGroup(report) => {
                 let cloud = self.clouds.entry(report.name.clone()).or_default();
                 cloud.accrue(self.gauges.now);
+                cloud
+                    .spot_machines
+                    .extend(report.offerings.iter().flat_map(|own| &own.spot_machines).cloned());
                 cloud.report = report.clone();
             }
             Event::Config(config) => {
@@ -311,6 +317,12 @@ impl TimeSeries {
             let cloud = self.clouds.entry(cloud).or_default();
             cloud.accrue(self.gauges.now);
             cloud.nodes += sign;
+            if let Some(mut offering) = Offering::of(&node.labels) {
+                if cloud.spot_machines.contains(&node.provider_id) {
+                    offering.capacity_type = CapacityType::Spot;
+                }
+                *cloud.offering_nodes.entry(offering).or_default() += sign;
+            }
         }
     }
 
@@ -359,36 +371,32 @@ impl TimeSeries {
 
     /// `length_ms` and `groups` come from a simulated run, which may last longer than its events
     /// and knows its exact costs.
-    pub(crate) fn into_charts(mut self, length_ms: i64, groups: Option<Vec<GroupCost>>) -> Charts {
-        self.gauges.advance(length_ms.max(1));
-        let gauges = &self.gauges;
-        let config = &self.config;
-        let seen = self.clouds.iter_mut().map(|(name, cloud)| {
-            cloud.accrue(gauges.now);
-            let group = config.groups.iter().find(|group| group.cloud_group == *name);
-            let price = group
-                .and_then(|group| group.packing()?.price)
-                .or(cloud.report.price)
-                .unwrap_or_default();
-            let hours = cloud.machine_time / 3_600_000.0;
-            GroupCost::new(
-                group.map_or(name, |group| &group.name),
-                hours,
-                hours * price.0 as f64 / 1e6,
-            )
-        });
-        let mut groups = groups.unwrap_or_else(|| seen.collect());
-        groups
-            .sort_by(|a, b| b.cost.total_cmp(&a.cost).then(b.node_hours.total_cmp(&a.node_hours)));
-        if groups.len() > MAX_GROUPS {
-            let rest = groups.split_off(MAX_GROUPS - 1);
-            let sum = |of: fn(&GroupCost) -> f64| rest.iter().map(of).sum();
-            groups.push(GroupCost::new(
-                &format!("({} more)", rest.len()),
-                sum(|group| group.node_hours),
-                sum(|group| group.cost),
-            ));
+    fn costs_seen(&mut self) -> Costs {
+        const MILLIS_PER_HOUR: f64 = 3_600_000.0;
+        let mut costs = Costs::default();
+        for (name, cloud) in &mut self.clouds {
+            cloud.accrue(self.gauges.now);
+            let group = self.config.groups.iter().find(|group| group.cloud_group == *name);
+            let price = group.and_then(|group| group.packing()?.price).or(cloud.report.price);
+            let hours = cloud.machine_time / MILLIS_PER_HOUR;
+            let mut cost = hours * price.unwrap_or_default().0 as f64 / 1e6;
+            if group.is_some_and(|own| own.has_instance_types()) {
+                let each = cloud.offering_times.iter();
+                cost = each
+                    .map(|(own, time)| {
+                        costs.add_offering(&self.config, own, time / MILLIS_PER_HOUR)
+                    })
+                    .sum();
+            }
+            costs.add_group(group.map_or(name, |group| &group.name), hours, cost);
         }
+        costs
+    }
+
+    pub(crate) fn into_charts(mut self, length_ms: i64, costs: Option<Costs>) -> Charts {
+        self.gauges.advance(length_ms.max(1));
+        let costs = costs.unwrap_or_else(|| self.costs_seen()).shortened();
+        let gauges = &self.gauges;
         let units =
             [("CPU, in cores", 1000.0), ("Memory, in GiB", f64::from(1 << 30)), ("GPUs", 1.0)];
         let resources = (0..).zip(units).map(|(at, (title, unit))| {
@@ -411,7 +419,7 @@ impl TimeSeries {
             queue: gauges.peaks(QUEUE),
             wait_bins: WAIT_BINS,
             waits: self.waits,
-            groups,
+            costs,
             notices: self.notices,
             rollouts: self.rollouts,
         }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::groups::{self, DRIVER};
 use super::rng::{Rng, duration};
-use super::{LENGTH, faults, workloads};
+use super::{LENGTH, faults, instance_types, workloads};
 
 pub(super) fn scenario(seed: u64) -> Value {
     let rng = &mut Rng::new(seed);
@@ -71,5 +71,10 @@ pub(super) fn scenario(seed: u64) -> Value {
         "storage": {"attach_time": rng.seconds(0..=10), "detach_time": rng.seconds(0..=20)},
     });
     rng.add_some(&mut scenario, 2, delays);
+    for position in 0..groups.len() {
+        if rng.one_in(4) {
+            instance_types::add(rng, &mut scenario, position);
+        }
+    }
     scenario
 }

@@ -4,6 +4,7 @@
 mod faults;
 mod generate;
 mod groups;
+mod instance_types;
 mod rng;
 mod shrink;
 mod workloads;

@@ -1,6 +1,7 @@
 //! Groups under `policy: packing`, whose machines have 10 cores and boot in a minute.
 
 mod admission;
+mod instance_types;
 mod properties;
 mod replacement;
 mod scale_down;

@@ -2,6 +2,7 @@
 //! [`Config`](ebbtide_engine::Config) declares them.
 
 mod file;
+mod instance_types;
 mod layout;
 mod rules;
 mod settings;

@@ -68,7 +68,7 @@ fn check_thresholds(own: &Thresholds, group: Field<'_>) -> Result<(), BadInput> 
 }
 
 fn check_packing(own: &Packing, group: &GroupConfig, field: Field<'_>) -> Result<(), BadInput> {
-    if let Some(template) = &own.template {
+    if let Some(template) = own.template.as_ref().filter(|_| !own.has_instance_types()) {
         check_machine(template, field.get("template"))?;
     }
     let own_label = field.get("template").get("labels").get(&group.label_key);

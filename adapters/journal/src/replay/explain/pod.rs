@@ -69,7 +69,10 @@ const NEXT_SCAN: &str = "before the next scan";
 /// What keeps a pod pending whatever its groups do.
 fn own_cause(pod: &Pod) -> Option<&'static str> {
     let gate = pod.shape.rules.gated.then_some("held by a scheduling gate");
-    gate.or(pod.nominated.as_ref().map(|_| "while the pods that it preempted ended"))
+    gate.or(pod
+        .nominated
+        .as_ref()
+        .map(|_| "while it was nominated to a node that was not ready for it"))
 }
 
 /// What keeps a pod pending, by the state in which a scan left its groups. `None` if only their reasons tell.
@@ -83,7 +86,10 @@ fn cause_in(engine: &Engine, pod: &Pod, groups: &[&GroupConfig]) -> Option<&'sta
     };
     if groups.is_empty() {
         Some("while no node group served it")
-    } else if nodes.peek().is_some() && !nodes.any(|view| probe.fits(&view.emptied())) {
+    } else if !groups.iter().any(|group| group.has_instance_types())
+        && nodes.peek().is_some()
+        && !nodes.any(|view| probe.fits(&view.emptied()))
+    {
         Some("fitting no node of its group, even an empty one")
     } else if groups.iter().all(|group| group.dry_mode) {
         Some("while its group was in dry mode")
@@ -141,6 +147,11 @@ impl PodExplainer {
             if let Some(cause) = own_cause(&pod).or(was_held) {
                 wait.set_cause(cause.to_owned(), time);
             }
+        }
+        if let Some(node) = &pod.nominated
+            && same.as_ref().is_none_or(|old| old.nominated != pod.nominated)
+        {
+            timeline.add(time, format!("nominated to {node}"));
         }
         if let (None, Some(node)) = (&record.bound, &pod.node) {
             record.bound = Some((time, node.to_string()));

@@ -14,8 +14,14 @@ use crate::Recorded;
 const MOST_NODES_TRIED: usize = 12;
 
 /// The holds by which a packing group says that it cannot launch, whichever pod waits.
-pub(super) const LIMITS: [&str; 4] =
-    ["at_maximum", "group_backed_off", "spend_capped", "launch_failing"];
+pub(super) const LIMITS: [&str; 6] = [
+    "at_maximum",
+    "group_backed_off",
+    "spend_capped",
+    "launch_failing",
+    "resources_capped",
+    "offerings_unavailable",
+];
 
 /// The reasons of a packing group that name a pending pod.
 const FOR_PENDING_PODS: [&str; 4] =
@@ -82,7 +88,8 @@ impl PodGroups {
         let stated = reported.chain(&packing.template).filter(|own| own.allocatable.cpu > 0);
         let templates =
             Vec::from_iter(nodes.map(|view| view.template(cluster)).chain(stated.cloned()));
-        if templates.is_empty() {
+        // The nodes of a group with instance types say little of its next one.
+        if templates.is_empty() || packing.has_instance_types() {
             let selected = pod.shape.rules.nodes.selector.get(&group.label_key);
             return selected.is_none_or(|value| *value == group.label_value);
         }
@@ -124,7 +131,8 @@ pub(super) fn decisions_of<'a>(
         let is_scale_down = group.is_some_and(|group| group.packing().is_some())
             && decision.is_change()
             && !may_help(decision);
-        group.is_some() && decision.is_scan_result() && !is_idle && !is_scale_down
+        let is_failure = decision.reason == "offering_backed_off";
+        group.is_some() && (decision.is_scan_result() || is_failure) && !is_idle && !is_scale_down
     };
     replay.decisions.iter().filter(is_shown).collect()
 }
@@ -163,6 +171,11 @@ pub(super) fn cause_after(decision: &Recorded) -> String {
         "group_backed_off" => "was in back-off after a failed launch",
         "launch_failing" | "purchases_unfilled" => "could not launch machines",
         "spend_capped" => "was at the limit on hourly spending",
+        "resources_capped" => "was at its max_resources",
+        "offering_backed_off" | "offerings_unavailable" => {
+            "could not launch an instance type that the pod fits"
+        }
+        "not_handed_over" => "was still Karpenter's",
         "group_unhealthy" => "had too many unhealthy nodes",
         "fits_no_new_node" => "had no machine that a pending pod would fit",
         "no_capacity" => "had nodes that lack a resource which its pods request",

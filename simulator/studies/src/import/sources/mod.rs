@@ -61,7 +61,8 @@ pub(crate) fn read_all(
     if let Some(path) = &request.config {
         let mut document =
             parse_config(&path.display().to_string(), &read_text(path, MAX_SETTINGS_BYTES)?)?;
-        evidence.configs.push((ALWAYS.start, Arc::new(read_config(document.root(), warnings)?)));
+        let config = read_config(document.root(), path.parent().unwrap_or(path), warnings)?;
+        evidence.configs.push((ALWAYS.start, Arc::new(config)));
         evidence.stated_config = Some(std::mem::take(document.value_mut()));
     }
     if let Some(history) = request.sources.iter().find(|path| is_history(path)) {

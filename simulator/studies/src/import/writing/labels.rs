@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_engine::PackingConfig;
 use ebbtide_engine::model::{
-    HOSTNAME_LABEL, LOAD_BALANCER_EXCLUSION_LABEL, Labels, Name, Operator, Rules, Selector,
+    CAPACITY_TYPE_LABELS, HOSTNAME_LABEL, LOAD_BALANCER_EXCLUSION_LABEL, Labels, Name, Operator,
+    Rules, Selector,
 };
 
 use crate::import::evidence::Evidence;
@@ -106,7 +107,12 @@ impl WantedLabels {
         let of_zones = of_nodes.map(|(key, _)| &**key).filter(|key| is_zone_label(key));
         let of_groups = pools.iter().flat_map(|pool| &pool.groups).map(|group| &*group.label_key);
         let of_pools = pools.iter().map(|pool| &*pool.label.0);
-        for key in of_zones.chain(of_groups).chain(of_pools).chain(USUAL_NODE_LABELS) {
+        for key in of_zones
+            .chain(of_groups)
+            .chain(of_pools)
+            .chain(USUAL_NODE_LABELS)
+            .chain(CAPACITY_TYPE_LABELS)
+        {
             wanted.of_nodes.add_key(key);
         }
         wanted

@@ -1,7 +1,7 @@
 //! Writes each pool as an entry of `machines`.
 
 use ebbtide_engine::GroupConfig;
-use ebbtide_engine::model::{Labels, NodeTemplate, ZONE_LABEL};
+use ebbtide_engine::model::{INSTANCE_TYPE_LABEL, Labels, Name, NodeTemplate, Price, ZONE_LABEL};
 use ebbtide_formats::input::Value;
 
 use super::manifest::labels;
@@ -65,11 +65,21 @@ impl Writer<'_> {
             false => machine.labels.set(pool.label.0.clone(), pool.label.1.clone()),
         }
         let packing = pool.groups.iter().find_map(GroupConfig::packing);
-        let price = packing
-            .and_then(|packing| packing.price)
-            .or(described.price)
-            .map(|price| price.0 as f64 / 1e6);
-        if price.is_none() {
+        let listed = || self.types.catalog.get(pool.machine.labels.get(INSTANCE_TYPE_LABEL)?);
+        let mut price = packing.and_then(|packing| packing.price).or(described.price);
+        if pool.has_instance_types() {
+            for name in
+                pool.types.iter().flat_map(|own| own.allocatable.iter()).map(|(name, _)| name)
+            {
+                machine.allocatable.set(name, 0);
+            }
+        } else if let (None, Some(listed)) = (price, listed()) {
+            price = Some(listed.price);
+            self.evidence.remarks.guess(
+                "`price_per_hour` is the catalogue's on-demand price of the group's instance type",
+            );
+        } else if price.is_none() {
+            price = Some(Price(1_000_000));
             self.evidence.remarks.guess("`price_per_hour` is 1, so that cost is node-hours");
         }
         let initial = start.unnamed_nodes[at];
@@ -86,7 +96,18 @@ impl Writer<'_> {
             ("min_size", Some(described.min).filter(|&min| min > 0).into()),
             ("max_size", max_size.into()),
             ("boot_time", if pool.scales() { self.boot_time(pool) } else { Value::Null }),
-            ("price_per_hour", price.unwrap_or(1.0).into()),
+            (
+                "price_per_hour",
+                price.filter(|_| !pool.has_instance_types()).map(|own| own.0 as f64 / 1e6).into(),
+            ),
+            (
+                "initial_type",
+                self.usual_type(pool)
+                    .filter(|_| initial > 0 || described.min > 0)
+                    .as_ref()
+                    .map(text)
+                    .into(),
+            ),
             ("zones", list(pool.zones.iter().map(text))),
         ];
         // An entry without `taints` would inherit those of its newest node.
@@ -98,6 +119,15 @@ impl Writer<'_> {
             value => (key, value),
         });
         map(entries.into_iter().chain(described))
+    }
+
+    /// The type that most of the pool's nodes have, if it has instance types.
+    fn usual_type(&self, pool: &Pool) -> Option<Name> {
+        let has = |name: &Name, at: usize| {
+            self.evidence.nodes[at].node.labels.get(INSTANCE_TYPE_LABEL) == Some(name)
+        };
+        let names = pool.types.iter().map(|own| &own.name);
+        names.max_by_key(|name| pool.nodes.iter().filter(|&&at| has(name, at)).count()).cloned()
     }
 
     fn boot_time(&mut self, pool: &Pool) -> Value {

@@ -24,6 +24,7 @@ use std::sync::Arc;
 
 use ebbtide_engine::model::{Name, NoticeKind};
 use ebbtide_engine::{Config, Span};
+use ebbtide_formats::catalog::write_catalog;
 use ebbtide_formats::input::{
     BadInput, Value, format_duration, format_rfc3339, parse_duration, parse_rfc3339, quoted,
     write_yaml,
@@ -33,10 +34,12 @@ use ebbtide_simulator::Waits;
 
 use self::labels::WantedLabels;
 use crate::import::evidence::{ALWAYS, DAY_MS, Evidence, overlap, percentile};
+use crate::import::instance_types::{self, Types};
 use crate::import::pools::{self, Pool};
 use crate::import::{Imported, Request, control_plane, gone_nodes};
 
 pub(crate) const SCENARIO_FILE: &str = "scenario.yaml";
+const CATALOG_FILE: &str = "catalog.csv";
 const HOUR_MS: f64 = 3_600_000.0;
 
 struct Writer<'a> {
@@ -46,6 +49,7 @@ struct Writer<'a> {
     pools: Vec<Pool>,
     /// The index of each node's pool.
     pool_of: BTreeMap<Name, usize>,
+    types: Types,
     wanted: WantedLabels,
     files: BTreeMap<String, String>,
 }
@@ -95,9 +99,10 @@ pub(crate) fn write_scenario(
         .enumerate()
         .flat_map(|(at, pool)| pool.nodes.iter().map(move |&node| (node, at)));
     pool_of.extend(members.map(|(node, at)| (evidence.nodes[node].node.name.clone(), at)));
+    let types = instance_types::keep_mixes(&mut evidence, &mut pools);
     let wanted = WantedLabels::of(&evidence, &pools);
     let files = BTreeMap::new();
-    let mut writer = Writer { evidence, request, window, pools, pool_of, wanted, files };
+    let mut writer = Writer { evidence, request, window, pools, pool_of, types, wanted, files };
     writer.check_membership()?;
     let waits = writer.cut_jobs_to_the_window();
     let job_count = writer.evidence.jobs.len();
@@ -269,6 +274,15 @@ impl Writer<'_> {
         Ok(name.into())
     }
 
+    fn add_config(&mut self, name: String, mut config: Value) -> Result<Value, BadInput> {
+        if let (Value::Map(entries), true) = (&mut config, self.types.is_own) {
+            entries.retain(|(key, _)| *key != *"catalog");
+            entries.insert(0, ("catalog".into(), CATALOG_FILE.into()));
+            self.files.insert(CATALOG_FILE.into(), write_catalog(&self.types.catalog));
+        }
+        self.add_file(name, &config)
+    }
+
     fn configs_and_timeline(
         &mut self,
         configs: &[(i64, Arc<Config>)],
@@ -278,13 +292,13 @@ impl Writer<'_> {
             (None, Some((_, config))) => write_config(config),
             (None, None) => self.synthesize_config(),
         };
-        let first = self.add_file("groups.yaml".into(), &first)?;
+        let first = self.add_config("groups.yaml".into(), first)?;
         let mut timeline = Vec::new();
         for (number, (since, config)) in (1..).zip(configs).skip(1) {
             timeline.push((
                 *since,
                 "config",
-                self.add_file(format!("groups-{number}.yaml"), &write_config(config))?,
+                self.add_config(format!("groups-{number}.yaml"), write_config(config))?,
             ));
         }
         for notice in self.evidence.notices.iter().filter(|notice| self.window.contains(&notice.at))
@@ -312,7 +326,9 @@ impl Writer<'_> {
         self.evidence
             .remarks
             .guess("groups.yaml has `policy: packing`, and is not what you run now (--config)");
-        let groups = self.pools.iter().filter(|pool| pool.scales()).map(|pool| {
+        let groups =
+            self.pools.iter().filter_map(|pool| Some((pool, pool.groups.first()?.packing()?)));
+        let groups = groups.map(|(pool, packing)| {
             map([
                 ("name", text(&pool.name)),
                 ("label_key", text(&pool.label.0)),
@@ -321,6 +337,11 @@ impl Writer<'_> {
                 ("min_nodes", 0.into()),
                 ("max_nodes", machines::AMPLE_NODES.into()),
                 ("policy", "packing".into()),
+                ("instance_types", list(packing.instance_types.iter().map(text))),
+                (
+                    "capacity_types",
+                    list(packing.capacity_types.iter().map(|own| own.code().into())),
+                ),
             ])
         });
         map([("node_groups", list(groups))])

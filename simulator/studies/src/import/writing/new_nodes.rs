@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ebbtide_engine::model::{
     Name, Node, NodeRules, NodeTemplate, Pod, Resources, Shared, ZONE_LABEL,
 };
+use ebbtide_engine::{GroupConfig, common_part};
 use ebbtide_formats::input::{BadInput, quoted};
 
 use super::Writer;
@@ -138,6 +139,11 @@ impl Writer<'_> {
         };
         let sizes = BTreeSet::from_iter(nodes.iter().map(|seen| size_of(&seen.node))).len();
         let known = self.example_machine(nodes, &needs, daemons).or(stated.cloned());
+        if pool.has_instance_types() {
+            let described = described.first().cloned();
+            self.choose_types(at, known.or(described).unwrap_or_default(), zones);
+            return Ok(());
+        }
         let name = quoted(&pool.name);
         if sizes > 1 {
             self.evidence.remarks.guess(format_args!(
@@ -172,6 +178,26 @@ impl Writer<'_> {
             self.check_config_serves_jobs(at, jobs, start, &overhead)?;
         }
         Ok(())
+    }
+
+    /// Of `example`, only what does not depend on its instance type is kept.
+    fn choose_types(&mut self, at: usize, example: NodeTemplate, zones: Vec<Name>) {
+        let catalog = &self.types.catalog;
+        let pool = &mut self.pools[at];
+        let packings = pool.groups.iter().filter_map(GroupConfig::packing);
+        let allowed = packings
+            .flat_map(|own| catalog.allowed(&own.instance_types, &own.requirements_with(&[])));
+        pool.types = BTreeSet::from_iter(allowed.map(|own| own.index))
+            .into_iter()
+            .map(|at| catalog.types()[at].clone())
+            .collect();
+        pool.machine = common_part(catalog, example);
+        pool.machine.taints.retain(|taint| !taint.is_transient());
+        pool.machine.max_pods = 110;
+        for own in &pool.types {
+            pool.machine.allocatable.raise_to(&own.allocatable);
+        }
+        pool.zones = zones;
     }
 
     /// A cloud group is assumed to launch nodes like its newest, unless future pods need another of

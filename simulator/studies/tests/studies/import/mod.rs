@@ -2,6 +2,7 @@ mod config_checks;
 mod control_plane;
 mod dump;
 mod exports;
+mod instance_types;
 mod job_files;
 mod journal;
 mod kit;
