@@ -30,7 +30,7 @@ async fn fill(plane: &ControlPlane, prefix: &str, numbers: Range<usize>, node: O
 pub(crate) async fn run() {
     let (plane, gce) = tokio::join!(ControlPlane::start(), Gce::start());
     Chart::install(&plane, &["agent.enabled=true", "agent.cloudProvider=gce"]).await;
-    let machine = Machine { name: "node-1".into(), provider_id: String::new(), group: "ci".into() };
+    let machine = Machine { name: "node-1".into(), group: "ci".into(), ..Machine::default() };
     let kubelets =
         Kubelets::start(plane.admin.clone(), move || std::future::ready(vec![machine.clone()]));
     let (arguments, kubeconfig) = Chart::agent(&plane, "node-1").await;

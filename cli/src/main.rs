@@ -1,6 +1,7 @@
 //! The `ebbtide` command: flags and printing. The work is done by the library crates.
 
 mod agent;
+mod catalog;
 mod checks;
 mod decide;
 mod dump;
@@ -83,6 +84,8 @@ enum Command {
     Status(history::Source),
     /// Check scenarios and configs without running them
     Validate(checks::ValidateArguments),
+    /// Write a catalogue of instance types: a region's at today's prices, or the built-in one
+    Catalog(catalog::Arguments),
     /// Write an example scenario
     Example(starters::ExampleArguments),
     /// Print the JSON Schema of a scenario or a config
@@ -118,6 +121,7 @@ fn main() -> ExitCode {
         Command::Test(arguments) => checks::test(arguments, &mut output),
         Command::Stress(arguments) => stress::run(arguments, &mut output),
         Command::Validate(arguments) => checks::validate(&arguments, &mut output),
+        Command::Catalog(arguments) => catalog::run(arguments, &mut output),
         Command::Example(arguments) => starters::example(arguments, &mut output),
         Command::Schema(arguments) => starters::schema(&arguments),
         Command::Completions(arguments) => starters::completions(&arguments),

@@ -73,6 +73,7 @@ enum Cloud {
     Aws,
     Gce,
     Clusterapi,
+    Karpenter,
 }
 
 const DAY_MS: i64 = 86_400_000;
@@ -120,6 +121,7 @@ impl Arguments {
             Cloud::Aws => Provider::Aws,
             Cloud::Gce => Provider::Gce,
             Cloud::Clusterapi => Provider::ClusterApi,
+            Cloud::Karpenter => Provider::Karpenter,
         };
         options.providers = self.providers.options();
         // Templated manifests may pass an empty role.

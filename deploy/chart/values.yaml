@@ -19,10 +19,13 @@ existingConfigMap:
   name: ""
   key: nodegroups_config.yaml
 
+# The text of a catalogue of instance types: --set-file catalog=types.csv. It replaces the built-in one.
+catalog: ""
+
 # In a dry run the controller writes nothing, and has read-only permissions and one replica.
 dryRun: false
 
-# aws, gce or clusterapi.
+# aws, gce, clusterapi or karpenter.
 cloudProvider: aws
 clusterApi:
   # The namespaces of the Machines. If this is empty, the controller may scale Machines in every namespace.

@@ -4,16 +4,34 @@
 use std::collections::BTreeSet;
 
 use ebbtide_cloud::{Cloud, Group, describe_one};
-use ebbtide_engine::model::Name;
+use ebbtide_engine::Launch;
+use ebbtide_engine::model::{CapacityType, Name, Offering};
 use ebbtide_remote::{Effect, Fault, Permit};
 
 use crate::Machine;
+use crate::aws::OTHER_ZONE;
 
 const SHORTAGE: &str = "no machines are left";
 
-/// `apart` makes a test of each clause. `in_turn` runs them all, within one test.
+/// `apart` makes a test of each clause. `in_turn` runs them all, within one test. A group with
+/// instance types has no capacity that is asked for and not launched, so its clauses differ.
 #[macro_export]
 macro_rules! contract_tests {
+    ($mode:ident with instance types, $start:expr) => {
+        $crate::contract_tests! { @$mode $start;
+            an_unknown_group_is_left_out
+            a_launch_makes_machines_of_its_offering_and_its_repeat_makes_none
+            a_launch_whose_reply_was_lost_is_made_once
+            a_launch_above_the_maximum_is_refused
+            a_failed_launch_is_reported_and_is_not_made_later
+            a_removal_terminates_only_that_machine_and_its_retry_nothing
+            a_removal_whose_reply_was_lost_lowers_the_size_once
+            a_machine_of_another_group_is_not_removed
+            the_last_check_can_stop_a_removal
+            the_minimum_holds
+            nothing_is_launched_or_removed_without_the_permit
+        }
+    };
     ($mode:ident, $start:expr) => {
         $crate::contract_tests! { @$mode $start;
             an_unknown_group_is_left_out
@@ -54,6 +72,8 @@ pub enum Change {
 pub trait Subject {
     /// The group's minimum and maximum, if the cloud has any. The minimum is below 2.
     const LIMITS: Option<(u32, u32)>;
+
+    const HAS_INSTANCE_TYPES: bool = false;
 
     fn cloud(&self) -> &dyn Cloud;
 
@@ -112,9 +132,29 @@ pub async fn assert_group(subject: &impl Subject, desired: u32, machines: &[Stri
     assert_eq!((group.report.desired, group.report.launched as usize), (desired, machines.len()));
 }
 
-async fn grown_to(subject: &impl Subject, size: u32) -> Vec<String> {
+/// Spot `c6a.large` in the second zone.
+pub fn launch_of(count: u32) -> Launch {
+    let mut launch = Launch::default();
+    launch.id = format!("19b7-{count}").into();
+    launch.count = count;
+    launch.offering = Offering {
+        instance_type: "c6a.large".into(),
+        zone: Some(OTHER_ZONE.into()),
+        capacity_type: CapacityType::Spot,
+    };
+    launch
+}
+
+pub async fn launch(subject: &impl Subject, count: u32) -> Result<(), Fault> {
+    ebbtide_cloud::launch(subject.cloud(), &subject.name_of("ci"), &launch_of(count)).await
+}
+
+async fn grown_to<S: Subject>(subject: &S, size: u32) -> Vec<String> {
     let before = running(subject, "ci").await;
-    resize(subject, 2, size).await.unwrap();
+    match S::HAS_INSTANCE_TYPES {
+        true => launch(subject, size - 2).await.unwrap(),
+        false => resize(subject, 2, size).await.unwrap(),
+    }
     let after = running(subject, "ci").await;
     assert!(
         after.len() == size as usize && before.iter().all(|id| after.contains(id)),
@@ -264,4 +304,63 @@ pub async fn nothing_is_written_without_the_permit(subject: &impl Subject) {
     assert_refused(resize(subject, 5, 2).await, "not the leader");
     assert_refused(remove(subject, &machines[0]).await, "not the leader");
     assert_eq!(subject.writes(), writes);
+}
+
+pub async fn a_launch_makes_machines_of_its_offering_and_its_repeat_makes_none(
+    subject: &impl Subject,
+) {
+    let machines = grown_to(subject, 5).await;
+    let writes = subject.writes();
+    launch(subject, 3).await.unwrap();
+    assert_group(subject, 5, &machines).await;
+    assert_eq!(subject.writes(), writes);
+
+    let wanted = launch_of(3);
+    let reported = report(subject).await.report.offerings.unwrap().launching;
+    let mut new = subject.machines().await;
+    new.retain(|machine| machine.offering.as_ref() == Some(&wanted.offering));
+    assert_eq!((new.len(), reported.len()), (3, 5));
+    for machine in new {
+        let reported = &reported[&*machine.provider_id];
+        assert_eq!(
+            (&reported.offering, reported.launch.as_ref()),
+            (&wanted.offering, Some(&wanted.id))
+        );
+    }
+}
+
+pub async fn a_launch_whose_reply_was_lost_is_made_once(subject: &impl Subject) {
+    subject.lose_reply_to(Change::ScaleUp);
+    grown_to(subject, 4).await;
+}
+
+pub async fn a_launch_above_the_maximum_is_refused(subject: &impl Subject) {
+    assert_refused(launch(subject, report(subject).await.report.max - 1).await, "limits are now");
+    assert_eq!(subject.writes(), 0);
+}
+
+/// A cloud may refuse the launch, or accept it and report its failure afterwards.
+pub async fn a_failed_launch_is_reported_and_is_not_made_later(subject: &impl Subject) {
+    let machines = running(subject, "ci").await;
+    subject.set_shortage(Some(SHORTAGE)).await;
+    let result = launch(subject, 3).await;
+    assert_group(subject, 2, &machines).await;
+    let group = report(subject).await;
+    match group.report.offerings.as_ref().unwrap().failures.get(&launch_of(3).id) {
+        Some(failure) => {
+            assert!(failure.cause.contains(SHORTAGE) && failure.offering == launch_of(3).offering)
+        }
+        None => assert_refused(result, SHORTAGE),
+    }
+    subject.cloud().reconcile(&group, &BTreeSet::new()).await.unwrap();
+    subject.set_shortage(None).await;
+    assert_group(subject, 2, &machines).await;
+}
+
+pub async fn nothing_is_launched_or_removed_without_the_permit(subject: &impl Subject) {
+    let machines = running(subject, "ci").await;
+    subject.permit().withdraw();
+    assert_refused(launch(subject, 1).await, "not the leader");
+    assert_refused(remove(subject, &machines[0]).await, "not the leader");
+    assert_eq!(subject.writes(), 0);
 }

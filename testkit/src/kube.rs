@@ -62,6 +62,22 @@ impl Kube {
         self.call(Method::POST, path, Some(object)).await.unwrap()
     }
 
+    /// Adds a CRD that has no real schema.
+    pub(crate) async fn define(
+        &self,
+        [group, version, kind, plural]: [&str; 4],
+        scope: &str,
+        subresources: Value,
+    ) {
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let served = json!({"name": version, "served": true, "storage": true, "schema": schema, "subresources": subresources});
+        let definition = json!({
+            "metadata": {"name": format!("{plural}.{group}")},
+            "spec": {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [served]},
+        });
+        self.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition).await;
+    }
+
     pub async fn patch(&self, path: &str, patch: &Value) {
         self.call(Method::PATCH, path, Some(patch)).await.unwrap();
     }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use ebbtide_formats::input::parse_duration;
+use ebbtide_engine::model::{Offering, ZONE_LABEL};
+use ebbtide_formats::catalog::built_in;
+use ebbtide_formats::input::{format_quantity, parse_duration};
 use ebbtide_remote::lock;
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -18,16 +20,20 @@ pub const STOP_TIME_ANNOTATION: &str = "test.ebbtide.io/stop-time";
 /// A pod with this image is never Ready, and restarts twice a second.
 pub const CRASHING_IMAGE: &str = "crashing";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Machine {
     /// The name of both the machine and its Node.
     pub name: String,
     pub provider_id: String,
     /// The value of the Node's `pool` label.
     pub group: String,
+    /// One of the built-in catalogue. Without it, the Node has 4 cores.
+    pub offering: Option<Offering>,
+    /// The key and effect of a taint that its kubelet registers with.
+    pub taint: Option<(&'static str, &'static str)>,
 }
 
-/// Each Node has 4 cores and no address. Only the controller under test deletes one.
+/// No Node has an address. Only the controller under test deletes one.
 #[derive(Clone, Default)]
 pub struct Kubelets(Arc<Mutex<State>>);
 
@@ -175,11 +181,23 @@ fn annotated(pod: &Value, key: &str) -> Option<Duration> {
 }
 
 fn node(machine: &Machine) -> Value {
-    let resources = json!({"cpu": "4", "memory": "16Gi", "pods": "120"});
-    let labels = json!({"pool": machine.group, "kubernetes.io/hostname": machine.name, "kubernetes.io/os": "linux"});
+    let mut resources = json!({"cpu": "4", "memory": "16Gi", "pods": "120"});
+    let mut labels = json!({"pool": machine.group, "kubernetes.io/hostname": machine.name, "kubernetes.io/os": "linux"});
+    if let Some(offering) = &machine.offering {
+        let listed = built_in().get(&offering.instance_type).unwrap().clone();
+        for (name, amount) in listed.allocatable.iter() {
+            resources[name] = format_quantity(name, amount).into();
+        }
+        resources["pods"] = listed.max_pods.to_string().into();
+        for (key, value) in listed.labels.iter() {
+            labels[&**key] = json!(value);
+        }
+        labels[ZONE_LABEL] = json!(offering.zone);
+    }
+    let taints = machine.taint.iter().map(|(key, effect)| json!({"key": key, "effect": effect}));
     json!({
         "metadata": {"name": machine.name, "labels": labels},
-        "spec": {"providerID": machine.provider_id},
+        "spec": {"providerID": machine.provider_id, "taints": Value::from_iter(taints)},
         "status": {"capacity": resources, "allocatable": resources, "conditions": [{"type": "Ready", "status": "True"}]},
     })
 }

@@ -5,6 +5,7 @@
 //! dropped. Anything missing or unexpected here panics: no test skips.
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod api_proxy;
 pub mod aws;
 mod chart;
 pub mod clusterapi;
@@ -12,6 +13,7 @@ pub mod contract;
 mod control_plane;
 mod controller;
 pub mod gce;
+pub mod karpenter;
 mod kube;
 mod kubelets;
 pub mod metadata;
@@ -19,6 +21,7 @@ mod net;
 mod process;
 mod relay;
 
+pub use api_proxy::ApiProxy;
 pub use chart::Chart;
 pub use control_plane::ControlPlane;
 pub use controller::{CONFIG, Controller};

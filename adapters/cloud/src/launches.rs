@@ -98,6 +98,9 @@ impl Launches {
     /// Call this, and store the result, before each attempt to raise the desired size to `to`.
     pub fn claim(&mut self, group: &Group, to: u32, now: WallTime) {
         self.observe(group, now);
+        if group.own_launches.is_some() {
+            return;
+        }
         let claim = self.claim.get_or_insert_default();
         claim.known = group.machines.iter().map(checksum).collect();
         claim.unconfirmed = to.saturating_sub(group.report.desired);
@@ -123,6 +126,7 @@ impl Launches {
     /// Takes in a read of the group that overlapped none of this process's writes to it.
     pub fn observe(&mut self, group: &Group, now: WallTime) {
         self.machines.retain(|machine| group.machines.contains(machine));
+        self.machines.extend(group.own_launches.iter().flatten().cloned());
         if let Some(claim) = &mut self.claim {
             self.machines.extend(claim.observe(group, now).into_iter().cloned());
         }

@@ -1,12 +1,13 @@
 //! What Ebbtide needs of a cloud: groups that it can scale up, and whose machines it can terminate.
 //!
-//! A [`Cloud`] makes single attempts. [`resize`] and [`remove`] turn those into writes that are
+//! A [`Cloud`] makes single attempts. [`resize`], [`launch`] and [`remove`] turn those into writes that are
 //! safe to repeat, in the same way for every cloud. [`Launches`] tells the machines that those
 //! writes launched from all others.
 
 pub mod aws;
 pub mod cluster_api;
 pub mod gce;
+pub mod karpenter;
 mod launches;
 pub mod metadata;
 mod none;
@@ -17,14 +18,16 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use ebbtide_engine::model::{CloudGroup, Name};
-use ebbtide_engine::{UnattachedMachines, WallTime};
+use ebbtide_engine::{Launch, UnattachedMachines, WallTime};
 use ebbtide_formats::manifests::Settings;
 use ebbtide_remote::Fault;
 
 pub use launches::Launches;
 pub use none::NoCloud;
 pub use reads::{Reading, describe_all};
-pub use writes::{describe_one, new_token, remove, remove_all, resize, resize_with};
+pub use writes::{
+    describe_one, launch, launch_with, new_token, remove, remove_all, resize, resize_with,
+};
 
 /// A group as it was just read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -33,6 +36,9 @@ pub struct Group {
     pub report: CloudGroup,
     /// The provider IDs of the machines that `report.launched` counts.
     pub machines: BTreeSet<Name>,
+    /// Those of `machines` that Ebbtide launched for this cluster and that have never had a Node,
+    /// where the cloud knows it. Otherwise [`Launches`] works it out.
+    pub own_launches: Option<BTreeSet<Name>>,
     /// What is wrong with how the group is set up, and what to do about it.
     pub warnings: Vec<String>,
     /// Whether [`Cloud::reconcile`] has work to do that should not wait for the next poll.
@@ -65,6 +71,17 @@ pub trait Cloud: Send + Sync {
 
     /// Raises the desired size. Every attempt at one scale-up has the same `token`.
     async fn grow(&self, group: &Group, to: u32, token: u128) -> Result<(), Fault>;
+
+    /// How many of the launch's machines an earlier attempt has made.
+    async fn launched_by(&self, _group: &Group, _launch: &Launch) -> Result<u32, Fault> {
+        Ok(0)
+    }
+
+    /// Launches machines of one offering, and raises the desired size by as many. Attempts with
+    /// one `launch.id` make `launch.count` machines in all.
+    async fn launch(&self, _group: &Group, _launch: &Launch) -> Result<(), Fault> {
+        Err(Fault::refused("this cloud cannot choose an instance type"))
+    }
 
     /// Lowers the desired size, without terminating any of `group.machines`.
     async fn cancel(&self, group: &Group, to: u32) -> Result<(), Fault>;

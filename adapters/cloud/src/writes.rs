@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 
+use ebbtide_engine::Launch;
 use ebbtide_engine::model::Name;
 use ebbtide_remote::{Effect, Fault, lock, random, retry};
 use futures_util::future::join_all;
@@ -22,7 +23,8 @@ pub fn new_token() -> u128 {
 
 async fn describe_usable(cloud: &dyn Cloud, name: &Name) -> Result<Group, Fault> {
     let group = describe_one(cloud, name).await?;
-    match &group.unusable {
+    let standby = group.report.offerings.as_ref().and_then(|own| own.standby.as_deref());
+    match group.unusable.as_deref().or(standby) {
         Some(cause) => Err(Fault::refused(cause)),
         None => Ok(group),
     }
@@ -61,6 +63,34 @@ pub async fn resize_with<F: Future<Output = ()>>(
             Err(Fault::refused(format_args!("it has now launched {}", report.launched)))
         } else {
             cloud.cancel(&group, to).await
+        }
+    })
+    .await
+}
+
+/// Launches machines of one offering, unless an earlier attempt or an earlier leader has.
+pub async fn launch(cloud: &dyn Cloud, name: &Name, launch: &Launch) -> Result<(), Fault> {
+    launch_with(cloud, name, launch, |_| async {}).await
+}
+
+/// [`launch`], where `before_launch` gets the group just before each attempt.
+pub async fn launch_with<F: Future<Output = ()>>(
+    cloud: &dyn Cloud,
+    name: &Name,
+    launch: &Launch,
+    before_launch: impl Fn(Group) -> F,
+) -> Result<(), Fault> {
+    retry(|| async {
+        let group = describe_usable(cloud, name).await?;
+        let made = cloud.launched_by(&group, launch).await.map_err(Fault::of_a_read)?;
+        let report = &group.report;
+        if made >= launch.count {
+            Ok(())
+        } else if report.desired.saturating_add(launch.count - made) > report.max {
+            Err(Fault::refused(format_args!("its limits are now {} to {}", report.min, report.max)))
+        } else {
+            before_launch(group.clone()).await;
+            cloud.launch(&group, launch).await
         }
     })
     .await

@@ -31,6 +31,10 @@ impl Need {
         Self::to_drain().into_iter().chain([Self::new("delete", "", "nodes")]).collect()
     }
 
+    pub fn to_use_node_claims() -> Vec<Self> {
+        ["create", "delete"].map(|verb| Self::new(verb, "karpenter.sh", "nodeclaims")).into()
+    }
+
     pub fn to_drain() -> Vec<Self> {
         let needs = [
             ("get", "nodes"),

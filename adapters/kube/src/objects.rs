@@ -138,6 +138,28 @@ impl Api {
         Pages::new(self, requests_at(path), params, |item| parse(item)).all().await
     }
 
+    /// `path` is that of the collection.
+    pub async fn create_object(&self, path: &[&str], object: &Value) -> Result<(), Fault> {
+        let request = requests_at(path).create(&PostParams::default(), object.to_string().into());
+        self.write(self.raw(request)).await
+    }
+
+    /// An object that is gone is a success. One with another UID or version is [`Effect::Deferred`].
+    pub async fn delete_object(
+        &self,
+        path: &[&str],
+        uid: &str,
+        resource_version: Option<&str>,
+    ) -> Result<(), Fault> {
+        let (requests, name) = parent_and_name(path);
+        let preconditions = Preconditions {
+            uid: Some(uid.into()),
+            resource_version: resource_version.map(Into::into),
+        };
+        let request = requests.delete(name, &DeleteParams::default().preconditions(preconditions));
+        if_found(self.write(self.raw(request)).await).map(drop).map_err(defer_conflict)
+    }
+
     /// Applies a JSON merge patch. A conflict is [`Effect::Deferred`].
     pub async fn patch_object(&self, path: &[&str], patch: &Value) -> Result<(), Fault> {
         let (requests, name) = parent_and_name(path);

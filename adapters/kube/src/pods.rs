@@ -1,13 +1,14 @@
-//! Evicting and deleting pods. No write affects a new pod that has reused the name.
+//! Evicting, deleting and nominating pods. No write affects a new pod that has reused the name.
 
 use std::collections::BTreeMap;
 
-use ebbtide_engine::Eviction;
+use ebbtide_engine::{Eviction, Nomination};
 use ebbtide_remote::{Effect, Fault};
 use k8s_openapi::api::policy::v1 as policy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions};
 use kube::api::{ObjectMeta, PostParams};
 use serde::de::IgnoredAny;
+use serde_json::json;
 
 use crate::objects::if_uid_is;
 use crate::{Api, Kind};
@@ -66,6 +67,16 @@ impl Api {
         let call =
             pods.create_subresource::<_, IgnoredAny>("eviction", &pod.name, &params, &eviction);
         classify(self.write(call).await)
+    }
+
+    /// A pod that has gone, been replaced or been bound meanwhile needs no nomination.
+    pub async fn nominate(&self, pod: &Nomination) -> Result<(), Fault> {
+        let patch =
+            json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": pod.node}});
+        match self.patch_status(Kind::POD, &pod.namespace, &pod.name, &patch).await {
+            Err(fault) if matches!(fault.status, Some(404 | 409 | 422)) => Ok(()),
+            result => result,
+        }
     }
 
     pub async fn delete_pod(&self, pod: &Eviction) -> Result<(), Fault> {

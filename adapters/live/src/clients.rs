@@ -63,6 +63,7 @@ impl Clients {
             (Action::Evict(pod), Role::Agent { evictions, .. }) => evictions.evict(pod).await,
             (Action::Evict(pod), _) => api.evict(pod).await,
             (Action::DeletePod(pod), _) => api.delete_pod(pod).await,
+            (Action::Nominate(nomination), _) => api.nominate(nomination).await,
             (Action::Announce { node, notices, flag }, _) => {
                 api.announce(node, notices, flag.as_ref()).await
             }

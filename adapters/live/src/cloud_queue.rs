@@ -4,14 +4,14 @@
 //! ahead of it, if the group can hold their machines and the new ones at once.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use ebbtide_cloud::{Cloud, describe_one, remove_all, resize_with};
+use ebbtide_cloud::{Cloud, Group, describe_one, launch_with, remove_all, resize_with};
 use ebbtide_engine::model::Name;
-use ebbtide_engine::{Action, Decision};
+use ebbtide_engine::{Action, Decision, Launch};
 use ebbtide_formats::manifests::Settings;
 use ebbtide_kube::Api;
-use ebbtide_remote::{Fault, retry};
+use ebbtide_remote::{Fault, lock, retry};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, timeout_at};
 
@@ -72,6 +72,7 @@ impl CloudQueue {
                 Action::RemoveUnattached { machines, .. } => {
                     in_time(task.deadline, self.remove_unattached(machines)).await
                 }
+                Action::Launch { launch, .. } => self.launch(launch, task.deadline).await,
                 _ => self.scale(&task, removals as u32).await,
             };
             return task.end(&self.inbox, result).await;
@@ -89,14 +90,32 @@ impl CloudQueue {
         let Some(task) = task else {
             return false;
         };
-        let Action::Scale { from, to, .. } = task.request.action else { return false };
-        let peak = to.saturating_add(removals);
-        if to <= from || Some(peak) > task.max_nodes {
-            return false;
+        let (from, added) = match &task.request.action {
+            Action::Scale { from, to, .. } if to > from => (Some(from + removals), to - from),
+            Action::Launch { launch, .. } => (None, launch.count),
+            _ => return false,
+        };
+        describe_one(&*self.cloud, &self.cloud_group).await.is_ok_and(|Group { report, .. }| {
+            let peak = report.desired.saturating_add(added);
+            from.is_none_or(|from| from == report.desired)
+                && peak <= report.max
+                && Some(peak) <= task.max_nodes
+        })
+    }
+
+    async fn launch(&self, launch: &Launch, deadline: Instant) -> Result<(), Fault> {
+        let name = &self.cloud_group;
+        let _write = self.launches.begin_cloud_write(name);
+        let size_before = Mutex::new(None);
+        let claim = |group: Group| {
+            let from = *lock(&size_before).insert(group.report.desired);
+            self.launches.claim(group, from + launch.count)
+        };
+        let result = in_time(deadline, launch_with(&*self.cloud, name, launch, claim)).await;
+        if let Some(from) = *lock(&size_before) {
+            self.launches.note_resize(name, from, from + launch.count, &result);
         }
-        describe_one(&*self.cloud, &self.cloud_group)
-            .await
-            .is_ok_and(|group| group.report.desired == from + removals && peak <= group.report.max)
+        result
     }
 
     /// The engine's sizes assume that the `passed` removals have been made.

@@ -21,7 +21,7 @@ use crate::reload::ConfigFile;
 use crate::rollouts::watch_daemons;
 use crate::runtime::{block_on, stop_signal};
 use crate::terminating::delete_terminated_nodes;
-use crate::{ControllerOptions, LeaderElection};
+use crate::{ControllerOptions, LeaderElection, Provider};
 
 const TIME_TO_GIVE_UP_LEASE: Duration = Duration::from_secs(5);
 const ROLLOUT_WRITES_PER_SECOND: u32 = 50;
@@ -68,7 +68,12 @@ impl Controller {
         let scaling = if settings.rolls_out_alone() { Vec::new() } else { Need::to_scale() };
         let rolling =
             if settings.config.rollouts.enabled { Need::to_roll_out() } else { Vec::new() };
-        let needs = [Need::to_watch(&Kind::ALL), scaling, rolling, leading].concat();
+        let claiming = if options.provider == Provider::Karpenter {
+            Need::to_use_node_claims()
+        } else {
+            Vec::new()
+        };
+        let needs = [Need::to_watch(&Kind::ALL), scaling, claiming, rolling, leading].concat();
         // An access review is a POST, and a dry run sends none.
         check_access(api, &Kind::ALL, if options.dry_run { &[] } else { &needs }).await?;
         let cloud = connect_cloud(options, &settings, api, permit.clone()).await?;

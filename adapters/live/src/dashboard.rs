@@ -5,9 +5,7 @@ use std::sync::Mutex;
 
 use ebbtide_cloud::Group;
 use ebbtide_engine::model::{Amount, CloudGroup, Name};
-use ebbtide_engine::{
-    Action, Config, Decision, Engine, GroupFigures, GroupStatus, Instant, Reason, Span,
-};
+use ebbtide_engine::{Action, Config, Decision, GroupFigures, GroupStatus, Reason, Span};
 use ebbtide_remote::{duration, lock};
 use prometheus::core::Collector;
 use prometheus::{
@@ -125,12 +123,12 @@ impl Dashboard {
         })
     }
 
-    pub(crate) fn show_groups(&self, engine: &Engine, now: Instant) {
+    pub(crate) fn show_groups(&self, groups: &[(GroupStatus, GroupFigures)]) {
         self.group_gauges.iter().for_each(GaugeVec::reset);
-        for (status, figures) in engine.groups().iter().zip(engine.figures(now)) {
+        for (status, figures) in groups {
             let group = [&*status.name];
             for (gauge, (_, _, value)) in self.group_gauges.iter().zip(GROUP_GAUGES) {
-                gauge.with_label_values(&group).set(value(status, &figures));
+                gauge.with_label_values(&group).set(value(status, figures));
             }
             // A series must exist before its first rise, or `rate` misses that.
             self.pods_evicted.with_label_values(&group);
@@ -189,8 +187,8 @@ impl Dashboard {
             (Action::Evict(_) | Action::DeletePod(_), _) if is_done => {
                 self.pods_evicted.with_label_values(&[&**group]).inc();
             }
-            (Action::Scale { .. }, Reason::ReplacesInterrupted { .. }) => {}
-            (Action::Scale { from, to, .. }, _) if is_done && to > from => {
+            (_, Reason::ReplacesInterrupted { .. }) => {}
+            (action, _) if is_done && action.nodes_added() > Some(0) => {
                 lock(&self.locked_since).insert(group.clone(), tokio::time::Instant::now());
             }
             _ => {}

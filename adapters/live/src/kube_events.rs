@@ -38,7 +38,7 @@ pub(crate) fn report(
             | Action::RemoveUnattached { .. },
             _,
         ) => (("Removed", false), "RemovalFailed"),
-        (Action::Scale { .. }, _) => (("Scaled", false), "ScaleFailed"),
+        (Action::Scale { .. } | Action::Launch { .. }, _) => (("Scaled", false), "ScaleFailed"),
         _ => return None,
     };
     let regarding = match &request.action {
@@ -70,12 +70,12 @@ pub(crate) fn note_report(decision: &Decision, cluster: &Cluster) -> Option<Repo
                 if is_unschedulable { "Unserved" } else { "VolumeStuck" },
             )
         }
-        (Action::Note(_), Reason::GroupBackedOff { .. }) => {
+        (Action::Note(_), Reason::GroupBackedOff { .. } | Reason::OfferingBackedOff { .. }) => {
             (Regarding::NodeGroup(decision.group.clone()?), "BackedOff")
         }
         _ => return rollout_report(decision, cluster),
     };
-    let (reason, message) = (reason.into(), decision.reason.to_string());
+    let (reason, message) = (reason.into(), decision.why());
     Some(Report { regarding, component: "ebbtide", is_warning: true, reason, message })
 }
 

@@ -13,6 +13,7 @@
 mod actions;
 mod agent;
 mod announce;
+mod catalog;
 mod client;
 mod clients;
 mod clock;
@@ -30,6 +31,7 @@ mod launch_record;
 mod load_balancers;
 mod logs;
 mod metrics;
+mod offering_metrics;
 mod options;
 mod poller;
 mod process;
@@ -46,6 +48,7 @@ mod terminating;
 mod watches;
 
 pub use agent::{AgentOptions, run_agent};
+pub use catalog::aws_catalog;
 pub use client::{Answer, ask_controller};
 pub use controller::{Ending, run_controller};
 pub use ebbtide_cloud::metadata::Platform;

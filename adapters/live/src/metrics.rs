@@ -8,11 +8,13 @@ use prometheus::{
 };
 
 use crate::dashboard::{Dashboard, registered};
+use crate::offering_metrics::OfferingMetrics;
 use crate::snapshot::Snapshot;
 
 pub(crate) struct Metrics {
     registry: Registry,
     pub dashboard: Dashboard,
+    offerings: OfferingMetrics,
     pub decisions: IntCounterVec,
     pub actions: IntCounterVec,
     pub events: IntCounter,
@@ -63,6 +65,7 @@ impl Metrics {
         let lag = HistogramOpts::from(lag).buckets(prometheus::exponential_buckets(0.001, 4.0, 8)?);
         Ok(Self {
             dashboard: Dashboard::new(&of_controller)?,
+            offerings: OfferingMetrics::new(&of_controller)?,
             source_failing: gauges(
                 "notice_source_failing",
                 "1 while a source's notices are unknown",
@@ -155,7 +158,11 @@ impl Metrics {
         self.actions_under_way.set(state.actions_under_way as i64);
         // Half of the first list would show as a collapse of the cluster.
         if state.host.has_view_been_complete() {
-            self.dashboard.show_groups(state.host.engine(), state.now.instant);
+            let engine = state.host.engine();
+            let groups =
+                Vec::from_iter(engine.groups().into_iter().zip(engine.figures(state.now.instant)));
+            self.dashboard.show_groups(&groups);
+            self.offerings.show(&groups);
             self.show_removals(state);
             self.show_unjoined(state);
         }

@@ -25,6 +25,7 @@ pub enum Provider {
     Aws,
     Gce,
     ClusterApi,
+    Karpenter,
 }
 
 /// `docs/reference/gce.md` and `docs/reference/cluster-api.md` describe each, as a flag of `run`.

@@ -196,6 +196,9 @@ impl Poller {
             report.unjoined = group.machines.difference(joined).cloned().collect();
             let is_own = |machine: &&Name| self.launches.contains(&report.name, machine);
             report.own_launches = report.unjoined.iter().filter(is_own).cloned().collect();
+            if let Some(offerings) = &mut report.offerings {
+                offerings.launching.retain(|machine, _| !joined.contains(machine));
+            }
         }
         group
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ebbtide_cloud::aws::{Account, Aws};
 use ebbtide_cloud::cluster_api::ClusterApi;
 use ebbtide_cloud::gce::{Credentials, Gce};
+use ebbtide_cloud::karpenter::Karpenter;
 use ebbtide_cloud::{Cloud, NoCloud};
 use ebbtide_formats::input::{BadInput, quoted};
 use ebbtide_formats::manifests::Settings;
@@ -14,6 +15,31 @@ use ebbtide_remote::{Effect, Fault, Permit, retry};
 
 use crate::options::{ControllerOptions, Provider, ProviderOptions};
 use crate::poller::{missing_groups, read_groups};
+
+/// Refuses the groups that the provider cannot scale. A NodePool's group always has instance types.
+pub(crate) fn adapt_settings(provider: Provider, settings: &mut Settings) -> Result<(), BadInput> {
+    if provider == Provider::Karpenter {
+        settings.allow_all_instance_types_by_default();
+    }
+    for group in &settings.config.groups {
+        let has_cap = group.limits.is_some()
+            || group.packing().is_some_and(|own| own.max_resources != Default::default());
+        let cause = match (provider, group.has_instance_types()) {
+            (Provider::Karpenter, false) => {
+                "needs `policy: packing` under --cloud-provider karpenter"
+            }
+            (Provider::Karpenter, true) if !has_cap => {
+                "needs max_nodes or max_resources, since the NodePool's own limit is 0 once it is handed over"
+            }
+            (Provider::Gce | Provider::ClusterApi, true) => {
+                "has instance types, which only --cloud-provider aws and karpenter can launch"
+            }
+            _ => continue,
+        };
+        return Err(BadInput::new(format_args!("node group {}", quoted(&group.name)), cause));
+    }
+    Ok(())
+}
 
 /// Fails if `settings` name cloud groups and none of them can be scaled.
 pub(crate) async fn connect_cloud(
@@ -36,6 +62,7 @@ pub(crate) async fn connect_cloud(
                 None => api.clone(),
             }))
         }
+        Provider::Karpenter => Arc::new(Karpenter::new(api.clone())),
     };
     cloud.configure(settings);
     let none_failed = BTreeSet::new();

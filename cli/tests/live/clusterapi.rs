@@ -9,11 +9,11 @@ use ebbtide_engine::model::Name;
 use ebbtide_kube::Api;
 use ebbtide_remote::{Effect, Permit, wall_time};
 use ebbtide_testkit::aws::Failure;
-use ebbtide_testkit::clusterapi::{Controllers, MARK, MAX_SIZE, MIN_SIZE, Proxy, install};
+use ebbtide_testkit::clusterapi::{Controllers, MARK, MAX_SIZE, MIN_SIZE, install};
 use ebbtide_testkit::contract::{
     Change, Subject, assert_group, assert_refused, remove, report, resize, running,
 };
-use ebbtide_testkit::{Chart, ControlPlane, Kube, Machine, contract_tests};
+use ebbtide_testkit::{ApiProxy, Chart, ControlPlane, Kube, Machine, contract_tests};
 use serde_json::{Value, json};
 
 const DEPLOYMENT: &str = "MachineDeployment";
@@ -28,7 +28,7 @@ struct Management {
 struct Setup {
     kube: Kube,
     controllers: Controllers,
-    proxy: Proxy,
+    proxy: ApiProxy,
     kind: &'static str,
     api: Api,
     cloud: ClusterApi,
@@ -52,7 +52,7 @@ impl Management {
         let controllers =
             Controllers::start(&kube, self.version, &format!("n{}", self.namespaces.get())).await;
         controllers.add_group(kind, "ci", [1, 2, 60]).await;
-        let proxy = Proxy::start(&kube).await;
+        let proxy = ApiProxy::start(&kube).await;
         let kubeconfig = self.plane.kubeconfig(Chart::NAME, Chart::NAME, &proxy.url).await;
         let api = Api::new(Some(&kubeconfig), permit.clone()).await.unwrap();
         permit.grant();

@@ -9,6 +9,8 @@ mod clusterapi;
 mod crashes;
 mod drains;
 mod faults;
+mod instance_types;
+mod karpenter;
 mod launches;
 mod messages;
 mod notices;

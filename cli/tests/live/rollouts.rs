@@ -91,6 +91,7 @@ impl Cluster {
             name: format!("n{number:02}"),
             provider_id: String::new(),
             group: "ci".into(),
+            ..Machine::default()
         };
         Kubelets::start(kube.clone(), move || async move { (0..size).map(machine).collect() });
         eventually("the nodes are there", async || kube.list("/api/v1/nodes").await.len() == size)

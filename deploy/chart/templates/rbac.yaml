@@ -1,6 +1,12 @@
 {{- if .Values.controller.enabled -}}
 {{- $name := include "ebbtide.globalName" . -}}
 {{- $rollouts := .Values.config.rollouts.enabled -}}
+{{- $karpenter := eq .Values.cloudProvider "karpenter" -}}
+{{- /* The groups of an existing ConfigMap cannot be seen from here. */ -}}
+{{- $instanceTypes := or $karpenter .Values.existingConfigMap.name -}}
+{{- range .Values.config.node_groups -}}
+{{- $instanceTypes = or $instanceTypes .instance_types .requirements .capacity_types -}}
+{{- end -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -29,6 +35,26 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch]
+  {{- if $karpenter }}
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools, nodeclaims]
+    verbs: [list]
+  # An EC2NodeClass says in which zones a pool can launch.
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses]
+    verbs: [get]
+  {{- end }}
+  {{- if and $karpenter (not .Values.dryRun) }}
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [create, delete]
+  {{- end }}
+  {{- if and $instanceTypes (not .Values.dryRun) }}
+  # Groups with instance types nominate pods to the nodes that were launched for them.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
   {{- if $rollouts }}
   - apiGroups: [datadoghq.com]
     resources: [extendeddaemonsets, extendeddaemonsetreplicasets, extendeddaemonsetsettings]

@@ -1,6 +1,6 @@
 //! The settings of the mock's Auto Scaling groups, and how AWS writes them.
 
-use super::ZONE;
+use super::{OTHER_ZONE, ZONE};
 
 #[derive(Default)]
 pub struct MockGroup {
@@ -37,7 +37,7 @@ impl MockGroup {
     /// The group's XML, except for its name, desired capacity and instances.
     pub(super) fn settings(&self) -> String {
         let Self { min, max, capacity_rebalance, .. } = self;
-        let zones = [ZONE].into_iter().chain(self.spans_two_zones.then_some("us-east-1b"));
+        let zones = [ZONE].into_iter().chain(self.spans_two_zones.then_some(OTHER_ZONE));
         let zones = each("member", zones, str::to_owned);
         let suspended =
             each("member", &self.suspended, |name| format!("<ProcessName>{name}</ProcessName>"));
@@ -59,6 +59,7 @@ impl MockGroup {
         format!(
             "<MinSize>{min}</MinSize><MaxSize>{max}</MaxSize><Tags>{tags}</Tags>
              <AvailabilityZones>{zones}</AvailabilityZones><SuspendedProcesses>{suspended}</SuspendedProcesses>
+             <LaunchTemplate><LaunchTemplateId>lt-own</LaunchTemplateId><Version>$Latest</Version></LaunchTemplate>
              <VPCZoneIdentifier>subnet-a,subnet-b</VPCZoneIdentifier>
              <CapacityRebalance>{capacity_rebalance}</CapacityRebalance>{weights}{unit}{lifetime}{warm_pool}"
         )

@@ -4,13 +4,15 @@
 use std::collections::BTreeMap;
 
 use axum::http::StatusCode;
+use ebbtide_engine::model::{CapacityType, Offering, STARTING_TAINT};
 
 use super::group::each;
-use super::{Call, MockGroup, Reply, ZONE};
+use super::{Call, MockGroup, Reply, ZONE, fleets};
+use crate::Machine;
 
 const GROUPS_IN_A_PAGE: usize = 2;
-const EC2_ACTIONS: [&str; 4] =
-    ["CreateFleet", "DescribeInstances", "TerminateInstances", "DeleteTags"];
+const EC2_ACTIONS: [&str; 5] =
+    ["CreateFleet", "DescribeInstances", "DescribeSubnets", "TerminateInstances", "DeleteTags"];
 
 #[derive(Default)]
 pub struct Mock {
@@ -27,7 +29,11 @@ pub struct Mock {
     pub attachments_lag: bool,
     /// The instance and the hook of each lifecycle action that was completed.
     pub completed_hooks: Vec<(String, String)>,
-    fleets_by_token: BTreeMap<String, Vec<String>>,
+    /// No fleet of these instance types can be launched.
+    pub sold_out: Vec<String>,
+    /// Whether the launch template gives kubelets Ebbtide's start-up taint.
+    pub has_startup_taint: bool,
+    pub(super) fleets_by_token: BTreeMap<String, Vec<String>>,
 }
 
 pub struct MockInstance {
@@ -40,6 +46,9 @@ pub struct MockInstance {
     pub protected: bool,
     pub tag: Option<(String, String)>,
     pub launched: jiff::Timestamp,
+    /// These two are set where Ebbtide chose the type.
+    pub offering: Option<Offering>,
+    pub launch_id: Option<String>,
 }
 
 type Refusal = (&'static str, &'static str);
@@ -54,12 +63,21 @@ pub(super) fn failure(call: &Call, status: u16, code: &str, message: &str) -> Re
     (StatusCode::from_u16(status).unwrap(), body)
 }
 
-fn asks_too_many(call: &Call) -> bool {
-    let least = |options| call.get(&format!("{options}.MinTargetCapacity")).parse().unwrap_or(0);
-    least("SpotOptions").max(least("OnDemandOptions")) > 1000
-}
-
 impl MockInstance {
+    fn zone(&self) -> &str {
+        self.offering.as_ref().and_then(|own| own.zone.as_deref()).unwrap_or(ZONE)
+    }
+
+    fn instance_type(&self) -> &str {
+        self.offering.as_ref().map_or("m5.xlarge", |own| &own.instance_type)
+    }
+
+    fn tags(&self) -> impl Iterator<Item = (&str, &str)> {
+        let of_group = self.group.as_deref().map(|name| ("aws:autoscaling:groupName", name));
+        let of_launch = self.launch_id.as_deref().map(|id| (fleets::LAUNCH_TAG, id));
+        self.tag.iter().map(|(key, value)| (&**key, &**value)).chain(of_group).chain(of_launch)
+    }
+
     fn serves(&self, group: &str) -> bool {
         self.group.as_deref() == Some(group) && self.state == "running"
     }
@@ -80,11 +98,18 @@ impl Mock {
         instance.state == "running" || instance.state == "shutting-down" && is_held
     }
 
-    pub(super) fn members(&self) -> Vec<(String, String)> {
+    pub(super) fn members(&self) -> Vec<Machine> {
         let running = self.instances.iter().filter(|instance| self.is_running(instance));
-        running
-            .filter_map(|instance| Some((instance.group.clone()?, instance.id.clone())))
-            .collect()
+        let machines = running.filter_map(|instance| {
+            Some(Machine {
+                name: instance.id.clone(),
+                provider_id: format!("aws:///{}/{}", instance.zone(), instance.id),
+                group: instance.group.clone()?,
+                offering: instance.offering.clone(),
+                taint: self.has_startup_taint.then_some((STARTING_TAINT, "NoSchedule")),
+            })
+        });
+        machines.collect()
     }
 
     /// Brings each group to its desired size. Scale-in terminates the oldest unprotected instances.
@@ -106,24 +131,26 @@ impl Mock {
         }
     }
 
-    fn add_instance(
+    pub(super) fn add_instance(
         &mut self,
         group: Option<String>,
         state: &'static str,
         tag: Option<(String, String)>,
-    ) -> String {
+    ) -> &mut MockInstance {
         let id = format!("i-{:04}", self.instances.len() + 1);
         let launched = jiff::Timestamp::now();
         self.instances.push(MockInstance {
-            id: id.clone(),
+            id,
             group,
             state,
             lifecycle_state: None,
             protected: false,
             tag,
             launched,
+            offering: None,
+            launch_id: None,
         });
-        id
+        self.instances.last_mut().unwrap()
     }
 
     fn named<'a>(&'a mut self, ids: &'a [&str]) -> impl Iterator<Item = &'a mut MockInstance> {
@@ -135,11 +162,12 @@ impl Mock {
         let result = match action {
             "DescribeAutoScalingGroups" => Ok(self.describe_groups(call)),
             "DescribeInstances" => Ok(self.describe_instances(call)),
+            "DescribeSubnets" => Ok(fleets::describe_subnets(call)),
             "DescribeScalingActivities" => self.describe_activities(call),
             "DescribeAutoScalingInstances" => Ok(self.describe_members(call)),
             "DescribeLifecycleHooks" => self.describe_hooks(call),
             "CompleteLifecycleAction" => self.complete_hook(call).map(|()| String::new()),
-            "CreateFleet" if asks_too_many(call) => {
+            "CreateFleet" if fleets::asks_too_many(call) => {
                 Err(("InvalidParameterValue", "MinTargetCapacity is over 1000"))
             }
             "CreateFleet" => Ok(self.create_fleet(call)),
@@ -244,8 +272,9 @@ impl Mock {
             let instances = each("member", members, |instance| {
                 let MockInstance { id, protected, .. } = instance;
                 let state = self.lifecycle_state(instance);
+                let (zone, instance_type) = (instance.zone(), instance.instance_type());
                 format!(
-                    "<InstanceId>{id}</InstanceId><AvailabilityZone>{ZONE}</AvailabilityZone>
+                    "<InstanceId>{id}</InstanceId><AvailabilityZone>{zone}</AvailabilityZone><InstanceType>{instance_type}</InstanceType>
                      <LifecycleState>{state}</LifecycleState><ProtectedFromScaleIn>{protected}</ProtectedFromScaleIn>"
                 )
             });
@@ -352,7 +381,7 @@ impl Mock {
         let filter = call.get("Filter.1.Name");
         let value = call.get("Filter.1.Value.1");
         let passes = |instance: &&MockInstance| match filter.strip_prefix("tag:") {
-            Some(key) => instance.tag.as_ref().is_some_and(|tag| tag.0 == key && tag.1 == value),
+            Some(key) => instance.tags().any(|tag| tag == (key, value)),
             None => filter == "instance-id" && instance.id == value,
         };
         let reservations = each(
@@ -362,36 +391,20 @@ impl Mock {
                 let is_warm = self.lifecycle_state(instance).starts_with("Warmed");
                 let state =
                     if is_warm || self.is_running(instance) { "running" } else { instance.state };
+                let (zone, instance_type) = (instance.zone(), instance.instance_type());
+                let spot =
+                    instance.offering.iter().filter(|own| own.capacity_type == CapacityType::Spot);
+                let lifecycle = each("instanceLifecycle", spot, |_| "spot".to_owned());
+                let tags = each("item", instance.tags(), |(key, value)| {
+                    format!("<key>{key}</key><value>{value}</value>")
+                });
                 format!(
                 "<instancesSet><item><instanceId>{id}</instanceId><instanceState><name>{state}</name></instanceState>
-                 <launchTime>{launched}</launchTime><placement><availabilityZone>{ZONE}</availabilityZone></placement></item></instancesSet>"
+                 <launchTime>{launched}</launchTime><placement><availabilityZone>{zone}</availabilityZone></placement>
+                 <instanceType>{instance_type}</instanceType>{lifecycle}<tagSet>{tags}</tagSet></item></instancesSet>"
             )
             },
         );
         format!("<reservationSet>{reservations}</reservationSet>")
-    }
-
-    fn create_fleet(&mut self, call: &Call) -> String {
-        if let Some(message) = self.shortage {
-            return format!(
-                "<errorSet><item><errorCode>InsufficientInstanceCapacity</errorCode><errorMessage>{message}</errorMessage></item></errorSet><fleetInstanceSet/>"
-            );
-        }
-        let token = call.get("ClientToken");
-        if !self.fleets_by_token.contains_key(token) {
-            let [key, value] = ["Key", "Value"]
-                .map(|part| call.get(&format!("TagSpecification.1.Tag.1.{part}")).to_owned());
-            let state = if self.fleets_hang { "pending" } else { "running" };
-            let count: u32 =
-                call.get("TargetCapacitySpecification.TotalTargetCapacity").parse().unwrap();
-            let ids = (0..count)
-                .map(|_| self.add_instance(None, state, Some((key.clone(), value.clone()))))
-                .collect();
-            self.fleets_by_token.insert(token.to_owned(), ids);
-        }
-        let ids = each("item", &self.fleets_by_token[token], String::clone);
-        format!(
-            "<errorSet/><fleetInstanceSet><item><instanceIds>{ids}</instanceIds></item></fleetInstanceSet>"
-        )
     }
 }

@@ -1,9 +1,11 @@
 //! AWS on loopback: moto, or a mock for what moto ignores. Both are behind one proxy, which records
 //! calls and injects failures.
 
+mod fleets;
 mod group;
 mod mock;
 mod moto;
+mod price_list;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -18,12 +20,15 @@ use ebbtide_remote::lock;
 pub use group::MockGroup;
 pub use mock::{Mock, MockInstance};
 pub use moto::Moto;
+pub use price_list::price_list;
 
 use crate::net::serve;
 use crate::{Machine, pause};
 
 pub const REGION: &str = crate::process::AWS_REGION;
 pub const ZONE: &str = "us-east-1a";
+/// The zone of the mock's second subnet.
+pub const OTHER_ZONE: &str = "us-east-1b";
 
 /// A call's parameters, and when it arrived.
 #[derive(Clone, Debug)]
@@ -126,13 +131,16 @@ impl Aws {
 
     /// The running instances of all groups.
     pub async fn machines(&self) -> Vec<Machine> {
-        let instances = match &self.proxy.backend {
-            Backend::Moto(moto) => moto.members().await,
-            Backend::Mock(mock) => lock(mock).members(),
+        let machine = |(group, name)| Machine {
+            provider_id: format!("aws:///{ZONE}/{name}"),
+            name,
+            group,
+            ..Machine::default()
         };
-        let machine =
-            |(group, name)| Machine { provider_id: format!("aws:///{ZONE}/{name}"), name, group };
-        instances.into_iter().map(machine).collect()
+        match &self.proxy.backend {
+            Backend::Moto(moto) => moto.members().await.into_iter().map(machine).collect(),
+            Backend::Mock(mock) => lock(mock).members(),
+        }
     }
 
     /// Makes the next `times` calls of `action` fail, after any failures that were injected before.

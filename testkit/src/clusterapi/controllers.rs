@@ -119,6 +119,7 @@ impl Controllers {
                 name: name(object).to_owned(),
                 provider_id: provider_id.to_owned(),
                 group,
+                ..Machine::default()
             })
         };
         self.0.list("Machine").await.unwrap().iter().filter_map(machine).collect()

@@ -10,17 +10,11 @@ use crate::{Kube, eventually};
 pub async fn install(kube: &Kube, version: &str) {
     let kinds = ["MachineDeployment", "MachineSet", "MachinePool", "Machine"];
     for kind in kinds {
-        let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-        let mut served = json!({"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
-        if kind != "Machine" {
-            let scale = json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
-            served["subresources"] = json!({"scale": scale, "status": {}});
-        }
-        let definition = json!({
-            "metadata": {"name": format!("{}.{API_GROUP}", plural(kind))},
-            "spec": {"group": API_GROUP, "scope": "Namespaced", "names": {"kind": kind, "plural": plural(kind)}, "versions": [served]},
-        });
-        kube.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition).await;
+        let scale =
+            json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
+        let subresources =
+            if kind == "Machine" { json!({}) } else { json!({"scale": scale, "status": {}}) };
+        kube.define([API_GROUP, version, kind, &plural(kind)], "Namespaced", subresources).await;
     }
     let collections = kinds.map(|kind| format!("/apis/{API_GROUP}/{version}/{}", plural(kind)));
     for path in collections.into_iter().chain([format!("/apis/{API_GROUP}")]) {

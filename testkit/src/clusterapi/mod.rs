@@ -1,13 +1,10 @@
-//! Cluster API on the real API server: minimal CRDs, fake controllers, and a proxy that injects
-//! failures.
+//! Cluster API on the real API server: minimal CRDs and fake controllers.
 
 mod controllers;
 mod crds;
-mod proxy;
 
 pub use controllers::{Behaviour, Controllers};
 pub use crds::install;
-pub use proxy::Proxy;
 
 pub const MARK: &str = "cluster.x-k8s.io/delete-machine";
 pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";

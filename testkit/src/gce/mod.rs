@@ -83,6 +83,7 @@ impl Gce {
             name: name.clone(),
             provider_id: format!("gce://{PROJECT}/{zone}/{name}"),
             group: group.clone(),
+            ..Machine::default()
         };
         self.with_mock(|mock| mock.instances.iter().filter(|i| i.runs()).map(machine).collect())
     }

@@ -27,6 +27,7 @@ pub struct Account {
     pub(crate) region: String,
     pub(crate) auto_scaling_url: String,
     pub(crate) ec2_url: String,
+    pub(crate) pricing_url: String,
     provider: SharedCredentialsProvider,
     cached: Mutex<Option<Credentials>>,
 }
@@ -41,7 +42,12 @@ impl Account {
     pub async fn with_default_region(region: &str) -> Result<Self, Fault> {
         let named = |variable| std::env::var(variable).ok().filter(|region| !region.is_empty());
         let chosen = named("AWS_REGION").or_else(|| named("AWS_DEFAULT_REGION"));
-        let region = Region::new(chosen.unwrap_or_else(|| region.to_owned()));
+        Self::in_region(chosen.as_deref().unwrap_or(region)).await
+    }
+
+    /// As [`Self::from_environment`], in `region` whatever the variables say.
+    pub async fn in_region(region: &str) -> Result<Self, Fault> {
+        let region = Region::new(region.to_owned());
         Self::load(aws_config::defaults(BehaviorVersion::latest()).region(region), None).await
     }
 
@@ -60,15 +66,20 @@ impl Account {
                 SharedCredentialsProvider::new(assumed.configure(&sdk).build().await)
             }
         };
-        let url = |host, variable| {
+        let url = |host, region: &str, variable| {
             let chosen = std::env::var(variable).ok().filter(|url| !url.is_empty());
             let chosen = chosen.or(sdk.endpoint_url().map(str::to_owned));
-            chosen.unwrap_or_else(|| public_url(host, region.as_ref()))
+            chosen.unwrap_or_else(|| public_url(host, region))
         };
         Ok(Self {
             region: region.to_string(),
-            auto_scaling_url: url("autoscaling", "AWS_ENDPOINT_URL_AUTO_SCALING"),
-            ec2_url: url("ec2", "AWS_ENDPOINT_URL_EC2"),
+            auto_scaling_url: url("autoscaling", region.as_ref(), "AWS_ENDPOINT_URL_AUTO_SCALING"),
+            ec2_url: url("ec2", region.as_ref(), "AWS_ENDPOINT_URL_EC2"),
+            pricing_url: url(
+                "api.pricing",
+                pricing_region(region.as_ref()),
+                "AWS_ENDPOINT_URL_PRICING",
+            ),
             provider,
             cached: Mutex::default(),
         })
@@ -81,6 +92,7 @@ impl Account {
             region: region.to_owned(),
             auto_scaling_url: url.to_owned(),
             ec2_url: url.to_owned(),
+            pricing_url: url.to_owned(),
             provider: SharedCredentialsProvider::new(credentials),
             cached: Mutex::default(),
         }
@@ -110,6 +122,11 @@ impl Account {
     pub(crate) async fn forget_credentials(&self) {
         *self.cached.lock().await = None;
     }
+}
+
+/// One region of a partition has the price list of all its regions.
+pub(crate) fn pricing_region(region: &str) -> &'static str {
+    if region.starts_with("cn-") { "cn-northwest-1" } else { "us-east-1" }
 }
 
 fn public_url(host: &str, region: &str) -> String {

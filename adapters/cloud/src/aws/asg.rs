@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ebbtide_formats::manifests::MachineMarks;
+use ebbtide_formats::manifests::{AwsSettings, MachineMarks};
 use serde::Deserialize;
 
 use crate::aws::query::List;
@@ -24,13 +24,14 @@ pub(crate) struct Asg {
     #[serde(default)]
     pub instances: List<Member>,
     #[serde(default, rename = "VPCZoneIdentifier")]
-    pub subnets: String,
+    subnets: String,
     #[serde(default)]
     availability_zones: List<String>,
     #[serde(default)]
     suspended_processes: List<Process>,
     #[serde(default)]
     tags: List<Tag>,
+    launch_template: Option<TemplateVersion>,
     #[serde(default)]
     mixed_instances_policy: MixedInstancesPolicy,
     #[serde(default)]
@@ -48,6 +49,8 @@ pub(crate) struct Member {
     pub instance_id: String,
     #[serde(default)]
     pub availability_zone: String,
+    #[serde(default)]
+    pub instance_type: String,
     pub lifecycle_state: LifecycleState,
     #[serde(default)]
     pub protected_from_scale_in: bool,
@@ -82,7 +85,23 @@ struct MixedInstancesPolicy {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct LaunchTemplate {
+    launch_template_specification: Option<TemplateVersion>,
     overrides: List<Override>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct TemplateVersion {
+    #[serde(rename = "LaunchTemplateId")]
+    pub id: String,
+    #[serde(rename = "Version")]
+    pub version: Option<String>,
+}
+
+impl TemplateVersion {
+    pub(crate) fn named_by(settings: &AwsSettings) -> Option<Self> {
+        let id = settings.launch_template_id.clone()?;
+        Some(Self { id, version: settings.launch_template_version.clone() })
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -145,6 +164,16 @@ impl LifecycleState {
 impl Asg {
     pub(crate) fn member(&self, id: &str) -> Option<&Member> {
         self.instances.items.iter().find(|member| member.instance_id == id)
+    }
+
+    pub(crate) fn subnet_ids(&self) -> impl Iterator<Item = &str> {
+        self.subnets.split(',').map(str::trim).filter(|id| !id.is_empty())
+    }
+
+    /// `None` for a group that has a launch configuration.
+    pub(crate) fn launch_template(&self) -> Option<&TemplateVersion> {
+        let mixed = &self.mixed_instances_policy.launch_template.launch_template_specification;
+        self.launch_template.as_ref().or(mixed.as_ref())
     }
 
     pub(crate) fn is_tagged(&self) -> bool {

@@ -2,17 +2,18 @@
 
 use ebbtide_engine::WallTime;
 use ebbtide_formats::input::parse_rfc3339;
-use ebbtide_formats::manifests::{AwsSettings, Lifecycle};
 use ebbtide_remote::Fault;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::aws::asg::ESCALATOR_TAG;
+use crate::aws::asg::{ESCALATOR_TAG, TemplateVersion};
 use crate::aws::query::{ALLOW_SERVICE_LINKED_ROLES, Call, List, NO_SERVICE_LINKED_ROLE, Service};
 
 pub(crate) const API: (&str, &str) = ("ec2", "2016-11-15");
 /// Names the group that a fleet's instance is to join, until it has.
 pub(crate) const BOUND_FOR_TAG: &str = "ebbtide.io/bound-for";
+/// The id of the launch that made an instance, where Ebbtide chose its type.
+pub(crate) const LAUNCH_TAG: &str = "ebbtide.io/launch";
 /// The most that `MinTargetCapacity` may be.
 pub(crate) const MAX_FLEET_SIZE: u32 = 1000;
 const MAX_IDS: usize = 1000;
@@ -41,6 +42,32 @@ pub(crate) struct Instance {
     instance_state: State,
     launch_time: String,
     pub placement: Placement,
+    #[serde(default)]
+    pub instance_type: String,
+    #[serde(default)]
+    instance_lifecycle: String,
+    #[serde(default)]
+    tag_set: List<Tag>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Tag {
+    key: String,
+    #[serde(default)]
+    value: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SubnetPage {
+    subnet_set: List<Subnet>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Subnet {
+    pub subnet_id: String,
+    pub availability_zone: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -74,14 +101,19 @@ struct LaunchError {
     error_message: String,
 }
 
+#[derive(Clone)]
 pub(crate) struct Order<'a> {
     pub group: &'a str,
     pub count: u32,
-    pub template_id: &'a str,
-    /// The subnet IDs, separated by commas.
-    pub subnets: &'a str,
-    pub settings: &'a AwsSettings,
-    pub token: u128,
+    pub template: TemplateVersion,
+    /// Where one of these two is empty, the launch template's own value applies.
+    pub subnets: Vec<&'a str>,
+    pub instance_types: Vec<&'a str>,
+    pub is_spot: bool,
+    pub tags_the_fleet: bool,
+    pub launch_id: Option<&'a str>,
+    /// EC2 launches nothing more for a token that it has seen.
+    pub token: String,
 }
 
 impl Instance {
@@ -91,6 +123,14 @@ impl Instance {
 
     pub(crate) fn is_ending(&self) -> bool {
         matches!(&*self.instance_state.name, "shutting-down" | "terminated")
+    }
+
+    pub(crate) fn is_spot(&self) -> bool {
+        self.instance_lifecycle == "spot"
+    }
+
+    pub(crate) fn launch_id(&self) -> Option<&str> {
+        self.tag_set.items.iter().find(|tag| tag.key == LAUNCH_TAG).map(|tag| &*tag.value)
     }
 
     pub(crate) fn launched(&self) -> Option<WallTime> {
@@ -122,6 +162,11 @@ impl Ec2 {
                 return Ok(instances);
             }
         }
+    }
+
+    pub(crate) async fn subnets(&self, ids: &[&str]) -> Result<Vec<Subnet>, Fault> {
+        let call = Call::new("DescribeSubnets").with_list("SubnetId", ids);
+        Ok(self.0.call::<SubnetPage>(call).await?.subnet_set.items)
     }
 
     /// Launches all of the order or none, and returns the instances' ids.
@@ -163,14 +208,13 @@ impl Ec2 {
 
 fn fleet_call(order: &Order<'_>) -> Call {
     const CONFIG: &str = "LaunchTemplateConfigs.1";
-    let settings = order.settings;
-    let is_spot = settings.lifecycle == Lifecycle::Spot;
+    let is_spot = order.is_spot;
     let (lifecycle, options) =
         if is_spot { ("spot", "SpotOptions") } else { ("on-demand", "OnDemandOptions") };
-    let version = settings.launch_template_version.as_deref().unwrap_or("$Default");
+    let version = order.template.version.as_deref().unwrap_or("$Default");
     let mut call = Call::new("CreateFleet")
         .with("Type", "instant")
-        .with("ClientToken", format_args!("{:032x}", order.token))
+        .with("ClientToken", &order.token)
         .with("TerminateInstancesWithExpiration", false)
         .with("TargetCapacitySpecification.TotalTargetCapacity", order.count)
         .with("TargetCapacitySpecification.DefaultTargetCapacityType", lifecycle)
@@ -178,7 +222,7 @@ fn fleet_call(order: &Order<'_>) -> Call {
         .with(format_args!("{options}.SingleInstanceType"), true)
         .with(
             format_args!("{CONFIG}.LaunchTemplateSpecification.LaunchTemplateId"),
-            order.template_id,
+            &order.template.id,
         )
         .with(format_args!("{CONFIG}.LaunchTemplateSpecification.Version"), version);
     if is_spot {
@@ -186,8 +230,8 @@ fn fleet_call(order: &Order<'_>) -> Call {
         call = call.with("SpotOptions.AllocationStrategy", "price-capacity-optimized");
     }
 
-    let subnets = each_or_none(order.subnets.split(',').map(str::trim).filter(|s| !s.is_empty()));
-    let types = each_or_none(settings.instance_types.iter().map(String::as_str));
+    let subnets = each_or_none(&order.subnets);
+    let types = each_or_none(&order.instance_types);
     let pairs = subnets.iter().flat_map(|subnet| types.iter().map(move |kind| (subnet, kind)));
     for (n, (subnet, kind)) in (1..).zip(pairs) {
         call = call
@@ -195,19 +239,22 @@ fn fleet_call(order: &Order<'_>) -> Call {
             .with_any(format_args!("{CONFIG}.Overrides.{n}.InstanceType"), *kind);
     }
 
-    let on_fleet = settings.tagging.then_some(("fleet", ESCALATOR_TAG, "true"));
-    let tags = [("instance", BOUND_FOR_TAG, order.group)].into_iter().chain(on_fleet);
-    for (n, (resource, key, value)) in (1..).zip(tags) {
-        call = call
-            .with(format_args!("TagSpecification.{n}.ResourceType"), resource)
-            .with(format_args!("TagSpecification.{n}.Tag.1.Key"), key)
-            .with(format_args!("TagSpecification.{n}.Tag.1.Value"), value);
+    let on_instances = [(BOUND_FOR_TAG, order.group)].into_iter();
+    let on_instances = on_instances.chain(order.launch_id.map(|id| (LAUNCH_TAG, id)));
+    let on_fleet = order.tags_the_fleet.then(|| ("fleet", vec![(ESCALATOR_TAG, "true")]));
+    let tagged = [("instance", on_instances.collect())].into_iter().chain(on_fleet);
+    for (n, (resource, tags)) in (1..).zip(tagged) {
+        call = call.with(format_args!("TagSpecification.{n}.ResourceType"), resource);
+        for (m, (key, value)) in (1..).zip(tags) {
+            call = call
+                .with(format_args!("TagSpecification.{n}.Tag.{m}.Key"), key)
+                .with(format_args!("TagSpecification.{n}.Tag.{m}.Value"), value);
+        }
     }
     call
 }
 
 /// With no choices there is one `None`, which stands for the launch template's own value.
-fn each_or_none<'a>(choices: impl Iterator<Item = &'a str>) -> Vec<Option<&'a str>> {
-    let choices: Vec<_> = choices.map(Some).collect();
-    if choices.is_empty() { vec![None] } else { choices }
+fn each_or_none<'a>(choices: &[&'a str]) -> Vec<Option<&'a str>> {
+    if choices.is_empty() { vec![None] } else { choices.iter().copied().map(Some).collect() }
 }

@@ -25,7 +25,8 @@ impl Aws {
         }
         for launched in (0..order.count).step_by(MAX_FLEET_SIZE as usize) {
             let count = MAX_FLEET_SIZE.min(order.count - launched);
-            let part = Order { count, token: order.token.wrapping_add(launched.into()), ..order };
+            let part =
+                Order { count, token: format!("{}-{launched}", order.token), ..order.clone() };
             // The caller cannot try again, since each part changes the size that it starts from.
             match retry(|| self.launch_fleet(group, &part)).await {
                 Err(fault) if launched > 0 => {

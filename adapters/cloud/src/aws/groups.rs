@@ -6,15 +6,16 @@ use std::sync::{Arc, Mutex};
 use crate::{Cloud, Group};
 use async_trait::async_trait;
 use ebbtide_engine::model::Name;
-use ebbtide_engine::{Span, UnattachedMachines, WallTime};
-use ebbtide_formats::manifests::{AwsSettings, Settings};
+use ebbtide_engine::{Launch, Span, UnattachedMachines, WallTime};
+use ebbtide_formats::manifests::{AwsSettings, Lifecycle, Settings};
 use ebbtide_remote::{Fault, Gate, Permit, lock, wall_time};
 
 use crate::aws::Account;
-use crate::aws::asg::{Asg, Member};
+use crate::aws::asg::{Asg, Member, TemplateVersion};
 use crate::aws::attachments::{Attachments, is_unattached};
 use crate::aws::auto_scaling::{self, AutoScaling};
 use crate::aws::ec2::{self, Ec2, Instance, Order};
+use crate::aws::offerings::KnownOfferings;
 use crate::aws::query::Service;
 
 /// AWS throttles an account's writes at about this rate.
@@ -33,13 +34,15 @@ pub struct Aws {
 /// What is remembered of one group. Safety needs none of it, so a new process can start without.
 #[derive(Clone, Default)]
 pub(crate) struct Memory {
-    settings: AwsSettings,
+    pub settings: AwsSettings,
+    /// Set for a group with instance types.
+    pub offerings: Option<KnownOfferings>,
     /// The group as it was last read.
     seen: Option<Arc<Seen>>,
     /// When the last scale-up was made. An earlier launch failure says nothing about it.
     pub grown: WallTime,
     /// Instances of a fleet that EC2 does not list yet.
-    pub unlisted: Vec<String>,
+    pub unlisted: BTreeSet<String>,
     pub attachments: Attachments,
     /// The instances that a cancellation protected, and when.
     protected: (Vec<String>, WallTime),
@@ -50,7 +53,7 @@ struct Seen {
     bound: Vec<Instance>,
 }
 
-fn provider_id(zone: &str, instance_id: &str) -> Name {
+pub(crate) fn provider_id(zone: &str, instance_id: &str) -> Name {
     format!("aws:///{zone}/{instance_id}").into()
 }
 
@@ -87,7 +90,7 @@ impl Aws {
         Ok((memory, seen))
     }
 
-    async fn read_group(&self, asg: Asg, bound: Vec<Instance>) -> Group {
+    async fn read_group(&self, asg: Asg, bound: Vec<Instance>) -> Result<Group, Fault> {
         let (mut group, name) = (Group::default(), Name::from(&*asg.name));
         let (unlisted, grown) = self.remember(&name, |m| (m.unlisted.len() as u32, m.grown));
         let members =
@@ -122,8 +125,9 @@ impl Aws {
                 }
             }
         }
+        self.add_offerings(&mut group, &asg, &bound).await?;
         self.remember(&name, |memory| memory.seen = Some(Arc::new(Seen { asg, bound })));
-        group
+        Ok(group)
     }
 
     async fn instance(&self, provider_id: &str) -> Result<Option<Instance>, Fault> {
@@ -183,22 +187,31 @@ impl Cloud for Aws {
     }
 
     fn configure(&self, settings: &Settings) {
-        for (name, settings) in &settings.aws {
-            self.remember(name, |memory| memory.settings = settings.clone());
+        for (name, own) in &settings.aws {
+            let mut users =
+                settings.config.groups.iter().filter(|group| group.cloud_group == *name);
+            let has_instance_types = users.any(|group| group.has_instance_types());
+            self.remember(name, |memory| {
+                memory.settings = own.clone();
+                memory.offerings =
+                    has_instance_types.then(|| memory.offerings.take().unwrap_or_default());
+            });
         }
     }
 
     async fn describe(&self, names: &[Name]) -> Result<Vec<Group>, Fault> {
         let mut bound = BTreeMap::new();
         for name in names {
-            if self.remember(name, |memory| memory.settings.launch_template_id.is_some()) {
+            if self.remember(name, |memory| {
+                memory.settings.launch_template_id.is_some() || memory.offerings.is_some()
+            }) {
                 bound.insert(&**name, self.bound_for(name).await?);
             }
         }
         let mut groups = Vec::new();
         for asg in self.auto_scaling.describe(names).await? {
             let bound = bound.remove(&*asg.name).unwrap_or_default();
-            groups.push(self.read_group(asg, bound).await);
+            groups.push(self.read_group(asg, bound).await?);
         }
         Ok(groups)
     }
@@ -206,12 +219,30 @@ impl Cloud for Aws {
     async fn grow(&self, group: &Group, to: u32, token: u128) -> Result<(), Fault> {
         let (name, (Memory { settings, .. }, seen)) = (&group.report.name, self.recall(group)?);
         self.remember(name, |memory| memory.grown = wall_time());
-        let Some(template_id) = &settings.launch_template_id else {
+        let Some(template) = TemplateVersion::named_by(&settings) else {
             return self.auto_scaling.set_desired(name, to).await;
         };
-        let (count, subnets) = (to.saturating_sub(group.report.desired), &seen.asg.subnets);
-        let order = Order { group: name, count, template_id, subnets, settings: &settings, token };
+        let order = Order {
+            group: name,
+            count: to.saturating_sub(group.report.desired),
+            template,
+            subnets: seen.asg.subnet_ids().collect(),
+            instance_types: settings.instance_types.iter().map(String::as_str).collect(),
+            is_spot: settings.lifecycle == Lifecycle::Spot,
+            tags_the_fleet: settings.tagging,
+            launch_id: None,
+            token: format!("{token:032x}"),
+        };
         self.launch_fleets(name, order).await
+    }
+
+    async fn launched_by(&self, _: &Group, launch: &Launch) -> Result<u32, Fault> {
+        self.count_instances_of(launch).await
+    }
+
+    async fn launch(&self, group: &Group, launch: &Launch) -> Result<(), Fault> {
+        let (memory, seen) = self.recall(group)?;
+        self.launch_offering(&seen.asg, &memory, launch).await
     }
 
     /// AWS picks the instances that a lower size terminates, and a launch may land at any moment. An idle

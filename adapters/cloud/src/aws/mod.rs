@@ -7,13 +7,16 @@ mod account;
 mod asg;
 mod attachments;
 mod auto_scaling;
+mod catalog;
 mod ec2;
 mod fleet;
 mod groups;
 mod lifecycle;
+mod offerings;
 mod proxy;
 mod query;
 
 pub use account::Account;
+pub use catalog::current_catalog;
 pub use groups::Aws;
 pub use lifecycle::LifecycleHooks;

@@ -11,6 +11,7 @@ use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{Client, Request, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::aws::Account;
 
@@ -22,8 +23,13 @@ const COME_BACK_LATER: [&str; 5] = [
     "ResourceContention",
     "ScalingActivityInProgress",
 ];
-const FLEET_ACTIONS: [&str; 4] =
-    ["autoscaling:AttachInstances", "ec2:CreateFleet", "ec2:DeleteTags", "ec2:TerminateInstances"];
+const FLEET_ACTIONS: [&str; 5] = [
+    "autoscaling:AttachInstances",
+    "ec2:CreateFleet",
+    "ec2:DeleteTags",
+    "ec2:DescribeSubnets",
+    "ec2:TerminateInstances",
+];
 pub(crate) const NO_SERVICE_LINKED_ROLE: &str = "AuthFailure.ServiceLinkedRoleCreationNotPermitted";
 pub(crate) const ALLOW_SERVICE_LINKED_ROLES: &str =
     "allow iam:CreateServiceLinkedRole, as deploy/iam-policy-fleets.json does";
@@ -141,19 +147,58 @@ impl Service {
     async fn signed(&self, call: Call) -> Result<Request, Fault> {
         let action = call.action;
         let form = call.with("Action", action).with("Version", self.version).form;
-        let mut request = self.client.post(self.url.clone()).form(&form).build()?;
+        self.sign(self.client.post(self.url.clone()).form(&form).build()?, &self.account.region)
+            .await
+    }
+
+    /// A read in AWS's JSON protocol. `target` is the service's prefix, a dot and the action.
+    pub(crate) async fn read_json<T: DeserializeOwned>(
+        &self,
+        target: &str,
+        region: &str,
+        body: &Value,
+    ) -> Result<T, Fault> {
+        let action = format!("{}:{}", self.name, target.rsplit('.').next().unwrap_or(target));
+        let request = self.client.post(self.url.clone()).header("x-amz-target", target);
+        let request =
+            request.header("content-type", "application/x-amz-json-1.1").body(body.to_string());
+        let reply = self.client.execute(self.sign(request.build()?, region).await?).await?;
+        let status = reply.status();
+        let text = reply.text().await?;
+        if status.is_success() {
+            let odd =
+                |error| Fault::new(Effect::Deferred, format_args!("{action}: odd reply: {error}"));
+            return serde_json::from_str(&text).map_err(odd);
+        }
+        let failure: Value = serde_json::from_str(&text).unwrap_or_default();
+        let code = failure["__type"].as_str().and_then(|own| own.rsplit('#').next());
+        let message = failure["message"].as_str().or(failure["Message"].as_str());
+        Err(fault_of(
+            &action,
+            self.policy,
+            status.as_u16(),
+            code.unwrap_or_default(),
+            message.unwrap_or_default(),
+        ))
+    }
+
+    async fn sign(&self, mut request: Request, region: &str) -> Result<Request, Fault> {
         let identity = self.account.credentials().await?.into();
         let unsigned = |error: &dyn Display| Fault::refused(format_args!("cannot sign: {error}"));
         let parameters = SigningParams::builder()
             .identity(&identity)
-            .region(&self.account.region)
+            .region(region)
             .name(self.name)
             .time(SystemTime::now())
             .settings(SigningSettings::default())
             .build()
             .map_err(|error| unsigned(&error))?;
         let body = SignableBody::Bytes(request.body().and_then(|b| b.as_bytes()).unwrap_or(&[]));
-        let signature = SignableRequest::new("POST", self.url.as_str(), std::iter::empty(), body)
+        let headers =
+            request.headers().iter().filter(|(name, _)| name.as_str().starts_with("x-amz-"));
+        let headers =
+            headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+        let signature = SignableRequest::new("POST", self.url.as_str(), headers, body)
             .and_then(|signable| sign(signable, &parameters.into()))
             .map_err(|error| unsigned(&error))?;
         for (name, value) in signature.output().headers() {
@@ -170,16 +215,19 @@ fn read_failure(action: &str, policy: &str, status: u16, body: &str) -> Fault {
     while let Some(inner) = failure.error.take() {
         failure = *inner;
     }
-    let Failure { code, message, .. } = failure;
+    fault_of(action, policy, status, &failure.code, &failure.message)
+}
+
+fn fault_of(action: &str, policy: &str, status: u16, code: &str, message: &str) -> Fault {
     let mut fault = match code.is_empty() {
         true => Fault::from_status(status, format_args!("{action}: HTTP {status}")),
         false => Fault::from_status(status, format_args!("{action}: {code}: {message}")),
     };
-    if COME_BACK_LATER.contains(&&*code) {
+    if COME_BACK_LATER.contains(&code) {
         fault.effect = Effect::Deferred;
     }
-    match &*code {
-        "AccessDenied" | "UnauthorizedOperation" => {
+    match code {
+        "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => {
             let policy =
                 if FLEET_ACTIONS.contains(&action) { "iam-policy-fleets.json" } else { policy };
             fault.with_advice(format_args!("allow {action}, as deploy/{policy} does"))

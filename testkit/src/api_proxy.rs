@@ -15,7 +15,7 @@ use crate::aws::Failure;
 use crate::net::serve;
 
 #[derive(Clone)]
-pub struct Proxy {
+pub struct ApiProxy {
     pub url: String,
     behaviour: Arc<Mutex<Behaviour>>,
 }
@@ -27,7 +27,7 @@ struct Behaviour {
     has_concurrent_write: bool,
 }
 
-impl Proxy {
+impl ApiProxy {
     pub async fn start(server: &Kube) -> Self {
         // A client in the test's own process inherits its environment, and would use these proxies.
         let set =
@@ -42,12 +42,12 @@ impl Proxy {
         Self { url: serve(routes).await, behaviour }
     }
 
-    /// The last path segment of each write: `scale`, or a Machine's name.
+    /// The last path segment of each write: such as `scale`, or a Machine's name.
     pub fn writes(&self) -> Vec<String> {
         lock(&self.behaviour).writes.clone()
     }
 
-    /// Makes the next write to `/scale` fail.
+    /// Makes the next write to `/scale` or to a NodeClaim fail.
     pub fn inject(&self, failure: Failure) {
         lock(&self.behaviour).scale_failure = Some(failure);
     }
@@ -69,7 +69,7 @@ async fn forward(
     if request.method != "GET" {
         let mut behaviour = lock(&behaviour);
         behaviour.writes.push(path.rsplit('/').next().unwrap().to_owned());
-        if path.ends_with("/scale") {
+        if path.ends_with("/scale") || path.contains("/nodeclaims") {
             failure = behaviour.scale_failure.take();
             has_concurrent_write = std::mem::take(&mut behaviour.has_concurrent_write);
         }
