@@ -1,6 +1,7 @@
 //! `cargo bench`. `docs/reference/benchmarks.md` has the figures.
 
 mod journal;
+mod models;
 mod packing;
 mod placement;
 mod rollout;
@@ -16,6 +17,7 @@ criterion::criterion_group!(
     scale::steady_scan,
     scale::one_event,
     simulate::pools,
+    models::a_week,
     packing::one_plan,
     packing::against_thresholds,
     rollout::whole_rollouts,

@@ -9,13 +9,14 @@ use crate::output_files::{Force, Kind, OutputFiles};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
+  ebbtide import nodepool.yaml jobs.csv
   kubectl get nodes,pods,pdb,csinodes,sc,pvc,pv -A -o json | ebbtide import - jobs.csv --config groups.yaml
   ebbtide import jobs.jsonl --column submit=queued_at --unit memory=MiB
   ebbtide import github-jobs.json --where label=self-hosted --label 'self-hosted={cpu: 4, memory: 16Gi}'
   ebbtide import prometheus/*.json --group-label pool --config groups.yaml
   ebbtide import journal --from 2026-03-03T00:00:00Z --to 2026-03-04T00:00:00Z --into tuesday")]
 pub(crate) struct Arguments {
-    /// Dumps, job files (CSV, JSON, GitHub, GitLab, sacct, SWF), Prometheus answers, or one journal or recording; `-` is standard input
+    /// Dumps, NodePools, Cluster Autoscaler's Deployment, job files (CSV, JSON, GitHub, GitLab, sacct, SWF), Prometheus answers, or one journal or recording; `-` is standard input
     #[arg(value_name = "SOURCE", required_unless_present = "filename")]
     sources: Vec<PathBuf>,
     /// The same as a SOURCE; can be repeated
@@ -43,6 +44,9 @@ pub(crate) struct Reading {
     /// End at this time
     #[arg(long, value_name = "TIME")]
     to: Option<String>,
+    /// The instance types and their prices, as `ebbtide catalog` writes them [default: the built-in ones]
+    #[arg(long, value_name = "FILE")]
+    catalog: Option<PathBuf>,
     /// The node label whose values are the groups
     #[arg(long, value_name = "KEY")]
     group_label: Option<String>,
@@ -77,6 +81,7 @@ impl Reading {
         let mut request = Request::default();
         request.sources = sources;
         request.config = config;
+        request.catalog = self.catalog;
         request.from = self.from;
         request.to = self.to;
         request.group_label = self.group_label;
@@ -99,21 +104,27 @@ pub(crate) fn run(arguments: Arguments, output: &mut Output) -> Result<Verdict, 
     if force.force && into.is_dir() {
         let mut files = OutputFiles::new(
             force,
-            request.sources.iter().chain(&request.config).map(AsRef::as_ref),
+            request
+                .sources
+                .iter()
+                .chain(&request.config)
+                .chain(&request.catalog)
+                .map(AsRef::as_ref),
         );
         imported
             .file_names()
             .try_for_each(|name| files.claim(Some(into.join(name)), Kind::Settings).map(drop))?;
     }
     let path = imported.write(&into, force.force)?;
-    let next =
-        if imported.has_observed && imported.has_real_config { "backtest" } else { "simulate" };
     let path = path.display().to_string();
     let word = shlex::try_quote(&path).unwrap_or_default();
+    let next = match imported.autoscaler {
+        Some(_) => format!("compare {word} --vary autoscaler=karpenter,cluster-autoscaler,ebbtide"),
+        None if imported.has_observed && imported.has_real_config => format!("backtest {word}"),
+        None => format!("simulate {word}"),
+    };
     output.print_either(
-        &format_args!(
-            "{imported}\nWrote {path}. Check its guesses, then run: ebbtide {next} {word}\n"
-        ),
+        &format_args!("{imported}\nWrote {path}. Check its guesses, then run: ebbtide {next}\n"),
         &imported,
     )?;
     Ok(Verdict::Fine)

@@ -85,6 +85,15 @@ impl RunFiles {
         arguments: RunFileArguments,
         scenario: &Scenario,
     ) -> Result<Self, BadInput> {
+        let autoscaler = scenario.autoscaler();
+        if autoscaler.is_model() && (arguments.record.is_some() || arguments.journal.is_some()) {
+            return Err(BadInput::new(
+                if arguments.record.is_some() { "--record" } else { "--journal" },
+                format_args!(
+                    "records Ebbtide's engine, and this scenario runs {autoscaler}; use --transcript"
+                ),
+            ));
+        }
         let start = Now { instant: Instant::ZERO, wall: scenario.start() };
         let journal = |path: PathBuf| {
             new_journal(&path, start).map(|journal| Sink { path, writer: Ok(journal) })
@@ -110,10 +119,13 @@ impl RunFiles {
     }
 
     pub(crate) fn wants_actions(&self) -> bool {
-        self.transcript.is_some()
+        self.transcript.is_some() || self.page.is_some()
     }
 
     pub(crate) fn action(&mut self, line: &ActionLine) {
+        if let Some((_, time_series)) = &mut self.page {
+            time_series.action(line.clone());
+        }
         Sink::write(&mut self.transcript, |file| {
             serde_json::to_writer(&mut *file, line)?;
             writeln!(file)
@@ -144,6 +156,12 @@ impl RunFiles {
                 Ok(())
             }
         });
+    }
+
+    pub(crate) fn model_event(&mut self, now: Now, event: &Event) {
+        if let Some((_, time_series)) = &mut self.page {
+            time_series.model_event(now, event);
+        }
     }
 
     pub(crate) fn start_over(&mut self, now: Now, engine: &Engine) {

@@ -79,6 +79,10 @@ impl Observer for Watcher {
         self.files.event(now, event, decisions, engine);
     }
 
+    fn model_event(&mut self, now: Now, event: &Event) {
+        self.files.model_event(now, event);
+    }
+
     fn restart(&mut self, now: Now, engine: &Engine) {
         self.files.start_over(now, engine);
     }

@@ -43,6 +43,7 @@ struct Files {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   ebbtide compare scenario.yaml
+  ebbtide compare scenario.yaml --vary autoscaler=karpenter,cluster-autoscaler,ebbtide
   ebbtide compare scenario.yaml --vary machines.ci-nodes.boot_time=30s,1m,2m
   ebbtide compare journal --config new-groups.yaml --from 2026-03-03T00:00:00Z --to 2026-03-04T00:00:00Z")]
 pub(crate) struct CompareArguments {
@@ -105,7 +106,7 @@ pub(crate) struct PlanArguments {
     /// Search A,B,C or FROM..TO:STEP, instead of the scenario's `search`; can be repeated
     #[arg(long, value_name = "KEY=VALUES")]
     vary: Vec<String>,
-    /// Write the winner's config
+    /// Write the winner's config; under a model, its NodePools or flags
     #[arg(long, value_name = "FILE")]
     write: Option<PathBuf>,
     /// If the grid is larger, try this many candidates and then the best one's neighbours
@@ -324,7 +325,7 @@ pub(crate) fn plan(arguments: PlanArguments, output: &mut Output) -> Result<Verd
     bar.0.finish_and_clear();
     output.warnings.extend(study.take_warnings());
     output.print(&plan)?;
-    if let Some((claim, config)) = write.zip(plan.config(&study)?) {
+    if let Some((claim, config)) = write.zip(plan.settings(&study)?) {
         claim.write(&config)?;
     }
     write_if_claimed(csv, || Ok(plan.to_csv()))?;

@@ -7,6 +7,8 @@
 //!   stream, so changing one setting leaves the others' draws as they were.
 
 mod autoscaler;
+mod autoscaler_kind;
+mod baselines;
 mod chance;
 mod decide;
 mod fit;
@@ -17,6 +19,7 @@ mod tariff;
 mod transcript;
 mod world;
 
+pub use autoscaler_kind::{AutoscalerKind, ModelError};
 pub use decide::{FirstDecisions, decide};
 pub use fit::{Fit, FittedWorkload, fit};
 pub use observer::{Observer, Progress};
@@ -24,6 +27,7 @@ pub use report::{
     Disruptions, Expectation, HeldUp, JobCounts, Measures, Report, RolloutReport, RolloutTotals,
     RolloutVerdict, Share, Utilisation, Waits, figure,
 };
+pub use scenario::cluster_autoscaler::{FlagEffect, cluster_autoscaler_flag};
 pub use scenario::{Override, Scenario, scenario_schema};
 pub use transcript::ActionLine;
 pub use world::{Audit, Violation, audit, simulate};

@@ -14,13 +14,16 @@ pub trait Observer {
     /// An action of the engine, or a reason for holding back that is new.
     fn action(&mut self, _line: ActionLine) {}
 
-    /// Whether [`Self::event`] is wanted.
+    /// Whether [`Self::event`] and [`Self::model_event`] are wanted.
     fn wants_events(&self) -> bool {
         false
     }
 
     /// An event that `engine` has just handled, with all that it decided.
     fn event(&mut self, _now: Now, _event: &Event, _decisions: &[Decision], _engine: &Engine) {}
+
+    /// An event that a model of another autoscaler has received.
+    fn model_event(&mut self, _now: Now, _event: &Event) {}
 
     /// The controller has crashed, and the events that follow are handled by `engine`.
     fn restart(&mut self, _now: Now, _engine: &Engine) {}

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::kit::Folder;
 
-const SHORT: &str = "--set workloads.build.generate.until=14h";
+const SHORT: &str = "--set duration=14h";
 
 fn with_example() -> Folder {
     let folder = Folder::with(&[]);
@@ -24,6 +24,60 @@ fn the_example_runs_and_its_plan_writes_a_config_that_gives_the_planned_cost() {
         .json();
     assert_eq!(report["cost"], plan["winner"]["whole"]["cost"]);
     assert!(report["cost"].as_f64() < plan["baseline"]["cost"].as_f64());
+}
+
+#[test]
+fn one_command_compares_the_three_autoscalers_and_its_page_leads_with_the_answer() {
+    let folder = with_example();
+    let compare = format!(
+        "compare scenario.yaml {SHORT} --seeds 2 --vary autoscaler=karpenter,cluster-autoscaler,ebbtide"
+    );
+    let json = folder.run(&format!("{compare} --html page -o json")).json();
+    let cost = |at: usize| json["variants"][at]["figures"]["cost"]["mean"].as_f64().unwrap();
+    let saving = &json["answer"]["savings"][0];
+    assert_eq!((&saving["against"], cost(0)), (&"karpenter".into(), cost(3)));
+    assert!((saving["percent"].as_f64().unwrap() - 100.0 * (1.0 - cost(3) / cost(1))).abs() < 0.01);
+    assert_eq!(saving["model_error_percent"], json["variants"][1]["model_error"]["cost_percent"]);
+    let sentence = json["answer"]["sentence"].as_str().unwrap();
+    let page = folder.read("page");
+    assert!(
+        page.contains(&format!(r#""lead":{{"sentence":"{sentence}""#))
+            && page.contains(r#""reason":"provisioning""#)
+    );
+    let text = folder.run(&compare).stdout;
+    assert!(text.starts_with(sentence) && text.contains("evictions  jobs killed"), "{text}");
+    folder
+        .run("simulate scenario.yaml --set autoscaler=karpenter --record r")
+        .assert_refused("--transcript");
+    folder
+        .run("compare scenario.yaml --vary karpenter.ci.consolidateAfter=0s,1m")
+        .assert_refused("only Karpenter reads it");
+}
+
+#[test]
+fn a_plan_under_a_model_writes_a_node_pool_or_flags() {
+    let folder = with_example();
+    let plan = |model: &str, range: &str| {
+        let search = format!(
+            "plan scenario.yaml {SHORT} --seeds 1 --set expect.wait_seconds.p95.max=10m --set autoscaler={model} --vary {range}"
+        );
+        assert_eq!(folder.run(&format!("{search} --write {model}.yaml")).status, 0);
+        folder.read(&format!("{model}.yaml"))
+    };
+    let flags = plan("cluster-autoscaler", "cluster_autoscaler.scale-down-unneeded-time=1m,1d");
+    assert!(
+        flags.contains("--scale-down-unneeded-time=1m") && flags.contains("--expander=least-waste"),
+        "{flags}"
+    );
+    let pool = plan("karpenter", "karpenter.ci.consolidateAfter=30s,Never");
+    assert!(
+        pool.contains("kind: NodePool")
+            && pool.contains("consolidateAfter: 30s")
+            && pool.contains("r6a.48xlarge"),
+        "{pool}"
+    );
+    assert_eq!(folder.run("import karpenter.yaml").status, 0);
+    assert!(folder.read("imported/scenario.yaml").contains("consolidateAfter: 30s"));
 }
 
 #[test]

@@ -23,7 +23,7 @@ async fn the_pods_of_the_indexed_job_cover_the_whole_search() {
         .await
         .succeeded();
     eventually("it has its pods", async || plane.admin.list(PODS).await.len() == 8).await;
-    let short = "--set=workloads.build.generate.until=12h";
+    let short = "--set=duration=12h";
     let mut logs = String::new();
     // The test plays the kubelets.
     for pod in plane.admin.list(PODS).await {
@@ -50,7 +50,11 @@ async fn a_browser_draws_every_chart_and_shows_names_as_text() {
     ebbtide(folder.path(), &["example"]).await;
     let variants = format!("--set=variants={{'{name}': {{machines.ci-nodes.boot_time: 1m}}}}");
     std::fs::rename(folder.path().join("scenario.yaml"), folder.path().join(name)).unwrap();
-    ebbtide(folder.path(), &["compare", name, &variants, "--seeds=2", "--html=page.html"]).await;
+    ebbtide(
+        folder.path(),
+        &["compare", name, &variants, "--set=duration=12h", "--seeds=2", "--html=page.html"],
+    )
+    .await;
     let mut chromium = sealed("chromium");
     chromium.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", folder.path());
     chromium.args([
@@ -72,7 +76,7 @@ async fn a_browser_draws_every_chart_and_shows_names_as_text() {
     // The charts are the Pareto front, CPU, memory, nodes, the queue and the waits.
     assert_eq!(shown.matches("<canvas").count(), 6, "{shown}");
     assert!(
-        shown.contains("&lt;img src=x&gt;</h1>")
+        shown.contains("&lt;img src=x&gt;</p>")
             && shown.contains("&lt;img src=x&gt;, seed 1</option>")
             && !shown.contains("<img")
     );

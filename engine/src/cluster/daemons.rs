@@ -39,7 +39,7 @@ impl Cluster {
         self.daemons.settings.values()
     }
 
-    pub(crate) fn daemon_sets(&self) -> impl Iterator<Item = &Arc<DaemonSet>> {
+    pub fn daemon_sets(&self) -> impl Iterator<Item = &Arc<DaemonSet>> {
         self.daemons.native.values()
     }
 

@@ -172,7 +172,7 @@ impl Cluster {
     }
 
     /// The PersistentVolumes that are attached to the node, though none of its pods uses them.
-    pub(crate) fn volumes_left_on(&self, view: &NodeView) -> BTreeSet<Name> {
+    pub fn volumes_left_on(&self, view: &NodeView) -> BTreeSet<Name> {
         let attached = self.storage.attachments.values().filter(|a| a.node == view.node().name);
         let mut volumes: BTreeSet<Name> = attached.filter_map(|a| a.volume.clone()).collect();
         for pod in view.pod_uids().filter_map(|uid| self.pod(uid)) {
@@ -223,11 +223,7 @@ impl Cluster {
     }
 
     /// Adds a copy of a simulated node, under the first free name from `number` on.
-    pub(crate) fn add_simulated_node(
-        &mut self,
-        fresh: &NodeView,
-        mut number: usize,
-    ) -> (NodeId, Name) {
+    pub fn add_simulated_node(&mut self, fresh: &NodeView, mut number: usize) -> (NodeId, Name) {
         loop {
             let name = Name::from(alloc::format!("(new node {number})"));
             if self.nodes.held_id(&name).is_none() {

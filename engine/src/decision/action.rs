@@ -202,7 +202,7 @@ pub struct Eviction {
 }
 
 impl Eviction {
-    pub(crate) fn new(pod: &Pod, node: Name, grace_seconds: u32) -> Self {
+    pub fn new(pod: &Pod, node: Name, grace_seconds: u32) -> Self {
         Self {
             namespace: pod.namespace.clone(),
             name: pod.name.clone(),

@@ -14,7 +14,7 @@ pub use daemon::{Edit, NewPod, Write};
 pub use launch::{Launch, Nomination};
 
 use crate::model::{FORCED_TAINT, Name, Node, Pod, SCALE_DOWN_TAINT};
-use crate::{Config, Reason, Span};
+use crate::{Config, ForeignReason, Reason, Span};
 
 /// This long after a request, the view is believed again, whatever was asked for. It covers a slow
 /// cloud call and a lagging watch.
@@ -94,6 +94,11 @@ pub enum Outcome {
 impl Decision {
     pub(crate) fn new(group: Option<Name>, action: Action, reason: Reason) -> Self {
         Self { id: None, group, action, purpose: Purpose::Routine, reason }
+    }
+
+    /// A request of another autoscaler, which a simulator carries out as it does the engine's.
+    pub fn foreign(id: ActionId, group: Name, action: Action, reason: ForeignReason) -> Self {
+        Self { id: Some(id), ..Self::new(Some(group), action, Reason::Foreign(reason)) }
     }
 
     pub(crate) fn with_purpose(self, purpose: Purpose) -> Self {

@@ -48,7 +48,7 @@ pub struct Spread {
 
 impl Spread {
     /// Whether a pod with these labels is counted. An empty selector counts none.
-    pub(crate) fn counts(&self, labels: &Labels) -> bool {
+    pub fn counts(&self, labels: &Labels) -> bool {
         self.selector
             .as_ref()
             .is_some_and(|selector| !selector.0.is_empty() && selector.matches(labels))

@@ -81,12 +81,12 @@ impl Pod {
 
     /// Whether the pod is a replica of a service: it never finishes by itself, and its controller
     /// recreates it elsewhere with no work lost.
-    pub(crate) fn is_replica(&self) -> bool {
+    pub fn is_replica(&self) -> bool {
         self.is_owned_by(OwnerKind::ReplicaSet) || self.is_owned_by(OwnerKind::StatefulSet)
     }
 
     /// The pod that will replace this one. Its ephemeral volumes will be new ones.
-    pub(crate) fn successor(&self) -> Self {
+    pub fn successor(&self) -> Self {
         let mut pod =
             Self { node: None, terminating: false, phase: PodPhase::Pending, ..self.clone() };
         let is_ephemeral = |volume: &Volume| matches!(volume, Volume::Ephemeral { .. });

@@ -17,7 +17,7 @@ pub(super) struct Affinity<'a> {
 }
 
 /// Whether `term`, from a pod in the namespace `term_namespace`, matches a pod with these labels.
-pub(super) fn matches(
+pub fn matches(
     cluster: &Cluster,
     term: &PodTerm,
     term_namespace: &Name,

@@ -19,6 +19,7 @@ mod trial;
 mod volume_limits;
 mod zones;
 
+pub use affinity::matches as term_matches;
 pub(crate) use affinity::repel_on_a_node;
 pub use binding::Binding;
 pub use probe::Probe;

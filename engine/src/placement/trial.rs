@@ -60,7 +60,7 @@ impl<'a> Trial<'a> {
         }
     }
 
-    pub(super) fn put(&mut self, object: Object) {
+    pub fn put(&mut self, object: Object) {
         self.undo.push(Undo::Object(object.key(), self.cluster.put(object)));
     }
 
@@ -95,7 +95,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Adds a copy of a node made by [`NodeView::fresh`].
-    pub(crate) fn add_copy(&mut self, fresh: &NodeView) -> (NodeId, Name) {
+    pub fn add_copy(&mut self, fresh: &NodeView) -> (NodeId, Name) {
         let (id, name) = self.cluster.add_simulated_node(fresh, self.undo.len());
         self.undo.push(Undo::Object(ObjectKey::Node(name.clone()), None));
         (id, name)
@@ -111,9 +111,9 @@ impl<'a> Trial<'a> {
         self.place_by(pod, node, |probe| probe.past_our_taints())
     }
 
-    /// A cheap [`Self::place_past_our_taints`] for a pod without volumes. It only reserves the
-    /// pod's resources, so the spread and affinity rules of later pods do not see it.
-    pub(crate) fn reserve_capacity(&mut self, pod: &Arc<Pod>, id: NodeId) -> Result<(), Filter> {
+    /// A cheap [`Self::place`] for a pod without volumes, which ignores the scale-down taint. It
+    /// only reserves the pod's resources, so the spread and affinity rules of later pods do not see it.
+    pub fn reserve_capacity(&mut self, pod: &Arc<Pod>, id: NodeId) -> Result<(), Filter> {
         let view = self.cluster.node_at(id).ok_or(Filter::NodeName)?;
         Probe::new(self.cluster, pod).past_our_taints().check(view)?;
         self.cluster.count_use(id, pod, 1);

@@ -14,6 +14,7 @@ impl fmt::Display for Reason {
         let pods = |count: &u32| Count(*count, "pod");
         let schedulable_nodes = |count: &u32| Count(*count, "schedulable node");
         match self {
+            Self::Foreign(reason) => f.write_str(&reason.message),
             Self::NextScan => write!(f, "the next scan is due"),
             Self::NextStep => write!(f, "the next step of a drain, a notice or a rollout is due"),
 

@@ -504,6 +504,10 @@ pub enum Reason {
         daemon: Name,
         step: Step,
     },
+
+    /// The engine never gives this reason, so no journal has it.
+    #[serde(skip)]
+    Foreign(ForeignReason),
 }
 
 impl Reason {
@@ -523,8 +527,19 @@ impl Reason {
 
     /// The reason code, such as `above_threshold`.
     pub fn code(&self) -> &'static str {
-        if let Self::Rollout { step, .. } = self { step.into() } else { self.into() }
+        match self {
+            Self::Rollout { step, .. } => step.into(),
+            Self::Foreign(reason) => reason.code,
+            _ => self.into(),
+        }
     }
+}
+
+/// Why a model of another autoscaler acted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ForeignReason {
+    pub code: &'static str,
+    pub message: Name,
 }
 
 /// How a node's removal ended.

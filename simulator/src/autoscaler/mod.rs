@@ -4,12 +4,16 @@
 mod ebbtide;
 
 use ebbtide_engine::host::InheritedRequest;
-use ebbtide_engine::model::Name;
+use ebbtide_engine::model::{Name, Shared, Uid};
 use ebbtide_engine::{Decision, Instant, Now};
+use ebbtide_formats::manifests::Preferences;
 
 use crate::Observer;
 use crate::scenario::Feed;
 pub(crate) use ebbtide::Ebbtide;
+
+/// Why the simulated cloud refuses an offering that it has none of.
+pub(crate) const OUT_OF_STOCK: &str = "it is out of stock";
 
 pub(crate) type Input = ebbtide_engine::host::Input<Feed>;
 
@@ -19,6 +23,9 @@ pub(crate) trait Autoscaler {
 
     /// The process dies. The next input is `Started`, and goes to a new process.
     fn crash(&mut self, has_journal: bool);
+
+    /// A pod that is about to be created has these preferences, which events do not carry.
+    fn learn_preferences(&mut self, _pod: &Uid, _preferences: &Shared<Preferences>) {}
 
     /// Skips periodic scans that would decide nothing, given that no input comes before `until`.
     /// The timer is due at `first`, and skipping fewer than `fewest` scans is not worth a try.

@@ -58,7 +58,7 @@ pub(super) struct Level {
 }
 
 impl Level {
-    fn change(&mut self, by: Amount, now: Instant) {
+    pub(super) fn change(&mut self, by: Amount, now: Instant) {
         self.level += by;
         self.moment += by * Amount::from(now.millis());
     }

@@ -13,6 +13,7 @@ use ebbtide_engine::model::{Amount, CapacityType, Name};
 use ebbtide_engine::{Instant, Span};
 use serde::Serialize;
 
+use crate::autoscaler_kind::AutoscalerKind;
 pub use expect::Expectation;
 pub(crate) use expect::Expected;
 pub(crate) use meter::{Cause, Machine, Meter};
@@ -38,6 +39,9 @@ pub struct Report {
     pub service_wait_seconds: Waits,
     /// The longest of those.
     pub longest_service_wait_seconds: f64,
+    /// Summed over Deployments and StatefulSets, the time for which a wanted replica was not Ready.
+    pub missing_replica_seconds: f64,
+    pub autoscaler: AutoscalerKind,
     /// Handled by the engine.
     pub events: u64,
     pub seed: u64,
@@ -193,6 +197,7 @@ pub struct Utilisation {
 /// What only the world as a whole knows.
 pub(crate) struct Totals {
     pub seed: u64,
+    pub autoscaler: AutoscalerKind,
     /// The name of each meter but the last.
     pub titles: Vec<Name>,
     pub end: Instant,
@@ -215,6 +220,9 @@ impl Report {
             service_pods,
             service_wait_seconds,
             longest_service_wait_seconds: service_wait_seconds.max,
+            missing_replica_seconds: totals.service_waits.missing.integral(totals.end) as f64
+                / 1000.0,
+            autoscaler: totals.autoscaler,
             events: totals.events,
             seed: totals.seed,
             groups: shown

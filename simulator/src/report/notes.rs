@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use ebbtide_engine::model::{Name, Pod};
-use ebbtide_formats::manifests::Runtime;
 
 #[derive(Debug, Default)]
 pub(crate) struct Notes {
@@ -20,8 +19,8 @@ impl Notes {
         }
     }
 
-    pub(crate) fn count_unmodelled(&mut self, pod: &Pod, runtime: &Runtime) {
-        for constraint in pod.shape.rules.unmodelled.iter().chain(&runtime.unscored_preferences) {
+    pub(crate) fn count_unmodelled(&mut self, pod: &Pod) {
+        for constraint in &pod.shape.rules.unmodelled {
             self.count_unread(constraint);
         }
         if pod.shape.rules.gated {

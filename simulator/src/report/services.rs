@@ -1,12 +1,15 @@
-//! How long pods other than jobs and daemons waited for a node.
+//! How long pods other than jobs and daemons waited for a node, and replicas were missing.
 
-use ebbtide_engine::Span;
 use ebbtide_engine::model::{Name, Pod};
+use ebbtide_engine::{Instant, Span};
+
+use super::meter::Level;
 
 #[derive(Debug, Default)]
 pub(crate) struct ServiceWaits {
     pub(super) waits: Vec<Span>,
     longest: Option<(Span, Name)>,
+    pub(super) missing: Level,
 }
 
 impl ServiceWaits {
@@ -16,6 +19,10 @@ impl ServiceWaits {
             // Names break ties, since pods are added in no fixed order at the end of a run.
             self.longest = self.longest.take().max(Some((wait, pod.full_name())));
         }
+    }
+
+    pub(crate) fn count_missing(&mut self, change: i64, now: Instant) {
+        self.missing.change(change.into(), now);
     }
 
     /// The longest wait, and the pod that had it.

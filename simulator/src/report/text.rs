@@ -7,10 +7,19 @@ use ebbtide_engine::Span;
 use ebbtide_engine::model::Name;
 
 use super::{Disruptions, HeldUp, JobCounts, Measures, Report, Share, Waits};
+use crate::autoscaler_kind::ModelError;
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "Simulated {} with seed {}.\n", time(self.simulated_seconds), self.seed)?;
+        write!(f, "Simulated {} with seed {}", time(self.simulated_seconds), self.seed)?;
+        if let Some(ModelError { cost_percent, .. }) = self.autoscaler.model_error() {
+            write!(
+                f,
+                ", under a model of {}, whose cost was within {cost_percent}% of recorded runs",
+                self.autoscaler
+            )?;
+        }
+        writeln!(f, ".\n")?;
         write_summary(f, &self.total)?;
         self.write_waits(f)?;
         write_disruptions(f, &self.total.disruptions)?;
@@ -206,6 +215,12 @@ impl Report {
                 f,
                 "Services  {} {pods} waited for a node: {waits}",
                 whole(self.service_pods)
+            )?;
+            let evicted = whole(total.disruptions.pods_evicted);
+            let missing = time(self.missing_replica_seconds);
+            writeln!(
+                f,
+                "          replicas missing for {missing} in all; pods evicted: {evicted}"
             )?;
         }
         for (index, (share, cause)) in causes(&total.held_up_seconds).into_iter().enumerate() {

@@ -34,6 +34,8 @@ pub(super) fn read_format(
                 field.expected("a duration from the start, or an RFC 3339 time")
             })?}),
         },
+        "allowance" => json!(manifests::read_allowance(field)?),
+        "pool-limits" => super::karpenter::read_limits(field)?,
         "cores" => field.quantity(1000)?.into(),
         "quantity" => field.quantity(1)?.into(),
         "job-rate" => field

@@ -6,15 +6,13 @@ use ebbtide_formats::traces::MAX_PODS;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::cycle::Cycle;
 use super::distribution::{DistributionKeys, Weight, check_weights};
 use super::formats::HORIZON;
 use super::submission::{Size, Submission};
 use crate::chance::{Distribution, Stream};
 
 pub(super) const MAX_JOBS: u32 = 20_000_000;
-const DAY: i64 = 86_400_000;
-/// Monday 1970-01-05.
-const FIRST_MONDAY: i64 = 4 * DAY;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct GeneratorKeys {
@@ -113,10 +111,6 @@ struct Sizes {
     pods: Distribution,
 }
 
-/// Factors on the rate, each for an equal part of a period.
-#[derive(Clone, Debug)]
-struct Cycle(Vec<f64>, i64);
-
 #[derive(Clone, Copy, Debug)]
 struct Burst {
     at: Span,
@@ -157,8 +151,8 @@ impl Generator {
             from: keys.from,
             until: until.unwrap_or(HORIZON),
             count: keys.count.unwrap_or(MAX_JOBS),
-            daily: Cycle::new(keys.daily.clone(), field.get("daily"), DAY)?,
-            weekly: Cycle::new(keys.weekly.clone(), field.get("weekly"), 7 * DAY)?,
+            daily: Cycle::daily(keys.daily.clone(), field)?,
+            weekly: Cycle::weekly(keys.weekly.clone(), field)?,
             bursts: list_bursts(bursts, field.get("bursts"), until)?,
             duration: keys.duration.build(field.get("duration"), Span::millis)?,
             sizes,
@@ -256,29 +250,6 @@ impl Generator {
             }
         }
         times
-    }
-}
-
-impl Cycle {
-    fn new(factors: Option<Vec<f64>>, field: Field<'_>, period: i64) -> Result<Self, BadInput> {
-        let factors = factors.unwrap_or(vec![1.0]);
-        if factors.is_empty() || factors.len() > 1440 || period % factors.len() as i64 != 0 {
-            return Err(field.expected(
-                "factors for equal parts of the period, such as 24 for a day or 7 for a week",
-            ));
-        }
-        Ok(Self(factors, period))
-    }
-
-    fn peak(&self) -> f64 {
-        self.0.iter().copied().fold(0.0, f64::max)
-    }
-
-    /// The factor at a Unix time, and the milliseconds for which it still holds.
-    fn at(&self, wall: i64) -> (f64, i64) {
-        let (phase, step) =
-            ((wall - FIRST_MONDAY).rem_euclid(self.1), self.1 / self.0.len() as i64);
-        (self.0[(phase / step) as usize], step - phase % step)
     }
 }
 

@@ -12,6 +12,7 @@ use ebbtide_formats::schema::{Embedded, Schema};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::autoscaler::AutoscalerKeys;
 use super::files::{Object, Objects, PathOr};
 use super::formats::read_format;
 use super::machines::MachineKeys;
@@ -45,12 +46,14 @@ pub(super) struct ScenarioKeys {
     pub duration: Option<Span>,
     /// A config file, or the config itself. Without it, no group scales.
     pub config: Embedded<PathOr<ConfigFile>>,
+    #[serde(flatten)]
+    pub autoscaler: AutoscalerKeys,
     /// What each cloud group launches, by `cloud_provider_group_name`.
     #[serde(default)]
     pub machines: BTreeMap<Name, MachineKeys>,
     /// The Kubernetes objects that exist at the start.
     pub cluster: Embedded<Objects>,
-    /// Traces and generators of jobs.
+    /// Traces and generators of jobs, and services.
     #[serde(default)]
     pub workloads: Vec<WorkloadKeys>,
     /// Changes during the run.

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_engine::model::{
-    Drivers, Name, Node, NodeTemplate, Object, Offering, Operator, Pod, STARTING_TAINT, Taint,
-    TaintEffect, ZONE_LABEL, zone_label_of,
+    DRIVER_TAINT_PREFIX, Drivers, INSTANCE_TYPE_LABEL, Name, Node, NodeTemplate, Object, Offering,
+    Operator, Pod, STARTING_TAINT, Taint, TaintEffect, ZONE_LABEL, zone_label_of,
 };
 use ebbtide_engine::{Config, GroupConfig, NodeView, Span, Template};
 use ebbtide_formats::input::{BadInput, Field, did_you_mean, quoted};
@@ -96,11 +96,32 @@ pub(crate) struct MachineGroup {
 impl MachineGroup {
     /// Every node that the group could launch.
     pub(crate) fn launchable(&self) -> Vec<NodeTemplate> {
+        self.offerings().iter().map(|own| self.template_of(own)).collect()
+    }
+
+    /// Type by type, each with the same zones and capacity types in the same order.
+    pub(crate) fn offerings(&self) -> Vec<Offering> {
         match &self.types {
-            Some(types) => {
-                types.offerings(&self.templates).map(|own| self.template_of(&own)).collect()
-            }
-            None => self.templates.clone(),
+            Some(types) => types.offerings(&self.templates).collect(),
+            None => self.templates.iter().map(|own| self.offering_in(own)).collect(),
+        }
+    }
+
+    /// What a group with one shape launches from this one of its templates.
+    pub(crate) fn offering_in(&self, template: &NodeTemplate) -> Offering {
+        Offering {
+            instance_type: template.labels.get(INSTANCE_TYPE_LABEL).unwrap_or(&self.name).clone(),
+            zone: template.labels.get(ZONE_LABEL).cloned(),
+            ..Offering::default()
+        }
+    }
+
+    /// Under another autoscaler nobody would lift these taints, and nobody would ask for them.
+    pub(super) fn drop_startup_taints(&mut self) {
+        for template in &mut self.templates {
+            template.taints.retain(|own| {
+                own.key != STARTING_TAINT && !own.key.starts_with(DRIVER_TAINT_PREFIX)
+            });
         }
     }
 

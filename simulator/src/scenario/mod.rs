@@ -1,6 +1,9 @@
 //! Scenario files, read and checked in full before anything runs. See `docs/reference/scenarios.md`.
 
 mod arrivals;
+mod autoscaler;
+pub(crate) mod cluster_autoscaler;
+mod cycle;
 mod distribution;
 mod faults;
 mod files;
@@ -9,12 +12,14 @@ mod generator;
 mod hazards;
 mod images;
 mod instance_types;
+pub(crate) mod karpenter;
 mod keys;
 mod machines;
 mod offering_filter;
 mod overrides;
 mod parts;
 mod reshape;
+mod services;
 mod settings;
 mod submission;
 mod timeline;
@@ -31,6 +36,7 @@ use ebbtide_formats::input::{
 use ebbtide_formats::manifests::Dump;
 
 pub(crate) use arrivals::{Arrival, Arrivals};
+use autoscaler::AutoscalerSettings;
 pub(crate) use faults::{Fault, FaultKind, Feed, NodeEdit};
 use files::Files;
 pub(crate) use formats::HORIZON;
@@ -45,6 +51,7 @@ pub(crate) use settings::{SchedulerSettings, Scoring, Settings, Ties};
 pub(crate) use timeline::{Change, Target};
 pub(crate) use workloads::JobSource;
 
+pub(crate) use crate::autoscaler_kind::AutoscalerKind;
 use crate::report::Expected;
 
 /// Monday 2026-03-02, 00:00 UTC.
@@ -59,6 +66,7 @@ pub struct Scenario {
     pub(crate) start: WallTime,
     pub(crate) duration: Option<Span>,
     pub(crate) config: Option<Arc<Config>>,
+    pub(crate) autoscaler: AutoscalerSettings,
     pub(crate) machines: Vec<MachineGroup>,
     pub(crate) cluster: Dump,
     pub(crate) sources: Vec<JobSource>,
@@ -133,7 +141,7 @@ impl Scenario {
         let checked = SCHEMA.check(root, warnings)?;
         let keys: ScenarioKeys = checked.decode()?;
         let mut files = Files::beside(path, &checked, warnings);
-        let cluster = files.objects(files.field(&keys.cluster))?;
+        let mut cluster = files.objects(files.field(&keys.cluster))?;
         let start = keys.start.or(cluster.latest_time()).unwrap_or(DEFAULT_START);
         let duration = keys.duration;
         let config = files.field(&keys.config).optional(|field| files.config(field, of_config))?;
@@ -141,15 +149,27 @@ impl Scenario {
             return Err(change.error("the scenario has no `config`"));
         }
         let (config, config_document) = config.unzip();
-        let timeline =
+        let mut timeline =
             timeline::build(keys.timeline, root.get("timeline"), duration, of_config, &mut files)?;
 
         let later_configs = timeline.iter().filter_map(|(_, change)| change.config());
         let configs: Vec<&Config> = config.as_deref().into_iter().chain(later_configs).collect();
-        let machines =
+        let autoscaler = keys.autoscaler.build(root, &configs, &files)?;
+        let mut machines =
             machines::build(keys.machines, root.get("machines"), &configs, &cluster, &mut files)?;
+        if autoscaler.kind.is_model() {
+            machines.iter_mut().for_each(MachineGroup::drop_startup_taints);
+        }
         let times = workloads::RunTimes { stated_start: keys.start, start, duration };
-        let sources = workloads::build(&keys.workloads, root.get("workloads"), times, &mut files)?;
+        let (sources, scalings) = workloads::build(
+            &keys.workloads,
+            root.get("workloads"),
+            times,
+            &mut cluster,
+            &mut files,
+        )?;
+        timeline.extend(scalings);
+        timeline.sort_by_key(|(at, _)| *at);
         let applied = timeline.iter().filter_map(|(_, change)| change.applied());
         images::check_images(
             root.get("images"),
@@ -170,6 +190,7 @@ impl Scenario {
             start,
             duration,
             config,
+            autoscaler,
             machines,
             cluster,
             sources,

@@ -1,10 +1,10 @@
 //! What a study needs to know of a scenario, and the parts of it that a search tries apart.
 
-use ebbtide_engine::Span;
+use ebbtide_engine::{Config, Span};
 use ebbtide_formats::input::Value;
 
 use super::hazards::Timing;
-use super::{Change, Scenario, Target, Ties};
+use super::{AutoscalerKind, Change, Scenario, Target, Ties};
 
 const DAY: i64 = 86_400_000;
 
@@ -13,10 +13,15 @@ impl Scenario {
         self.seed
     }
 
+    pub fn autoscaler(&self) -> AutoscalerKind {
+        self.autoscaler.kind
+    }
+
     /// False if every seed gives the same run.
     pub fn has_chance(&self) -> bool {
         let strikes = |timing: &Timing| !matches!(timing, Timing::EachMachine(0.0));
         self.sources.iter().any(|source| source.has_chance())
+            || self.autoscaler.kind.is_model()
             || self.settings.scheduler.ties == Ties::Random
             || self.settings.has_flaws_by_chance()
             || self.timeline.iter().any(|(_, c)| {
@@ -42,6 +47,11 @@ impl Scenario {
     /// The config that the run starts with, overrides included.
     pub fn config_document(&self) -> Option<&Value> {
         self.config_document.as_deref()
+    }
+
+    /// The same as the engine has it.
+    pub fn config(&self) -> Option<&Config> {
+        self.config.as_deref()
     }
 
     /// The same scenario without the timeline's changes of config.

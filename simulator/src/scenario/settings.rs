@@ -79,6 +79,9 @@ pub(crate) struct SchedulerSettings {
     /// If false, nodes are scored by allocation alone.
     #[default(true)]
     pub balanced_allocation: bool,
+    /// If false, only pods with a constraint of their own are spread over nodes and zones.
+    #[default(true)]
+    pub default_spreading: bool,
     /// Which of the nodes with the best score is chosen.
     pub ties: Ties,
     /// The order in which pending pods are tried.

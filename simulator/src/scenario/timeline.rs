@@ -66,6 +66,8 @@ struct TargetKeys {
 pub(crate) enum Change {
     Apply(Dump),
     Delete(Vec<ManifestKey>),
+    /// A service gets this many replicas.
+    Scale(ManifestKey, u32),
     Config(Arc<Config>),
     Notice(Target, Fate),
     Withdraw(Target),

@@ -4,12 +4,28 @@ use ebbtide_engine::model::{Name, Object};
 use ebbtide_engine::{Config, GroupConfig, Span};
 use ebbtide_formats::manifests::{Dump, Manifest};
 
+use super::cluster_autoscaler::{FlagEffect, cluster_autoscaler_flag};
 use super::images::images_in_use;
-use super::{Change, MachineGroup, Scenario};
+use super::{AutoscalerKind, Change, MachineGroup, Scenario};
 
 /// These keys decide which nodes a group has, and whether it is in dry mode at all.
 const KEYS_OF_A_DRY_GROUP: [&str; 6] =
     ["", "name", "label_key", "label_value", "cloud_provider_group_name", "dry_mode"];
+
+/// What else a model of another autoscaler takes from a node group.
+const KEYS_OF_MODELS: [&str; 9] = [
+    "policy",
+    "min_nodes",
+    "max_nodes",
+    "max_resources",
+    "priority",
+    "instance_types",
+    "requirements",
+    "capacity_types",
+    "zones",
+];
+const SECTIONS_OF_EBBTIDE: [&str; 4] =
+    ["config.packing", "config.removal", "config.rollouts", "config.scan_interval"];
 
 impl Scenario {
     /// Why no value of `key`, a path as `--set` takes it, could change a run of this scenario.
@@ -17,6 +33,9 @@ impl Scenario {
     pub fn why_unused(&self, key: &str) -> Option<String> {
         let key = dotted(key);
         let is_under = |section: &str| below(&key, section).is_some();
+        if let Some(cause) = self.why_unused_by_autoscaler(&key) {
+            return Some(cause);
+        }
         if let Some((group, own_key)) = self.node_group_of(&key) {
             let mut versions = self.node_groups().filter(|other| other.name == group.name);
             let is_dry = versions.all(|version| version.dry_mode);
@@ -81,6 +100,51 @@ impl Scenario {
             _ => return None,
         };
         Some(cause.into())
+    }
+
+    fn why_unused_by_autoscaler(&self, key: &str) -> Option<String> {
+        let kind = self.autoscaler.kind;
+        let is_under = |section: &str| below(key, section).is_some();
+        let reader = match self.node_group_of(key) {
+            Some((_, own_key)) => {
+                let is_shared = |shared: &&str| below(own_key, shared).is_some();
+                let is_shared =
+                    KEYS_OF_A_DRY_GROUP.contains(&own_key) || KEYS_OF_MODELS.iter().any(is_shared);
+                (!is_shared).then_some(AutoscalerKind::Ebbtide)?
+            }
+            None if is_under("karpenter") || is_under("karpenter_flags") => {
+                AutoscalerKind::Karpenter
+            }
+            None if is_under("cluster_autoscaler") => AutoscalerKind::ClusterAutoscaler,
+            None if SECTIONS_OF_EBBTIDE.into_iter().any(is_under) => AutoscalerKind::Ebbtide,
+            None => return None,
+        };
+        if reader != kind {
+            return Some(format!("only {reader} reads it, and the `autoscaler` is {kind}"));
+        }
+        let flag = below(key, "cluster_autoscaler")?;
+        let effect = cluster_autoscaler_flag(flag)?;
+        (effect != FlagEffect::Modelled).then(|| "the model ignores that flag".into())
+    }
+
+    /// The settings in use that the scenario's model of another autoscaler ignores.
+    pub(crate) fn settings_not_modelled(&self) -> Vec<Name> {
+        let kind = self.autoscaler.kind;
+        let mut ignored = self.autoscaler.not_modelled();
+        if !kind.is_model() {
+            return ignored;
+        }
+        let has_minimum = |group: &GroupConfig| group.limits.is_some_and(|own| own.min > 0);
+        let packings = || self.node_groups().filter_map(GroupConfig::packing);
+        let of_the_config = [
+            ("min_nodes", kind == AutoscalerKind::Karpenter && self.node_groups().any(has_minimum)),
+            ("headroom", packings().any(|own| own.headroom != Default::default())),
+            ("schedules", packings().any(|own| !own.schedules.is_empty())),
+            ("ExtendedDaemonSet", self.has_extended_daemon_sets()),
+        ];
+        let in_use = of_the_config.into_iter().filter(|(_, is_in_use)| *is_in_use);
+        ignored.extend(in_use.map(|(name, _)| Name::from(format!("{name} under {kind}"))));
+        ignored
     }
 
     /// Why reading the scenario ignored `key`, given that it did.

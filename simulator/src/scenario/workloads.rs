@@ -1,4 +1,4 @@
-//! Where jobs come from: traces and generators, each with a pod template.
+//! A scenario's `workloads`: traces and generators of jobs, and services, each with a pod template.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ebbtide_engine::model::{GPU, Name, Owner, OwnerKind, Shape, Shared};
 use ebbtide_engine::{Span, WallTime};
 use ebbtide_formats::input::{BadInput, Field};
-use ebbtide_formats::manifests::{PodManifest, read_toleration};
+use ebbtide_formats::manifests::{Dump, PodManifest, read_toleration};
 use ebbtide_formats::schema::Embedded;
 use ebbtide_formats::traces::{Mapping, Trace, TraceJob, read_trace};
 use schemars::JsonSchema;
@@ -16,7 +16,9 @@ use super::files::{Files, Object, PathOr};
 use super::formats::HORIZON;
 use super::generator::{Generator, GeneratorKeys, MAX_JOBS};
 use super::reshape::{Reshape, ReshapeKeys};
+use super::services::{ServiceKeys, Setting, reject_keys};
 use super::submission::{Size, Submission, Submissions};
+use super::timeline::Change;
 
 pub(super) const MAX_RETRIES: u32 = 1_000_000;
 
@@ -34,6 +36,8 @@ pub(super) struct WorkloadKeys {
     decimal: Embedded<String>,
     /// A generator of jobs, in place of a trace.
     generate: Option<GeneratorKeys>,
+    /// A Deployment whose replicas change over time, in place of jobs.
+    service: Option<ServiceKeys>,
     /// A pod template, or a Job or Deployment that has one.
     template: Embedded<PathOr<Object>>,
     /// As in a pod.
@@ -74,16 +78,23 @@ enum Jobs {
     Generated(Generator),
 }
 
+/// Adds the services to `cluster`. Returns the sources of jobs, and the services' later changes.
 pub(super) fn build(
     all: &[WorkloadKeys],
     list: Field<'_>,
     run: RunTimes,
+    cluster: &mut Dump,
     files: &mut Files<'_>,
-) -> Result<Vec<JobSource>, BadInput> {
+) -> Result<(Vec<JobSource>, Vec<(Span, Change)>), BadInput> {
+    let named = all.iter().zip(list.items()?).zip(1..).map(|((keys, field), number)| {
+        (keys, field, keys.name.clone().unwrap_or_else(|| format!("workload-{number}").into()))
+    });
+    let (services, of_jobs): (Vec<_>, Vec<_>) =
+        named.partition(|(keys, ..)| keys.service.is_some());
     let mut sources: Vec<JobSource> = Vec::new();
     let mut copied_jobs = 0.0;
-    for (keys, field) in all.iter().zip(list.items()?) {
-        let (source, count) = build_source(keys, field, sources.len(), run, files)?;
+    for &(keys, field, ref name) in &of_jobs {
+        let (source, count) = build_source(keys, field, name.clone(), run, files)?;
         // Jobs that are scaled or repeated are all held in memory.
         if ["scale", "repeat"].iter().any(|key| field.get(key).is_present()) {
             copied_jobs += count;
@@ -103,8 +114,26 @@ pub(super) fn build(
         Jobs::Trace(trace, _) if trace.dated => trace.jobs.first().map(|job| job.submit_ms),
         _ => None,
     });
-    let first_date = run.stated_start.map(WallTime::millis).or(first_dates.min()).unwrap_or(0);
-    for ((source, keys), field) in sources.iter_mut().zip(all).zip(list.items()?) {
+    let first_date = run.stated_start.map(WallTime::millis).or(first_dates.min());
+    let mut changes = Vec::new();
+    for (keys, field, name) in services {
+        let of_jobs =
+            ["trace", "generate", "columns", "delimiter", "decimal", "retries", "window", "repeat"];
+        reject_keys(field, &of_jobs, "is for jobs, and this workload is a `service`")?;
+        let setting = Setting {
+            template: build_template(keys, &name, files)?,
+            scale: Reshape::new(&keys.reshape, field, run.start)?.scale,
+            start: run.start,
+            duration: run.duration,
+            first_date,
+            name,
+        };
+        if let Some(service) = &keys.service {
+            changes.extend(service.build(field, setting, cluster, files)?);
+        }
+    }
+    let first_date = first_date.unwrap_or(0);
+    for (source, (keys, field, _)) in sources.iter_mut().zip(of_jobs) {
         if let Jobs::Trace(trace, origin) = &mut source.jobs {
             *origin = if trace.dated { first_date } else { 0 };
             if trace.dated {
@@ -120,20 +149,19 @@ pub(super) fn build(
             )?;
         }
     }
-    Ok(sources)
+    Ok((sources, changes))
 }
 
 /// Also returns about how many jobs it makes.
 fn build_source(
     keys: &WorkloadKeys,
     field: Field<'_>,
-    position: usize,
+    name: Name,
     RunTimes { start, duration, .. }: RunTimes,
     files: &mut Files<'_>,
 ) -> Result<(JobSource, f64), BadInput> {
     // A dated trace's window is worked out again once the first date is known.
     let mut reshape = Reshape::new(&keys.reshape, field, start)?;
-    let name = keys.name.clone().unwrap_or_else(|| format!("workload-{}", position + 1).into());
     let template = build_template(keys, &name, files)?;
     let trace = files.field(&keys.trace);
     let (count, jobs) = match (trace.is_present(), &keys.generate) {
@@ -157,7 +185,7 @@ fn build_source(
                 .scaled(std::mem::replace(&mut reshape.scale, 1.0));
             (generator.most_jobs(), Jobs::Generated(generator))
         }
-        _ => return Err(field.expected("exactly one of `trace` and `generate`")),
+        _ => return Err(field.expected("exactly one of `trace`, `generate` and `service`")),
     };
     if duration.is_some_and(|duration| reshape.last_round() >= duration) && reshape.times > 1 {
         files.warnings.push(

@@ -95,9 +95,10 @@ impl<'a> Context<'a> {
         self.config.groups.iter().find(|group| group.cloud_group == *name && !group.dry_mode)
     }
 
-    /// Whether the packing policy scales a cloud group.
+    /// Whether a cloud group is scaled for pending pods, and not by thresholds.
     pub(crate) fn is_packed(&self, cloud_group: usize) -> bool {
-        self.node_group(cloud_group).is_some_and(|group| group.packing().is_some())
+        let is_model = self.scenario.autoscaler.kind.is_model();
+        self.node_group(cloud_group).is_some_and(|group| is_model || group.packing().is_some())
     }
 }
 

@@ -43,6 +43,9 @@ fn is_stalled(world: &View<'_>) -> bool {
 
 /// How long a packing group may do nothing: it may be waiting for a machine, and then backing off.
 fn longest_packing_wait(world: &View<'_>) -> Span {
+    if let Some(wait) = world.ctx.scenario.autoscaler.longest_wait() {
+        return wait;
+    }
     let waits = world.config.groups.iter().filter_map(|group| {
         let packing = group.packing()?;
         let cloud_group = &world.cloud.groups()[world.ctx.cloud_group_index(&group.cloud_group)?];

@@ -88,7 +88,9 @@ fn judge(ctx: &Context<'_>, empty_nodes: &[Vec<NodeView>], pod: &Pod) -> Verdict
         pod.wants_node()
             && empty_nodes[group].iter().any(|view| probe.fits(view) && !is_withheld(view))
     };
-    let mut serving = Vec::from_iter(ctx.config.groups.iter().filter(|group| group.may_serve(pod)));
+    let is_model = ctx.scenario.autoscaler.kind.is_model();
+    let serving = ctx.config.groups.iter().filter(|group| is_model || group.may_serve(pod));
+    let mut serving = Vec::from_iter(serving);
     serving.sort_by_key(|group| {
         (!group.has_pod(pod), Reverse(group.packing().map(|packing| packing.priority)))
     });

@@ -109,7 +109,7 @@ impl<'a> World<'a> {
                 scheduler: Scheduler::new(scenario.settings.scheduler, scenario.seed),
                 budgets: Budgets::default(),
                 agents: Agents::default(),
-                controller: Controller::new(observer),
+                controller: Controller::new(scenario, observer),
             },
             feasibility: FeasibilityCache::default(),
             auditor: None,

@@ -53,6 +53,11 @@ impl Variant {
         field.distinct()?.entries()?.map(read).collect()
     }
 
+    /// True for the baseline too.
+    pub(crate) fn changes_only(&self, key: &str) -> bool {
+        self.changes.iter().all(|change| change.key() == key)
+    }
+
     pub(crate) fn joined<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
         let name = Vec::from_iter(parts.clone().map(|part| &*part.name)).join(" ");
         Self { name, changes: parts.flat_map(|part| part.changes.clone()).collect() }

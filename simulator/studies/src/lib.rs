@@ -24,7 +24,9 @@ mod validate;
 
 pub use backtest::{Backtest, BacktestLine, backtest};
 pub use choices::{Dimension, Variant};
-pub use compare::{Compared, Comparison, ComparisonOptions, Difference, Figure, compare};
+pub use compare::{
+    Answer, Compared, Comparison, ComparisonOptions, Difference, Figure, Saving, compare,
+};
 pub use parallel::Progress;
 pub use plan::{Candidate, Check, Limit, Plan, PlanOptions, Search, Shard, ShardResult, Unmet};
 pub use schema::{Subject, json_schema};

@@ -1,6 +1,7 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod bad_input;
+mod baselines;
 mod controllers;
 mod disruptions;
 mod faults;
@@ -18,4 +19,5 @@ mod reshaping;
 mod rollouts;
 mod scaling;
 mod scheduling;
+mod services;
 mod volumes;

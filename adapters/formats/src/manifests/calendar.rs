@@ -37,6 +37,16 @@ impl Calendar {
         Self(entries.collect())
     }
 
+    /// One schedule in UTC, as a NodePool's budget has it.
+    pub fn of_budget(cron: &str, length: Span) -> Self {
+        let entry = |cron| Entry { key: Name::default(), cron, zone: TimeZone::UTC, length };
+        Self(parse_cron(cron).map(entry).into_iter().collect())
+    }
+
+    pub fn is_any_in_force(&self, now: WallTime) -> bool {
+        self.0.iter().any(|entry| entry.end(now).is_some())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

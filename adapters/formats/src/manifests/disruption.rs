@@ -77,7 +77,7 @@ pub(crate) fn read_eviction_terms(
     Ok(terms)
 }
 
-pub(crate) fn read_allowance(field: Field<'_>) -> Result<Allowance, BadInput> {
+pub fn read_allowance(field: Field<'_>) -> Result<Allowance, BadInput> {
     field.parse("a count or a percentage, such as 2 or 25%", |text| match text.strip_suffix('%') {
         Some(percent) => percent.parse().ok().map(Allowance::Percent),
         None => text.parse().ok().map(Allowance::Count),

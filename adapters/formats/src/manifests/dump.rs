@@ -162,6 +162,11 @@ impl Dump {
         read_item(object).map(|item| self.insert(item))
     }
 
+    pub fn add_deployment(&mut self, workload: Workload) {
+        let key = ManifestKey::new("Deployment", &workload.namespace, &workload.name);
+        self.insert((key, Manifest::Workload(workload.into()), None));
+    }
+
     fn insert(&mut self, (key, manifest, time): Entry) {
         self.latest_time = self.latest_time.max(time);
         let position = *self.positions.entry(key.clone()).or_insert(self.manifests.len());
@@ -173,6 +178,13 @@ impl Dump {
 
     pub fn contains(&self, key: &ManifestKey) -> bool {
         self.positions.contains_key(key)
+    }
+
+    pub fn workload_mut(&mut self, key: &ManifestKey) -> Option<&mut Workload> {
+        match &mut self.manifests[*self.positions.get(key)?].1 {
+            Manifest::Workload(workload) => Some(workload),
+            _ => None,
+        }
     }
 
     /// In the order of the files.

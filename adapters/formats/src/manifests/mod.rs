@@ -34,14 +34,15 @@ pub use daemons::{
     Verb, cleared_switches, daemon_status_body, defaults_patch, mirror_body, pod_body,
     revision_body, revision_status_body, setting_status_body, trial_pod_body,
 };
-pub use disruption::BudgetManifest;
+pub use disruption::{BudgetManifest, read_allowance};
 pub use dump::{Dump, Manifest, ManifestKey};
 pub use ebbtide_engine::model::Allowance;
 pub use formats::{read_format, write_format, write_quantity};
 pub use metadata::read_labels;
 pub use notices::{NOTICES_ANNOTATION, write_notices};
+pub use peers::Preferences;
 pub use pod::{PodManifest, PriorityClass, Runtime, read_pod_template};
 pub use stored::{Stored, read_stored};
-pub use taints::read_toleration;
+pub use taints::{read_taint, read_toleration};
 pub use template::{MachineMarks, check_machine};
 pub use workload::{Controls, Rollout, Workload};

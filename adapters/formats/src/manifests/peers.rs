@@ -1,11 +1,13 @@
 //! A pod's rules about other pods: host ports, spread and affinity.
 
+use std::cmp::Reverse;
+
 use ebbtide_engine::model::{HostPort, Labels, Operator, PodTerm, Requirement, Selector, Spread};
 
 use crate::input::{BadInput, Field};
 use crate::manifests::metadata::{names, optional_name};
 use crate::manifests::requests::is_sidecar;
-use crate::manifests::selectors::{REQUIRED, read_selector};
+use crate::manifests::selectors::{PREFERRED, REQUIRED, read_selector};
 
 pub(crate) fn read_ports(spec: Field<'_>) -> Result<Vec<HostPort>, BadInput> {
     let on_host_network = spec.get("hostNetwork").or(false, Field::flag)?;
@@ -30,15 +32,49 @@ pub(crate) fn read_ports(spec: Field<'_>) -> Result<Vec<HostPort>, BadInput> {
     Ok(ports)
 }
 
-pub(crate) fn is_hard(constraint: Field<'_>) -> Result<bool, BadInput> {
-    let choices = [("DoNotSchedule", true), ("ScheduleAnyway", false)];
-    constraint.map()?.get("whenUnsatisfiable").or(true, |field| field.choice(&choices))
+/// A pod's rules about other pods that rule out no node, and that the scheduler only scores.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Preferences {
+    /// The `ScheduleAnyway` constraints.
+    pub spread: Vec<Spread>,
+    /// Each term has its weight, and the heaviest comes first.
+    pub affinity: Vec<(u32, PodTerm)>,
+    pub anti_affinity: Vec<(u32, PodTerm)>,
 }
 
+impl Preferences {
+    pub fn is_empty(&self) -> bool {
+        self.spread.is_empty() && self.affinity.is_empty() && self.anti_affinity.is_empty()
+    }
+}
+
+pub(crate) fn read_preferences(spec: Field<'_>, labels: &Labels) -> Result<Preferences, BadInput> {
+    let weighted_terms = |section| -> Result<_, BadInput> {
+        let mut terms = spec.get("affinity").get(section).get(PREFERRED).each(|field| {
+            let weight = field.map()?.get("weight").integer(1..=100)?;
+            Ok((weight, read_term(field.get("podAffinityTerm"), labels)?))
+        })?;
+        terms.sort_by_key(|(weight, _)| Reverse(*weight));
+        Ok(terms)
+    };
+    Ok(Preferences {
+        spread: read_constraints(spec, labels, false)?,
+        affinity: weighted_terms("podAffinity")?,
+        anti_affinity: weighted_terms("podAntiAffinity")?,
+    })
+}
+
+/// The `DoNotSchedule` constraints.
 pub(crate) fn read_spread(spec: Field<'_>, labels: &Labels) -> Result<Vec<Spread>, BadInput> {
+    read_constraints(spec, labels, true)
+}
+
+fn read_constraints(spec: Field<'_>, labels: &Labels, hard: bool) -> Result<Vec<Spread>, BadInput> {
     let mut all = Vec::new();
     for field in spec.get("topologySpreadConstraints").items()? {
-        if !is_hard(field)? {
+        let choices = [("DoNotSchedule", true), ("ScheduleAnyway", false)];
+        if field.map()?.get("whenUnsatisfiable").or(true, |own| own.choice(&choices))? != hard {
             continue;
         }
         let count = |field: Field<'_>| field.integer(1..=i32::MAX as u32);
@@ -59,14 +95,16 @@ pub(crate) fn read_spread(spec: Field<'_>, labels: &Labels) -> Result<Vec<Spread
 
 /// `labels` are the pod's, or none if the API server has merged the label keys already.
 pub(crate) fn read_terms(section: Field<'_>, labels: &Labels) -> Result<Vec<PodTerm>, BadInput> {
-    section.map()?.get(REQUIRED).each(|field| {
-        let mut term = PodTerm::default();
-        term.topology_key = field.map()?.get("topologyKey").name()?.into();
-        term.selector = read_pod_selector(field, labels)?;
-        term.namespaces = names(field.get("namespaces"))?;
-        term.namespace_selector = field.get("namespaceSelector").optional(read_selector)?;
-        Ok(term)
-    })
+    section.map()?.get(REQUIRED).each(|field| read_term(field, labels))
+}
+
+fn read_term(field: Field<'_>, labels: &Labels) -> Result<PodTerm, BadInput> {
+    let mut term = PodTerm::default();
+    term.topology_key = field.map()?.get("topologyKey").name()?.into();
+    term.selector = read_pod_selector(field, labels)?;
+    term.namespaces = names(field.get("namespaces"))?;
+    term.namespace_selector = field.get("namespaceSelector").optional(read_selector)?;
+    Ok(term)
 }
 
 /// `labelSelector`, narrowed by the pod's own values for `matchLabelKeys` and `mismatchLabelKeys`.

@@ -1,11 +1,12 @@
 use std::sync::Arc;
 
 use ebbtide_engine::Span;
-use ebbtide_engine::model::{Name, NodeTerm, Owner, OwnerKind, Pod, PodPhase};
+use ebbtide_engine::model::{Name, NodeTerm, Owner, OwnerKind, Pod, PodPhase, Shared};
 
 use crate::input::{BadInput, Field};
 use crate::manifests::metadata::{self, optional_name};
-use crate::manifests::rules::{never_preempts, read_needs, unscored_preferences};
+use crate::manifests::peers::{Preferences, read_preferences};
+use crate::manifests::rules::{never_preempts, read_needs};
 
 /// Tells the simulator how long a pod runs before it succeeds.
 const DURATION_ANNOTATION: &str = "ebbtide.io/duration";
@@ -38,7 +39,7 @@ pub struct Runtime {
     pub priority_class: Option<Name>,
     /// Whether the spec has a `priority`, which then needs no class.
     pub has_priority: bool,
-    pub unscored_preferences: Vec<Name>,
+    pub preferences: Shared<Preferences>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,7 +119,8 @@ pub(crate) fn read_runtime(object: Field<'_>) -> Result<Arc<Runtime>, BadInput> 
     }
     runtime.priority_class = optional_name(spec.get("priorityClassName"))?;
     runtime.has_priority = spec.get("priority").is_present();
-    runtime.unscored_preferences = unscored_preferences(spec)?;
+    runtime.preferences =
+        read_preferences(spec, &metadata::read_labels(meta.get("labels"))?)?.into();
     runtime.duration = read_duration_annotation(meta)?;
     let cost = meta.get("annotations").get("controller.kubernetes.io/pod-deletion-cost");
     // The ReplicaSet controller also treats a cost that is not a number as 0.

@@ -60,19 +60,6 @@ fn unmodelled(spec: Field<'_>) -> Result<Vec<Name>, BadInput> {
     ]))
 }
 
-/// Preferences that rule out no node, and that the simulated scheduler does not score.
-pub(crate) fn unscored_preferences(spec: Field<'_>) -> Result<Vec<Name>, BadInput> {
-    let prefers = |section| has_items(spec.get("affinity").get(section).get(PREFERRED));
-    Ok(names_of([
-        ("preferred podAffinity", prefers("podAffinity")?),
-        ("preferred podAntiAffinity", prefers("podAntiAffinity")?),
-        (
-            "ScheduleAnyway spread",
-            spec.get("topologySpreadConstraints").each(peers::is_hard)?.contains(&false),
-        ),
-    ]))
-}
-
 fn names_of<const N: usize>(found: [(&str, bool); N]) -> Vec<Name> {
     found.into_iter().filter(|(_, used)| *used).map(|(name, _)| name.into()).collect()
 }

@@ -12,7 +12,7 @@ const EFFECTS: [(&str, TaintEffect); 3] = [
     ("PreferNoSchedule", TaintEffect::PreferNoSchedule),
 ];
 
-pub(crate) fn read_taint(field: Field<'_>) -> Result<Taint, BadInput> {
+pub fn read_taint(field: Field<'_>) -> Result<Taint, BadInput> {
     Ok(Taint {
         key: field.map()?.get("key").name()?.into(),
         value: text_or_empty(field.get("value"))?.into(),

@@ -9,9 +9,7 @@ use crate::manifests::disruption::read_allowance;
 use crate::manifests::metadata;
 use crate::manifests::pod::{PodManifest, read_duration_annotation, read_pod_template};
 use crate::manifests::storage::read_claim_spec;
-
-/// This bound is more than a cluster can hold.
-const MAX_REPLICAS: u32 = 1_000_000;
+use crate::traces::MAX_REPLICAS;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -57,6 +55,14 @@ pub enum Controls {
 impl Controls {
     pub fn replicas(replicas: u32) -> Self {
         Self::Replicas { replicas }
+    }
+
+    /// The desired replicas of a workload that can be scaled.
+    pub fn scale(&mut self) -> Option<&mut u32> {
+        match self {
+            Self::Replicas { replicas } | Self::StatefulSet { replicas, .. } => Some(replicas),
+            _ => None,
+        }
     }
 
     /// A StatefulSet with `podManagementPolicy: Parallel`.

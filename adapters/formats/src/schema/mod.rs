@@ -55,6 +55,11 @@ impl Schema {
             Node::deserialize(schema.as_value()).expect("`Node` takes what schemars derives");
         Self { root, read_format, write_format }
     }
+
+    /// The keys at the top level.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.root.properties.keys().map(String::as_str)
+    }
 }
 
 /// A key whose value has a reader of its own, such as Kubernetes objects. `T` only tells editors

@@ -293,12 +293,14 @@ impl<'a> Group<'a> {
     fn choose_offering(&self, now: Instant) -> Option<(usize, Machine)> {
         let available = self.zones.iter().enumerate().filter(|(_, zone)| zone.can_launch(now));
         let (zone, _) = available.min_by_key(|(_, zone)| zone.machines)?;
-        if let Some(machine) = self.initial_machine(zone) {
-            return Some((zone, machine));
-        }
+        Some((zone, self.initial_machine(zone).unwrap_or_else(|| self.usual_machine(zone))))
+    }
+
+    /// The next machine of a group that has one shape.
+    pub(super) fn usual_machine(&self, zone: usize) -> Machine {
         let mut machine = Machine::of(&self.spec.templates[zone].allocatable);
         machine.is_spot = self.spec.tariff.wants_spot(self.machines, self.spot_machines);
-        Some((zone, machine))
+        machine
     }
 
     pub(super) fn launch(&mut self, ctx: &mut Context<'_>, will_join: bool) -> Option<Name> {

@@ -8,6 +8,7 @@ use ebbtide_engine::model::{
 };
 
 use super::group::Group;
+use crate::autoscaler::OUT_OF_STOCK;
 use crate::report::Machine;
 use crate::world::context::Context;
 
@@ -20,7 +21,6 @@ impl Group<'_> {
         if self.launches.contains(&launch.id) {
             return Ok(());
         }
-        let types = self.spec.types.as_ref().ok_or("the cloud group has no instance types")?;
         if self.desired + launch.count > self.spec.max_size {
             return Err("the size is outside the group's limits");
         }
@@ -38,21 +38,24 @@ impl Group<'_> {
             self.zones[*zone].can_launch(ctx.now)
                 && !stock_outs.any(|(own, _)| own.matches(offering))
         });
-        let (zone, offering) = in_stock
-            .min_by_key(|(zone, _)| self.zones[*zone].machines)
-            .ok_or("it is out of stock")?;
-        if types.is_price_assumed(&offering) {
+        let (zone, offering) =
+            in_stock.min_by_key(|(zone, _)| self.zones[*zone].machines).ok_or(OUT_OF_STOCK)?;
+        if self.spec.types.as_ref().is_some_and(|types| types.is_price_assumed(&offering)) {
             ctx.recorder.notes.add(format!(
                 "Where the catalogue has no spot price, spot is taken to cost {DEFAULT_SPOT_DISCOUNT_PERCENT}% less than on-demand."
             ));
         }
-        let machine = self.machine_of(offering).ok_or("there is no such instance type")?;
+        let typed = self.machine_of(offering);
+        if typed.is_none() && self.spec.types.is_some() {
+            return Err("there is no such instance type");
+        }
         self.launches.insert(launch.id.clone());
         self.desired += launch.count;
         self.requested += launch.count;
         for _ in 0..launch.count {
             let will_join = self.draw_join();
-            let name = self.launch_as(ctx, zone, machine.clone(), will_join);
+            let machine = typed.clone().unwrap_or_else(|| self.usual_machine(zone));
+            let name = self.launch_as(ctx, zone, machine, will_join);
             self.unjoined
                 .entry(name.clone())
                 .and_modify(|own| own.launch = Some(launch.id.clone()));
@@ -85,9 +88,18 @@ impl Group<'_> {
 
     pub(super) fn offering_report(&self) -> Option<OfferingReport> {
         let mut report = OfferingReport::default();
-        report.prices = self.spec.types.as_ref()?.prices.clone();
+        match &self.spec.types {
+            Some(types) => report.prices = types.prices.clone(),
+            // Only a model of another autoscaler names launches in a group with one shape.
+            None if self.launches.is_empty() => return None,
+            None => {}
+        }
         let launching = self.unjoined.iter().filter_map(|(name, own)| {
-            let offering = own.machine.offering.as_ref()?.0.clone();
+            let offering = match (&own.machine.offering, &self.spec.types) {
+                (Some(priced), _) => priced.0.clone(),
+                (None, None) => self.spec.offering_in(&self.spec.templates[own.zone]),
+                (None, Some(_)) => return None,
+            };
             Some((name.clone(), LaunchingMachine { offering, launch: own.launch.clone() }))
         });
         report.launching = launching.collect();

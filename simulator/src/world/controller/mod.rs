@@ -7,16 +7,18 @@ mod cloud_reads;
 mod watches;
 
 use ebbtide_engine::host::InheritedRequest;
+use ebbtide_engine::model::{Name, Notice, NoticeKind};
 use ebbtide_engine::{Action, ActionId, Decision, Event, Instant, Now, Outcome, Reason, Span};
 use ebbtide_formats::manifests::Calendar;
 
 use super::context::Context;
 use super::events::WorldEvent;
 use super::faults::Injected;
-use crate::Observer;
+use super::pod::PodRecord;
 use crate::autoscaler::{Autoscaler, Ebbtide, Input, Reaction};
 use crate::observer::transcribe;
 use crate::scenario::{FaultKind, Feed};
+use crate::{Observer, Scenario, baselines};
 use watches::Watch;
 
 /// Trying to skip scans costs about as much as this many scans, and one more for every few objects.
@@ -24,7 +26,7 @@ const SHORTEST_SKIP: i64 = 16;
 const OBJECTS_PER_SCAN: usize = 4;
 
 pub(crate) struct Controller<'a> {
-    autoscaler: Box<dyn Autoscaler>,
+    autoscaler: Box<dyn Autoscaler + 'a>,
     observer: &'a mut dyn Observer,
     /// By [`Feed`].
     watches: [Watch; Feed::ALL.len()],
@@ -51,9 +53,10 @@ pub(crate) struct Exchange {
 }
 
 impl<'a> Controller<'a> {
-    pub(crate) fn new(observer: &'a mut dyn Observer) -> Self {
+    pub(crate) fn new(scenario: &'a Scenario, observer: &'a mut dyn Observer) -> Self {
         Self {
-            autoscaler: Box::new(Ebbtide::watching(Feed::each(None))),
+            autoscaler: baselines::model_of(scenario)
+                .unwrap_or_else(|| Box::new(Ebbtide::watching(Feed::each(None)))),
             observer,
             watches: Default::default(),
             is_watching: false,
@@ -117,6 +120,27 @@ impl<'a> Controller<'a> {
         self.send(ctx, Input::Event(Event::Config(ctx.config.clone())));
         self.calendar = Calendar::of(&ctx.config);
         self.consult_calendar(ctx);
+    }
+
+    pub(crate) fn show_preferences(&mut self, record: &PodRecord) {
+        if !record.runtime.preferences.is_empty() {
+            self.autoscaler.learn_preferences(&record.pod.uid, &record.runtime.preferences);
+        }
+    }
+
+    /// A message of Karpenter's interruption queue.
+    pub(crate) fn send_interruption(
+        &mut self,
+        ctx: &mut Context<'_>,
+        node: &Name,
+        kind: NoticeKind,
+    ) {
+        let mut notice = Notice::default();
+        notice.kind = kind;
+        self.send(
+            ctx,
+            Input::Event(Event::Notices { source: node.clone(), notices: vec![notice] }),
+        );
     }
 
     /// Tells the autoscaler which schedules are in force.

@@ -74,6 +74,10 @@ impl Recorder {
         }
     }
 
+    pub(crate) fn count_missing_replicas(&mut self, change: i64, now: Instant) {
+        self.service_waits.count_missing(change, now);
+    }
+
     pub(crate) fn pod_gone(&mut self, record: &PodRecord, now: Instant) {
         let Some(host) = record.host else { return };
         let meter = &mut self.meters[host.group];
@@ -125,6 +129,7 @@ impl Recorder {
     pub(crate) fn into_report(self, scenario: &Scenario, end: Instant, events: u64) -> Report {
         let totals = Totals {
             seed: scenario.seed,
+            autoscaler: scenario.autoscaler.kind,
             titles: scenario.machines.iter().map(|group| group.title.clone()).collect(),
             end,
             peak_nodes: self.peak_nodes,

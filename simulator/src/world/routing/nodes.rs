@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ebbtide_engine::Instant;
 use ebbtide_engine::model::{Name, Node, NoticeKind, Object, ObjectKey, Taint, TaintEffect};
 
-use crate::scenario::Fate;
+use crate::scenario::{AutoscalerKind, Fate};
 use crate::world::World;
 use crate::world::cloud::{Joining, MachineEnd};
 use crate::world::events::WorldEvent;
@@ -103,7 +103,12 @@ impl World<'_> {
     pub(super) fn interrupt(&mut self, node: &Name, fate: Fate) {
         if let Some(kind) = self.cloud.interrupt(&mut self.ctx, node, fate) {
             self.ctx.faults.count(Injected::Notice);
-            self.watchers.agents.give_notice(&mut self.ctx, node, kind, fate.within);
+            // Beside Cluster Autoscaler, the agents stand for a termination handler.
+            if self.ctx.scenario.autoscaler.kind != AutoscalerKind::Karpenter {
+                self.watchers.agents.give_notice(&mut self.ctx, node, kind, fate.within);
+            } else if self.ctx.config.notices.enabled {
+                self.watchers.controller.send_interruption(&mut self.ctx, node, kind);
+            }
         }
     }
 

@@ -36,7 +36,9 @@ impl World<'_> {
     fn admit(&mut self, record: &mut PodRecord) {
         let notes = &mut self.ctx.recorder.notes;
         self.admission.admit(Arc::make_mut(&mut record.pod), &record.runtime, notes);
-        notes.count_unmodelled(&record.pod, &record.runtime);
+        notes.count_unmodelled(&record.pod);
+        self.watchers.scheduler.learn_preferences(record);
+        self.watchers.controller.show_preferences(record);
         self.storage.create_ephemeral_claims(&mut self.ctx.client(&mut self.watchers), &record.pod);
         if let Some(job) = record.job {
             self.judge_job(job, &record.pod);

@@ -177,9 +177,12 @@ fn find_node<'c>(ctx: &'c Context<'_>, node: &NodeRef) -> Result<&'c NodeView, R
     view.filter(|view| view.node().uid == node.uid).ok_or("the node is gone")
 }
 
-/// The live controller checks the node and its pods once more before it terminates a machine.
+/// Ebbtide's live controller checks the node and its pods once more before it terminates a machine.
 fn check_removal(ctx: &Context<'_>, request: &Decision, node: &NodeRef) -> Result<(), Refusal> {
     let view = find_node(ctx, node)?;
+    if ctx.scenario.autoscaler.kind.is_model() {
+        return Ok(());
+    }
     let pods = view.pod_uids().filter_map(|uid| ctx.api.pods.get(uid));
     let bound = pods.filter(|record| record.stage != Stage::Binding);
     let pods = Vec::from_iter(bound.map(|record| Pod::clone(&record.pod)));

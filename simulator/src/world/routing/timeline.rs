@@ -20,6 +20,9 @@ const HARMLESS_KINDS: &[&str] =
 impl<'a> World<'a> {
     pub(in crate::world) fn begin(&mut self) {
         let scenario = self.ctx.scenario;
+        for setting in scenario.settings_not_modelled() {
+            self.ctx.recorder.notes.count_unread(&setting);
+        }
         self.apply(&scenario.cluster, true);
         self.watchers.controller.read_cloud(&mut self.ctx, &mut self.cloud);
         if let Some(config) = &scenario.config {
@@ -39,6 +42,7 @@ impl<'a> World<'a> {
         let ctx = &mut self.ctx;
         match change {
             Change::Apply(dump) => self.apply(dump, false),
+            Change::Scale(key, replicas) => return self.workloads.scale(key, *replicas),
             Change::Delete(keys) => {
                 for key in keys {
                     if !self.delete(key) {

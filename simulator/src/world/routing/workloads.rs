@@ -9,7 +9,7 @@ use crate::world::workloads::{JobSpec, Request};
 
 impl World<'_> {
     pub(in crate::world) fn reconcile_workloads(&mut self) {
-        while !self.ctx.has_too_many_pods() && self.workloads.reconcile_next(&self.ctx) {
+        while !self.ctx.has_too_many_pods() && self.workloads.reconcile_next(&mut self.ctx) {
             self.serve_workload_requests();
         }
         let Some((nodes, daemon_sets)) = self.workloads.take_dirty_nodes() else { return };

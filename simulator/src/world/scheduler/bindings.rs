@@ -14,6 +14,11 @@ use crate::world::events::WorldEvent;
 use crate::world::pod::{PodRecord, Stage, Ticket};
 
 impl Scheduler {
+    /// For every new pod, even one that names its node.
+    pub(crate) fn learn_preferences(&mut self, record: &PodRecord) {
+        self.peers.pod_created(&record.pod.uid, &record.runtime.preferences);
+    }
+
     /// Queues a new pod, unless it is gated or finished, or another pod of its gang stands for it.
     pub(crate) fn pod_created(
         &mut self,
@@ -58,6 +63,7 @@ impl Scheduler {
             self.object_changed(cluster, Change { old: old.as_ref(), new: Some(&new) });
         }
         self.nodes.count_pod(cluster, node, pod, 1);
+        self.peers.count_pod(node, pod, 1);
         *self.residents_by_priority.entry(pod.shape.rules.priority).or_default() += 1;
     }
 
@@ -81,9 +87,11 @@ impl Scheduler {
         let pod = &record.pod;
         if let Some(host) = record.host {
             self.nodes.count_pod(&ctx.api.cluster, host.node, pod, -1);
+            self.peers.count_pod(host.node, pod, -1);
             *self.residents_by_priority.entry(pod.shape.rules.priority).or_insert(1) -= 1;
             self.capacity_freed(host.node);
         }
+        self.peers.pod_gone(&pod.uid);
         self.nominees.remove(&pod.uid);
         let released = self.nominees.extract_if(.., |_, victims| {
             victims.retain(|victim| *victim != pod.uid);

@@ -1,5 +1,5 @@
 //! The simulated kube-scheduler: a queue of pods, an index of nodes, and the engine's placement
-//! routine between them. `score` ranks the nodes that fit.
+//! routine between them. `score` and `peer_scores` rank the nodes that fit.
 
 mod back_off;
 mod bindings;
@@ -8,6 +8,7 @@ mod fit_tree;
 mod gang;
 mod node_index;
 mod nominations;
+mod peer_scores;
 mod preemption;
 mod queue;
 mod score;
@@ -25,6 +26,7 @@ use crate::scenario::SchedulerSettings;
 use back_off::BackOffQueue;
 use fit_tree::{Capacity, widest};
 use node_index::NodeIndex;
+use peer_scores::PeerScores;
 use preemption::Started;
 use queue::{ClassKey, Queue, Queued, Reach, Turn};
 
@@ -40,6 +42,7 @@ pub(crate) struct Placement {
 
 pub(crate) struct Scheduler {
     nodes: NodeIndex,
+    peers: PeerScores,
     queue: Queue,
     /// Nodes that may have gained free capacity since the last pass began, and those that it began with.
     freed: Vec<NodeId>,
@@ -61,6 +64,7 @@ impl Scheduler {
     pub(crate) fn new(settings: SchedulerSettings, seed: u64) -> Self {
         Self {
             nodes: NodeIndex::new(settings, seed),
+            peers: PeerScores::new(settings.default_spreading),
             queue: Queue::default(),
             freed: Vec::new(),
             on_offer: Vec::new(),
@@ -266,7 +270,12 @@ impl Scheduler {
                 return only;
             }
         }
-        self.nodes.best(rules, pod, &mut fits)
+        let by_resources = self.nodes.best(rules, pod, &mut fits)?;
+        if !self.peers.apply_to(cluster, pod) {
+            return Some(by_resources);
+        }
+        let feasible = self.nodes.some_feasible(rules, &mut fits);
+        self.nodes.best_of(rules, pod, &feasible, &self.peers.scores(cluster, pod, &feasible))
     }
 
     fn may_preempt(&self, class: usize) -> bool {

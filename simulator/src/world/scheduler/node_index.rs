@@ -19,6 +19,7 @@ use crate::scenario::{SchedulerSettings, Scoring, Ties};
 /// kube-scheduler's weights; allocation and balance have 1.
 const TAINT_WEIGHT: f64 = 3.0;
 const AFFINITY_WEIGHT: f64 = 2.0;
+const FEWEST_SCORED: usize = 100;
 
 /// A set of node rules, by the order in which they were first seen.
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +88,7 @@ pub(super) struct NodeIndex {
     pool_ids: BTreeMap<PoolKey, usize>,
     /// By [`NodeId::index`].
     places: Vec<Option<Place>>,
+    next_place: usize,
     joined: u32,
 }
 
@@ -98,6 +100,24 @@ fn regard(rules: &NodeRules, node: &NodeView) -> Option<Regard> {
         disliked_taints: soft.filter(|taint| !rules.tolerates(taint)).count() as u32,
         preference: matched.map(|(weight, _)| weight).sum(),
     })
+}
+
+/// `other_score` takes a finalist's position.
+fn winner(finalists: &[Finalist], other_score: impl Fn(usize) -> f64) -> Option<NodeId> {
+    // As in kube-scheduler, each of these is scaled by its highest value among feasible nodes.
+    let highest = |of: fn(&Regard) -> u32| {
+        f64::from(finalists.iter().map(|finalist| of(&finalist.regard)).fold(1, u32::max))
+    };
+    let most_taints = highest(|regard| regard.disliked_taints);
+    let most_preference = highest(|regard| regard.preference);
+    let scored =
+        finalists.iter().enumerate().map(|(position, Finalist { id, regard, penalty, tie })| {
+            let score = AFFINITY_WEIGHT * f64::from(regard.preference) / most_preference
+                - TAINT_WEIGHT * f64::from(regard.disliked_taints) / most_taints
+                - *penalty as f64 / WHOLE_SCORE as f64;
+            (score + other_score(position), tie, *id)
+        });
+    scored.min_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1))).map(|(.., id)| id)
 }
 
 impl Pool {
@@ -143,6 +163,7 @@ impl NodeIndex {
             pools: Vec::new(),
             pool_ids: BTreeMap::new(),
             places: Vec::new(),
+            next_place: 0,
             joined: 0,
         }
     }
@@ -217,22 +238,54 @@ impl NodeIndex {
         });
         let first = finalists.next()?;
         let Some(second) = finalists.next() else { return Some(first.id) };
-        let finalists: Vec<_> = [first, second].into_iter().chain(finalists).collect();
+        winner(&Vec::from_iter([first, second].into_iter().chain(finalists)), |_| 0.0)
+    }
 
-        // As in kube-scheduler, each of these is scaled by its highest value among feasible nodes.
-        let highest = |of: fn(&Regard) -> u32| {
-            f64::from(finalists.iter().map(|finalist| of(&finalist.regard)).fold(1, u32::max))
-        };
-        let most_taints = highest(|regard| regard.disliked_taints);
-        let most_preference = highest(|regard| regard.preference);
-        let score = |Finalist { regard, penalty, .. }: &Finalist| {
-            AFFINITY_WEIGHT * f64::from(regard.preference) / most_preference
-                - TAINT_WEIGHT * f64::from(regard.disliked_taints) / most_taints
-                - *penalty as f64 / WHOLE_SCORE as f64
-        };
-        let best =
-            finalists.iter().min_by(|a, b| score(b).total_cmp(&score(a)).then(a.tie.cmp(&b.tie)));
-        best.map(|finalist| finalist.id)
+    /// As many nodes as kube-scheduler looks for before it scores them, from where it last stopped.
+    pub(super) fn some_feasible(
+        &mut self,
+        rules: RulesId,
+        fits: &mut impl FnMut(NodeId) -> bool,
+    ) -> Vec<NodeId> {
+        let nodes = self.places.len();
+        let percent = 50usize.saturating_sub(nodes / 125).max(5);
+        let wanted = (nodes * percent / 100).max(FEWEST_SCORED);
+        let mut feasible = Vec::new();
+        for _ in 0..nodes {
+            self.next_place = (self.next_place + 1) % nodes;
+            let place = self.places[self.next_place]
+                .filter(|own| self.pools[own.pool].key.regards[rules.0].is_some());
+            feasible.extend(place.map(|own| own.id).filter(|id| fits(*id)));
+            if feasible.len() == wanted {
+                break;
+            }
+        }
+        feasible
+    }
+
+    /// The best of `nodes`, which have the `other_scores` beside those of this index.
+    pub(super) fn best_of(
+        &mut self,
+        rules: RulesId,
+        pod: &Pod,
+        nodes: &[NodeId],
+        other_scores: &[f64],
+    ) -> Option<NodeId> {
+        let load = Load::of(pod);
+        let finalists = nodes.iter().map(|&id| {
+            let place = self.places[id.index()]?;
+            let tie = self.draw_tie().unwrap_or(place.rank.joined);
+            let PoolKey { size, regards } = &self.pools[place.pool].key;
+            let [own, added] = [place.load, load].map(|load| load.penalties(*size, &self.settings));
+            let skew = if load.is_best_effort() { 0 } else { (own.skew + added.skew).abs() };
+            Some(Finalist {
+                id,
+                regard: regards[rules.0]?,
+                penalty: own.allocation + added.allocation + skew,
+                tie,
+            })
+        });
+        winner(&finalists.collect::<Option<Vec<_>>>()?, |position| other_scores[position])
     }
 
     fn draw_tie(&mut self) -> Option<u32> {

@@ -40,6 +40,8 @@ struct Workload {
     /// Whether some members may be out of date.
     is_rolling: bool,
     ordinals_issued: u64,
+    /// How many replicas it wanted and did not have Ready, when it was last reconciled.
+    missing: i64,
     /// These count the completions of a Job.
     begun: u32,
     ended: u32,
@@ -98,6 +100,14 @@ impl Workload {
         self.members.values().filter(|member| !member.is_terminating)
     }
 
+    fn count_missing_replicas(&mut self, ctx: &mut Context<'_>) {
+        let Some(&mut desired) = self.spec.controls.scale() else { return };
+        let desired = if self.is_abandoned { 0 } else { i64::from(desired) };
+        let missing = (desired - self.count_active(|member| member.is_ready) as i64).max(0);
+        ctx.recorder.count_missing_replicas(missing - self.missing, ctx.now);
+        self.missing = missing;
+    }
+
     fn count_active(&self, chosen: impl Fn(&Member) -> bool) -> usize {
         self.active_members().filter(|member| chosen(member)).count()
     }
@@ -153,6 +163,7 @@ impl Workloads {
                 seen_in: None,
                 is_rolling: false,
                 ordinals_issued: 0,
+                missing: 0,
                 begun: 0,
                 ended: 0,
                 failures: 0,
@@ -160,6 +171,16 @@ impl Workloads {
         }
         self.dirty.insert(index);
         index
+    }
+
+    /// A workload that has been deleted stays so.
+    pub(crate) fn scale(&mut self, key: &ManifestKey, replicas: u32) {
+        if let Some(&index) = self.by_key.get(key)
+            && let Some(desired) = self.all[index].spec.controls.scale()
+        {
+            *desired = replicas;
+            self.dirty.insert(index);
+        }
     }
 
     /// Returns whether there was such a workload.
@@ -190,8 +211,9 @@ impl Workloads {
 
     /// Reconciles one workload, and returns whether any needed it. Its requests must be carried out
     /// before the next call.
-    pub(crate) fn reconcile_next(&mut self, ctx: &Context<'_>) -> bool {
+    pub(crate) fn reconcile_next(&mut self, ctx: &mut Context<'_>) -> bool {
         let Some(index) = self.dirty.pop_first() else { return false };
+        self.all[index].count_missing_replicas(ctx);
         let workload = &self.all[index];
         match workload.spec.controls {
             _ if workload.is_abandoned => self.delete_members(ctx, index, usize::MAX, |_| true),

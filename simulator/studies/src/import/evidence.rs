@@ -2,20 +2,23 @@
 //! job file has offsets.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use ebbtide_engine::Config;
 use ebbtide_engine::model::{
-    Claim, CloudGroup, CsiDriver, CsiNode, DAEMON_LABEL, GPU, Name, Namespace, Node, NoticeKind,
-    Object, OwnerKind, PersistentVolume, Pod, PodPhase, Resources, StorageCapacity, StorageClass,
-    Uid,
+    Catalog, Claim, CloudGroup, CsiDriver, CsiNode, DAEMON_LABEL, GPU, Name, Namespace, Node,
+    NodeTemplate, NoticeKind, Object, OwnerKind, PersistentVolume, Pod, PodPhase, Resources,
+    StorageCapacity, StorageClass, Uid,
 };
+use ebbtide_engine::{Config, Limits};
 use ebbtide_formats::input::Value;
 use ebbtide_formats::manifests::{BudgetManifest, Controls, PodManifest, PriorityClass, Workload};
+use ebbtide_simulator::AutoscalerKind;
 
 use crate::import::Remarks;
 
+/// The largest cluster that Kubernetes supports.
+pub(crate) const AMPLE_NODES: u32 = 5000;
 pub(crate) const DAY_MS: i64 = 86_400_000;
 pub(crate) const ALWAYS: Range<i64> = i64::MIN / 2..i64::MAX / 2;
 
@@ -55,7 +58,26 @@ pub(crate) struct Evidence {
     pub stated_config: Option<Value>,
     pub clouds: BTreeMap<Name, Cloud>,
     pub notices: Vec<SeenNotice>,
+    /// The catalogue to use, if it is not the config's or the built-in one.
+    pub catalog: Option<Arc<Catalog>>,
+    pub autoscaler: OtherAutoscaler,
+    /// When each replica of a service existed, once its entry of `long_running` has been used.
+    pub replica_lifetimes: BTreeMap<WorkloadKey, Vec<Range<i64>>>,
+    /// From HorizontalPodAutoscalers.
+    pub replica_ranges: BTreeMap<WorkloadKey, RangeInclusive<u32>>,
     pub remarks: Remarks,
+}
+
+/// What is known of the Karpenter or Cluster Autoscaler that scales the cluster.
+#[derive(Default)]
+pub(crate) struct OtherAutoscaler {
+    pub kind: Option<AutoscalerKind>,
+    /// The scenario's keys for it.
+    pub sections: Vec<(&'static str, Value)>,
+    /// By NodePool, what its nodes have whatever their type.
+    pub machines: BTreeMap<Name, NodeTemplate>,
+    /// Cluster Autoscaler's `--nodes`.
+    pub sizes: Vec<(Name, Limits)>,
 }
 
 /// The storage objects, by name or by `namespace/name`.

@@ -36,13 +36,22 @@ fn estimated(name: &Name, node: &Node) -> InstanceType {
     own
 }
 
+fn allows_spot(pool: &Pool) -> bool {
+    let mut packings = pool.groups.iter().filter_map(|group| group.packing());
+    packings.any(|own| {
+        own.capacity_types_under(&own.requirements_with(&[])).contains(&CapacityType::Spot)
+    })
+}
+
 /// A group that the import makes up chooses among the types of its nodes, if they differ or are spot.
 pub(crate) fn keep_mixes(evidence: &mut Evidence, pools: &mut [Pool]) -> Types {
     let of_configs = evidence.configs.iter().map(|(_, config)| config);
     let stated = of_configs.rev().find(|config| !config.catalog_types.types().is_empty());
-    let mut is_own =
-        stated.is_some_and(|config| config.catalog.is_some() || config.catalog_types != built_in());
-    let listed = stated.map_or_else(built_in, |config| config.catalog_types.clone());
+    let mut is_own = evidence.catalog.is_some()
+        || stated
+            .is_some_and(|config| config.catalog.is_some() || config.catalog_types != built_in());
+    let of_config = stated.map(|config| config.catalog_types.clone());
+    let listed = evidence.catalog.clone().or(of_config).unwrap_or_else(built_in);
     let mut types =
         BTreeMap::from_iter(listed.types().iter().map(|own| (own.name.clone(), own.clone())));
     let has_list_prices = !is_own;
@@ -80,9 +89,10 @@ pub(crate) fn keep_mixes(evidence: &mut Evidence, pools: &mut [Pool]) -> Types {
                 "instance types have {BUILT_IN_PRICES}; `ebbtide catalog` writes current ones"
             ));
         }
-        evidence
-            .remarks
-            .leave_out("reclaims of spot nodes; see `reclaim_rate`", usize::from(has_spot));
+        evidence.remarks.leave_out(
+            "reclaims of spot nodes; see `reclaim_rate`",
+            usize::from(has_spot || allows_spot(pool)),
+        );
         // The least that any node of a type has is what a plan can count on.
         let mut corrected = BTreeSet::new();
         for (Offering { instance_type: name, .. }, node) in seen {

@@ -35,6 +35,8 @@ pub struct Request {
     pub sources: Vec<PathBuf>,
     /// The config that was in use, for a source that does not include it.
     pub config: Option<PathBuf>,
+    /// The instance types and their prices, instead of the built-in ones.
+    pub catalog: Option<PathBuf>,
     /// The node label whose values are the groups.
     pub group_label: Option<String>,
     /// The group for jobs whose source does not say where they run.
@@ -63,7 +65,10 @@ pub struct Imported {
     /// The time from the first submission to the last.
     pub submitted_over_seconds: i64,
     pub groups: Vec<String>,
-    /// False if the config is synthetic, so that a backtest would be meaningless.
+    /// The other autoscaler that the sources describe, which is the scenario's baseline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autoscaler: Option<ebbtide_simulator::AutoscalerKind>,
+    /// False if nothing says how the cluster is scaled, so that a backtest would be meaningless.
     pub has_real_config: bool,
     /// Whether the source records what really happened.
     pub has_observed: bool,

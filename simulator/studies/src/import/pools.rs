@@ -172,7 +172,8 @@ fn inferred(evidence: &mut Evidence, request: &Request) -> Result<Vec<Pool>, Bad
         .iter()
         .filter_map(|job| if let Place::Group(name) = &job.place { Some(name) } else { None });
     let named = request.group.as_deref().map(Name::from);
-    let of_jobs = of_jobs.chain(&named).filter(|_| evidence.nodes.is_empty());
+    let of_flags = evidence.autoscaler.sizes.iter().map(|(name, _)| name);
+    let of_jobs = of_jobs.chain(&named).chain(of_flags).filter(|_| evidence.nodes.is_empty());
     let values =
         BTreeSet::from_iter(of_nodes.chain(of_jobs).filter(|value| !value.is_empty()).cloned());
     let key = key.as_deref().unwrap_or("pool");

@@ -4,8 +4,10 @@
 //! - User-supplied text reaches the page only as JSON, and its script shows it only as text.
 //! - A page's size does not grow with the length of the run or the number of jobs.
 
+mod actions;
 mod buckets;
 mod costs;
+mod lead;
 mod time_series;
 
 use ebbtide_engine::WallTime;
@@ -17,6 +19,7 @@ use serde::Serialize;
 use crate::{Comparison, Plan, Study, Variant};
 
 use costs::Costs;
+use lead::Lead;
 use time_series::Charts;
 pub use time_series::TimeSeries;
 
@@ -29,6 +32,7 @@ const MAX_NAME_BYTES: usize = 200;
 #[derive(Debug, Serialize)]
 pub struct Page {
     title: String,
+    lead: Option<Lead>,
     summary: String,
     runs: Vec<Run>,
     front: Option<Front>,
@@ -88,12 +92,14 @@ impl Run {
 impl Page {
     fn new(
         title: &str,
+        lead: Option<Lead>,
         summary: &dyn std::fmt::Display,
         runs: Vec<Run>,
         front: Option<Front>,
     ) -> Self {
         Self {
             title: cut(title, MAX_NAME_BYTES),
+            lead,
             summary: cut(&summary.to_string(), MAX_SUMMARY_BYTES),
             runs,
             front,
@@ -102,7 +108,13 @@ impl Page {
 
     /// `time_series` must have observed the run that produced `report`.
     pub fn of_simulation(title: &str, report: &Report, time_series: TimeSeries) -> Self {
-        Self::new(title, report, vec![Run::of("", time_series, report)], None)
+        Self::new(
+            title,
+            Some(Lead::of_simulation(report)),
+            report,
+            vec![Run::of("", time_series, report)],
+            None,
+        )
     }
 
     /// A page of what was recorded between two times. A missing bound is the history's own.
@@ -113,7 +125,7 @@ impl Page {
         (from, to): (Option<WallTime>, Option<WallTime>),
     ) -> Result<Self, BadInput> {
         let charts = TimeSeries::of_history(history, from, to)?.into_charts(0, None);
-        Ok(Self::new(title, summary, vec![Run { name: String::new(), charts }], None))
+        Ok(Self::new(title, None, summary, vec![Run { name: String::new(), charts }], None))
     }
 
     /// The first few variants are run again, on one seed, for their charts.
@@ -122,7 +134,10 @@ impl Page {
         comparison: &Comparison,
         study: &Study<'_>,
     ) -> Result<Self, BadInput> {
-        let shown = comparison.variants.iter().take(MAX_RUNS);
+        let autoscalers = comparison.autoscalers();
+        // The baseline is left out if a variant only names its autoscaler.
+        let repeats_a_variant = autoscalers.iter().all(|own| own.variant != Variant::baseline());
+        let shown = comparison.variants.iter().skip(repeats_a_variant.into()).take(MAX_RUNS);
         let runs = shown
             .map(|compared| Run::of_variant(study, &compared.variant, comparison.seeds.first()));
         let key_of = |keys: &[&str]| {
@@ -131,7 +146,9 @@ impl Page {
         };
         let axes =
             key_of(&["cost", "node_hours"]).zip(key_of(&["wait_seconds.p95", "wait_seconds"]));
-        let front = axes.map(|(expense, wait)| {
+        let has_only_autoscalers =
+            comparison.variants.len() <= autoscalers.len() + 1 && comparison.answer.is_some();
+        let front = axes.filter(|_| !has_only_autoscalers).map(|(expense, wait)| {
             let place = |compared: &crate::Compared| {
                 [&expense, &wait]
                     .map(|key| compared.figures.get(key).map_or(0.0, |figure| figure.mean))
@@ -152,7 +169,13 @@ impl Page {
             });
             Front { points: points.take(MAX_POINTS).collect(), expense, wait }
         });
-        Ok(Self::new(title, comparison, runs.collect::<Result<_, _>>()?, front))
+        Ok(Self::new(
+            title,
+            Lead::of_comparison(comparison),
+            comparison,
+            runs.collect::<Result<_, _>>()?,
+            front,
+        ))
     }
 
     /// The winner and the baseline are run again, on one seed, for their charts.
@@ -184,7 +207,13 @@ impl Page {
             wait: first.wait_key.clone(),
             points: points.collect(),
         });
-        Ok(Self::new(title, plan, runs.collect::<Result<_, _>>()?, front))
+        Ok(Self::new(
+            title,
+            Some(Lead::of_plan(plan)),
+            plan,
+            runs.collect::<Result<_, _>>()?,
+            front,
+        ))
     }
 
     /// The prefix of every page, by which an earlier report is recognised.

@@ -92,6 +92,10 @@ function showTimeline(parent, run) {
   timeChart(places.shift(), layers.map(({ series }) => series), layers.map(({ sums }) => sums));
   timeChart(places.shift(), [area("pods", RED, "60")], [run.queue]);
   showWaits(waits, run);
+  if (run.actions.length > 0) {
+    const rows = run.actions.map(({ action, reason, count, example }) => [`${action}: ${reason}`, number(count), example]);
+    showTable(section(parent, "Actions by reason"), [["", "count", "the first"], ...rows]);
+  }
   if (markers.length > 0) {
     const details = add(parent, "details");
     add(details, "summary", "Notices and rollouts");
@@ -147,9 +151,38 @@ function showFront(parent, { expense, wait, points }) {
   }, [points.map((point) => point.wait), expensesOf((point) => point.on_front), expensesOf((point) => point.met), expensesOf((point) => !point.met)]);
 }
 
+function showTable(parent, [heading, ...rows]) {
+  const table = add(add(parent, "div", "", "wide"), "table", "", "rows");
+  const header = add(table, "tr");
+  heading.forEach((title) => add(header, "th", title));
+  for (const cells of rows) {
+    const row = add(table, "tr");
+    cells.forEach((cell) => add(row, "td", cell));
+  }
+}
+
+function showLead(parent, { sentence, figures, table }) {
+  add(parent, "h1", sentence);
+  const row = add(parent, "div", "", "figures");
+  for (const [value, caption] of figures) {
+    const figure = add(row, "div");
+    add(figure, "strong", value);
+    add(figure, "span", caption);
+  }
+  if (table.length > 0) showTable(parent, table);
+}
+
 document.title = `${page.title} · Ebbtide`;
-add(document.body, "h1", page.title);
-add(document.body, "pre", page.summary);
+if (page.lead) {
+  add(document.body, "p", page.title, "hint");
+  showLead(document.body, page.lead);
+  const details = add(document.body, "details");
+  add(details, "summary", "All figures and notes");
+  add(details, "pre", page.summary);
+} else {
+  add(document.body, "h1", page.title);
+  add(document.body, "pre", page.summary);
+}
 if (page.front) showFront(document.body, page.front);
 const chooser = page.runs.length > 1 ? add(add(document.body, "h2", "One run of "), "select") : null;
 const charts = add(document.body, "main");

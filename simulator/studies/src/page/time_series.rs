@@ -5,16 +5,17 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use ebbtide_engine::model::{
-    CapacityType, CloudGroup, DRAINING_TAINT, Daemon, FORCED_TAINT, Name, Node, Object, ObjectKey,
-    Offering, Pod, PodPhase, Resources, SCALE_DOWN_TAINT, Uid, is_accelerator,
+    CapacityType, CloudGroup, Daemon, FORCED_TAINT, Name, Node, Object, ObjectKey, Offering, Pod,
+    PodPhase, Resources, SCALE_DOWN_TAINT, Taint, Uid, is_accelerator,
 };
 use ebbtide_engine::{Config, Decision, Engine, Event, Now, WallTime};
 use ebbtide_formats::input::BadInput;
 use ebbtide_journal::{Cause, Entry, History};
-use ebbtide_simulator::Observer;
+use ebbtide_simulator::{ActionLine, Observer};
 use foldhash::HashMap;
 use serde::Serialize;
 
+use crate::page::actions::{Actions, Row};
 use crate::page::buckets::Buckets;
 use crate::page::costs::Costs;
 use crate::page::{MAX_NAME_BYTES, cut};
@@ -55,7 +56,9 @@ impl Layer {
     fn of(node: &Node) -> Self {
         if !node.ready {
             Self::NotReady
-        } else if node.termination_notice().is_some() || node.taint(DRAINING_TAINT).is_some() {
+        } else if node.termination_notice().is_some()
+            || node.taints.iter().any(Taint::marks_a_drain)
+        {
             Self::Draining
         } else if node.cordoned
             || node.taint(SCALE_DOWN_TAINT).or(node.taint(FORCED_TAINT)).is_some()
@@ -86,6 +89,7 @@ pub struct TimeSeries {
     waits: [u64; WAIT_BINS.len() + 1],
     notices: Vec<Marker>,
     rollouts: Vec<Marker>,
+    actions: Actions,
 }
 
 #[derive(Default)]
@@ -127,6 +131,7 @@ pub(crate) struct Charts {
     costs: Costs,
     notices: Vec<Marker>,
     rollouts: Vec<Marker>,
+    actions: Vec<Row>,
 }
 
 impl Observer for TimeSeries {
@@ -134,7 +139,19 @@ impl Observer for TimeSeries {
         true
     }
 
+    fn wants_actions(&self) -> bool {
+        true
+    }
+
+    fn action(&mut self, line: ActionLine) {
+        self.actions.count(&line);
+    }
+
     fn event(&mut self, now: Now, event: &Event, _: &[Decision], _: &Engine) {
+        self.model_event(now, event);
+    }
+
+    fn model_event(&mut self, now: Now, event: &Event) {
         self.advance(now.wall);
         self.apply(event);
     }
@@ -422,6 +439,7 @@ impl TimeSeries {
             costs,
             notices: self.notices,
             rollouts: self.rollouts,
+            actions: self.actions.into_rows(),
         }
     }
 }

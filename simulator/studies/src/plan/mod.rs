@@ -6,6 +6,7 @@
 
 mod candidate;
 mod kills;
+mod settings;
 mod shards;
 mod text;
 mod verdict;

@@ -1,6 +1,6 @@
 //! The result of a search.
 
-use ebbtide_formats::input::{BadInput, on_one_line, write_yaml};
+use ebbtide_formats::input::on_one_line;
 use serde::Serialize;
 
 use super::{Candidate, Limit, Search};
@@ -147,25 +147,6 @@ impl Plan {
             at_an_edge,
             tied,
         }
-    }
-
-    /// The scenario's config with the winner's settings. `None` if there is no winner or no config.
-    pub fn config(&self, study: &Study<'_>) -> Result<Option<String>, BadInput> {
-        let Some(Check { variant, .. }) = &self.winner else { return Ok(None) };
-        let scenario = study.load(variant)?;
-        let Some(document) = scenario.config_document() else { return Ok(None) };
-        let elsewhere = variant
-            .changes
-            .iter()
-            .filter(|change| !change.is_for_config() && change.key() != "config");
-        let mut text = String::from_iter(elsewhere.map(|change| {
-            let line = format!("{}: {}", change.key(), shown(change.value()));
-            format!("#   {}\n", on_one_line(&line))
-        }));
-        if !text.is_empty() {
-            text.insert_str(0, "# The plan also counts on these, which are not set here:\n");
-        }
-        Ok(Some(text + &write_yaml(document)?))
     }
 
     pub fn to_csv(&self) -> String {

@@ -10,6 +10,7 @@ use ebbtide_formats::input::{BadInput, Value, parse_objects, parse_rfc3339};
 use ebbtide_formats::manifests::{Controls, Dump, Manifest, ManifestKey, PodManifest, Workload};
 
 use super::Text;
+use super::autoscalers::{self, Found};
 use crate::import::evidence::{
     DAY_MS, Evidence, Job, Place, SeenNode, WorkloadKey, is_long_running,
 };
@@ -28,8 +29,20 @@ struct Run {
     ended: Option<i64>,
 }
 
-impl From<Value> for Run {
+/// What is read of an object beside its manifest.
+struct Extras {
+    run: Run,
+    of_an_autoscaler: Option<Found>,
+}
+
+impl From<Value> for Extras {
     fn from(object: Value) -> Self {
+        Self { run: Run::from(&object), of_an_autoscaler: Found::of(object) }
+    }
+}
+
+impl From<&Value> for Run {
+    fn from(object: &Value) -> Self {
         let name = |key| object.get("metadata").and_then(|meta| meta.get(key)?.as_text());
         let statuses = match object.get("status").and_then(|status| status.get("containerStatuses"))
         {
@@ -64,10 +77,13 @@ pub(super) fn read(
 ) -> Result<(), BadInput> {
     let mut dump = Dump::default();
     let mut runs = BTreeMap::new();
+    let mut of_autoscalers = Vec::new();
     for (name, text) in files {
         dump.add(name, text)?;
-        let objects = parse_objects::<Run>(name, text)?.into_iter();
-        runs.extend(objects.filter_map(|run| Some((run.pod.clone()?, run))));
+        for Extras { run, of_an_autoscaler } in parse_objects(name, text)? {
+            runs.extend(run.pod.clone().map(|pod| (pod, run)));
+            of_autoscalers.extend(of_an_autoscaler);
+        }
     }
     let ends = runs.values().filter_map(|run| run.ended.or(run.began));
     evidence.taken = dump.latest_time().map(WallTime::millis).into_iter().chain(ends).max();
@@ -77,6 +93,7 @@ pub(super) fn read(
             Manifest::Object(Object::Node(node)) => {
                 evidence.nodes.push(SeenNode { node: node.clone(), ..SeenNode::default() })
             }
+            Manifest::Other if autoscalers::reads_kind(&key.kind) => {}
             Manifest::Object(Object::Setting(_)) | Manifest::Other => {
                 evidence.remarks.leave_out(format_args!("objects of kind {}", key.kind), 1);
             }
@@ -107,7 +124,7 @@ pub(super) fn read(
         }
     }
     prefer_to_prometheus(evidence);
-    Ok(())
+    autoscalers::read(&of_autoscalers, request, evidence)
 }
 
 fn is_of_a_deployment(key: &ManifestKey, workload: &Workload, dump: &Dump) -> bool {
@@ -163,7 +180,11 @@ fn prefer_to_prometheus(evidence: &mut Evidence) {
     let of_workloads =
         evidence.workloads.iter().map(|(_, workload)| WorkloadKey::of_workload(workload));
     for key in of_pods.chain(of_workloads) {
-        evidence.long_running.remove(&key);
+        if let Some(seen) = evidence.long_running.remove(&key) {
+            evidence
+                .replica_lifetimes
+                .insert(key, seen.lifetimes.into_iter().map(|own| own.time).collect());
+        }
     }
     let names = BTreeSet::from_iter(evidence.pods.iter().map(|manifest| manifest.pod.full_name()));
     if evidence.watched.is_some() {

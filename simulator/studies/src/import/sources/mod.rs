@@ -1,5 +1,6 @@
 //! Detects each source's kind, and reads it.
 
+mod autoscalers;
 mod dump;
 mod job_file;
 mod journal;
@@ -10,6 +11,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use ebbtide_formats::catalog::read_catalog;
 use ebbtide_formats::input::{
     BadInput, MAX_DATA_BYTES, MAX_SETTINGS_BYTES, is_cluster_info_dump, parse_document, read_text,
     read_text_from,
@@ -58,6 +60,7 @@ pub(crate) fn read_all(
     warnings: &mut Vec<BadInput>,
 ) -> Result<Evidence, BadInput> {
     let mut evidence = Evidence::default();
+    evidence.catalog = request.catalog.as_deref().map(read_catalog).transpose()?.map(Arc::new);
     if let Some(path) = &request.config {
         let mut document =
             parse_config(&path.display().to_string(), &read_text(path, MAX_SETTINGS_BYTES)?)?;

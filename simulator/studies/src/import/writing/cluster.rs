@@ -16,12 +16,6 @@ const MAX_PODS_AS_YAML: usize = 1000;
 impl Writer<'_> {
     pub(super) fn cluster(&mut self, mut start: Start) -> Result<Value, BadInput> {
         let claims = self.settle_volumes(&mut start);
-        let templates = start.workloads.iter().map(|(_, workload)| &workload.template);
-        for manifest in start.pods.iter().chain(templates) {
-            for what in &manifest.runtime.unscored_preferences {
-                self.evidence.remarks.leave_out(what, 1);
-            }
-        }
         let evidence = &self.evidence;
         let shift = self.wall_start().zip(evidence.taken).map_or(0, |(start, taken)| start - taken);
         let write = Objects { wanted: &self.wanted, shift: Span::from_millis(shift) };

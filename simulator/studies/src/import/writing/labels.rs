@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ebbtide_engine::PackingConfig;
 use ebbtide_engine::model::{
     CAPACITY_TYPE_LABELS, HOSTNAME_LABEL, LOAD_BALANCER_EXCLUSION_LABEL, Labels, Name, Operator,
-    Rules, Selector,
+    PodTerm, Rules, Selector, Spread,
 };
 
 use crate::import::evidence::Evidence;
@@ -79,12 +79,17 @@ impl WantedLabels {
         let templates = evidence.workloads.iter().map(|(_, workload)| &workload.template);
         let lifetimes =
             evidence.long_running.values().flat_map(|long_running| &long_running.lifetimes);
-        let pods = (evidence.pods.iter().chain(templates).map(|manifest| &manifest.pod))
+        let pods = (evidence.pods.iter().chain(templates.clone()).map(|manifest| &manifest.pod))
             .chain(lifetimes.map(|lifetime| &*lifetime.pod))
             .chain(evidence.daemon_templates.values().map(|pod| &**pod))
             .chain(evidence.jobs.iter().map(|job| &*job.pod));
         for pod in pods {
             wanted.add_rules(&pod.shape.rules);
+        }
+        for preferences in evidence.pods.iter().chain(templates).map(|own| &own.runtime.preferences)
+        {
+            let terms = preferences.affinity.iter().chain(&preferences.anti_affinity);
+            wanted.add_rules_about_pods(&preferences.spread, terms.map(|(_, term)| term));
         }
         for selector in
             evidence.budgets.values().filter_map(|manifest| manifest.budget.selector.as_ref())
@@ -126,16 +131,23 @@ impl WantedLabels {
         for term in rules.nodes.required.iter().flatten().chain(preferred) {
             self.of_nodes.add_keys(&term.labels);
         }
-        let terms = || rules.affinity.iter().chain(&rules.anti_affinity);
-        let of_terms = terms().map(|term| (&term.topology_key, &term.selector));
-        let of_spread = rules.spread.iter().map(|spread| (&spread.topology_key, &spread.selector));
+        self.add_rules_about_pods(&rules.spread, rules.affinity.iter().chain(&rules.anti_affinity));
+    }
+
+    fn add_rules_about_pods<'a>(
+        &mut self,
+        spread: &'a [Spread],
+        terms: impl Iterator<Item = &'a PodTerm> + Clone,
+    ) {
+        let of_terms = terms.clone().map(|term| (&term.topology_key, &term.selector));
+        let of_spread = spread.iter().map(|spread| (&spread.topology_key, &spread.selector));
         for (topology_key, selector) in of_terms.chain(of_spread) {
             self.of_nodes.add_key(topology_key);
             if let Some(selector) = selector {
                 self.of_pods.add_values(selector);
             }
         }
-        for selector in terms().filter_map(|term| term.namespace_selector.as_ref()) {
+        for selector in terms.filter_map(|term| term.namespace_selector.as_ref()) {
             self.of_namespaces.add_values(selector);
         }
     }

@@ -8,11 +8,10 @@ use super::manifest::labels;
 use super::pods::{amounts, taint};
 use super::start::Start;
 use super::{Writer, duration, list, map, text};
-use crate::import::evidence::percentile;
+use crate::import::evidence::{AMPLE_NODES, percentile};
 use crate::import::pools::{Pool, is_zone_label};
 
-/// The largest cluster that Kubernetes supports.
-pub(super) const AMPLE_NODES: u32 = 5000;
+pub(super) const USUAL_BOOT_MS: i64 = 120_000;
 
 /// The keys that say what a machine's nodes are like.
 fn describe(template: &NodeTemplate) -> [(&'static str, Value); 4] {
@@ -64,24 +63,10 @@ impl Writer<'_> {
             true => machine.labels.remove(&pool.label.0),
             false => machine.labels.set(pool.label.0.clone(), pool.label.1.clone()),
         }
-        let packing = pool.groups.iter().find_map(GroupConfig::packing);
-        let listed = || self.types.catalog.get(pool.machine.labels.get(INSTANCE_TYPE_LABEL)?);
-        let mut price = packing.and_then(|packing| packing.price).or(described.price);
-        if pool.has_instance_types() {
-            for name in
-                pool.types.iter().flat_map(|own| own.allocatable.iter()).map(|(name, _)| name)
-            {
-                machine.allocatable.set(name, 0);
-            }
-        } else if let (None, Some(listed)) = (price, listed()) {
-            price = Some(listed.price);
-            self.evidence.remarks.guess(
-                "`price_per_hour` is the catalogue's on-demand price of the group's instance type",
-            );
-        } else if price.is_none() {
-            price = Some(Price(1_000_000));
-            self.evidence.remarks.guess("`price_per_hour` is 1, so that cost is node-hours");
+        for (name, _) in pool.types.iter().flat_map(|own| own.allocatable.iter()) {
+            machine.allocatable.set(name, 0);
         }
+        let price = self.price_of_one_shape(pool);
         let initial = start.unnamed_nodes[at];
         let running = initial + start.nodes.iter().filter(|starting| starting.pool == at).count();
         let lacks_limits = pool.groups.iter().any(|group| group.limits.is_none());
@@ -96,10 +81,7 @@ impl Writer<'_> {
             ("min_size", Some(described.min).filter(|&min| min > 0).into()),
             ("max_size", max_size.into()),
             ("boot_time", if pool.scales() { self.boot_time(pool) } else { Value::Null }),
-            (
-                "price_per_hour",
-                price.filter(|_| !pool.has_instance_types()).map(|own| own.0 as f64 / 1e6).into(),
-            ),
+            ("price_per_hour", price.map(|own| own.0 as f64 / 1e6).into()),
             (
                 "initial_type",
                 self.usual_type(pool)
@@ -119,6 +101,28 @@ impl Writer<'_> {
             value => (key, value),
         });
         map(entries.into_iter().chain(described))
+    }
+
+    /// `None` if the pool has instance types.
+    pub(super) fn price_of_one_shape(&mut self, pool: &Pool) -> Option<Price> {
+        let configured =
+            pool.groups.iter().find_map(GroupConfig::packing).and_then(|own| own.price);
+        let stated = configured.or_else(|| self.evidence.clouds.get(&pool.name)?.described.price);
+        if pool.has_instance_types() || stated.is_some() {
+            return stated.filter(|_| !pool.has_instance_types());
+        }
+        let listed = pool
+            .machine
+            .labels
+            .get(INSTANCE_TYPE_LABEL)
+            .and_then(|name| self.types.catalog.get(name));
+        self.evidence.remarks.guess(match listed {
+            Some(_) => {
+                "`price_per_hour` is the catalogue's on-demand price of the group's instance type"
+            }
+            None => "`price_per_hour` is 1, so that cost is node-hours",
+        });
+        Some(listed.map_or(Price(1_000_000), |own| own.price))
     }
 
     /// The type that most of the pool's nodes have, if it has instance types.
@@ -141,7 +145,7 @@ impl Writer<'_> {
             }
             None => {
                 self.evidence.remarks.guess("`boot_time` is 2m where no boot was seen");
-                "2m".into()
+                duration(USUAL_BOOT_MS)
             }
         }
     }

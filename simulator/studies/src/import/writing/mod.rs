@@ -10,8 +10,10 @@ mod machines;
 mod manifest;
 mod new_nodes;
 mod objects;
+mod observed;
 mod pods;
 mod pool_rules;
+mod replicas;
 mod services;
 mod start;
 mod storage;
@@ -22,25 +24,24 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use ebbtide_engine::Config;
 use ebbtide_engine::model::{Name, NoticeKind};
-use ebbtide_engine::{Config, Span};
 use ebbtide_formats::catalog::write_catalog;
 use ebbtide_formats::input::{
     BadInput, Value, format_duration, format_rfc3339, parse_duration, parse_rfc3339, quoted,
     write_yaml,
 };
 use ebbtide_formats::manifests::write_config;
-use ebbtide_simulator::Waits;
+use ebbtide_simulator::AutoscalerKind;
 
 use self::labels::WantedLabels;
-use crate::import::evidence::{ALWAYS, DAY_MS, Evidence, overlap, percentile};
+use crate::import::evidence::{ALWAYS, AMPLE_NODES, DAY_MS, Evidence, percentile};
 use crate::import::instance_types::{self, Types};
 use crate::import::pools::{self, Pool};
 use crate::import::{Imported, Request, control_plane, gone_nodes};
 
 pub(crate) const SCENARIO_FILE: &str = "scenario.yaml";
 const CATALOG_FILE: &str = "catalog.csv";
-const HOUR_MS: f64 = 3_600_000.0;
 
 struct Writer<'a> {
     evidence: Evidence,
@@ -77,7 +78,11 @@ pub(crate) fn write_scenario(
 ) -> Result<Imported, BadInput> {
     control_plane::leave_out(&mut evidence);
     if evidence.nodes.is_empty() && evidence.jobs.is_empty() {
-        return Err(BadInput::new("the sources", "have neither worker nodes nor jobs"));
+        let nothing = || BadInput::new("the sources", "have neither worker nodes nor jobs");
+        evidence.autoscaler.kind.ok_or_else(nothing)?;
+        evidence
+            .remarks
+            .guess("nothing runs, since no source has jobs; add a job file, or `workloads`");
     }
     let window = window(&evidence, request)?;
     let first = evidence.configs.iter().rposition(|(since, _)| *since <= window.start).unwrap_or(0);
@@ -112,27 +117,33 @@ pub(crate) fn write_scenario(
     writer.choose_machines(&start, &daemons)?;
     writer.add_daemons(daemons, &mut start);
     writer.add_services(&mut start)?;
-    let workloads = writer.workloads()?;
+    let mut workloads = writer.workloads()?;
+    workloads.extend(writer.scaled_services(&start));
     let machines = writer.machines(&start);
     let observed = writer.observed(waits);
     let start_of_the_run = writer.wall_start();
     let cluster = writer.cluster(start)?;
     let (config, timeline) = writer.configs_and_timeline(&configs)?;
-    let Writer { evidence, pools, mut files, .. } = writer;
+    let Writer { mut evidence, pools, mut files, .. } = writer;
     let start_time = percentile(&evidence.start_times, 50).filter(|&time| time > 0);
     let has_observed = observed != Value::Null;
-    let scenario = Value::map([
+    let autoscaler = evidence.autoscaler.kind;
+    let head = [
         ("version", 1.into()),
         ("start", start_of_the_run.map(format_rfc3339).into()),
         ("duration", length.map(duration).into()),
+        ("autoscaler", autoscaler.map(AutoscalerKind::code).into()),
+    ];
+    let sections = std::mem::take(&mut evidence.autoscaler.sections);
+    let scenario = Value::map(head.into_iter().chain(sections).chain([
         ("config", config),
         ("machines", machines),
         ("cluster", cluster),
         ("kubelet", map([("start_time", start_time.map(duration).into())])),
-        ("workloads", workloads),
+        ("workloads", list(workloads)),
         ("timeline", timeline),
         ("observed", observed),
-    ]);
+    ]));
     let comments =
         String::from_iter(evidence.remarks.to_string().lines().map(|line| format!("# {line}\n")));
     files.insert(SCENARIO_FILE.into(), comments + &write_yaml(&scenario)?);
@@ -144,7 +155,8 @@ pub(crate) fn write_scenario(
             .zip(evidence.jobs.last())
             .map_or(0, |(first, last)| (last.submit - first.submit) / 1000),
         groups: pools.iter().map(|pool| pool.name.to_string()).collect(),
-        has_real_config: !configs.is_empty(),
+        has_real_config: !configs.is_empty() || autoscaler.is_some(),
+        autoscaler,
         has_observed,
         remarks: evidence.remarks,
         files,
@@ -205,7 +217,11 @@ impl Writer<'_> {
         let ends = jobs.iter().map(|job| {
             (job.submit - self.window.start + MARGIN_MS).saturating_add(job.duration.unwrap_or(0))
         });
-        (*has_only_dumps || jobs.is_empty()).then(|| ends.fold(DAY_MS, i64::max))
+        match *has_only_dumps || jobs.is_empty() {
+            true => Some(ends.fold(DAY_MS, i64::max)),
+            // A service's curve has no end of its own.
+            false => ends.max().filter(|_| !self.evidence.replica_ranges.is_empty()),
+        }
     }
 
     /// Jobs that existed at the start arrive then, with their remaining duration. Returns the
@@ -242,31 +258,6 @@ impl Writer<'_> {
         });
         jobs.sort_by_key(|job| job.submit);
         waits
-    }
-
-    fn observed(&self, waits: Vec<i64>) -> Value {
-        let Evidence { nodes, clouds, watched, .. } = &self.evidence;
-        let within = |lifetimes: &mut dyn Iterator<Item = &Range<i64>>| {
-            lifetimes.map(|lifetime| overlap(lifetime, &self.window) as f64).sum::<f64>()
-        };
-        let joined = within(&mut nodes.iter().filter_map(|seen| seen.lifetime.as_ref()));
-        let launching = within(&mut clouds.values().flat_map(|cloud| &cloud.launches));
-        // Only a journal knows when a machine was launched.
-        let key = if clouds.is_empty() { "joined_node_hours" } else { "node_hours" };
-        let hours = (watched.is_some() && joined > 0.0)
-            .then(|| ((joined + launching) / HOUR_MS * 1000.0).round() / 1000.0);
-        let waits = (!waits.is_empty())
-            .then(|| Waits::of(waits.into_iter().map(Span::from_millis).collect()));
-        let waits = waits.iter().flat_map(|all| {
-            [("mean", all.mean), ("p50", all.p50), ("p95", all.p95), ("max", all.max)]
-        });
-        map([
-            (key, hours.into()),
-            (
-                "wait_seconds",
-                map(waits.map(|(key, seconds)| (key, ((seconds * 1000.0).round() / 1000.0).into()))),
-            ),
-        ])
     }
 
     fn add_file(&mut self, name: String, content: &Value) -> Result<Value, BadInput> {
@@ -323,19 +314,28 @@ impl Writer<'_> {
     }
 
     fn synthesize_config(&mut self) -> Value {
-        self.evidence
-            .remarks
-            .guess("groups.yaml has `policy: packing`, and is not what you run now (--config)");
+        if self.evidence.autoscaler.kind.is_none() {
+            let guess = "groups.yaml has `policy: packing`, and is not what you run now (--config)";
+            self.evidence.remarks.guess(guess);
+        }
         let groups =
             self.pools.iter().filter_map(|pool| Some((pool, pool.groups.first()?.packing()?)));
         let groups = groups.map(|(pool, packing)| {
+            // A managed group's cloud name has its own name within it.
+            let sizes = self
+                .evidence
+                .autoscaler
+                .sizes
+                .iter()
+                .filter(|(name, _)| name.contains(&*pool.name));
+            let limits = sizes.min_by_key(|(name, _)| name.len()).map(|(_, limits)| *limits);
             map([
                 ("name", text(&pool.name)),
                 ("label_key", text(&pool.label.0)),
                 ("label_value", text(&pool.label.1)),
                 ("cloud_provider_group_name", text(&pool.name)),
-                ("min_nodes", 0.into()),
-                ("max_nodes", machines::AMPLE_NODES.into()),
+                ("min_nodes", limits.map_or(0, |own| own.min).into()),
+                ("max_nodes", limits.map_or(AMPLE_NODES, |own| own.max).into()),
                 ("policy", "packing".into()),
                 ("instance_types", list(packing.instance_types.iter().map(text))),
                 (

@@ -194,6 +194,14 @@ impl Writer<'_> {
         pool.machine = common_part(catalog, example);
         pool.machine.taints.retain(|taint| !taint.is_transient());
         pool.machine.max_pods = 110;
+        if let Some(stated) = self.evidence.autoscaler.machines.get(&pool.name) {
+            stated
+                .labels
+                .iter()
+                .for_each(|(key, value)| pool.machine.labels.set(key.clone(), value.clone()));
+            pool.machine.taints.clone_from(&stated.taints);
+            pool.machine.allocatable.raise_to(&stated.allocatable);
+        }
         for own in &pool.types {
             pool.machine.allocatable.raise_to(&own.allocatable);
         }

@@ -4,7 +4,7 @@ use ebbtide_engine::model::{
     EvictionTerms, NodeTerm, Pod, PodTerm, Resources, Rules, SafeToEvict, Spread, Taint, Toleration,
 };
 use ebbtide_formats::input::Value;
-use ebbtide_formats::manifests::{Runtime, write_quantity};
+use ebbtide_formats::manifests::{Preferences, Runtime, write_quantity};
 
 use super::labels::Wanted;
 use super::manifest::{Entries, expressions, labels, requirements};
@@ -44,19 +44,26 @@ fn node_term(term: &NodeTerm) -> Value {
     ])
 }
 
-fn pod_terms(terms: &[PodTerm]) -> Value {
-    let each = terms.iter().map(|term| {
-        map([
-            ("topologyKey", text(&term.topology_key)),
-            ("labelSelector", term.selector.as_ref().map(expressions).into()),
-            ("namespaces", list(term.namespaces.iter().map(text))),
-            ("namespaceSelector", term.namespace_selector.as_ref().map(expressions).into()),
-        ])
-    });
-    map([(REQUIRED, list(each))])
+fn pod_term(term: &PodTerm) -> Value {
+    map([
+        ("topologyKey", text(&term.topology_key)),
+        ("labelSelector", term.selector.as_ref().map(expressions).into()),
+        ("namespaces", list(term.namespaces.iter().map(text))),
+        ("namespaceSelector", term.namespace_selector.as_ref().map(expressions).into()),
+    ])
 }
 
-fn affinity(rules: &Rules) -> Value {
+fn pod_terms(required: &[PodTerm], preferred: &[(u32, PodTerm)]) -> Value {
+    let weighted = |(weight, term): &(u32, _)| {
+        map([("weight", (*weight).into()), ("podAffinityTerm", pod_term(term))])
+    };
+    map([
+        (REQUIRED, list(required.iter().map(pod_term))),
+        (PREFERRED, list(preferred.iter().map(weighted))),
+    ])
+}
+
+fn affinity(rules: &Rules, preferences: &Preferences) -> Value {
     let required = rules.nodes.required.as_ref().map(|terms| {
         map([("nodeSelectorTerms", Value::List(terms.iter().map(node_term).collect()))])
     });
@@ -65,8 +72,8 @@ fn affinity(rules: &Rules) -> Value {
         .map(|(weight, term)| map([("weight", (*weight).into()), ("preference", node_term(term))]));
     let affinity = map([
         ("nodeAffinity", map([(REQUIRED, required.into()), (PREFERRED, list(preferred))])),
-        ("podAffinity", pod_terms(&rules.affinity)),
-        ("podAntiAffinity", pod_terms(&rules.anti_affinity)),
+        ("podAffinity", pod_terms(&rules.affinity, &preferences.affinity)),
+        ("podAntiAffinity", pod_terms(&rules.anti_affinity, &preferences.anti_affinity)),
     ]);
     // Even an empty section keeps a pod out of the group named `default`.
     if affinity == Value::Null && rules.declares_affinity {
@@ -75,12 +82,12 @@ fn affinity(rules: &Rules) -> Value {
     affinity
 }
 
-fn spread(constraint: &Spread) -> Value {
+fn spread(constraint: &Spread, when_unsatisfiable: &str) -> Value {
     map([
         ("topologyKey", text(&constraint.topology_key)),
         ("maxSkew", constraint.max_skew.into()),
         ("minDomains", (constraint.min_domains > 1).then_some(constraint.min_domains).into()),
-        ("whenUnsatisfiable", "DoNotSchedule".into()),
+        ("whenUnsatisfiable", when_unsatisfiable.into()),
         ("labelSelector", constraint.selector.as_ref().map(expressions).into()),
         ("nodeAffinityPolicy", constraint.ignores_node_affinity.then_some("Ignore").into()),
         ("nodeTaintsPolicy", constraint.honours_taints.then_some("Honor").into()),
@@ -144,11 +151,13 @@ pub(super) fn spec(pod: &Pod, runtime: &Runtime) -> Entries {
     let local_volume = rules.eviction.local_volume.as_ref();
     let local_volume =
         local_volume.map(|name| map([("name", text(name)), ("emptyDir", Value::Map(Vec::new()))]));
+    let hard = rules.spread.iter().map(|own| spread(own, "DoNotSchedule"));
+    let soft = runtime.preferences.spread.iter().map(|own| spread(own, "ScheduleAnyway"));
     vec![
         ("nodeSelector", labels(&rules.nodes.selector)),
         ("tolerations", list(rules.nodes.tolerations.iter().map(toleration))),
-        ("affinity", affinity(rules)),
-        ("topologySpreadConstraints", list(rules.spread.iter().map(spread))),
+        ("affinity", affinity(rules, &runtime.preferences)),
+        ("topologySpreadConstraints", list(hard.chain(soft))),
         ("priority", has_priority.then_some(rules.priority).into()),
         ("priorityClassName", runtime.priority_class.as_deref().filter(|_| !has_priority).into()),
         ("preemptionPolicy", rules.never_preempts.then_some("Never").into()),

@@ -32,7 +32,7 @@ impl Writer<'_> {
         running.collect()
     }
 
-    /// Each observed service becomes a controller with its mean number of replicas.
+    /// Each observed service becomes a controller with the replicas that it has at the start.
     pub(super) fn add_services(&mut self, start: &mut Start) -> Result<(), BadInput> {
         let moved = std::mem::take(&mut self.evidence.moved);
         for manifest in start.pods.iter_mut().filter(|manifest| moved.contains(&manifest.pod.uid)) {
@@ -41,7 +41,7 @@ impl Writer<'_> {
         let window = self.window.start..self.window.end.min(self.window.start + (1 << 40));
         let nodes = start.node_names();
         for (key, long_running) in std::mem::take(&mut self.evidence.long_running) {
-            let mut times = long_running.lifetimes.iter().map(|lifetime| &lifetime.time);
+            let times = long_running.lifetimes.iter().map(|lifetime| &lifetime.time);
             let total = times.clone().map(|time| overlap(time, &window) as f64).sum::<f64>();
             let Some(latest) = long_running.latest().filter(|_| !key.is_daemon && total > 0.0)
             else {
@@ -54,12 +54,6 @@ impl Writer<'_> {
                 start.pods.append(&mut pods);
                 continue;
             }
-            let has_changed =
-                times.any(|time| (window.start + 1..window.end).contains(&time.start));
-            self.evidence.remarks.leave_out(
-                "changes in a service, which has its mean number of replicas",
-                has_changed.into(),
-            );
             let hosts =
                 long_running.lifetimes.iter().filter_map(|lifetime| lifetime.pod.node.as_ref());
             let mut homes =
@@ -70,7 +64,9 @@ impl Writer<'_> {
             let mut template = PodManifest::default();
             template.pod = self.for_new_pods(latest, &long_running.place, &homes);
             template.runtime = Arc::new(self.runtime_for(&long_running.place));
-            let replicas = (total / (window.end - window.start) as f64).round() as u32;
+            let times = Vec::from_iter(times.cloned());
+            let replicas = self.replicas_over_time(&times)[0].1;
+            self.evidence.replica_lifetimes.insert(key.clone(), times);
             let (kind, controls) = if latest.is_owned_by(OwnerKind::StatefulSet) {
                 ("StatefulSet", Controls::stateful_set(replicas))
             } else {

@@ -49,7 +49,7 @@ pub(super) fn workload(key: &WorkloadKey, controls: Controls, template: PodManif
 }
 
 impl Writer<'_> {
-    fn is_there_at_the_start(&self, lifetime: &Range<i64>) -> bool {
+    pub(super) fn is_there_at_the_start(&self, lifetime: &Range<i64>) -> bool {
         lifetime.start <= self.window.start + FIRST_LIST_MS && lifetime.end > self.window.start
     }
 

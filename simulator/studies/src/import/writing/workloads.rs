@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use ebbtide_engine::Span;
 use ebbtide_engine::model::{GPU, OwnerKind, Pod, SafeToEvict};
 use ebbtide_formats::input::{BadInput, Value, format_rfc3339};
 use ebbtide_formats::manifests::format_quantity;
 
 use super::pods;
-use super::{Writer, list, map, text};
+use super::{Writer, map, text};
 use crate::import::evidence::{Job, Place};
 
 /// Beyond this many kinds, labels and inter-pod rules are dropped, because each is probably
@@ -22,12 +23,12 @@ struct Kind<'a> {
     jobs: Vec<&'a Job>,
 }
 
-fn seconds(millis: i64) -> String {
+pub(super) fn seconds(millis: i64) -> String {
     (millis as f64 / 1000.0).to_string()
 }
 
 impl Writer<'_> {
-    pub(super) fn workloads(&mut self) -> Result<Value, BadInput> {
+    pub(super) fn workloads(&mut self) -> Result<Vec<Value>, BadInput> {
         let jobs = std::mem::take(&mut self.evidence.jobs);
         let mut known = BTreeMap::new();
         let mut kinds = Vec::<Kind<'_>>::new();
@@ -52,7 +53,7 @@ impl Writer<'_> {
             kinds[position].jobs.push(job);
         }
         let is_only = kinds.len() == 1;
-        let workloads = list((1..).zip(kinds).map(|(number, kind)| {
+        let workloads = Vec::from_iter((1..).zip(kinds).map(|(number, kind)| {
             let name = if is_only { "jobs".to_owned() } else { format!("jobs-{number}") };
             self.files.insert(format!("{name}.csv"), self.trace(&kind.jobs));
             map([
@@ -78,6 +79,13 @@ impl Writer<'_> {
         if is_from_a_cluster(&pod) && !pod.is_owned_by(OwnerKind::Job) {
             pod.shape = pod.shape.with_rules(|rules| {
                 rules.eviction.safe_to_evict.get_or_insert(SafeToEvict::No);
+            });
+        }
+        if !is_from_a_cluster(&pod) && self.evidence.autoscaler.kind.is_some() {
+            self.evidence.remarks.guess("jobs are annotated so that no autoscaler evicts them; if yours are not, remove the template's annotations");
+            pod.shape = pod.shape.with_rules(|rules| {
+                rules.eviction.safe_to_evict = Some(SafeToEvict::No);
+                rules.eviction.undisturbed_for = Some(Span::from_millis(i64::MAX));
             });
         }
         if !keeps_peers {

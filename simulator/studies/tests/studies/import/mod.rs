@@ -1,3 +1,4 @@
+mod autoscalers;
 mod config_checks;
 mod control_plane;
 mod dump;

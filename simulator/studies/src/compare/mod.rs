@@ -1,16 +1,18 @@
 //! Compares variants with the baseline, seed by seed.
 
+mod answer;
+mod text;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::path::PathBuf;
 
 use ebbtide_formats::input::{BadInput, did_you_mean, quoted};
-use ebbtide_simulator::{Report, figure, simulate};
+use ebbtide_simulator::{AutoscalerKind, ModelError, Report, simulate};
 use serde::Serialize;
 
 use crate::statistics::{margin, mean, rounded};
-use crate::table::{as_text_cell, counted, signed_percent, to_csv, write_table};
 use crate::{Dimension, Study, Variant, effect};
+pub use answer::{Answer, Saving};
 
 const MAX_VARIANTS: u64 = 1000;
 const DEFAULT_KEYS: [&str; 4] = ["cost", "node_hours", "wait_seconds.mean", "wait_seconds.p95"];
@@ -53,6 +55,9 @@ pub struct Comparison {
     pub keys: Vec<String>,
     /// The baseline comes first.
     pub variants: Vec<Compared>,
+    /// Present if variants differ in nothing but their autoscaler.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<Answer>,
     pub notes: BTreeSet<String>,
 }
 
@@ -61,6 +66,9 @@ pub struct Comparison {
 pub struct Compared {
     #[serde(flatten)]
     pub variant: Variant,
+    pub autoscaler: AutoscalerKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_error: Option<ModelError>,
     pub figures: BTreeMap<String, Figure>,
     /// The keys of `expect` that failed, each with the number of seeds on which it did.
     pub missed: BTreeMap<String, usize>,
@@ -95,25 +103,36 @@ pub fn compare(study: &Study<'_>, options: &ComparisonOptions) -> Result<Compari
     // Validate every variant before running any. Do not keep them, because a trace can be large.
     let mut seeds = Study::seeds(&study.baseline, 0, options.seeds);
     let mut has_chance = study.baseline.has_chance();
+    let mut repeats_the_baseline = vec![false];
     for variant in &variants[1..] {
         let scenario = study.load(variant)?.with_seed(study.baseline.seed());
+        repeats_the_baseline.push(
+            variant.changes_only("autoscaler")
+                && scenario.autoscaler() == study.baseline.autoscaler(),
+        );
         if scenario.has_chance() {
             seeds = Study::seeds(&scenario, 0, options.seeds);
             has_chance = true;
         }
     }
     effect::check_keys(study, &dimensions, &points)?;
+    let to_run = variants.iter().zip(&repeats_the_baseline).filter(|(_, repeats)| !**repeats);
     let tasks = Vec::from_iter(
-        variants.iter().flat_map(|variant| seeds.iter().map(move |&seed| (variant, seed))),
+        to_run.flat_map(|(variant, _)| seeds.iter().map(move |&seed| (variant, seed))),
     );
     let run = |&(variant, seed): &(&Variant, u64)| {
         Ok(simulate(&study.load(variant)?.with_seed(seed), &mut ()))
     };
-    let reports: Vec<Report> =
+    let mut reports: Vec<Report> =
         study.run_all(&tasks, run).into_iter().collect::<Result<_, BadInput>>()?;
+    for at in (0..variants.len()).filter(|at| repeats_the_baseline[*at]) {
+        let place = at * seeds.len();
+        reports.splice(place..place, reports[..seeds.len()].to_vec());
+    }
     effect::check_groups(study, &dimensions, &effect::unused_groups(&reports))?;
     let numbers = Vec::from_iter(reports.iter().map(Report::numbers));
-    let keys = keys_to_show(study, options, &numbers)?;
+    let has_several_autoscalers = reports.iter().any(|own| own.autoscaler != reports[0].autoscaler);
+    let keys = keys_to_show(study, options, &numbers, has_several_autoscalers)?;
     let values = |at: usize, key: &str| {
         let runs = &numbers[at * seeds.len()..][..seeds.len()];
         Vec::from_iter(runs.iter().map(|numbers| numbers.get(key).copied().unwrap_or(0.0)))
@@ -130,6 +149,8 @@ pub fn compare(study: &Study<'_>, options: &ComparisonOptions) -> Result<Compari
             let causes = tally(runs.iter().filter_map(|run| run.total.held_up_most_by()));
             Compared {
                 variant: variant.clone(),
+                autoscaler: runs[0].autoscaler,
+                model_error: runs[0].autoscaler.model_error(),
                 figures: keys.iter().map(figure).collect(),
                 missed: tally(failed.map(|line| line.key.clone())),
                 held_up_most_by: causes
@@ -141,7 +162,45 @@ pub fn compare(study: &Study<'_>, options: &ComparisonOptions) -> Result<Compari
     );
     let variants = compared.collect();
     let notes = reports.iter().step_by(seeds.len()).flat_map(caveats).collect();
-    Ok(Comparison { seeds, has_chance, keys, variants, notes })
+    let mut comparison =
+        Comparison { seeds: seeds.clone(), has_chance, keys, variants, answer: None, notes };
+    let costs = |own: &Compared| {
+        values(
+            comparison.variants.iter().position(|other| std::ptr::eq(other, own)).unwrap_or(0),
+            "cost",
+        )
+    };
+    let difference =
+        |own: &Compared, other: &Compared| Difference::of(&costs(own), &costs(other), has_chance);
+    comparison.answer = Answer::of(&comparison.autoscalers(), difference);
+    Ok(comparison)
+}
+
+impl Compared {
+    fn changes_only_the_autoscaler(&self) -> bool {
+        self.variant.changes_only("autoscaler")
+    }
+
+    /// 0 for a key that the comparison does not show.
+    pub(crate) fn mean_of(&self, key: &str) -> f64 {
+        self.figures.get(key).map_or(0.0, |figure| figure.mean)
+    }
+}
+
+impl Comparison {
+    /// Of the variants that change nothing else, one for each autoscaler, in the order asked for.
+    pub(crate) fn autoscalers(&self) -> Vec<&Compared> {
+        let mut rows: Vec<&Compared> = Vec::new();
+        for own in self.variants.iter().filter(|own| own.changes_only_the_autoscaler()) {
+            rows.retain(|earlier| earlier.autoscaler != own.autoscaler);
+            rows.push(own);
+        }
+        rows
+    }
+
+    pub(crate) fn table_of_autoscalers(&self) -> Vec<Vec<String>> {
+        answer::table(&self.autoscalers(), &self.keys)
+    }
 }
 
 /// The notes that a user should read before trusting a run.
@@ -188,6 +247,7 @@ fn keys_to_show(
     study: &Study<'_>,
     options: &ComparisonOptions,
     runs: &[BTreeMap<String, f64>],
+    has_several_autoscalers: bool,
 ) -> Result<Vec<String>, BadInput> {
     if let Some(key) =
         options.keys.iter().find(|key| !runs.iter().any(|run| run.contains_key(*key)))
@@ -202,8 +262,14 @@ fn keys_to_show(
     }
     let occurs =
         |key: &&str| runs.iter().any(|run| run.get(*key).is_some_and(|&value| value != 0.0));
-    let defaults = DEFAULT_KEYS.into_iter().filter(|key| *key != "cost" || occurs(key));
+    let defaults = match has_several_autoscalers {
+        true => answer::COLUMNS.map(|(key, _)| key).to_vec(),
+        false => DEFAULT_KEYS.to_vec(),
+    };
     let defaults = defaults
+        .into_iter()
+        .filter(|key| !["cost", "missing_replica_seconds"].contains(key) || occurs(key))
+        .chain((!occurs(&"cost")).then_some("node_hours"))
         .chain(study.baseline.expected_keys().filter(occurs))
         .filter(|_| options.keys.is_empty());
     let all = defaults
@@ -227,96 +293,5 @@ impl Difference {
             percent,
             within_noise: margin.is_none_or(|margin| gap.abs() <= margin),
         }
-    }
-
-    fn cells(self, key: &str) -> Vec<String> {
-        if self.mean == 0.0 && self.margin == Some(0.0) {
-            return vec!["same".into()];
-        }
-        vec![
-            format!("{}{}", if self.mean < 0.0 { "" } else { "+" }, figure(key, self.mean)),
-            self.margin
-                .filter(|&margin| margin > 0.0)
-                .map_or(String::new(), |m| format!("± {}", figure(key, m))),
-            match (self.within_noise, self.margin) {
-                (_, None) => "noise unknown".into(),
-                (true, _) => "within noise".into(),
-                _ => self.percent.map(signed_percent).unwrap_or_default(),
-            },
-        ]
-    }
-}
-
-impl Comparison {
-    pub fn to_csv(&self) -> String {
-        let header =
-            ["variant", "key", "mean", "difference", "margin", "within_noise"].map(str::to_owned);
-        let rows = self.variants.iter().flat_map(|compared| {
-            compared.figures.iter().map(|(key, Figure { mean, difference })| {
-                let number =
-                    |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
-                vec![
-                    as_text_cell(&compared.variant.name),
-                    as_text_cell(key),
-                    mean.to_string(),
-                    number(difference.map(|d| d.mean)),
-                    number(difference.and_then(|d| d.margin)),
-                    difference.map(|d| d.within_noise.to_string()).unwrap_or_default(),
-                ]
-            })
-        });
-        to_csv([header.to_vec()].into_iter().chain(rows))
-    }
-}
-
-impl fmt::Display for Comparison {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let seeds = self.seeds.len();
-        match self.has_chance {
-            true => writeln!(
-                f,
-                "Means of {}; ± is the 95% interval of the difference from the baseline.",
-                counted(seeds, "seed")
-            )?,
-            false => writeln!(f, "The scenario has no randomness, so each variant was run once.")?,
-        }
-        let mut rows = Vec::new();
-        for key in &self.keys {
-            rows.extend([vec![], vec![key.clone()]]);
-            for (compared, found) in self
-                .variants
-                .iter()
-                .filter_map(|compared| Some((compared, compared.figures.get(key)?)))
-            {
-                let gap =
-                    found.difference.map(|difference| difference.cells(key)).unwrap_or_default();
-                rows.push(
-                    [vec![format!("  {}", compared.variant.name), figure(key, found.mean)], gap]
-                        .concat(),
-                );
-            }
-        }
-        write_table(f, "lrrll", &rows)?;
-        let has_misses = self.variants.iter().any(|compared| !compared.missed.is_empty());
-        let header = ["", "held up most by", if has_misses { "expect" } else { "" }];
-        let mut rows = vec![vec![], header.map(str::to_owned).to_vec()];
-        rows.extend(self.variants.iter().map(|compared| {
-            let missed = compared
-                .missed
-                .iter()
-                .map(|(key, count)| format!("{key} missed in {count} of {seeds}"));
-            let verdict = if compared.missed.is_empty() && has_misses {
-                "met".into()
-            } else {
-                Vec::from_iter(missed).join(", ")
-            };
-            vec![
-                format!("  {}", compared.variant.name),
-                compared.held_up_most_by.unwrap_or("-").into(),
-                verdict,
-            ]
-        }));
-        write_table(f, "lll", &rows)?;
-        self.notes.iter().try_for_each(|note| writeln!(f, "Note: {note}"))
     }
 }
