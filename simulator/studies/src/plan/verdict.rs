@@ -1,12 +1,11 @@
 //! The result of a search.
 
-use ebbtide_formats::input::on_one_line;
 use serde::Serialize;
 
 use super::{Candidate, Limit, Search};
 use crate::choices::shown;
 use crate::table::{as_text_cell, to_csv};
-use crate::{Dimension, Study, Variant};
+use crate::{Dimension, Variant};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
