@@ -1,5 +1,6 @@
 //! `cargo bench`. `docs/reference/benchmarks.md` has the figures.
 
+mod instance_types;
 mod journal;
 mod models;
 mod packing;
@@ -19,6 +20,7 @@ criterion::criterion_group!(
     simulate::pools,
     models::a_week,
     packing::one_plan,
+    instance_types::one_plan,
     packing::against_thresholds,
     rollout::whole_rollouts,
     placement::one_pod_against_all_nodes,

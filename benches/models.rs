@@ -21,6 +21,7 @@ fn week(autoscaler: &str, annotations: &str) -> Scenario {
             .filter(|name| !name.starts_with(['g', 'p']))
             .take(200),
     );
+    assert_eq!(types.len(), 200);
     let text = format!(
         "
 version: 1

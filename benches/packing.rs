@@ -14,13 +14,14 @@ const GROUPS: usize = 20;
 const NODES: usize = 5000;
 const PENDING: usize = 10_000;
 const SHAPES: usize = 100;
-const NOW: Now = Now { instant: Instant::ZERO, wall: WallTime::from_millis(1_800_000_000_000) };
+pub(crate) const NOW: Now =
+    Now { instant: Instant::ZERO, wall: WallTime::from_millis(1_800_000_000_000) };
 
 fn cores(group: usize) -> usize {
     16 << (group % 3)
 }
 
-fn pod(name: &str, millicores: usize, mebibytes: usize, spec: &str) -> String {
+pub(crate) fn pod(name: &str, millicores: usize, mebibytes: usize, spec: &str) -> String {
     format!(
         r#"{{"kind": "Pod", "metadata": {{"name": "{name}", "ownerReferences": [{{"kind": "Job", "name": "job"}}]}},
         "spec": {{{spec} "containers": [{{"resources": {{"requests": {{"cpu": "{millicores}m", "memory": "{mebibytes}Mi"}}}}}}]}}}}"#
@@ -49,7 +50,6 @@ fn objects() -> String {
     nodes.chain(pending).collect()
 }
 
-/// It has admitted its nodes, and its next timer is the plan for all pending pods.
 fn engine() -> (Engine, Now) {
     let groups = (0..GROUPS).map(|group| {
         format!(
@@ -60,7 +60,7 @@ fn engine() -> (Engine, Now) {
     });
     let text = format!("node_groups: [{}]", String::from_iter(groups));
     let settings = Settings::parse("bench", &text, &mut Vec::new()).expect("the config is valid");
-    let (mut engine, mut dump) = (Engine::default(), Dump::default());
+    let mut engine = Engine::default();
     engine.handle(NOW, Event::Config(Arc::new(settings.config)));
     for group in 0..GROUPS {
         let (mut cloud, size) = (CloudGroup::default(), (NODES / GROUPS) as u32);
@@ -68,9 +68,15 @@ fn engine() -> (Engine, Now) {
         (cloud.desired, cloud.launched) = (size, size);
         engine.handle(NOW, Event::CloudGroup(Arc::new(cloud)));
     }
-    dump.add("bench", &objects()).expect("the objects are valid");
+    due_for_a_plan(engine, &objects(), PENDING)
+}
+
+/// Admits the nodes, so that the next timer is the plan for the last `pending` objects.
+pub(crate) fn due_for_a_plan(mut engine: Engine, objects: &str, pending: usize) -> (Engine, Now) {
+    let mut dump = Dump::default();
+    dump.add("bench", objects).expect("the objects are valid");
     let mut events = Vec::from_iter(dump.objects().map(Event::Seen));
-    let pending = events.split_off(events.len() - PENDING);
+    let pending = events.split_off(events.len() - pending);
     for event in events.into_iter().chain([Event::ViewComplete, Event::Timer]).chain(pending) {
         engine.handle(NOW, event);
     }

@@ -1,4 +1,5 @@
-//! The controller on 1,000 nodes and 30,000 pods of a real size: its memory, and how soon it scales up.
+//! The controller on 1,000 nodes and 30,000 pods of a real size, of which 5,000 are unschedulable: its
+//! memory, its longest event, and how soon it scales up.
 
 use std::time::Instant;
 
@@ -12,10 +13,11 @@ use crate::binary;
 use crate::usage::peak_megabytes;
 
 pub(crate) const NODES: usize = 1000;
-const RUNNING_PODS: usize = 30_000;
+const RUNNING_PODS: usize = 25_000;
+const UNSCHEDULABLE_PODS: usize = 5000;
 const APPS: usize = 600;
 const RELISTS: usize = 3;
-const SCALE_UPS: usize = 100;
+const SCALE_UPS: usize = 20;
 
 /// The measured pods select this group, whose machines never join.
 const BURST_GROUP: &str = "  - {name: burst, label_key: pool, label_value: burst, cloud_provider_group_name: burst, max_nodes: 500,
@@ -71,6 +73,14 @@ fn running_pod(number: usize, node: &str) -> Value {
     })
 }
 
+/// It is too large for any node, so every plan for the measured pods has to deal with it too.
+fn unschedulable_pod(number: usize) -> Value {
+    let mut pod = running_pod(RUNNING_PODS + number, "");
+    pod["spec"]["nodeSelector"]["pool"] = "burst".into();
+    pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "20".into();
+    pod
+}
+
 pub(crate) async fn run() {
     let (plane, aws) = tokio::join!(ControlPlane::start(), Aws::mock());
     aws.add_group("ci", [NODES as u32; 3]).await;
@@ -81,6 +91,7 @@ pub(crate) async fn run() {
         running_pod(number, &machines[number % NODES].name)
     })
     .await;
+    create_all(kube, PODS, UNSCHEDULABLE_PODS, unschedulable_pod).await;
     println!(
         "a pod is {} bytes of JSON",
         kube.list(&format!("{PODS}?limit=1")).await[0].to_string().len()
@@ -123,9 +134,11 @@ pub(crate) async fn run() {
         seconds.push((aws.calls("SetDesiredCapacity")[number].arrived() - start).as_secs_f64());
     }
     seconds.sort_by(f64::total_cmp);
-    let [median, p99, most] = [50, 99, 100].map(|percent| seconds[SCALE_UPS * percent / 100 - 1]);
+    let [median, most] = [50, 100].map(|percent| seconds[SCALE_UPS * percent / 100 - 1]);
+    println!("from creating a pod to the cloud's call: median {median:.2} s, at most {most:.2} s");
     println!(
-        "from creating a pod to the cloud's call: median {median:.2} s, p99 {p99:.2} s, at most {most:.2} s"
+        "the longest event: {:.0} ms",
+        1000.0 * controller.metric("ebbtide_longest_event_seconds").await
     );
     println!("in the end: peak {:.1} MB resident", peak_megabytes(controller.id()).unwrap());
 }

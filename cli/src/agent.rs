@@ -168,6 +168,9 @@ fn period(text: &str) -> Result<Span, &'static str> {
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<Verdict, BadInput> {
+    // Huge pages would add 8 MB on every node. Where this fails, that is all the harm.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     arguments.process.start_logging();
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     run_agent(&arguments.options(variable)?).map(|()| Verdict::Fine)

@@ -227,10 +227,11 @@ pub struct GroupConfig {
     #[schemars(extend("x-default-with" = {"threshold": minutes(30), "packing": minutes(15)}))]
     pub join_timeout: Span,
     /// A node that has been tainted for this long is drained, if none of its pods objects. The
-    /// default is `never`, or 10m with `policy: packing`.
+    /// default is `never`, or learned with `policy: packing`.
+    // Zero, which no file can state, stands for learned.
     #[serde(default)]
     #[schemars(range(min = 1))]
-    #[schemars(extend("x-off" = "never", "x-default-with" = {"packing": minutes(10)}))]
+    #[schemars(extend("x-off" = "never", "x-default-with" = {"packing": 0}))]
     pub drain_after: Option<Span>,
     /// How many nodes at a time may be tainted because a daemon's pod does not fit on them.
     #[serde(default)]
@@ -250,7 +251,19 @@ pub struct GroupConfig {
     pub health_check: Option<HealthCheck>,
 }
 
+impl Config {
+    /// `None` if the config states none.
+    pub(crate) fn mean_wait_target_of(&self, group: &Packing) -> Option<Span> {
+        group.mean_wait_target.or(self.packing.mean_wait_target)
+    }
+}
+
 impl GroupConfig {
+    /// `None` if it is `never`, or is learned.
+    pub fn stated_drain_after(&self) -> Option<Span> {
+        self.drain_after.filter(|after| *after > Span::ZERO)
+    }
+
     /// That alone does not make it a member: see [`Engine::groups_of`](crate::Engine::groups_of).
     pub fn has_label_of(&self, node: &Node) -> bool {
         node.labels.get(&self.label_key) == Some(&self.label_value)
@@ -394,12 +407,12 @@ pub struct PackingConfig {
     #[default(Span::from_secs(5))]
     #[schemars(range(min = 1))]
     pub max_batch_window: Span,
-    /// The longest that a launch waits for the capacity that ending pods will free.
-    #[default(minutes(5))]
-    pub patience: Span,
-    /// No launch waits while the mean wait of recent pods is over this.
-    #[default(Span::from_secs(20))]
-    pub mean_wait_target: Span,
+    /// The longest that a launch waits for the capacity that ending pods will free. The default is
+    /// learned.
+    pub patience: Option<Span>,
+    /// The mean time from a pod's creation to its start that groups hold, at the least cost. The
+    /// default is 12s, as far as that takes little idle time.
+    pub mean_wait_target: Option<Span>,
     /// Nothing is launched that would take the nodes' hourly price over this.
     pub max_hourly_spend: Option<Price>,
     /// The key of the label that the pods of one gang share.
@@ -411,10 +424,11 @@ pub struct PackingConfig {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Packing {
-    /// How long a node stays empty before it is removed.
-    #[default(minutes(10))]
+    /// This group's own, in place of `packing.mean_wait_target`.
+    pub mean_wait_target: Option<Span>,
+    /// How long a node stays empty before it is removed. The default is learned.
     #[serde(rename = "remove_empty_after")]
-    pub empty_after: Span,
+    pub empty_after: Option<Span>,
     /// The group with the higher priority is scaled up first.
     pub priority: i32,
     /// The instance types that the group chooses among, as names or globs such as `c6a.*`.

@@ -4,7 +4,7 @@
 
 use alloc::vec::Vec;
 use core::borrow::Borrow;
-use core::hash::{BuildHasher, Hash};
+use core::hash::Hash;
 
 use foldhash::fast::FixedState;
 
@@ -46,10 +46,6 @@ impl<K: Hash + Ord, V> Lookup<K, V> {
         self.0.remove(key)
     }
 
-    pub(crate) fn reserve(&mut self, more: usize) {
-        self.0.reserve(more);
-    }
-
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
@@ -88,8 +84,3 @@ impl<K: Hash + Eq, V: PartialEq> PartialEq for Lookup<K, V> {
 }
 
 impl<K: Hash + Eq, V: Eq> Eq for Lookup<K, V> {}
-
-/// A hash to cache beside a value. It must never break a tie in a decision.
-pub(crate) fn hash_of(value: &impl Hash) -> u64 {
-    FixedState::default().hash_one(value)
-}

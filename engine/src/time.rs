@@ -60,6 +60,17 @@ impl Span {
     pub const fn from_secs(seconds: i64) -> Self {
         Self(seconds.saturating_mul(1000))
     }
+
+    /// Multiplies by a fraction. A denominator below 1 counts as 1.
+    pub fn times(self, numerator: i64, denominator: i64) -> Self {
+        let denominator = denominator.max(1);
+        Self(self.0.checked_mul(numerator).map(|product| product / denominator).unwrap_or_else(
+            || {
+                let exact = i128::from(self.0) * i128::from(numerator) / i128::from(denominator);
+                exact.clamp(i64::MIN.into(), i64::MAX.into()) as i64
+            },
+        ))
+    }
 }
 
 /// The two largest units, such as `1h30m` or `2.5s`.

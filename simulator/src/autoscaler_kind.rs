@@ -48,8 +48,8 @@ impl AutoscalerKind {
     pub fn model_error(self) -> Option<ModelError> {
         let (cost_percent, mean_wait_percent) = match self {
             Self::Ebbtide => return None,
-            Self::Karpenter => (7, 15),
-            Self::ClusterAutoscaler => (7, 15),
+            Self::Karpenter => (12, 4),
+            Self::ClusterAutoscaler => (8, 3),
         };
         Some(ModelError { cost_percent, mean_wait_percent })
     }

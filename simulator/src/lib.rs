@@ -24,8 +24,8 @@ pub use decide::{FirstDecisions, decide};
 pub use fit::{Fit, FittedWorkload, fit};
 pub use observer::{Observer, Progress};
 pub use report::{
-    Disruptions, Expectation, HeldUp, JobCounts, Measures, Report, RolloutReport, RolloutTotals,
-    RolloutVerdict, Share, Utilisation, Waits, figure,
+    CostSplit, Disruptions, Expectation, HeldUp, JobCounts, Measures, Report, RolloutReport,
+    RolloutTotals, RolloutVerdict, Share, Utilisation, Waits, figure,
 };
 pub use scenario::cluster_autoscaler::{FlagEffect, cluster_autoscaler_flag};
 pub use scenario::{Override, Scenario, scenario_schema};

@@ -54,6 +54,12 @@ impl Tariff {
         }
     }
 
+    pub(crate) fn lowest_price(&self) -> f64 {
+        let committed = (self.committed > 0).then_some(self.committed_price);
+        let spot = self.spot_share.filter(|share| *share > 0.0).map(|_| self.spot_price);
+        committed.into_iter().chain(spot).fold(self.price, f64::min)
+    }
+
     /// Whether the next machine should be spot, beside those that run.
     pub(crate) fn wants_spot(&self, machines: u32, spot: u32) -> bool {
         let uncommitted = f64::from((machines + 1).saturating_sub(self.committed));

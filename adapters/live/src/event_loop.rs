@@ -148,6 +148,7 @@ impl EventLoop {
     }
 
     fn handle(&mut self, event: Event) {
+        let began = Instant::now();
         self.before_handling(&event);
         let due = self.host.timer().filter(|_| event == Event::Timer);
         let now = self.clock.read_for_event(due);
@@ -158,6 +159,8 @@ impl EventLoop {
             self.announcer.decided(&handled, self.host.engine());
         }
         self.recorder.record(now, event, handled.decisions);
+        let longest = &self.metrics.longest_event;
+        longest.set(longest.get().max(began.elapsed().as_secs_f64()));
     }
 
     /// Does what needs the view as it was before `event`.

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use prometheus::{
-    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    TextEncoder,
+    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    Registry, TextEncoder,
 };
 
 use crate::dashboard::{Dashboard, registered};
@@ -19,6 +19,7 @@ pub(crate) struct Metrics {
     pub actions: IntCounterVec,
     pub events: IntCounter,
     pub event_lag: Histogram,
+    pub longest_event: Gauge,
     pub journal_bytes: IntGauge,
     journal_failing: IntGauge,
     is_journal_unwritable: AtomicBool,
@@ -101,6 +102,13 @@ impl Metrics {
                 )),
             )?,
             event_lag: registered(&registry, Histogram::with_opts(lag))?,
+            longest_event: registered(
+                &registry,
+                Gauge::with_opts(options(
+                    "longest_event_seconds",
+                    "The longest that one event has held the loop",
+                )),
+            )?,
             journal_bytes: gauge("journal_bytes", "The size of the journal's segments")?,
             journal_failing: gauge(
                 "journal_failing",

@@ -122,7 +122,8 @@ fn a_journal_is_backtested_and_asked_about_another_config_in_one_command() {
         (hours["real"].as_f64().unwrap() - truth["node_hours"].as_f64().unwrap()).abs() < 0.01,
         "{hours}"
     );
-    assert!(hours["error_percent"].as_f64().unwrap().abs() < 5.0, "{hours}");
+    let cost = &backtest["figures"][1];
+    assert!(cost["key"] == "cost" && cost["error_percent"].as_f64().unwrap().abs() < 5.0, "{cost}");
     folder.write("new.yaml", include_bytes!("../../../scenarios/data/ci-packing.yaml"));
     let comparison =
         folder.run("compare journal --config new.yaml --from 8h --seeds 3 -o json").json();

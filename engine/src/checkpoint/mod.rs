@@ -7,6 +7,7 @@
 pub(crate) mod agent;
 mod convert;
 pub(crate) mod executor;
+pub(crate) mod history;
 pub(crate) mod lifecycle;
 pub(crate) mod packing;
 pub(crate) mod rollout;

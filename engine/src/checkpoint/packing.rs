@@ -6,8 +6,9 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Name, NodeTemplate, Offering, Resources, Uid};
-use crate::{Instant, Reason};
+use super::history::{History, PodFlow};
+use crate::model::{Name, NodeTemplate, Offering, Uid};
+use crate::{Instant, Reason, Span};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct PackingMemory {
@@ -15,7 +16,7 @@ pub(crate) struct PackingMemory {
     pub groups: BTreeMap<Name, GroupMemory>,
     pub nodes: BTreeMap<Name, NodeMemory>,
     pub last_arrival: Option<Instant>,
-    pub wait_budget: WaitBudget,
+    pub waiting: BTreeMap<Uid, Instant>,
     pub pod_back_offs: BTreeMap<Uid, PodBackOff>,
     pub reported_unschedulable: BTreeSet<Name>,
     pub failing_attachments: BTreeSet<Name>,
@@ -23,11 +24,18 @@ pub(crate) struct PackingMemory {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Timers {
-    pub next_check: Option<Instant>,
-    pub next_plan: Option<Instant>,
-    pub next_plan_for_new_pods: Option<Instant>,
-    pub next_review: Option<Instant>,
+    pub of_all: RoundTimes,
+    pub by_group: BTreeMap<Name, RoundTimes>,
+    pub next_of_any_group: Option<Instant>,
     pub no_plan_before: Instant,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct RoundTimes {
+    pub next_check: Option<Instant>,
+    pub next_plan_for_pods: Option<Instant>,
+    pub next_plan: Option<Instant>,
+    pub next_review: Option<Instant>,
     pub last_review: Instant,
 }
 
@@ -59,7 +67,8 @@ pub(crate) struct GroupMemory {
     pub fallback_for: Option<Name>,
     pub last_hold: Option<Name>,
     pub delayed_since: Option<Instant>,
-    pub turnover: Turnover,
+    pub turnover: PodFlow,
+    pub history: Option<History>,
     pub types: Option<TypesMemory>,
 }
 
@@ -69,7 +78,6 @@ pub(crate) struct TypesMemory {
     pub has_startup_taint: Option<bool>,
     pub planned: Vec<PlannedNode>,
     pub opening: BTreeMap<Name, Option<Instant>>,
-    pub ended_pods: Vec<(Instant, Resources)>,
     pub back_offs: Vec<OfferingBackOff>,
     pub no_spot_before: Instant,
     pub failures: u32,
@@ -107,23 +115,6 @@ pub(crate) struct NodeMemory {
     pub fallback_for: Option<Name>,
     pub next_move: Instant,
     pub move_attempts: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Turnover {
-    pub since: Instant,
-    pub latest: Freed,
-    pub previous: Freed,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Freed {
-    pub pods: u32,
-    pub weight: i64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct WaitBudget {
-    pub millis: i64,
-    pub since: Instant,
+    pub time_to_empty: Option<Span>,
+    pub kept_until: Option<Instant>,
 }

@@ -1,30 +1,35 @@
 //! The view of a cluster: its objects, and totals that are kept up to date as they change.
 
 mod daemons;
+mod hostnames;
 mod links;
 mod node_id;
 mod node_view;
 mod nodes;
 mod peers;
 mod storage;
+mod topology;
 mod volume_counts;
 
 use alloc::borrow::Cow;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 
+pub(crate) use hostnames::Hostnames;
 pub use node_id::NodeId;
-pub(crate) use node_view::{Domain, Unknown};
+pub(crate) use node_view::Unknown;
 pub use node_view::{DriverSlots, NodeView};
 use nodes::Nodes;
-pub(crate) use peers::{CountByNode, Identity, Peers};
+pub(crate) use peers::{CountByNode, Identity, Peers, PodCounts};
 pub use storage::Storage;
 pub(crate) use storage::{Counted, check_owner};
+pub(crate) use topology::splits_classes;
 pub(crate) use volume_counts::HoldersByNode;
 
 use crate::lookup::Lookup;
 use crate::model::{
-    Budget, Interner, Labels, Name, Namespace, Object, ObjectKey, Pod, Rules, Shape, Uid, VolumeId,
+    Budget, Interner, Labels, Name, Namespace, Node, Object, ObjectKey, Pod, Rules, Shape, Uid,
+    VolumeId,
 };
 
 /// Objects may arrive in any order: a pod can be bound to a node that has not been seen.
@@ -39,6 +44,7 @@ pub struct Cluster {
     daemons: daemons::Daemons,
     volume_holders: Lookup<VolumeId, HoldersByNode>,
     peers: Peers,
+    hostnames: Hostnames,
     shapes: Interner<Shape>,
     label_sets: Interner<Labels>,
     driver_names: BTreeSet<Name>,
@@ -55,7 +61,11 @@ impl Cluster {
     /// Adds or replaces an object, and returns the one replaced.
     pub fn put(&mut self, object: Object) -> Option<Object> {
         match object {
-            Object::Node(node) => self.nodes.put(node).map(Object::Node),
+            Object::Node(node) => {
+                let (id, old) = self.nodes.put(node.clone());
+                self.classify_node(id, old.as_deref(), Some(&node));
+                old.map(Object::Node)
+            }
             Object::Pod(pod) => self.put_pod(pod).map(Object::Pod),
             Object::Claim(new) => self.set_claim(&new.key.clone(), Some(new)).map(Object::Claim),
             Object::Volume(new) => {
@@ -94,7 +104,11 @@ impl Cluster {
     /// Removes an object, and returns it if it was there.
     pub fn remove(&mut self, key: &ObjectKey) -> Option<Object> {
         match key {
-            ObjectKey::Node(name) => self.nodes.remove(name).map(Object::Node),
+            ObjectKey::Node(name) => {
+                let (id, old) = self.nodes.remove(name)?;
+                self.classify_node(id, Some(&old), None);
+                Some(Object::Node(old))
+            }
             ObjectKey::Pod(uid) => self.remove_pod(uid).map(Object::Pod),
             ObjectKey::Claim(key) => self.set_claim(key, None).map(Object::Claim),
             ObjectKey::Volume(name) => self.set_volume(name, None).map(Object::Volume),
@@ -199,6 +213,10 @@ impl Cluster {
         }
     }
 
+    pub(crate) fn hostnames(&self) -> &Hostnames {
+        &self.hostnames
+    }
+
     pub(crate) fn peers(&self) -> &Peers {
         &self.peers
     }
@@ -210,12 +228,23 @@ impl Cluster {
             return Cow::Borrowed(&self.peers);
         }
         let mut peers = self.peers.widened_for(rules);
+        for (id, view) in self.nodes() {
+            peers.topology.replace_node(id, None, Some(view.node()));
+        }
         for stored in self.pods.sorted_values() {
             if let Some(host) = stored.host {
                 peers.count(&stored.pod, host, 1);
             }
         }
         Cow::Owned(peers)
+    }
+
+    fn classify_node(&mut self, id: NodeId, old: Option<&Node>, new: Option<&Node>) {
+        self.hostnames.replace_node(id, old, new);
+        if self.peers.is_counting() {
+            let pods = self.nodes.view_mut(id).pod_uids().filter_map(|uid| self.pods.get(uid));
+            self.peers.replace_node(id, [old, new], pods.map(|stored| &*stored.pod));
+        }
     }
 
     pub(crate) fn node_mut(&mut self, name: &str) -> Option<&mut NodeView> {
@@ -227,7 +256,11 @@ impl Cluster {
         loop {
             let name = Name::from(alloc::format!("(new node {number})"));
             if self.nodes.held_id(&name).is_none() {
-                return (self.nodes.add(fresh.copy_as(&name), true), name);
+                let view = fresh.copy_as(&name);
+                let node = view.node().clone();
+                let id = self.nodes.add(view, true);
+                self.classify_node(id, None, Some(&node));
+                return (id, name);
             }
             number += 1;
         }
@@ -236,11 +269,6 @@ impl Cluster {
     /// Adds or subtracts a pod's use of a node, without binding the pod to it.
     pub(crate) fn count_use(&mut self, id: NodeId, pod: &Pod, sign: i32) {
         self.nodes.view_mut(id).count_use(pod, sign);
-    }
-
-    /// The length of a table indexed by [`NodeId::index`].
-    pub(crate) fn node_slots(&self) -> usize {
-        self.nodes.slot_count()
     }
 
     /// The nodes, in order of name.

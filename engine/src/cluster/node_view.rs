@@ -1,13 +1,11 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::hash::{Hash, Hasher};
 
 use smallvec::SmallVec;
 
 use super::links::count_in;
 use super::{Cluster, NodeId, Storage};
-use crate::lookup::hash_of;
 use crate::model::{
     CsiNode, DRAINING_TAINT, Drivers, HOSTNAME_LABEL, HostPort, Labelled, Labels, NEW_NODE,
     NOTICE_TAINT, Name, Node, NodeTemplate, PORTWORX, Plugin, Pod, Resources, SCALE_DOWN_TAINT,
@@ -20,8 +18,7 @@ use crate::model::{
 pub struct NodeView {
     node: Arc<Node>,
     kind: Shared<NodeKind>,
-    /// The hostname label with its hash, so that its domain can be looked up without reading it.
-    hostname: Option<(Name, u64)>,
+    hostname: Option<Name>,
     /// `None` for a simulated node that is in no cluster.
     pub(crate) id: Option<NodeId>,
     /// The UIDs of the node's pods, sorted.
@@ -65,20 +62,10 @@ pub(crate) struct NodeKind {
     pub max_pods: u32,
 }
 
-/// A node's value for a topology key.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Domain<'a>(u64, &'a Name);
-
-impl Hash for Domain<'_> {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.0);
-    }
-}
-
 impl Labelled for NodeView {
     fn label(&self, key: &str) -> Option<&Name> {
         if key == HOSTNAME_LABEL {
-            self.hostname.as_ref().map(|(name, _)| name)
+            self.hostname.as_ref()
         } else {
             // Assume that a CSI driver's own zone label has the value of the standard one.
             let follows = || self.unknown.labels && is_zone_label(key);
@@ -145,7 +132,7 @@ impl NodeView {
     pub(super) fn copy_as(&self, name: &Name) -> Self {
         let mut node = Node { name: name.clone(), ..Node::clone(&self.node) };
         node.labels.set(HOSTNAME_LABEL, name.clone());
-        Self { node: Arc::new(node), hostname: Some((name.clone(), hash_of(name))), ..self.clone() }
+        Self { node: Arc::new(node), hostname: Some(name.clone()), ..self.clone() }
     }
 
     pub(crate) fn of(node: Node) -> Self {
@@ -173,7 +160,7 @@ impl NodeView {
         }
         .into();
         self.kind = shared(&kind).unwrap_or(kind);
-        self.hostname = node.labels.get(HOSTNAME_LABEL).map(|name| (name.clone(), hash_of(name)));
+        self.hostname = node.labels.get(HOSTNAME_LABEL).cloned();
         core::mem::replace(&mut self.node, node)
     }
 
@@ -181,11 +168,9 @@ impl NodeView {
         &self.kind
     }
 
-    pub(crate) fn domain(&self, key: &str) -> Option<Domain<'_>> {
-        match &self.hostname {
-            Some((name, hash)) if key == HOSTNAME_LABEL => Some(Domain(*hash, name)),
-            _ => self.kind.labels.get(key).map(|value| Domain(hash_of(value), value)),
-        }
+    /// The node's value for a topology key.
+    pub(crate) fn domain(&self, key: &str) -> Option<&Name> {
+        if key == HOSTNAME_LABEL { self.hostname.as_ref() } else { self.kind.labels.get(key) }
     }
 
     /// This node as it would be with no pods and without its temporary taints.

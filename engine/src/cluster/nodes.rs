@@ -91,24 +91,19 @@ impl Nodes {
         }
     }
 
-    pub(super) fn put(&mut self, node: Arc<Node>) -> Option<Arc<Node>> {
+    pub(super) fn put(&mut self, node: Arc<Node>) -> (NodeId, Option<Arc<Node>>) {
         let id = self.id(&node.name).unwrap_or_else(|| self.hold(&node.name));
         let slot = &mut self.slots[id.index()];
         let old = slot.view.set_node(node, |kind| self.kinds.replacement(kind));
-        core::mem::replace(&mut slot.exists, true).then_some(old)
+        (id, core::mem::replace(&mut slot.exists, true).then_some(old))
     }
 
-    pub(super) fn remove(&mut self, name: &str) -> Option<Arc<Node>> {
+    pub(super) fn remove(&mut self, name: &str) -> Option<(NodeId, Arc<Node>)> {
         let id = self.id(name)?;
         let slot = &mut self.slots[id.index()];
         slot.exists = false;
         let old = slot.view.node().clone();
         self.release(id);
-        Some(old)
-    }
-
-    /// One more than the highest [`NodeId::index`].
-    pub(super) fn slot_count(&self) -> usize {
-        self.slots.len()
+        Some((id, old))
     }
 }

@@ -164,7 +164,7 @@ impl Handler<'_> {
 
     fn tell_policies(&mut self, change: Change<'_>) {
         for policy in self.engine.policies.all() {
-            policy.observe(change, &self.engine.view, self.now.instant);
+            policy.observe(change, &self.engine.view, self.now);
         }
     }
 
@@ -194,9 +194,10 @@ impl Handler<'_> {
             Event::Seen(object) => self.put_object(object),
             Event::Gone(key) => self.remove_object(&key),
             Event::CloudGroup(group) => {
-                view.clouds.entry(group.name.clone()).or_default().report(group, now);
+                let name = group.name.clone();
+                view.clouds.entry(name.clone()).or_default().report(group, now);
                 view.reread_notices(now);
-                self.tell_policies(Change::CloudGroup);
+                self.tell_policies(Change::CloudGroup(&name));
             }
             Event::Machines { cloud_group, added, removed } => {
                 self.list_machines(&cloud_group, &added, &removed);

@@ -7,8 +7,11 @@ use serde::Serialize;
 
 use super::Engine;
 use crate::model::{Amount, Name, Resources};
-use crate::view::{Group, Load, count, names};
-use crate::{Comparison, Instant, Limits, Now, OfferingFigures, UnjoinedMachines, Usage, WallTime};
+use crate::policy::Summary;
+use crate::view::{Group, Load, count, names, workloads_on};
+use crate::{
+    Comparison, Instant, Learned, Limits, Now, OfferingFigures, UnjoinedMachines, Usage, WallTime,
+};
 
 /// Field names are part of the JSON output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -38,6 +41,9 @@ pub struct GroupStatus {
     pub usage: Usage,
     /// In a dry run, how Ebbtide compares with the autoscaler beside it.
     pub comparison: Option<Comparison>,
+    /// Under packing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learned: Option<Learned>,
 }
 
 /// The numbers that Escalator's dashboards show. Working them out walks a group's schedulable
@@ -77,12 +83,41 @@ impl Largest {
     }
 }
 
+fn known_limits(group: Group<'_>) -> Option<Limits> {
+    group.known_cloud().map(|_| group.limits()).or(group.config.limits)
+}
+
+fn pods_and_demand(group: Group<'_>, summary: &Summary) -> (u32, Resources) {
+    if !summary.serves_any_pod {
+        return (group.index.pods, group.demand(&summary.excluded_requests));
+    }
+    let cluster = &group.view.cluster;
+    let running = names(&group.index.all).flat_map(|name| workloads_on(cluster, name));
+    let pending = group.index.pending.iter().filter_map(|uid| cluster.pod(uid));
+    let (mut pods, mut demand) = (0, Resources::default());
+    for pod in running.chain(pending) {
+        pods += 1;
+        demand.add_times(&pod.shape.requests, 1);
+    }
+    (pods, demand)
+}
+
 /// All of these are in the config's order.
 impl Engine {
     /// Each group as the engine saw it at the last scan, with the changes since.
     pub fn groups(&self) -> Vec<GroupStatus> {
         let groups = self.groups_at(self.view.last_scan.unwrap_or_default());
         groups.map(|group| self.status_of(group)).collect()
+    }
+
+    pub(crate) fn limits_of(&self, name: &Name) -> Option<Limits> {
+        let mut groups = self.groups_at(self.view.last_scan.unwrap_or_default());
+        known_limits(groups.find(|group| group.config.name == *name)?)
+    }
+
+    /// When a policy next has something to do, whatever scans come before.
+    pub fn next_policy_timer(&self) -> Option<Instant> {
+        self.policies.timer()
     }
 
     pub fn figures(&self, now: Instant) -> Vec<GroupFigures> {
@@ -101,12 +136,12 @@ impl Engine {
     fn status_of(&self, group: Group<'_>) -> GroupStatus {
         let Group { config, index, .. } = group;
         let summary = self.policies.of(config).summary(group);
-        let demand = group.demand(&summary.excluded_requests);
+        let (pods, demand) = pods_and_demand(group, &summary);
         let cloud = group.known_cloud();
         GroupStatus {
             name: config.name.clone(),
             dry_mode: config.dry_mode,
-            limits: cloud.map(|_| group.limits()).or(config.limits),
+            limits: known_limits(group),
             untainted: count(&index.schedulable) + count(&index.down),
             not_ready: count(&index.down),
             tainted: count(&index.tainted),
@@ -116,10 +151,11 @@ impl Engine {
             interrupted: count(&index.interrupted),
             launching: cloud.map_or(0, |_| group.launching()),
             awaits_cloud: cloud.is_some_and(|cloud| cloud.unanswered_writes > 0),
-            pods: index.pods,
+            pods,
             pending_pods: count(&index.pending),
             usage: Load::highest(&summary.extra_resources, &demand, &index.capacity).usage(),
             comparison: summary.comparison,
+            learned: summary.learned,
         }
     }
 
@@ -135,7 +171,7 @@ impl Engine {
         let last_scale_up = group.group_record().and_then(|record| record.last_scale_up);
         GroupFigures {
             name: group.config.name.clone(),
-            demand: group.demand(&summary.excluded_requests),
+            demand: pods_and_demand(group, &summary).1,
             capacity: group.index.capacity.clone(),
             largest_pending: Largest::of(pending.map(|pod| pod.shape.requests.clone())),
             largest_available: Largest::of(Vec::from_iter(free).into_iter()),

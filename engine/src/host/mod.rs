@@ -231,8 +231,7 @@ impl<W: Watch> Host<W> {
     /// For a scale-up, the most nodes that its node group may have.
     pub fn max_nodes_for(&self, request: &Decision) -> Option<u32> {
         request.action.nodes_added().filter(|&added| added > 0)?;
-        let mut groups = self.engine.groups().into_iter();
-        Some(groups.find(|group| Some(&group.name) == request.group.as_ref())?.limits?.max)
+        Some(self.engine.limits_of(request.group.as_ref()?)?.max)
     }
 
     /// The Nodes that a removal has left behind, to be deleted once their machines have shut down.

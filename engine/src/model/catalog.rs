@@ -13,6 +13,11 @@ use super::{
 /// What spot is taken to save where its price is not known.
 pub const DEFAULT_SPOT_DISCOUNT_PERCENT: u64 = 60;
 
+/// The endings of the labels by which Arm, burstable or metal types can be asked for. That all
+/// types of some generation or size of memory are such types is chance.
+const KEYS_THAT_NAME_A_KIND: [&str; 6] =
+    ["/arch", "/instance-type", "-family", "-category", "-size", "-cpu-manufacturer"];
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct InstanceType {
@@ -65,6 +70,8 @@ impl InstanceType {
 pub struct Caveats(u8);
 
 impl Caveats {
+    const ARM: u8 = 1;
+
     pub fn is_empty(self) -> bool {
         self.0 == 0
     }
@@ -149,7 +156,12 @@ impl Catalog {
         let mut accepted = Caveats::default();
         let mut is_named = alloc::vec![patterns.is_empty(); self.types.len()];
         for pattern in patterns {
-            accepted.accept_common(self.matching(pattern));
+            let mut asked = Caveats::default();
+            asked.accept_common(self.matching(pattern));
+            // `c8*` names a generation, even if this catalogue has it only on Arm.
+            let family = pattern.split('.').next().unwrap_or_default();
+            let names_arm = !family.contains('*') || family.contains('g');
+            accepted.0 |= if names_arm { asked.0 } else { asked.0 & !Caveats::ARM };
             for (own, is_named) in self.types.iter().zip(&mut is_named) {
                 *is_named |= matches_glob(pattern, &own.name);
             }
@@ -192,7 +204,8 @@ impl Catalog {
     }
 
     fn accept_label(&self, accepted: &mut Caveats, key: &Name, value: &Name) {
-        if self.label_keys.contains(key) {
+        let names_a_kind = KEYS_THAT_NAME_A_KIND.iter().any(|end| key.ends_with(end));
+        if names_a_kind && self.label_keys.contains(key) {
             let labelled = self.types.iter().filter(|own| own.labels.get(key) == Some(value));
             accepted.accept_common(labelled);
         }

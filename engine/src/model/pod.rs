@@ -41,7 +41,7 @@ impl Pod {
         match volume {
             Volume::Claim(name) => Some(Claim::key_of(&self.namespace, name)),
             Volume::Ephemeral { name, .. } => {
-                Some(format!("{}/{}-{name}", self.namespace, self.name).into())
+                Some([&*self.namespace, "/", &self.name, "-", name].concat().into())
             }
             Volume::Inline { .. } => None,
         }

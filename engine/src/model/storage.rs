@@ -1,7 +1,6 @@
 //! Claims, volumes and the other storage objects that the scheduler reads.
 
 use alloc::collections::BTreeMap;
-use alloc::format;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
@@ -87,7 +86,7 @@ pub struct Claim {
 
 impl Claim {
     pub fn key_of(namespace: &str, name: &str) -> Name {
-        format!("{namespace}/{name}").into()
+        [namespace, "/", name].concat().into()
     }
 
     pub(crate) fn name_in(key: &str) -> &str {

@@ -1,12 +1,13 @@
 //! The InterPodAffinity filter.
 
-use super::domains::Domains;
+use super::domains::{Domains, PeerSource};
 use super::rejection::Rejection;
-use crate::cluster::Peers;
+use crate::cluster::Hostnames;
 use crate::model::{Labels, Name, Pod, PodTerm};
 use crate::{Cluster, NodeView};
 
 pub(super) struct Affinity<'a> {
+    hostnames: &'a Hostnames,
     wanted_terms: &'a [PodTerm],
     /// The domains that have a pod matching all of `wanted_terms`.
     wanted: Domains<'a>,
@@ -64,7 +65,8 @@ pub(crate) fn repel_on_a_node(cluster: &Cluster, one: &Pod, other: &Pod) -> bool
 }
 
 impl<'a> Affinity<'a> {
-    pub(super) fn new(cluster: &'a Cluster, peers: &Peers, pod: &'a Pod) -> Self {
+    pub(super) fn new(cluster: &'a Cluster, source: PeerSource<'_, 'a>, pod: &'a Pod) -> Self {
+        let peers = source.peers;
         let rules = &*pod.shape.rules;
         let term_matches = |term, namespace, labels| {
             own_term_matches(cluster, term, &pod.namespace, namespace, labels)
@@ -78,24 +80,31 @@ impl<'a> Affinity<'a> {
                 rules
                     .affinity
                     .iter()
-                    .for_each(|term| wanted.add(cluster, &term.topology_key, nodes));
+                    .for_each(|term| wanted.add(source, &term.topology_key, nodes));
             }
             for term in rules
                 .anti_affinity
                 .iter()
                 .filter(|term| term_matches(term, &peer.namespace, &peer.labels))
             {
-                avoided.add(cluster, &term.topology_key, nodes);
+                avoided.add(source, &term.topology_key, nodes);
             }
         }
         for ((term, term_namespace), nodes) in &peers.anti_affinity_terms {
             if matches(cluster, term, term_namespace, &pod.namespace, &pod.labels) {
-                avoided_by.add(cluster, &term.topology_key, nodes);
+                avoided_by.add(source, &term.topology_key, nodes);
             }
         }
         let is_first = wanted.is_empty()
             && rules.affinity.iter().all(|term| term_matches(term, &pod.namespace, &pod.labels));
-        Self { wanted_terms: &rules.affinity, wanted, is_first, avoided, avoided_by }
+        Self {
+            hostnames: cluster.hostnames(),
+            wanted_terms: &rules.affinity,
+            wanted,
+            is_first,
+            avoided,
+            avoided_by,
+        }
     }
 
     /// `beside_peer` says that a daemon pod expected on this node satisfies the pod's affinity.
@@ -106,14 +115,19 @@ impl<'a> Affinity<'a> {
     ) -> Result<(), Rejection<'v>> {
         for key in self.wanted_terms.iter().map(|term| &term.topology_key) {
             let may_start_here = (self.is_first || beside_peer) && view.domain(key).is_some();
-            if !may_start_here && !self.wanted.holding(view).any(|found| found == key) {
+            if !may_start_here
+                && !self.wanted.holding(self.hostnames, view).any(|found| found == key)
+            {
                 return Err(Rejection::NoPeer(key));
             }
         }
-        if let Some(key) = self.avoided.holding(view).min() {
+        if let Some(key) = self.avoided.holding(self.hostnames, view).min() {
             return Err(Rejection::AvoidsPeer(key));
         }
-        self.avoided_by.holding(view).min().map_or(Ok(()), |key| Err(Rejection::AvoidedByPeer(key)))
+        self.avoided_by
+            .holding(self.hostnames, view)
+            .min()
+            .map_or(Ok(()), |key| Err(Rejection::AvoidedByPeer(key)))
     }
 }
 

@@ -1,39 +1,61 @@
 //! Sets of topology domains, such as zones or hosts.
 
+use alloc::borrow::Cow;
 use alloc::vec::Vec;
 
-use crate::cluster::{CountByNode, Domain};
-use crate::lookup::Lookup;
-use crate::model::Name;
-use crate::{Cluster, NodeView};
+use crate::NodeView;
+use crate::cluster::{CountByNode, Hostnames, Peers, PodCounts};
+use crate::model::{HOSTNAME_LABEL, Name};
 
-/// For each of a few label keys, a set of its values.
+/// An index of pods that may not live as long as the probe, and how the probe keeps a part of it.
+#[derive(Clone, Copy)]
+pub(super) struct PeerSource<'p, 'a> {
+    pub peers: &'p Peers,
+    pub keep: fn(&'p CountByNode) -> Cow<'a, CountByNode>,
+}
+
+/// The domains that have certain pods.
 #[derive(Default)]
-pub(super) struct Domains<'a>(Vec<(Name, Lookup<Domain<'a>, ()>)>);
+pub(super) struct Domains<'a> {
+    /// For the host name, whose domains are too many to list. Each has that key.
+    on_hosts: Vec<(Name, Cow<'a, CountByNode>)>,
+    /// Keys and values.
+    others: Vec<(Name, Name)>,
+}
 
 impl<'a> Domains<'a> {
-    /// Adds the domains that these nodes are in, for the topology key `key`.
-    pub(super) fn add(&mut self, cluster: &'a Cluster, key: &Name, nodes: &CountByNode) {
-        let values = nodes.keys().filter_map(|&id| cluster.node_at(id)?.domain(key));
-        let at = self.0.iter().position(|(known, _)| known == key).unwrap_or_else(|| {
-            self.0.push((key.clone(), Lookup::default()));
-            self.0.len() - 1
-        });
-        self.0[at].1.reserve(nodes.len());
+    /// Adds the domains that these pods are in, for the topology key `key`.
+    pub(super) fn add<'p>(&mut self, source: PeerSource<'p, 'a>, key: &Name, pods: &'p PodCounts) {
+        let classes = &source.peers.topology.classes;
+        let mut values = pods.by_class.keys().filter_map(|id| classes[id].view.domain(key));
+        if *key == HOSTNAME_LABEL {
+            self.on_hosts
+                .extend(values.next().map(|_| (key.clone(), (source.keep)(&pods.by_node))));
+            return;
+        }
         for value in values {
-            self.0[at].1.insert(value, ());
+            if let Err(at) = self.others.binary_search_by_key(&(key, value), |own| (&own.0, &own.1))
+            {
+                self.others.insert(at, (key.clone(), value.clone()));
+            }
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.0.iter().all(|(_, values)| values.len() == 0)
+        self.on_hosts.is_empty() && self.others.is_empty()
     }
 
-    /// The topology keys for which the node is in one of the domains.
-    pub(super) fn holding<'v>(&'v self, view: &'v NodeView) -> impl Iterator<Item = &'v Name> {
-        let holding = self.0.iter().filter(|(key, values)| {
-            view.domain(key).is_some_and(|value| values.get(&value).is_some())
-        });
-        holding.map(|(key, _)| key)
+    /// The topology keys for which the node is in one of the domains. A key may come twice.
+    pub(super) fn holding<'v>(
+        &'v self,
+        hostnames: &'v Hostnames,
+        view: &'v NodeView,
+    ) -> impl Iterator<Item = &'v Name> {
+        let on_host = self
+            .on_hosts
+            .iter()
+            .filter(|(_, pods)| hostnames.like(view).iter().any(|id| pods.contains_key(id)));
+        let others = self.others.iter().filter(|(key, value)| view.domain(key) == Some(value));
+        on_host.map(|(key, _)| key).chain(others.map(|(key, _)| key))
     }
 }

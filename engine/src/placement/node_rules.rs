@@ -21,6 +21,11 @@ impl NodeRules {
             && self.required.as_ref().is_none_or(|terms| terms.iter().any(matches))
     }
 
+    /// Whether the required affinity reads a node's name.
+    pub(crate) fn names_nodes(&self) -> bool {
+        self.required.iter().flatten().any(|term| !term.name.0.is_empty())
+    }
+
     /// The keys of the node labels that the selector and the required affinity read.
     pub(crate) fn label_keys(&self) -> impl Iterator<Item = &Name> {
         let of_terms = self.required.iter().flatten().flat_map(|term| &term.labels.0);

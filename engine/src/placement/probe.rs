@@ -1,5 +1,6 @@
 //! Runs the scheduler's filters for one pod.
 
+use alloc::borrow::Cow;
 use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
 use alloc::string::String;
@@ -8,6 +9,7 @@ use alloc::vec::Vec;
 use super::Binding;
 use super::affinity::{Affinity, check_expected_daemons};
 use super::claims::Claims;
+use super::domains::PeerSource;
 use super::rejection::{Filter, Objection, Rejection, shortfalls};
 use super::spread::Skews;
 use crate::model::{DRIVER_TAINT_PREFIX, Name, NodeTerm, Operator, Pod, SCALE_DOWN_TAINT, Taint};
@@ -39,11 +41,19 @@ impl<'a> Probe<'a> {
         if probe.refusal.is_none()
             && (rules.reads_other_pods() || !cluster.peers().anti_affinity_terms.is_empty())
         {
-            let peers = cluster.peers_for(rules);
-            probe.skews = Some(Skews::new(cluster, &peers, pod));
-            probe.affinity = Some(Box::new(Affinity::new(cluster, &peers, pod)));
+            match cluster.peers_for(rules) {
+                Cow::Borrowed(peers) => probe.read(PeerSource { peers, keep: Cow::Borrowed }),
+                Cow::Owned(peers) => {
+                    probe.read(PeerSource { peers: &peers, keep: |own| Cow::Owned(own.clone()) })
+                }
+            }
         }
         probe
+    }
+
+    fn read(&mut self, source: PeerSource<'_, 'a>) {
+        self.skews = Some(Skews::new(self.cluster, source, self.pod));
+        self.affinity = Some(Box::new(Affinity::new(self.cluster, source, self.pod)));
     }
 
     /// A probe for whether the pod could ever fit a node. It skips the filters that depend on pods
@@ -80,6 +90,11 @@ impl<'a> Probe<'a> {
 
     pub fn fits(&self, view: &NodeView) -> bool {
         self.run_filters(view).is_ok()
+    }
+
+    /// Whether spread rules out every node that differs from this one only in its host name.
+    pub fn skew_rules_out_zone_of(&self, view: &NodeView) -> bool {
+        self.skews.as_ref().is_some_and(|skews| skews.rule_out_domains_of(view))
     }
 
     /// The first filter that rejects the node.

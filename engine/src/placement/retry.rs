@@ -6,7 +6,7 @@
 use super::Filter;
 use super::affinity::own_term_matches;
 use crate::Cluster;
-use crate::model::{CsiNode, Name, Node, Object, Pod, PodTerm, Volume};
+use crate::model::{CsiNode, HOSTNAME_LABEL, Name, Node, Object, Pod, PodTerm, Volume};
 
 /// The filters that rejected a pod, over all nodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -191,9 +191,15 @@ fn pod_changed<'a>(
         old.namespace == waiting.namespace && named.any(|volume| rules.volumes.contains(volume))
     };
     let either = |test: &dyn Fn(&Pod) -> bool| old.into_iter().chain(new).any(test);
+    let unblocked =
+        old.filter(|old| rejected_by.any(&[Filter::InterPodAffinity]) && had_anti_affinity(old));
+    let reaches_beyond_its_node = |old: &Pod| {
+        let mut terms = rules.anti_affinity.iter().chain(&old.shape.rules.anti_affinity);
+        !cluster.hostnames().are_unique() || terms.any(|term| term.topology_key != HOSTNAME_LABEL)
+    };
     if (rejected_by.any(&[Filter::PodTopologySpread]) && either(&is_spread))
-        || (rejected_by.any(&[Filter::InterPodAffinity])
-            && (either(&is_wanted) || old.is_some_and(had_anti_affinity)))
+        || (rejected_by.any(&[Filter::InterPodAffinity]) && either(&is_wanted))
+        || unblocked.is_some_and(reaches_beyond_its_node)
         || (rejected_by.any(&[Filter::VolumeRestrictions]) && old.is_some_and(shared_a_claim))
     {
         return Retry::Everywhere;
@@ -211,7 +217,7 @@ fn pod_changed<'a>(
     let attached = new.filter(|new| {
         rejected_by.any(&[Filter::NodeVolumeLimits]) && has_volumes(new) && shared_a_claim(new)
     });
-    match (freed.and_then(Pod::host), attached.and_then(Pod::host)) {
+    match (freed.or(unblocked).and_then(Pod::host), attached.and_then(Pod::host)) {
         (Some(one), Some(other)) if one != other => Retry::Everywhere,
         (Some(node), _) | (_, Some(node)) => Retry::OnNode(node),
         (None, None) => Retry::Nowhere,

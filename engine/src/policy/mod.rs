@@ -14,7 +14,7 @@ mod threshold;
 use alloc::vec::Vec;
 
 pub(crate) use packing::PackingPolicy;
-pub use packing::{OfferingFigures, common_part};
+pub use packing::{LONGEST_KEEP, Learned, OfferingFigures, common_part};
 pub use threshold::Comparison;
 pub(crate) use threshold::ThresholdPolicy;
 
@@ -22,7 +22,7 @@ use crate::executor::{Executor, GroupExecutor};
 use crate::lifecycle::GroupRules;
 use crate::model::{Name, Node, Object, Offering, Pod, Resources};
 use crate::view::{Group, View};
-use crate::{Config, Decision, Event, GroupConfig, Instant, Span};
+use crate::{Config, Decision, Event, GroupConfig, Instant, Now, Span};
 
 /// One instance of a policy serves all the groups that have that policy.
 pub(crate) trait Policy {
@@ -33,7 +33,7 @@ pub(crate) trait Policy {
     fn rebuild(&mut self, _view: &View) {}
 
     /// The view has the change already.
-    fn observe(&mut self, change: Change<'_>, view: &View, now: Instant);
+    fn observe(&mut self, change: Change<'_>, view: &View, now: Now);
 
     /// In a dry run, this is called before the view takes an event in.
     fn compare(&mut self, _event: &Event, _executor: &mut Executor<'_>) {}
@@ -105,7 +105,7 @@ pub(crate) enum Change<'a> {
         old: Option<&'a Object>,
         new: Option<&'a Object>,
     },
-    CloudGroup,
+    CloudGroup(&'a Name),
     Schedules,
     /// The event is over, and `View::changed_nodes` is about to be cleared.
     NodeStates,
@@ -127,9 +127,12 @@ pub(crate) struct Summary {
     pub excluded_requests: Resources,
     /// The resources that count toward the group's utilisation, beside CPU and memory.
     pub extra_resources: Vec<Name>,
+    /// Its pods are those on its nodes, whichever group they ask for.
+    pub serves_any_pod: bool,
     pub is_unhealthy: bool,
     pub cool_down: Span,
     pub comparison: Option<Comparison>,
+    pub learned: Option<Learned>,
 }
 
 #[derive(Clone, Debug, Default)]

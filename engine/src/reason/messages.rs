@@ -4,9 +4,21 @@
 use core::fmt;
 
 use super::count::Count;
-use super::{Reason, Usage};
+use super::{Reason, Reuse, Usage};
 use crate::model::{Amount, Quantity};
 use crate::{Span, Verdict};
+
+impl fmt::Display for Reuse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let periods = Count(self.periods, "idle period");
+        write!(f, "a pod came within that time in {} of the last {periods}", self.reused)?;
+        f.write_str(if self.is_against_flapping {
+            ", and a shorter time made the group flap"
+        } else {
+            ""
+        })
+    }
+}
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -283,6 +295,16 @@ impl fmt::Display for Reason {
                 "the group's headroom is {}, and it has free capacity for {free_slots}",
                 pods(count)
             ),
+            Self::SpareCapacity { free_slots, pods: count } => write!(
+                f,
+                "to hold mean_wait_target, the group keeps capacity spare for {}, and it has that for {free_slots}",
+                pods(count)
+            ),
+            Self::DemandExpected { free_slots, pods: count } => write!(
+                f,
+                "demand has risen at this time before, so the group wants free capacity for {}, and it has that for {free_slots}",
+                pods(count)
+            ),
             Self::HeadroomInPercent { percent } => {
                 write!(f, "the group's headroom is {percent}% of what its pods request")
             }
@@ -325,7 +347,33 @@ impl fmt::Display for Reason {
                 "the node, with {}, is the least useful one, and the others have free capacity for {free_slots} more",
                 pods(count)
             ),
-            Self::Idle { empty_ms, after_ms } => write!(
+            Self::Idle { empty_ms, after_ms: Span::ZERO, idle_periods: Some(_) } => write!(
+                f,
+                "the node has been empty for {empty_ms}, and keeping it is expected to cost more than a new launch"
+            ),
+            Self::Idle { empty_ms, after_ms, idle_periods: Some(reuse) } => {
+                write!(
+                    f,
+                    "the node has been empty for {empty_ms}, and was kept {after_ms}: {reuse}"
+                )
+            }
+            Self::KeptEmpty { after_ms, idle_periods } => {
+                write!(f, "the empty node is kept {after_ms}: {idle_periods}")
+            }
+            Self::Oversized { pods: count, time_to_empty_ms } => write!(
+                f,
+                "the node is too large for the group's usual pods, which would keep it running; with its {}, it should be empty in {time_to_empty_ms}",
+                pods(count)
+            ),
+            Self::DearReserve { price, new_price } => write!(
+                f,
+                "the empty node costs {price} an hour, and one for {new_price} can be kept in its place"
+            ),
+            Self::Undersized => write!(
+                f,
+                "pods are pending and the group is at its maximum, so its smallest node makes way for a larger one"
+            ),
+            Self::Idle { empty_ms, after_ms, .. } => write!(
                 f,
                 "the node has been empty for {empty_ms}; remove_empty_after is {after_ms}"
             ),

@@ -330,6 +330,14 @@ pub enum Reason {
     HeadroomInPercent {
         percent: u32,
     },
+    SpareCapacity {
+        free_slots: u32,
+        pods: u32,
+    },
+    DemandExpected {
+        free_slots: u32,
+        pods: u32,
+    },
 
     // Why a new node counts as usable, or its launch as failed.
     Usable {
@@ -375,7 +383,22 @@ pub enum Reason {
     Idle {
         empty_ms: Span,
         after_ms: Span,
+        /// Set if `after_ms` is learned.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        idle_periods: Option<Reuse>,
     },
+    /// The node is far larger than the group's usual pods can fill.
+    Oversized {
+        pods: u32,
+        time_to_empty_ms: Span,
+    },
+    /// A cheaper node can keep the group's minimum or headroom.
+    DearReserve {
+        price: Price,
+        new_price: Price,
+    },
+    /// The group is at its maximum, and the node takes the place of a larger one.
+    Undersized,
     /// The node was launched as a fallback for `group`, which can take its pods again.
     #[serde(rename = "StandInNotNeeded")]
     #[strum(serialize = "stand_in_not_needed")]
@@ -463,6 +486,10 @@ pub enum Reason {
         pod: Name,
     },
     HeadroomFitsNoNode,
+    KeptEmpty {
+        after_ms: Span,
+        idle_periods: Reuse,
+    },
     TooManyGroupDrains {
         underway: u32,
         limit: u32,
@@ -533,6 +560,14 @@ impl Reason {
             _ => self.into(),
         }
     }
+}
+
+/// In how many of the last idle periods a pod came within some time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reuse {
+    pub reused: u32,
+    pub periods: u32,
+    pub is_against_flapping: bool,
 }
 
 /// Why a model of another autoscaler acted.

@@ -101,7 +101,7 @@ impl Indexes {
         for (name, record) in records.sorted() {
             let Some(view) = cluster.node(name) else { continue };
             indexes.count_node(view.node(), record, 1);
-            for position in 0..indexes.groups.len() {
+            for position in indexes.membership.with_label_of(view.node()) {
                 if indexes.is_excepted(position, view.node(), record) {
                     indexes.groups[position].excepted_nodes.insert(name.clone());
                 }
@@ -184,27 +184,23 @@ impl Indexes {
         {
             return;
         }
-        let groups = self.config.groups.iter().zip(&self.rules).zip(&mut self.groups);
-        for ((config, rules), index) in groups {
-            let old = old.filter(|pod| config.has_pod(pod));
-            if let Some(pod) = old {
-                index.count_pod(rules, pod, -1);
-            }
-            let is_own = |pod: &&Pod| match in_same_groups {
-                Some(_) => old.is_some(),
-                None => config.has_pod(pod),
-            };
-            if let Some(pod) = new.filter(is_own) {
-                index.count_pod(rules, pod, 1);
+        let asked = |pod: Option<&Pod>| {
+            pod.map(|pod| self.membership.asked_for_by(pod)).unwrap_or_default()
+        };
+        let of_old = asked(old);
+        let of_new = if in_same_groups.is_some() { of_old.clone() } else { asked(new) };
+        for (pod, positions, sign) in [(old, of_old, -1), (new, of_new, 1)] {
+            let Some(pod) = pod else { continue };
+            for position in positions {
+                self.groups[position].count_pod(&self.rules[position], pod, sign);
             }
         }
     }
 
     /// How many machines of `cloud_group` have joined, over all node groups that launch in it.
     pub(crate) fn joined(&self, cloud_group: &Name) -> u32 {
-        let groups = self.config.groups.iter().zip(&self.groups);
-        let sharing = groups.filter(|(group, _)| group.cloud_group == *cloud_group);
-        sharing.map(|(_, index)| index.machines()).sum()
+        let sharing = self.membership.in_cloud_group(cloud_group).iter();
+        sharing.map(|&position| self.groups[position].machines()).sum()
     }
 }
 

@@ -5,9 +5,12 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use smallvec::SmallVec;
+
 use crate::checkpoint::stored_as;
 use crate::lifecycle::NodeRecord;
-use crate::model::{Name, Node};
+use crate::lookup::Lookup;
+use crate::model::{Name, Node, Pod};
 use crate::{Config, Event, GroupConfig};
 
 /// The provider IDs of each cloud group that has listed its machines.
@@ -68,6 +71,21 @@ pub(crate) struct Membership {
     /// The groups that have the group's label, itself included. A group in dry mode takes no node
     /// from a group that acts.
     with_same_label: Vec<Vec<usize>>,
+    /// By label key and value. With these three, no event has to look at every group.
+    by_label: Vec<(Name, Lookup<Name, Positions>)>,
+    by_cloud_group: Lookup<Name, Positions>,
+    default_group: Option<usize>,
+}
+
+/// In ascending order.
+pub(crate) type Positions = SmallVec<[usize; 2]>;
+
+fn in_order(mut positions: Positions) -> Positions {
+    if positions.len() > 1 {
+        positions.sort_unstable();
+        positions.dedup();
+    }
+    positions
 }
 
 impl Membership {
@@ -79,7 +97,19 @@ impl Membership {
             };
             (0..groups.len()).filter(is_alike).collect()
         };
+        let mut by_label = BTreeMap::<Name, Lookup<Name, Positions>>::new();
+        let mut by_cloud_group = Lookup::default();
+        for (position, group) in groups.iter().enumerate() {
+            let values = by_label.entry(group.label_key.clone()).or_default();
+            values.get_or_insert_with(group.label_value.clone(), Positions::new).push(position);
+            by_cloud_group
+                .get_or_insert_with(group.cloud_group.clone(), Positions::new)
+                .push(position);
+        }
         Self {
+            by_label: by_label.into_iter().collect(),
+            by_cloud_group,
+            default_group: groups.iter().position(|group| group.name == "default"),
             config: config.clone(),
             is_listed: groups.iter().map(|group| machines.knows(&group.cloud_group)).collect(),
             with_same_label: groups.iter().map(with_same_label).collect(),
@@ -90,15 +120,45 @@ impl Membership {
         &self.with_same_label[position]
     }
 
+    pub(crate) fn in_cloud_group(&self, cloud_group: &Name) -> &[usize] {
+        self.by_cloud_group.get(cloud_group).map_or(&[], |positions| positions)
+    }
+
+    pub(crate) fn with_label_of(&self, node: &Node) -> Positions {
+        let each =
+            self.by_label.iter().filter_map(|(key, values)| values.get(node.labels.get(key)?));
+        in_order(each.flatten().copied().collect())
+    }
+
+    /// The groups for which [`GroupConfig::has_pod`] holds.
+    pub(crate) fn asked_for_by(&self, pod: &Pod) -> Positions {
+        let rules = &pod.shape.rules.nodes;
+        let mut positions = Positions::from_iter(self.default_group);
+        for (key, groups) in &self.by_label {
+            let mut add =
+                |value| positions.extend(groups.get(value).into_iter().flatten().copied());
+            rules.selector.get(key).into_iter().for_each(&mut add);
+            let required = rules.required.iter().flatten().flat_map(|term| &term.labels.0);
+            required.filter(|own| own.key == *key).flat_map(|own| &own.values).for_each(add);
+        }
+        positions.retain(|position| self.config.groups[*position].has_pod(pod));
+        in_order(positions)
+    }
+
     pub(crate) fn has_node(&self, position: usize, node: &Node, record: &NodeRecord) -> bool {
+        self.config.groups[position].has_label_of(node)
+            && self.is_first_claimant(position, node, record)
+    }
+
+    /// Among the groups that have this one's label.
+    fn is_first_claimant(&self, position: usize, node: &Node, record: &NodeRecord) -> bool {
         let peers = self.with_same_label(position);
         let may_have = |&&peer: &&usize| match &record.cloud_group {
             Some(cloud_group) => *cloud_group == self.config.groups[peer].cloud_group,
             // The cloud controller sets a Node's provider ID only after it has registered.
             None => !self.is_listed[peer] || (node.provider_id.is_empty() && peers.len() == 1),
         };
-        self.config.groups[position].has_label_of(node)
-            && peers.iter().find(may_have) == Some(&position)
+        peers.iter().find(may_have) == Some(&position)
     }
 
     pub(crate) fn positions_of<'a>(
@@ -106,6 +166,8 @@ impl Membership {
         node: &'a Node,
         record: &'a NodeRecord,
     ) -> impl Iterator<Item = usize> {
-        (0..self.config.groups.len()).filter(|&position| self.has_node(position, node, record))
+        self.with_label_of(node)
+            .into_iter()
+            .filter(|&position| self.is_first_claimant(position, node, record))
     }
 }

@@ -11,6 +11,7 @@ mod index;
 mod launches;
 mod load;
 mod membership;
+mod offerings;
 mod relocation;
 mod stuck;
 pub(crate) mod templates;

@@ -85,6 +85,7 @@ impl Autoscaler for Ebbtide {
             let wait = Span::from_millis(scan * interval.millis());
             Now { instant: first.instant + wait, wall: first.wall + wait }
         };
+        let until = self.host.engine().next_policy_timer().map_or(until, |at| at.min(until));
         let mut last = ((until - first.instant).millis() - 1) / interval.millis();
         while last >= fewest {
             let mut copy = self.host.clone();

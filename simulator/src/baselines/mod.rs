@@ -10,6 +10,7 @@
 mod cluster_autoscaler;
 mod karpenter;
 mod machine;
+mod outbox;
 mod pool;
 mod requests;
 mod snapshot;
@@ -78,6 +79,7 @@ impl<'a, P: Program<'a>> Model<'a, P> {
             self.state.untaint_all(P::DELETION_TAINT);
         }
         self.program.run(&mut self.state);
+        self.state.terminate_abandoned_machines();
     }
 }
 
@@ -108,7 +110,13 @@ impl<'a, P: Program<'a>> Autoscaler for Model<'a, P> {
         while let Some(change) = self.state.changes.pop_front() {
             self.program.observe(&mut self.state, change);
         }
-        let next_run = self.state.is_synced().then(|| self.program.next_run(&self.state)).flatten();
+        let next_run = || {
+            Instant::earliest([
+                self.program.next_run(&self.state),
+                self.state.requests.next_retry(),
+            ])
+        };
+        let next_run = self.state.is_synced().then(next_run).flatten();
         Reaction {
             decisions: self.state.requests.take(),
             timer: next_run.map(|at| at.max(now.instant)),

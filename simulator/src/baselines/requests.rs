@@ -5,7 +5,10 @@ use ebbtide_engine::{
     Action, ActionId, Decision, Eviction, ForeignReason, Launch, NodeId, NodeRef, Span,
 };
 
+use super::outbox::Abandoned;
 use super::state::State;
+
+const RETRY: Span = Span::from_secs(60);
 
 pub(super) fn reason(code: &'static str, message: impl Into<Name>) -> ForeignReason {
     ForeignReason { code, message: message.into() }
@@ -14,28 +17,6 @@ pub(super) fn reason(code: &'static str, message: impl Into<Name>) -> ForeignRea
 /// Such as `1 pod` or `3 pods`.
 pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-#[derive(Default)]
-pub(super) struct Requests {
-    unsent: Vec<Decision>,
-    issued: u64,
-    unanswered_launches: Vec<ActionId>,
-}
-
-impl Requests {
-    pub(super) fn take(&mut self) -> Vec<Decision> {
-        std::mem::take(&mut self.unsent)
-    }
-
-    pub(super) fn answered(&mut self, request: ActionId) {
-        self.unanswered_launches.retain(|own| *own != request);
-    }
-
-    /// Both programs decide nothing more until the cloud has answered.
-    pub(super) fn awaits_a_launch(&self) -> bool {
-        !self.unanswered_launches.is_empty()
-    }
 }
 
 impl State<'_> {
@@ -128,12 +109,26 @@ impl State<'_> {
         self.request_for(name, reason, |node, cloud_group| Action::RemoveNode { node, cloud_group })
     }
 
-    /// Gives up on a machine that has no Node, whether or not the cloud then terminates it.
+    /// Gives up on a machine that has no Node.
     pub(super) fn abandon(&mut self, name: &Name, reason: ForeignReason) {
         let Some(machine) = self.remove_machine(name) else { return };
-        let cloud_group = self.pools[machine.pool].cloud_group().clone();
-        let action = Action::RemoveMachine { machine: machine.provider_id, cloud_group };
-        self.request(machine.pool, action, reason);
+        let abandoned = Abandoned { pool: machine.pool, reason, next_try: self.now };
+        self.requests.abandoned.insert(machine.provider_id, abandoned);
+    }
+
+    /// Asks again for as long as the cloud lists such a machine.
+    pub(super) fn terminate_abandoned_machines(&mut self) {
+        let mut abandoned = std::mem::take(&mut self.requests.abandoned);
+        abandoned.retain(|id, _| self.is_listed_without_a_node(id));
+        for (id, own) in &mut abandoned {
+            if own.next_try <= self.now {
+                own.next_try = self.now + RETRY;
+                let cloud_group = self.pools[own.pool].cloud_group().clone();
+                let action = Action::RemoveMachine { machine: id.clone(), cloud_group };
+                self.request(own.pool, action, own.reason.clone());
+            }
+        }
+        self.requests.abandoned = abandoned;
     }
 
     pub(super) fn pods_on(&self, node: NodeId) -> impl Iterator<Item = &std::sync::Arc<Pod>> {

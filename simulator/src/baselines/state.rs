@@ -12,8 +12,8 @@ use ebbtide_formats::manifests::Preferences;
 use foldhash::HashMap;
 
 use super::machine::Machine;
+use super::outbox::Outbox;
 use super::pool::Pool;
-use super::requests::Requests;
 use super::snapshot::pods_on;
 use crate::Scenario;
 use crate::chance::Stream;
@@ -55,7 +55,7 @@ pub(super) struct State<'a> {
     /// It rises with every change that could make a decision turn out otherwise, launches aside.
     pub version: u64,
     pub changes: VecDeque<Change>,
-    pub requests: Requests,
+    pub requests: Outbox,
     /// A pod that is still pending after this long has been found unschedulable.
     pub scheduling_time: Span,
     /// By provider ID.
@@ -80,7 +80,7 @@ impl<'a> State<'a> {
             preferences: HashMap::default(),
             version: 0,
             changes: VecDeque::new(),
-            requests: Requests::default(),
+            requests: Outbox::default(),
             scheduling_time: scenario.settings.scheduler.lag,
             listed: BTreeMap::new(),
             unlisted_nodes: HashMap::default(),
@@ -142,6 +142,11 @@ impl<'a> State<'a> {
         let own = self.listed.iter().filter(|(_, listed)| Some(listed.pool) == pool);
         let removed = own.map(|(id, _)| id).filter(|id| !machines.contains(*id)).cloned().collect();
         Event::Machines { cloud_group, added: machines.iter().cloned().collect(), removed }
+    }
+
+    pub(super) fn is_listed_without_a_node(&self, provider_id: &Name) -> bool {
+        let name = self.listed.get(provider_id).map(|own| own.name.as_ref());
+        name.is_some_and(|name| name.is_none_or(|name| self.cluster.node(name).is_none()))
     }
 
     fn pool_named(&self, cloud_group: &Name) -> Option<usize> {

@@ -1,11 +1,13 @@
 //! Running totals for one group, in exact integers.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use ebbtide_engine::model::{Amount, CapacityType, GPU, Name, Offering, Pod, Price, Resources};
+use ebbtide_engine::model::{Amount, CapacityType, Name, Pod};
 use ebbtide_engine::{Instant, Span};
 
+use super::cost_split::SplitMeter;
+use super::level::Level;
+use super::machine::Machine;
 use super::{Disruptions, JobCounts, MILLIS_PER_HOUR};
 use crate::tariff::Tariff;
 
@@ -23,50 +25,6 @@ pub(crate) enum Cause {
     Starting,
     Planning,
     NotDelivered,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Machine {
-    /// Millicores, bytes and GPUs.
-    size: [Amount; 3],
-    pub is_spot: bool,
-    /// Set if it is billed as an instance type, and not by its group's tariff.
-    pub offering: Option<Arc<(Offering, Price)>>,
-}
-
-impl Machine {
-    pub(crate) fn of(resources: &Resources) -> Self {
-        Self {
-            size: [resources.cpu, resources.memory, resources.get(GPU)],
-            is_spot: false,
-            offering: None,
-        }
-    }
-
-    pub(crate) fn of_offering(resources: &Resources, offering: Offering, price: Price) -> Self {
-        let is_spot = offering.capacity_type == CapacityType::Spot;
-        Self { is_spot, offering: Some(Arc::new((offering, price))), ..Self::of(resources) }
-    }
-}
-
-/// A quantity over time. Its integral is `level × end − moment`, so a change costs no more than
-/// two additions.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Level {
-    level: Amount,
-    moment: Amount,
-}
-
-impl Level {
-    pub(super) fn change(&mut self, by: Amount, now: Instant) {
-        self.level += by;
-        self.moment += by * Amount::from(now.millis());
-    }
-
-    /// In units × milliseconds.
-    pub(super) fn integral(self, end: Instant) -> Amount {
-        self.level * Amount::from(end.millis()) - self.moment
-    }
 }
 
 fn change_all(levels: &mut [Level; 3], machine: &Machine, sign: i32, now: Instant) {
@@ -112,6 +70,9 @@ pub(crate) struct Meter {
     pub(super) types: BTreeMap<(Name, CapacityType), TypeMeter>,
     /// Milliseconds that are paid for after machines have ended: at the full price, and as spot.
     billed_unused: [Amount; 2],
+    pub(super) split: SplitMeter,
+    /// By size, the lowest hourly price of the machines that the group has had or could launch.
+    pub(super) lowest_prices: BTreeMap<[Amount; 3], f64>,
     pub preempted: u64,
     pub disruptions: Disruptions,
     pub replacements: Vec<Span>,
@@ -160,7 +121,37 @@ impl Meter {
         self.full_price_time.change(Amount::from(uncovered) - self.full_price_time.level, now);
     }
 
-    pub(crate) fn count_unjoined(&mut self, sign: i32, now: Instant) {
+    /// For the lower bound.
+    pub(crate) fn allow(&mut self, machine: &Machine) {
+        let price = machine
+            .offering
+            .as_ref()
+            .map_or(self.tariff.lowest_price(), |own| own.1.0 as f64 / 1e6);
+        let lowest = self.lowest_prices.entry(machine.size).or_insert(price);
+        *lowest = lowest.min(price);
+    }
+
+    /// A group's split is scaled to its cost, so only the ratios of these matter.
+    fn price_for_split(&self, machine: &Machine) -> f64 {
+        match &machine.offering {
+            Some(own) => own.1.0 as f64 / 1e6,
+            None if self.tariff.price <= 0.0 => 1.0,
+            None if machine.is_spot => self.tariff.spot_price,
+            None => self.tariff.price,
+        }
+    }
+
+    pub(crate) fn add_node(&mut self, name: &Name, machine: &Machine, now: Instant) {
+        self.allow(machine);
+        self.split.add_node(name, machine, self.price_for_split(machine), now);
+    }
+
+    pub(crate) fn remove_node(&mut self, name: &Name, now: Instant) {
+        self.split.remove_node(name, now);
+    }
+
+    pub(crate) fn count_unjoined(&mut self, machine: &Machine, sign: i32, now: Instant) {
+        self.split.count_booting(self.price_for_split(machine), sign, now);
         self.unjoined_time.change(sign.into(), now);
     }
 
@@ -191,6 +182,7 @@ impl Meter {
     }
 
     pub(crate) fn count_pod(&mut self, pod: &Pod, sign: i32, now: Instant) {
+        self.split.count_pod(pod, sign, now);
         if !pod.is_daemon() {
             change_all(&mut self.held, &Machine::of(&pod.shape.requests), sign, now);
         }

@@ -1,6 +1,10 @@
 //! What a run measured. Field names here are the report's JSON keys; see `docs/reference/report.md`.
 
+mod cost_split;
 mod expect;
+mod level;
+mod lower_bound;
+mod machine;
 mod meter;
 mod notes;
 mod rollouts;
@@ -14,9 +18,11 @@ use ebbtide_engine::{Instant, Span};
 use serde::Serialize;
 
 use crate::autoscaler_kind::AutoscalerKind;
+pub use cost_split::CostSplit;
 pub use expect::Expectation;
 pub(crate) use expect::Expected;
-pub(crate) use meter::{Cause, Machine, Meter};
+pub(crate) use machine::Machine;
+pub(crate) use meter::{Cause, Meter};
 pub(crate) use notes::Notes;
 pub use rollouts::{RolloutReport, RolloutTotals, RolloutVerdict};
 pub(crate) use services::ServiceWaits;
@@ -80,6 +86,9 @@ pub struct Measures {
     /// The part of them that a group's `spot` share had.
     pub spot_node_hours: f64,
     pub cost: f64,
+    pub cost_split: CostSplit,
+    /// No autoscaler could have run the same pods for less on the same kinds of machine.
+    pub cost_lower_bound: f64,
     /// These two cover the machines of groups with instance types.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub instance_types: BTreeMap<Name, Share>,
@@ -265,6 +274,9 @@ impl Measures {
             let capacity = sum(&|meter| meter.capacity[at].integral(end));
             rounded(sum(&|meter| meter.held[at].integral(end)) / capacity.max(1.0))
         });
+        let work = [0, 1, 2].map(|at| sum(&|meter| meter.held[at].integral(end)) / MILLIS_PER_HOUR);
+        let machines = meters.iter().flat_map(|meter| &meter.lowest_prices);
+        let machines = machines.map(|(size, price)| (size.map(|amount| amount as f64), *price));
         let held_up = |cause: Cause| sum(&|meter| meter.held_up[cause as usize]) / 1000.0;
         let mut jobs = JobCounts {
             submitted: count(|meter| meter.jobs.submitted),
@@ -313,6 +325,8 @@ impl Measures {
             }),
             spot_node_hours: hours(&|meter| meter.spot_time.integral(end)),
             cost: rounded(meters.iter().map(|meter| meter.cost(end)).sum()),
+            cost_split: CostSplit::sum(meters.iter().map(|own| (own.split.at(end), own.cost(end)))),
+            cost_lower_bound: rounded(lower_bound::lower_bound(work, &Vec::from_iter(machines))),
             instance_types: Share::by(meters, end, |(name, _)| name.clone()),
             capacity_types: Share::by(meters, end, |(_, capacity_type)| {
                 capacity_type.code().into()

@@ -3,7 +3,7 @@
 use ebbtide_engine::model::{Name, Pod};
 use ebbtide_engine::{Instant, Span};
 
-use super::meter::Level;
+use super::level::Level;
 
 #[derive(Debug, Default)]
 pub(crate) struct ServiceWaits {

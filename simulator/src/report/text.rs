@@ -57,6 +57,21 @@ fn write_summary(f: &mut Formatter<'_>, total: &Measures) -> fmt::Result {
     let spot = (total.spot_node_hours > 0.0)
         .then(|| format!(", {} of them spot", percent(total.spot_node_hours / total.node_hours)));
     writeln!(f, "Cost      {cost} for {hours} node-hours{}", spot.unwrap_or_default())?;
+    if total.cost > 0.0 {
+        let parts = total
+            .cost_split
+            .parts()
+            .map(|(name, part)| format!("{} {name}", percent(part / total.cost)));
+        writeln!(f, "Spent on  {}", parts.join(", "))?;
+    }
+    if total.cost_lower_bound > 0.0 {
+        let times = decimal(total.cost / total.cost_lower_bound, 2);
+        writeln!(
+            f,
+            "Bound     {} at the least; the cost is {times} times that",
+            decimal(total.cost_lower_bound, 2)
+        )?;
+    }
     write_shares(f, "Types", &total.instance_types, total.cost)?;
     if total.capacity_types.contains_key("spot") {
         write_shares(f, "Capacity", &total.capacity_types, total.cost)?;

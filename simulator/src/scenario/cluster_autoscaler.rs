@@ -106,8 +106,10 @@ pub(crate) struct Flags {
     #[default(true)]
     pub scale_down_unready_enabled: bool,
     #[default(0.5)]
+    #[schemars(range(max = 1))]
     pub scale_down_utilization_threshold: f64,
     #[default(0.5)]
+    #[schemars(range(max = 1))]
     pub scale_down_gpu_utilization_threshold: f64,
     pub ignore_daemonsets_utilization: bool,
     pub ignore_mirror_pods_utilization: bool,

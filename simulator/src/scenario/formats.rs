@@ -20,7 +20,14 @@ pub(super) fn read_format(
     range: RangeInclusive<i64>,
 ) -> Result<Json, BadInput> {
     Ok(match format {
-        "duration" => duration(field, *range.end())?.into(),
+        "duration" => match duration(field, *range.end())? {
+            millis if millis < *range.start() => {
+                return Err(
+                    field.expected(format_args!("at least {}", Span::from_millis(*range.start())))
+                );
+            }
+            millis => millis.into(),
+        },
         "flag-or-duration" => match field.flag() {
             Ok(is_on) => is_on.then_some(FOR_EVER.millis()).into(),
             Err(_) => duration(field, *range.end())

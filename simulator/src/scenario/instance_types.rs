@@ -131,6 +131,21 @@ impl InstanceTypeKeys {
 }
 
 impl InstanceTypes {
+    /// Those that are launched without being asked for, with their sizes and prices.
+    pub(crate) fn usual_offerings<'a>(
+        &'a self,
+        templates: &'a [NodeTemplate],
+    ) -> impl Iterator<Item = (&'a ebbtide_engine::model::Resources, Offering, Price)> {
+        let usual = self.allowed.iter().filter(|own| own.caveats.is_empty());
+        let usual = BTreeMap::from_iter(
+            usual.map(|own| &self.catalog.types()[own.index]).map(|own| (&own.name, own)),
+        );
+        self.offerings(templates).filter_map(move |offering| {
+            let price = self.price(&offering)?;
+            Some((&usual.get(&offering.instance_type)?.allocatable, offering, price))
+        })
+    }
+
     pub(crate) fn offerings<'a>(
         &'a self,
         templates: &'a [NodeTemplate],

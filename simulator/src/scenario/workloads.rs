@@ -78,6 +78,8 @@ enum Jobs {
     Generated(Generator),
 }
 
+type Timeline = Vec<(Span, Change)>;
+
 /// Adds the services to `cluster`. Returns the sources of jobs, and the services' later changes.
 pub(super) fn build(
     all: &[WorkloadKeys],
@@ -85,7 +87,7 @@ pub(super) fn build(
     run: RunTimes,
     cluster: &mut Dump,
     files: &mut Files<'_>,
-) -> Result<(Vec<JobSource>, Vec<(Span, Change)>), BadInput> {
+) -> Result<(Vec<JobSource>, Timeline), BadInput> {
     let named = all.iter().zip(list.items()?).zip(1..).map(|((keys, field), number)| {
         (keys, field, keys.name.clone().unwrap_or_else(|| format!("workload-{number}").into()))
     });

@@ -17,6 +17,8 @@ pub(crate) struct Context<'a> {
     pub scenario: &'a Scenario,
     /// The autoscaler's config, which the timeline can replace.
     pub config: Arc<Config>,
+    /// By cloud group, the position in that config of the node group that scales it.
+    node_groups: Vec<Option<usize>>,
     pub now: Instant,
     pub queue: EventQueue<WorldEvent>,
     pub api: ApiServer,
@@ -30,6 +32,7 @@ impl<'a> Context<'a> {
         Self {
             scenario,
             config: Arc::default(),
+            node_groups: Vec::new(),
             now: Instant::ZERO,
             queue: EventQueue::default(),
             api: ApiServer::default(),
@@ -91,8 +94,12 @@ impl<'a> Context<'a> {
 
     /// The node group that scales a cloud group, unless it is in dry mode.
     pub(crate) fn node_group(&self, cloud_group: usize) -> Option<&GroupConfig> {
-        let name = &self.scenario.machines.get(cloud_group)?.name;
-        self.config.groups.iter().find(|group| group.cloud_group == *name && !group.dry_mode)
+        Some(&self.config.groups[(*self.node_groups.get(cloud_group)?)?])
+    }
+
+    pub(crate) fn set_config(&mut self, config: Arc<Config>) {
+        self.node_groups = node_groups(self.scenario, &config);
+        self.config = config;
     }
 
     /// Whether a cloud group is scaled for pending pods, and not by thresholds.
@@ -100,6 +107,13 @@ impl<'a> Context<'a> {
         let is_model = self.scenario.autoscaler.kind.is_model();
         self.node_group(cloud_group).is_some_and(|group| is_model || group.packing().is_some())
     }
+}
+
+fn node_groups(scenario: &Scenario, config: &Config) -> Vec<Option<usize>> {
+    let each = scenario.machines.iter().map(|machines| {
+        config.groups.iter().position(|own| own.cloud_group == machines.name && !own.dry_mode)
+    });
+    each.collect()
 }
 
 /// Hears of each change to an API object, before the write returns.

@@ -55,7 +55,8 @@ fn longest_packing_wait(world: &View<'_>) -> Span {
         Some(if may_back_off {
             group.join_timeout + packing.admission_timeout + LONGEST_LAUNCH_BACK_OFF
         } else {
-            world.config.packing.max_batch_window + packing.empty_after
+            world.config.packing.max_batch_window
+                + packing.empty_after.unwrap_or(packing.admission_timeout)
         })
     });
     waits.max().unwrap_or_default()
@@ -81,7 +82,13 @@ pub(crate) fn is_idle_period(world: &View<'_>, quiet_since: Instant) -> bool {
     // A timer that the autoscaler has set beyond its next scan cannot be seen, so all are waited out.
     let timers = world.config.groups.iter().filter_map(|group| {
         let packing = group.packing()?;
-        Some(packing.empty_after.max(packing.admission_timeout).max(group.join_timeout))
+        Some(
+            packing
+                .empty_after
+                .unwrap_or_default()
+                .max(packing.admission_timeout)
+                .max(group.join_timeout),
+        )
     });
     let has_duration = world.ctx.scenario.duration.is_some();
     (world.jobs.active() > 0 || world.script.has_more_jobs() || has_duration)

@@ -48,7 +48,7 @@ fn each_fault_is_named_with_its_key_and_what_is_accepted() {
             "workloads: [{trace: jobs.csv, template: {spec: {nodeselector: {}}}}]".into(),
             "did you mean `nodeSelector`?",
         ),
-        ("workloads: [{name: w}]".into(), "exactly one of `trace` and `generate`"),
+        ("workloads: [{name: w}]".into(), "exactly one of `trace`, `generate` and `service`"),
         (generator("rate: 1/s"), "never ends"),
         (generator("rate: 5"), "expected jobs for a length of time"),
         (generator("rate: 1e6/s, until: 1d"), "the limit is 20000000"),

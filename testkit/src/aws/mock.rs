@@ -33,7 +33,7 @@ pub struct Mock {
     pub sold_out: Vec<String>,
     /// Whether the launch template gives kubelets Ebbtide's start-up taint.
     pub has_startup_taint: bool,
-    pub(super) fleets_by_token: BTreeMap<String, Vec<String>>,
+    fleets_by_token: BTreeMap<String, Vec<String>>,
 }
 
 pub struct MockInstance {
@@ -155,6 +155,41 @@ impl Mock {
 
     fn named<'a>(&'a mut self, ids: &'a [&str]) -> impl Iterator<Item = &'a mut MockInstance> {
         self.instances.iter_mut().filter(|instance| ids.contains(&&*instance.id))
+    }
+
+    fn create_fleet(&mut self, call: &Call) -> String {
+        let offering = fleets::offering(call);
+        let is_sold_out = self.sold_out.iter().any(|own| offering.instance_type == own.as_str());
+        if let Some(message) = self.shortage.or(is_sold_out.then_some("that type is sold out")) {
+            return format!(
+                "<errorSet><item><errorCode>InsufficientInstanceCapacity</errorCode><errorMessage>{message}</errorMessage></item></errorSet><fleetInstanceSet/>"
+            );
+        }
+        let token = call.get("ClientToken");
+        assert!(token.len() <= 64, "EC2 takes no token as long as {token}");
+        if !self.fleets_by_token.contains_key(token) {
+            let tag = |n| {
+                ["Key", "Value"]
+                    .map(|part| call.get(&format!("TagSpecification.1.Tag.{n}.{part}")).to_owned())
+            };
+            let launch_id =
+                Some(tag(2)).filter(|[key, _]| key == fleets::LAUNCH_TAG).map(|[_, id]| id);
+            let state = if self.fleets_hang { "pending" } else { "running" };
+            let count: u32 =
+                call.get("TargetCapacitySpecification.TotalTargetCapacity").parse().unwrap();
+            let ids = (0..count).map(|_| {
+                let instance = self.add_instance(None, state, Some(tag(1).into()));
+                instance.offering = launch_id.as_ref().map(|_| offering.clone());
+                instance.launch_id.clone_from(&launch_id);
+                instance.id.clone()
+            });
+            let ids = ids.collect();
+            self.fleets_by_token.insert(token.to_owned(), ids);
+        }
+        let ids = each("item", &self.fleets_by_token[token], String::clone);
+        format!(
+            "<errorSet/><fleetInstanceSet><item><instanceIds>{ids}</instanceIds></item></fleetInstanceSet>"
+        )
     }
 
     pub(super) fn answer(&mut self, call: &Call) -> Reply {

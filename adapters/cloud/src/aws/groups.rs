@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::{Cloud, Group};
 use async_trait::async_trait;
-use ebbtide_engine::model::Name;
+use ebbtide_engine::model::{LaunchingMachine, Name};
 use ebbtide_engine::{Launch, Span, UnattachedMachines, WallTime};
 use ebbtide_formats::manifests::{AwsSettings, Lifecycle, Settings};
 use ebbtide_remote::{Fault, Gate, Permit, lock, wall_time};
@@ -15,7 +15,6 @@ use crate::aws::asg::{Asg, Member, TemplateVersion};
 use crate::aws::attachments::{Attachments, is_unattached};
 use crate::aws::auto_scaling::{self, AutoScaling};
 use crate::aws::ec2::{self, Ec2, Instance, Order};
-use crate::aws::offerings::KnownOfferings;
 use crate::aws::query::Service;
 
 /// AWS throttles an account's writes at about this rate.
@@ -29,6 +28,15 @@ pub struct Aws {
     pub(crate) ec2: Ec2,
     region: String,
     groups: Mutex<BTreeMap<Name, Memory>>,
+}
+
+/// What does not change, and so is asked for once.
+#[derive(Clone, Default)]
+pub(crate) struct KnownOfferings {
+    /// By instance id.
+    pub instances: BTreeMap<String, LaunchingMachine>,
+    /// By subnet id.
+    pub zones: BTreeMap<String, String>,
 }
 
 /// What is remembered of one group. Safety needs none of it, so a new process can start without.

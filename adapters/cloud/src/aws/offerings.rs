@@ -15,15 +15,6 @@ use crate::aws::groups::{Memory, provider_id};
 /// Auto Scaling puts this tag on the instances of a group.
 const GROUP_FILTER: &str = "tag:aws:autoscaling:groupName";
 
-/// What does not change, and so is asked for once.
-#[derive(Clone, Default)]
-pub(crate) struct KnownOfferings {
-    /// By instance id.
-    instances: BTreeMap<String, LaunchingMachine>,
-    /// By subnet id.
-    zones: BTreeMap<String, String>,
-}
-
 fn machine(
     instance_type: &str,
     zone: &str,

@@ -70,7 +70,7 @@ fn some_defaults_depend_on_the_policy() {
     let minutes = |count: i64| Span::from_secs(60 * count);
     for (keys, join_timeout, drain_after) in [
         (THRESHOLDS, minutes(30), None),
-        ("policy: packing", minutes(15), Some(minutes(10))),
+        ("policy: packing", minutes(15), Some(minutes(0))),
         ("policy: packing, drain_after: never", minutes(15), None),
     ] {
         let group = read(&group(keys)).groups.remove(0);

@@ -111,6 +111,7 @@ impl fmt::Display for Status {
         writeln!(f, "As of {}{lead}", self.time)?;
         for group in &self.groups {
             writeln!(f, "\n{group}\n  {}", group.usage)?;
+            group.learned.iter().try_for_each(|learned| writeln!(f, "  learned: {learned}"))?;
             self.last_scan
                 .get(&*group.name)
                 .into_iter()

@@ -12,14 +12,16 @@ pub(super) fn split_off(memory: &mut Value) {
     });
     fill(&mut packing, take(memory, "packing"));
     let defaults = json!({
-        "rests_until": 0, "last_review": 0, "wait_budget": {"millis": 0, "since": 0}, "doubts": {},
+        "rests_until": 0, "last_review": 0, "waiting": {}, "doubts": {},
         "told": [], "stuck": [], "schedules": [], "left_to_thresholds": [],
     });
     fill(&mut packing, defaults);
+    // It was for all groups together, and each group now learns its own.
+    take(&mut packing, "wait_budget");
     at(&mut packing, "groups.*", group);
     at(&mut packing, "doubts.*", pod_back_off);
     const NAMES: &[(&str, &str)] = &[
-        ("arrivals_due", "next_plan_for_new_pods"),
+        ("arrivals_due", "next_plan_for_pods"),
         ("rests_until", "no_plan_before"),
         ("doubts", "pod_back_offs"),
         ("told", "reported_unschedulable"),
@@ -27,11 +29,13 @@ pub(super) fn split_off(memory: &mut Value) {
         ("left_to_thresholds", "released_pods"),
     ];
     rename(&mut packing, NAMES);
-    let timers = json!({"timers": extract(&mut packing, &[
-        "next_check", "next_plan", "next_plan_for_new_pods", "next_review", "no_plan_before",
-        "last_review",
-    ])});
-    fill(&mut packing, timers);
+    let of_all = extract(
+        &mut packing,
+        &["next_check", "next_plan_for_pods", "next_plan", "next_review", "last_review"],
+    );
+    let mut timers = extract(&mut packing, &["no_plan_before"]);
+    fill(&mut timers, json!({"of_all": of_all, "by_group": {}}));
+    fill(&mut packing, json!({"timers": timers}));
     fill(memory, extract(&mut packing, &["schedules", "released_pods"]));
     fill(memory, json!({"packing": packing}));
 }
@@ -72,7 +76,8 @@ fn group(group: &mut Value) {
     at(group, "described.0", events::node_template);
     at(group, "turnover", |turnover| {
         let periods = take(turnover, "periods");
-        let freed = |period: &Value| json!({"pods": period[0], "weight": period[1]});
+        // Of a size, only its weight is read, and the weight of millicores is their number.
+        let freed = |period: &Value| json!([period[1], 0, 0, period[0], 0]);
         fill(turnover, json!({"latest": freed(&periods[0]), "previous": freed(&periods[1])}));
     });
 }

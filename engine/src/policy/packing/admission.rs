@@ -74,7 +74,7 @@ impl PackingGroup<'_> {
                 |name| self.check(name, Some(&self.expected(&offerings, name)), &needs, may_open);
             return starting.iter().flat_map(check).collect();
         }
-        let templates = self.templates();
+        let templates = &self.new_node_views().templates;
         let needs = self.late_needs(templates.first());
         starting.iter().flat_map(|name| self.check(name, templates.first(), &needs, true)).collect()
     }
@@ -82,7 +82,8 @@ impl PackingGroup<'_> {
     fn late_needs(&self, template: Option<&NodeTemplate>) -> LateNeeds {
         let cluster = &self.view.cluster;
         let storage = cluster.storage();
-        let pending = || self.table.pending.iter().filter_map(|uid| cluster.pod(uid));
+        let pending =
+            || self.table.pending.for_group(self.position).filter_map(|uid| cluster.pod(uid));
         let mut needs = LateNeeds::default();
         for (name, _) in template.into_iter().flat_map(|template| template.allocatable.others()) {
             let mut nodes = names(&self.index.all).map(|node| self.node(node));
@@ -134,7 +135,7 @@ impl PackingGroup<'_> {
         match lack {
             Some(lack) if now < deadline => {
                 self.memory.node_mut(name).starting_since = starting_since;
-                self.memory.timers.check_at(deadline);
+                self.check_at(deadline);
                 Vec::from([Intent::hold_node(name, Reason::NotYetUsable { lacks: lack.what })])
             }
             Some(Lack { what, severity: Severity::Grave }) if view.workload_pods() == 0 => {
@@ -169,6 +170,7 @@ impl PackingGroup<'_> {
         if is_new {
             own.back_offs = 0;
             own.bad_nodes = 0;
+            own.history.count_usable_node(now);
         }
         let fallback_for = own.fallback_for.clone();
         let memory = self.node_memory_mut(name);
@@ -187,7 +189,7 @@ impl PackingGroup<'_> {
         if is_due {
             self.node_memory_mut(name).next_untaint = now + REPEAT_AFTER;
         }
-        self.memory.timers.check_at(self.memory.node(name).next_untaint);
+        self.check_at(self.memory.node(name).next_untaint);
         let reason = Reason::Usable { waited_ms: self.age(name) };
         is_due.then(|| Intent::RemoveStartupTaint { node: name.clone(), reason })
     }
@@ -257,7 +259,7 @@ impl PackingGroup<'_> {
 
     /// Workloads tolerate a taint that stays, and only daemons one that is lifted at start-up.
     fn is_tolerated_by_name(&self, view: &NodeView, key: &Name) -> bool {
-        let uids = view.pod_uids().chain(&self.table.pending);
+        let uids = view.pod_uids().chain(self.table.pending.for_group(self.position));
         let pods = uids.filter_map(|uid| self.view.cluster.pod(uid)).filter(|pod| !pod.is_daemon());
         let mut tolerations = pods.flat_map(|pod| &pod.shape.rules.nodes.tolerations);
         tolerations.any(|toleration| toleration.key.as_ref() == Some(key))

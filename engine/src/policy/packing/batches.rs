@@ -9,6 +9,7 @@ use core::cmp::Reverse;
 use super::PackingMemory;
 use super::capacity::CapacityTable;
 use super::plan::{GroupInput, Need};
+use super::scope::Scope;
 use super::size::Size;
 use crate::model::{Name, Pod};
 use crate::placement::Signature;
@@ -75,6 +76,11 @@ impl Batch {
     }
 }
 
+pub(super) fn weight_of(batches: &[Batch]) -> i64 {
+    let each = batches.iter().map(|own| own.need.weight().saturating_mul(own.pods.len() as i64));
+    each.fold(0, i64::saturating_add)
+}
+
 /// Batches of pods that are in no gang.
 pub(super) fn alike(
     cluster: &Cluster,
@@ -95,11 +101,11 @@ pub(super) fn alike(
     batches
 }
 
-pub(super) fn any_pod_needs_a_node(view: &View, table: &CapacityTable) -> bool {
-    !table.pending.is_empty()
-        || !view.indexes.interrupted.is_empty()
-        || !view.indexes.drains.is_empty()
-        || view.evictions.unreplaced().next().is_some()
+/// Those on interrupted and draining nodes, and those that have been evicted and not yet replaced.
+pub(super) fn pods_that_must_move(view: &View) -> impl Iterator<Item = &Pod> {
+    let leaving = view.indexes.interrupted.union(&view.indexes.drains);
+    let displaced = leaving.flat_map(|name| workloads_on(&view.cluster, name));
+    displaced.chain(view.evictions.unreplaced()).map(|pod| &**pod)
 }
 
 /// The replacements of the pods that are leaving their nodes, or are about to.
@@ -140,11 +146,13 @@ pub(super) fn batches(
     view: &View,
     memory: &PackingMemory,
     table: &CapacityTable,
+    scope: &Scope<'_>,
     inputs: &[GroupInput],
     now: Instant,
 ) -> Vec<Batch> {
     let View { cluster, config, .. } = view;
-    let pending = table.pending.iter().filter_map(|uid| cluster.pod(uid));
+    let pending = scope.rules.iter().filter_map(|rules| table.pending.with_rules(rules));
+    let pending = pending.flat_map(|own| &own.pods).filter_map(|uid| cluster.pod(uid));
     // A nominated pod only waits for its victims to end.
     let pending = pending.filter(|pod| view.nominated_node(pod).is_none());
     let pending = pending.map(|pod| (pod.clone(), Origin::Pending));
@@ -156,11 +164,10 @@ pub(super) fn batches(
     }
     let mut batches = Vec::new();
     for ((_, origin, gang), mut pods) in alike {
+        let asked = view.indexes.membership.asked_for_by(&pods[0]);
         let claims = |packs: bool| {
-            config
-                .groups
-                .iter()
-                .any(|g| !g.dry_mode && g.packing().is_some() == packs && g.has_pod(&pods[0]))
+            let mut groups = asked.iter().map(|&position| &config.groups[position]);
+            groups.any(|group| !group.dry_mode && group.packing().is_some() == packs)
         };
         // A pod that asks only for a group with another policy is that policy's, or both would launch.
         if !claims(false) || claims(true) {

@@ -1,16 +1,20 @@
-//! Each node's free capacity in one small table, and the pods that wait for a node. A plan reads the
-//! table from end to end, so its order, which is that of [`NodeId`], must never show in a decision.
+//! Each node's free capacity in one small table, and the pods that wait for a node. The table's order,
+//! which is that of [`NodeId`], must never show in a decision.
 
 use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::PackingMemory;
-use super::instance_types::Selections;
+use super::index_set::IndexSet;
+use super::new_node_views::{NewNodeViews, Sources};
+use super::offerings::Selections;
+use super::pending::PendingPods;
 use super::size::Size;
 use crate::lifecycle::{GroupRules, NodeRecord, NodeState};
 use crate::model::{Name, Offering, Pod, Price, Uid};
-use crate::view::View;
-use crate::{Cluster, Instant, NodeId, NodeView};
+use crate::view::{View, workloads_on};
+use crate::{Cluster, Config, NodeId, NodeView, Now, Span};
 
 /// The position of the first of the node's groups that has this policy.
 pub(super) fn packing_group_of(view: &View, node: &NodeView, record: &NodeRecord) -> Option<usize> {
@@ -32,6 +36,8 @@ pub(super) struct NodeEntry {
     pub rank: i64,
     /// The node has pods, and a controller would create each of them again with no work lost.
     pub is_movable: bool,
+    /// How long the node's jobs are likely to run.
+    pub time_to_empty: Span,
     /// The list price, in a group with instance types.
     pub price: Option<Price>,
     /// Within a plan, the node's position in its group's `GroupPlan::nodes`.
@@ -61,6 +67,11 @@ impl NodeEntry {
             self.state,
             Some(NodeState::Schedulable | NodeState::Tainted | NodeState::Launching)
         )
+    }
+
+    /// Of what the daemons leave.
+    pub(super) fn weight(&self) -> i64 {
+        self.free.weight() + self.used.weight()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -117,6 +128,8 @@ impl NodeSums {
 #[derive(Clone, Debug, Default)]
 struct GroupEntry {
     sums: NodeSums,
+    /// The indexes of its nodes, and of those that plans have added for it and taken back.
+    members: IndexSet,
     /// The indexes of the group's nodes, except those that are ready and have pods.
     not_in_service: BTreeSet<usize>,
 }
@@ -132,29 +145,45 @@ pub(super) struct CapacityTable {
     cursor: usize,
     /// By the group's position.
     groups: BTreeMap<usize, GroupEntry>,
+    /// The indexes of the nodes that are in no packing group.
+    others: IndexSet,
     /// The starting nodes, each with its group's position.
     pub starting: BTreeSet<(usize, Name)>,
-    /// The pods that want a node, except daemons'.
-    pub pending: BTreeSet<Uid>,
+    pub pending: PendingPods,
     /// Daemons' unbound pods, by the node that they are for.
     pub pending_daemons: BTreeMap<Name, BTreeSet<Uid>>,
     pub selections: Selections,
+    /// By the group's position.
+    pub new_nodes: BTreeMap<usize, (Sources, Arc<NewNodeViews>)>,
+    /// From a new pod to the plan for it.
+    pub window_for_new_pods: Span,
 }
 
 /// Keeping the table up to date.
 impl CapacityTable {
-    pub(super) fn build(cluster: &Cluster) -> Self {
-        let mut table = Self::default();
+    pub(super) fn build(View { cluster, config, .. }: &View) -> Self {
+        // Under a low target, even the wait for an untaint matters.
+        let targets =
+            config.groups.iter().filter_map(|own| config.mean_wait_target_of(own.packing()?));
+        let windows = targets.map(|target| target.times(1, 10).max(Span::from_millis(100)));
+        let window_for_new_pods = windows.fold(config.packing.batch_window, Span::min);
+        let mut table = Self { window_for_new_pods, ..Self::default() };
         for (id, _) in cluster.nodes() {
             table.invalidate(id);
         }
         for pod in cluster.pods() {
-            table.count_pending(pod, true);
+            table.count_pending(config, pod, true);
         }
         table
     }
 
-    pub(super) fn entry_mut(&mut self, id: NodeId) -> &mut NodeEntry {
+    /// For a node that a plan adds to the group at `position`.
+    pub(super) fn make_room_for(&mut self, id: NodeId, position: usize) {
+        self.entry_mut(id);
+        self.groups.entry(position).or_default().members.set(id.index(), true);
+    }
+
+    fn entry_mut(&mut self, id: NodeId) -> &mut NodeEntry {
         if self.nodes.len() <= id.index() {
             self.nodes.resize(id.index() + 1, NodeEntry::default());
             self.pod_sums.resize(id.index() + 1, None);
@@ -174,19 +203,24 @@ impl CapacityTable {
         }
     }
 
-    fn mark_stale(&mut self, id: NodeId) {
+    pub(super) fn mark_stale(&mut self, id: NodeId) {
         if !core::mem::replace(&mut self.entry_mut(id).is_stale, true) {
             self.stale.push(id);
         }
     }
 
-    pub(super) fn replace_pod(&mut self, cluster: &Cluster, old: Option<&Pod>, new: Option<&Pod>) {
+    pub(super) fn replace_pod(
+        &mut self,
+        View { cluster, config, .. }: &View,
+        old: Option<&Pod>,
+        new: Option<&Pod>,
+    ) {
         let takes_the_same = old.zip(new).is_some_and(|(old, new)| {
             old.host() == new.host() && old.shape == new.shape && old.owner == new.owner
         });
         for (pod, sign) in [(old, -1), (new, 1)] {
             let Some(pod) = pod else { continue };
-            self.count_pending(pod, sign > 0);
+            self.count_pending(config, pod, sign > 0);
             let host = pod.host().filter(|_| !takes_the_same);
             if let Some(id) = host.and_then(|host| cluster.node_id(host)) {
                 self.mark_stale(id);
@@ -197,7 +231,7 @@ impl CapacityTable {
         }
     }
 
-    fn count_pending(&mut self, pod: &Pod, is_there: bool) {
+    fn count_pending(&mut self, config: &Config, pod: &Pod, is_there: bool) {
         let count_in = |pods: &mut BTreeSet<Uid>| match is_there {
             true => pods.insert(pod.uid.clone()),
             false => pods.remove(&pod.uid),
@@ -206,7 +240,7 @@ impl CapacityTable {
             return;
         }
         if !pod.is_daemon() {
-            count_in(&mut self.pending);
+            self.pending.count(config, pod, is_there);
         } else if let Some(node) = pod.destination() {
             let pods = self.pending_daemons.entry(node.clone()).or_default();
             count_in(pods);
@@ -217,7 +251,7 @@ impl CapacityTable {
     }
 
     /// Works out the entries of the nodes that have changed.
-    pub(super) fn refresh(&mut self, view: &View, memory: &mut PackingMemory, now: Instant) {
+    pub(super) fn refresh(&mut self, view: &View, memory: &mut PackingMemory, now: Now) {
         self.invalidate_changed_nodes(view);
         while let Some(id) = self.stale.pop() {
             let node = view.cluster.node_at(id);
@@ -243,8 +277,12 @@ impl CapacityTable {
     fn replace(&mut self, id: NodeId, new: NodeEntry) -> NodeEntry {
         let old = core::mem::replace(self.entry_mut(id), new);
         for (node, sign) in [(&old, -1), (&self.nodes[id.index()], 1)] {
-            let Some(position) = node.group else { continue };
+            let Some(position) = node.group else {
+                self.others.set(id.index(), sign > 0 && node.id.is_some());
+                continue;
+            };
             let group = self.groups.entry(position).or_default();
+            group.members.set(id.index(), sign > 0);
             group.sums.count(node, sign);
             if !node.is(NodeState::Schedulable) || node.is_empty() {
                 match sign {
@@ -264,12 +302,28 @@ impl CapacityTable {
         self.groups.get(&position).map(|group| group.sums).unwrap_or_default()
     }
 
-    pub(super) fn that_may_hold(&self, need: &Size) -> Vec<usize> {
-        (0..self.nodes.len()).filter(|&index| self.nodes[index].free.may_hold(need)).collect()
+    /// Of the nodes of these groups, and of those in no packing group.
+    pub(super) fn that_may_hold(
+        &self,
+        need: &Size,
+        positions: impl Iterator<Item = usize>,
+    ) -> Vec<usize> {
+        let mut holding = Vec::new();
+        let groups = positions.filter_map(|at| Some((Some(at), &self.groups.get(&at)?.members)));
+        for (group, members) in groups.chain([(None, &self.others)]) {
+            members.iter().for_each(|index| {
+                let node = &self.nodes[index];
+                if node.free.may_hold(need) && node.group == group {
+                    holding.push(index);
+                }
+            });
+        }
+        holding
     }
 
     pub(super) fn of_group(&self, position: usize) -> impl Iterator<Item = &NodeEntry> + Clone {
-        self.nodes.iter().filter(move |node| node.group == Some(position))
+        let members = self.groups.get(&position).into_iter().flat_map(|own| own.members.iter());
+        members.map(|index| &self.nodes[index]).filter(move |node| node.group == Some(position))
     }
 
     /// The group's nodes, except those that are ready and have pods.
@@ -287,13 +341,29 @@ fn starting_key(node: &NodeEntry) -> Option<(usize, Name)> {
     Some((node.group.filter(|_| node.is(NodeState::Starting))?, node.name.clone()))
 }
 
+/// It is remembered, so that it does not depend on when the table was built.
+fn time_to_empty(
+    view: &View,
+    node: &Name,
+    position: usize,
+    memory: &mut PackingMemory,
+    now: Now,
+) -> Span {
+    let time = memory.node(node).time_to_empty.unwrap_or_else(|| {
+        let own = memory.groups.entry(view.config.groups[position].name.clone()).or_default();
+        let jobs = workloads_on(&view.cluster, node).filter(|pod| !pod.is_replica());
+        own.history.run_times.time_until_all_end(jobs.map(|pod| &**pod), now.wall)
+    });
+    *memory.node_mut(node).time_to_empty.insert(time)
+}
+
 fn entry_for(
     view: &View,
     node: &NodeView,
     record: &NodeRecord,
     sums: &PodSums,
     memory: &mut PackingMemory,
-    now: Instant,
+    now: Now,
 ) -> NodeEntry {
     let name = &node.node().name;
     let group = packing_group_of(view, node, record);
@@ -302,22 +372,20 @@ fn entry_for(
         let own = memory.node_mut(name);
         own.has_had_pods |= pods > 0;
         // No object says how long a node has been empty. A tainted one may have been since its taint.
-        let since = record.taint().and_then(|taint| taint.since).unwrap_or(now);
+        let since = record.taint().and_then(|taint| taint.since).unwrap_or(now.instant);
         own.empty_since = (pods == 0).then(|| own.empty_since.unwrap_or(since));
         own.empty_since
     } else {
         memory.node(name).empty_since
     };
     let is_movable = sums.unmovable == 0 && pods > 0;
+    let time_to_empty = match group.filter(|_| sums.unmovable > 0) {
+        Some(position) => time_to_empty(view, name, position, memory, now),
+        None => Span::ZERO,
+    };
     let total = Size::new(&node.node().allocatable, node.node().max_pods, 0).resources();
     let shares = sums.used.resources().into_iter().zip(total);
     let per_mille = shares.map(|(used, total)| used * 1000 / total.max(1)).max().unwrap_or(0);
-    let rank = match empty_since {
-        Some(since) => i64::MIN / 2 + since.millis(),
-        None if is_movable => i64::MIN / 4 + per_mille,
-        // The fewer pods a node has, the sooner the last of them is likely to end.
-        None => pods * 1000 + per_mille,
-    };
     let no_rules = GroupRules::default();
     let rules = group.map_or(&no_rules, |position| &view.indexes.rules[position]);
     let state = match record.state(node.node(), rules) {
@@ -334,6 +402,22 @@ fn entry_for(
     let price = offering.and_then(|own| {
         Some(view.config.catalog_types.get(&own.instance_type)?.price_as(own.capacity_type))
     });
+    let rank = match empty_since {
+        // The dearest empty node goes first.
+        Some(since) => match price {
+            Some(price) => {
+                i64::MIN / 2 - (price.0.min(1 << 30) << 30) as i64 + since.millis() / 1000
+            }
+            None => i64::MIN / 2 + since.millis(),
+        },
+        // The node that frees most capacity for each eviction goes first.
+        None if is_movable => {
+            i64::MIN / 4
+                + (pods << 40) / Size::new(&node.node().allocatable, 0, 0).weight() / 1024 * 1024
+                + per_mille
+        }
+        None => time_to_empty.millis().saturating_add(per_mille),
+    };
     NodeEntry {
         price,
         slot: None,
@@ -342,6 +426,7 @@ fn entry_for(
         group,
         used: sums.used,
         rank,
+        time_to_empty,
         is_movable,
         id: node.id,
         name: name.clone(),

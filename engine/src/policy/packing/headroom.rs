@@ -4,15 +4,12 @@ use alloc::vec::Vec;
 
 use super::PackingGroup;
 use super::capacity::{CapacityTable, NodeSums};
+use super::headroom_target::{HeadroomSource, HeadroomTarget};
 use super::plan::{GroupInput, GroupPlan, Need, Totals};
 use super::size::Size;
 use crate::lifecycle::NodeState;
 use crate::model::Name;
 use crate::{GroupConfig, Headroom, Reason};
-
-fn pod_size(headroom: &Headroom) -> Size {
-    Size::new(&headroom.requests, 1, headroom.volumes as usize)
-}
 
 impl Totals {
     /// `unclaimed` nodes are launching, and the plan has placed no pod on them.
@@ -30,7 +27,7 @@ impl Totals {
             per_node: input.size,
             ..Self::default()
         };
-        if let Some(pod) = input.headroom.as_ref().map(pod_size) {
+        if let Some(pod) = input.headroom.map(|own| own.pod) {
             let nodes = table.of_group(input.position).filter(|node| node.is_usable_or_launching());
             for (free, times) in nodes.map(|node| (&node.free, 1)).chain([(&input.size, coming)]) {
                 totals.free.add(free, times);
@@ -41,7 +38,7 @@ impl Totals {
     }
 
     /// Whether they meet the minimum and the headroom.
-    pub(super) fn suffice(&self, min: u32, headroom: Option<&Headroom>) -> bool {
+    pub(super) fn suffice(&self, min: u32, headroom: Option<HeadroomTarget>) -> bool {
         let mut resources = self.free.resources().into_iter().zip(self.used.resources());
         self.nodes >= min.into()
             && headroom.is_none_or(|own| {
@@ -53,11 +50,11 @@ impl Totals {
     }
 
     /// The same without an empty node that has this `free` capacity.
-    pub(super) fn without(&self, free: &Size, headroom: Option<&Headroom>) -> Self {
+    pub(super) fn without(&self, free: &Size, headroom: Option<HeadroomTarget>) -> Self {
         let mut rest = Self { nodes: self.nodes - 1, ..self.clone() };
         if let Some(headroom) = headroom {
             rest.free.add(free, -1);
-            rest.headroom_pods -= free.copies_of(&pod_size(headroom));
+            rest.headroom_pods -= free.copies_of(&headroom.pod);
         }
         rest
     }
@@ -73,11 +70,12 @@ impl Totals {
 }
 
 pub(super) fn unmeetable_headroom(input: &GroupInput) -> Option<Reason> {
-    let headroom = input
-        .headroom
-        .as_ref()
-        .filter(|h| h.pods > 0 && (input.types.is_some() || !input.templates.is_empty()))?;
-    (input.size.copies_of(&pod_size(headroom)) == 0).then_some(Reason::HeadroomFitsNoNode)
+    let headroom = input.headroom.filter(|h| {
+        h.source == HeadroomSource::Config
+            && h.pods > 0
+            && (input.types.is_some() || !input.templates.is_empty())
+    })?;
+    (input.size.copies_of(&headroom.pod) == 0).then_some(Reason::HeadroomFitsNoNode)
 }
 
 pub(super) fn may_have_headroom(group: &GroupConfig) -> bool {
@@ -85,26 +83,41 @@ pub(super) fn may_have_headroom(group: &GroupConfig) -> bool {
 }
 
 impl PackingGroup<'_> {
-    /// The headroom that is in force, unless it is zero.
-    pub(super) fn headroom(&self) -> Option<&Headroom> {
+    pub(super) fn headroom(&self) -> Option<HeadroomTarget> {
+        // Spare capacity would keep the jobs of a preferred group in this one.
+        let learned = || self.timing().spare().filter(|_| self.own().fallback_for.is_none());
+        self.stated_headroom().or_else(learned)
+    }
+
+    pub(super) fn stated_headroom(&self) -> Option<HeadroomTarget> {
         let scheduled = self.schedules_in_force().find_map(|schedule| schedule.headroom.as_ref());
-        Some(scheduled.unwrap_or(&self.packing.headroom)).filter(|h| h.pods > 0 || h.percent > 0)
+        let own = scheduled.unwrap_or(&self.packing.headroom);
+        (own.pods > 0 || own.percent > 0).then(|| HeadroomTarget {
+            pod: Size::new(&own.requests, 1, own.volumes as usize),
+            pods: own.pods,
+            percent: own.percent,
+            source: HeadroomSource::Config,
+        })
     }
 
     /// How many empty nodes the group could lose, which is negative if it lacks some, and which
     /// minimum or headroom sets that number.
     pub(super) fn surplus(&self, totals: &Totals) -> (i64, Reason) {
+        self.surplus_over(totals, self.headroom())
+    }
+
+    fn surplus_over(&self, totals: &Totals, headroom: Option<HeadroomTarget>) -> (i64, Reason) {
         let min = self.limits().min;
         let nodes = totals.nodes.try_into().unwrap_or(u32::MAX);
         let by_minimum = (totals.nodes - i64::from(min), Reason::BelowFloor { nodes, min });
-        let Some(headroom) = self.headroom() else { return by_minimum };
+        let Some(headroom) = headroom else { return by_minimum };
 
-        let per_node = totals.per_node.copies_of(&pod_size(headroom));
+        let per_node = totals.per_node.copies_of(&headroom.pod);
         let free_slots = totals.headroom_pods.try_into().unwrap_or(u32::MAX);
         let by_pods = totals
             .spare_nodes(totals.headroom_pods, headroom.pods.into(), per_node)
             .filter(|_| headroom.pods > 0)
-            .map(|spare| (spare, Reason::HeadroomInPods { free_slots, pods: headroom.pods }));
+            .map(|spare| (spare, headroom.reason(free_slots)));
 
         let percent = headroom.percent;
         let [used, free, per_node] =
@@ -145,7 +158,12 @@ impl PackingGroup<'_> {
         input: &GroupInput,
         plan: &GroupPlan,
     ) -> Option<(u32, Need)> {
-        let (surplus, reason) = self.surplus(&plan.totals_before_moves);
+        // Ending jobs soon make up for a small lack of spare capacity, and a new node would come late.
+        let headroom = input.headroom.map(|own| match own.source {
+            HeadroomSource::Spare => HeadroomTarget { pods: own.pods - own.pods / 4, ..own },
+            _ => own,
+        });
+        let (surplus, reason) = self.surplus_over(&plan.totals_before_moves, headroom);
         let lacking = u32::try_from(-surplus).ok()?;
         // The totals leave out expiring nodes, which are still there.
         let need = match input.expiring.first() {

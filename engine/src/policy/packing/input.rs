@@ -1,18 +1,24 @@
 //! Works out what a group can add to a plan, and what it asks of it.
 
+use alloc::collections::BTreeSet;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::PackingGroup;
+use super::memory::Depth;
 use super::plan::{GroupInput, Limit};
 use super::size::Size;
-use crate::model::{Name, NodeTemplate, Resources, ZONE_LABEL};
+use crate::model::{Name, NodeRules, NodeTemplate, Resources, Shared, ZONE_LABEL};
 use crate::{NodeView, Span};
 
 impl PackingGroup<'_> {
     /// Only a review replaces nodes, and it moves pods only if `may_drain`.
-    pub(super) fn input(&mut self, is_review: bool, may_drain: bool) -> GroupInput {
+    pub(super) fn input(&mut self, depth: Depth, may_drain: bool) -> GroupInput {
         let unlaunched = self.launch_failure_cause().map_or(0, |_| self.cloud().unlaunched());
         let has_types = self.packing.has_instance_types();
+        if has_types {
+            self.select_types();
+        }
         let known = if has_types { self.launching_offerings().len() as u32 } else { 0 };
         let launching = self.launching().saturating_sub(unlaunched).max(known);
         let starting = self.starting_nodes().count() as u32;
@@ -25,24 +31,27 @@ impl PackingGroup<'_> {
             || self.packing.max_resources != Resources::default();
         let (spending, capacity) =
             if has_types && is_capped { self.spending_and_capacity() } else { Default::default() };
-        let expiring = if is_review { self.expiring_nodes() } else { Vec::new() };
+        let expiring = if depth >= Depth::Review { self.expiring_nodes() } else { Vec::new() };
         let may_search = has_types && may_drain && expiring.is_empty() && being_replaced.is_empty();
         GroupInput {
+            depth,
             min: self.limits().min,
             types: None,
             spending,
             capacity,
             dear_nodes: if may_search { self.dear_nodes() } else { Vec::new() },
+            usual_node_weight: self.usual_node_weight(),
             position: self.position,
             priority: self.packing.priority,
             price: self.packing.price.or(self.cloud().reported.price).filter(|_| !has_types),
             size: Size::default(),
-            templates: Vec::new(),
-            possible: Vec::new(),
+            templates: Arc::default(),
+            possible: Arc::default(),
             starting_nodes: Vec::new(),
             starting,
             launching,
-            headroom: self.headroom().cloned(),
+            // What is learned changes slowly, so it is left to the reviews.
+            headroom: if depth >= Depth::Review { self.headroom() } else { self.stated_headroom() },
             may_untaint: self
                 .maximum()
                 .saturating_sub(self.schedulable().saturating_add(launching)),
@@ -61,7 +70,7 @@ impl PackingGroup<'_> {
         let (size, max) = self.size_and_maximum();
         match self.own().back_off.clone() {
             Some((until, cause)) if until > self.now.instant => {
-                self.memory.timers.plan_at(until);
+                self.plan_at(until);
                 (0, Limit::BackedOff { remaining: until - self.now.instant, cause })
             }
             Some((_, cause)) if self.own().launches_one_at_a_time() && size < max => {
@@ -79,25 +88,31 @@ impl PackingGroup<'_> {
     }
 
     /// Adds what the group's new nodes are like, which most plans do not need.
-    pub(super) fn add_new_nodes(&mut self, input: &mut GroupInput) {
+    /// `pods` are the node rules of those that the plan is to place.
+    pub(super) fn add_new_nodes(
+        &mut self,
+        input: &mut GroupInput,
+        pods: &BTreeSet<Shared<NodeRules>>,
+    ) {
         if self.packing.has_instance_types() {
-            let types = self.types_input();
+            let types = self.types_input(input.headroom.is_some() || input.min > 0, pods);
             input.size = types.reserve.as_ref().map(|own| own.free).unwrap_or_default();
             input.price = types.reserve.as_ref().map(|own| own.launch.price);
             input.types = Some(types);
             let now = self.now.instant;
             let back_offs = self.own().types.active_back_offs(now).map(|own| own.until);
             if let Some(end) = back_offs.min() {
-                self.memory.timers.plan_at(end);
+                self.plan_at(end);
             }
             return;
         }
-        let templates = self.templates();
+        let new = self.new_node_views();
         let fresh = |template: NodeTemplate| NodeView::fresh(&self.view.cluster, &template);
-        let starting = self.starting_nodes().filter_map(|name| self.once_usable(name, &templates));
+        let starting =
+            self.starting_nodes().filter_map(|name| self.once_usable(name, &new.templates));
         input.starting_nodes = starting.map(fresh).collect();
-        input.possible = self.possible_nodes(&templates);
-        input.templates = templates.into_iter().map(fresh).collect();
+        input.possible = new.possible.clone();
+        input.templates = new.views.clone();
         input.size = input.templates.first().map(Size::free_on_fresh).unwrap_or_default();
     }
 

@@ -2,6 +2,8 @@
 //! the queue will be gone before a new node could be there.
 
 use super::PackingMemory;
+use super::history::Timing;
+use super::memory::Depth;
 use super::plan::{GroupPlan, Need};
 use crate::{Config, Instant, Reason, Span};
 
@@ -13,25 +15,30 @@ impl PackingMemory {
         config: &Config,
         position: usize,
         plan: &mut GroupPlan,
-        pending_pods: usize,
         now: Instant,
     ) {
-        let Some(group) = self.groups.get_mut(&config.groups[position].name) else { return };
+        let name = &config.groups[position].name;
+        let Some(group) = self.groups.get_mut(name) else { return };
         let since = group.delayed_since.take().unwrap_or(now);
         let Some(Need::Pending { pod, .. }) = &plan.launch_for else { return };
         if plan.launch == 0 || plan.is_urgent || config.dry_run {
             return;
         }
+        let Some(packing) = config.groups[position].packing() else { return };
+        let timing =
+            Timing { history: &group.history, config, packing, used: plan.totals.used, now };
         let config = &config.packing;
-        let patience_end = since + config.patience;
-        let has_budget = self.wait_budget.left(pending_pods, now) > 0;
-        let time_to_free = group.turnover.time_to_free(plan.waiting_weight, now);
-        let time_to_free = time_to_free.filter(|&time| has_budget && now + time < patience_end);
+        let patience = timing.patience();
+        let patience_end = since + timing.longest_delay();
+        let time_to_free = group.turnover.time_for(plan.waiting_weight, now);
+        let time_to_free =
+            time_to_free.filter(|&time| time < patience && now + time < patience_end);
         // A burst is over when no pod has arrived for a quarter of the window.
         let quiet = Span::from_millis(config.batch_window.millis() / 4);
         let latest = since + (config.max_batch_window - config.batch_window);
         let burst_end = self.last_arrival.map(|last| (last + quiet).min(latest));
         let until = if let Some(free_in_ms) = time_to_free {
+            plan.is_delayed = plan.limit.is_none();
             plan.limit = Some(Reason::CapacityIsComing { pod: pod.clone(), free_in_ms });
             patience_end - free_in_ms
         } else if let Some(end) = burst_end.filter(|&end| end > now) {
@@ -42,6 +49,6 @@ impl PackingMemory {
         };
         group.delayed_since = Some(since);
         plan.launch = 0;
-        self.timers.plan_at(until);
+        self.timers.set(name, Depth::Plan, until);
     }
 }

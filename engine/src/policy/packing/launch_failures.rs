@@ -97,7 +97,7 @@ impl PackingGroup<'_> {
         let timeout = self.config.join_timeout;
         let times = self.cloud().unjoined_since.values().map(|&since| since + timeout);
         if let Some(due) = times.filter(|&due| due > now).min() {
-            self.memory.timers.check_at(due);
+            self.check_at(due);
         }
         let mut intents = Vec::new();
         if self.is_dry() {

@@ -1,12 +1,12 @@
 //! The `packing` policy: launch for the pods, and taint the nodes that they do not need.
 //! `docs/reference/packing-policy.md` describes it.
 //!
-//! `triggers` says when a `round` is due. A round has three parts. First each group checks its
+//! `triggers` says when a `round` is due, and `scope` which groups take part. A round has three parts. First each group checks its
 //! starting nodes (`admission`) and its `launch_failures`. Then one `planner` places `batches` of
 //! pods on the free `capacity` of all groups, and on new nodes. Last, each group carries out its
 //! part of the `plan` and keeps its `headroom`; at a review it also looks for nodes that need a
 //! `replacement`, and does its `scale_down`. `instance_types` adds what a group needs that chooses
-//! among several.
+//! among several. `learning` keeps each group's `history`, from which its timers follow.
 
 mod admission;
 mod batches;
@@ -14,20 +14,28 @@ mod capacity;
 mod first_node;
 mod group_choice;
 mod headroom;
+mod headroom_target;
+mod history;
+mod index_set;
 mod input;
 mod instance_types;
 mod launch_delay;
 mod launch_failures;
+mod learning;
 mod memory;
+mod new_node_views;
+mod offerings;
+mod pending;
 mod placing;
 mod plan;
 mod planner;
 mod pod_back_off;
-mod pod_flow;
+mod removal;
 mod replacement;
 mod round;
 mod scale_down;
 mod scale_up;
+mod scope;
 mod size;
 mod spare;
 mod templates;
@@ -37,16 +45,19 @@ use alloc::vec::Vec;
 use core::ops::Deref;
 
 use capacity::CapacityTable;
-pub use instance_types::{OfferingFigures, common_part};
+use history::Timing;
+pub use history::{LONGEST_KEEP, Learned};
+pub use instance_types::OfferingFigures;
 pub(crate) use memory::PackingMemory;
-use memory::{GroupMemory, NodeMemory};
+use memory::{Depth, GroupMemory, NodeMemory};
+pub use offerings::common_part;
 
-use super::{Change, NoticeSeen, Policy, interruption};
+use super::{Change, NoticeSeen, Policy, Summary, interruption};
 use crate::executor::{Executor, GroupExecutor, Intent};
 use crate::lifecycle::GroupRules;
 use crate::model::{Name, NoticeKind, Offering};
 use crate::view::{Group, View, is_same_group};
-use crate::{Action, Config, Decision, Instant, Packing, Span};
+use crate::{Action, Config, Decision, Instant, Now, Packing, Span};
 
 /// How often nodes are reviewed for a scale-down, while pods come and go.
 const REVIEW_INTERVAL: Span = Span::from_secs(20);
@@ -103,6 +114,30 @@ impl PackingGroup<'_> {
         &self.memory.groups[&self.config.name]
     }
 
+    fn timing(&self) -> Timing<'_> {
+        let history = &self.own().history;
+        let used = self.table.sums(self.position).used;
+        Timing {
+            history,
+            config: &self.view.config,
+            packing: self.packing,
+            used,
+            now: self.now.instant,
+        }
+    }
+
+    fn set_timer(&mut self, depth: Depth, at: Instant) {
+        self.memory.timers.set(&self.group.config.name, depth, at);
+    }
+
+    fn check_at(&mut self, at: Instant) {
+        self.set_timer(Depth::Check, at);
+    }
+
+    fn plan_at(&mut self, at: Instant) {
+        self.set_timer(Depth::Plan, at);
+    }
+
     fn own_mut(&mut self) -> &mut GroupMemory {
         let own = self.memory.groups.get_mut(&self.group.config.name);
         own.expect("a round gives each of its groups a memory")
@@ -139,7 +174,7 @@ impl GroupRound<'_, '_> {
 
     fn refresh_table(&mut self) {
         let group = self.executor.group();
-        self.table.refresh(group.view, self.memory, group.now.instant);
+        self.table.refresh(group.view, self.memory, group.now);
     }
 }
 
@@ -152,14 +187,15 @@ impl PackingPolicy {
 impl Policy for PackingPolicy {
     fn configure(&mut self, old: &Config, view: &View) {
         self.memory.groups.retain(|name, _| is_same_group(old, &view.config, name));
+        self.memory.timers.retain_groups(|name| view.position_of_group(Some(name)).is_some());
     }
 
     fn rebuild(&mut self, view: &View) {
         let is_in_use = view.config.groups.iter().any(|group| group.packing().is_some());
-        self.table = is_in_use.then(|| CapacityTable::build(&view.cluster));
+        self.table = is_in_use.then(|| CapacityTable::build(view));
     }
 
-    fn observe(&mut self, change: Change<'_>, view: &View, now: Instant) {
+    fn observe(&mut self, change: Change<'_>, view: &View, now: Now) {
         if let Change::NodeForgotten(name) = change {
             self.memory.nodes.remove(name);
         } else if let Some(table) = &mut self.table {
@@ -194,7 +230,8 @@ impl Policy for PackingPolicy {
             round.step(|group| group.back_off_node(node, "is being reclaimed"));
         }
         if interruption::terminate_if_due(executor, node) || seen.is_some() {
-            self.memory.timers.plan_at(executor.group().now.instant);
+            let group = executor.group();
+            self.memory.timers.set(&group.config.name, Depth::Plan, group.now.instant);
         }
     }
 
@@ -216,7 +253,22 @@ impl Policy for PackingPolicy {
                 }
             }
         }
-        self.memory.timers.plan_at(now);
+        self.memory.timers.set(&name, Depth::Plan, now);
+    }
+
+    fn summary(&self, group: Group<'_>) -> Summary {
+        let own = self.memory.groups.get(&group.config.name).zip(group.config.packing());
+        let learned = own.map(|(own, packing)| {
+            let now = group.now.instant;
+            let used = self
+                .table
+                .as_ref()
+                .map(|table| table.sums(group.position).used)
+                .unwrap_or_default();
+            Timing { history: &own.history, config: &group.view.config, packing, used, now }
+                .learned()
+        });
+        Summary { learned, serves_any_pod: true, ..Summary::default() }
     }
 
     fn offerings(&self, group: Group<'_>) -> Vec<OfferingFigures> {
@@ -228,7 +280,9 @@ impl Policy for PackingPolicy {
         memory.map(|own| instance_types::figures(group, &own.types)).unwrap_or_default()
     }
 
-    fn on_refused_change(&mut self, executor: &mut Executor<'_>, _: usize, _: &Decision) {
-        self.memory.timers.plan_soon(&executor.view().config.packing, executor.now().instant);
+    fn on_refused_change(&mut self, executor: &mut Executor<'_>, position: usize, _: &Decision) {
+        let (config, timers) = (&executor.view().config, &mut self.memory.timers);
+        let soon = timers.after(config.packing.batch_window, executor.now().instant);
+        timers.set(&config.groups[position].name, Depth::Plan, soon);
     }
 }

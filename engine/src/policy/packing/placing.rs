@@ -76,7 +76,7 @@ impl Planner<'_> {
         let free = Size::free_on_fresh(template);
         // The nodes that were added first are filled first.
         let rank = -(self.undo.len() as i64);
-        self.table.entry_mut(id);
+        self.table.make_room_for(id, self.inputs[at].position);
         *self.entry_mut(id.index()) =
             NodeEntry::launching(id, name, self.inputs[at].position, free, rank);
         self.with_free_capacity.push(id.index());
@@ -84,7 +84,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn input_of(&self, node: &NodeEntry) -> Option<usize> {
-        self.inputs.iter().position(|input| Some(input.position) == node.group)
+        self.inputs.binary_search_by_key(&node.group?, |input| input.position).ok()
     }
 
     /// The indexes of the nodes that may hold a pod, in the order in which they are tried.

@@ -1,22 +1,26 @@
 //! What goes into a plan for each group, and what comes out of it.
 
 use alloc::collections::BTreeSet;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::instance_types::{NewNode, TypesInput};
+use super::headroom_target::HeadroomTarget;
+use super::memory::{Depth, PlannedNode};
+use super::offerings::Offerings;
 use super::size::Size;
 use crate::model::{Name, Price, Resources};
-use crate::{Headroom, NodeView, Purpose, Reason, Span};
+use crate::{Launch, NodeView, Purpose, Reason, Span};
 
 /// What one group can add to a plan, and what it asks of the plan.
 pub(super) struct GroupInput {
     pub position: usize,
+    pub depth: Depth,
     pub priority: i32,
     pub price: Option<Price>,
     /// A new node in each zone. They are left out when the plan has nothing to place.
-    pub templates: Vec<NodeView>,
+    pub templates: Arc<[NodeView]>,
     /// What a new node may turn out to be, if the templates may leave something out.
-    pub possible: Vec<NodeView>,
+    pub possible: Arc<[NodeView]>,
     /// The free capacity of a new node.
     pub size: Size,
     /// What each starting node will be once it is usable, with the pods that it has already.
@@ -24,7 +28,7 @@ pub(super) struct GroupInput {
     /// How many nodes are starting, even if the templates are left out.
     pub starting: u32,
     pub launching: u32,
-    pub headroom: Option<Headroom>,
+    pub headroom: Option<HeadroomTarget>,
     pub may_untaint: u32,
     pub may_launch: u32,
     /// Why the group may launch no more than `may_launch`.
@@ -47,8 +51,10 @@ pub(super) struct GroupInput {
     /// These two are of all the group's machines, and are counted only if they have a cap.
     pub spending: Price,
     pub capacity: Resources,
-    /// Nodes whose pods might move to cheaper capacity, with their prices.
-    pub dear_nodes: Vec<(Name, Price)>,
+    /// Nodes whose pods might move to cheaper capacity.
+    pub dear_nodes: Vec<DearNode>,
+    /// The most weight that a node can have and still suit the group's jobs.
+    pub usual_node_weight: Option<i64>,
 }
 
 impl GroupInput {
@@ -57,9 +63,49 @@ impl GroupInput {
         if self.types.is_some() { self.starting } else { self.starting_nodes.len() as u32 }
     }
 
+    /// The nodes for whose pods the plan is to look for other capacity.
+    pub(super) fn nodes_to_empty(&self) -> impl Iterator<Item = &Name> {
+        let expiring = self.expiring.iter().map(|own| &own.node);
+        let dear = self.dear_nodes.iter().map(|own| &own.name);
+        expiring.chain(dear).chain(&self.to_consolidate).chain(&self.being_replaced)
+    }
+
     pub(super) fn is_backed_off(&self) -> bool {
         matches!(self.limit, Limit::BackedOff { .. })
     }
+}
+
+/// What is launched for a minimum or a headroom.
+pub(super) struct Reserve {
+    pub launch: Launch,
+    pub free: Size,
+    pub capacity: Resources,
+}
+
+/// What a group with instance types brings to a plan that may launch.
+pub(super) struct TypesInput {
+    pub offerings: Offerings,
+    /// What each starting node and then each launching machine will be. They have no pods yet.
+    pub coming: Vec<(PlannedNode, NodeView)>,
+    pub reserve: Option<Reserve>,
+}
+
+/// A node of the plan that is not in service yet.
+#[derive(Clone, Debug)]
+pub(super) struct NewNode {
+    pub planned: PlannedNode,
+    /// In the table.
+    pub index: usize,
+    /// Set if this plan launches it.
+    pub launch: Option<(Launch, Need)>,
+}
+
+#[derive(Clone)]
+pub(super) struct DearNode {
+    pub name: Name,
+    pub price: Price,
+    /// What moving its pods must save in an hour.
+    pub least_saving: u64,
 }
 
 pub(super) struct Expiring {
@@ -89,6 +135,8 @@ pub(super) struct GroupPlan {
     pub is_urgent: bool,
     /// The weight of the pods that the plan has placed on nodes that are not there yet.
     pub waiting_weight: i64,
+    /// Only the wait for ending pods keeps the group from launching.
+    pub is_delayed: bool,
     /// The group that would have launched instead, had it not been backed off.
     pub fallback_for: Option<Name>,
     /// How many of the launching nodes the plan has filled.
@@ -99,6 +147,8 @@ pub(super) struct GroupPlan {
     pub awaited: Option<Reason>,
     /// The nodes on which the plan has placed a pod.
     pub needed: BTreeSet<Name>,
+    /// Some of those may be for the successors of the jobs on an expiring node.
+    pub has_successors: bool,
     /// Expiring nodes whose replacement is not there yet.
     pub unreplaced: BTreeSet<Name>,
     /// Nodes whose pods all fit on others. The flag is false while those have yet to be untainted.

@@ -8,9 +8,10 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use super::PackingMemory;
-use super::batches::{Batch, Origin, batches};
+use super::batches::{Batch, Origin, batches, weight_of};
 use super::capacity::{CapacityTable, NodeEntry};
 use super::plan::{GroupInput, GroupPlan, Launches, Limit, Need, Totals, Unschedulable};
+use super::scope::Scope;
 use super::size::Size;
 use crate::executor::Executor;
 use crate::lifecycle::{NodeRecord, NodeState};
@@ -21,7 +22,7 @@ use crate::view::{View, workloads_on};
 use crate::{Config, Instant, Reason};
 
 /// No plan reports more unschedulable batches than this.
-const MOST_UNSCHEDULABLE: usize = 20;
+pub(super) const MOST_UNSCHEDULABLE: usize = 20;
 
 pub(super) struct Plan {
     /// In the order of the inputs.
@@ -52,14 +53,17 @@ pub(super) struct Planner<'a> {
     pub table: &'a mut CapacityTable,
     /// The indexes of the only nodes that may hold any of the plan's pods. In a full pool they are few.
     pub with_free_capacity: Vec<usize>,
+    /// Of all the plan's pods.
+    pub pods_weight: i64,
     /// Whether any of the plan's pods has a rule that reads other pods.
     pub has_peer_rules: bool,
     /// The entries of the table that have been changed, as they were before.
     pub undo: Vec<(usize, NodeEntry)>,
+    /// In the order of their positions.
     pub inputs: &'a [GroupInput],
     /// In the order of `inputs`.
     pub plans: Vec<GroupPlan>,
-    /// The hourly cost of all groups, with the launches planned so far.
+    /// The hourly cost of all groups, with the launches planned so far. It is whole only under a cap.
     pub spending: Price,
     /// By batch and by input, whether the batch's pods could ever run on a new node.
     pub suits: BTreeMap<usize, Vec<bool>>,
@@ -76,24 +80,30 @@ pub(super) fn plan(
     executor: &mut Executor<'_>,
     memory: &mut PackingMemory,
     table: &mut CapacityTable,
+    scope: &Scope<'_>,
     inputs: &[GroupInput],
 ) -> Plan {
     let now = executor.now().instant;
     let view = executor.view();
     let config = view.config.clone();
-    let batches = batches(view, memory, table, inputs, now);
+    let batches = batches(view, memory, table, scope, inputs, now);
     let nominated = Vec::from_iter(view.nominated_pods().cloned());
     let to_consolidate = inputs.iter().flat_map(|input| &input.to_consolidate);
-    let dear = inputs.iter().flat_map(|input| &input.dear_nodes).map(|(name, _)| name);
+    let dear = inputs.iter().flat_map(|input| &input.dear_nodes).map(|own| &own.name);
     let moving = to_consolidate.chain(dear).flat_map(|name| workloads_on(&view.cluster, name));
     let pods = Vec::from_iter(batches.iter().map(|batch| &batch.pods[0]).chain(moving));
     let smallest = pods.iter().map(|pod| Size::of(pod)).reduce(Size::least);
     let has_peer_rules = pods.iter().any(|pod| pod.shape.rules.reads_other_pods());
     let of_types = inputs.iter().map(|input| input.spending.0);
-    let spending = Price(of_types.fold(hourly_spending(view).0, u64::saturating_add));
+    let of_others =
+        config.packing.max_hourly_spend.map(|_| hourly_spending(view)).unwrap_or_default();
+    let spending = Price(of_types.fold(of_others.0, u64::saturating_add));
     let (trial, records) = executor.what_if().trial();
     let mut planner = Planner {
-        with_free_capacity: smallest.map(|size| table.that_may_hold(&size)).unwrap_or_default(),
+        with_free_capacity: smallest
+            .map(|size| table.that_may_hold(&size, inputs.iter().map(|input| input.position)))
+            .unwrap_or_default(),
+        pods_weight: weight_of(&batches),
         has_peer_rules,
         trial,
         config: &config,
@@ -110,7 +120,7 @@ pub(super) fn plan(
         released_pods: BTreeSet::new(),
         now,
     };
-    planner.prune_back_offs(&batches);
+    planner.prune_back_offs(&batches, scope);
     for pod in &nominated {
         planner.hold_capacity_for(pod);
     }
@@ -159,7 +169,9 @@ impl Planner<'_> {
             start += unit.len();
         }
         self.launch_for_single_pods();
+        let has_successors = batches.iter().any(|batch| batch.origin.expiring().is_some());
         for (at, input) in self.inputs.iter().enumerate() {
+            self.plans[at].has_successors = has_successors;
             self.plans[at].totals_before_moves = self.totals(at);
             for name in input.to_consolidate.iter().filter(|name| !input.blocked.contains(*name)) {
                 self.consolidate(at, name);
@@ -343,6 +355,9 @@ impl Planner<'_> {
         let avoided_group = self.avoided_group(origin);
         let mut nodes =
             self.candidates(size, |node| node.group.is_none() || node.group != avoided_group);
+        if self.put_aside.is_some() {
+            self.leave_out_oversized(&mut nodes, &batches[at]);
+        }
         let mut start = 0;
         for (left, pod) in (1..=count).rev().zip(pods) {
             let need = || origin.need(pod, left);

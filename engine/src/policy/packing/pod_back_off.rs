@@ -7,8 +7,9 @@ use alloc::vec::Vec;
 use super::batches::{Batch, Origin};
 use super::capacity::NodeEntry;
 use super::launch_failures::AFTER_BAD_NODES;
-use super::memory::PodBackOff;
+use super::memory::{Depth, PodBackOff};
 use super::planner::Planner;
+use super::scope::Scope;
 use crate::lifecycle::NodeState;
 use crate::model::{CapacityType, Labelled, Name, Offering, Pod, ZONE_LABEL};
 use crate::placement::Probe;
@@ -77,13 +78,18 @@ impl Planner<'_> {
     }
 
     /// Forgets the pods that are in no batch any more.
-    pub(super) fn prune_back_offs(&mut self, batches: &[Batch]) {
+    pub(super) fn prune_back_offs(&mut self, batches: &[Batch], scope: &Scope<'_>) {
         if self.memory.pod_back_offs.is_empty() {
             return;
         }
         let firsts = BTreeSet::from_iter(batches.iter().map(|batch| &batch.pods[0].uid));
         self.memory.pod_back_offs.retain(|uid, state| {
-            firsts.contains(uid) || (state.is_running && self.trial.cluster().pod(uid).is_some())
+            firsts.contains(uid)
+                || self
+                    .trial
+                    .cluster()
+                    .pod(uid)
+                    .is_some_and(|pod| state.is_running || scope.leaves_out(pod))
         });
     }
 
@@ -94,7 +100,7 @@ impl Planner<'_> {
             [start, state.until.as_ref().map(|(until, _)| *until)]
         });
         if let Some(next) = times.flatten().filter(|&time| time > self.now).min() {
-            self.memory.timers.plan_at(next);
+            self.memory.timers.set_for_all(Depth::Plan, next);
         }
     }
 
@@ -109,7 +115,7 @@ impl Planner<'_> {
 
     fn fits_a_new_node(&self, pod: &Pod) -> bool {
         let probe = Probe::new(self.trial.cluster(), pod);
-        self.inputs.iter().flat_map(|input| &input.templates).any(|view| probe.fits(view))
+        self.inputs.iter().flat_map(|input| &*input.templates).any(|view| probe.fits(view))
     }
 
     /// A cloud launches in the zone where the group has fewest nodes, so it reaches the pod's zone only while the

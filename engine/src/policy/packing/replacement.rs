@@ -103,6 +103,9 @@ impl PackingGroup<'_> {
         if is_at_both_limits && !self.index.tainted.is_empty() {
             return Vec::new();
         }
+        if has_types && let Some(node) = self.node_of_the_wrong_size() {
+            return Vec::from([node]);
+        }
         let due = names(&self.index.schedulable).filter_map(|name| {
             let expiring = |is_too_old, reason| Expiring {
                 node: name.clone(),
@@ -153,6 +156,11 @@ impl PackingGroup<'_> {
         let nodes = self.table.not_in_service(self.position);
         let old = nodes
             .filter(|node| node.is(NodeState::Tainted) && !plan.needed.contains(&node.name))
+            // The successors of its jobs may need it, since nothing has been launched for them.
+            .filter(|node| {
+                node.is_empty()
+                    || !self.memory.node(&node.name).has_recent_binding(self.now.instant)
+            })
             .filter_map(|node| Some((node.name.clone(), self.too_old(&node.name)?)));
         let old = Vec::from_iter(old);
         old.into_iter().flat_map(|(name, reason)| self.replace(&name, true, reason)).collect()

@@ -1,31 +1,22 @@
 //! The order of a round's steps.
 
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 use super::capacity::CapacityTable;
+use super::memory::Depth;
 use super::plan::{GroupInput, GroupPlan, Unschedulable};
-use super::{GroupRound, PackingMemory, admission, batches, headroom, planner};
+use super::scope::Scope;
+use super::{GroupRound, PackingMemory, admission, batches, planner};
 use crate::executor::{Executor, Intent};
+use crate::model::Uid;
 use crate::policy::{common, interruption};
-use crate::view::{count, names};
-use crate::{Action, Instant, Reason, Span};
+use crate::view::{count, names, workloads_on};
+use crate::{Action, Reason, Span};
 
 /// After a plan, events cause no other for this long for each pending pod.
 const PAUSE_PER_PENDING_POD_MS: i64 = 5;
 const LONGEST_PAUSE: Span = Span::from_secs(10);
-
-/// How much a round does. Each depth includes those before it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Depth {
-    /// Starting nodes and failed launches.
-    Check,
-    /// Launches and untaints.
-    Plan,
-    /// Replacements and scale-downs.
-    Review,
-    /// Unhealthy and interrupted nodes, and a hold that says where each group stands.
-    Scan,
-}
 
 /// The groups in dry mode have a round of their own, so that they take no pod from the others.
 struct Round<'a, 'e> {
@@ -42,12 +33,20 @@ pub(super) fn run(
     is_scan: bool,
 ) {
     let config = executor.view().config.clone();
-    let needs_plan = || {
-        table.as_ref().is_some_and(|table| !table.pending.is_empty())
-            || config.groups.iter().any(headroom::may_have_headroom)
-    };
-    let due = take_due(memory, needs_plan, executor.now().instant);
-    let Some((depth, table)) = is_scan.then_some(Depth::Scan).or(due).zip(table) else { return };
+    let now = executor.now().instant;
+    let mut due = BTreeMap::new();
+    memory.timers.take_due(is_scan, now, |name, depth| {
+        let positions = match name {
+            Some(_) => executor.view().position_of_group(name).map_or(0..0, |own| own..own + 1),
+            None => 0..config.groups.len(),
+        };
+        let has_pods =
+            |own| table.as_ref().is_some_and(|table| table.pending.for_group(own).next().is_some());
+        for position in positions.filter(|&own| depth != Depth::PlanForPods || has_pods(own)) {
+            due.entry(position).and_modify(|own| *own = depth.max(*own)).or_insert(depth);
+        }
+    });
+    let Some(table) = table.filter(|_| !due.is_empty()) else { return };
     for attachment in core::mem::take(&mut memory.failing_attachments) {
         if let Some((node, reason)) = admission::stuck_volume(&executor.view().cluster, &attachment)
         {
@@ -58,27 +57,9 @@ pub(super) fn run(
     for dry_mode in [false, true] {
         // A launch that is not requested never counts as launching, so each round would repeat it.
         if is_scan || !(dry_mode || config.dry_run) {
-            let groups = config.groups.iter().enumerate();
-            let own = groups.filter(|(_, own)| own.packing().is_some() && own.dry_mode == dry_mode);
-            round.run(own.map(|(position, _)| position), depth);
+            round.run(&due, Scope::new(&config, dry_mode));
         }
     }
-}
-
-fn take_due(
-    memory: &mut PackingMemory,
-    needs_plan: impl Fn() -> bool,
-    now: Instant,
-) -> Option<Depth> {
-    let timers = &mut memory.timers;
-    let take = |timer: &mut Option<Instant>| timer.take_if(|at| *at <= now).is_some();
-    if take(&mut timers.next_plan_for_new_pods) && needs_plan() {
-        timers.next_plan = Some(now);
-    }
-    let check = take(&mut timers.next_check).then_some(Depth::Check);
-    let plan = take(&mut timers.next_plan).then_some(Depth::Plan);
-    let review = take(&mut timers.next_review).then_some(Depth::Review);
-    review.or(plan).or(check)
 }
 
 impl Round<'_, '_> {
@@ -87,7 +68,7 @@ impl Round<'_, '_> {
         position: usize,
         work: impl FnOnce(&mut GroupRound<'_, '_>) -> T,
     ) -> Result<T, Reason> {
-        self.table.refresh(self.executor.view(), self.memory, self.executor.now().instant);
+        self.table.refresh(self.executor.view(), self.memory, self.executor.now());
         self.executor.with_group(position, |executor| {
             let name = &executor.group().config.name;
             if !self.memory.groups.contains_key(name) {
@@ -98,64 +79,94 @@ impl Round<'_, '_> {
         })
     }
 
-    fn run(&mut self, positions: impl Iterator<Item = usize>, depth: Depth) {
-        let mut needs_plan = depth >= Depth::Plan;
+    fn run(&mut self, due: &BTreeMap<usize, Depth>, mut scope: Scope<'_>) {
+        let mut planned = Vec::new();
         let mut checked = Vec::new();
-        for position in positions {
+        let mut has_stranded_pods = false;
+        for (&position, &depth) in due {
+            if !scope.may_have(position) {
+                continue;
+            }
             match self.with_group(position, |group| group.check(depth)) {
-                Ok(has_changed) => {
-                    checked.push(position);
-                    needs_plan |= has_changed;
-                }
+                Ok(false) if depth == Depth::Check => checked.push(position),
+                Ok(_) => planned.push((position, depth)),
                 Err(reason) if depth == Depth::Scan => {
                     let name = self.executor.view().config.groups[position].name.clone();
                     self.executor.report(Some(&name), Action::Hold(None), reason);
                 }
-                Err(_) => {}
+                // Other groups may serve its pods.
+                Err(_) => has_stranded_pods |= depth >= Depth::PlanForPods && scope.add(position),
             }
         }
-        if needs_plan && !checked.is_empty() {
-            self.plan(&checked, depth);
+        if planned.is_empty() && !has_stranded_pods {
+            return;
+        }
+        planned.retain(|(position, _)| scope.add(*position));
+        let view = self.executor.view();
+        let mut joining = scope.widen(batches::pods_that_must_move(view), &self.table.pending);
+        let mut inputs = Vec::new();
+        while !(planned.is_empty() && joining.is_empty()) {
+            for position in joining {
+                if checked.contains(&position)
+                    || self.with_group(position, |group| group.check(Depth::Plan)).is_ok()
+                {
+                    planned.push((position, Depth::Plan));
+                }
+            }
+            let known = inputs.len();
+            inputs.extend(planned.drain(..).filter_map(|(at, depth)| self.input(at, depth)));
+            // One group's pods may move to another group.
+            let nodes = inputs[known..].iter().flat_map(GroupInput::nodes_to_empty);
+            let cluster = &self.executor.view().cluster;
+            let moving = nodes.flat_map(|own| workloads_on(cluster, own)).map(|pod| &**pod);
+            joining = scope.widen(moving, &self.table.pending);
+        }
+        inputs.sort_by_key(|input| input.position);
+        if !inputs.is_empty() {
+            self.plan(inputs, &scope);
         }
     }
 
-    fn plan(&mut self, positions: &[usize], depth: Depth) {
+    fn plan(&mut self, mut inputs: Vec<GroupInput>, scope: &Scope<'_>) {
         let now = self.executor.now().instant;
-        let inputs = self.inputs(positions, depth >= Depth::Review);
-        self.table.refresh(self.executor.view(), self.memory, now);
-        let mut plan = planner::plan(self.executor, self.memory, self.table, &inputs);
+        self.add_new_nodes(&mut inputs, scope);
+        self.table.refresh(self.executor.view(), self.memory, self.executor.now());
+        let mut plan = planner::plan(self.executor, self.memory, self.table, scope, &inputs);
         let config = self.executor.view().config.clone();
         if inputs.iter().any(|input| !config.groups[input.position].dry_mode) {
+            let view = self.executor.view();
+            let is_left_out =
+                |uid: &&Uid| view.cluster.pod(uid).is_some_and(|pod| scope.leaves_out(pod));
+            plan.released_pods.extend(view.released_pods.iter().filter(is_left_out).cloned());
             self.executor.release_pods(plan.released_pods);
         }
         for (input, own) in inputs.iter().zip(&mut plan.groups) {
-            self.memory.delay_launch(&config, input.position, own, self.table.pending.len(), now);
+            self.memory.delay_launch(&config, input.position, own, now);
         }
-        self.report_unschedulable(plan.unschedulable);
+        let pending = scope.rules.iter().filter_map(|rules| self.table.pending.with_rules(rules));
+        let pending = pending.map(|own| own.pods.len()).sum::<usize>();
+        let is_whole = pending == self.table.pending.len();
+        self.report_unschedulable(plan.unschedulable, is_whole);
         for (input, own) in inputs.iter().zip(&plan.groups) {
-            let _ = self.with_group(input.position, |group| group.carry_out(input, own, depth));
+            let _ = self.with_group(input.position, |group| group.carry_out(input, own));
         }
-        let pause = Span::from_millis(self.table.pending.len() as i64 * PAUSE_PER_PENDING_POD_MS);
-        self.memory.timers.no_plan_before = now + pause.min(LONGEST_PAUSE);
-        if depth >= Depth::Review {
-            self.memory.timers.last_review = now;
-        }
+        let end =
+            now + Span::from_millis(pending as i64 * PAUSE_PER_PENDING_POD_MS).min(LONGEST_PAUSE);
+        let no_plan_before = &mut self.memory.timers.no_plan_before;
+        *no_plan_before = if is_whole { end } else { end.max(*no_plan_before) };
     }
 
-    fn inputs(&mut self, positions: &[usize], is_review: bool) -> Vec<GroupInput> {
+    fn input(&mut self, position: usize, depth: Depth) -> Option<GroupInput> {
         let input = |round: &mut GroupRound<'_, '_>| {
-            let may_drain = is_review && round.executor.has_budget_for_a_drain();
-            round.group().input(is_review, may_drain)
+            let may_drain = depth >= Depth::Review && round.executor.has_budget_for_a_drain();
+            round.group().input(depth, may_drain)
         };
-        let inputs = positions.iter().filter_map(|&at| self.with_group(at, input).ok());
-        let mut inputs = Vec::from_iter(inputs);
-        // One group's pods may move to another group's new node.
-        let has_pods_to_place = batches::any_pod_needs_a_node(self.executor.view(), self.table)
-            || inputs.iter().any(|own| {
-                !(own.expiring.is_empty()
-                    && own.being_replaced.is_empty()
-                    && own.dear_nodes.is_empty())
-            });
+        self.with_group(position, input).ok()
+    }
+
+    fn add_new_nodes(&mut self, inputs: &mut [GroupInput], scope: &Scope<'_>) {
+        let has_pods_to_place =
+            !scope.rules.is_empty() || inputs.iter().any(|own| !own.expiring.is_empty());
         let config = self.executor.view().config.clone();
         let needs_new_nodes = |own: &&mut GroupInput| {
             let chooses_for_a_minimum =
@@ -163,17 +174,19 @@ impl Round<'_, '_> {
             has_pods_to_place || own.headroom.is_some() || chooses_for_a_minimum
         };
         for input in inputs.iter_mut().filter(needs_new_nodes) {
-            let _ = self.with_group(input.position, |round| round.group().add_new_nodes(input));
+            let _ = self.with_group(input.position, |round| {
+                round.group().add_new_nodes(input, &scope.rules)
+            });
         }
-        inputs
     }
 
-    /// A pod is reported once for as long as it stays unschedulable.
-    fn report_unschedulable(&mut self, unschedulable: Vec<Unschedulable>) {
-        let earlier = core::mem::take(&mut self.memory.reported_unschedulable);
+    /// A pod is reported once for as long as it stays unschedulable. Only a plan that `is_whole`
+    /// shows which pods no longer are.
+    fn report_unschedulable(&mut self, unschedulable: Vec<Unschedulable>, is_whole: bool) {
+        let reported = &mut self.memory.reported_unschedulable;
+        reported.retain(|pod| !is_whole || unschedulable.iter().any(|own| own.pod == *pod));
         for Unschedulable { pod, pods, cause } in unschedulable {
-            self.memory.reported_unschedulable.insert(pod.clone());
-            if !earlier.contains(&pod) {
+            if reported.len() < planner::MOST_UNSCHEDULABLE && reported.insert(pod.clone()) {
                 self.executor.report(
                     None,
                     Action::Note(None),
@@ -192,7 +205,7 @@ impl GroupRound<'_, '_> {
             let now = group.now.instant;
             for name in Vec::from_iter(names(&group.index.interrupted).cloned()) {
                 if interruption::terminate_if_due(self.executor, &name) {
-                    self.memory.timers.plan_at(now);
+                    self.group().plan_at(now);
                 }
             }
             self.step(|group| common::terminate_force_tainted_nodes(**group));
@@ -200,6 +213,9 @@ impl GroupRound<'_, '_> {
             self.step(|group| common::replace_nodes_that_block_a_daemon(**group));
             self.step(|group| group.untaint_for_missing_daemons());
             self.executor.execute([Intent::NoteForeignMachines]);
+        }
+        if depth >= Depth::Review {
+            self.group().look_ahead();
         }
         self.step(|group| group.give_up_on_unlaunched(depth == Depth::Scan));
         self.step(|group| group.give_up_on_unjoined());
@@ -212,7 +228,8 @@ impl GroupRound<'_, '_> {
         self.needs_plan
     }
 
-    fn carry_out(&mut self, input: &GroupInput, plan: &GroupPlan, depth: Depth) {
+    fn carry_out(&mut self, input: &GroupInput, plan: &GroupPlan) {
+        let depth = input.depth;
         self.group().remember_too_dear(input, plan);
         self.scale_up(input, plan, depth == Depth::Scan);
         self.step(|group| group.nominate());

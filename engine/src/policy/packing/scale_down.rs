@@ -4,8 +4,9 @@
 use alloc::vec::Vec;
 
 use super::capacity::NodeEntry;
+use super::memory::Depth;
 use super::plan::{GroupInput, GroupPlan, Need};
-use super::{GroupRound, PackingGroup, REVIEW_INTERVAL};
+use super::{GroupRound, LONGEST_KEEP, PackingGroup, REVIEW_INTERVAL};
 use crate::executor::Intent;
 use crate::lifecycle::NodeState;
 use crate::model::{Name, PACKING_STAMP};
@@ -16,6 +17,10 @@ use crate::{Instant, Reason, Span};
 const TIME_TO_SETTLE: Span = Span::from_secs(30);
 /// How long a node is left alone after its pods could not be moved.
 const MOVE_AGAIN_AFTER: Span = Span::from_secs(5 * 60);
+/// The same where `drain_after` is learned. Other replicas are often about to go, and make room.
+const LOOK_AGAIN_AFTER: Span = Span::from_secs(60);
+/// An eviction counts as much as this long of an average pod's capacity.
+pub(super) const EVICTION_COST: Span = Span::from_secs(15 * 60);
 const MOST_MOVES_TRIED: usize = 10;
 /// Each idle node is due at a time of its own, and a review reads them all. So reviews are at least
 /// this far apart for each such node, and each deals with several.
@@ -42,7 +47,11 @@ impl GroupRound<'_, '_> {
         self.step(|group| group.terminate_replaced_nodes(replaced));
         self.step(|group| group.remove_empty_nodes(empty, plan));
         self.refresh_table();
+        self.step(|group| group.taint_oversized_nodes(plan));
+        self.refresh_table();
         self.taint_spare_nodes(plan);
+        self.refresh_table();
+        self.group().review_when_a_drain_is_due();
     }
 }
 
@@ -55,24 +64,45 @@ impl PackingGroup<'_> {
         nodes
     }
 
-    fn review_at(&mut self, at: Instant) {
+    pub(super) fn review_at(&mut self, at: Instant) {
         let nodes = self.table.count_not_in_service(self.position) as i64;
         let gap = Span::from_millis(nodes * REVIEW_GAP_PER_NODE_MS).min(REVIEW_INTERVAL);
-        self.memory.timers.review_at(at.max(self.group.now.instant + gap));
+        self.set_timer(Depth::Review, at.max(self.now.instant + gap));
     }
 
-    fn time_to_settle(&self) -> Span {
-        self.packing.empty_after.clamp(Span::from_secs(5), TIME_TO_SETTLE)
+    pub(super) fn time_to_settle(&self) -> Span {
+        self.packing.empty_after.unwrap_or_default().clamp(Span::from_secs(5), TIME_TO_SETTLE)
+    }
+
+    /// The share of the node that its pods would fill if they were of the group's mean size, in thousandths.
+    pub(super) fn evictions_per_mille(&self, node: &NodeEntry) -> i64 {
+        let mean = self.table.sums(self.position).used.per_pod().unwrap_or_default();
+        (node.used.pods().saturating_mul(mean.weight()).saturating_mul(1000) / node.weight())
+            .min(2000)
+    }
+
+    /// A tainted node is drained once what its pods would not need elsewhere has cost as much as
+    /// their eviction.
+    fn drain_after(&self, node: &NodeEntry) -> Span {
+        let learned = || {
+            let share = self.evictions_per_mille(node);
+            EVICTION_COST.times(share, 1000 - share).clamp(REVIEW_INTERVAL, LONGEST_KEEP)
+        };
+        self.config.stated_drain_after().unwrap_or_else(learned)
     }
 
     /// The tainted nodes whose pods may be moved now: those that could be untainted instead, and
     /// those that are being replaced.
     pub(super) fn nodes_whose_pods_can_move(&self) -> (Vec<Name>, Vec<Name>) {
-        let Some(after) = self.config.drain_after else { return Default::default() };
+        if self.config.drain_after.is_none() {
+            return Default::default();
+        }
         let mut nodes = self
             .nodes_by_rank(|node| node.is_movable && node.state.is_some_and(NodeState::is_tainted));
         nodes.retain(|node| {
-            let is_due = |tainted_for| tainted_for >= after || node.is(NodeState::BeingReplaced);
+            let is_due = |tainted_for| {
+                tainted_for >= self.drain_after(node) || node.is(NodeState::BeingReplaced)
+            };
             self.tainted_for(&node.name).is_some_and(is_due)
                 && self.memory.node(&node.name).next_move <= self.now.instant
                 && self.node(&node.name).node().ready
@@ -85,6 +115,19 @@ impl PackingGroup<'_> {
             .partition(|node| node.is(NodeState::Tainted) || self.blocker(&node.name).is_some());
         let names = |nodes: Vec<NodeEntry>| nodes.into_iter().map(|node| node.name).collect();
         (names(to_consolidate), names(being_replaced))
+    }
+
+    fn review_when_a_drain_is_due(&mut self) {
+        let tainted = self
+            .table
+            .not_in_service(self.position)
+            .filter(|node| node.is_movable && node.is(NodeState::Tainted));
+        let waits = tainted
+            .map(|node| self.drain_after(node) - self.tainted_for(&node.name).unwrap_or_default());
+        let next = waits.filter(|wait| *wait > Span::ZERO).min();
+        if let Some(wait) = next.filter(|_| self.config.drain_after.is_some()) {
+            self.review_at(self.now.instant + wait);
+        }
     }
 
     fn renew_unreadable_taints(&self, nodes: &[NodeEntry]) -> Vec<Intent> {
@@ -132,7 +175,8 @@ impl PackingGroup<'_> {
     }
 
     pub(super) fn put_off_moving(&mut self, name: &Name, objection: Reason) -> Intent {
-        let again = self.now.instant + MOVE_AGAIN_AFTER;
+        let is_learned = self.config.stated_drain_after().is_none();
+        let again = self.now.instant + if is_learned { LOOK_AGAIN_AFTER } else { MOVE_AGAIN_AFTER };
         let node = self.node_memory_mut(name);
         node.next_move = node.next_move.max(again);
         Intent::hold_node(name, objection)
@@ -179,7 +223,7 @@ impl PackingGroup<'_> {
 
     /// Whether a node's taint has been in force for long enough that no binding can still be
     /// unseen. If not, a review is due when it has.
-    fn has_settled(&mut self, name: &Name) -> bool {
+    pub(super) fn has_settled(&mut self, name: &Name) -> bool {
         let left = self.time_to_settle() - self.tainted_for(name).unwrap_or_default();
         if left > Span::ZERO {
             self.review_at(self.now.instant + left);
@@ -204,67 +248,5 @@ impl PackingGroup<'_> {
             (!can_move).then_some(Intent::HoldNode(name, Reason::RunsOut { pods }))
         });
         intents.collect()
-    }
-
-    /// The nodes that have been empty for longest go first. One that the minimum or the headroom
-    /// needs starts its time again.
-    fn remove_empty_nodes(&mut self, mut empty: Vec<NodeEntry>, plan: &GroupPlan) -> Vec<Intent> {
-        let now = self.now.instant;
-        let rollouts = &self.group.view.rollouts;
-        let (mut surplus, reserve) = self.surplus(&plan.totals);
-        let has_busy_nodes = self
-            .table
-            .of_group(self.position)
-            .any(|own| own.is(NodeState::Schedulable) && !own.is_empty());
-        empty.retain(|node| !plan.needed.contains(&node.name) && !self.is_exempt(&node.name));
-        empty.sort_by_key(|node| rollouts.is_canary(&node.name));
-        let mut over_maximum = self.index.machines().saturating_sub(self.maximum());
-        // The minimum is of schedulable nodes, so a tainted one must not be kept in place of one.
-        let mut over_minimum = self.schedulable().saturating_sub(self.limits().min);
-        let mut totals = plan.totals.clone();
-        let mut intents = Vec::new();
-        for node in empty {
-            let rest = totals.without(&node.free, self.headroom());
-            // Nodes of different types cannot be counted off against each other.
-            let is_surplus = match self.packing.has_instance_types() {
-                true => rest.suffice(self.limits().min, self.headroom()),
-                false => surplus > 0,
-            };
-            let is_tainted = node.is(NodeState::Tainted);
-            let is_kept = (rollouts.is_canary(&node.name) && has_busy_nodes)
-                || (!is_tainted && over_minimum == 0);
-            if !is_surplus || is_kept {
-                self.node_memory_mut(&node.name).empty_since = Some(now);
-                intents.extend(is_tainted.then(|| Intent::HoldNode(node.name, reserve.clone())));
-                continue;
-            }
-            intents.extend(self.remove_when_due(&node.name, is_tainted, over_maximum > 0));
-            surplus -= 1;
-            totals = rest;
-            over_minimum -= u32::from(!is_tainted);
-            over_maximum = over_maximum.saturating_sub(1);
-        }
-        intents
-    }
-
-    /// An empty node is tainted shortly before `remove_empty_after` is up, and terminated then.
-    fn remove_when_due(&mut self, name: &Name, is_tainted: bool, at_once: bool) -> Option<Intent> {
-        let now = self.now.instant;
-        let after_ms = self.packing.empty_after;
-        let since = self.memory.node(name).empty_since.unwrap_or(now);
-        let end = if at_once { now } else { since + after_ms };
-        let due = if is_tainted { end } else { end - self.time_to_settle() };
-        let reason = Reason::Idle { empty_ms: now - since, after_ms };
-        if now < due {
-            self.review_at(due);
-            None
-        } else if is_tainted {
-            self.has_settled(name).then(|| Intent::terminate_empty(name, reason))
-        } else if self.may_change(name) {
-            self.review_at(now + self.time_to_settle());
-            Some(Intent::scale_down(name, reason))
-        } else {
-            None
-        }
     }
 }

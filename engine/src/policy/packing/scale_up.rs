@@ -55,6 +55,7 @@ impl PackingGroup<'_> {
         let for_pods = plan.launch_for.as_ref().filter(|_| plan.launch > 0);
         let need = for_pods.or(reserve.as_ref().map(|(_, need)| need));
         self.count_move_attempts(plan.untaint.iter().map(|(_, need)| need).chain(need));
+        self.learn_from_plan(input, plan, count);
         let mut intents = Vec::new();
         if self.packing.has_instance_types() {
             intents = self.launch_offerings(input, plan);

@@ -1,12 +1,14 @@
 //! A rough measure of pods and of free capacity, which picks the nodes that are worth a `Probe`.
 
 use crate::NodeView;
+use crate::checkpoint::{self, stored_as};
 use crate::model::{Amount, Pod, Resources, is_accelerator};
 
 /// Millicores, KiB, accelerators, pods and volumes. The last is only an estimate. It is an array
 /// because plans add and compare whole sizes in their innermost loops.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Size([i64; 5]);
+pub(crate) struct Size([i64; 5]);
+stored_as!(struct Size(checkpoint::history::Size));
 
 const CPU: usize = 0;
 const MEMORY: usize = 1;
@@ -47,6 +49,12 @@ impl Size {
         let volumes =
             view.expected_daemons().iter().map(|pod| pod.shape.rules.volumes.len() as i64);
         Self::free_on(view, volumes.sum())
+    }
+
+    pub(super) fn sum<'a>(sizes: impl Iterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        sizes.for_each(|size| sum.add(size, 1));
+        sum
     }
 
     /// A size that fits wherever either of the two does.

@@ -15,6 +15,9 @@ use crate::lifecycle::NodeState;
 use crate::model::{Name, PodPhase};
 use crate::view::workloads_on;
 
+/// From this many nodes on, capacity is left for the successors of half of a tainted node's jobs.
+const LARGE_GROUP: u32 = 100;
+
 impl GroupRound<'_, '_> {
     /// A node that could not be emptied stays schedulable, so that others can be drained onto it.
     pub(super) fn taint_spare_nodes(&mut self, plan: &GroupPlan) {
@@ -136,14 +139,23 @@ impl PackingGroup<'_> {
             if !was_over_maximum && memory.next_move > now && !node.is_empty() {
                 continue;
             }
-            // Jobs end and others come. With no capacity for some, the node would be untainted at once.
-            let successors = node.used.pods() / if node.is_movable { 1 } else { 2 };
+            // Replicas must move. Jobs stay, and the node is untainted if their successors need it.
+            // In a large group that would be within seconds, so some capacity is left for them.
+            let successors = match node.is_movable {
+                true => (node.used.weight() + typical.weight() - 1) / typical.weight(),
+                false => {
+                    node.used.pods() * i64::from(ready.min(LARGE_GROUP))
+                        / i64::from(2 * LARGE_GROUP)
+                }
+            };
             free_slots -= node.free.copies_of(&typical);
             reserved_slots += successors;
             if schedulable <= max && (ready <= min || free_slots <= reserved_slots) {
                 break;
             }
-            let is_in_use = plan.needed.contains(name) || memory.no_taint_before > now;
+            let is_in_use = plan.needed.contains(name)
+                || plan.unreplaced.contains(name)
+                || memory.no_taint_before > now;
             if !self.may_change(name) || self.is_exempt(name) || (schedulable <= max && is_in_use) {
                 continue;
             }

@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::PackingGroup;
+use super::new_node_views::{NewNodeViews, Sources};
 use crate::NodeView;
 use crate::cluster::Unknown;
 use crate::executor::Intent;
@@ -157,7 +158,7 @@ impl PackingGroup<'_> {
     }
 
     /// What the next node may turn out to be, where `templates` rest on too little to rule a pod out.
-    pub(super) fn possible_nodes(&self, templates: &[NodeTemplate]) -> Vec<NodeView> {
+    fn possible_nodes(&self, templates: &[NodeTemplate]) -> Vec<NodeView> {
         let fresh = |template: &NodeTemplate| NodeView::fresh(&self.view.cluster, template);
         if templates.is_empty() {
             let mut template = NodeTemplate { max_pods: u32::MAX, ..NodeTemplate::default() };
@@ -255,14 +256,63 @@ impl PackingGroup<'_> {
         }
     }
 
-    /// The group's next node, for each zone. None if nothing is known of the group's machines.
-    pub(super) fn templates(&self) -> Vec<NodeTemplate> {
-        let Some(base) = self.base_template() else { return Vec::new() };
-        let sources = [self.listed_zones(), self.own().zones.iter().collect()];
-        let mut templates = match sources.into_iter().find(|zones| !zones.is_empty()) {
-            Some(zones) => zones.into_iter().map(|zone| in_zone(base.clone(), zone)).collect(),
-            None => Vec::from([base]),
+    fn zones(&self) -> Vec<Name> {
+        let listed = self.listed_zones();
+        match listed.is_empty() {
+            true => self.own().zones.iter().cloned().collect(),
+            false => listed.into_iter().cloned().collect(),
+        }
+    }
+
+    pub(super) fn new_node_views(&mut self) -> Arc<NewNodeViews> {
+        let (cluster, own) = (&self.view.cluster, self.own());
+        let usual_daemons = self.group_record().map(|record| &record.usual_daemons);
+        let daemons =
+            cluster.daemon_sets().map(|set| [set.pod.clone(), self.pod_as_admitted(&set.pod)]);
+        let (daemons, zones) = (Vec::from_iter(daemons), self.zones());
+        let has_nodes = !self.index.all.is_empty();
+        if let Some((kept, views)) = self.table.new_nodes.get(&self.position)
+            && cluster.daemons().next().is_none()
+            && (&kept.learned, &kept.described) == (&own.learned, &own.described)
+            && (kept.has_unconfirmed_taints, kept.has_nodes)
+                == (own.has_unconfirmed_taints, has_nodes)
+            && (&kept.zones, &kept.daemons, kept.usual_daemons.as_ref())
+                == (&zones, &daemons, usual_daemons)
+        {
+            return views.clone();
+        }
+        let templates = self.templates();
+        let views = Arc::new(NewNodeViews {
+            views: templates.iter().map(|template| NodeView::fresh(cluster, template)).collect(),
+            possible: self.possible_nodes(&templates).into(),
+            templates,
+        });
+        let sources = Sources {
+            learned: own.learned.clone(),
+            described: own.described.clone(),
+            has_unconfirmed_taints: own.has_unconfirmed_taints,
+            has_nodes,
+            zones,
+            usual_daemons: usual_daemons.cloned(),
+            daemons,
         };
+        // Rollouts and storage classes are not among the sources.
+        let mut pods = views.templates.iter().flat_map(|template| &template.daemons);
+        if cluster.daemons().next().is_none() && pods.all(|pod| pod.shape.rules.volumes.is_empty())
+        {
+            self.table.new_nodes.insert(self.position, (sources, views.clone()));
+        }
+        views
+    }
+
+    /// The group's next node, for each zone. None if nothing is known of the group's machines.
+    fn templates(&self) -> Vec<NodeTemplate> {
+        let Some(base) = self.base_template() else { return Vec::new() };
+        let mut templates =
+            Vec::from_iter(self.zones().iter().map(|zone| in_zone(base.clone(), zone)));
+        if templates.is_empty() {
+            templates.push(base);
+        }
         for template in &mut templates {
             self.view.drop_daemons_of_other_nodes(template);
             self.add_daemon_sets(template);

@@ -1,23 +1,26 @@
 //! Which round each change makes due, and what the policy notes of the change.
 
 use super::capacity::{CapacityTable, packing_group_of};
-use super::size::Size;
+use super::headroom::may_have_headroom;
+use super::memory::Depth;
 use super::{PackingMemory, REVIEW_INTERVAL};
 use crate::model::{Name, Object, Pod};
 use crate::policy::Change;
-use crate::time::earlier;
 use crate::view::View;
 use crate::view::templates::has_same_owner;
-use crate::{Instant, Span};
+use crate::{Instant, Now, Span};
 
 /// Nominations that show within this time are looked at in one round.
 const NOMINATIONS_TOGETHER: Span = Span::from_millis(20);
+
+/// A node that has become empty brings the next review forward, but not closer than this to the last.
+const BETWEEN_REVIEWS: Span = Span::from_secs(10);
 
 pub(super) struct Triggers<'a> {
     pub memory: &'a mut PackingMemory,
     pub table: &'a mut CapacityTable,
     pub view: &'a View,
-    pub now: Instant,
+    pub now: Now,
 }
 
 impl Triggers<'_> {
@@ -28,34 +31,59 @@ impl Triggers<'_> {
                 if old.zip(new).is_some_and(|(old, new)| old.allocatable != new.allocatable) {
                     self.relearn_templates();
                 }
-                if let Some(node) = new.or(old) {
-                    self.node_changed(&node.name);
+                match (old, new) {
+                    (_, Some(node)) => self.node_changed(&node.name),
+                    (Some(gone), None) => {
+                        for position in self.view.indexes.membership.with_label_of(gone) {
+                            self.plan_soon(position);
+                        }
+                        // What it leaves of a shared cloud group or a spread's domain may help others.
+                        self.plan_for_pending_pods(None);
+                    }
+                    (None, None) => {}
                 }
             }
             Change::NodeListed(name) => self.node_changed(name),
             Change::Object { old, new } => self.object_changed(old, new),
-            Change::CloudGroup => self.memory.timers.check_at(self.now),
-            Change::Schedules => self.memory.timers.review_at(self.now),
+            Change::CloudGroup(name) => {
+                for &position in self.view.indexes.membership.in_cloud_group(name) {
+                    self.set_timer(position, Depth::Check, self.now.instant);
+                }
+            }
+            Change::Schedules => self.memory.timers.set_for_all(Depth::Review, self.now.instant),
             Change::NodeStates => self.table.invalidate_changed_nodes(self.view),
             Change::NodeForgotten(_) => {}
         }
     }
 
-    fn plan_soon(&mut self) {
-        self.memory.timers.plan_soon(&self.view.config.packing, self.now);
-    }
-
-    /// Something has changed that a pending pod may have been waiting for.
-    fn plan_for_pending_pods(&mut self) {
-        if !self.table.pending.is_empty() {
-            self.plan_soon();
+    fn set_timer(&mut self, position: usize, depth: Depth, at: Instant) {
+        let group = &self.view.config.groups[position];
+        if group.packing().is_some() {
+            self.memory.timers.set(&group.name, depth, at);
         }
     }
 
-    fn review_soon(&mut self) {
-        let timers = &mut self.memory.timers;
-        let after_window = self.now + self.view.config.packing.batch_window;
-        timers.review_at((timers.last_review + REVIEW_INTERVAL).max(after_window));
+    fn plan_soon(&mut self, position: usize) {
+        let soon =
+            self.memory.timers.after(self.view.config.packing.batch_window, self.now.instant);
+        self.set_timer(position, Depth::Plan, soon);
+    }
+
+    /// Something has changed that a pending pod may have been waiting for, in one group or anywhere.
+    fn plan_for_pending_pods(&mut self, position: Option<usize>) {
+        if !self.table.pending.is_empty() {
+            let soon =
+                self.memory.timers.after(self.view.config.packing.batch_window, self.now.instant);
+            match position {
+                Some(position) => self.set_timer(position, Depth::PlanForPods, soon),
+                None => self.memory.timers.set_for_all(Depth::PlanForPods, soon),
+            }
+        }
+    }
+
+    pub(super) fn group_of(&self, node: &Name) -> Option<usize> {
+        let (view, record) = self.view.node(node)?;
+        packing_group_of(self.view, view, record)
     }
 
     fn relearn_templates(&mut self) {
@@ -66,7 +94,9 @@ impl Triggers<'_> {
 
     /// The node has changed, or something that it needs before it is usable.
     fn node_changed(&mut self, name: &Name) {
-        let Some((view, record)) = self.view.node(name) else { return self.plan_soon() };
+        let Some((view, record)) = self.view.node(name) else {
+            return self.plan_for_pending_pods(None);
+        };
         if let Some(id) = view.id {
             self.table.invalidate(id);
         }
@@ -76,10 +106,11 @@ impl Triggers<'_> {
                 self.relearn_templates();
             }
         }
-        if record.admitted().is_none() && packing_group_of(self.view, view, record).is_some() {
-            self.memory.timers.check_at(self.now);
-        } else {
-            self.plan_for_pending_pods();
+        match packing_group_of(self.view, view, record) {
+            Some(position) if record.admitted().is_none() => {
+                self.set_timer(position, Depth::Check, self.now.instant)
+            }
+            position => self.plan_for_pending_pods(position),
         }
     }
 
@@ -96,27 +127,23 @@ impl Triggers<'_> {
             && !was_failing
         {
             self.memory.failing_attachments.insert(attachment.name.clone());
-            self.memory.timers.check_at(self.now);
+            self.memory.timers.set_for_all(Depth::Check, self.now.instant);
         }
         match new.or(old) {
             Some(Object::CsiNode(csi_node)) => self.node_changed(&csi_node.name),
             Some(Object::Capacity(_)) => {
-                self.memory.timers.check_at(self.now);
-                self.plan_for_pending_pods();
+                self.memory.timers.set_for_all(Depth::Check, self.now.instant);
+                self.plan_for_pending_pods(None);
             }
-            _ => self.plan_for_pending_pods(),
+            _ => self.plan_for_pending_pods(None),
         }
     }
 
     fn pod_changed(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
         let Some(pod) = new.or(old) else { return };
-        let config = &self.view.config.packing;
         let [was_pending, is_pending] = [old, new].map(|pod| pod.is_some_and(Pod::wants_node));
         let has_arrived = is_pending && !was_pending && !pod.is_daemon();
-        if was_pending != is_pending {
-            self.memory.wait_budget.settle(self.table.pending.len(), has_arrived, config, self.now);
-        }
-        self.table.replace_pod(&self.view.cluster, old, new);
+        self.table.replace_pod(self.view, old, new);
         let [old_host, new_host] = [old, new].map(|pod| pod.and_then(Pod::host));
         let has_moved = old_host != new_host;
         if pod.is_daemon() {
@@ -128,50 +155,63 @@ impl Triggers<'_> {
             }
             return;
         }
+        self.learn_from(old, new);
         for host in [old_host, new_host].into_iter().flatten().filter(|_| has_moved) {
-            self.workloads_changed(host, pod, new_host.is_some());
+            self.workloads_changed(host, new_host.is_some());
         }
-        if is_pending
-            && pod.nominated.is_some()
-            && self.memory.groups.values().any(|own| !own.types.opening.is_empty())
+        if let Some(position) =
+            pod.nominated.as_ref().filter(|_| is_pending).and_then(|node| self.group_of(node))
+            && let Some(own) = self.memory.groups.get(&self.view.config.groups[position].name)
+            && !own.types.opening.is_empty()
         {
-            self.memory.timers.check_at(self.now + NOMINATIONS_TOGETHER);
+            self.set_timer(position, Depth::Check, self.now.instant + NOMINATIONS_TOGETHER);
         }
         if has_arrived {
             // A pod in a list may have been pending for long, so it is no sign of a burst.
             if self.view.is_complete {
-                self.memory.last_arrival = Some(self.now);
+                self.memory.last_arrival = Some(self.now.instant);
             }
-            let due = self.memory.timers.after_batch_window(config, self.now);
-            earlier(&mut self.memory.timers.next_plan_for_new_pods, due);
-        } else if has_moved {
-            self.review_soon();
-            if old_host.is_some() {
-                self.plan_for_pending_pods();
+            // The plan takes in the pod's other groups.
+            let alike = self.table.pending.with_rules(&pod.shape.rules.nodes);
+            if let Some(&first) = alike.and_then(|own| own.groups.first()) {
+                let due =
+                    self.memory.timers.after(self.table.window_for_new_pods, self.now.instant);
+                self.set_timer(first, Depth::PlanForPods, due);
+            }
+        } else if has_moved
+            && !self.table.pending.is_empty()
+            && let Some(host) = old_host
+        {
+            // The scheduler gives out what is freed on an untainted node by itself.
+            if pod.shape.rules.reads_other_pods() {
+                self.plan_for_pending_pods(None);
+            } else if self.view.records.get(host).is_some_and(|own| own.taint().is_some()) {
+                self.plan_for_pending_pods(self.group_of(host));
             }
         }
     }
 
-    /// The pod has been bound to `host`, or has left it.
-    fn workloads_changed(&mut self, host: &Name, pod: &Pod, is_bound: bool) {
-        let Some(view) = self.view.cluster.node(host) else { return };
-        if !is_bound
-            && let Some(record) = self.view.records.get(host)
-            && let Some(position) = packing_group_of(self.view, view, record)
-        {
-            let name = self.view.config.groups[position].name.clone();
-            let group = self.memory.groups.entry(name).or_default();
-            group.turnover.count(Size::of(pod).weight(), self.now);
-            if self.view.config.groups[position].has_instance_types() && !pod.is_replica() {
-                group.types.count_ended_pod(pod, self.now);
-            }
+    /// A pod has been bound to `host`, or has left it.
+    fn workloads_changed(&mut self, host: &Name, is_bound: bool) {
+        let Some((view, record)) = self.view.node(host) else { return };
+        let config = &self.view.config;
+        let soonest = self.now.instant + config.packing.batch_window;
+        let Some(position) = packing_group_of(self.view, view, record) else {
+            // A group's replicas may now fit on this node.
+            return self.memory.timers.review_all_after(REVIEW_INTERVAL, soonest);
+        };
+        let gap = if view.workload_pods() == 0 { BETWEEN_REVIEWS } else { REVIEW_INTERVAL };
+        self.memory.timers.review_after(&config.groups[position].name, gap, soonest);
+        if is_bound && may_have_headroom(&config.groups[position]) {
+            self.plan_soon(position);
         }
         let node = self.memory.node_mut(host);
         node.has_had_pods = true;
-        node.empty_since = (view.workload_pods() == 0).then_some(self.now);
+        node.time_to_empty = None;
+        node.empty_since = (view.workload_pods() == 0).then_some(self.now.instant);
         // A list shows every pod as new.
         if is_bound && self.view.is_complete {
-            node.last_bound = Some(self.now);
+            node.last_bound = Some(self.now.instant);
         }
     }
 }

@@ -30,7 +30,7 @@ use crate::executor::{Executor, GroupExecutor, Intent};
 use crate::lifecycle::GroupRules;
 use crate::model::{Name, Resources, SCALE_DOWN_TAINT};
 use crate::view::{Group, Load, View, count, is_same_group};
-use crate::{Action, Config, Decision, Event, Instant, Purpose, Thresholds};
+use crate::{Action, Config, Decision, Event, Instant, Now, Purpose, Thresholds};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ThresholdPolicy {
@@ -131,7 +131,7 @@ impl Policy for ThresholdPolicy {
         self.groups.retain(|name, _| is_same_group(old, &view.config, name));
     }
 
-    fn observe(&mut self, change: Change<'_>, _: &View, _: Instant) {
+    fn observe(&mut self, change: Change<'_>, _: &View, _: Now) {
         if let Change::NodeForgotten(name) = change {
             self.passed_over.remove(name);
         }
@@ -202,6 +202,8 @@ impl Policy for ThresholdPolicy {
         let memory = self.memory(&group.config.name);
         let is_compared = group.view.config.dry_run && !group.config.dry_mode;
         Summary {
+            serves_any_pod: false,
+            learned: None,
             excluded_requests: Excluded::of(self, group).requests,
             extra_resources: thresholds.extra_resources.clone(),
             is_unhealthy: memory.is_unhealthy,

@@ -50,7 +50,7 @@ impl ThresholdGroup<'_> {
                 launched: cloud.reported.launched,
                 cause,
             },
-            None => Reason::EnoughLaunching { launching: launching, wanted: short },
+            None => Reason::EnoughLaunching { launching, wanted: short },
         };
         Some(Intent::Hold(hold))
     }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use ebbtide_engine::model::{DRAINING_TAINT, SCALE_DOWN_TAINT};
-use ebbtide_engine::{Action, Decision, GroupConfig, Instant, Policy, Span, WallTime};
+use ebbtide_engine::{
+    Action, Decision, GroupConfig, Instant, LONGEST_KEEP, Policy, Span, WallTime,
+};
 
 use super::final_state::FinalState;
 use super::{Finding, machines};
@@ -157,7 +159,11 @@ fn time_to_shrink(group: &GroupConfig) -> Span {
 /// How long a group that looks settled may be waiting to take its next step.
 fn time_between_steps(group: &GroupConfig) -> Span {
     match group.packing() {
-        Some(own) => own.empty_after.max(group.drain_after.unwrap_or_default()),
+        Some(own) => own.empty_after.unwrap_or(LONGEST_KEEP).max(
+            group
+                .drain_after
+                .map_or(Span::ZERO, |_| group.stated_drain_after().unwrap_or(LONGEST_KEEP)),
+        ),
         None => group.cool_down(),
     }
 }

@@ -320,10 +320,10 @@ impl<'a> Group<'a> {
         self.requested -= u32::from(is_requested);
         self.launching += u32::from(will_join);
         self.add_machine(ctx, name.clone(), Some(zone), &machine);
+        ctx.recorder.meters[self.index].count_unjoined(&machine, 1, ctx.now);
         let unjoined =
             Unjoined { zone, machine, will_join, launched: ctx.now, launch: None, is_requested };
         self.unjoined.insert(name.clone(), unjoined);
-        ctx.recorder.meters[self.index].count_unjoined(1, ctx.now);
         name
     }
 
@@ -341,7 +341,7 @@ impl<'a> Group<'a> {
         let unjoined = self.unjoined.remove(name)?;
         self.foreign.remove(name);
         self.launching -= u32::from(unjoined.will_join);
-        ctx.recorder.meters[self.index].count_unjoined(-1, ctx.now);
+        ctx.recorder.meters[self.index].count_unjoined(&unjoined.machine, -1, ctx.now);
         Some(unjoined)
     }
 

@@ -346,6 +346,8 @@ impl Cloud<'_> {
                 }
             }
         }
+        found &= filter.instance_type.is_none()
+            || self.groups[group].spec().offerings().iter().any(|own| filter.matches(own));
         self.groups[group].stock_outs.push((filter.clone(), end));
         self.unsettle_until(end);
         ctx.schedule_in(length, WorldEvent::CapacityReturns);

@@ -152,6 +152,7 @@ impl<'a> Cloud<'a> {
 
     /// The machine is about to get this Node.
     fn register(&mut self, ctx: &mut Context<'_>, node: &Node, instance: Instance) {
+        ctx.recorder.meters[instance.group].add_node(&node.name, &instance.machine, ctx.now);
         let group = instance.group;
         ctx.api.node_groups.insert(node.name.clone(), group);
         self.instances.insert(node.name.clone(), instance);
@@ -174,6 +175,7 @@ impl<'a> Cloud<'a> {
         let Some(Instance { group, zone, machine, .. }) = self.instances.remove(&node.name) else {
             return;
         };
+        ctx.recorder.meters[group].remove_node(&node.name, ctx.now);
         match self.groups.get_mut(group) {
             Some(group) => group.end_machine(ctx, &node.name, &node.provider_id, zone, &machine),
             None => ctx.recorder.count_machine(group, &machine, -1, ctx.now),

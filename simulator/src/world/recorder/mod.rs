@@ -126,7 +126,17 @@ impl Recorder {
     }
 
     /// `events` is how many the controller handled.
-    pub(crate) fn into_report(self, scenario: &Scenario, end: Instant, events: u64) -> Report {
+    pub(crate) fn into_report(mut self, scenario: &Scenario, end: Instant, events: u64) -> Report {
+        for (meter, group) in self.meters.iter_mut().zip(&scenario.machines) {
+            match &group.types {
+                Some(types) => {
+                    types.usual_offerings(&group.templates).for_each(|(size, offering, price)| {
+                        meter.allow(&Machine::of_offering(size, offering, price));
+                    })
+                }
+                None => meter.allow(&Machine::of(&group.templates[0].allocatable)),
+            }
+        }
         let totals = Totals {
             seed: scenario.seed,
             autoscaler: scenario.autoscaler.kind,

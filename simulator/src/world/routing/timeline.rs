@@ -33,7 +33,7 @@ impl<'a> World<'a> {
     }
 
     fn configure(&mut self, config: &Arc<Config>) {
-        self.ctx.config = config.clone();
+        self.ctx.set_config(config.clone());
         self.watchers.controller.configure(&mut self.ctx);
         self.judge_pending_jobs();
     }

@@ -51,6 +51,10 @@ impl<K: Ord + Copy, V: Copy, const N: usize> FitTree<K, V, N> {
         self.root.is_none()
     }
 
+    pub(super) fn any(&self) -> Option<V> {
+        self.root.map(|root| self.entry(root).value)
+    }
+
     /// `key` must not be in the tree.
     pub(super) fn insert(&mut self, key: K, value: V, capacity: [i64; N]) {
         // Ranks only keep the tree shallow; no result depends on them.

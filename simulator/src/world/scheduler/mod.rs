@@ -136,6 +136,7 @@ impl Scheduler {
             gang_size: gang.map(|gang| gang.pods.len()),
         };
         let reach = || {
+            self.nodes.register_spread(cluster, &rules.spread);
             only_on
                 .map_or_else(|| Reach::Any(self.nodes.register(cluster, &rules.nodes)), Reach::Only)
         };
@@ -270,7 +271,19 @@ impl Scheduler {
                 return only;
             }
         }
-        let by_resources = self.nodes.best(rules, pod, &mut fits)?;
+        let mut has_skipped_a_zone = false;
+        let is_too_skewed = |id| {
+            let view = cluster.node_at(id).filter(|_| !pod.shape.rules.spread.is_empty());
+            let is_skipped = view.is_some_and(|view| probe.skew_rules_out_zone_of(view));
+            has_skipped_a_zone |= is_skipped;
+            is_skipped
+        };
+        let Some(by_resources) = self.nodes.best(rules, pod, is_too_skewed, &mut fits) else {
+            if has_skipped_a_zone {
+                class.rejected_by.add(Filter::PodTopologySpread);
+            }
+            return None;
+        };
         if !self.peers.apply_to(cluster, pod) {
             return Some(by_resources);
         }

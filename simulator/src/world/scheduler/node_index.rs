@@ -6,7 +6,9 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_engine::model::{Amount, NodeRules, Pod, Shared, TaintEffect};
+use ebbtide_engine::model::{
+    Amount, HOSTNAME_LABEL, Name, NodeRules, Pod, Shared, Spread, TaintEffect,
+};
 use ebbtide_engine::{Cluster, NodeId, NodeView};
 use foldhash::HashMap;
 
@@ -35,6 +37,8 @@ struct Regard {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct PoolKey {
     size: [Amount; 2],
+    /// The values of `NodeIndex::topology_keys`.
+    domains: Vec<Option<Name>>,
     /// By [`RulesId`].
     regards: Vec<Option<Regard>>,
 }
@@ -82,10 +86,14 @@ struct Place {
 pub(super) struct NodeIndex {
     settings: SchedulerSettings,
     tie_breaks: Stream,
+    /// Those that pods are spread by, except the host name.
+    topology_keys: Vec<Name>,
     rules: Vec<Shared<NodeRules>>,
     rule_ids: HashMap<Shared<NodeRules>, RulesId>,
     pools: Vec<Pool>,
     pool_ids: BTreeMap<PoolKey, usize>,
+    /// By [`RulesId`], the pools that the rules admit.
+    pools_by_rules: Vec<Vec<usize>>,
     /// By [`NodeId::index`].
     places: Vec<Option<Place>>,
     next_place: usize,
@@ -158,10 +166,12 @@ impl NodeIndex {
         Self {
             settings,
             tie_breaks: Stream::new(seed, "ties", ""),
+            topology_keys: Vec::new(),
             rules: Vec::new(),
             rule_ids: HashMap::default(),
             pools: Vec::new(),
             pool_ids: BTreeMap::new(),
+            pools_by_rules: Vec::new(),
             places: Vec::new(),
             next_place: 0,
             joined: 0,
@@ -174,6 +184,7 @@ impl NodeIndex {
         let node = view.node();
         let pool = self.pool_for(PoolKey {
             size: [node.allocatable.cpu, node.allocatable.memory],
+            domains: self.topology_keys.iter().map(|key| node.labels.get(key).cloned()).collect(),
             regards: self.rules.iter().map(|rules| regard(rules, view)).collect(),
         });
         let place = self.take(id).unwrap_or_else(|| {
@@ -206,6 +217,7 @@ impl NodeIndex {
         self.rule_ids.insert(rules.clone(), id);
         let old_pools = std::mem::take(&mut self.pools);
         self.pool_ids.clear();
+        self.pools_by_rules = vec![Vec::new(); self.rules.len()];
         let mut splits = BTreeMap::new();
         for place in std::mem::take(&mut self.places).into_iter().flatten() {
             let regard = cluster.node_at(place.id).and_then(|view| regard(rules, view));
@@ -219,21 +231,39 @@ impl NodeIndex {
         id
     }
 
+    /// Splits the pools by the constraints' domains, so that a search can skip whole domains.
+    pub(super) fn register_spread(&mut self, cluster: &Cluster, constraints: &[Spread]) {
+        for key in constraints.iter().map(|own| &own.topology_key) {
+            if *key != HOSTNAME_LABEL && !self.topology_keys.contains(key) {
+                self.topology_keys.push(key.clone());
+                for (id, _) in cluster.nodes() {
+                    if self.places.get(id.index()).is_some_and(Option::is_some) {
+                        self.put_node(cluster, id);
+                    }
+                }
+            }
+        }
+    }
+
     pub(super) fn admits(&self, rules: RulesId, id: NodeId) -> bool {
         let place = self.places.get(id.index()).copied().flatten();
         place.is_some_and(|place| self.pools[place.pool].key.regards[rules.0].is_some())
     }
 
-    /// The node with the highest score among those that `fits` accepts.
+    /// The node with the highest score among those that `fits` accepts. A pool is skipped if
+    /// `is_too_skewed` holds for one of its nodes.
     pub(super) fn best(
         &mut self,
         rules: RulesId,
         pod: &Pod,
+        mut is_too_skewed: impl FnMut(NodeId) -> bool,
         fits: &mut impl FnMut(NodeId) -> bool,
     ) -> Option<NodeId> {
         // Without it, a node that drew a high tie-break would lose every tie while it stays empty.
         let pivot = self.draw_tie();
-        let mut finalists = self.pools.iter().filter_map(|pool| {
+        let mut finalists = self.pools_by_rules[rules.0].iter().filter_map(|&pool| {
+            let pool = &self.pools[pool];
+            pool.nodes.any().filter(|&id| !is_too_skewed(id))?;
             pool.finalist(pool.key.regards[rules.0]?, pod, &self.settings, pivot, fits)
         });
         let first = finalists.next()?;
@@ -275,7 +305,7 @@ impl NodeIndex {
         let finalists = nodes.iter().map(|&id| {
             let place = self.places[id.index()]?;
             let tie = self.draw_tie().unwrap_or(place.rank.joined);
-            let PoolKey { size, regards } = &self.pools[place.pool].key;
+            let PoolKey { size, regards, .. } = &self.pools[place.pool].key;
             let [own, added] = [place.load, load].map(|load| load.penalties(*size, &self.settings));
             let skew = if load.is_best_effort() { 0 } else { (own.skew + added.skew).abs() };
             Some(Finalist {
@@ -294,6 +324,9 @@ impl NodeIndex {
 
     fn pool_for(&mut self, key: PoolKey) -> usize {
         *self.pool_ids.entry(key).or_insert_with_key(|key| {
+            for (pools, regard) in self.pools_by_rules.iter_mut().zip(&key.regards) {
+                pools.extend(regard.map(|_| self.pools.len()));
+            }
             self.pools.push(Pool { key: key.clone(), nodes: FitTree::default() });
             self.pools.len() - 1
         })

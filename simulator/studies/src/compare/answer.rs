@@ -35,7 +35,9 @@ pub struct Saving {
     pub percent: f64,
     /// The cost errors of the models that are compared, added up.
     pub model_error_percent: u32,
-    /// False if the saving is within that error, or within the noise between seeds.
+    /// Whether the seeds differ by more than the saving.
+    pub within_noise: bool,
+    /// False if the saving is within that error or that noise.
     pub is_clear: bool,
 }
 
@@ -53,14 +55,20 @@ impl Answer {
             let model_error_percent = errors.map(|own| own.cost_percent).sum();
             let percent = -percent?;
             let is_clear = !within_noise && percent.abs() > f64::from(model_error_percent);
-            Some(Saving { against: other.autoscaler, percent, model_error_percent, is_clear })
+            Some(Saving {
+                against: other.autoscaler,
+                percent,
+                model_error_percent,
+                within_noise,
+                is_clear,
+            })
         });
         let savings = savings.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty())?;
         let costs = Vec::from_iter(savings.iter().map(Saving::to_string)).join(", and ");
         let mut sentence = format!("{} costs {costs}.", subject.autoscaler);
         let wait = |own: &Compared| own.mean_of("wait_seconds.mean");
         if rows.iter().any(|own| wait(own) > 0.0) {
-            let shown = |own: &Compared| figure("_seconds", (wait(own) * 10.0).round() / 10.0);
+            let shown = |own: &Compared| figure("_seconds", wait(own));
             let theirs = Vec::from_iter(others.iter().map(|own| shown(own))).join(" and ");
             sentence += &format!(" Jobs wait {} on average, against {theirs}.", shown(subject));
         }
@@ -90,6 +98,12 @@ impl fmt::Display for Saving {
             format!("{:.0}% {}", percent.abs(), if *percent < 0.0 { "more" } else { "less" });
         match self.is_clear {
             true => write!(f, "{change} than {against} (model error {error}%)"),
+            false if percent.abs() < 0.5 => {
+                write!(f, "as much as {against} (model error {error}%)")
+            }
+            false if self.within_noise => {
+                write!(f, "about as much as {against} ({change}, within the noise between seeds)")
+            }
             false => write!(f, "about as much as {against} ({change}; model error {error}%)"),
         }
     }

@@ -30,7 +30,7 @@ fn estimated(name: &Name, node: &Node) -> InstanceType {
     own.labels.set(ARCH_LABEL, node.labels.get(ARCH_LABEL).map_or("amd64", |own| own));
     let [core, gib, gpu] = USUAL_PRICES;
     let price = node.allocatable.cpu * core / 1000
-        + ((node.allocatable.memory >> 20) * gib >> 10)
+        + (node.allocatable.memory >> 20) * gib / 1024
         + node.allocatable.get(GPU) * gpu;
     own.price = Price(price.clamp(1, 1_000_000_000) as u64);
     own

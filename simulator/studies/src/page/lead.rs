@@ -38,7 +38,14 @@ impl Lead {
             figures.push((wait(report.missing_replica_seconds.round()), "replicas missing".into()));
         }
         figures.push((figure("utilisation.", total.utilisation.cpu), "of CPU requested".into()));
-        Self { sentence: sentence + ".", figures, table: Vec::new() }
+        let parts =
+            total.cost_split.parts().into_iter().chain([("lower bound", total.cost_lower_bound)]);
+        let columns = [("", "cost".to_owned())]
+            .into_iter()
+            .chain(parts.map(|(name, part)| (name, figure("cost", part))));
+        let (heading, row) = columns.map(|(name, cell)| (name.to_owned(), cell)).unzip();
+        let table = if total.cost > 0.0 { vec![heading, row] } else { Vec::new() };
+        Self { sentence: sentence + ".", figures, table }
     }
 
     pub(super) fn of_comparison(comparison: &Comparison) -> Option<Self> {

@@ -82,7 +82,8 @@ fn flags(document: &Value) -> Result<String, BadInput> {
 fn node_pools(config: &Config, document: &Value) -> Result<String, BadInput> {
     let pools = config.groups.iter().filter(|group| !group.dry_mode);
     let pools = pools.map(|group| write_yaml(&node_pool(config, group, document)));
-    let head = "# These have only what the scenario knows. Check them with `kubectl diff -f` before you apply them.\n";
+    let head = "# These have only what the scenario knows, so no startupTaints or annotations. To keep those, run\n\
+        # `kubectl diff` and then `kubectl apply` with --server-side --force-conflicts --field-manager=ebbtide.\n";
     Ok(head.to_owned() + &pools.collect::<Result<Vec<_>, _>>()?.join("---\n"))
 }
 

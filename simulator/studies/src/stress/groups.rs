@@ -101,8 +101,9 @@ fn node_group(rng: &mut Rng, group: &Group, packs: bool) -> Value {
     let either = json!({"drain_after": rng.seconds(20..=180), "max_node_age": rng.seconds(900..=2400), "node_join_timeout": "6m"});
     rng.add_some(&mut config, 3, either);
     if packs {
-        let policy = json!({"policy": "packing", "remove_empty_after": rng.seconds(0..=300)});
-        rng.add_some(&mut config, 1, policy);
+        config["policy"] = "packing".into();
+        let timing = json!({"remove_empty_after": rng.seconds(0..=300), "mean_wait_target": rng.seconds(0..=60)});
+        rng.add_some(&mut config, 2, timing);
         let rare =
             json!({"headroom": {"percent": 30}, "priority": 1, "replace_unready_after": "2m"});
         rng.add_some(&mut config, 6, rare);

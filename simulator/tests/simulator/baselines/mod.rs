@@ -138,10 +138,7 @@ fn work_is_finished_despite_faults_crashes_and_machines_that_never_join() {
             ];
             let total = run(&parts, "").report.total;
             assert_eq!(total.jobs.completed, total.jobs.submitted, "{model}, seed {seed}");
-            assert!(
-                total.nodes_bought - total.nodes_removed <= 1,
-                "{model}, seed {seed}: {total:?}"
-            );
+            assert_eq!(total.nodes_bought, total.nodes_removed, "{model}, seed {seed}");
         }
     }
 }
@@ -151,7 +148,9 @@ fn an_unknown_setting_is_an_error_and_one_that_is_not_modelled_is_listed() {
     let config = group(GENERAL, "");
     for (keys, message) in [
         ("autoscaler: carpenter", "karpenter"),
-        ("karpenter: {n: {}}", "did you mean `m`"),
+        ("cluster_autoscaler: {scan-interval: 0s}", "at least 1s"),
+        ("cluster_autoscaler: {scale-down-utilization-threshold: 5}", "0 to 1"),
+        ("karpenter: {n: {}}", "expected `m`"),
         ("karpenter: {m: {consolidateAftr: 1m}}", "did you mean `consolidateAfter`"),
         (
             "karpenter: {m: {budgets: [{nodes: 1, schedule: '@daily'}]}}",

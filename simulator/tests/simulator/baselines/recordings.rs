@@ -29,6 +29,10 @@ fn workload(kind: &str, name: &Value, requests: &Value, replicas: &Value) -> Val
 }
 
 fn scenario(case: &Value, catalog: Option<&str>) -> Scenario {
+    scenario_under(case["rival"].as_str().unwrap_or("karpenter"), case, catalog)
+}
+
+fn scenario_under(autoscaler: &str, case: &Value, catalog: Option<&str>) -> Scenario {
     let batch = items(&case["pods"]).iter().flat_map(|row| {
         vec![
             format!("0,7200,{},{},{}\n", text(&row[1]), text(&row[2]), row[3]);
@@ -50,7 +54,7 @@ fn scenario(case: &Value, catalog: Option<&str>) -> Scenario {
     let mut keys = json!({
         "version": 1,
         "duration": format!("{}s", case["duration_seconds"].as_u64().unwrap_or(30)),
-        "autoscaler": case["rival"].as_str().unwrap_or("karpenter"),
+        "autoscaler": autoscaler,
         "config": {"catalog": catalog, "node_groups": [{
             "name": "m", "label_key": "pool", "label_value": "m", "cloud_provider_group_name": "m",
             "max_nodes": 1000, "policy": "packing", "instance_types": case["types"],
@@ -134,4 +138,22 @@ fn the_models_cost_and_wait_are_within_their_stated_errors_of_the_recorded_runs(
         mean(&cost_errors) <= 7.0 && mean(&wait_errors) <= 15.0,
         "{cost_errors:?} {wait_errors:?}"
     );
+}
+
+#[test]
+fn ebbtide_costs_less_than_the_recorded_programs_at_their_wait_with_half_the_evictions() {
+    let (mut costs, mut waits, mut evictions) = (Vec::new(), Vec::new(), 0.0);
+    for case in cases(include_str!("recordings/runs.jsonl")) {
+        let scenario = scenario_under("ebbtide", &case, None);
+        for seed in 1..=SEEDS {
+            let total = simulate(&scenario.clone().with_seed(seed), &mut ()).total;
+            let real = |key: &str| case["observed"][key].as_f64();
+            assert_eq!((total.jobs.completed, total.jobs.killed), (total.jobs.submitted, 0));
+            costs.extend(real("cost").map(|real| total.cost / real));
+            waits.extend(real("mean_wait_seconds").map(|real| total.wait_seconds.mean / real));
+            evictions += total.disruptions.pods_evicted as f64 - real("evictions").unwrap() / 2.0;
+        }
+    }
+    let [cost, wait] = [costs, waits].map(|all| all.iter().sum::<f64>() / all.len() as f64);
+    assert!(cost <= 0.8 && wait <= 1.1 && evictions <= 0.0, "{cost} {wait} {evictions}");
 }

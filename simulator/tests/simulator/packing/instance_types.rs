@@ -270,3 +270,29 @@ fn a_name_or_a_requirement_that_matches_nothing_is_an_error_that_names_near_ones
         assert!(error.contains(words), "{error}");
     }
 }
+
+#[test]
+fn of_a_whole_catalogue_a_pod_gets_the_cheapest_type_that_holds_it_even_one_that_others_beat() {
+    let catalog = ebbtide_formats::catalog::built_in();
+    for (cores, gibibytes, family) in
+        [(1, 2, ""), (7, 50, ""), (40, 20, ""), (90, 600, ""), (7, 4, "m5")]
+    {
+        let selector = format!("nodeSelector: {{karpenter.k8s.aws/instance-family: {family}}}");
+        let spec = if family.is_empty() { "" } else { &selector };
+        let jobs = burst(&[(1, &format!("cpu: {cores}, memory: {gibibytes}Gi"), spec)]);
+        let run = run(&[&group("instance_types: ['*']", ""), &jobs, "duration: 5m"], "");
+        let holding = catalog.types().iter().filter(|own| {
+            own.allocatable.cpu >= cores * 1000
+                && own.allocatable.memory >= gibibytes << 30
+                && own.labels.get("kubernetes.io/arch").is_some_and(|arch| *arch == "amd64")
+                && (family.is_empty() || own.name.split('.').next() == Some(family))
+        });
+        let launched = Vec::from_iter(run.report.total.instance_types.keys());
+        let price = catalog.get(launched[0]).map(|own| own.price);
+        assert_eq!(
+            (launched.len(), price),
+            (1, holding.map(|own| own.price).min()),
+            "{launched:?}"
+        );
+    }
+}

@@ -2,6 +2,8 @@
 
 mod admission;
 mod instance_types;
+mod learning;
+mod node_sizes;
 mod properties;
 mod replacement;
 mod scale_down;

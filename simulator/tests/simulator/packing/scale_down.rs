@@ -9,8 +9,8 @@ fn deployment(replicas: u32, annotations: &str) -> String {
 }
 
 #[test]
-fn a_node_goes_once_it_has_been_empty_for_ten_minutes() {
-    let run = run(&[&pool("", ""), ANYWHERE, "duration: 1h"], "10,100,1");
+fn a_node_goes_once_it_has_been_empty_for_the_stated_time() {
+    let run = run(&[&pool("remove_empty_after: 10m", ""), ANYWHERE, "duration: 1h"], "10,100,1");
     assert_eq!(run.times("remove_node"), [71.0 + 100.0 + 600.0]);
     assert_eq!(run.report.total.taint_writes, 1);
 }
@@ -51,17 +51,25 @@ fn replicas_are_consolidated_as_far_as_they_fit_unless_something_protects_them()
 #[test]
 fn old_nodes_are_rotated_under_steady_load_and_no_job_waits_for_it() {
     let jobs = String::from_iter((0..600).map(|number| format!("{},240,2 ", 30 * number)));
-    let run = run(&[&pool("max_node_age: 1h", "initial: 2"), ANYWHERE], &jobs);
+    let run =
+        run(&[&pool("max_node_age: 1h, remove_empty_after: 10m", "initial: 2"), ANYWHERE], &jobs);
     let total = &run.report.total;
     assert!((8..=10).contains(&total.nodes_removed) && total.peak_nodes <= 4, "{total:?}");
     assert!(total.jobs.killed == 0 && run.longest_wait() <= 2.0, "{total:?}");
 }
 
 #[test]
-fn a_constant_load_writes_no_more_taints_once_it_has_settled() {
+fn a_constant_load_launches_and_terminates_nothing_once_it_has_settled() {
     let jobs = String::from_iter((0..2000).map(|number| format!("{},250,1 ", 10 * number)));
     let run = run(&[&pool("", "initial: 8"), ANYWHERE], &jobs);
-    let writes = [run.times("taint"), run.times("untaint")].concat();
-    assert!(writes.iter().all(|t| !(2000.0..19_900.0).contains(t)), "{writes:?}");
-    assert_eq!(run.report.total.nodes_removed, 5);
+    let changes = [run.times("scale"), run.times("remove_node")].concat();
+    assert!(changes.iter().all(|t| !(2000.0..19_900.0).contains(t)), "{changes:?}");
+    assert!(run.report.total.utilisation.cpu > 0.8, "{:?}", run.report.total);
+}
+
+#[test]
+fn a_large_group_does_not_taint_and_untaint_a_node_for_every_other_job() {
+    let jobs = "workloads: [{generate: {rate: 1/s, until: 3h, duration: {exponential: {mean: 18m}}, cpu: {choice: [500m, 1, 2]}}}]";
+    let total = run(&[&pool("max_nodes: 500", "initial: 100"), jobs], "").report.total;
+    assert!(total.taint_writes < total.jobs.completed / 3, "{total:?}");
 }

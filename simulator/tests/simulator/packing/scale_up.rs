@@ -133,11 +133,23 @@ fn a_schedule_raises_the_minimum_in_its_own_time_zone() {
 fn no_node_is_launched_for_a_queue_that_ending_jobs_clear_sooner() {
     let jobs =
         String::from_iter((0..200).map(|number| format!("{},95,1 ", 10 * number))) + "1501,5,1";
-    let launched = |config| {
-        run(&[&pools(config, &[("m", "", "initial: 1")]), ANYWHERE], &jobs).launches().len()
+    let launched = |config: &str| {
+        run(&[&pools(config, &[("m", "remove_empty_after: 10m", "initial: 1")]), ANYWHERE], &jobs)
+            .launches()
+            .len()
     };
-    let settings = ["", "packing: {patience: 0s}", "packing: {mean_wait_target: 0s}"];
-    assert_eq!(settings.map(launched), [0, 1, 1]);
+    let settings = [
+        "patience: 5m",
+        "mean_wait_target: 5m",
+        "patience: 0s",
+        "patience: 5m, mean_wait_target: 0s",
+    ];
+    let [stated, learned, none, no_target] =
+        settings.map(|own| launched(&format!("packing: {{{own}}}")));
+    assert!(
+        stated + learned == 0 && none > 0 && no_target > 0,
+        "{stated} {learned} {none} {no_target}"
+    );
 }
 
 #[test]
@@ -159,7 +171,22 @@ fn a_wait_beside_tainted_nodes_that_the_job_does_not_fit_is_attributed_to_the_ma
 fn another_jobs_pod_does_not_pass_for_the_retry_of_an_evicted_one() {
     // The second job takes the free node, and the third is pending, before the first is retried.
     let notice = "timeline: [{at: 100s, notice: {node: m-1, within: 30s}}]";
-    let parts = [&pool("", "initial: 2"), ANYWHERE, notice, crate::kit::OLDEST_FIRST];
+    let parts = [
+        &pool("remove_empty_after: 10m", "initial: 2"),
+        ANYWHERE,
+        notice,
+        crate::kit::OLDEST_FIRST,
+    ];
     let run = run(&parts, "0,1000,10 102,1000,10 104,1000,10");
     assert_eq!(run.launches(), ["105 m 2"]);
+}
+
+#[test]
+fn a_pod_that_no_group_can_serve_is_reported_once_while_other_groups_make_plans() {
+    let groups = pools("", &[("a", "", ""), ("b", "", "")]);
+    let jobs = "workloads: [{name: large, node_selector: {pool: a}, generate: {bursts: [{at: 0s, jobs: 1}], duration: 1m, cpu: 99}},
+        {name: small, node_selector: {pool: b}, generate: {rate: 2/m, until: 30m, duration: 2m, cpu: 5}}]";
+    let run = run(&[&groups, jobs], "");
+    assert_eq!(run.whys("unserved").len(), 1, "{:?}", run.whys("unserved"));
+    assert!(run.report.groups["b"].wait_seconds.max < 130.0, "{:?}", run.report.groups["b"]);
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ebbtide_engine::model::{
-    CAPACITY_TYPE_LABEL, Catalog, OS_LABEL, Operator, Requirement, ZONE_LABEL,
+    CAPACITY_TYPE_LABEL, Catalog, Name, OS_LABEL, Operator, Requirement, ZONE_LABEL,
 };
 use ebbtide_engine::{Config, Packing};
 
@@ -13,9 +13,15 @@ use crate::catalog::{built_in, read_catalog};
 use crate::input::{BadInput, Field, quoted};
 
 const MOST_NAMED: usize = 4;
+const FULL_CATALOGUE: &str = "`ebbtide catalog` writes a catalogue with all of a region's types";
 
 /// `root` is the file that `config` was decoded from, and lies in `folder`.
-pub(super) fn apply(config: &mut Config, root: Field<'_>, folder: &Path) -> Result<(), BadInput> {
+pub(super) fn apply(
+    config: &mut Config,
+    root: Field<'_>,
+    folder: &Path,
+    warnings: &mut Vec<BadInput>,
+) -> Result<(), BadInput> {
     let catalog = match &config.catalog {
         Some(file) if !folder.join(&**file).exists() => {
             let looked = folder.join(&**file);
@@ -39,13 +45,20 @@ pub(super) fn apply(config: &mut Config, root: Field<'_>, folder: &Path) -> Resu
                 && !group.dry_mode
         });
         match group.packing() {
+            Some(packing)
+                if field.get("instance_types").is_list() && !packing.has_instance_types() =>
+            {
+                return Err(field
+                    .get("instance_types")
+                    .expected(r#"at least one name or glob, such as "*""#));
+            }
             Some(packing) if packing.has_instance_types() && shares_its_cloud_group => {
                 let expected =
                     "a cloud group that no other node group has, since this one has instance types";
                 return Err(field.get("cloud_provider_group_name").expected(expected));
             }
             Some(packing) if packing.has_instance_types() => {
-                check_group(packing, &config.catalog_types, field)?
+                check_group(packing, &config.catalog_types, field, warnings)?
             }
             Some(_) if field.get("max_resources").is_present() => {
                 return Err(field.get("max_resources").error(r#"needs `instance_types`, such as ["*"]; with one machine shape, set max_nodes"#));
@@ -56,7 +69,12 @@ pub(super) fn apply(config: &mut Config, root: Field<'_>, folder: &Path) -> Resu
     Ok(())
 }
 
-fn check_group(own: &Packing, catalog: &Catalog, field: Field<'_>) -> Result<(), BadInput> {
+fn check_group(
+    own: &Packing,
+    catalog: &Catalog,
+    field: Field<'_>,
+    warnings: &mut Vec<BadInput>,
+) -> Result<(), BadInput> {
     if own.price.is_some() {
         return Err(field
             .get("price_per_hour")
@@ -76,19 +94,34 @@ fn check_group(own: &Packing, catalog: &Catalog, field: Field<'_>) -> Result<(),
                 false => own.name.to_string(),
             });
             let near = nearest(pattern, names);
-            return Err(
-                field.expected(format_args!("an instance type of the catalogue, such as {near}"))
-            );
+            return Err(field.expected(format_args!(
+                "an instance type of the catalogue, such as {near}. {FULL_CATALOGUE}"
+            )));
         }
     }
     let requirements = own.requirements_with(&[]);
     for (requirement, field) in requirements.iter().zip(field.get("requirements").items()?) {
-        check_requirement(requirement, catalog, field)?;
+        check_requirement(requirement, catalog, field, warnings)?;
     }
     let allow_nothing =
         |what| Err(field.get("requirements").error(format_args!("allow no {what}")));
     if own.capacity_types_under(&requirements).is_empty() {
         return allow_nothing("capacity type of the group".to_owned());
+    }
+    let about_zones = Vec::from_iter(requirements.iter().filter(|own| own.key == ZONE_LABEL));
+    let is_allowed = |zone: &Name| about_zones.iter().all(|own| own.accepts(Some(zone)));
+    if !(own.zones.is_empty() || own.zones.iter().any(is_allowed)) {
+        return allow_nothing("zone of the group's `zones`".to_owned());
+    }
+    let allowed = catalog.allowed(&own.instance_types, &requirements);
+    let is_within_caps = |index: usize| {
+        let capacity = catalog.types()[index].capacity();
+        own.max_resources.iter().all(|(name, cap)| cap <= 0 || capacity.get(name) <= cap)
+    };
+    if !(allowed.is_empty() || allowed.iter().any(|own| is_within_caps(own.index))) {
+        return Err(field.get("max_resources").error(
+            "is below the smallest of the group's instance types, so none could be launched",
+        ));
     }
     let fails_at = (1..=requirements.len())
         .find(|&count| catalog.allowed(&own.instance_types, &requirements[..count]).is_empty());
@@ -106,6 +139,7 @@ fn check_requirement(
     own: &Requirement,
     catalog: &Catalog,
     field: Field<'_>,
+    warnings: &mut Vec<BadInput>,
 ) -> Result<(), BadInput> {
     let values = field.get("values");
     match (own.operator, &own.values[..]) {
@@ -135,13 +169,20 @@ fn check_requirement(
                 .expected(format_args!("a label of the catalogue's types, such as {near}")));
         }
     };
-    // A NodePool may list a family that this catalogue lacks, beside others that it has.
-    if own.operator == Operator::In && own.values.iter().all(|value| !known.contains(&**value)) {
-        let near = nearest(&own.values[0], known.into_iter().map(str::to_owned));
-        return Err(
-            values.error(format_args!("matches no instance type; the nearest values are {near}"))
-        );
+    let is_unknown = |value: &&Name| own.operator == Operator::In && !known.contains(&***value);
+    let unknown = Vec::from_iter(own.values.iter().filter(is_unknown));
+    let Some(first) = unknown.first() else { return Ok(()) };
+    let near = nearest(first, known.iter().copied().map(str::to_owned));
+    if unknown.len() == own.values.len() {
+        let cause =
+            format!("matches no instance type; the nearest values are {near}. {FULL_CATALOGUE}");
+        return Err(values.error(cause));
     }
+    // A NodePool may list a family that this catalogue lacks, beside others that it has.
+    warnings.push(values.error(format_args!(
+        "has {}, which no instance type of the catalogue has; the nearest values are {near}",
+        quoted(first)
+    )));
     Ok(())
 }
 

@@ -74,7 +74,7 @@ impl Settings {
         let checked = SCHEMA.check(root, warnings)?;
         let mut config: Config = checked.decode()?;
         rules::apply(&mut config, root)?;
-        instance_types::apply(&mut config, root, folder)?;
+        instance_types::apply(&mut config, root, folder, warnings)?;
         let mut aws = BTreeMap::new();
         for (group, keys) in config.groups.iter().zip(checked.decode::<CloudKeys>()?.node_groups) {
             aws.entry(group.cloud_group.clone()).or_insert(keys.aws);

@@ -51,6 +51,7 @@ impl Explainer for GroupExplainer {
         Some(
             [status.to_string(), status.usage.to_string()]
                 .into_iter()
+                .chain(status.learned.map(|learned| format!("Learned: {learned}")))
                 .chain(replay.last.lines(&self.name))
                 .collect(),
         )

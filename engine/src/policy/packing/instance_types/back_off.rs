@@ -3,12 +3,12 @@
 use alloc::format;
 use alloc::vec::Vec;
 
-use super::memory::{OfferingBackOff, TypesMemory};
 use crate::executor::Intent;
 use crate::model::{CapacityType, Name, Offering};
 use crate::policy::packing::PackingGroup;
 use crate::policy::packing::launch_failures::BackOffRange;
 use crate::policy::packing::memory::GroupMemory;
+use crate::policy::packing::memory::{OfferingBackOff, TypesMemory};
 use crate::{Instant, Reason, Span};
 
 const FIRST_BACK_OFF: i64 = 3 * 60;
@@ -19,6 +19,8 @@ const FORGOTTEN_AFTER: Span = Span::from_secs(3600);
 const SPOT_FAILURES_BEFORE_FALLBACK: usize = 4;
 /// More failures in a row than this may have one cause, such as a permission, so launches slow down.
 const FAILURES_AT_FULL_SPEED: u32 = 8;
+const FAILURES_BEFORE_SUSPICION: u32 = 2;
+const MOST_SUSPECTS: usize = 32;
 const BETWEEN_FAILURES: BackOffRange = BackOffRange::seconds(2, 30);
 
 impl TypesMemory {
@@ -27,6 +29,17 @@ impl TypesMemory {
         now: Instant,
     ) -> impl Iterator<Item = &OfferingBackOff> {
         self.back_offs.iter().filter(move |own| own.until > now)
+    }
+
+    /// The offerings that have failed lately, unless launches are working again.
+    pub(super) fn suspects(&self, now: Instant) -> impl Iterator<Item = &Offering> {
+        let is_failing = self.failures >= FAILURES_BEFORE_SUSPICION;
+        let recent = self
+            .back_offs
+            .iter()
+            .rev()
+            .filter(move |own| is_failing && now < own.until + FORGOTTEN_AFTER);
+        recent.take(MOST_SUSPECTS).map(|own| &own.offering)
     }
 
     /// Returns the note that says so, unless the offering is backed off already.

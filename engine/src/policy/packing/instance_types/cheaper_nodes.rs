@@ -11,24 +11,25 @@ use crate::model::{CAPACITY_TYPE_LABELS, CapacityType, Name, Price};
 use crate::policy::packing::PackingGroup;
 use crate::policy::packing::batches::{Batch, Origin, alike};
 use crate::policy::packing::capacity::NodeEntry;
-use crate::policy::packing::plan::{Expiring, GroupInput, GroupPlan, Launches, Need};
+use crate::policy::packing::plan::{DearNode, Expiring, GroupInput, GroupPlan, Launches, Need};
 use crate::policy::packing::planner::Planner;
 use crate::policy::packing::replacement::FALLBACK_STAYS;
+use crate::policy::packing::scale_down::EVICTION_COST;
 use crate::view::workloads_on;
 use crate::{Reason, Span};
 
 const MOST_CANDIDATES: usize = 6;
-/// The saving must pay for the time in which both nodes run, and for each eviction. These are
-/// thousandths of the old nodes' price.
+/// The saving must pay for the time in which both nodes run. This is in thousandths of the old
+/// nodes' price.
 const LEAST_SAVING: u64 = 100;
-const FOR_EACH_POD: u64 = 5;
-const MOST_FOR_PODS: u64 = 250;
-const BETWEEN_SEARCHES: Span = Span::from_secs(2 * 60);
+const BETWEEN_SEARCHES: Span = Span::from_secs(60);
+/// Unless `drain_after` says otherwise, a node's pods are left alone for this long.
+const SHORTEST_REST: Span = Span::from_secs(60);
 
 impl PackingGroup<'_> {
-    /// The nodes whose pods have been left alone for `drain_after` and could all move, with their
-    /// prices. The one that wastes most comes first.
-    pub(in crate::policy::packing) fn dear_nodes(&mut self) -> Vec<(Name, Price)> {
+    /// The nodes whose pods have been left alone for `drain_after` and could all move.
+    /// The one that wastes most comes first.
+    pub(in crate::policy::packing) fn dear_nodes(&mut self) -> Vec<DearNode> {
         let now = self.now.instant;
         let memory = &self.own().types;
         let is_quiet = memory.next_search_for_cheaper <= now
@@ -36,7 +37,10 @@ impl PackingGroup<'_> {
             && self.launching() == 0
             && self.starting_nodes().next().is_none()
             && self.index.draining.is_empty();
-        let Some(after) = self.config.drain_after.filter(|_| is_quiet) else { return Vec::new() };
+        if !is_quiet || self.config.drain_after.is_none() {
+            return Vec::new();
+        }
+        let after = self.config.stated_drain_after().unwrap_or(SHORTEST_REST);
         let movable =
             self.table.of_group(self.position).filter(|node| node.is_usable() && node.is_movable);
         let settled = movable.filter(|NodeEntry { name, .. }| {
@@ -51,12 +55,21 @@ impl PackingGroup<'_> {
             // An on-demand node that could be spot wastes most of its price, however full it is.
             let unused =
                 if self.could_be_spot(&node.name) { whole } else { node.free.weight().into() };
-            Some((Reverse(i128::from(price.0) * unused / whole), node.name.clone(), price))
+            // The pods are expected to stay as long again as they have, and that must pay for their eviction.
+            let last_bound = self.memory.node(&node.name).last_bound;
+            let settled_for = last_bound.map_or(self.age(&node.name), |at| now - at);
+            let for_evictions =
+                EVICTION_COST.times(self.evictions_per_mille(node), settled_for.millis());
+            let least_saving =
+                price.0.saturating_mul(LEAST_SAVING + for_evictions.millis() as u64) / 1000;
+            let waste = i128::from(price.0) * unused / whole;
+            Some((Reverse(waste), DearNode { name: node.name.clone(), price, least_saving }))
         }));
-        nodes.sort();
-        nodes.retain(|(_, name, _)| self.may_expire(name));
-        let unblocked = nodes.into_iter().filter(|(_, name, _)| self.blocker(name).is_none());
-        unblocked.take(MOST_CANDIDATES).map(|(_, name, price)| (name, price)).collect()
+        nodes.sort_by(|a, b| (a.0, &a.1.name).cmp(&(b.0, &b.1.name)));
+        let nodes = nodes.into_iter().map(|(_, node)| node);
+        let allowed =
+            nodes.filter(|own| self.may_expire(&own.name) && self.blocker(&own.name).is_none());
+        allowed.take(MOST_CANDIDATES).collect()
     }
 
     fn could_be_spot(&self, name: &Name) -> bool {
@@ -147,7 +160,7 @@ impl Planner<'_> {
             return;
         }
         let nodes =
-            self.inputs[at].dear_nodes.iter().filter(|(name, _)| !plan.needed.contains(name));
+            self.inputs[at].dear_nodes.iter().filter(|own| !plan.needed.contains(&own.name));
         let nodes = Vec::from_iter(nodes.cloned());
         let sets = nodes.chunks(1).chain((2..=nodes.len()).map(|count| &nodes[..count]));
         let gains =
@@ -158,15 +171,14 @@ impl Planner<'_> {
     }
 
     /// Returns what the saving is worth beyond the disruption, if it is worth anything.
-    fn replace(&mut self, at: usize, nodes: &[(Name, Price)]) -> Option<u64> {
+    fn replace(&mut self, at: usize, nodes: &[DearNode]) -> Option<u64> {
         let mut batches: Vec<Batch> = Vec::new();
-        for (name, _) in nodes {
+        for DearNode { name, .. } in nodes {
             let cluster = self.trial.cluster();
             let pods = workloads_on(cluster, name).map(|pod| Arc::new(pod.successor()));
             batches.extend(alike(cluster, pods, &Origin::Expiring(name.clone())));
             self.set_state(name, None);
         }
-        let pods = batches.iter().map(|batch| batch.pods.len() as u64).sum::<u64>();
         for batch in &batches {
             batch.pods[0].shape.rules.unmodelled.is_empty().then_some(())?;
             self.evict(&batch.pods);
@@ -186,25 +198,27 @@ impl Planner<'_> {
         let input = &self.inputs[at];
         let is_whole = self.launch_for(batches, 1).is_empty()
             && self.plans.iter().all(|plan| plan.untaint.is_empty())
-            && self.totals(at).suffice(input.min, input.headroom.as_ref());
-        let price = Price(nodes.iter().map(|(_, price)| price.0).sum());
+            && self.totals(at).suffice(input.min, input.headroom);
+        let price = Price(nodes.iter().map(|own| own.price.0).sum());
         let new_price = Price(self.spending.0 - spending.0);
-        let disruption = price.0 * (LEAST_SAVING + (FOR_EACH_POD * pods).min(MOST_FOR_PODS)) / 1000;
-        let gain =
-            price.0.checked_sub(new_price.0 + disruption).filter(|&gain| is_whole && gain > 0)?;
+        let disruption = nodes.iter().map(|own| own.least_saving).fold(0, u64::saturating_add);
+        let gain = price
+            .0
+            .checked_sub(new_price.0.saturating_add(disruption))
+            .filter(|&gain| is_whole && gain > 0)?;
         let reason = Reason::CheaperCapacity { nodes: nodes.len() as u32, price, new_price };
         for node in self.plans.iter_mut().flat_map(|plan| &mut plan.nodes) {
             if let Some((_, need @ Need::Expiring { .. })) = &mut node.launch
                 && need
                     .source_node()
-                    .is_some_and(|source| nodes.iter().any(|(name, _)| name == source))
+                    .is_some_and(|source| nodes.iter().any(|own| own.name == *source))
             {
                 *need = Need::Other(reason.clone());
             }
         }
-        self.plans[at].needed.extend(nodes.iter().map(|(name, _)| name.clone()));
+        self.plans[at].needed.extend(nodes.iter().map(|own| own.name.clone()));
         self.plans[at].too_dear =
-            Some((nodes.iter().map(|(name, _)| name.clone()).collect(), reason));
+            Some((nodes.iter().map(|own| own.name.clone()).collect(), reason));
         Some(gain)
     }
 }

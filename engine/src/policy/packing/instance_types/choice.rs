@@ -8,12 +8,12 @@ use core::cmp::Reverse;
 
 use super::bin_packing::{Bin, Item, Vector};
 use super::dimensions::Dimensions;
-use super::offerings::{Offerings, Place};
 use crate::model::{
     CAPACITY_TYPE_LABEL, CapacityType, HOSTNAME_LABEL, Name, NodeRules, Pod, Price, Shared,
 };
 use crate::placement::{Probe, repel_on_a_node};
-use crate::policy::packing::batches::Batch;
+use crate::policy::packing::batches::{Batch, weight_of};
+use crate::policy::packing::offerings::{Offerings, Place};
 use crate::policy::packing::plan::Launches;
 use crate::policy::packing::planner::Planner;
 use crate::{Cluster, NodeView};
@@ -194,8 +194,10 @@ impl<'a> Planner<'a> {
             problem.pods.push(pods);
         }
         add_conflicts(cluster, batches, &mut problem);
+        self.keep_long_and_short_jobs_apart(batches, &mut problem);
+        let weight = weight_of(batches);
         for input in 0..self.inputs.len() {
-            self.add_offers(market, input, &classes, &mut problem.offers);
+            self.add_offers(market, input, weight, &classes, &mut problem.offers);
         }
         problem
     }
@@ -312,6 +314,7 @@ impl<'a> Planner<'a> {
         &self,
         market: &Market<'a>,
         input: usize,
+        weight: i64,
         classes: &[Reaches],
         offers: &mut Vec<Offer>,
     ) {
@@ -330,7 +333,7 @@ impl<'a> Planner<'a> {
         let places = 0..offerings.places.len();
         let by_place =
             Vec::from_iter(places.map(|place| classes_where(&|own| own.places >> place & 1 == 1)));
-        let shares = offerings.price_shares();
+        let shares = offerings.price_shares(weight);
         for (at, own) in offerings.types.iter().enumerate() {
             let by_type = classes_where(&|reach| reach.types[at]);
             for (place, by_place) in by_place.iter().enumerate() {
@@ -341,7 +344,9 @@ impl<'a> Planner<'a> {
                 {
                     let price = offerings.price(own.index, place);
                     // In thousandths of a price's unit. The extra one makes the fewest nodes win a tie.
-                    let cost = price.0.min(1 << 36) as i64 * shares[at] + 1000;
+                    let cost = price.0.min(1 << 36) as i64
+                        * (shares[at] + 10 * offerings.suspicion(own.index, place))
+                        + 1000;
                     let bin = Bin { size: market.free[input][at], cost, classes };
                     offers.push(Offer { input, index: own.index, place, price, bin });
                 }

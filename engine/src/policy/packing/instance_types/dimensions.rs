@@ -4,8 +4,8 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
 use super::bin_packing::{DIMENSIONS, MOST, Vector};
-use super::offerings::Offerings;
 use crate::model::{Amount, CPU, MEMORY, Name, Pod, is_accelerator};
+use crate::policy::packing::offerings::Offerings;
 use crate::{Cluster, Storage};
 
 const PODS: usize = 2;

@@ -4,14 +4,19 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::memory::{PlannedNode, TypesMemory};
-use super::offerings::{Daemon, Offerings, Place, common_part, is_label_of_a_type};
-use super::usual_pods::UsualPods;
 use crate::model::{
     AllowedType, CapacityType, Name, NodeRules, NodeTemplate, Offering, Operator, Pod, Price,
-    Requirement, Resources, STARTING_TAINT, ZONE_LABEL, is_zone_label,
+    Requirement, Resources, STARTING_TAINT, Shared, ZONE_LABEL, is_zone_label,
 };
 use crate::policy::packing::PackingGroup;
+use crate::policy::packing::headroom_target::HeadroomSource;
+use crate::policy::packing::memory::{PlannedNode, TypesMemory};
+use crate::policy::packing::offerings::Selection;
+use crate::policy::packing::offerings::UsualPods;
+use crate::policy::packing::offerings::{
+    Daemon, Offerings, Place, common_part, is_label_of_a_type,
+};
+use crate::policy::packing::plan::{Reserve, TypesInput};
 use crate::policy::packing::size::Size;
 use crate::view::templates::{daemon_key, has_same_owner};
 use crate::view::{Group, names};
@@ -26,25 +31,6 @@ pub struct OfferingFigures {
     /// Of one node.
     pub price: Price,
     pub is_backed_off: bool,
-}
-
-/// By the group's position: the requirements that were last applied, and the types that they allow.
-pub(in crate::policy::packing) type Selections =
-    BTreeMap<usize, (Vec<Requirement>, Arc<[AllowedType]>)>;
-
-/// What is launched for a minimum or a headroom.
-pub(in crate::policy::packing) struct Reserve {
-    pub launch: Launch,
-    pub free: Size,
-    pub capacity: Resources,
-}
-
-/// What a group with instance types brings to a plan that may launch.
-pub(in crate::policy::packing) struct TypesInput {
-    pub offerings: Offerings,
-    /// What each starting node and then each launching machine will be. They have no pods yet.
-    pub coming: Vec<(PlannedNode, NodeView)>,
-    pub reserve: Option<Reserve>,
 }
 
 fn price_of(group: &Group<'_>, offering: &Offering) -> Option<Price> {
@@ -103,8 +89,12 @@ impl PackingGroup<'_> {
         (spending, capacity)
     }
 
-    pub(in crate::policy::packing) fn types_input(&mut self) -> TypesInput {
-        let offerings = self.offerings();
+    pub(in crate::policy::packing) fn types_input(
+        &mut self,
+        needs_reserve: bool,
+        pods: &BTreeSet<Shared<NodeRules>>,
+    ) -> TypesInput {
+        let offerings = self.offerings_for(pods);
         let cluster = &self.view.cluster;
         let mut coming = Vec::from_iter(self.starting_nodes().map(|name| {
             let view = self.node(name);
@@ -121,7 +111,6 @@ impl PackingGroup<'_> {
             let node = PlannedNode { offering: offering.clone(), ..PlannedNode::default() };
             coming.push((node, views.entry(offering).or_insert_with(fresh).clone()));
         }
-        let needs_reserve = self.headroom().is_some() || self.limits().min > 0;
         let reserve = needs_reserve.then(|| self.reserve(&offerings)).flatten();
         TypesInput { offerings, coming, reserve }
     }
@@ -130,18 +119,52 @@ impl PackingGroup<'_> {
         self.packing.requirements_with(self.offering_report().map_or(&[], |own| &own.requirements))
     }
 
-    pub(in crate::policy::packing) fn offerings(&mut self) -> Offerings {
-        let catalog = self.view.config.catalog_types.clone();
+    /// Keeps the group's entry in `selections` up to date.
+    pub(in crate::policy::packing) fn select_types(&mut self) {
+        let catalog = &self.group.view.config.catalog_types;
         let requirements = self.requirements();
-        let position = self.position;
-        if self.table.selections.get(&position).is_none_or(|(applied, _)| *applied != requirements)
+        if self
+            .table
+            .selections
+            .get(&self.position)
+            .is_none_or(|own| own.requirements != requirements)
         {
-            let types = catalog.allowed(&self.packing.instance_types, &requirements).into();
-            self.table.selections.insert(position, (requirements.clone(), types));
+            let types: Arc<[AllowedType]> =
+                catalog.allowed(&self.packing.instance_types, &requirements).into();
+            let weights = types
+                .iter()
+                .map(|own| Size::new(&catalog.types()[own.index].allocatable, 0, 0).weight());
+            let smallest_weight = weights.clone().min().unwrap_or(0);
+            let largest_weight = weights.max().unwrap_or(0);
+            self.table.selections.insert(
+                self.position,
+                Selection {
+                    requirements,
+                    types,
+                    smallest_weight,
+                    largest_weight,
+                    shortlists: Vec::new(),
+                },
+            );
         }
+    }
+
+    /// With only the types that pods with these rules may need.
+    pub(super) fn offerings_for(&mut self, pods: &BTreeSet<Shared<NodeRules>>) -> Offerings {
+        let mut offerings = self.offerings();
+        if let Some(selection) = self.table.selections.get_mut(&self.group.position) {
+            offerings.narrow_for(pods, &self.packing.max_resources, &mut selection.shortlists);
+        }
+        offerings
+    }
+
+    pub(in crate::policy::packing) fn offerings(&mut self) -> Offerings {
+        self.select_types();
+        let catalog = self.view.config.catalog_types.clone();
+        let Selection { requirements, types, .. } = &self.table.selections[&self.position];
         let memory = &self.own().types;
         let now = self.now.instant;
-        let places = self.places(&requirements);
+        let places = self.places(requirements);
         let key = |offering: &Offering| {
             let is_it = |own: &Place| {
                 (&own.zone, own.capacity_type) == (&offering.zone, offering.capacity_type)
@@ -153,7 +176,9 @@ impl PackingGroup<'_> {
         let described = self.description().into_iter().flat_map(|template| &template.taints);
         let listed_drivers = catalog.drivers().iter();
         let mut offerings = Offerings {
-            types: self.table.selections[&position].1.clone(),
+            types: types.clone(),
+            free: Arc::default(),
+            suspects: memory.suspects(now).filter_map(key).collect(),
             prices: prices.filter_map(|(own, price)| Some((key(own)?, *price))).collect(),
             backed_off: backed_off
                 .filter_map(|own| Some((key(&own.offering)?, own.cause.clone())))
@@ -170,7 +195,8 @@ impl PackingGroup<'_> {
                 .collect(),
             observed: memory.observed.clone(),
             avoids_spot: memory.no_spot_before > now,
-            usual_pods: UsualPods::of(memory, now),
+            usual_pods: UsualPods::of(self.own(), &self.table.sums(self.position).used, now),
+            launchable: self.launchable(),
             places,
             catalog,
         };
@@ -190,7 +216,11 @@ impl PackingGroup<'_> {
         let any_zone = zones.is_empty().then_some(None);
         if zones.is_empty() {
             zones = self.memory.groups.values().flat_map(|own| &own.zones).collect();
-            let pending = self.table.pending.iter().filter_map(|uid| self.view.cluster.pod(uid));
+            let pending = self
+                .table
+                .pending
+                .for_group(self.position)
+                .filter_map(|uid| self.view.cluster.pod(uid));
             for pod in pending {
                 self.add_zones_named_by(pod, &mut zones);
             }
@@ -295,23 +325,28 @@ impl PackingGroup<'_> {
         {
             seen.allocatable.memory = seen.allocatable.memory.min(earlier);
         }
-        if seen.allocatable.cpu > 0 {
+        if seen.allocatable.cpu > 0
+            && memory.observed.get(&offering.instance_type).is_none_or(|own| **own != seen)
+        {
             memory.observed.insert(offering.instance_type, seen.into());
         }
     }
 
-    /// Among the types that hold up to a quarter of the wanted pods, the cheapest for each pod.
-    /// Larger nodes would overshoot when only a little is lacking.
-    fn reserve(&self, offerings: &Offerings) -> Option<Reserve> {
+    /// The cheapest type for each pod that is wanted. A node counts for no more than a quarter of a
+    /// stated headroom, or half of a learned one, since it would overshoot when only a little is lacking.
+    pub(super) fn reserve(&self, offerings: &Offerings) -> Option<Reserve> {
         let used = self.table.sums(self.position).used;
         let (pod, wanted) = match self.headroom() {
-            Some(own) if own.pods > 0 => (Size::new(&own.requests, 1, 0), own.pods.into()),
+            Some(own) if own.source != HeadroomSource::Config => (own.pod, 2 * i64::from(own.pods)),
+            Some(own) if own.pods > 0 => (own.pod, own.pods.into()),
             Some(own) => {
                 (used.per_pod().unwrap_or_default(), used.pods() * i64::from(own.percent) / 100)
             }
             None => (used.per_pod().unwrap_or_default(), 1),
         };
-        let in_use = machines(self);
+        let is_learned = self.headroom().is_some_and(|own| own.source != HeadroomSource::Config);
+        let shares = offerings.price_shares(pod.weight());
+        let in_use = if offerings.places.len() > 1 { machines(self) } else { BTreeMap::new() };
         let machines_in = |place: &Place| {
             in_use
                 .iter()
@@ -321,15 +356,19 @@ impl PackingGroup<'_> {
         };
         let crowding = Vec::from_iter(offerings.places.iter().map(machines_in));
         let mut options = Vec::new();
-        for &AllowedType { index, .. } in
-            offerings.types.iter().filter(|own| own.caveats.is_empty())
-        {
-            let free = offerings.free_size(index);
+        let types = offerings
+            .types
+            .iter()
+            .zip(&*offerings.free)
+            .zip(shares)
+            .filter(|((own, _), _)| own.caveats.is_empty());
+        for ((&AllowedType { index, .. }, free), share) in types {
+            let share = if is_learned { share as u64 } else { 1000 };
             let copies = free.copies_of(&pod).min((wanted + 3) / 4).max(1) as u64;
             for place in (0..crowding.len()).filter(|&place| offerings.is_available(index, place)) {
                 let is_avoided = offerings.avoids_spot
                     && offerings.places[place].capacity_type == CapacityType::Spot;
-                let price = offerings.price(index, place).0 / copies;
+                let price = offerings.price(index, place).0.saturating_mul(share) / copies;
                 options.extend(free.may_hold(&pod).then_some((
                     is_avoided,
                     price,

@@ -6,13 +6,13 @@ use alloc::vec::Vec;
 
 use super::bin_packing::{Bin, Packed, Vector, load_of, pack};
 use super::choice::{Market, Offer, PodIndex, Problem};
-use super::memory::PlannedNode;
 use super::scheduler_order::pack_for_any_order;
 use crate::Launch;
 use crate::lifecycle::NodeState;
 use crate::model::{CapacityType, INSTANCE_TYPE_LABEL, Labelled, Name, Pod, ZONE_LABEL};
 use crate::policy::packing::batches::{Batch, Origin};
-use crate::policy::packing::plan::Need;
+use crate::policy::packing::memory::PlannedNode;
+use crate::policy::packing::plan::{Need, NewNode};
 use crate::policy::packing::planner::Planner;
 
 /// Pods that a limit or placement turns away get this many tries in one plan.
@@ -23,16 +23,6 @@ const SURCHARGES: [i64; 3] = [10, 100, 10_000];
 /// yet: in place of one that all its nodes have, and of a type that they all have.
 const FOR_ANOTHER_OFFERING: i64 = 15;
 const FOR_ANOTHER_TYPE: i64 = 10;
-
-/// A node of the plan that is not in service yet.
-#[derive(Clone, Debug)]
-pub(in crate::policy::packing) struct NewNode {
-    pub planned: PlannedNode,
-    /// In the table.
-    pub index: usize,
-    /// Set if this plan launches it.
-    pub launch: Option<(Launch, Need)>,
-}
 
 /// How a group's nodes are spread.
 #[derive(Default)]

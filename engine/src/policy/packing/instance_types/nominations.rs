@@ -33,7 +33,7 @@ impl PackingGroup<'_> {
             Some(*since.as_ref()? + PATIENCE)
                 .filter(|&end| end > now && self.to_nominate(name).next().is_some())
         });
-        awaited.inspect(|&end| self.memory.timers.check_at(end)).is_none()
+        awaited.inspect(|&end| self.check_at(end)).is_none()
     }
 
     /// For a usable node that has our start-up taint. The first call asks for a plan.
@@ -54,7 +54,7 @@ impl PackingGroup<'_> {
             name.clone()
         }));
         if !due.is_empty() {
-            self.memory.timers.check_at(now);
+            self.check_at(now);
         }
         let intents = due.iter().flat_map(|node| {
             self.to_nominate(node).map(|pod| {

@@ -6,13 +6,13 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 
 use super::choice::Market;
-use super::memory::PlannedNode;
-use super::new_nodes::NewNode;
 use crate::executor::Intent;
 use crate::lifecycle::NodeState;
 use crate::model::{Offering, Pod, Uid};
 use crate::policy::packing::PackingGroup;
 use crate::policy::packing::batches::{Batch, Origin};
+use crate::policy::packing::memory::PlannedNode;
+use crate::policy::packing::plan::NewNode;
 use crate::policy::packing::plan::{GroupInput, GroupPlan, Need};
 use crate::policy::packing::planner::Planner;
 use crate::policy::packing::size::Size;
@@ -160,7 +160,9 @@ impl Planner<'_> {
                 // A tainted node that has emptied meanwhile serves the pod sooner.
                 if !are_there && batch.origin == Origin::Pending {
                     let nodes = sooner.get_or_insert_with(|| {
-                        planner.candidates(&batch.need, |node| node.is_usable())
+                        let mut nodes = planner.candidates(&batch.need, |node| node.is_usable());
+                        planner.leave_out_oversized(&mut nodes, batch);
+                        nodes
                     });
                     if planner.place_on_first(pod, batch, nodes) {
                         return true;

@@ -16,8 +16,10 @@ pub(super) enum Kind {
 
 pub(super) fn detect(name: &str, text: &str) -> Result<Kind, BadInput> {
     let start = text[..text.floor_char_boundary(PREFIX_BYTES)].trim_start();
-    let first_line =
-        start.lines().find(|line| !line.trim().is_empty() && !is_comment(line)).unwrap_or_default();
+    let first_line = start
+        .split(['\n', '\r'])
+        .find(|line| !line.trim().is_empty() && !is_comment(line))
+        .unwrap_or_default();
     let is_json = first_line.trim_start().starts_with(['{', '[']);
     // YAML's flow style has bare keys. In JSON the same words may be part of a commit message.
     let has_bare_keys = !start.contains("\":");
@@ -28,8 +30,8 @@ pub(super) fn detect(name: &str, text: &str) -> Result<Kind, BadInput> {
                 || (has_bare_keys && start.contains(&format!("{key}:")))
         }
         false => text
-            .lines()
-            .take(1000)
+            .split(['\n', '\r'])
+            .take(2000)
             .any(|line| line.trim_start_matches([' ', '-']).starts_with(&format!("{key}:"))),
     };
     if is_json

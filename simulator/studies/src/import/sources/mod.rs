@@ -59,8 +59,8 @@ pub(crate) fn read_all(
     request: &Request,
     warnings: &mut Vec<BadInput>,
 ) -> Result<Evidence, BadInput> {
-    let mut evidence = Evidence::default();
-    evidence.catalog = request.catalog.as_deref().map(read_catalog).transpose()?.map(Arc::new);
+    let catalog = request.catalog.as_deref().map(read_catalog).transpose()?.map(Arc::new);
+    let mut evidence = Evidence { catalog, ..Evidence::default() };
     if let Some(path) = &request.config {
         let mut document =
             parse_config(&path.display().to_string(), &read_text(path, MAX_SETTINGS_BYTES)?)?;

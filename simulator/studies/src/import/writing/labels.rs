@@ -112,7 +112,10 @@ impl WantedLabels {
         let of_zones = of_nodes.map(|(key, _)| &**key).filter(|key| is_zone_label(key));
         let of_groups = pools.iter().flat_map(|pool| &pool.groups).map(|group| &*group.label_key);
         let of_pools = pools.iter().map(|pool| &*pool.label.0);
+        // A NodePool that `plan` writes must still have its labels.
+        let of_node_pools = evidence.autoscaler.machines.values().flat_map(|own| own.labels.iter());
         for key in of_zones
+            .chain(of_node_pools.map(|(key, _)| &**key))
             .chain(of_groups)
             .chain(of_pools)
             .chain(USUAL_NODE_LABELS)

@@ -80,9 +80,11 @@ pub(crate) fn write_scenario(
     if evidence.nodes.is_empty() && evidence.jobs.is_empty() {
         let nothing = || BadInput::new("the sources", "have neither worker nodes nor jobs");
         evidence.autoscaler.kind.ok_or_else(nothing)?;
-        evidence
-            .remarks
-            .guess("nothing runs, since no source has jobs; add a job file, or `workloads`");
+        if evidence.workloads.is_empty() {
+            evidence
+                .remarks
+                .guess("nothing runs, since no source has jobs; add a job file, or `workloads`");
+        }
     }
     let window = window(&evidence, request)?;
     let first = evidence.configs.iter().rposition(|(since, _)| *since <= window.start).unwrap_or(0);

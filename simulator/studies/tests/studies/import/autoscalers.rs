@@ -60,6 +60,15 @@ fn a_node_pool_becomes_the_baseline_and_a_group_with_its_taints_limits_and_class
 }
 
 #[test]
+fn a_node_pool_keeps_its_labels_and_start_up_taints() {
+    let spec = json!({"startupTaints": [{"key": "example.com/cni", "effect": "NoExecute"}]});
+    let template = json!({"metadata": {"labels": {"team": "ci"}}, "spec": spec});
+    let outcome = with_jobs(&[node_pool("ci", json!({"template": template}))]).unwrap();
+    assert!(outcome.file("scenario.yaml").contains("team: ci"), "{}", outcome.all_text());
+    assert!(outcome.file("groups.yaml").contains("startup_taints: [example.com/cni]"));
+}
+
+#[test]
 fn what_a_node_pool_leaves_open_is_allowed_to_all_three() {
     let outcome =
         with_jobs(&[node_pool("any", json!({"template": {"spec": {"requirements": []}}}))])

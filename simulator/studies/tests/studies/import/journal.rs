@@ -10,7 +10,8 @@ const SCENARIO: &str = "
 version: 1
 duration: 6h
 config: &config
-  node_groups: [{name: ci, label_key: pool, label_value: ci, cloud_provider_group_name: m, max_nodes: 30, policy: packing}]
+  node_groups: [{name: ci, label_key: pool, label_value: ci, cloud_provider_group_name: m, max_nodes: 30, policy: packing,
+    remove_empty_after: 10m}]
 machines: {m: {initial: 2, boot_time: 100s, price_per_hour: 0.5, allocatable: {cpu: 8, memory: 32Gi}}}
 kubelet: {start_time: 3s}
 cluster: [{kind: DaemonSet, metadata: {name: agent}, spec: {template: {spec: {containers: [{resources: {requests: {cpu: 1}}}]}}}}]
@@ -51,9 +52,10 @@ fn import_a_recording(scenario: &str, change: impl FnOnce(&mut Request)) -> (Rep
 
 #[test]
 fn a_recording_is_simulated_again_with_the_same_result() {
-    let (truth, found) = recorded("", |_| ());
+    // No recording has the scheduler's random choices.
+    let (truth, found) = recorded("scheduler: {ties: oldest}", |_| ());
     let truth = truth.total;
-    let again = &found.report.total;
+    let again = &found.with(&["scheduler.ties=oldest"]).total;
     assert!(
         (found.observed("node_hours") - truth.node_hours).abs() < 0.001,
         "{}",

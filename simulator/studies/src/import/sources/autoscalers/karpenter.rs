@@ -251,6 +251,11 @@ fn group_of(
         (["cpu", "memory"].contains(resource) || resource.contains('/')) && !most.is("0")
     });
     let caps = Vec::from_iter(caps.map(|(resource, most)| (resource, copy(most))));
+    let startup_taints = node.get("startupTaints").each(|taint| taint.get("key").name())?;
+    evidence.remarks.leave_out(
+        "the time until startupTaints are lifted; add it to `boot_time`",
+        startup_taints.len(),
+    );
     let most_nodes =
         spec.get("limits").get("nodes").optional(|field| field.integer(0..=100_000u32))?;
     Ok(Value::map([
@@ -263,6 +268,7 @@ fn group_of(
         ("requirements", Value::List(requirements)),
         ("zones", zones.filter(|zones| !zones.is_empty()).map(texts).into()),
         ("max_resources", (!caps.is_empty()).then(|| Value::map(caps)).into()),
+        ("startup_taints", (!startup_taints.is_empty()).then(|| texts(startup_taints)).into()),
         ("priority", copy(spec.get("weight"))),
         (
             "max_node_age",

@@ -1,16 +1,21 @@
 //! What one group can launch just now, and what a node of each offering will be like.
 
+mod dominance;
+mod usual_pods;
+
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::usual_pods::UsualPods;
+pub(super) use dominance::Shortlist;
+pub(super) use usual_pods::{UsualPods, usual_load};
+
+use super::size::Size;
 use crate::model::{
     AllowedType, Amount, CAPACITY_TYPE_LABEL, CAPACITY_TYPE_LABELS, CapacityType, Catalog,
     INSTANCE_TYPE_LABEL, InstanceType, Labelled, Name, NodeRules, NodeTemplate, Offering, Pod,
-    Price, Resources, Shared, is_accelerator, is_zone_label,
+    Price, Requirement, Resources, Shared, is_accelerator, is_zone_label,
 };
-use crate::policy::packing::size::Size;
 use crate::view::templates::in_zone;
 
 /// Labels that differ between the nodes of a group, beside the catalogue's and the zone's.
@@ -22,6 +27,19 @@ const LABELS_OF_A_TYPE: [&str; 5] = [
     "feature.node.kubernetes.io/",
 ];
 
+/// By the group's position.
+pub(super) type Selections = BTreeMap<usize, Selection>;
+
+/// The types that a group's requirements allow.
+#[derive(Clone, Debug)]
+pub(super) struct Selection {
+    pub requirements: Vec<Requirement>,
+    pub types: Arc<[AllowedType]>,
+    pub smallest_weight: i64,
+    pub largest_weight: i64,
+    pub shortlists: Vec<Shortlist>,
+}
+
 /// The part of an offering that is not its instance type.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Place {
@@ -32,9 +50,11 @@ pub(super) struct Place {
 /// A daemon's pod, with the rules that say which nodes get one.
 pub(super) type Daemon = (Shared<NodeRules>, Arc<Pod>);
 
-pub(in crate::policy::packing) struct Offerings {
+pub(super) struct Offerings {
     pub(super) catalog: Arc<Catalog>,
     pub(super) types: Arc<[AllowedType]>,
+    /// For each of those, what the daemons leave. It is empty until [`Self::narrow_for`].
+    pub(super) free: Arc<[Size]>,
     /// At most 64.
     pub(super) places: Vec<Place>,
     /// What all the group's nodes have in common, without daemons.
@@ -49,9 +69,13 @@ pub(in crate::policy::packing) struct Offerings {
     /// By the indexes of the type in the catalogue and of the place, as are the next.
     pub(super) prices: BTreeMap<(usize, usize), Price>,
     pub(super) backed_off: BTreeMap<(usize, usize), Name>,
+    /// While launches keep failing, the offerings that have.
+    pub(super) suspects: Vec<(usize, usize)>,
     /// Spot has failed so often that pods should take on-demand, if they can.
     pub(super) avoids_spot: bool,
     pub(super) usual_pods: UsualPods,
+    /// How many more nodes the group's maximum allows.
+    pub(super) launchable: u32,
 }
 
 pub(super) fn is_label_of_a_type(catalog: &Catalog, key: &str) -> bool {
@@ -109,6 +133,25 @@ impl Offerings {
         !self.backed_off.contains_key(&(index, place))
     }
 
+    /// The percentage of its price that an offering counts as dearer, because its like have failed.
+    /// A shortage tends to take a whole family, or a whole place.
+    pub(super) fn suspicion(&self, index: usize, place: usize) -> i64 {
+        let family = |index| self.instance_type(index).name.split('.').next();
+        let class = |index| self.instance_type(index).name.chars().next();
+        let each = self.suspects.iter().filter(|(_, other)| {
+            self.places[*other].capacity_type == self.places[place].capacity_type
+        });
+        let each = each.map(|&(other, other_place)| {
+            let alike = [
+                (family(other) == family(index), 20),
+                (class(other) == class(index), 10),
+                (other_place == place, 10),
+            ];
+            alike.iter().map(|&(is_alike, percent)| percent * i64::from(is_alike)).sum::<i64>()
+        });
+        each.sum()
+    }
+
     pub(super) fn reads_type_labels(&self, rules: &NodeRules) -> bool {
         rules.label_keys().any(|key| is_label_of_a_type(&self.catalog, key))
     }
@@ -155,12 +198,10 @@ impl Offerings {
     }
 
     /// For each of `types`, the thousandths of its price that later pods will not make good.
-    pub(super) fn price_shares(&self) -> Vec<i64> {
-        let types = self
-            .types
-            .iter()
-            .map(|own| (self.free_size(own.index), self.instance_type(own.index).price));
-        self.usual_pods.price_shares(types)
+    pub(super) fn price_shares(&self, weight: i64) -> Vec<i64> {
+        let prices = self.types.iter().map(|own| self.instance_type(own.index).price);
+        let types = self.free.iter().copied().zip(prices);
+        self.usual_pods.price_shares(&Vec::from_iter(types), weight, self.launchable)
     }
 
     /// The CPU, memory, accelerators and pod slots that the daemons leave.
@@ -178,7 +219,7 @@ impl Offerings {
     }
 
     /// What a node of the offering will be. A type that the catalogue lacks has no resources.
-    pub(in crate::policy::packing) fn template(&self, offering: &Offering) -> NodeTemplate {
+    pub(super) fn template(&self, offering: &Offering) -> NodeTemplate {
         let mut template = self.base.clone();
         template.labels.set(INSTANCE_TYPE_LABEL, offering.instance_type.clone());
         if let Some(index) = self.catalog.index_of(&offering.instance_type) {

@@ -1,16 +1,20 @@
 //! What the policy remembers. A new leader can do without all of it.
 
+mod instance_types;
+mod timers;
+
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
-use super::instance_types::TypesMemory;
-use super::pod_flow::{Turnover, WaitBudget};
+pub(super) use instance_types::{OfferingBackOff, PlannedNode, TypesMemory};
+pub(super) use timers::{Depth, Timers};
+
+use super::history::{History, PodFlow};
 use crate::checkpoint::{self, stored_as};
 use crate::lookup::Lookup;
 use crate::model::{Name, NodeTemplate, Uid};
-use crate::time::earlier;
-use crate::{Instant, PackingConfig, Span};
+use crate::{Instant, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PackingMemory {
@@ -19,7 +23,8 @@ pub(crate) struct PackingMemory {
     pub nodes: Lookup<Name, NodeMemory>,
     /// When the last pending pod was created.
     pub last_arrival: Option<Instant>,
-    pub wait_budget: WaitBudget,
+    /// Since when each new pod has been pending, or bound and not yet running.
+    pub waiting: BTreeMap<Uid, Instant>,
     /// By the first pod of each batch.
     pub pod_back_offs: BTreeMap<Uid, PodBackOff>,
     /// The unschedulable pods that a note has reported, as `namespace/name`.
@@ -28,7 +33,7 @@ pub(crate) struct PackingMemory {
     pub failing_attachments: BTreeSet<Name>,
 }
 stored_as!(struct PackingMemory => checkpoint::packing::PackingMemory {
-    timers, groups, nodes, last_arrival, wait_budget, pod_back_offs, reported_unschedulable,
+    timers, groups, nodes, last_arrival, waiting, pod_back_offs, reported_unschedulable,
     failing_attachments,
 });
 
@@ -40,49 +45,6 @@ impl PackingMemory {
 
     pub(super) fn node_mut(&mut self, name: &Name) -> &mut NodeMemory {
         self.nodes.get_or_insert_with(name.clone(), || NodeMemory::EMPTY)
-    }
-}
-
-/// When the next round of each depth is due.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Timers {
-    pub next_check: Option<Instant>,
-    pub next_plan: Option<Instant>,
-    /// A plan that is dropped if the new pods have been scheduled by then.
-    pub next_plan_for_new_pods: Option<Instant>,
-    pub next_review: Option<Instant>,
-    /// Events cause no plan before this time, so that a long queue cannot take all the CPU.
-    pub no_plan_before: Instant,
-    pub last_review: Instant,
-}
-stored_as!(struct Timers => checkpoint::packing::Timers {
-    next_check, next_plan, next_plan_for_new_pods, next_review, no_plan_before, last_review,
-});
-
-impl Timers {
-    pub(super) fn earliest(&self) -> Option<Instant> {
-        let all = [self.next_check, self.next_plan, self.next_plan_for_new_pods, self.next_review];
-        Instant::earliest(all)
-    }
-
-    pub(super) fn check_at(&mut self, at: Instant) {
-        earlier(&mut self.next_check, at);
-    }
-
-    pub(super) fn plan_at(&mut self, at: Instant) {
-        earlier(&mut self.next_plan, at);
-    }
-
-    pub(super) fn review_at(&mut self, at: Instant) {
-        earlier(&mut self.next_review, at);
-    }
-
-    pub(super) fn after_batch_window(&self, config: &PackingConfig, now: Instant) -> Instant {
-        (now + config.batch_window).max(self.no_plan_before)
-    }
-
-    pub(super) fn plan_soon(&mut self, config: &PackingConfig, now: Instant) {
-        self.plan_at(self.after_batch_window(config, now));
     }
 }
 
@@ -141,13 +103,15 @@ pub(crate) struct GroupMemory {
     pub last_hold: Option<Name>,
     /// Since when a launch that pods need has been delayed.
     pub delayed_since: Option<Instant>,
-    pub turnover: Turnover,
+    /// The pods that have left the group's nodes.
+    pub turnover: PodFlow,
+    pub history: Box<History>,
     pub types: Box<TypesMemory>,
 }
 stored_as!(struct GroupMemory => checkpoint::packing::GroupMemory {
     learned, must_relearn, has_unconfirmed_taints, zones, described, back_off, back_offs, bad_nodes,
     short_since, failed_launches, keeps_failed_launches, fallback_for, last_hold, delayed_since,
-    turnover, types,
+    turnover, history, types,
 });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -176,11 +140,15 @@ pub(crate) struct NodeMemory {
     pub next_move: Instant,
     /// How often nodes have been launched or untainted for the pods that are still on this node.
     pub move_attempts: u32,
+    /// How long the node's jobs are likely to run. `None` until that is next estimated.
+    pub time_to_empty: Option<Span>,
+    /// Until then, the empty node awaits the successors of jobs on a node that is being replaced.
+    pub kept_until: Option<Instant>,
 }
 stored_as!(struct NodeMemory => checkpoint::packing::NodeMemory {
     starting_since, next_untaint, native_taints, empty_since, has_had_pods, last_bound,
     no_taint_before, is_replaced_while_healthy, no_rotation_before, fallback_for, next_move,
-    move_attempts,
+    move_attempts, time_to_empty, kept_until,
 });
 
 impl NodeMemory {
@@ -197,6 +165,8 @@ impl NodeMemory {
         fallback_for: None,
         next_move: Instant::ZERO,
         move_attempts: 0,
+        time_to_empty: None,
+        kept_until: None,
     };
 
     /// If a pod was bound to the node lately, its pods are likely to have successors.

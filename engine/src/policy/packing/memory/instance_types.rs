@@ -1,11 +1,11 @@
 //! What a group with instance types remembers.
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use crate::checkpoint::{self, Store, stored_as};
-use crate::model::{Name, NodeTemplate, Offering, Resources, Uid};
+use crate::model::{Name, NodeTemplate, Offering, Uid};
 use crate::{Instant, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,8 +17,6 @@ pub(crate) struct TypesMemory {
     pub planned: Vec<PlannedNode>,
     /// The usable nodes that still have our start-up taint, and when their pods were nominated.
     pub opening: BTreeMap<Name, Option<Instant>>,
-    /// The requests of the pods that have last ended on the group's nodes, the oldest first.
-    pub ended_pods: VecDeque<(Instant, Resources)>,
     pub back_offs: Vec<OfferingBackOff>,
     /// No spot is launched before then, since many of its offerings have failed.
     pub no_spot_before: Instant,
@@ -31,7 +29,7 @@ pub(crate) struct TypesMemory {
     pub next_search_for_cheaper: Instant,
 }
 stored_as!(struct TypesMemory => checkpoint::packing::TypesMemory {
-    observed, has_startup_taint, planned, opening, ended_pods, back_offs, no_spot_before, failures,
+    observed, has_startup_taint, planned, opening, back_offs, no_spot_before, failures,
     counted_failures, too_dear, next_search_for_cheaper,
 });
 
