@@ -197,7 +197,7 @@ async fn live(
         }
     });
     let _ = tokio::join!(submit, take_machines, watch);
-    kubelets.rest(true);
+    kubelets.set_paused(true);
     assert_eq!(kubelets.killed(), [""; 0]);
     let mut waits = Vec::from_iter(
         jobs.iter().enumerate().map(|(number, job)| started[&format!("job-{number}")] - job.submit),

@@ -52,11 +52,11 @@ pub(crate) async fn run() {
         fill(&plane, "other", others..wanted, None).await;
         others = wanted;
         fill(&plane, "own", 0..ON_THE_NODE, Some("node-1")).await;
-        kubelets.rest(false);
+        kubelets.set_paused(false);
         let running = format!("{PODS}?fieldSelector=status.phase%3DRunning");
         eventually("all run", async || plane.admin.list(&running).await.len() == ON_THE_NODE).await;
         // Real kubelets do not poll the API server, nor share its cores.
-        kubelets.rest(true);
+        kubelets.set_paused(true);
         pause(2000).await;
 
         let (mut next_change, mut terminating) = (plane.admin.watch(PODS).await, BTreeSet::new());

@@ -227,7 +227,7 @@ async fn on_aws_an_event_is_drained_replaced_and_cancelled_and_a_spot_notice_rem
 async fn on_aws_a_lifecycle_hook_is_completed_after_the_drain() {
     let (stage, imds) = tokio::join!(stage("aws", &[]), Imds::start());
     add_to_node(&stage, "default", "slow", 60, "3s").await;
-    stage.aws.with_mock(|mock| mock.group("ci").terminating_hooks = vec!["drain".into()]);
+    stage.aws.with_mock(|mock| mock.group("ci").terminating_hooks = vec!["drain"]);
     let mut command = agent_command(&stage, &imds.url).await;
     let _agent = Controller::ready(command.env_remove("AWS_REGION")).await;
 
