@@ -11,11 +11,11 @@ use ebbtide_formats::manifests::Settings;
 
 use crate::packing::{NOW, due_for_a_plan, pod};
 
-/// Each node is full, and of one of the first types.
+/// Nodes are 70% to 100% full.
 fn objects(catalog: &Catalog, nodes: usize, pending: usize, shapes: usize) -> String {
-    let types = Vec::from_iter(catalog.matching("m6a.*large").take(4));
+    let types = ["m6a.xlarge", "m6a.2xlarge", "m6a.4xlarge", "r6a.2xlarge"];
     let nodes = (0..nodes).map(|number| {
-        let own = types[number % types.len()];
+        let own = catalog.get(types[number % types.len()]).expect("it is a common type");
         let (name, millicores, bytes) = (&own.name, own.allocatable.cpu as usize, own.allocatable.memory);
         let node = format!(
             r#"{{"kind": "Node", "metadata": {{"name": "n{number}", "labels": {{"pool": "g", "node.kubernetes.io/instance-type": "{name}"}}}},
@@ -42,7 +42,8 @@ fn bench(
     criterion.benchmark_group("instance_types").sample_size(10).bench_function(name, |bencher| {
         let (engine, now) = prepared.get_or_insert_with(|| {
             let text = "node_groups: [{name: g, label_key: pool, label_value: g, cloud_provider_group_name: g, max_nodes: 20000,
-                policy: packing, instance_types: ['*'], zones: [a, b, c], template: {taints: [{key: ebbtide.io/starting, effect: NoSchedule}]}}]";
+                policy: packing, requirements: [{key: kubernetes.io/arch, operator: In, values: [amd64, arm64]}],
+                zones: [a, b, c], template: {taints: [{key: ebbtide.io/starting, effect: NoSchedule}]}}]";
             let mut config = Settings::parse("bench", text, &mut Vec::new()).expect("the config is valid").config;
             config.catalog_types = catalog.clone();
             let mut engine = Engine::default();
@@ -64,11 +65,7 @@ fn bench(
 
 pub(crate) fn one_plan(criterion: &mut Criterion) {
     let all = built_in();
-    let x86 = all
-        .types()
-        .iter()
-        .filter(|own| own.labels.get("kubernetes.io/arch").is_some_and(|arch| *arch == "amd64"));
-    let some = Vec::from_iter(x86.take(212).cloned());
+    let some = Vec::from_iter(all.types().iter().take(212).cloned());
     assert_eq!(some.len(), 212);
     bench(criterion, "400 pods, 212 types", Arc::new(Catalog::from(some)), [0, 400, 20]);
     let whole = std::env::var_os("EBBTIDE_FULL_CATALOG").map(|path| read_catalog(Path::new(&path)));

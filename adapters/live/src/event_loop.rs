@@ -86,7 +86,9 @@ impl EventLoop {
 
     /// A step is safe to cancel, since it awaits nothing after it has received something.
     async fn step(&mut self, inbox: &mut mpsc::Receiver<Message>) {
+        let began = Instant::now();
         self.recorder.flush(self.clock.now(), self.host.engine());
+        self.time_event(began);
         let mut messages = Vec::new();
         tokio::select! {
             biased;
@@ -159,6 +161,10 @@ impl EventLoop {
             self.announcer.decided(&handled, self.host.engine());
         }
         self.recorder.record(now, event, handled.decisions);
+        self.time_event(began);
+    }
+
+    fn time_event(&self, began: Instant) {
         let longest = &self.metrics.longest_event;
         longest.set(longest.get().max(began.elapsed().as_secs_f64()));
     }

@@ -28,6 +28,8 @@ pub(super) struct Plan {
     /// In the order of the inputs.
     pub groups: Vec<GroupPlan>,
     pub unschedulable: Vec<Unschedulable>,
+    /// How many pending pods fit no node, whether or not they are among those.
+    pub unschedulable_pods: usize,
     /// Pending pods that got no node, and that a group with another policy may serve instead.
     pub released_pods: BTreeSet<Uid>,
 }
@@ -71,6 +73,7 @@ pub(super) struct Planner<'a> {
     /// `None` while the pods that those have turned down are placed.
     put_aside: Option<Vec<Batch>>,
     unschedulable: Vec<Unschedulable>,
+    unschedulable_pods: usize,
     released_pods: BTreeSet<Uid>,
     pub now: Instant,
 }
@@ -117,6 +120,7 @@ pub(super) fn plan(
         suits: BTreeMap::new(),
         put_aside: Some(Vec::new()),
         unschedulable: Vec::new(),
+        unschedulable_pods: 0,
         released_pods: BTreeSet::new(),
         now,
     };
@@ -127,8 +131,8 @@ pub(super) fn plan(
     planner.run(batches);
     planner.undo_to(0);
     planner.plan_again_for_back_offs();
-    let Planner { plans, unschedulable, released_pods, .. } = planner;
-    Plan { groups: plans, unschedulable, released_pods }
+    let Planner { plans, unschedulable, unschedulable_pods, released_pods, .. } = planner;
+    Plan { groups: plans, unschedulable, unschedulable_pods, released_pods }
 }
 
 /// The cost of an hour of every cloud group that has a price, at its desired size.
@@ -327,7 +331,11 @@ impl Planner<'_> {
                 self.plans[at].limit.get_or_insert(reason);
                 cause
             }
-            Shortfall::Unschedulable(cause) => Some(cause),
+            Shortfall::Unschedulable(cause) => {
+                self.unschedulable_pods +=
+                    if *origin == Origin::Pending { left as usize } else { 0 };
+                Some(cause)
+            }
         };
         if let Some(cause) = cause
             && *origin == Origin::Pending

@@ -16,6 +16,8 @@ use crate::{Action, Reason, Span};
 
 /// After a plan, events cause no other for this long for each pending pod.
 const PAUSE_PER_PENDING_POD_MS: i64 = 5;
+/// So many pods that fit no node count as one, since a plan turns them down by the batch.
+const UNSCHEDULABLE_PER_PENDING_POD: usize = 25;
 const LONGEST_PAUSE: Span = Span::from_secs(10);
 
 /// The groups in dry mode have a round of their own, so that they take no pod from the others.
@@ -150,6 +152,8 @@ impl Round<'_, '_> {
         for (input, own) in inputs.iter().zip(&plan.groups) {
             let _ = self.with_group(input.position, |group| group.carry_out(input, own));
         }
+        let pending = pending.saturating_sub(plan.unschedulable_pods)
+            + plan.unschedulable_pods / UNSCHEDULABLE_PER_PENDING_POD;
         let end =
             now + Span::from_millis(pending as i64 * PAUSE_PER_PENDING_POD_MS).min(LONGEST_PAUSE);
         let no_plan_before = &mut self.memory.timers.no_plan_before;

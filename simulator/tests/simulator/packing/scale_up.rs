@@ -190,3 +190,10 @@ fn a_pod_that_no_group_can_serve_is_reported_once_while_other_groups_make_plans(
     assert_eq!(run.whys("unserved").len(), 1, "{:?}", run.whys("unserved"));
     assert!(run.report.groups["b"].wait_seconds.max < 130.0, "{:?}", run.report.groups["b"]);
 }
+
+#[test]
+fn thousands_of_unschedulable_pods_do_not_hold_up_the_launch_for_another() {
+    let jobs = "0,60,99 ".repeat(5000) + "0,600,10 121,60,1";
+    let run = run(&[&pool("", "initial: 1"), ANYWHERE, "duration: 5m"], &jobs);
+    assert!(matches!(run.times("scale")[..], [launch] if launch < 123.0), "{:?}", run.launches());
+}

@@ -104,8 +104,11 @@ pub(super) fn pack(items: &[Item], bins: &[Bin]) -> Vec<Packed> {
     let has_a_bin = |item: &Item| bins.iter().any(|bin| bin.holds(&item.size, item.class));
     let all = items.iter().enumerate().filter(|(_, item)| item.count > 0 && has_a_bin(item));
     let all = Vec::from_iter(all.map(|(index, item)| (index, item.count)));
-    let bins = undominated(bins, &load_of(items, &all).0);
-    let mut packer = Packer { items, bins: &bins, values: vec![0; items.len()], work: 0 };
+    let total = load_of(items, &all).0;
+    let bins = undominated(bins, &total);
+    let dimensions = total.0.iter().rposition(|&amount| amount > 0).map_or(0, |last| last + 1);
+    let mut packer =
+        Packer { items, bins: &bins, dimensions, values: vec![0; items.len()], work: 0 };
     // Each portion gets its share of large and small items.
     let portions = all.len().div_ceil(MOST_ITEMS);
     let portion = |first| Vec::from_iter(all.iter().copied().skip(first).step_by(portions));
@@ -130,6 +133,8 @@ struct Packer<'a> {
     items: &'a [Item],
     /// The cheapest first.
     bins: &'a [Bin],
+    /// No item needs any of the dimensions after so many, and the innermost loops skip those.
+    dimensions: usize,
     /// By item, what one of it is thought to cost.
     values: Vec<i64>,
     work: usize,
@@ -320,7 +325,7 @@ impl Packer<'_> {
             self.work += open.len() + 4;
             open.retain(|&(other, count)| {
                 count > 0
-                    && free.holds(&items[other].size)
+                    && (0..self.dimensions).all(|at| free.0[at] >= items[other].size.0[at])
                     && !items[item].conflicts.contains(&other)
             });
             next = self.densest(&open, &free).map(|position| {
@@ -336,10 +341,15 @@ impl Packer<'_> {
     /// The position in `open` of the item with the most value for its largest share of `free`.
     fn densest(&self, open: &[(usize, u32)], free: &Vector) -> Option<usize> {
         open.first()?;
-        let per_unit = free.0.map(|amount| (1 << 60) / amount.max(1));
+        let mut per_unit = [0; DIMENSIONS];
+        let per_unit = &mut per_unit[..self.dimensions];
+        for (unit, amount) in per_unit.iter_mut().zip(free.0) {
+            *unit = (1 << 60) / amount.max(1);
+        }
         let mut best = (0, 0, 1);
         for (position, &(item, _)) in open.iter().enumerate() {
-            let shares = self.items[item].size.0.iter().zip(per_unit).map(|(own, unit)| own * unit);
+            let shares =
+                self.items[item].size.0.iter().zip(&*per_unit).map(|(own, unit)| own * unit);
             let share = i128::from(shares.max().unwrap_or(0).max(1));
             let value = i128::from(self.values[item]);
             if value * best.2 > best.1 * share {
