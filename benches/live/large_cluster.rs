@@ -114,8 +114,9 @@ pub(crate) async fn run() {
         .await;
         controller.scans(1).await;
         println!(
-            "after list {lists}: peak {:.1} MB resident",
-            peak_megabytes(controller.id()).unwrap()
+            "after list {lists}: peak {:.1} MB resident, longest event {:.0} ms",
+            peak_megabytes(controller.id()).unwrap(),
+            1000.0 * controller.metric("ebbtide_longest_event_seconds").await
         );
         if lists <= RELISTS {
             relay.refuse_pod_watch(410, 0);

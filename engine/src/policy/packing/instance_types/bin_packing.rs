@@ -115,6 +115,22 @@ pub(super) fn pack(items: &[Item], bins: &[Bin]) -> Vec<Packed> {
     (0..portions).flat_map(|first| packer.solve(portion(first))).collect()
 }
 
+/// The cheapest bin that holds all the items, if there is one.
+pub(super) fn pack_into_one(items: &[Item], bins: &[Bin]) -> Option<Packed> {
+    let contents = Contents::from_iter(items.iter().map(|item| item.count).enumerate());
+    let (size, classes) = may_share(items, &contents).then(|| load_of(items, &contents))?;
+    let holding = bins.iter().filter(|bin| bin.holds(&size, classes));
+    let bin = *holding.min_by_key(|bin| (bin.cost, Reverse(bin.size.0)))?;
+    Some(Packed { bin, contents })
+}
+
+fn may_share(items: &[Item], contents: &[(usize, u32)]) -> bool {
+    let is_there = |other: &usize| contents.iter().any(|(item, _)| item == other);
+    contents.iter().all(|&(item, count)| {
+        count <= items[item].most_per_bin && !items[item].conflicts.iter().any(is_there)
+    })
+}
+
 /// The cheapest first, without those that a cheaper bin makes needless for this `total` of items.
 fn undominated(bins: &[Bin], total: &Vector) -> Vec<Bin> {
     let mut sorted = bins.to_vec();
@@ -197,12 +213,8 @@ impl Packer<'_> {
     /// The cheapest bin for all of `contents`, if they can share one.
     fn one_bin_for(&mut self, contents: &[(usize, u32)]) -> Option<Bin> {
         self.work += contents.len() + self.bins.len() / 4;
-        let is_there = |other: &usize| contents.iter().any(|(item, _)| item == other);
-        let may_share = contents.iter().all(|&(item, count)| {
-            count <= self.items[item].most_per_bin
-                && !self.items[item].conflicts.iter().any(is_there)
-        });
-        let (size, classes) = may_share.then(|| load_of(self.items, contents))?;
+        let (size, classes) =
+            may_share(self.items, contents).then(|| load_of(self.items, contents))?;
         self.bins.iter().find(|bin| bin.holds(&size, classes)).copied()
     }
 

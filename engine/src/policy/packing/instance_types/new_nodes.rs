@@ -4,7 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::bin_packing::{Bin, Packed, Vector, load_of, pack};
+use super::bin_packing::{Bin, Packed, Vector, load_of, pack, pack_into_one};
 use super::choice::{Market, Offer, PodIndex, Problem};
 use super::scheduler_order::pack_for_any_order;
 use crate::Launch;
@@ -147,6 +147,10 @@ impl<'a> Planner<'a> {
         most: u32,
     ) -> Vec<Packed> {
         let bins = Vec::from_iter(problem.offers.iter().map(|offer| offer.bin));
+        // A replacement is one node for all the pods, or none.
+        if most == 1 {
+            return Vec::from_iter(pack_into_one(&problem.items, &bins));
+        }
         let mut inputs = Vec::from_iter(problem.offers.iter().map(|offer| offer.input));
         inputs.dedup();
         let mut solution = if inputs.iter().all(|&at| market.of(at).has_startup_taint) {
