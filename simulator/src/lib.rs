@@ -17,6 +17,7 @@ mod report;
 mod scenario;
 mod tariff;
 mod transcript;
+mod wording;
 mod world;
 
 pub use autoscaler_kind::{AutoscalerKind, ModelError};
@@ -30,4 +31,5 @@ pub use report::{
 pub use scenario::cluster_autoscaler::{FlagEffect, cluster_autoscaler_flag};
 pub use scenario::{Override, Scenario, scenario_schema};
 pub use transcript::ActionLine;
+pub use wording::counted;
 pub use world::{Audit, Violation, audit, simulate};

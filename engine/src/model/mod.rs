@@ -52,7 +52,7 @@ pub(crate) use node::{NEW_NODE, is_zone_label};
 pub use notice::{Announcement, Due, Notice, NoticeKind, Urgency};
 pub use offering::{
     CAPACITY_TYPE_LABEL, CAPACITY_TYPE_LABELS, CapacityType, FailedLaunch, INSTANCE_TYPE_LABEL,
-    LaunchingMachine, Offering, OfferingReport,
+    LaunchingMachine, NODE_POOL_LABEL, Offering, OfferingReport,
 };
 pub use peers::{HostPort, Namespace, PodTerm, Spread};
 pub use pod::{Owner, OwnerKind, Pod, PodPhase};

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Labels, Name, Price, Requirement, ZONE_LABEL};
 
 pub const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
+pub const NODE_POOL_LABEL: &str = "karpenter.sh/nodepool";
 pub const CAPACITY_TYPE_LABEL: &str = "karpenter.sh/capacity-type";
 /// The labels by which Karpenter, EKS, kOps, AKS and GKE say whether a node is spot.
 pub const CAPACITY_TYPE_LABELS: [&str; 5] = [

@@ -3,13 +3,17 @@
 mod count;
 mod messages;
 mod rollout;
+mod usage;
+mod verdict;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Span;
-use crate::model::{Amount, Name, NoticeKind, Offering, Price, Urgency};
+use crate::model::{Name, NoticeKind, Offering, Price, Urgency};
 
 pub use rollout::Step;
+pub use usage::Usage;
+pub use verdict::Verdict;
 
 /// The reason for a decision. Its serialized names are the documented reason codes and JSON keys.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -575,48 +579,4 @@ pub struct Reuse {
 pub struct ForeignReason {
     pub code: &'static str,
     pub message: Name,
-}
-
-/// How a node's removal ended.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-#[non_exhaustive]
-pub enum Verdict {
-    /// The cloud has accepted the machine's termination. The machine may still be running.
-    Removed,
-    /// An agent has emptied its node.
-    Drained,
-    /// The node was deleted before Ebbtide could terminate it.
-    Vanished,
-    /// The removal was called off, or a pod blocked it.
-    Abandoned,
-    /// The drain's taint could not be set.
-    FailedToMark,
-    FailedToEvict,
-    FailedToDelete,
-}
-
-impl Verdict {
-    pub fn code(self) -> &'static str {
-        self.into()
-    }
-}
-
-/// Requests against capacity for one resource, in millicores, bytes or units.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Usage {
-    pub resource: Name,
-    pub demand: i64,
-    pub capacity: i64,
-}
-
-impl Usage {
-    pub(crate) fn new(resource: &str, demand: Amount, capacity: Amount) -> Self {
-        let clamp = |amount| i64::try_from(amount).unwrap_or(i64::MAX);
-        Self { resource: resource.into(), demand: clamp(demand), capacity: clamp(capacity) }
-    }
 }

@@ -14,11 +14,6 @@ pub(super) fn reason(code: &'static str, message: impl Into<Name>) -> ForeignRea
     ForeignReason { code, message: message.into() }
 }
 
-/// Such as `1 pod` or `3 pods`.
-pub(super) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 impl State<'_> {
     fn request(&mut self, pool: usize, action: Action, reason: ForeignReason) -> ActionId {
         self.requests.issued += 1;

@@ -13,34 +13,34 @@ const STEPS: usize = 30;
 /// hold the work can then cost less than the work is worth. This searches for the best such values,
 /// and any that it tries give a true bound.
 pub(super) fn lower_bound(work: Amounts, machines: &[(Amounts, f64)]) -> f64 {
-    // By machine, the share of each resource's work that a unit of money buys.
-    let mut bought = Vec::new();
+    // By machine, the share of each resource's work that a unit of money pays for.
+    let mut yields = Vec::new();
     for (size, price) in machines.iter().filter(|(size, _)| size[0] > 0.0) {
         if *price <= 0.0 {
             return 0.0;
         }
         let shares: Amounts = std::array::from_fn(|at| size[at] / price / work[at]);
-        if !bought
+        if !yields
             .iter()
             .any(|other: &Amounts| (0..3).all(|at| work[at] <= 0.0 || other[at] >= shares[at]))
         {
-            bought.push(shares);
+            yields.push(shares);
         }
     }
     let needed = Vec::from_iter((0..3).filter(|&at| work[at] > 0.0));
-    let most_bought = |values: Amounts| {
+    let best_worth = |values: Amounts| {
         let worth = |shares: &Amounts| {
             needed.iter().zip(values).map(|(&at, value)| shares[at] * value).sum()
         };
-        bought.iter().map(worth).fold(0.0, f64::max)
+        yields.iter().map(worth).fold(0.0, f64::max)
     };
     let least = match needed.len() {
         0 => 0.0,
-        1 => most_bought([1.0, 0.0, 0.0]),
-        2 => least_of(|first| most_bought([first, 1.0 - first, 0.0])),
+        1 => best_worth([1.0, 0.0, 0.0]),
+        2 => least_of(|first| best_worth([first, 1.0 - first, 0.0])),
         _ => least_of(|third| {
             least_of(|first| {
-                most_bought([first * (1.0 - third), (1.0 - first) * (1.0 - third), third])
+                best_worth([first * (1.0 - third), (1.0 - first) * (1.0 - third), third])
             })
         }),
     };

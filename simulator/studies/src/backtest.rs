@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use ebbtide_formats::input::BadInput;
-use ebbtide_simulator::{Report, figure, simulate};
+use ebbtide_simulator::{Report, counted, figure, simulate};
 use serde::Serialize;
 
 use crate::Study;
 use crate::compare::caveats;
 use crate::statistics::{margin, mean, rounded};
-use crate::table::{counted, signed_percent, write_table};
+use crate::table::{signed_percent, write_table};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]

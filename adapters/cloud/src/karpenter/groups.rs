@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use ebbtide_engine::model::{LaunchingMachine, Name, OfferingReport};
+use ebbtide_engine::model::{LaunchingMachine, NODE_POOL_LABEL, Name, OfferingReport};
 use ebbtide_engine::{Config, Launch};
 use ebbtide_formats::input::quoted;
 use ebbtide_formats::manifests::Settings;
@@ -13,10 +13,10 @@ use ebbtide_remote::{Effect, Fault, lock, wall_time};
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::API_GROUP;
 use super::node_claim::NodeClaim;
 use super::node_pool::NodePool;
 use super::pending_claims::PendingClaims;
-use super::{API_GROUP, NODE_POOL_LABEL};
 use crate::{Cloud, Group};
 
 const NODE_POOLS: [&str; 4] = ["apis", API_GROUP, "v1", "nodepools"];

@@ -14,6 +14,5 @@ mod pending_claims;
 pub use groups::Karpenter;
 
 const API_GROUP: &str = "karpenter.sh";
-const NODE_POOL_LABEL: &str = "karpenter.sh/nodepool";
 /// The id of the launch that a claim belongs to.
 const LAUNCH_ANNOTATION: &str = "ebbtide.io/launch";

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use ebbtide_engine::model::{
-    CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, Labels, Name, Offering, Operator, ZONE_LABEL,
+    CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, Labels, NODE_POOL_LABEL, Name, Offering, Operator,
+    ZONE_LABEL,
 };
 use ebbtide_engine::{NodeRequirement, Span, WallTime};
 use ebbtide_formats::input::{parse_go_duration, parse_rfc3339};
 use serde::Deserialize;
 
-use super::{LAUNCH_ANNOTATION, NODE_POOL_LABEL};
+use super::LAUNCH_ANNOTATION;
 
 /// Karpenter drains an expired claim at once, with no budget and no replacement. So a claim is
 /// reported as outdated for the last tenth of its life.

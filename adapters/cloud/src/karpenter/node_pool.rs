@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use ebbtide_engine::model::{
-    CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, Labels, Name, NodeTemplate, Operator, Requirement,
-    STARTING_TAINT, Taint, TaintEffect, ZONE_LABEL,
+    CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, Labels, NODE_POOL_LABEL, Name, NodeTemplate,
+    Operator, Requirement, STARTING_TAINT, Taint, TaintEffect, ZONE_LABEL,
 };
 use ebbtide_engine::{Launch, NodeRequirement};
 use ebbtide_formats::input::Decimal;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::node_claim::{Metadata, Status};
-use super::{API_GROUP, LAUNCH_ANNOTATION, NODE_POOL_LABEL};
+use super::{API_GROUP, LAUNCH_ANNOTATION};
 
 /// Karpenter compares these on a claim and its pool, to see whether the template has changed.
 const HASH_ANNOTATIONS: [&str; 2] =

@@ -8,9 +8,10 @@ use ebbtide_engine::model::{Amount, Pod, Resources};
 use super::estimator::estimate;
 use super::{ClusterAutoscaler, Group};
 use crate::baselines::Alarm;
-use crate::baselines::requests::{counted, reason};
+use crate::baselines::requests::reason;
 use crate::baselines::snapshot::Snapshot;
 use crate::baselines::state::State;
+use crate::wording::counted;
 
 pub(super) struct ScaleUp {
     group: Group,

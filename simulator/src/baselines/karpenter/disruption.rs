@@ -7,11 +7,12 @@ use ebbtide_engine::{ForeignReason, Instant, Span};
 use super::consolidation::{Candidate, Command};
 use super::{DISRUPTED_TAINT, Karpenter};
 use crate::baselines::machine::Machine;
-use crate::baselines::requests::{counted, reason};
+use crate::baselines::requests::reason;
 use crate::baselines::snapshot::must_move;
 use crate::baselines::state::State;
 use crate::baselines::{Alarm, Rhythm};
 use crate::scenario::karpenter::{ConsolidationPolicy, DisruptionReason};
+use crate::wording::counted;
 
 const POLLING_PERIOD: Span = Span::from_secs(10);
 const VALIDATION_DELAY: Span = Span::from_secs(15);

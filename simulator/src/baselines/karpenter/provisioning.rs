@@ -7,9 +7,10 @@ use ebbtide_engine::model::{Name, Uid};
 use ebbtide_engine::{Instant, NodeId, Span};
 
 use super::Karpenter;
-use crate::baselines::requests::{counted, reason};
+use crate::baselines::requests::reason;
 use crate::baselines::state::State;
 use crate::scenario::karpenter::Flags;
+use crate::wording::counted;
 
 /// A pending pod, or a node that is being deleted, triggers the provisioner this often.
 const RETRIGGER: Span = Span::from_secs(10);

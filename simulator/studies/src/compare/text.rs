@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use ebbtide_simulator::figure;
+use ebbtide_simulator::{counted, figure};
 
 use super::{Comparison, Difference, Figure, answer};
-use crate::table::{as_text_cell, counted, signed_percent, to_csv, write_table};
+use crate::table::{as_text_cell, signed_percent, to_csv, write_table};
 
 impl Difference {
     fn cells(self, key: &str) -> Vec<String> {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ebbtide_engine::model::{
-    Amount, CAPACITY_TYPE_LABEL, CapacityType, GPU, InstanceType, Name, Node, NodeTemplate,
-    ZONE_LABEL,
+    Amount, CAPACITY_TYPE_LABEL, CapacityType, GPU, InstanceType, NODE_POOL_LABEL, Name, Node,
+    NodeTemplate, ZONE_LABEL,
 };
 use ebbtide_engine::{GroupConfig, Policy};
 use ebbtide_formats::input::{BadInput, quoted};
@@ -20,7 +20,7 @@ pub(crate) const GROUP_LABELS: [&str; 10] = [
     "alpha.eksctl.io/nodegroup-name",
     "cloud.google.com/gke-nodepool",
     "kubernetes.azure.com/agentpool",
-    "karpenter.sh/nodepool",
+    NODE_POOL_LABEL,
     "kops.k8s.io/instancegroup",
     "pool",
     "nodepool",

@@ -1,7 +1,7 @@
 //! The winner's settings as `plan --write` gives them: a config, NodePools, or flags.
 
 use ebbtide_engine::model::{
-    ARCH_LABEL, CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, Name, ZONE_LABEL,
+    ARCH_LABEL, CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, NODE_POOL_LABEL, Name, ZONE_LABEL,
 };
 use ebbtide_engine::{Config, GroupConfig};
 use ebbtide_formats::input::{
@@ -13,8 +13,6 @@ use ebbtide_simulator::AutoscalerKind;
 use super::Plan;
 use crate::Study;
 use crate::choices::shown;
-
-const POOL_LABEL: &str = "karpenter.sh/nodepool";
 
 impl Plan {
     /// `None` if there is no winner, or nothing to write.
@@ -95,7 +93,7 @@ fn node_pool(config: &Config, group: &GroupConfig, document: &Value) -> Value {
     let mut labels = entries(machines.and_then(|own| own.get("labels"))).to_vec();
     labels.retain(|(key, _)| !key.contains("kubernetes.io/") && !key.starts_with("karpenter."));
     labels.extend(
-        (group.label_key != POOL_LABEL)
+        (group.label_key != NODE_POOL_LABEL)
             .then(|| (group.label_key.to_string(), (*group.label_value).into())),
     );
     let class = Value::map([

@@ -2,11 +2,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use ebbtide_simulator::figure;
+use ebbtide_simulator::{counted, figure};
 
 use super::{Candidate, Check, Limit, Plan, kills};
 use crate::choices::shown;
-use crate::table::{counted, signed_percent, write_table};
+use crate::table::{signed_percent, write_table};
 
 const MAX_REJECTED_SHOWN: usize = 3;
 

@@ -7,13 +7,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use ebbtide_formats::input::{BadInput, MAX_SETTINGS_BYTES, parse_document, read_text};
-use ebbtide_simulator::Scenario;
+use ebbtide_simulator::{Scenario, counted};
 use serde::Serialize;
 
 pub use snapshots::snapshot;
 
 use crate::Progress;
-use crate::table::counted;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]

@@ -57,7 +57,7 @@ fn an_underused_node_is_replaced_by_a_cheaper_one_which_comes_first() {
 
 #[test]
 fn several_nodes_become_one_only_if_the_budget_allows_several() {
-    let bought = |settings| {
+    let launched = |settings| {
         let parts = [
             &*karpenter(settings),
             &group("instance_types: [m6a.large, c6a.xlarge]", ""),
@@ -67,8 +67,8 @@ fn several_nodes_become_one_only_if_the_budget_allows_several() {
         let report = run(&parts, "0,7200,1.5 90,7200,1.5").report;
         (report.total.nodes_bought, report.total.jobs.killed)
     };
-    assert_eq!(bought("budgets: [{nodes: 2}]"), (3, 2));
-    assert_eq!(bought(""), (2, 0));
+    assert_eq!(launched("budgets: [{nodes: 2}]"), (3, 2));
+    assert_eq!(launched(""), (2, 0));
 }
 
 #[test]
@@ -152,14 +152,14 @@ fn an_interruption_drains_the_node_and_launches_another_offering_at_once() {
 #[test]
 fn spot_is_replaced_by_cheaper_spot_only_behind_its_gate() {
     let types = group("instance_types: ['*'], capacity_types: [spot]", "");
-    let bought = |flags| {
+    let launched = |flags| {
         run(&[&karpenter(""), flags, &types, &shrinking(60, 1, "1"), "duration: 30m"], "")
             .report
             .total
             .nodes_bought
     };
-    assert_eq!(bought(""), 1);
-    assert_eq!(bought("karpenter_flags: {feature-gates: SpotToSpotConsolidation=true}"), 2);
+    assert_eq!(launched(""), 1);
+    assert_eq!(launched("karpenter_flags: {feature-gates: SpotToSpotConsolidation=true}"), 2);
 }
 
 #[test]
@@ -167,9 +167,9 @@ fn a_preference_is_a_requirement_unless_the_policy_ignores_it() {
     let apart = "affinity: {podAntiAffinity: {preferredDuringSchedulingIgnoredDuringExecution:
         [{weight: 1, podAffinityTerm: {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: web}}}}]}}";
     let cluster = format!("cluster: [{}]\nduration: 30s", deployment(3, "100m", apart));
-    let bought = |flags| {
+    let launched = |flags| {
         run(&[&karpenter(""), flags, &group(GENERAL, ""), &cluster], "").report.total.nodes_bought
     };
-    assert_eq!(bought(""), 3);
-    assert_eq!(bought("karpenter_flags: {preference-policy: Ignore}"), 1);
+    assert_eq!(launched(""), 3);
+    assert_eq!(launched("karpenter_flags: {preference-policy: Ignore}"), 1);
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ebbtide_engine::model::{
-    ARCH_LABEL, CAPACITY_TYPE_LABEL, Catalog, NodeTemplate, OS_LABEL, ZONE_LABEL,
+    ARCH_LABEL, CAPACITY_TYPE_LABEL, Catalog, NODE_POOL_LABEL, NodeTemplate, OS_LABEL, ZONE_LABEL,
 };
 use ebbtide_formats::catalog::built_in;
 use ebbtide_formats::input::{BadInput, Document, Field, Value, quoted};
@@ -17,7 +17,6 @@ use crate::import::Request;
 use crate::import::evidence::{ALWAYS, AMPLE_NODES, Evidence};
 
 pub(super) const IMAGE: &str = "karpenter/controller";
-const POOL_LABEL: &str = "karpenter.sh/nodepool";
 /// The flags that the model reads, which the chart sets as environment variables.
 const FLAGS: [&str; 5] = [
     "batch-idle-duration",
@@ -260,7 +259,7 @@ fn group_of(
         spec.get("limits").get("nodes").optional(|field| field.integer(0..=100_000u32))?;
     Ok(Value::map([
         ("name", name.into()),
-        ("label_key", POOL_LABEL.into()),
+        ("label_key", NODE_POOL_LABEL.into()),
         ("label_value", name.into()),
         ("cloud_provider_group_name", name.into()),
         ("max_nodes", most_nodes.filter(|most| *most > 0).unwrap_or(AMPLE_NODES).into()),
