@@ -411,7 +411,7 @@ pub struct PackingConfig {
     /// learned.
     pub patience: Option<Span>,
     /// The mean time from a pod's creation to its start that groups hold, at the least cost. The
-    /// default is 12s, as far as that takes little idle time.
+    /// default is 14s, as far as that takes little idle time.
     pub mean_wait_target: Option<Span>,
     /// Nothing is launched that would take the nodes' hourly price over this.
     pub max_hourly_spend: Option<Price>,

@@ -54,7 +54,7 @@ pub use event::{Event, UnattachedMachines};
 pub use executor::{PodResult, RemovalResult, Removals, Underway};
 pub use lifecycle::NodeState;
 pub use policy::{Comparison, LONGEST_KEEP, Learned, OfferingFigures, common_part};
-pub use reason::{ForeignReason, Reason, Reuse, Step, Usage, Verdict};
+pub use reason::{DrainTiming, ForeignReason, Reason, Reuse, Step, Usage, Verdict};
 pub use time::{Instant, Now, Span, WallTime};
 pub use view::templates::in_zone;
 pub use view::{Machines, RecentEviction, UnjoinedMachines};

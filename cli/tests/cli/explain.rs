@@ -178,3 +178,31 @@ fn a_gangs_pod_shows_the_eviction_of_another_member() {
         }
     }
 }
+
+#[test]
+fn what_a_group_has_learned_is_shown_with_the_numbers_that_keep_a_node() {
+    let folder = recorded(
+        "
+version: 1
+duration: 58m
+config:
+  node_groups:
+    - {name: a, label_key: pool, label_value: a, cloud_provider_group_name: a, max_nodes: 5,
+       policy: packing, mean_wait_target: 20s}
+machines: {a: {boot_time: 1m, allocatable: {cpu: 8, memory: 32Gi}}}
+workloads: [{generate: {bursts: [{at: 0s, every: 5m, jobs: 1}], until: 1h, duration: 1m, cpu: 1}}]",
+    );
+    let kept = "a pod came within that time in 11 of the last 11 idle periods";
+    for text in [explained(&folder, "group a"), folder.run("status --journal r").stdout] {
+        for part in ["(target 20s); boot time 1m;", "empty nodes are kept 10m", kept] {
+            assert!(text.contains(part), "{part} is not in {text}");
+        }
+    }
+    let node = explained(&folder, "node a-2");
+    assert!(node.contains("the empty node is kept 10m: a pod came within that time in"), "{node}");
+    let status = folder.run("status --journal r -o json").stdout;
+    let status: serde_json::Value = serde_json::from_str(&status).unwrap();
+    let learned = &status["groups"][0]["learned"];
+    let keys = ["mean_wait_target_ms", "boot_time_ms", "remove_empty_after_ms"];
+    assert_eq!(keys.map(|key| learned[key].as_i64()), [20_000, 60_000, 600_000].map(Some));
+}

@@ -84,6 +84,8 @@ pub(crate) struct TypesMemory {
     pub counted_failures: Vec<Name>,
     pub too_dear: BTreeMap<Name, (Instant, Reason)>,
     pub next_search_for_cheaper: Instant,
+    pub overpriced: BTreeMap<Name, (Name, u32)>,
+    pub must_compare_prices: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

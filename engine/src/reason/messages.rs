@@ -4,7 +4,7 @@
 use core::fmt;
 
 use super::count::Count;
-use super::{Reason, Reuse, Usage};
+use super::{DrainTiming, Reason, Reuse, Usage};
 use crate::model::{Amount, Quantity};
 use crate::{Span, Verdict};
 
@@ -17,6 +17,19 @@ impl fmt::Display for Reuse {
         } else {
             ""
         })
+    }
+}
+
+impl fmt::Display for DrainTiming {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { tainted_ms, after_ms, idle_percent } = self;
+        write!(f, "it has been tainted for {tainted_ms}, and ")?;
+        match idle_percent {
+            Some(idle) => {
+                write!(f, "at {idle}% idle, the evictions are worth a wait of {after_ms}")
+            }
+            None => write!(f, "drain_after is {after_ms}"),
+        }
     }
 }
 
@@ -365,6 +378,10 @@ impl fmt::Display for Reason {
                 "the node is too large for the group's usual pods, which would keep it running; with its {}, it should be empty in {time_to_empty_ms}",
                 pods(count)
             ),
+            Self::Overpriced { instance_type, saving_percent } => write!(
+                f,
+                "the group's usual jobs would keep the node running, and cost {saving_percent}% less on {instance_type}"
+            ),
             Self::DearReserve { price, new_price } => write!(
                 f,
                 "the empty node costs {price} an hour, and one for {new_price} can be kept in its place"
@@ -381,8 +398,13 @@ impl fmt::Display for Reason {
                 f,
                 "the node was a fallback for group {group}, which has capacity for its pods again"
             ),
-            Self::Consolidated { pods: count } => {
-                write!(f, "the node's {} can be evicted, and would fit on other nodes", pods(count))
+            Self::Consolidated { pods: count, timing } => {
+                write!(
+                    f,
+                    "the node's {} can be evicted, and would fit on other nodes",
+                    pods(count)
+                )?;
+                timing.iter().try_for_each(|timing| write!(f, "; {timing}"))
             }
             Self::ReplacedAndEmpty { stuck_pods: 0 } => {
                 write!(f, "the node is being replaced, and is empty")

@@ -396,6 +396,11 @@ pub enum Reason {
         pods: u32,
         time_to_empty_ms: Span,
     },
+    /// The group's usual jobs cost so much less on this instance type.
+    Overpriced {
+        instance_type: Name,
+        saving_percent: u32,
+    },
     /// A cheaper node can keep the group's minimum or headroom.
     DearReserve {
         price: Price,
@@ -411,6 +416,9 @@ pub enum Reason {
     },
     Consolidated {
         pods: u32,
+        /// Left out for a node that is being replaced, since that is drained as soon as it can be.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        timing: Option<DrainTiming>,
     },
     /// The node is being replaced, and has no pods but those stuck in Terminating.
     #[serde(rename = "RetiredAndEmpty")]
@@ -564,6 +572,15 @@ impl Reason {
             _ => self.into(),
         }
     }
+}
+
+/// Why a tainted node is drained now, and not earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DrainTiming {
+    pub tainted_ms: Span,
+    pub after_ms: Span,
+    /// Of the node, if `after_ms` follows from that. `None` if the config sets `drain_after`.
+    pub idle_percent: Option<u32>,
 }
 
 /// In how many of the last idle periods a pod came within some time.

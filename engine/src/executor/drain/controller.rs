@@ -27,7 +27,7 @@ impl DrainCause {
         let voluntary = |reason| Some(Self { is_forced: false, reason });
         match (group.rules.hard_deadline, group.config.drain_after) {
             // The policy begins such a group's drains, and time never takes their cause away.
-            (None, _) => voluntary(Reason::Consolidated { pods }),
+            (None, _) => voluntary(Reason::Consolidated { pods, timing: None }),
             (Some(deadline_ms), _) if tainted_for >= deadline_ms => Some(Self {
                 is_forced: true,
                 reason: Reason::HardDeadline { tainted_ms: tainted_for, deadline_ms, pods },

@@ -12,7 +12,7 @@ use super::offerings::Selections;
 use super::pending::PendingPods;
 use super::size::Size;
 use crate::lifecycle::{GroupRules, NodeRecord, NodeState};
-use crate::model::{Name, Offering, Pod, Price, Uid};
+use crate::model::{INSTANCE_TYPE_LABEL, Labelled, Name, Offering, Pod, Price, Uid};
 use crate::view::{View, workloads_on};
 use crate::{Cluster, Config, NodeId, NodeView, Now, Span};
 
@@ -40,6 +40,8 @@ pub(super) struct NodeEntry {
     pub time_to_empty: Span,
     /// The list price, in a group with instance types.
     pub price: Option<Price>,
+    /// The group's usual jobs cost far less on another instance type.
+    pub is_overpriced: bool,
     /// Within a plan, the node's position in its group's `GroupPlan::nodes`.
     pub slot: Option<usize>,
     pub id: Option<NodeId>,
@@ -418,8 +420,16 @@ fn entry_for(
         }
         None => time_to_empty.millis().saturating_add(per_mille),
     };
+    let own = group
+        .filter(|_| rules.nominates_pods)
+        .and_then(|at| memory.groups.get(&view.config.groups[at].name));
+    let overpriced = own.map(|own| &own.types.overpriced).filter(|own| !own.is_empty());
+    let is_overpriced = overpriced.is_some_and(|types| {
+        node.label(INSTANCE_TYPE_LABEL).is_some_and(|name| types.contains_key(name))
+    });
     NodeEntry {
         price,
+        is_overpriced,
         slot: None,
         free: Size::free_on(node, sums.volumes),
         state,

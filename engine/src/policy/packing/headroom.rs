@@ -3,13 +3,20 @@
 use alloc::vec::Vec;
 
 use super::PackingGroup;
-use super::capacity::{CapacityTable, NodeSums};
+use super::capacity::{CapacityTable, NodeEntry, NodeSums};
 use super::headroom_target::{HeadroomSource, HeadroomTarget};
 use super::plan::{GroupInput, GroupPlan, Need, Totals};
 use super::size::Size;
 use crate::lifecycle::NodeState;
 use crate::model::Name;
 use crate::{GroupConfig, Headroom, Reason};
+
+impl NodeEntry {
+    /// The usual jobs, which a learned headroom is for, are kept off an overpriced node.
+    pub(super) fn counts_toward(&self, headroom: &HeadroomTarget) -> bool {
+        !self.is_overpriced || headroom.source == HeadroomSource::Config
+    }
+}
 
 impl Totals {
     /// `unclaimed` nodes are launching, and the plan has placed no pod on them.
@@ -27,11 +34,13 @@ impl Totals {
             per_node: input.size,
             ..Self::default()
         };
-        if let Some(pod) = input.headroom.map(|own| own.pod) {
-            let nodes = table.of_group(input.position).filter(|node| node.is_usable_or_launching());
+        if let Some(headroom) = input.headroom {
+            let nodes = table
+                .of_group(input.position)
+                .filter(|node| node.is_usable_or_launching() && node.counts_toward(&headroom));
             for (free, times) in nodes.map(|node| (&node.free, 1)).chain([(&input.size, coming)]) {
                 totals.free.add(free, times);
-                totals.headroom_pods += times * free.copies_of(&pod);
+                totals.headroom_pods += times * free.copies_of(&headroom.pod);
             }
         }
         totals
@@ -95,6 +104,7 @@ impl PackingGroup<'_> {
         (own.pods > 0 || own.percent > 0).then(|| HeadroomTarget {
             pod: Size::new(&own.requests, 1, own.volumes as usize),
             pods: own.pods,
+            pods_to_launch_for: own.pods,
             percent: own.percent,
             source: HeadroomSource::Config,
         })
@@ -158,11 +168,8 @@ impl PackingGroup<'_> {
         input: &GroupInput,
         plan: &GroupPlan,
     ) -> Option<(u32, Need)> {
-        // Ending jobs soon make up for a small lack of spare capacity, and a new node would come late.
-        let headroom = input.headroom.map(|own| match own.source {
-            HeadroomSource::Spare => HeadroomTarget { pods: own.pods - own.pods / 4, ..own },
-            _ => own,
-        });
+        let headroom =
+            input.headroom.map(|own| HeadroomTarget { pods: own.pods_to_launch_for, ..own });
         let (surplus, reason) = self.surplus_over(&plan.totals_before_moves, headroom);
         let lacking = u32::try_from(-surplus).ok()?;
         // The totals leave out expiring nodes, which are still there.

@@ -7,6 +7,8 @@ use crate::Reason;
 pub(super) struct HeadroomTarget {
     pub pod: Size,
     pub pods: u32,
+    /// Nodes are launched for only so many of the `pods`. For the rest, empty ones are kept.
+    pub pods_to_launch_for: u32,
     pub percent: u32,
     pub source: HeadroomSource,
 }

@@ -74,12 +74,12 @@ impl Triggers<'_> {
     fn estimate_run_times(&mut self, position: usize) {
         let view = self.view;
         let own = self.memory.groups.get_mut(&view.config.groups[position].name);
-        let Some(run_times) = own
-            .map(|own| &mut own.history.run_times)
-            .filter(|own| own.is_estimate_due(self.now.instant))
+        let Some(own) = own.filter(|own| own.history.run_times.is_estimate_due(self.now.instant))
         else {
             return;
         };
+        own.types.must_compare_prices = !own.types.observed.is_empty();
+        let run_times = &mut own.history.run_times;
         let nodes = Vec::from_iter(names(&view.indexes.groups[position].all));
         let pods = nodes.iter().flat_map(|name| workloads_on(&view.cluster, name));
         run_times.estimate(pods.filter(|pod| !pod.is_replica()).map(|pod| &**pod), self.now);

@@ -105,7 +105,17 @@ impl Planner<'_> {
             let input = self.input_of(node).map(|at| &self.inputs[at]).filter(|_| node.is_empty());
             let preference =
                 input.map(|input| (Reverse(input.priority), node.price.or(input.price)));
-            ((delay, wastes_accelerators, preference, Reverse(node.rank), &node.name), index)
+            (
+                (
+                    delay,
+                    wastes_accelerators,
+                    node.is_overpriced,
+                    preference,
+                    Reverse(node.rank),
+                    &node.name,
+                ),
+                index,
+            )
         });
         let mut keyed = Vec::from_iter(keyed);
         keyed.sort_unstable();

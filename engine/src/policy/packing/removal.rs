@@ -53,6 +53,7 @@ impl PackingGroup<'_> {
                 own.source == HeadroomSource::Config
                     || !self.is_oversized(&node, own.pod.weight().saturating_mul(own.pods.into()))
             });
+            let headroom = headroom.filter(|own| node.counts_toward(own));
             let rest = totals.without(&node.free, headroom);
             // Nodes of different types cannot be counted off against each other.
             let is_surplus = match self.packing.has_instance_types() {

@@ -220,6 +220,7 @@ impl GroupRound<'_, '_> {
         }
         if depth >= Depth::Review {
             self.group().look_ahead();
+            self.group().compare_prices();
         }
         self.step(|group| group.give_up_on_unlaunched(depth == Depth::Scan));
         self.step(|group| group.give_up_on_unjoined());

@@ -10,6 +10,7 @@ use super::{GroupRound, LONGEST_KEEP, PackingGroup, REVIEW_INTERVAL};
 use crate::executor::Intent;
 use crate::lifecycle::NodeState;
 use crate::model::{Name, PACKING_STAMP};
+use crate::reason::DrainTiming;
 use crate::view::{STUCK_AFTER, names};
 use crate::{Instant, Reason, Span};
 
@@ -91,6 +92,16 @@ impl PackingGroup<'_> {
         self.config.stated_drain_after().unwrap_or_else(learned)
     }
 
+    fn drain_timing(&self, name: &Name) -> Option<DrainTiming> {
+        let node = &self.table.nodes[self.node(name).id?.index()];
+        let idle_percent = (1000 - self.evictions_per_mille(node)).max(0) as u32 / 10;
+        Some(DrainTiming {
+            tainted_ms: self.tainted_for(name)?,
+            after_ms: self.drain_after(node),
+            idle_percent: self.config.stated_drain_after().is_none().then_some(idle_percent),
+        })
+    }
+
     /// The tainted nodes whose pods may be moved now: those that could be untainted instead, and
     /// those that are being replaced.
     pub(super) fn nodes_whose_pods_can_move(&self) -> (Vec<Name>, Vec<Name>) {
@@ -167,7 +178,8 @@ impl PackingGroup<'_> {
             (None, None) if !is_being_replaced => Reason::PodsFitNowhereElse { pods },
             _ => {
                 *surplus -= i64::from(!is_being_replaced);
-                let reason = Reason::Consolidated { pods };
+                let timing = self.drain_timing(name).filter(|_| !is_being_replaced);
+                let reason = Reason::Consolidated { pods, timing };
                 return Vec::from([Intent::Drain { node: name.clone(), is_forced: false, reason }]);
             }
         };

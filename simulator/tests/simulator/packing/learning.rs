@@ -111,6 +111,50 @@ fn a_service_that_shrinks_is_consolidated_within_minutes() {
 }
 
 #[test]
+fn a_drain_gives_the_figures_that_timed_it() {
+    let timeline =
+        format!("timeline: [{}, {}]", deploy("0s", "web", 60, 1), deploy("10m", "web", 12, 1));
+    for (group, figures) in [
+        ("", "tainted for 41.4s, and at 95% idle, the evictions are worth a wait of 41.4s"),
+        ("drain_after: 2m", "tainted for 2m, and drain_after is 2m"),
+    ] {
+        let run = run(&[&pool(group, ""), &timeline, "duration: 20m"], "");
+        let why = &run.whys("consolidated")[0];
+        assert!(why.ends_with(figures), "{why}");
+    }
+}
+
+#[test]
+fn a_groups_last_node_goes_if_another_group_has_room_for_its_replicas() {
+    let pod = |name: &str, node: &str, selector: &str| {
+        format!(
+            "{{kind: Pod, metadata: {{name: {name}, ownerReferences: [{{apiVersion: apps/v1, kind: ReplicaSet, name: {name}, controller: true}}]}},
+              spec: {{nodeName: {node}, nodeSelector: {{{selector}}}, containers: [{{resources: {{requests: {{cpu: 1}}}}}}]}}}}"
+        )
+    };
+    for (keys, [on_a, on_b], removed) in [
+        ("", ["", ""], 1),
+        ("", ["pool: a", ""], 1),
+        ("", ["pool: a", "pool: b"], 0),
+        ("min_nodes: 1", ["", ""], 0),
+    ] {
+        let config = pools("", &[("a", keys, "initial: 1"), ("b", keys, "initial: 1")]);
+        let pods = format!("cluster: [{}, {}]", pod("x", "a-1", on_a), pod("y", "b-1", on_b));
+        let total = run(&[&config, &pods, "duration: 2h"], "").report.total;
+        let outcome = (total.nodes_removed, total.disruptions.pods_evicted, total.nodes_bought);
+        assert_eq!(outcome, (removed, removed, 0), "{keys} {on_a} {on_b}");
+    }
+}
+
+#[test]
+fn spare_nodes_are_not_launched_and_terminated_with_each_job() {
+    let jobs = "workloads: [{generate: {rate: 200/h, until: 1d, cpu: 10, duration: {lognormal: {median: 5m, p95: 30m}}}}]";
+    let total = run(&[&pool("mean_wait_target: 3s", ""), jobs], "").report.total;
+    assert!(total.wait_seconds.mean < 4.0, "{:?}", total.wait_seconds);
+    assert!(total.nodes_bought * 3 < total.jobs.completed, "{}", total.nodes_bought);
+}
+
+#[test]
 fn the_cost_is_split_by_what_it_paid_for_beside_its_lower_bound() {
     let daemon = "cluster: [{kind: DaemonSet, metadata: {name: d}, spec: {template: {spec: {containers: [{resources: {requests: {cpu: 1}}}]}}}}]";
     let config =

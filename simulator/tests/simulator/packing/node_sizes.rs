@@ -97,3 +97,25 @@ fn a_generation_that_has_only_arm_types_does_not_ask_for_arm() {
         assert_eq!(hours > 0.0, has_arm, "{keys}");
     }
 }
+
+#[test]
+fn small_jobs_do_not_take_over_a_dear_type_that_only_large_jobs_need() {
+    let long = "until: 4d, duration: {lognormal: {median: 30m, p95: 8h}}";
+    let small = format!("rate: 20/h, {long}, cpu: 6, memory: 40Gi, gpu: 1");
+    let large = format!("rate: 3/h, {long}, cpu: 48, memory: 320Gi, gpu: 8");
+    let types = group("instance_types: [g6.*]");
+    let [small, large, both] = [&[&*small][..], &[&large], &[&small, &large]]
+        .map(|own| run(&[&types, &workloads(own)], ""));
+    let apart = small.report.total.cost + large.report.total.cost;
+    assert!(both.report.total.cost < 1.1 * apart, "{} against {apart}", both.report.total.cost);
+    let why = both.whys("overpriced").pop().unwrap();
+    assert!(why.ends_with("cost 31% less on g6.12xlarge"), "{why}");
+}
+
+#[test]
+fn jobs_that_select_a_dear_type_still_reuse_its_nodes() {
+    let jobs = "workloads: [{node_selector: {node.kubernetes.io/instance-type: g6.48xlarge},
+        generate: {rate: 10/h, until: 2d, duration: 3h, cpu: 6, memory: 40Gi, gpu: 1}}]";
+    let total = run(&[&group("instance_types: [g6.*]"), jobs], "").report.total;
+    assert!(total.nodes_bought < 30 && total.wait_seconds.mean < 14.0, "{total:?}");
+}

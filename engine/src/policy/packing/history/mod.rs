@@ -9,6 +9,7 @@ mod forecast;
 mod idle_periods;
 mod pod_flow;
 mod run_times;
+mod spare_capacity;
 mod timing;
 mod wait_price;
 
@@ -18,7 +19,7 @@ use forecast::Forecast;
 use idle_periods::IdlePeriods;
 pub use idle_periods::LONGEST_KEEP;
 pub(super) use pod_flow::PodFlow;
-use pod_flow::RecentPods;
+use pod_flow::{RecentPods, TOGETHER};
 use run_times::RunTimes;
 pub use timing::Learned;
 pub(super) use timing::Timing;
@@ -30,7 +31,6 @@ use crate::model::Pod;
 use crate::{Instant, Now, Span};
 
 const ASSUMED_BOOT_TIME: Span = Span::from_secs(90);
-const TOGETHER: Span = Span::from_secs(1);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct History {

@@ -11,6 +11,9 @@ const PERIOD: Span = Span::from_secs(5 * 60);
 /// Fewer pods than this give no rate to go by.
 const FEWEST_PODS: i64 = 5;
 const PODS_REMEMBERED: usize = 64;
+const FEWEST_BURSTS: i64 = 32;
+/// Pods that come no further apart than this are one burst.
+pub(super) const TOGETHER: Span = Span::from_secs(1);
 
 /// The requests of the pods that have come, or gone, lately.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -81,6 +84,16 @@ impl RecentPods {
 
     pub(super) fn last_arrival(&self) -> Option<Instant> {
         self.pods.back().map(|(at, _)| *at)
+    }
+
+    /// The mean time between pods, over far longer than a [`PodFlow`] counts. One large burst is no
+    /// sign of another, so pods that came together count as one. `None` if too few have come.
+    pub(super) fn burst_interval(&self, now: Instant) -> Option<Span> {
+        let times = self.pods.iter().map(|(at, _)| *at);
+        let pairs = times.clone().zip(times.skip(1));
+        let gaps = pairs.filter(|&(earlier, later)| later - earlier > TOGETHER).count() as i64;
+        let (oldest, _) = self.pods.front()?;
+        (gaps >= FEWEST_BURSTS).then(|| (now - *oldest).times(1, gaps))
     }
 
     /// The mean time from one pod to the next.

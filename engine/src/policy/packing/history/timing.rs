@@ -7,15 +7,14 @@ use serde::Serialize;
 
 use super::History;
 use super::wait_price::{DEFAULT_TARGET, LEVEL};
-use crate::policy::packing::headroom_target::{HeadroomSource, HeadroomTarget};
 use crate::policy::packing::size::Size;
 use crate::reason::Reuse;
 use crate::{Config, Instant, Packing, Span};
 
 /// Below this level a launch waits for ending pods, and above it capacity is kept spare.
-const NEUTRAL: i64 = -3 * LEVEL;
-/// Above this level, a few jobs are reason enough for spare capacity.
-const EAGER: i64 = LEVEL;
+pub(super) const NEUTRAL: i64 = -3 * LEVEL;
+/// Each level above this one lets nodes be larger, by as much again as they would be.
+const LARGER_NODES_FROM: i64 = 2 * LEVEL;
 const LONGEST_PATIENCE: Span = Span::from_secs(5 * 60);
 /// Only a group whose pods come more rarely than this can flap. In a busier one, nodes come and go
 /// with the load.
@@ -61,7 +60,7 @@ impl Timing<'_> {
         self.stated_target().unwrap_or(DEFAULT_TARGET)
     }
 
-    fn level(&self) -> i64 {
+    pub(super) fn level(&self) -> i64 {
         self.history.wait_price.level(self.stated_target())
     }
 
@@ -73,9 +72,12 @@ impl Timing<'_> {
 
     /// How long an empty node is kept.
     pub(in crate::policy::packing) fn keep(&self) -> Span {
+        // Where jobs come steadily, spare capacity already saves about half of the launches.
+        let is_steady = self.history.bursts.has_a_rate(self.now);
+        let saving = self.cost_of_a_launch().times(1, if is_steady { 2 } else { 1 });
         self.packing.empty_after.unwrap_or_else(|| match self.history.forecast.expected_change() {
             ..0 => Span::ZERO,
-            _ => self.history.idle_periods.best_keep(self.cost_of_a_launch(), self.now),
+            _ => self.history.idle_periods.best_keep(saving, self.now),
         })
     }
 
@@ -114,34 +116,10 @@ impl Timing<'_> {
         self.config.packing.patience.unwrap_or_else(learned)
     }
 
-    /// Free capacity for the pods that may come before a new node could. A stated
-    /// `remove_empty_after` rules it out.
-    pub(in crate::policy::packing) fn spare(&self) -> Option<HeadroomTarget> {
-        let change = self.history.forecast.expected_change();
-        let is_steady = self.history.bursts.has_a_rate(self.now);
-        let above =
-            if is_steady || self.level() > EAGER { (self.level() - NEUTRAL).max(0) } else { 0 };
-        if self.packing.empty_after.is_some() || change < 0 || (change, above) == (0, 0) {
-            return None;
-        }
-        let pod = Size::sum(self.history.recent_jobs.sizes()).per_pod().or(self.used.per_pod())?;
-        // One large burst is no sign of another.
-        let flow = if is_steady { &self.history.arrivals } else { &self.history.bursts };
-        let (arrived, time) = flow.lately(self.now);
-        // Within a boot time, the count of running jobs changes by about the root of twice the
-        // arrivals. Each level keeps half of that spare. These two are in thousandths.
-        let arrivals =
-            self.history.boot_time().times(arrived.pods() * 1000, time.millis()).millis();
-        // A silence in which several jobs should have come shows that the rate has dropped.
-        let silence = self.history.recent_jobs.last_arrival().map_or(time, |last| self.now - last);
-        let arrivals =
-            arrivals.min(self.history.boot_time().times(2000, silence.millis()).millis());
-        let deviation = arrivals.saturating_mul(2000).isqrt();
-        let by_chance = deviation * above / (2000 * LEVEL);
-        let expected = (change + pod.weight() / 2) / pod.weight();
-        let source = if expected > 0 { HeadroomSource::Forecast } else { HeadroomSource::Spare };
-        let pods = (by_chance + expected).try_into().unwrap_or(u32::MAX);
-        (pods > 0).then_some(HeadroomTarget { pod, pods, percent: 0, source })
+    /// How large nodes may be, in percent of the size that would cost least. Larger ones leave room
+    /// for more kinds of job, which spare capacity for the average job does not.
+    pub(in crate::policy::packing) fn node_size_percent(&self) -> i64 {
+        100 + 100 * (self.level() - LARGER_NODES_FROM).max(0) / LEVEL
     }
 
     pub(in crate::policy::packing) fn learned(&self) -> Learned {

@@ -11,7 +11,7 @@ const HIGHEST: i64 = 8 * LEVEL;
 /// Nobody has asked to pay for the default target, so it is given up where it would be dear.
 const HIGHEST_BY_DEFAULT: i64 = 3 * LEVEL;
 /// A group with this target starts at level 0, and one with half of it a level higher.
-pub(super) const DEFAULT_TARGET: Span = Span::from_secs(12);
+pub(super) const DEFAULT_TARGET: Span = Span::from_secs(14);
 /// So many pods that do not wait lower the level by one. The number grows with the history, which
 /// makes the price steadier.
 const FEWEST_PODS_PER_LEVEL: i64 = 200;
@@ -68,7 +68,7 @@ impl WaitPrice {
         self.pods = self.pods.saturating_add(1);
         self.mean_pending = self.moved(self.mean_pending, waited);
         let allowance = self.allowance(target);
-        let pods = (i64::from(self.pods) / 20).clamp(FEWEST_PODS_PER_LEVEL, MOST_PODS_PER_LEVEL);
+        let pods = (i64::from(self.pods) / 8).clamp(FEWEST_PODS_PER_LEVEL, MOST_PODS_PER_LEVEL);
         // Under a low target, a few pods that wait for a boot must not move the price far.
         let per_level = allowance.max(boot_time.times(1, 20)).times(pods, 1);
         let excess = waited - allowance;

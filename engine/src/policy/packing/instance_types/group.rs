@@ -195,7 +195,7 @@ impl PackingGroup<'_> {
                 .collect(),
             observed: memory.observed.clone(),
             avoids_spot: memory.no_spot_before > now,
-            usual_pods: UsualPods::of(self.own(), &self.table.sums(self.position).used, now),
+            usual_pods: UsualPods::of(self.own(), &self.timing()),
             launchable: self.launchable(),
             places,
             catalog,
@@ -329,6 +329,7 @@ impl PackingGroup<'_> {
             && memory.observed.get(&offering.instance_type).is_none_or(|own| **own != seen)
         {
             memory.observed.insert(offering.instance_type, seen.into());
+            memory.must_compare_prices = true;
         }
     }
 

@@ -14,6 +14,7 @@ mod group;
 mod new_nodes;
 mod nominations;
 mod obstacles;
+mod overpriced;
 mod oversized;
 mod planned_nodes;
 mod resizing;

@@ -21,7 +21,7 @@ use crate::{Reason, Span};
 const LONG_OVER_SHORT: i64 = 10;
 
 /// The part of `amount` that a job of this run time is likely to add to a node's life.
-fn added_share(amount: i64, run_time: Span, node: &NodeEntry) -> i64 {
+pub(super) fn added_share(amount: i64, run_time: Span, node: &NodeEntry) -> i64 {
     Span::from_millis(amount)
         .times(run_time.millis(), (run_time + node.time_to_empty).millis())
         .millis()
@@ -38,7 +38,8 @@ impl PackingGroup<'_> {
             .filter(|_| self.packing.has_instance_types() && self.packing.empty_after.is_none())?;
         let load = usual_load(history, &self.table.sums(self.position).used, self.now.instant);
         // What a node leaves over, and what it overshoots by, balance at about the root of these two.
-        let best = 2 * pod.saturating_mul(load.max(pod)).isqrt();
+        let best =
+            2 * pod.saturating_mul(load.max(pod)).isqrt() * self.timing().node_size_percent() / 100;
         // The dearer a launch is, the larger a node may be to save one.
         let run_time = history.run_times.mean();
         let weight =
@@ -53,6 +54,7 @@ impl PackingGroup<'_> {
             .is_some_and(|usual| node.weight() > usual.saturating_add(further.saturating_mul(2)))
     }
 
+    /// And overpriced ones.
     pub(in crate::policy::packing) fn taint_oversized_nodes(
         &mut self,
         plan: &GroupPlan,
@@ -64,7 +66,7 @@ impl PackingGroup<'_> {
         let nodes = self.table.of_group(self.position).filter(|node| {
             node.is(NodeState::Schedulable)
                 && !node.is_movable
-                && added_share(node.weight(), run_time, node) > usual
+                && (node.is_overpriced || added_share(node.weight(), run_time, node) > usual)
                 && !plan.needed.contains(&node.name)
                 && self.memory.node(&node.name).no_taint_before <= self.now.instant
                 && self.may_change(&node.name)
@@ -76,10 +78,10 @@ impl PackingGroup<'_> {
         nodes.sort_by_key(|node| (node.rank, &node.name));
         nodes.truncate(self.schedulable().saturating_sub(self.limits().min) as usize);
         let intents = nodes.into_iter().map(|node| {
-            let reason = Reason::Oversized {
+            let reason = self.cheaper_type_for(node).unwrap_or(Reason::Oversized {
                 pods: node.used.pods() as u32,
                 time_to_empty_ms: node.time_to_empty,
-            };
+            });
             Intent::scale_down(&node.name, reason)
         });
         intents.collect()
@@ -124,6 +126,7 @@ impl Planner<'_> {
         if batch.origin != Origin::Pending || pod.is_replica() {
             return;
         }
+        self.leave_out_overpriced(nodes, batch);
         let mut bid = None;
         nodes.retain(|&index| {
             let node = &self.table.nodes[index];

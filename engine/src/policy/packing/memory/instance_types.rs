@@ -27,10 +27,13 @@ pub(crate) struct TypesMemory {
     /// The nodes whose pods are to move to cheaper capacity, and until when that is tried.
     pub too_dear: BTreeMap<Name, (Instant, Reason)>,
     pub next_search_for_cheaper: Instant,
+    /// By instance type, a type on which the group's usual jobs cost far less, and the percentage.
+    pub overpriced: BTreeMap<Name, (Name, u32)>,
+    pub must_compare_prices: bool,
 }
 stored_as!(struct TypesMemory => checkpoint::packing::TypesMemory {
     observed, has_startup_taint, planned, opening, back_offs, no_spot_before, failures,
-    counted_failures, too_dear, next_search_for_cheaper,
+    counted_failures, too_dear, next_search_for_cheaper, overpriced, must_compare_prices,
 });
 
 impl Store for alloc::boxed::Box<TypesMemory> {

@@ -204,6 +204,35 @@ impl Offerings {
         self.usual_pods.price_shares(&Vec::from_iter(types), weight, self.launchable)
     }
 
+    /// The index of the type that would be launched for a pod of this size, by its price alone.
+    pub(super) fn likely_type(
+        &self,
+        pod: &Size,
+        is_allowed: impl Fn(usize) -> bool,
+    ) -> Option<usize> {
+        let types = self.types.iter().zip(&*self.free).zip(self.price_shares(pod.weight()));
+        let fitting = types.filter(|((own, free), _)| {
+            free.may_hold(pod)
+                && (free.accelerators() > 0) == (pod.accelerators() > 0)
+                && is_allowed(own.index)
+        });
+        let costs = fitting.map(|((own, _), share)| {
+            (i128::from(self.instance_type(own.index).price.0) * i128::from(share), own.index)
+        });
+        costs.min().map(|(_, index)| index)
+    }
+
+    /// The percentage that the usual jobs would save on the `other` type. It can be negative.
+    pub(super) fn saving_percent(&self, index: usize, other: usize) -> i64 {
+        let [own, other] = [index, other]
+            .map(|at| self.usual_pods.worth(&self.free_size(at), self.instance_type(at).price));
+        // No usual job fits a type that is worth nothing, so none can keep it running.
+        (own * 100)
+            .checked_div(other)
+            .filter(|_| own > 0)
+            .map_or(0, |percent| 100 - percent.min(200) as i64)
+    }
+
     /// The CPU, memory, accelerators and pod slots that the daemons leave.
     pub(super) fn free_size(&self, index: usize) -> Size {
         let mut free = Resources::default();

@@ -7,7 +7,7 @@
 use alloc::vec::Vec;
 
 use crate::model::Price;
-use crate::policy::packing::history::History;
+use crate::policy::packing::history::{History, Timing};
 use crate::policy::packing::memory::GroupMemory;
 use crate::policy::packing::size::Size;
 use crate::{Instant, Span};
@@ -33,17 +33,20 @@ pub(in crate::policy::packing) struct UsualPods {
     /// For each of the two, the weight that is expected to run at once.
     loads: [i64; 2],
     growth: i64,
-    /// The longer the tail of the run times, the longer a large node takes to run empty.
+    /// The longer the tail of the run times, the longer a large node takes to run empty. At a high price of
+    /// waiting, that counts for less.
     tail_percent: i64,
 }
 
 impl UsualPods {
-    pub(in crate::policy::packing) fn of(memory: &GroupMemory, used: &Size, now: Instant) -> Self {
+    pub(in crate::policy::packing) fn of(memory: &GroupMemory, timing: &Timing<'_>) -> Self {
+        let &Timing { ref used, now, .. } = timing;
         let history = &memory.history;
         let growth = history.growth(&memory.turnover, GROWTH_FORESEEN, now);
         let mut usual = Self {
             growth,
-            tail_percent: history.run_times.tail_percent().clamp(60, 350),
+            tail_percent: history.run_times.tail_percent().clamp(60, 700) * 100
+                / timing.node_size_percent(),
             ..Self::default()
         };
         // Running jobs show what takes up the nodes, and recent ones fill in while those are few.
@@ -67,7 +70,8 @@ impl UsualPods {
         self.loads[0] + self.loads[1]
     }
 
-    /// The weight that a node holds when the next job no longer fits.
+    /// The weight that a node holds when the next job no longer fits. Jobs that are larger than the
+    /// whole node go elsewhere.
     fn weight_held(&self, node: &Size, round: &Size) -> i64 {
         let sizes = &self.sizes[usize::from(node.accelerators() > 0)];
         let whole_rounds = node.copies_of(round);
@@ -76,7 +80,8 @@ impl UsualPods {
             free.add(round, -whole_rounds);
             let mut weight = whole_rounds * round.weight();
             let first = start * sizes.len() / STARTS;
-            for size in sizes[first..].iter().chain(&sizes[..first]) {
+            let in_turn = sizes[first..].iter().chain(&sizes[..first]);
+            for size in in_turn.filter(|size| node.may_hold(size)) {
                 if !free.may_hold(size) {
                     break;
                 }
@@ -86,6 +91,24 @@ impl UsualPods {
             weight
         });
         held.sum::<i64>() / STARTS as i64
+    }
+
+    /// The median job, of those with accelerators or of those without.
+    pub(in crate::policy::packing) fn median(&self, has_accelerators: bool) -> Option<Size> {
+        let mut sizes = self.sizes[usize::from(has_accelerators)].clone();
+        sizes.sort_by_key(Size::weight);
+        sizes.get(sizes.len() / 2).copied()
+    }
+
+    /// The weight of usual jobs that each unit of a node's price pays for, if they fill it in one
+    /// resource. It is good only for comparisons.
+    pub(super) fn worth(&self, node: &Size, price: Price) -> i128 {
+        let sizes = &self.sizes[usize::from(node.accelerators() > 0)];
+        let jobs = Size::sum(sizes.iter().filter(|size| node.may_hold(size)));
+        let needed = jobs.resources().into_iter().zip(node.resources()).filter(|own| own.0 > 0);
+        let held = needed
+            .map(|(need, free)| i128::from(jobs.weight()) * i128::from(free) / i128::from(need));
+        (held.min().unwrap_or(0) << 30) / i128::from(price.0.max(1))
     }
 
     /// For each type's free capacity and price, the thousandths of that price which count, when
