@@ -91,6 +91,6 @@ agent:
   podAnnotations: {}
   priorityClassName: system-node-critical
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 10m, memory: 48Mi}
     limits: {memory: 128Mi}
   nodeSelector: {kubernetes.io/os: linux}

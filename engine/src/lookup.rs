@@ -55,20 +55,23 @@ impl<K: Hash + Ord, V> Lookup<K, V> {
         self.0.retain(|key, _| keep(key));
     }
 
-    /// This and the next two sort the whole map.
-    pub(crate) fn sorted(&self) -> impl Iterator<Item = (&K, &V)> {
-        by_key(self.0.iter())
+    /// This and the next sort the whole map.
+    pub(crate) fn sorted(&self) -> impl Iterator<Item = (&K, &V)>
+    where
+        K: Clone,
+    {
+        let mut entries = Vec::from_iter(&self.0);
+        // Keys that lie side by side are compared many times faster than those all over the table.
+        entries.sort_by_cached_key(|(key, _)| K::clone(key));
+        entries.into_iter()
     }
 
-    pub(crate) fn sorted_values(&self) -> impl Iterator<Item = &V> {
+    pub(crate) fn sorted_values(&self) -> impl Iterator<Item = &V>
+    where
+        K: Clone,
+    {
         self.sorted().map(|(_, value)| value)
     }
-}
-
-fn by_key<K: Ord, V>(entries: impl Iterator<Item = (K, V)>) -> impl Iterator<Item = (K, V)> {
-    let mut entries = Vec::from_iter(entries);
-    entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    entries.into_iter()
 }
 
 impl<K: Hash + Eq, V> FromIterator<(K, V)> for Lookup<K, V> {

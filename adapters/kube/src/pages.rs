@@ -9,8 +9,6 @@ use serde_json::value::RawValue;
 use crate::api::parse;
 use crate::{Api, Kind};
 
-/// For lists that go through the lean reader.
-const LEAN_PAGE_SIZE: u32 = 500;
 pub(crate) const PAGE_SIZE: u32 = 250;
 
 #[derive(Deserialize)]
@@ -44,7 +42,7 @@ type ReadItem<T> = dyn Fn(&str) -> Result<T, Fault> + Send + Sync;
 impl<'a> Pages<'a, Stored> {
     /// The objects that match the field selector `fields`, through the lean reader.
     pub(crate) fn lean(api: &'a Api, kind: Kind, fields: &str) -> Self {
-        let params = ListParams::default().fields(fields).limit(LEAN_PAGE_SIZE);
+        let params = ListParams::default().fields(fields).limit(PAGE_SIZE);
         Self::new(api, kind.requests(None), params, move |item| {
             Ok(read_stored(kind.name, parse(item)?))
         })
@@ -75,8 +73,13 @@ impl<'a, T> Pages<'a, T> {
         self.version = metadata.resource_version;
         self.params =
             (!metadata.next.is_empty()).then(|| params.clone().continue_token(&metadata.next));
-        let items = items.into_iter().flatten().map(|item| (self.read_item)(item.get()));
-        items.collect::<Result<_, _>>().map(Some)
+        let mut read = Vec::new();
+        for item in items.into_iter().flatten() {
+            read.push((self.read_item)(item.get())?);
+            // The event loop shares this thread, and a page of large pods takes long to read.
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(Some(read))
     }
 
     pub(crate) async fn all(mut self) -> Result<Vec<T>, Fault> {

@@ -135,8 +135,10 @@ impl EventLoop {
     }
 
     fn send(&mut self, input: Input<KindWatch>) {
+        let began = Instant::now();
         let now = self.clock.instant();
         self.host.receive(now, input);
+        self.time_event(began);
         while let Some(event) = self.host.next_event() {
             self.handle(event);
         }

@@ -37,6 +37,8 @@ pub(crate) struct RoundTimes {
     pub next_plan: Option<Instant>,
     pub next_review: Option<Instant>,
     pub last_review: Instant,
+    #[serde(default)]
+    pub plan_stands_until: Instant,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,7 +86,9 @@ pub(crate) struct TypesMemory {
     pub counted_failures: Vec<Name>,
     pub too_dear: BTreeMap<Name, (Instant, Reason)>,
     pub next_search_for_cheaper: Instant,
+    #[serde(default)]
     pub overpriced: BTreeMap<Name, (Name, u32)>,
+    #[serde(default)]
     pub must_compare_prices: bool,
 }
 

@@ -4,10 +4,10 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::membership::{Machines, Membership};
+use super::membership::{Machines, Membership, Positions};
 use crate::lifecycle::{GroupRules, Interruption, NodeRecord, NodeState};
 use crate::lookup::Lookup;
-use crate::model::{Name, Node, Pod, Resources, Uid};
+use crate::model::{Name, Node, Pod, Resources, Rules, Shared, Uid};
 use crate::{Cluster, Config, GroupConfig, NodeView, WallTime};
 
 /// Nodes from oldest to newest, then by name.
@@ -29,6 +29,8 @@ pub(crate) struct Indexes {
     /// In the order of `config.groups`.
     pub groups: Vec<GroupIndex>,
     pub membership: Membership,
+    /// The last pod's rules, and the groups that they ask for.
+    last_asked: Option<(Shared<Rules>, Positions)>,
     nodes_by_provider_id: Lookup<Name, Name>,
     /// The pending pods that have a nominated node.
     pub nominated: BTreeSet<Uid>,
@@ -184,9 +186,8 @@ impl Indexes {
         {
             return;
         }
-        let asked = |pod: Option<&Pod>| {
-            pod.map(|pod| self.membership.asked_for_by(pod)).unwrap_or_default()
-        };
+        let mut asked =
+            |pod: Option<&Pod>| pod.map(|pod| self.asked_for_by(pod)).unwrap_or_default();
         let of_old = asked(old);
         let of_new = if in_same_groups.is_some() { of_old.clone() } else { asked(new) };
         for (pod, positions, sign) in [(old, of_old, -1), (new, of_new, 1)] {
@@ -195,6 +196,17 @@ impl Indexes {
                 self.groups[position].count_pod(&self.rules[position], pod, sign);
             }
         }
+    }
+
+    /// Pods mostly come in runs that have the same rules.
+    fn asked_for_by(&mut self, pod: &Pod) -> Positions {
+        let rules = &pod.shape.rules;
+        if pod.is_finished() || pod.is_daemon() {
+            return self.membership.asked_for_by(pod);
+        }
+        self.last_asked.take_if(|(last, _)| !last.is(rules));
+        let asked = || (rules.clone(), self.membership.asked_for_by(pod));
+        self.last_asked.get_or_insert_with(asked).1.clone()
     }
 
     /// How many machines of `cloud_group` have joined, over all node groups that launch in it.

@@ -140,7 +140,7 @@ struct GroupEntry {
 pub(super) struct CapacityTable {
     /// By [`NodeId::index`].
     pub nodes: Vec<NodeEntry>,
-    /// By [`NodeId::index`]. `None` until the node's pods are next counted.
+    /// By [`NodeId::index`]. `None` from a change to the node itself until its entry is worked out again.
     pod_sums: Vec<Option<PodSums>>,
     stale: Vec<NodeId>,
     /// How far `View::changed_nodes` has been read.
@@ -299,6 +299,15 @@ impl CapacityTable {
 
 /// Reading the table.
 impl CapacityTable {
+    /// As [`packing_group_of`], which reads far more.
+    pub(super) fn group_of(&self, view: &View, node: &NodeView) -> Option<usize> {
+        let index = node.id?.index();
+        match self.pod_sums.get(index) {
+            Some(Some(_)) => self.nodes[index].group,
+            _ => packing_group_of(view, node, view.records.get(&node.node().name)?),
+        }
+    }
+
     /// Without what a plan has changed.
     pub(super) fn sums(&self, position: usize) -> NodeSums {
         self.groups.get(&position).map(|group| group.sums).unwrap_or_default()

@@ -18,7 +18,13 @@ const FORECAST_MARGIN: Span = Span::from_secs(30);
 
 impl Triggers<'_> {
     /// For a pod that is no daemon. Call it before the memory of the pod's node is updated.
-    pub(super) fn learn_from(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
+    /// `group` is the position of that node's.
+    pub(super) fn learn_from(
+        &mut self,
+        old: Option<&Pod>,
+        new: Option<&Pod>,
+        group: Option<usize>,
+    ) {
         let Some(pod) = new.or(old) else { return };
         let now = self.now.instant;
         let [old_host, new_host] = [old, new].map(|pod| pod.and_then(Pod::host));
@@ -36,12 +42,11 @@ impl Triggers<'_> {
             return;
         }
         let since = self.memory.waiting.remove(&pod.uid);
-        let Some(host) = new_host.or(old_host) else { return };
-        let Some(position) = self.group_of(host) else { return };
+        let Some(position) = group else { return };
         let config = &self.view.config;
         let group = &config.groups[position];
-        let node = self.memory.node(host);
-        let empty_since = node.empty_since.filter(|_| node.has_had_pods);
+        let node = new_host.filter(|_| old_host.is_none()).map(|host| self.memory.node(host));
+        let empty_since = node.filter(|node| node.has_had_pods).and_then(|node| node.empty_since);
         let own = self.memory.groups.entry(group.name.clone()).or_default();
         match (old_host, new_host, group.packing()) {
             (None, Some(_), Some(packing)) if self.view.is_complete => {

@@ -7,7 +7,7 @@ use super::capacity::CapacityTable;
 use super::memory::Depth;
 use super::plan::{GroupInput, GroupPlan, Unschedulable};
 use super::scope::Scope;
-use super::{GroupRound, PackingMemory, admission, batches, planner};
+use super::{GroupRound, PackingMemory, REVIEW_INTERVAL, admission, batches, planner};
 use crate::executor::{Executor, Intent};
 use crate::model::Uid;
 use crate::policy::{common, interruption};
@@ -19,6 +19,9 @@ const PAUSE_PER_PENDING_POD_MS: i64 = 5;
 /// So many pods that fit no node count as one, since a plan turns them down by the batch.
 const UNSCHEDULABLE_PER_PENDING_POD: usize = 25;
 const LONGEST_PAUSE: Span = Span::from_secs(10);
+/// A plan stands this long for each pod that it has left waiting, but is made anew at least so often.
+const STANDS_PER_POD_MS: i64 = 100;
+const PLANS_IN_A_BOOT_TIME: i64 = 25;
 
 /// The groups in dry mode have a round of their own, so that they take no pod from the others.
 struct Round<'a, 'e> {
@@ -154,10 +157,33 @@ impl Round<'_, '_> {
         }
         let pending = pending.saturating_sub(plan.unschedulable_pods)
             + plan.unschedulable_pods / UNSCHEDULABLE_PER_PENDING_POD;
+        self.let_plans_stand(&inputs, &plan.groups, pending);
         let end =
             now + Span::from_millis(pending as i64 * PAUSE_PER_PENDING_POD_MS).min(LONGEST_PAUSE);
         let no_plan_before = &mut self.memory.timers.no_plan_before;
         *no_plan_before = if is_whole { end } else { end.max(*no_plan_before) };
+    }
+
+    /// A pod that joins a queue for new nodes, or for ending pods, waits for those anyway. So
+    /// further pods cause no new plan for a while, the longer the more are `waiting`.
+    fn let_plans_stand(&mut self, inputs: &[GroupInput], plans: &[GroupPlan], waiting: usize) {
+        let config = &self.executor.view().config;
+        let now = self.executor.now().instant;
+        let has_untainted = plans.iter().any(|own| !own.untaint.is_empty());
+        let time =
+            Span::from_millis(if has_untainted { 0 } else { waiting as i64 * STANDS_PER_POD_MS });
+        for (input, plan) in inputs.iter().zip(plans) {
+            let name = &config.groups[input.position].name;
+            let is_full = matches!(plan.limit, Some(Reason::AtMaximum { .. }))
+                && plan.totals.schedulable == plan.totals.nodes;
+            let longest = match is_full {
+                true => REVIEW_INTERVAL,
+                false => {
+                    self.memory.groups[name].history.boot_time().times(1, PLANS_IN_A_BOOT_TIME)
+                }
+            };
+            self.memory.timers.let_plan_stand(name, now + time.min(longest));
+        }
     }
 
     fn input(&mut self, position: usize, depth: Depth) -> Option<GroupInput> {

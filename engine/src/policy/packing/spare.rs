@@ -18,6 +18,9 @@ use crate::view::workloads_on;
 
 /// From this many nodes on, capacity is left for the successors of half of a tainted node's jobs.
 const LARGE_GROUP: u32 = 100;
+/// Each so many further nodes leave room for one more pod, since the load swings by more pods. Most
+/// taints would otherwise be taken back within seconds.
+const NODES_PER_RESERVED_SLOT: u32 = 6;
 
 impl GroupRound<'_, '_> {
     /// A node that could not be emptied stays schedulable, so that others can be drained onto it.
@@ -165,7 +168,7 @@ impl PackingGroup<'_> {
         else {
             return Vec::new();
         };
-        let mut ready = 0;
+        let mut ready = 0u32;
         let mut free_slots = 0;
         let mut lowest: Option<&NodeEntry> = None;
         for node in
@@ -182,7 +185,8 @@ impl PackingGroup<'_> {
             return spare;
         }
         let was_over_maximum = schedulable > max;
-        let mut reserved_slots = 0;
+        let mut reserved_slots =
+            i64::from(ready.saturating_sub(LARGE_GROUP) / NODES_PER_RESERVED_SLOT);
         for node in self.ready_nodes_by_rank(lowest) {
             let name = &node.name;
             let memory = self.memory.node(name);

@@ -2,13 +2,13 @@
 
 use super::capacity::{CapacityTable, packing_group_of};
 use super::headroom::may_have_headroom;
-use super::memory::Depth;
+use super::memory::{Depth, NodeMemory};
 use super::{PackingMemory, REVIEW_INTERVAL};
 use crate::model::{Name, Object, Pod};
 use crate::policy::Change;
 use crate::view::View;
 use crate::view::templates::has_same_owner;
-use crate::{Instant, Now, Span};
+use crate::{Instant, NodeView, Now, Span};
 
 /// Nominations that show within this time are looked at in one round.
 const NOMINATIONS_TOGETHER: Span = Span::from_millis(20);
@@ -81,9 +81,8 @@ impl Triggers<'_> {
         }
     }
 
-    pub(super) fn group_of(&self, node: &Name) -> Option<usize> {
-        let (view, record) = self.view.node(node)?;
-        packing_group_of(self.view, view, record)
+    fn group_of(&self, node: &Name) -> Option<usize> {
+        self.table.group_of(self.view, self.view.cluster.node(node)?)
     }
 
     fn relearn_templates(&mut self) {
@@ -155,9 +154,15 @@ impl Triggers<'_> {
             }
             return;
         }
-        self.learn_from(old, new);
-        for host in [old_host, new_host].into_iter().flatten().filter(|_| has_moved) {
-            self.workloads_changed(host, new_host.is_some());
+        let [old_node, new_node] = [old_host.filter(|_| has_moved), new_host]
+            .map(|host| host.and_then(|host| self.view.cluster.node(host)));
+        let [old_group, new_group] = [old_node, new_node]
+            .map(|node| node.and_then(|own| self.table.group_of(self.view, own)));
+        self.learn_from(old, new, if new_host.is_some() { new_group } else { old_group });
+        for (node, group, sign) in [(old_node, old_group, -1), (new_node, new_group, 1)] {
+            if let Some(node) = node.filter(|_| has_moved) {
+                self.workloads_changed(node, group, (pod, sign));
+            }
         }
         if let Some(position) =
             pod.nominated.as_ref().filter(|_| is_pending).and_then(|node| self.group_of(node))
@@ -173,7 +178,14 @@ impl Triggers<'_> {
             }
             // The plan takes in the pod's other groups.
             let alike = self.table.pending.with_rules(&pod.shape.rules.nodes);
-            if let Some(&first) = alike.and_then(|own| own.groups.first()) {
+            let free_to_plan = |position: usize| {
+                let name = &self.view.config.groups[position].name;
+                self.memory.timers.plan_stands_until(name).max(self.now.instant)
+            };
+            let groups = alike.into_iter().flat_map(|own| &own.groups).copied();
+            if let Some(first) =
+                groups.reduce(|a, b| core::cmp::min_by_key(a, b, |&own| free_to_plan(own)))
+            {
                 let due =
                     self.memory.timers.after(self.table.window_for_new_pods, self.now.instant);
                 self.set_timer(first, Depth::PlanForPods, due);
@@ -191,12 +203,17 @@ impl Triggers<'_> {
         }
     }
 
-    /// A pod has been bound to `host`, or has left it.
-    fn workloads_changed(&mut self, host: &Name, is_bound: bool) {
-        let Some((view, record)) = self.view.node(host) else { return };
+    /// A pod has been bound to the node (`sign` 1), or has left it (-1). `group` is the node's.
+    fn workloads_changed(
+        &mut self,
+        view: &NodeView,
+        group: Option<usize>,
+        (pod, sign): (&Pod, i64),
+    ) {
+        let is_bound = sign > 0;
         let config = &self.view.config;
         let soonest = self.now.instant + config.packing.batch_window;
-        let Some(position) = packing_group_of(self.view, view, record) else {
+        let Some(position) = group else {
             // A group's replicas may now fit on this node.
             return self.memory.timers.review_all_after(REVIEW_INTERVAL, soonest);
         };
@@ -205,9 +222,16 @@ impl Triggers<'_> {
         if is_bound && may_have_headroom(&config.groups[position]) {
             self.plan_soon(position);
         }
-        let node = self.memory.node_mut(host);
+        let history = self.memory.groups.get(&config.groups[position].name).map(|own| &own.history);
+        let node =
+            self.memory.nodes.get_or_insert_with(view.node().name.clone(), NodeMemory::default);
         node.has_had_pods = true;
-        node.time_to_empty = None;
+        let others = view.workload_pods() - u32::from(is_bound);
+        let is_running_job = !pod.is_replica() && !pod.terminating && !pod.is_drained_as_daemon();
+        node.time_to_empty =
+            node.time_to_empty.zip(history).filter(|_| is_running_job).and_then(|(before, own)| {
+                own.run_times.time_until_all_end_after(before, (pod, sign), others, self.now.wall)
+            });
         node.empty_since = (view.workload_pods() == 0).then_some(self.now.instant);
         // A list shows every pod as new.
         if is_bound && self.view.is_complete {

@@ -197,3 +197,12 @@ fn thousands_of_unschedulable_pods_do_not_hold_up_the_launch_for_another() {
     let run = run(&[&pool("", "initial: 1"), ANYWHERE, "duration: 5m"], &jobs);
     assert!(matches!(run.times("scale")[..], [launch] if launch < 123.0), "{:?}", run.launches());
 }
+
+#[test]
+fn a_queue_at_one_groups_maximum_delays_no_launch_in_another() {
+    let config = pools("", &[("a", "max_nodes: 1", "initial: 1"), ("b", "", "")]);
+    let jobs = "workloads: [
+        {node_selector: {pool: a}, generate: {bursts: [{at: 0s, jobs: 300}], duration: 1h, cpu: 10}},
+        {generate: {bursts: [{at: 125s, jobs: 1}], duration: 1h, cpu: 10}}]";
+    assert_eq!(run(&[&config, jobs, "duration: 10m"], "").launches(), ["126 b 1"]);
+}

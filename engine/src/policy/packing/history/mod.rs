@@ -1,7 +1,8 @@
 //! What a group learns from its own past. All of it is bounded in size, and safe to lose.
 //!
 //! `wait_price` says how much the group should spend to spare a pod some waiting. The other modules
-//! say what each way of spending it would bring, and `timing` makes settings of the two.
+//! say what each way of spending it would bring, and `timing` and `spare_capacity` make settings
+//! of the two.
 //!
 //! Only events and timers change a history, never a scan, so the simulator may skip idle scans.
 

@@ -189,6 +189,20 @@ impl RunTimes {
         self.all.jobs() > 0
     }
 
+    /// [`Self::time_until_all_end`] after a job has come (`sign` 1) or gone (-1), without a look at
+    /// the `others`. `None` unless they outlast it so far that it changes little.
+    pub(in crate::policy::packing) fn time_until_all_end_after(
+        &self,
+        before: Span,
+        (job, sign): (&Pod, i64),
+        others: u32,
+        now: WallTime,
+    ) -> Option<Span> {
+        let left = self.left_at(job, range_of(job, now));
+        (left.times(3, 2) <= before && others > 1)
+            .then(|| before + left.times(sign, i64::from(others) + 1))
+    }
+
     /// When the last of a node's jobs is likely to end. The more there are, the later that is.
     pub(in crate::policy::packing) fn time_until_all_end<'a>(
         &self,

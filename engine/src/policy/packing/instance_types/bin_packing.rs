@@ -19,7 +19,7 @@ const MOST_ITEMS: usize = 128;
 /// Work is counted in looks at one item or bin. Beyond this much, no solution is improved.
 const WORK_FOR_IMPROVEMENTS: usize = 300_000;
 /// Beyond this much, most steps try only the bins that did best lately.
-const WORK_FOR_ALL_BINS: usize = 1_000_000;
+const WORK_FOR_ALL_BINS: usize = 300_000;
 const SHORTLIST: usize = 4;
 const STEPS_PER_SHORTLIST: usize = 16;
 const CORRECTIONS: usize = 3;
@@ -308,22 +308,33 @@ impl Packer<'_> {
         if shortlist.is_empty() {
             shortlist.extend(self.bins.iter().copied().filter(takes_it));
         }
-        let mut filled = Vec::from_iter(shortlist.drain(..).map(|bin| {
-            let contents = self.fill(&bin, left);
-            ((self.value_of(&contents) << 20) / i128::from(bin.cost), Packed { bin, contents })
+        let mut contents = Contents::new();
+        let mut open = Contents::new();
+        let mut worths = Vec::from_iter(shortlist.iter().enumerate().map(|(at, bin)| {
+            self.fill(bin, left, &mut open, &mut contents);
+            (Reverse((self.value_of(&contents) << 20) / i128::from(bin.cost)), at)
         }));
-        filled.sort_by_key(|(worth, _)| Reverse(*worth));
-        shortlist.extend(filled.iter().take(SHORTLIST).map(|(_, packed)| packed.bin));
-        let Packed { bin, contents } = filled.swap_remove(0).1;
+        worths.sort_unstable();
+        *shortlist = worths.iter().take(SHORTLIST).map(|&(_, at)| shortlist[at]).collect();
+        let bin = shortlist[0];
+        self.fill(&bin, left, &mut open, &mut contents);
         Packed { bin: self.one_bin_for(&contents).unwrap_or(bin), contents }
     }
 
     /// Begins with the first item, and goes on with whichever gives most for the scarcest space.
-    fn fill(&mut self, bin: &Bin, left: &[(usize, u32)]) -> Contents {
+    /// The result is `contents`. That and `open` are passed in to spare an allocation for each bin.
+    fn fill(
+        &mut self,
+        bin: &Bin,
+        left: &[(usize, u32)],
+        open: &mut Contents,
+        contents: &mut Contents,
+    ) {
         let items = self.items;
         let admitted = left.iter().filter(|(item, _)| bin.classes & items[*item].class != 0);
-        let mut open = Vec::from_iter(admitted.map(|&(at, n)| (at, n.min(items[at].most_per_bin))));
-        let mut contents = Contents::new();
+        open.clear();
+        open.extend(admitted.map(|&(at, n)| (at, n.min(items[at].most_per_bin))));
+        contents.clear();
         let mut free = bin.size;
         let mut next = Some((0, 1));
         while let Some((position, count)) = next {
@@ -340,14 +351,13 @@ impl Packer<'_> {
                     && (0..self.dimensions).all(|at| free.0[at] >= items[other].size.0[at])
                     && !items[item].conflicts.contains(&other)
             });
-            next = self.densest(&open, &free).map(|position| {
+            next = self.densest(open, &free).map(|position| {
                 let (item, count) = open[position];
                 // A third at a time, so that the resources run out together.
                 let copies = free.copies_of(&items[item].size) / 3;
                 (position, copies.clamp(1, count.into()) as u32)
             });
         }
-        contents
     }
 
     /// The position in `open` of the item with the most value for its largest share of `free`.
@@ -358,13 +368,13 @@ impl Packer<'_> {
         for (unit, amount) in per_unit.iter_mut().zip(free.0) {
             *unit = (1 << 60) / amount.max(1);
         }
-        let mut best = (0, 0, 1);
+        let mut best: (usize, i64, i64) = (0, 0, 1);
         for (position, &(item, _)) in open.iter().enumerate() {
             let shares =
                 self.items[item].size.0.iter().zip(&*per_unit).map(|(own, unit)| own * unit);
-            let share = i128::from(shares.max().unwrap_or(0).max(1));
-            let value = i128::from(self.values[item]);
-            if value * best.2 > best.1 * share {
+            let share = shares.fold(1, i64::max);
+            let value = self.values[item];
+            if i128::from(value) * i128::from(best.2) > i128::from(best.1) * i128::from(share) {
                 best = (position, value, share);
             }
         }

@@ -151,6 +151,12 @@ stored_as!(struct NodeMemory => checkpoint::packing::NodeMemory {
     move_attempts, time_to_empty, kept_until,
 });
 
+impl Default for NodeMemory {
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}
+
 impl NodeMemory {
     const EMPTY: Self = Self {
         starting_since: None,

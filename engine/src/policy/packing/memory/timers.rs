@@ -42,9 +42,11 @@ struct RoundTimes {
     next_plan: Option<Instant>,
     next_review: Option<Instant>,
     last_review: Instant,
+    /// Until then the last plan stands, although further pods come.
+    plan_stands_until: Instant,
 }
 stored_as!(struct RoundTimes => checkpoint::packing::RoundTimes {
-    next_check, next_plan_for_pods, next_plan, next_review, last_review,
+    next_check, next_plan_for_pods, next_plan, next_review, last_review, plan_stands_until,
 });
 
 impl RoundTimes {
@@ -90,8 +92,20 @@ impl Timers {
     }
 
     pub(crate) fn set(&mut self, group: &Name, depth: Depth, at: Instant) {
-        self.change(group, |own| own.set(depth, at));
+        let at = self.change(group, |own| {
+            let at = if depth == Depth::PlanForPods { at.max(own.plan_stands_until) } else { at };
+            own.set(depth, at);
+            at
+        });
         earlier(&mut self.next_of_any_group, at);
+    }
+
+    pub(crate) fn plan_stands_until(&self, group: &Name) -> Instant {
+        self.by_group.get(group).map_or(Instant::ZERO, |own| own.plan_stands_until)
+    }
+
+    pub(crate) fn let_plan_stand(&mut self, group: &Name, until: Instant) {
+        self.change(group, |own| own.plan_stands_until = until);
     }
 
     /// The group is to be reviewed `gap` after its last review, but not before `soonest`.
