@@ -157,10 +157,7 @@ impl PackingGroup<'_> {
         let old = nodes
             .filter(|node| node.is(NodeState::Tainted) && !plan.needed.contains(&node.name))
             // The successors of its jobs may need it, since nothing has been launched for them.
-            .filter(|node| {
-                node.is_empty()
-                    || !self.memory.node(&node.name).has_recent_binding(self.now.instant)
-            })
+            .filter(|node| !self.memory.node(&node.name).has_recent_binding(self.now.instant))
             .filter_map(|node| Some((node.name.clone(), self.too_old(&node.name)?)));
         let old = Vec::from_iter(old);
         old.into_iter().flat_map(|(name, reason)| self.replace(&name, true, reason)).collect()

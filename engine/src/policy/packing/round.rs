@@ -155,9 +155,9 @@ impl Round<'_, '_> {
         for (input, own) in inputs.iter().zip(&plan.groups) {
             let _ = self.with_group(input.position, |group| group.carry_out(input, own));
         }
-        let pending = pending.saturating_sub(plan.unschedulable_pods)
-            + plan.unschedulable_pods / UNSCHEDULABLE_PER_PENDING_POD;
-        self.let_plans_stand(&inputs, &plan.groups, pending);
+        let waiting = pending.saturating_sub(plan.unschedulable_pods);
+        self.let_plans_stand(&inputs, &plan.groups, waiting);
+        let pending = waiting + plan.unschedulable_pods / UNSCHEDULABLE_PER_PENDING_POD;
         let end =
             now + Span::from_millis(pending as i64 * PAUSE_PER_PENDING_POD_MS).min(LONGEST_PAUSE);
         let no_plan_before = &mut self.memory.timers.no_plan_before;
@@ -178,6 +178,7 @@ impl Round<'_, '_> {
                 && plan.totals.schedulable == plan.totals.nodes;
             let longest = match is_full {
                 true => REVIEW_INTERVAL,
+                false if plan.awaited.is_none() => Span::ZERO,
                 false => {
                     self.memory.groups[name].history.boot_time().times(1, PLANS_IN_A_BOOT_TIME)
                 }

@@ -109,7 +109,7 @@ fn small_jobs_do_not_take_over_a_dear_type_that_only_large_jobs_need() {
     let apart = small.report.total.cost + large.report.total.cost;
     assert!(both.report.total.cost < 1.1 * apart, "{} against {apart}", both.report.total.cost);
     let why = both.whys("overpriced").pop().unwrap();
-    assert!(why.ends_with("cost 31% less on g6.12xlarge"), "{why}");
+    assert!(why.ends_with("cost 21% less on g6.4xlarge"), "{why}");
 }
 
 #[test]
