@@ -367,7 +367,7 @@ impl fmt::Display for Reason {
             Self::Idle { empty_ms, after_ms, idle_periods: Some(reuse) } => {
                 write!(
                     f,
-                    "the node has been empty for {empty_ms}, and was kept {after_ms}: {reuse}"
+                    "the node has been empty for {empty_ms}, and such a node is kept {after_ms}: {reuse}"
                 )
             }
             Self::KeptEmpty { after_ms, idle_periods } => {

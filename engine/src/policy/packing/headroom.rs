@@ -95,7 +95,14 @@ impl PackingGroup<'_> {
     pub(super) fn headroom(&self) -> Option<HeadroomTarget> {
         // Spare capacity would keep the jobs of a preferred group in this one.
         let learned = || self.timing().spare().filter(|_| self.own().fallback_for.is_none());
-        self.stated_headroom().or_else(learned)
+        self.stated_headroom().or_else(|| {
+            let mut spare = learned()?;
+            // A few large jobs can make the average one need an overpriced type.
+            if spare.source == HeadroomSource::Spare && !self.own().types.overpriced.is_empty() {
+                spare.pod = Size::median(self.own().history.recent_jobs.sizes())?;
+            }
+            Some(spare)
+        })
     }
 
     pub(super) fn stated_headroom(&self) -> Option<HeadroomTarget> {

@@ -25,6 +25,7 @@ mod learning;
 mod memory;
 mod new_node_views;
 mod offerings;
+mod other_groups;
 mod pending;
 mod placing;
 mod plan;

@@ -1,5 +1,7 @@
 //! A rough measure of pods and of free capacity, which picks the nodes that are worth a `Probe`.
 
+use alloc::vec::Vec;
+
 use crate::NodeView;
 use crate::checkpoint::{self, stored_as};
 use crate::model::{Amount, Pod, Resources, is_accelerator};
@@ -55,6 +57,13 @@ impl Size {
         let mut sum = Self::default();
         sizes.for_each(|size| sum.add(size, 1));
         sum
+    }
+
+    /// By weight.
+    pub(super) fn median<'a>(sizes: impl Iterator<Item = &'a Self>) -> Option<Self> {
+        let mut sizes = Vec::from_iter(sizes);
+        sizes.sort_by_key(|size| size.weight());
+        sizes.get(sizes.len() / 2).copied().copied()
     }
 
     /// A size that fits wherever either of the two does.

@@ -6,7 +6,6 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 
 use super::capacity::NodeEntry;
-use super::pending::groups_for;
 use super::plan::{GroupPlan, Need};
 use super::size::Size;
 use super::{GroupRound, PackingGroup};
@@ -111,51 +110,6 @@ impl PackingGroup<'_> {
             core::iter::from_fn(move || ranked.pop()).map(|Reverse((.., at))| &self.table.nodes[at])
         });
         first.into_iter().chain(rest.flatten())
-    }
-
-    /// The least useful node, if it has only replicas and other groups have free capacity for them.
-    /// It may be the group's last.
-    fn node_that_other_groups_can_hold(&self, plan: &GroupPlan) -> Option<(Name, Reason)> {
-        let config = &self.view.config;
-        let may_taint = config.groups.len() > 1
-            && self.config.drain_after.is_some()
-            && !self.is_dry()
-            && self.schedulable() > self.limits().min
-            && self.stated_headroom().is_none();
-        let now = self.now.instant;
-        let movable = may_taint.then(|| self.table.of_group(self.position))?.filter(|node| {
-            node.is_movable
-                && node.is(NodeState::Schedulable)
-                && self.memory.node(&node.name).next_move <= now
-        });
-        let node = movable.min_by_key(|node| (node.rank, &node.name))?;
-        let name = &node.name;
-        let is_in_use = plan.needed.contains(name)
-            || self.memory.node(name).no_taint_before > now
-            || self.view.rollouts.is_canary(name);
-        if is_in_use || !self.may_change(name) || self.is_exempt(name) {
-            return None;
-        }
-        let mut pods = workloads_on(&self.view.cluster, name);
-        let mut groups = groups_for(config, &pods.next()?.shape.rules.nodes);
-        groups.retain(|&position| !config.groups[position].dry_mode);
-        (groups.len() > 1).then_some(())?;
-        let typical = node.used.per_pod()?;
-        let others = groups.into_iter().flat_map(|position| self.table.of_group(position));
-        // The pods must not keep a node running that would otherwise go, or one with accelerators.
-        let others = others.filter(|other| {
-            other.id != node.id
-                && !other.is_empty()
-                && (other.free.accelerators() == 0 || typical.accelerators() > 0)
-        });
-        let slots = others.map(|other| match other.state {
-            Some(NodeState::Schedulable) => other.free.copies_of(&typical),
-            Some(NodeState::Tainted) if other.is_movable => -other.used.weight() / typical.weight(),
-            _ => 0,
-        });
-        let free_slots = u32::try_from(slots.sum::<i64>()).ok()?;
-        let pods = node.used.pods() as u32;
-        (free_slots > pods).then(|| (name.clone(), Reason::NotNeeded { pods, free_slots }))
     }
 
     /// Free capacity is counted in pods of the group's average size.

@@ -147,6 +147,36 @@ fn a_groups_last_node_goes_if_another_group_has_room_for_its_replicas() {
 }
 
 #[test]
+fn replicas_do_not_move_to_another_groups_node_that_they_would_keep_running() {
+    let gpus = "allocatable: {cpu: 32, memory: 128Gi, nvidia.com/gpu: 4}";
+    let job = "generate: {rate: 2/h, until: 6h, duration: 20m, cpu: 1}";
+    let service = "service: {replicas: 1, cpu: 1}";
+    for (keys, machines, other) in [
+        ("", "price_per_hour: 1", job),
+        ("", "price_per_hour: 2", service),
+        ("priority: -1", "price_per_hour: 1", service),
+        ("", gpus, service),
+    ] {
+        let config =
+            pools("", &[("a", "", "initial: 1, price_per_hour: 1"), ("b", keys, machines)]);
+        let workloads = format!(
+            "workloads: [{{service: {{replicas: 2, cpu: 1}}}}, {{node_selector: {{pool: b}}, {other}}}]"
+        );
+        let total = run(&[&config, &workloads, "duration: 6h"], "").report.total;
+        assert_eq!(total.disruptions.pods_evicted, 0, "{keys} {machines} {other}");
+    }
+}
+
+#[test]
+fn a_stated_target_is_held_with_one_job_an_hour() {
+    let jobs = "workloads: [{generate: {rate: 1/h, until: 14d, duration: 5m, cpu: 2}}]";
+    let [stated, by_default] =
+        ["mean_wait_target: 5s", ""].map(|group| run(&[&pool(group, ""), jobs], "").report.total);
+    assert!(stated.wait_seconds.mean < 10.0, "{:?}", stated.wait_seconds);
+    assert!(by_default.node_hours < stated.node_hours / 3.0, "{}", by_default.node_hours);
+}
+
+#[test]
 fn spare_nodes_are_not_launched_and_terminated_with_each_job() {
     let jobs = "workloads: [{generate: {rate: 200/h, until: 1d, cpu: 10, duration: {lognormal: {median: 5m, p95: 30m}}}}]";
     let total = run(&[&pool("mean_wait_target: 3s", ""), jobs], "").report.total;

@@ -119,3 +119,23 @@ fn jobs_that_select_a_dear_type_still_reuse_its_nodes() {
     let total = run(&[&group("instance_types: [g6.*]"), jobs], "").report.total;
     assert!(total.nodes_bought < 30 && total.wait_seconds.mean < 14.0, "{total:?}");
 }
+
+#[test]
+fn no_overpriced_type_is_launched_as_spare_capacity() {
+    let jobs = workloads(&[
+        "rate: 10/h, until: 18h, duration: {lognormal: {median: 15m, p95: 1h}}, cpu: 2, memory: 3Gi",
+        "rate: 0.3/h, until: 18h, duration: 20m, cpu: 8, memory: 400Gi",
+    ]);
+    let run = run(&[&group("instance_types: [c6a.*, r6a.*], min_nodes: 1"), &jobs], "");
+    let types = run.report.total.instance_types.iter();
+    let for_the_average_job =
+        types.filter(|(name, _)| name.starts_with("r6a") && **name != "r6a.16xlarge");
+    assert!(for_the_average_job.map(|(_, own)| own.nodes).sum::<u64>() <= 2, "{}", run.report);
+}
+
+#[test]
+fn a_launch_that_is_larger_than_the_quota_is_made_in_parts() {
+    let jobs = workloads(&["bursts: [{at: 0s, jobs: 11}], duration: 10m, cpu: 12"]);
+    let config = group("instance_types: [c6a.4xlarge]").replace("zones: [a, b, c]", "quota: 5");
+    assert_eq!(run(&[&config, &jobs, "duration: 2h"], "").report.total.jobs.completed, 11);
+}

@@ -32,6 +32,7 @@ use crate::model::Pod;
 use crate::{Instant, Now, Span};
 
 const ASSUMED_BOOT_TIME: Span = Span::from_secs(90);
+const RARE_INTERVAL: Span = Span::from_secs(20 * 60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct History {
@@ -46,6 +47,7 @@ pub(crate) struct History {
     pub arrivals: PodFlow,
     /// The first of each lot of jobs that came together.
     bursts: PodFlow,
+    /// When the job that was last bound had become pending.
     last_burst: Instant,
     pub recent_jobs: RecentPods,
     pub run_times: RunTimes,
@@ -98,7 +100,9 @@ impl History {
     ) {
         let size = Size::of(pod);
         let waited = now.instant - since.max(self.limited_at);
-        self.wait_price.count_wait(waited, target, self.boot_time());
+        let are_rare =
+            self.recent_jobs.interval(now.instant).is_some_and(|each| each > RARE_INTERVAL);
+        self.wait_price.count_wait(waited, target, self.boot_time(), are_rare && !pod.is_replica());
         self.forecast.count(size.weight(), now.instant - since, &self.recent_jobs, now);
         if pod.is_replica() {
             return;

@@ -82,10 +82,6 @@ impl RecentPods {
         self.sizes().map(Size::weight).sum::<i64>().checked_div(self.pods.len() as i64)
     }
 
-    pub(super) fn last_arrival(&self) -> Option<Instant> {
-        self.pods.back().map(|(at, _)| *at)
-    }
-
     /// The mean time between pods, over far longer than a [`PodFlow`] counts. One large burst is no
     /// sign of another, so pods that came together count as one. `None` if too few have come.
     pub(super) fn burst_interval(&self, now: Instant) -> Option<Span> {

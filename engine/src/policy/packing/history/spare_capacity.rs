@@ -10,7 +10,7 @@ use crate::policy::packing::headroom_target::{HeadroomSource, HeadroomTarget};
 use crate::policy::packing::size::Size;
 
 /// The band's edges, in levels above the price's. Each level is half a standard deviation.
-const UPPER_EDGE: i64 = 2 * LEVEL / 5 - NEUTRAL;
+const UPPER_EDGE: i64 = 2 * LEVEL - NEUTRAL;
 const LOWER_EDGE: i64 = UPPER_EDGE - 12 * LEVEL / 5;
 
 impl Timing<'_> {
@@ -51,7 +51,6 @@ impl Timing<'_> {
             history.recent_jobs.burst_interval(self.now).map_or(0, |each| at_the_rate(1, each))
         };
         // A silence in which several jobs should have come shows that the rate has dropped.
-        let silence = history.recent_jobs.last_arrival().map(|last| self.now - last);
-        silence.map_or(0, |silence| arrivals.min(at_the_rate(2, silence)))
+        arrivals.min(at_the_rate(2, self.now - history.last_burst))
     }
 }

@@ -123,14 +123,18 @@ impl Timing<'_> {
     }
 
     pub(in crate::policy::packing) fn learned(&self) -> Learned {
-        let History { wait_price, run_times, forecast, arrivals, .. } = self.history;
-        let (arrived, time) = arrivals.lately(self.now);
+        let History { wait_price, run_times, forecast, arrivals, recent_jobs, .. } = self.history;
+        let (arrived, lately) = arrivals.lately(self.now);
+        let slow = recent_jobs
+            .interval(self.now)
+            .filter(|&each| !arrivals.has_a_rate(self.now) && each > lately.times(1, 5));
+        let (jobs, time) = slow.map_or((arrived.pods(), lately), |each| (1, each));
         let keep = self.keep_against_flapping().unwrap_or_default().max(self.keep());
         Learned {
             mean_wait_target_ms: self.target(),
             mean_wait_ms: wait_price.mean_wait(),
             boot_time_ms: self.history.boot_time,
-            jobs_per_hour: arrived.pods() * 3_600_000 / time.millis().max(1),
+            jobs_per_hour: (jobs * 3_600_000 + time.millis() / 2) / time.millis().max(1),
             mean_run_time_ms: run_times.has_seen_an_end().then(|| run_times.mean()),
             remove_empty_after_ms: keep,
             idle_periods: self.reuse_within(keep),
@@ -151,7 +155,7 @@ impl fmt::Display for Learned {
             |time: Option<Span>| time.map_or("not known yet".into(), |own| alloc::format!("{own}"));
         write!(
             f,
-            "mean wait {} (target {}); boot time {}; {} jobs an hour; mean run time {}; empty nodes are kept {}",
+            "mean wait {} (target {}); boot time {}; {} jobs an hour; estimated run time {}; empty nodes are kept {}",
             known(self.mean_wait_ms),
             self.mean_wait_target_ms,
             known(self.boot_time_ms),

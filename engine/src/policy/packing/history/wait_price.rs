@@ -7,7 +7,7 @@ use crate::checkpoint::{self, stored_as};
 /// The level is the price's binary logarithm, in these parts.
 pub(super) const LEVEL: i64 = 1_000_000;
 const LOWEST: i64 = -7 * LEVEL;
-const HIGHEST: i64 = 8 * LEVEL;
+const HIGHEST: i64 = 12 * LEVEL;
 /// Nobody has asked to pay for the default target, so it is given up where it would be dear.
 const HIGHEST_BY_DEFAULT: i64 = 3 * LEVEL;
 /// A group with this target starts at level 0, and one with half of it a level higher.
@@ -16,6 +16,8 @@ pub(super) const DEFAULT_TARGET: Span = Span::from_secs(14);
 /// makes the price steadier.
 const FEWEST_PODS_PER_LEVEL: i64 = 200;
 const MOST_PODS_PER_LEVEL: i64 = 3000;
+/// With more, a group whose pods are rare would take weeks to learn.
+const RARE_PODS_PER_LEVEL: i64 = 25;
 /// Waiting beyond the target is made good later, up to the targets of so many pods.
 const MOST_PODS_OVERDUE: i64 = 20_000;
 /// A pod that waits longer is held up by something that no spare node would mend.
@@ -62,13 +64,22 @@ impl WaitPrice {
         (target - Span::from_millis(self.mean_start_up / 1000)).max(target.times(1, 5))
     }
 
-    pub(super) fn count_wait(&mut self, waited: Span, stated: Option<Span>, boot_time: Span) {
+    pub(super) fn count_wait(
+        &mut self,
+        waited: Span,
+        stated: Option<Span>,
+        boot_time: Span,
+        are_pods_rare: bool,
+    ) {
         let target = stated.unwrap_or(DEFAULT_TARGET);
         let waited = waited.min(LONGEST_WAIT + target.times(4, 1));
         self.pods = self.pods.saturating_add(1);
         self.mean_pending = self.moved(self.mean_pending, waited);
         let allowance = self.allowance(target);
-        let pods = (i64::from(self.pods) / 8).clamp(FEWEST_PODS_PER_LEVEL, MOST_PODS_PER_LEVEL);
+        let pods = match are_pods_rare {
+            true => RARE_PODS_PER_LEVEL,
+            false => (i64::from(self.pods) / 8).clamp(FEWEST_PODS_PER_LEVEL, MOST_PODS_PER_LEVEL),
+        };
         // Under a low target, a few pods that wait for a boot must not move the price far.
         let per_level = allowance.max(boot_time.times(1, 20)).times(pods, 1);
         let excess = waited - allowance;

@@ -42,6 +42,13 @@ impl TypesMemory {
         recent.take(MOST_SUSPECTS).map(|own| &own.offering)
     }
 
+    /// A cloud may refuse a whole launch that it could fill in part, as under a quota. So an
+    /// offering that keeps failing gets one node in each plan, until one of them is usable.
+    pub(super) fn is_launched_singly(&self, offering: &Offering, now: Instant) -> bool {
+        let mut repeated = self.back_offs.iter().filter(|own| own.times > 1);
+        repeated.any(|own| own.offering == *offering && now < own.until + FORGOTTEN_AFTER)
+    }
+
     /// Returns the note that says so, unless the offering is backed off already.
     pub(in crate::policy::packing) fn back_off(
         &mut self,
@@ -52,6 +59,7 @@ impl TypesMemory {
         if self.active_back_offs(now).any(|own| own.offering == *offering) {
             return None;
         }
+        self.must_compare_prices = true;
         self.back_offs.retain(|own| now < own.until + FORGOTTEN_AFTER);
         let earlier = self.back_offs.extract_if(.., |own| own.offering == *offering).last();
         let times = earlier.map_or(0, |own| own.times);

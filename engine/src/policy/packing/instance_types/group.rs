@@ -40,7 +40,7 @@ fn price_of(group: &Group<'_>, offering: &Offering) -> Option<Price> {
     reported.or_else(|| Some(listed()?.price_as(offering.capacity_type)))
 }
 
-pub(super) fn node_price(group: &Group<'_>, node: &NodeView) -> Option<Price> {
+pub(in crate::policy::packing) fn node_price(group: &Group<'_>, node: &NodeView) -> Option<Price> {
     price_of(group, &group.offering_of(node.node())?)
 }
 
@@ -356,13 +356,14 @@ impl PackingGroup<'_> {
                 .sum::<u32>()
         };
         let crowding = Vec::from_iter(offerings.places.iter().map(machines_in));
+        let is_overpriced = |own: &AllowedType| {
+            self.own().types.overpriced.contains_key(&offerings.instance_type(own.index).name)
+        };
         let mut options = Vec::new();
-        let types = offerings
-            .types
-            .iter()
-            .zip(&*offerings.free)
-            .zip(shares)
-            .filter(|((own, _), _)| own.caveats.is_empty());
+        let types =
+            offerings.types.iter().zip(&*offerings.free).zip(shares).filter(|((own, _), _)| {
+                own.caveats.is_empty() && !(is_learned && is_overpriced(own))
+            });
         for ((&AllowedType { index, .. }, free), share) in types {
             let share = if is_learned { share as u64 } else { 1000 };
             let copies = free.copies_of(&pod).min((wanted + 3) / 4).max(1) as u64;

@@ -21,4 +21,4 @@ mod resizing;
 mod scheduler_order;
 
 pub use group::OfferingFigures;
-pub(super) use group::figures;
+pub(super) use group::{figures, node_price};

@@ -39,8 +39,10 @@ impl PackingGroup<'_> {
 
     fn overpriced_types(&mut self) -> BTreeMap<Name, (Name, u32)> {
         let offerings = self.offerings_for(&BTreeSet::new());
-        let is_for_any_pod =
-            |index| offerings.types.iter().any(|own| own.index == index && own.caveats.is_empty());
+        let is_for_any_pod = |index| {
+            offerings.types.iter().any(|own| own.index == index && own.caveats.is_empty())
+                && (0..offerings.places.len()).any(|place| offerings.is_available(index, place))
+        };
         let usual = [false, true].map(|has_accelerators| {
             offerings.likely_type(&offerings.usual_pods.median(has_accelerators)?, is_for_any_pod)
         });

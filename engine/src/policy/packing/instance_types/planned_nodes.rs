@@ -204,7 +204,18 @@ impl PackingGroup<'_> {
         }
         // A launch that is delayed is planned again when its time comes.
         let nodes = plan.nodes.iter().filter(|node| node.launch.is_none() || plan.launch > 0);
-        let mut planned = Vec::from_iter(nodes.clone().map(|node| node.planned.clone()));
+        let now = self.now.instant;
+        let mut single = BTreeSet::new();
+        let (nodes, put_off): (Vec<_>, Vec<_>) = nodes.partition(|node| {
+            let offering = &node.planned.offering;
+            node.launch.is_none()
+                || !self.own().types.is_launched_singly(offering, now)
+                || single.insert(offering)
+        });
+        if !put_off.is_empty() {
+            self.plan_at(self.memory.timers.after(self.view.config.packing.batch_window, now));
+        }
+        let mut planned = Vec::from_iter(nodes.iter().map(|node| node.planned.clone()));
         self.keep_pods_that_are_to_move(&mut planned);
         self.own_mut().types.planned = planned;
         let mut launches: BTreeMap<&Offering, (Launch, &Need)> = BTreeMap::new();

@@ -95,9 +95,7 @@ impl UsualPods {
 
     /// The median job, of those with accelerators or of those without.
     pub(in crate::policy::packing) fn median(&self, has_accelerators: bool) -> Option<Size> {
-        let mut sizes = self.sizes[usize::from(has_accelerators)].clone();
-        sizes.sort_by_key(Size::weight);
-        sizes.get(sizes.len() / 2).copied()
+        Size::median(self.sizes[usize::from(has_accelerators)].iter())
     }
 
     /// The weight of usual jobs that each unit of a node's price pays for, if they fill it in one
