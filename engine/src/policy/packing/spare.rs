@@ -9,16 +9,17 @@ use super::capacity::NodeEntry;
 use super::plan::{GroupPlan, Need};
 use super::size::Size;
 use super::{GroupRound, PackingGroup};
-use crate::Reason;
 use crate::executor::Intent;
 use crate::lifecycle::NodeState;
 use crate::model::{Name, PodPhase};
 use crate::view::workloads_on;
+use crate::{Reason, Span};
 
 /// From this many nodes on, capacity is left for the successors of half of a tainted node's jobs.
 const LARGE_GROUP: u32 = 100;
-/// Each so many further nodes leave room for one more pod, since the load swings by more pods. Most
-/// taints would otherwise be taken back within seconds.
+/// A larger group also leaves room for the jobs of so long a time, since most taints would otherwise
+/// be taken back within seconds. That is at most one job for each so many further nodes.
+const RESERVED_FOR: Span = Span::from_secs(30);
 const NODES_PER_RESERVED_SLOT: u32 = 6;
 
 impl GroupRound<'_, '_> {
@@ -139,8 +140,10 @@ impl PackingGroup<'_> {
             return spare;
         }
         let was_over_maximum = schedulable > max;
+        let (arrived, time) = self.own().history.arrivals.lately(now);
+        let arriving = RESERVED_FOR.times(arrived.pods(), time.millis()).millis();
         let mut reserved_slots =
-            i64::from(ready.saturating_sub(LARGE_GROUP) / NODES_PER_RESERVED_SLOT);
+            arriving.min((ready.saturating_sub(LARGE_GROUP) / NODES_PER_RESERVED_SLOT).into());
         for node in self.ready_nodes_by_rank(lowest) {
             let name = &node.name;
             let memory = self.memory.node(name);

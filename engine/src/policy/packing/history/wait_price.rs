@@ -8,6 +8,8 @@ use crate::checkpoint::{self, stored_as};
 pub(super) const LEVEL: i64 = 1_000_000;
 const LOWEST: i64 = -7 * LEVEL;
 const HIGHEST: i64 = 12 * LEVEL;
+/// Only a node that awaits rare pods needs a higher one. Elsewhere it would mostly chase bursts.
+const HIGHEST_FOR_FREQUENT_PODS: i64 = 8 * LEVEL;
 /// Nobody has asked to pay for the default target, so it is given up where it would be dear.
 const HIGHEST_BY_DEFAULT: i64 = 3 * LEVEL;
 /// A group with this target starts at level 0, and one with half of it a level higher.
@@ -89,6 +91,7 @@ impl WaitPrice {
         let to_make_good = self.overdue.times(1, 4 * pods);
         let step = (excess + to_make_good).times(LEVEL, per_level.millis()).millis();
         let level = within_bounds(self.level(stated).saturating_add(step), stated);
+        let level = if are_pods_rare { level } else { level.min(HIGHEST_FOR_FREQUENT_PODS) };
         self.correction = level - first_level(stated);
     }
 
