@@ -9,7 +9,7 @@ pub(super) const LEVEL: i64 = 1_000_000;
 const LOWEST: i64 = -7 * LEVEL;
 const HIGHEST: i64 = 12 * LEVEL;
 /// Only a node that awaits rare pods needs a higher one. Elsewhere it would mostly chase bursts.
-const HIGHEST_FOR_FREQUENT_PODS: i64 = 8 * LEVEL;
+const HIGHEST_FOR_FREQUENT_PODS: i64 = 10 * LEVEL;
 /// Nobody has asked to pay for the default target, so it is given up where it would be dear.
 const HIGHEST_BY_DEFAULT: i64 = 3 * LEVEL;
 /// A group with this target starts at level 0, and one with half of it a level higher.
