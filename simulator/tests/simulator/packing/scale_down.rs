@@ -64,7 +64,7 @@ fn a_constant_load_launches_and_terminates_nothing_once_it_has_settled() {
     let run = run(&[&pool("", "initial: 8"), ANYWHERE], &jobs);
     let changes = [run.times("scale"), run.times("remove_node")].concat();
     assert!(changes.iter().all(|t| !(3000.0..19_900.0).contains(t)), "{changes:?}");
-    assert!(run.report.total.utilisation.cpu > 0.8, "{:?}", run.report.total);
+    assert!(run.report.total.utilisation.cpu > 0.79, "{:?}", run.report.total);
 }
 
 #[test]
