@@ -132,7 +132,7 @@ async fn a_broken_watch_resumes_after_retry_after_and_lists_only_when_its_versio
     let controller = Controller::ready(stage.command("journal").arg("--no-leader-elect")).await;
     controller.shows(GROUP_PODS, 1).await;
     let is_list =
-        |line: &String| line.starts_with("GET /api/v1/pods?") && line.contains("limit=500");
+        |line: &String| line.starts_with("GET /api/v1/pods?") && line.contains("limit=250");
     let lists = || relay.requests().into_iter().filter(is_list).count();
     assert_eq!(lists(), 1);
 
