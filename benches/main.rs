@@ -20,6 +20,7 @@ criterion::criterion_group!(
     simulate::pools,
     models::a_week,
     packing::one_plan,
+    packing::backlog_plans,
     instance_types::one_plan,
     packing::against_thresholds,
     rollout::whole_rollouts,

@@ -1,5 +1,7 @@
-//! The `packing` policy: one large plan, and whole runs beside those under thresholds.
+//! The `packing` policy: large plans, and whole runs beside those under thresholds.
 
+use std::cell::LazyCell;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use criterion::{BatchSize, BenchmarkId, Criterion, SamplingMode};
@@ -28,8 +30,8 @@ pub(crate) fn pod(name: &str, millicores: usize, mebibytes: usize, spec: &str) -
     )
 }
 
-/// Nodes are 70% to 100% full. Half of the shapes select a group, and the rest may go to any.
-fn objects() -> String {
+/// They are 70% to 100% full.
+fn nodes() -> String {
     let nodes = (0..NODES).map(|number| {
         let (group, cores) = (number % GROUPS, cores(number % GROUPS));
         let node = format!(
@@ -41,16 +43,28 @@ fn objects() -> String {
         let running_pods = (0..7 + number / GROUPS % 4).map(|at| pod(&format!("r{number}-{at}"), 100 * cores, 300 * cores, &host));
         node + &String::from_iter(running_pods)
     });
+    nodes.collect()
+}
+
+/// Half of the shapes select a group, and the rest may go to any.
+fn burst() -> String {
     let pending = (0..PENDING).map(|number| {
         let shape = number % SHAPES;
         let selector = format!(r#""nodeSelector": {{"pool": "g{}"}},"#, shape / 2 % GROUPS);
         let spec = if shape.is_multiple_of(2) { &*selector } else { "" };
         pod(&format!("p{number}"), 500 + 100 * shape, 512 + 256 * (shape * 7 % SHAPES), spec)
     });
-    nodes.chain(pending).collect()
+    pending.collect()
 }
 
-fn engine() -> (Engine, Now) {
+/// Most nodes have capacity for these pods, and none has the label that they select.
+fn backlog() -> String {
+    let selector = r#""nodeSelector": {"disk": "ssd"},"#;
+    let pods = (0..PENDING).map(|at| pod(&format!("p{at}"), 100 + at % SHAPES, 512, selector));
+    pods.collect()
+}
+
+fn engine(pending: &str) -> (Engine, Now) {
     let groups = (0..GROUPS).map(|group| {
         format!(
             "{{name: g{group}, label_key: pool, label_value: g{group}, cloud_provider_group_name: g{group},
@@ -68,7 +82,7 @@ fn engine() -> (Engine, Now) {
         (cloud.desired, cloud.launched) = (size, size);
         engine.handle(NOW, Event::CloudGroup(Arc::new(cloud)));
     }
-    due_for_a_plan(engine, &objects(), PENDING)
+    due_for_a_plan(engine, &(nodes() + pending), PENDING)
 }
 
 /// Admits the nodes, so that the next timer is the plan for the last `pending` objects.
@@ -80,6 +94,10 @@ pub(crate) fn due_for_a_plan(mut engine: Engine, objects: &str, pending: usize) 
     for event in events.into_iter().chain([Event::ViewComplete, Event::Timer]).chain(pending) {
         engine.handle(NOW, event);
     }
+    when_due(engine)
+}
+
+fn when_due(engine: Engine) -> (Engine, Now) {
     let due = engine.timer().expect("a plan is due");
     (engine, Now { instant: due, wall: NOW.wall + (due - NOW.instant) })
 }
@@ -87,7 +105,7 @@ pub(crate) fn due_for_a_plan(mut engine: Engine, objects: &str, pending: usize) 
 pub(crate) fn one_plan(criterion: &mut Criterion) {
     let mut prepared = None;
     criterion.benchmark_group("packing").sample_size(10).bench_function("plan", |bencher| {
-        let (engine, now) = prepared.get_or_insert_with(engine);
+        let (engine, now) = prepared.get_or_insert_with(|| engine(&burst()));
         let plan = |engine: &mut Engine| {
             let decisions = engine.handle(*now, Event::Timer);
             let scale_ups = decisions.iter().filter(|d| matches!(d.action, Action::Scale { .. }));
@@ -95,6 +113,34 @@ pub(crate) fn one_plan(criterion: &mut Criterion) {
         };
         bencher.iter_batched_ref(|| engine.clone(), plan, BatchSize::PerIteration);
     });
+}
+
+/// The first plan for a backlog, and the one that a further pod causes.
+pub(crate) fn backlog_plans(criterion: &mut Criterion) {
+    let first = LazyCell::new(|| engine(&backlog()));
+    let next = LazyCell::new(|| {
+        let (mut engine, now) = first.clone();
+        engine.handle(now, Event::Timer);
+        let mut dump = Dump::default();
+        dump.add("bench", &pod("further", 50_000, 512, "")).expect("the pod is valid");
+        for object in dump.objects() {
+            engine.handle(now, Event::Seen(object));
+        }
+        when_due(engine)
+    });
+    let mut group = criterion.benchmark_group("packing");
+    let cases: [(_, &dyn Deref<Target = (Engine, Now)>, _); 2] =
+        [("backlog/first", &first, "unserved"), ("backlog/next", &next, "pods_need_room")];
+    for (name, prepared, reason) in cases {
+        group.sample_size(10).bench_function(name, |bencher| {
+            let (engine, now) = &**prepared;
+            let plan = |engine: &mut Engine| {
+                let decisions = engine.handle(*now, Event::Timer);
+                assert!(decisions.iter().any(|own| own.reason.code() == reason));
+            };
+            bencher.iter_batched_ref(|| engine.clone(), plan, BatchSize::PerIteration);
+        });
+    }
 }
 
 pub(crate) fn against_thresholds(criterion: &mut Criterion) {

@@ -1,6 +1,6 @@
 //! The engine's only hash table.
 
-#![expect(clippy::disallowed_types, reason = "no method here shows the table's order")]
+#![expect(clippy::disallowed_types, reason = "the one method that shows the table's order says so")]
 
 use alloc::vec::Vec;
 use core::borrow::Borrow;
@@ -9,7 +9,7 @@ use core::hash::Hash;
 use foldhash::fast::FixedState;
 
 /// A map for the lookups that every event makes, whose cost must not grow with the cluster.
-/// It can be iterated only in key order, which keeps decisions deterministic.
+/// It is iterated in key order, which keeps decisions deterministic.
 #[derive(Clone, Debug)]
 pub(crate) struct Lookup<K, V>(hashbrown::HashMap<K, V, FixedState>);
 
@@ -55,12 +55,27 @@ impl<K: Hash + Ord, V> Lookup<K, V> {
         self.0.retain(|key, _| keep(key));
     }
 
-    /// This and the next sort the whole map.
+    /// The order differs in a restored engine, so it must not show in a decision.
+    pub(crate) fn values_in_any_order(&self) -> impl Iterator<Item = &V> {
+        self.0.values()
+    }
+
+    /// This sorts the whole map.
     pub(crate) fn sorted(&self) -> impl Iterator<Item = (&K, &V)>
     where
         K: Clone,
     {
-        let mut entries = Vec::from_iter(&self.0);
+        self.sorted_where(|_| true)
+    }
+
+    pub(crate) fn sorted_where(
+        &self,
+        is_wanted: impl Fn(&V) -> bool,
+    ) -> impl Iterator<Item = (&K, &V)>
+    where
+        K: Clone,
+    {
+        let mut entries = Vec::from_iter(self.0.iter().filter(|(_, value)| is_wanted(value)));
         // Keys that lie side by side are compared many times faster than those all over the table.
         entries.sort_by_cached_key(|(key, _)| K::clone(key));
         entries.into_iter()

@@ -3,6 +3,7 @@
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::hash::Hash;
 
 use crate::lookup::Lookup;
 use crate::model::{
@@ -148,8 +149,8 @@ impl<K: Clone + Ord, V: Store> Store for BTreeMap<K, V> {
     }
 }
 
-impl<V: Store> Store for Lookup<Name, V> {
-    type Stored = BTreeMap<Name, V::Stored>;
+impl<K: Clone + Hash + Ord, V: Store> Store for Lookup<K, V> {
+    type Stored = BTreeMap<K, V::Stored>;
 
     fn store(&self) -> Self::Stored {
         self.sorted().map(|(key, value)| (key.clone(), value.store())).collect()

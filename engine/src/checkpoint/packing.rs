@@ -27,7 +27,6 @@ pub(crate) struct Timers {
     pub of_all: RoundTimes,
     pub by_group: BTreeMap<Name, RoundTimes>,
     pub next_of_any_group: Option<Instant>,
-    pub no_plan_before: Instant,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,8 +36,7 @@ pub(crate) struct RoundTimes {
     pub next_plan: Option<Instant>,
     pub next_review: Option<Instant>,
     pub last_review: Instant,
-    #[serde(default)]
-    pub plan_stands_until: Instant,
+    pub no_plan_before: Instant,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

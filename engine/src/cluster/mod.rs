@@ -14,6 +14,7 @@ mod volume_counts;
 use alloc::borrow::Cow;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 pub(crate) use hostnames::Hostnames;
 pub use node_id::NodeId;
@@ -51,10 +52,10 @@ pub struct Cluster {
 }
 
 #[derive(Clone, Debug)]
-struct StoredPod {
-    pod: Arc<Pod>,
-    /// The node whose totals include it.
-    host: Option<NodeId>,
+pub(crate) struct StoredPod {
+    pub pod: Arc<Pod>,
+    /// The node whose totals include it. That Node may not have been seen.
+    pub host: Option<NodeId>,
 }
 
 impl Cluster {
@@ -66,7 +67,7 @@ impl Cluster {
                 self.classify_node(id, old.as_deref(), Some(&node));
                 old.map(Object::Node)
             }
-            Object::Pod(pod) => self.put_pod(pod).map(Object::Pod),
+            Object::Pod(pod) => self.put_pod(pod).0.map(|old| Object::Pod(old.pod)),
             Object::Claim(new) => self.set_claim(&new.key.clone(), Some(new)).map(Object::Claim),
             Object::Volume(new) => {
                 self.set_volume(&new.name.clone(), Some(new)).map(Object::Volume)
@@ -109,7 +110,7 @@ impl Cluster {
                 self.classify_node(id, Some(&old), None);
                 Some(Object::Node(old))
             }
-            ObjectKey::Pod(uid) => self.remove_pod(uid).map(Object::Pod),
+            ObjectKey::Pod(uid) => self.remove_pod(uid).map(|old| Object::Pod(old.pod)),
             ObjectKey::Claim(key) => self.set_claim(key, None).map(Object::Claim),
             ObjectKey::Volume(name) => self.set_volume(name, None).map(Object::Volume),
             ObjectKey::Class(name) => self.set_class(name, None).map(Object::Class),
@@ -152,6 +153,17 @@ impl Cluster {
     }
 
     pub fn objects(&self) -> impl Iterator<Item = Object> {
+        self.objects_but_pods().chain(self.pods().cloned().map(Object::Pod))
+    }
+
+    /// Those that are wanted, in the order of [`Self::objects`].
+    pub(crate) fn keys_where(&self, is_wanted: impl Fn(&ObjectKey) -> bool) -> Vec<ObjectKey> {
+        let key_of = |pod: &Pod| ObjectKey::Pod(pod.uid.clone());
+        let pods = self.pods_where(|pod| is_wanted(&key_of(pod))).map(|pod| key_of(pod));
+        self.objects_but_pods().map(|object| object.key()).filter(&is_wanted).chain(pods).collect()
+    }
+
+    fn objects_but_pods(&self) -> impl Iterator<Item = Object> {
         let nodes = self.nodes().map(|(_, view)| Object::Node(view.node().clone()));
         let csi_nodes = self.nodes.all_views().filter_map(NodeView::csi_node);
         nodes
@@ -168,7 +180,6 @@ impl Cluster {
             .chain(self.daemons().cloned().map(Object::Daemon))
             .chain(self.revisions().cloned().map(Object::Revision))
             .chain(self.settings().cloned().map(Object::Setting))
-            .chain(self.pods().cloned().map(Object::Pod))
     }
 
     pub fn storage(&self) -> &Storage {
@@ -266,6 +277,16 @@ impl Cluster {
         }
     }
 
+    /// Adds a copy of a simulated node that has no name of its own, so that no pod can be bound to
+    /// it. `None` if a pod's spread or affinity could tell the difference.
+    pub(crate) fn add_unnamed_node(&mut self, fresh: &NodeView) -> Option<NodeId> {
+        (!self.peers.is_counting()).then(|| self.nodes.add_unlisted(fresh.clone(), true))
+    }
+
+    pub(crate) fn remove_unnamed_node(&mut self, id: NodeId) {
+        self.nodes.remove_unlisted(id);
+    }
+
     /// Adds or subtracts a pod's use of a node, without binding the pod to it.
     pub(crate) fn count_use(&mut self, id: NodeId, pod: &Pod, sign: i32) {
         self.nodes.view_mut(id).count_use(pod, sign);
@@ -293,11 +314,22 @@ impl Cluster {
         self.pods.sorted_values().map(|stored| &stored.pod)
     }
 
+    /// As [`Self::pods`], but it sorts only those that are wanted.
+    pub fn pods_where(&self, is_wanted: impl Fn(&Pod) -> bool) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods.sorted_where(move |stored| is_wanted(&stored.pod)).map(|(_, stored)| &stored.pod)
+    }
+
+    /// For sums and sets, in which the order cannot show.
+    pub(crate) fn pods_in_any_order(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods.values_in_any_order().map(|stored| &stored.pod)
+    }
+
     pub fn pod(&self, uid: &Uid) -> Option<&Arc<Pod>> {
         self.pods.get(uid).map(|stored| &stored.pod)
     }
 
-    pub(crate) fn put_pod(&mut self, mut pod: Arc<Pod>) -> Option<Arc<Pod>> {
+    /// Returns the pod as it was, and as it is stored now.
+    pub(crate) fn put_pod(&mut self, mut pod: Arc<Pod>) -> (Option<StoredPod>, StoredPod) {
         if let Some(stored) = self.pods.get_mut(&pod.uid)
             && counts_the_same(&stored.pod, &pod)
         {
@@ -309,7 +341,8 @@ impl Cluster {
                     pod.node.clone_from(&stored.pod.node);
                 }
             }
-            return Some(core::mem::replace(&mut stored.pod, pod));
+            let new = StoredPod { pod, host: stored.host };
+            return (Some(core::mem::replace(stored, new.clone())), new);
         }
         if let Some(shape) = self.shapes.replacement(&pod.shape) {
             let pod = Arc::make_mut(&mut pod);
@@ -333,10 +366,10 @@ impl Cluster {
             self.count(old, -1);
         }
         self.count(&new, 1);
-        old.map(|old| self.release(old))
+        (old.map(|old| self.release(old)), new)
     }
 
-    pub(crate) fn remove_pod(&mut self, uid: &Uid) -> Option<Arc<Pod>> {
+    pub(crate) fn remove_pod(&mut self, uid: &Uid) -> Option<StoredPod> {
         let old = self.pods.remove(uid)?;
         self.count(&old, -1);
         Some(self.release(old))
@@ -350,11 +383,11 @@ impl Cluster {
         }
     }
 
-    fn release(&mut self, old: StoredPod) -> Arc<Pod> {
+    fn release(&mut self, old: StoredPod) -> StoredPod {
         if let Some(host) = old.host {
             self.nodes.release(host);
         }
-        old.pod
+        old
     }
 }
 

@@ -67,18 +67,29 @@ impl Nodes {
     }
 
     /// The node's name must not have a slot yet.
-    pub(super) fn add(&mut self, mut view: NodeView, exists: bool) -> NodeId {
+    pub(super) fn add(&mut self, view: NodeView, exists: bool) -> NodeId {
+        let name = view.node().name.clone();
+        let id = self.add_unlisted(view, exists);
+        self.ids.insert(name.clone(), id);
+        self.in_order.insert(name, id);
+        id
+    }
+
+    /// The node can be found only by its id.
+    pub(super) fn add_unlisted(&mut self, mut view: NodeView, exists: bool) -> NodeId {
         let id = self.free.pop().unwrap_or(NodeId(self.slots.len() as u32));
         view.id = Some(id);
-        let name = view.node().name.clone();
         let slot = Slot { view, exists, holds: 1 };
         match self.slots.get_mut(id.index()) {
             Some(old) => *old = slot,
             None => self.slots.push(slot),
         }
-        self.ids.insert(name.clone(), id);
-        self.in_order.insert(name, id);
         id
+    }
+
+    pub(super) fn remove_unlisted(&mut self, id: NodeId) {
+        self.slots[id.index()].exists = false;
+        self.free.push(id);
     }
 
     pub(super) fn release(&mut self, id: NodeId) {

@@ -4,8 +4,9 @@ use alloc::sync::Arc;
 
 use super::Handler;
 use crate::Verdict;
+use crate::cluster::StoredPod;
 use crate::lifecycle::GroupRules;
-use crate::model::{Drivers, Name, Node, Object, ObjectKey, Pod};
+use crate::model::{Drivers, Name, Node, Object, ObjectKey};
 use crate::policy::{self, Change, NoticeSeen};
 
 impl Handler<'_> {
@@ -14,8 +15,8 @@ impl Handler<'_> {
         match object {
             Object::Node(node) => self.put_node(&node),
             Object::Pod(pod) => {
-                let old = view.cluster.put_pod(pod.clone());
-                self.pod_changed(old.as_deref(), Some(&pod));
+                let (old, new) = view.cluster.put_pod(pod);
+                self.pod_changed(old.as_ref(), Some(&new));
             }
             other => {
                 let old = view.cluster.put(other.clone());
@@ -38,7 +39,7 @@ impl Handler<'_> {
             }
             ObjectKey::Pod(uid) => {
                 let old = self.engine.view.cluster.remove_pod(uid);
-                self.pod_changed(old.as_deref(), None);
+                self.pod_changed(old.as_ref(), None);
             }
             other => {
                 let old = self.engine.view.cluster.remove(other);
@@ -55,12 +56,12 @@ impl Handler<'_> {
         self.tell_policies(Change::Object { old, new });
     }
 
-    fn pod_changed(&mut self, old: Option<&Pod>, new: Option<&Arc<Pod>>) {
-        let pod = new.map(Arc::as_ref);
-        self.engine.view.indexes.replace_pod(old, pod);
-        self.engine.view.rollout_controller().pod_changed(old, pod, self.now.instant);
-        self.tell_policies(Change::Pod { old, new: pod });
-        self.follow_evictions(old, new);
+    fn pod_changed(&mut self, old: Option<&StoredPod>, new: Option<&StoredPod>) {
+        let [old_pod, new_pod] = [old, new].map(|own| own.map(|own| &*own.pod));
+        self.engine.view.indexes.replace_pod(old_pod, new_pod);
+        self.engine.view.rollout_controller().pod_changed(old_pod, new_pod, self.now.instant);
+        self.tell_policies(Change::Pod { old, new });
+        self.follow_evictions(old_pod, new.map(|own| &own.pod));
     }
 
     fn put_node(&mut self, node: &Arc<Node>) {

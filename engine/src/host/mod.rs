@@ -141,8 +141,8 @@ impl<W: Watch> Host<W> {
                 self.enqueue(event, true);
             }
             Input::Listed(watch, listed) => {
-                let known = self.engine.cluster().objects().map(|object| object.key());
-                for key in known.filter(|key| watch.covers(key) && !listed.contains(key)) {
+                let is_gone = |key: &ObjectKey| watch.covers(key) && !listed.contains(key);
+                for key in self.engine.cluster().keys_where(is_gone) {
                     self.queue
                         .push_back(QueuedEvent { event: Event::Gone(key), only_if_new: false });
                 }

@@ -20,6 +20,7 @@ enum Undo {
     /// A changed object as it was before.
     Object(ObjectKey, Option<Object>),
     Reservation(NodeId, Arc<Pod>),
+    UnnamedNode(NodeId),
 }
 
 /// A point in a [`Trial`] to go back to.
@@ -55,6 +56,7 @@ impl<'a> Trial<'a> {
                 Some(Undo::Object(_, Some(old))) => drop(self.cluster.put(old)),
                 Some(Undo::Object(key, None)) => drop(self.cluster.remove(&key)),
                 Some(Undo::Reservation(id, pod)) => self.cluster.count_use(id, &pod, -1),
+                Some(Undo::UnnamedNode(id)) => self.cluster.remove_unnamed_node(id),
                 None => {}
             }
         }
@@ -99,6 +101,13 @@ impl<'a> Trial<'a> {
         let (id, name) = self.cluster.add_simulated_node(fresh, self.undo.len());
         self.undo.push(Undo::Object(ObjectKey::Node(name.clone()), None));
         (id, name)
+    }
+
+    /// A cheap [`Self::add_copy`], for a node that is used only by [`Self::reserve_capacity`].
+    pub(crate) fn add_copy_for_reservations(&mut self, fresh: &NodeView) -> (NodeId, Name) {
+        let Some(id) = self.cluster.add_unnamed_node(fresh) else { return self.add_copy(fresh) };
+        self.undo.push(Undo::UnnamedNode(id));
+        (id, fresh.node().name.clone())
     }
 
     /// Binds an unbound pod to the node if it fits there, and reserves its volumes as the scheduler

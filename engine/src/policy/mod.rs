@@ -18,9 +18,10 @@ pub use packing::{LONGEST_KEEP, Learned, OfferingFigures, common_part};
 pub use threshold::Comparison;
 pub(crate) use threshold::ThresholdPolicy;
 
+use crate::cluster::StoredPod;
 use crate::executor::{Executor, GroupExecutor};
 use crate::lifecycle::GroupRules;
-use crate::model::{Name, Node, Object, Offering, Pod, Resources};
+use crate::model::{Name, Node, Object, Offering, Resources};
 use crate::view::{Group, View};
 use crate::{Config, Decision, Event, GroupConfig, Instant, Now, Span};
 
@@ -89,8 +90,8 @@ pub(crate) trait Policy {
 #[derive(Clone, Copy)]
 pub(crate) enum Change<'a> {
     Pod {
-        old: Option<&'a Pod>,
-        new: Option<&'a Pod>,
+        old: Option<&'a StoredPod>,
+        new: Option<&'a StoredPod>,
     },
     Node {
         old: Option<&'a Node>,

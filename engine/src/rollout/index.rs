@@ -43,7 +43,7 @@ pub(crate) struct NodeIndex {
 impl NodeIndex {
     pub(super) fn build(daemon: &Daemon, cluster: &Cluster) -> Self {
         let mut index = Self::default();
-        for pod in cluster.pods().filter(|pod| daemon.has_member(pod)) {
+        for pod in cluster.pods_where(|pod| daemon.has_member(pod)) {
             index.count_pod(pod, true);
         }
         index

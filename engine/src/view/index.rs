@@ -109,7 +109,7 @@ impl Indexes {
                 }
             }
         }
-        for pod in cluster.pods() {
+        for pod in cluster.pods_in_any_order() {
             indexes.replace_pod(None, Some(pod));
         }
         indexes

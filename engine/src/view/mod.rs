@@ -30,6 +30,7 @@ use index::Indexes;
 pub(crate) use index::{count, names};
 pub(crate) use load::Load;
 pub use membership::Machines;
+pub(crate) use membership::Positions;
 pub(crate) use relocation::{WhatIf, workloads_on};
 pub(crate) use stuck::STUCK_AFTER;
 pub use unjoined::UnjoinedMachines;

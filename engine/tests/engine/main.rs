@@ -15,6 +15,7 @@ mod memory;
 mod operating;
 mod packing;
 mod placement;
+mod replanning;
 mod requests;
 mod rollout;
 mod stage;

@@ -83,31 +83,63 @@ pub(crate) struct VolumeOnNode {
     pub node: Name,
 }
 
+/// An event's time, how many were added before it, and its key in the slab. As one number they
+/// compare without a branch.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Due(i128);
+
+impl Due {
+    /// The time has 48 bits, which reach far beyond the end of any run.
+    const LATEST: i64 = (1 << 47) - 1;
+
+    fn new(at: Instant, added: u64, key: usize) -> Self {
+        let time = at.millis().clamp(-Self::LATEST, Self::LATEST);
+        Self(i128::from(time) << 80 | i128::from(added) << 32 | key as i128)
+    }
+
+    fn time(self) -> Instant {
+        Instant::from_millis((self.0 >> 80) as i64)
+    }
+
+    fn key(self) -> usize {
+        self.0 as u32 as usize
+    }
+}
+
 /// Gives events in order of time, and then of their being added.
 pub(crate) struct EventQueue<E> {
-    order: BinaryHeap<Reverse<(Instant, u64, usize)>>,
+    /// Most events are due soon after they are added. They pass through a heap of their own, which
+    /// stays small however many jobs are running.
+    soon: BinaryHeap<Reverse<Due>>,
+    later: BinaryHeap<Reverse<Due>>,
+    last_taken: Instant,
     events: Slab<E>,
     added: u64,
 }
 
 impl<E> Default for EventQueue<E> {
     fn default() -> Self {
-        Self { order: BinaryHeap::new(), events: Slab::new(), added: 0 }
+        let [soon, later] = Default::default();
+        Self { soon, later, last_taken: Instant::ZERO, events: Slab::new(), added: 0 }
     }
 }
 
 impl<E> EventQueue<E> {
     pub(crate) fn add(&mut self, at: Instant, event: E) {
+        const SOON: Span = Span::from_secs(30);
         self.added += 1;
-        self.order.push(Reverse((at, self.added, self.events.insert(event))));
+        let heap = if at < self.last_taken + SOON { &mut self.soon } else { &mut self.later };
+        heap.push(Reverse(Due::new(at, self.added, self.events.insert(event))));
     }
 
     pub(crate) fn next_time(&self) -> Option<Instant> {
-        self.order.peek().map(|Reverse((at, ..))| *at)
+        self.soon.peek().max(self.later.peek()).map(|Reverse(due)| due.time())
     }
 
     pub(crate) fn take_due(&mut self, now: Instant) -> Option<E> {
-        self.next_time().filter(|&at| at <= now)?;
-        self.order.pop().map(|Reverse((.., key))| self.events.remove(key))
+        self.last_taken = self.next_time().filter(|&at| at <= now)?;
+        let heap =
+            if self.soon.peek() > self.later.peek() { &mut self.soon } else { &mut self.later };
+        heap.pop().map(|Reverse(due)| self.events.remove(due.key()))
     }
 }

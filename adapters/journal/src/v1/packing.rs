@@ -31,11 +31,16 @@ pub(super) fn split_off(memory: &mut Value) {
     rename(&mut packing, NAMES);
     let of_all = extract(
         &mut packing,
-        &["next_check", "next_plan_for_pods", "next_plan", "next_review", "last_review"],
+        &[
+            "next_check",
+            "next_plan_for_pods",
+            "next_plan",
+            "next_review",
+            "last_review",
+            "no_plan_before",
+        ],
     );
-    let mut timers = extract(&mut packing, &["no_plan_before"]);
-    fill(&mut timers, json!({"of_all": of_all, "by_group": {}}));
-    fill(&mut packing, json!({"timers": timers}));
+    fill(&mut packing, json!({"timers": {"of_all": of_all, "by_group": {}}}));
     fill(memory, extract(&mut packing, &["schedules", "released_pods"]));
     fill(memory, json!({"packing": packing}));
 }

@@ -82,8 +82,7 @@ impl PackingGroup<'_> {
     fn late_needs(&self, template: Option<&NodeTemplate>) -> LateNeeds {
         let cluster = &self.view.cluster;
         let storage = cluster.storage();
-        let pending =
-            || self.table.pending.for_group(self.position).filter_map(|uid| cluster.pod(uid));
+        let pending = || self.table.pending.for_group(self.position);
         let mut needs = LateNeeds::default();
         for (name, _) in template.into_iter().flat_map(|template| template.allocatable.others()) {
             let mut nodes = names(&self.index.all).map(|node| self.node(node));
@@ -259,8 +258,9 @@ impl PackingGroup<'_> {
 
     /// Workloads tolerate a taint that stays, and only daemons one that is lifted at start-up.
     fn is_tolerated_by_name(&self, view: &NodeView, key: &Name) -> bool {
-        let uids = view.pod_uids().chain(self.table.pending.for_group(self.position));
-        let pods = uids.filter_map(|uid| self.view.cluster.pod(uid)).filter(|pod| !pod.is_daemon());
+        let bound = view.pod_uids().filter_map(|uid| self.view.cluster.pod(uid));
+        let pending = self.table.pending.for_group(self.position);
+        let pods = bound.filter(|pod| !pod.is_daemon()).chain(pending);
         let mut tolerations = pods.flat_map(|pod| &pod.shape.rules.nodes.tolerations);
         tolerations.any(|toleration| toleration.key.as_ref() == Some(key))
     }

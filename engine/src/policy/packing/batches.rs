@@ -8,8 +8,10 @@ use core::cmp::Reverse;
 
 use super::PackingMemory;
 use super::capacity::CapacityTable;
+use super::pending::{AlikePods, age_order};
 use super::plan::{GroupInput, Need};
 use super::scope::Scope;
+use super::shortlists::FewNodes;
 use super::size::Size;
 use crate::model::{Name, Pod};
 use crate::placement::Signature;
@@ -57,11 +59,19 @@ pub(super) struct Batch {
     pub origin: Origin,
     /// The pods' gang, as `namespace/name`.
     pub gang: Option<Name>,
+    /// If set, the pods fit no other node that exists.
+    pub shortlist: Option<FewNodes>,
 }
 
 impl Batch {
     pub(super) fn with_pods(&self, pods: Vec<Arc<Pod>>) -> Self {
-        Self { pods, need: self.need, origin: self.origin.clone(), gang: self.gang.clone() }
+        Self {
+            pods,
+            need: self.need,
+            origin: self.origin.clone(),
+            gang: self.gang.clone(),
+            shortlist: self.shortlist.clone(),
+        }
     }
 
     /// What a launch for the pod at `position`, and for those after it, is for.
@@ -96,6 +106,7 @@ pub(super) fn alike(
         pods,
         origin: origin.clone(),
         gang: None,
+        shortlist: None,
     }));
     batches.sort_by(|a, b| a.pods[0].uid.cmp(&b.pods[0].uid));
     batches
@@ -151,19 +162,31 @@ pub(super) fn batches(
     now: Instant,
 ) -> Vec<Batch> {
     let View { cluster, config, .. } = view;
-    let pending = scope.rules.iter().filter_map(|rules| table.pending.with_rules(rules));
-    let pending = pending.flat_map(|own| &own.pods).filter_map(|uid| cluster.pod(uid));
-    // A nominated pod only waits for its victims to end.
-    let pending = pending.filter(|pod| view.nominated_node(pod).is_none());
-    let pending = pending.map(|pod| (pod.clone(), Origin::Pending));
     let mut alike = BTreeMap::<_, Vec<Arc<Pod>>>::new();
-    for (pod, origin) in pending.chain(displaced(view, memory, inputs, now)) {
-        let gang = pod.labels.get(&config.packing.gang_label).filter(|_| origin == Origin::Pending);
-        let gang = gang.map(|gang| Name::from(format!("{}/{gang}", pod.namespace)));
-        alike.entry((Signature::of(cluster, &pod), origin, gang)).or_default().push(pod);
+    let pending = scope.rules.iter().filter_map(|rules| table.pending.with_rules(rules));
+    for pods in pending.flat_map(AlikePods::shapes) {
+        // A nominated pod only waits for its victims to end.
+        let mut pods = pods.iter().filter(|pod| view.nominated_node(pod).is_none()).peekable();
+        while let Some(first) = pods.next() {
+            let gang = first.labels.get(&config.packing.gang_label);
+            let gang = gang.map(|gang| Name::from(format!("{}/{gang}", first.namespace)));
+            let key = (Signature::of(cluster, first), Origin::Pending, gang);
+            let batch = alike.entry(key).or_default();
+            batch.push(first.clone());
+            let is_alike = |pod: &&Arc<Pod>| {
+                (&pod.namespace, &pod.labels) == (&first.namespace, &first.labels)
+                    && first.shape.rules.volumes.is_empty()
+            };
+            batch.extend(core::iter::from_fn(|| pods.next_if(is_alike)).cloned());
+        }
+    }
+    let mut displaced = displaced(view, memory, inputs, now);
+    displaced.sort_by(|(a, _), (b, _)| age_order(a).cmp(&age_order(b)));
+    for (pod, origin) in displaced {
+        alike.entry((Signature::of(cluster, &pod), origin, None)).or_default().push(pod);
     }
     let mut batches = Vec::new();
-    for ((_, origin, gang), mut pods) in alike {
+    for ((_, origin, gang), pods) in alike {
         let asked = view.indexes.membership.asked_for_by(&pods[0]);
         let claims = |packs: bool| {
             let mut groups = asked.iter().map(|&position| &config.groups[position]);
@@ -171,10 +194,7 @@ pub(super) fn batches(
         };
         // A pod that asks only for a group with another policy is that policy's, or both would launch.
         if !claims(false) || claims(true) {
-            pods.sort_unstable_by(|a, b| {
-                (a.created, &a.name, &a.uid).cmp(&(b.created, &b.name, &b.uid))
-            });
-            batches.push(Batch { need: Size::of(&pods[0]), pods, origin, gang });
+            batches.push(Batch { need: Size::of(&pods[0]), pods, origin, gang, shortlist: None });
         }
     }
     let mut gangs = BTreeMap::new();

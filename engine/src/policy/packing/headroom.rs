@@ -3,8 +3,9 @@
 use alloc::vec::Vec;
 
 use super::PackingGroup;
-use super::capacity::{CapacityTable, NodeEntry, NodeSums};
+use super::capacity::{CapacityTable, NodeSums};
 use super::headroom_target::{HeadroomSource, HeadroomTarget};
+use super::node_entry::NodeEntry;
 use super::plan::{GroupInput, GroupPlan, Need, Totals};
 use super::size::Size;
 use crate::lifecycle::NodeState;

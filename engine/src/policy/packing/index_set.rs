@@ -14,6 +14,10 @@ impl IndexSet {
         self.0[word] = self.0[word] & !(1 << bit) | u64::from(is_member) << bit;
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.0.iter().map(|word| word.count_ones() as usize).sum()
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = usize> + Clone {
         self.0.iter().enumerate().flat_map(|(at, &word)| {
             let mut rest = word;

@@ -8,8 +8,18 @@ use super::PackingGroup;
 use super::memory::Depth;
 use super::plan::{GroupInput, Limit};
 use super::size::Size;
-use crate::model::{Name, NodeRules, NodeTemplate, Resources, Shared, ZONE_LABEL};
-use crate::{NodeView, Span};
+use crate::model::{Name, NodeRules, NodeTemplate, Price, Resources, Shared, ZONE_LABEL};
+use crate::view::CloudGroupState;
+use crate::{GroupConfig, NodeView, Span};
+
+/// `None` for a group with instance types, whose nodes each have their own.
+pub(super) fn price_of_a_node(
+    group: &GroupConfig,
+    cloud: Option<&CloudGroupState>,
+) -> Option<Price> {
+    let stated = group.packing().and_then(|own| own.price);
+    stated.or_else(|| cloud?.reported.price).filter(|_| !group.has_instance_types())
+}
 
 impl PackingGroup<'_> {
     /// Only a review replaces nodes, and it moves pods only if `may_drain`.
@@ -43,7 +53,7 @@ impl PackingGroup<'_> {
             usual_node_weight: self.usual_node_weight(),
             position: self.position,
             priority: self.packing.priority,
-            price: self.packing.price.or(self.cloud().reported.price).filter(|_| !has_types),
+            price: price_of_a_node(self.config, self.known_cloud()),
             size: Size::default(),
             templates: Arc::default(),
             possible: Arc::default(),

@@ -2,7 +2,6 @@
 //! the queue will be gone before a new node could be there.
 
 use super::PackingMemory;
-use super::history::Timing;
 use super::memory::Depth;
 use super::plan::{GroupPlan, Need};
 use crate::{Config, Instant, Reason, Span};
@@ -24,13 +23,11 @@ impl PackingMemory {
         if plan.launch == 0 || plan.is_urgent || config.dry_run {
             return;
         }
-        let Some(packing) = config.groups[position].packing() else { return };
-        let timing =
-            Timing { history: &group.history, config, packing, used: plan.totals.used, now };
+        let Some(timing) = self.timing(config, position, plan.totals.used, now) else { return };
         let config = &config.packing;
         let patience = timing.patience();
         let patience_end = since + timing.longest_delay();
-        let time_to_free = group.turnover.time_for(plan.waiting_weight, now);
+        let time_to_free = self.groups[name].turnover.time_for(plan.waiting_weight, now);
         let time_to_free =
             time_to_free.filter(|&time| time < patience && now + time < patience_end);
         // A burst is over when no pod has arrived for a quarter of the window.
@@ -47,7 +44,7 @@ impl PackingMemory {
         } else {
             return;
         };
-        group.delayed_since = Some(since);
+        self.groups.entry(name.clone()).or_default().delayed_since = Some(since);
         plan.launch = 0;
         self.timers.set(name, Depth::Plan, until);
     }

@@ -24,8 +24,10 @@ mod launch_failures;
 mod learning;
 mod memory;
 mod new_node_views;
+mod node_entry;
 mod offerings;
 mod other_groups;
+mod pause;
 mod pending;
 mod placing;
 mod plan;
@@ -37,6 +39,7 @@ mod round;
 mod scale_down;
 mod scale_up;
 mod scope;
+mod shortlists;
 mod size;
 mod spare;
 mod templates;
@@ -116,15 +119,9 @@ impl PackingGroup<'_> {
     }
 
     fn timing(&self) -> Timing<'_> {
-        let history = &self.own().history;
         let used = self.table.sums(self.position).used;
-        Timing {
-            history,
-            config: &self.view.config,
-            packing: self.packing,
-            used,
-            now: self.now.instant,
-        }
+        let timing = self.memory.timing(&self.view.config, self.position, used, self.now.instant);
+        timing.expect("a round gives each of its groups a memory")
     }
 
     fn set_timer(&mut self, depth: Depth, at: Instant) {
@@ -188,6 +185,9 @@ impl PackingPolicy {
 impl Policy for PackingPolicy {
     fn configure(&mut self, old: &Config, view: &View) {
         self.memory.groups.retain(|name, _| is_same_group(old, &view.config, name));
+        for own in self.memory.groups.values_mut().filter(|_| *old != *view.config) {
+            own.types.must_compare_prices = !own.types.observed.is_empty();
+        }
         self.memory.timers.retain_groups(|name| view.position_of_group(Some(name)).is_some());
     }
 
@@ -258,17 +258,10 @@ impl Policy for PackingPolicy {
     }
 
     fn summary(&self, group: Group<'_>) -> Summary {
-        let own = self.memory.groups.get(&group.config.name).zip(group.config.packing());
-        let learned = own.map(|(own, packing)| {
-            let now = group.now.instant;
-            let used = self
-                .table
-                .as_ref()
-                .map(|table| table.sums(group.position).used)
-                .unwrap_or_default();
-            Timing { history: &own.history, config: &group.view.config, packing, used, now }
-                .learned()
-        });
+        let sums = self.table.as_ref().map(|table| table.sums(group.position)).unwrap_or_default();
+        let timing =
+            self.memory.timing(&group.view.config, group.position, sums.used, group.now.instant);
+        let learned = timing.map(|own| own.learned());
         Summary { learned, serves_any_pod: true, ..Summary::default() }
     }
 
@@ -282,8 +275,8 @@ impl Policy for PackingPolicy {
     }
 
     fn on_refused_change(&mut self, executor: &mut Executor<'_>, position: usize, _: &Decision) {
-        let (config, timers) = (&executor.view().config, &mut self.memory.timers);
-        let soon = timers.after(config.packing.batch_window, executor.now().instant);
-        timers.set(&config.groups[position].name, Depth::Plan, soon);
+        let config = &executor.view().config;
+        let soon = executor.now().instant + config.packing.batch_window;
+        self.memory.timers.set_after_pause(&config.groups[position].name, Depth::Plan, soon);
     }
 }

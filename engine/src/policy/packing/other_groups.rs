@@ -3,9 +3,12 @@
 //! The scheduler decides where an evicted replica goes, and the replica then keeps that node running.
 //! So nothing moves unless every node that could take it would be a good home.
 
+use alloc::collections::BTreeSet;
+
 use super::PackingGroup;
-use super::capacity::NodeEntry;
+use super::input::price_of_a_node;
 use super::instance_types::node_price;
+use super::node_entry::NodeEntry;
 use super::pending::groups_for;
 use super::plan::GroupPlan;
 use crate::Reason;
@@ -19,7 +22,7 @@ const DEAREST_PERCENT: i128 = 125;
 fn price_of(group: &Group<'_>, node: &NodeEntry) -> Option<Price> {
     match group.config.has_instance_types() {
         true => node_price(group, group.node(&node.name)),
-        false => group.config.packing()?.price.or(group.known_cloud()?.reported.price),
+        false => price_of_a_node(group.config, group.known_cloud()),
     }
 }
 
@@ -31,8 +34,10 @@ impl PackingGroup<'_> {
     ) -> Option<(Name, Reason)> {
         let config = &self.view.config;
         let node = self.least_useful_node_of_replicas(plan)?;
-        let pod = workloads_on(&self.view.cluster, &node.name).next()?;
-        let mut positions = groups_for(config, &pod.shape.rules.nodes);
+        let pods = workloads_on(&self.view.cluster, &node.name);
+        let rules = BTreeSet::from_iter(pods.map(|pod| &pod.shape.rules.nodes));
+        let mut positions =
+            BTreeSet::from_iter(rules.iter().flat_map(|own| groups_for(config, own)));
         positions.retain(|&position| !config.groups[position].dry_mode);
         (positions.len() > 1).then_some(())?;
         let typical = node.used.per_pod()?;
@@ -42,11 +47,10 @@ impl PackingGroup<'_> {
             for other in self.table.of_group(position).filter(|other| other.id != node.id) {
                 let slots = other.free.copies_of(&typical);
                 if other.is(NodeState::Schedulable) && slots > 0 {
-                    let admits = || pod.shape.rules.nodes.admit(group.node(&other.name));
-                    if admits() {
-                        self.is_a_good_home(node, &group, other).then_some(())?;
-                        free_slots += slots;
-                    }
+                    let view = group.node(&other.name);
+                    let admitting = rules.iter().filter(|own| own.admit(view)).count();
+                    (admitting == 0 || self.is_a_good_home(node, &group, other)).then_some(())?;
+                    free_slots += if admitting == rules.len() { slots } else { 0 };
                 } else if other.is(NodeState::Tainted) && other.is_movable {
                     free_slots -= other.used.weight() / typical.weight();
                 }

@@ -1,13 +1,17 @@
-//! The pods that want a node, by their node rules, with the groups that could serve each.
+//! The pods that want a node, by their node rules and their shape, with the groups that could serve each.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use crate::model::{Labelled, Name, NodeRules, Pod, Shared, Uid};
+use super::shortlists::Shortlist;
+use crate::model::{Labelled, Name, NodeRules, Pod, Shape, Shared};
 use crate::{Config, GroupConfig};
 
 /// Rules that no pod has any more are forgotten beyond this many.
 const RULES_REMEMBERED: usize = 256;
+/// The same for the shapes that have the same rules.
+const SHAPES_REMEMBERED: usize = 32;
 
 /// A node of which only its group's label is known.
 struct AnyNodeOf<'a>(&'a GroupConfig);
@@ -40,11 +44,46 @@ pub(super) fn groups_for(config: &Config, rules: &NodeRules) -> Vec<usize> {
     positions
 }
 
+/// Pods of the same age are ordered by name.
+pub(super) fn age_order(pod: &Pod) -> impl Ord {
+    (pod.created, &pod.name, &pod.uid)
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct PodsOfAShape {
+    /// The oldest first.
+    pub pods: VecDeque<Arc<Pod>>,
+    /// From the last plan for this shape.
+    pub shortlist: Option<Shortlist>,
+}
+
+impl PodsOfAShape {
+    /// Most pods are the newest when they come, and still when they are bound.
+    fn position_of(&self, pod: &Pod) -> Result<usize, usize> {
+        match self.pods.back() {
+            None => Err(0),
+            Some(last) if last.uid == pod.uid => Ok(self.pods.len() - 1),
+            Some(last) if last.created < pod.created => Err(self.pods.len()),
+            Some(_) => self.pods.binary_search_by(|own| age_order(own).cmp(&age_order(pod))),
+        }
+    }
+}
+
+/// The pods that have the same node rules.
 #[derive(Clone, Debug)]
 pub(super) struct AlikePods {
-    pub pods: BTreeSet<Uid>,
+    by_shape: BTreeMap<Shared<Shape>, PodsOfAShape>,
+    pub count: usize,
+    pub with_volumes: usize,
     /// As [`groups_for`] gives them.
     pub groups: Vec<usize>,
+}
+
+impl AlikePods {
+    /// Each has a pod. Their order must not show in a decision.
+    pub(super) fn shapes(&self) -> impl Iterator<Item = &VecDeque<Arc<Pod>>> {
+        self.by_shape.values().map(|own| &own.pods).filter(|pods| !pods.is_empty())
+    }
 }
 
 /// Daemons' pods are not among them.
@@ -55,17 +94,37 @@ pub(super) struct PendingPods {
 }
 
 impl PendingPods {
-    pub(super) fn count(&mut self, config: &Config, pod: &Pod, is_there: bool) {
+    pub(super) fn add(&mut self, config: &Config, pod: &Arc<Pod>) {
         let rules = &pod.shape.rules.nodes;
-        let new = || AlikePods { pods: BTreeSet::new(), groups: groups_for(config, rules) };
-        let pods = &mut self.by_rules.entry(rules.clone()).or_insert_with(new).pods;
-        if is_there {
-            self.count += usize::from(pods.insert(pod.uid.clone()));
-        } else {
-            self.count -= usize::from(pods.remove(&pod.uid));
-            if pods.is_empty() && self.by_rules.len() > RULES_REMEMBERED {
-                self.by_rules.remove(rules);
-            }
+        let alike = self.by_rules.entry(rules.clone()).or_insert_with(|| AlikePods {
+            by_shape: BTreeMap::new(),
+            count: 0,
+            with_volumes: 0,
+            groups: groups_for(config, rules),
+        });
+        let own = alike.by_shape.entry(pod.shape.clone()).or_default();
+        if let Err(position) = own.position_of(pod) {
+            own.pods.insert(position, pod.clone());
+            alike.count += 1;
+            alike.with_volumes += usize::from(!pod.shape.rules.volumes.is_empty());
+            self.count += 1;
+        }
+    }
+
+    pub(super) fn remove(&mut self, pod: &Pod) {
+        let rules = &pod.shape.rules.nodes;
+        let Some(alike) = self.by_rules.get_mut(rules) else { return };
+        let Some(own) = alike.by_shape.get_mut(&pod.shape) else { return };
+        let Ok(position) = own.position_of(pod) else { return };
+        own.pods.remove(position);
+        alike.count -= 1;
+        alike.with_volumes -= usize::from(!pod.shape.rules.volumes.is_empty());
+        self.count -= 1;
+        if alike.by_shape.len() > 2 * alike.count + SHAPES_REMEMBERED {
+            alike.by_shape.retain(|_, own| !own.pods.is_empty());
+        }
+        if alike.count == 0 && self.by_rules.len() > RULES_REMEMBERED {
+            self.by_rules.remove(rules);
         }
     }
 
@@ -81,13 +140,24 @@ impl PendingPods {
         self.by_rules.get(rules)
     }
 
+    pub(super) fn with_shape_mut(&mut self, shape: &Shared<Shape>) -> Option<&mut PodsOfAShape> {
+        self.by_rules.get_mut(&shape.rules.nodes)?.by_shape.get_mut(shape)
+    }
+
     pub(super) fn by_rules(&self) -> impl Iterator<Item = (&Shared<NodeRules>, &AlikePods)> {
-        self.by_rules.iter().filter(|(_, own)| !own.pods.is_empty())
+        self.by_rules.iter().filter(|(_, own)| own.count > 0)
     }
 
     /// Those that the group could serve.
-    pub(super) fn for_group(&self, position: usize) -> impl Iterator<Item = &Uid> {
-        let own = self.by_rules().filter(move |(_, own)| own.groups.contains(&position));
-        own.flat_map(|(_, own)| &own.pods)
+    pub(super) fn alike_for_group(&self, position: usize) -> impl Iterator<Item = &AlikePods> {
+        self.by_rules().map(|(_, own)| own).filter(move |own| own.groups.contains(&position))
+    }
+
+    pub(super) fn has_pods_for(&self, position: usize) -> bool {
+        self.alike_for_group(position).next().is_some()
+    }
+
+    pub(super) fn for_group(&self, position: usize) -> impl Iterator<Item = &Arc<Pod>> {
+        self.alike_for_group(position).flat_map(AlikePods::shapes).flatten()
     }
 }

@@ -7,7 +7,8 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 use core::convert::Infallible;
 
-use super::capacity::NodeEntry;
+use super::batches::Batch;
+use super::node_entry::NodeEntry;
 use super::plan::{GroupInput, Need};
 use super::planner::Planner;
 use super::size::Size;
@@ -72,14 +73,17 @@ impl Planner<'_> {
 
     /// Adds a launching node to the group of an input, and returns its index in the table.
     pub(super) fn add_new_node(&mut self, at: usize, template: &NodeView) -> usize {
-        let (id, name) = self.trial.add_copy(template);
+        let (id, name) = match self.binds_pods || self.inputs[at].types.is_some() {
+            true => self.trial.add_copy(template),
+            false => self.trial.add_copy_for_reservations(template),
+        };
         let free = Size::free_on_fresh(template);
         // The nodes that were added first are filled first.
         let rank = -(self.undo.len() as i64);
         self.table.make_room_for(id, self.inputs[at].position);
         *self.entry_mut(id.index()) =
             NodeEntry::launching(id, name, self.inputs[at].position, free, rank);
-        self.with_free_capacity.push(id.index());
+        self.added_nodes.push(id.index());
         id.index()
     }
 
@@ -93,7 +97,28 @@ impl Planner<'_> {
         size: &Size,
         is_allowed: impl Fn(&NodeEntry) -> bool,
     ) -> Vec<usize> {
-        let nodes = self.with_free_capacity.iter().map(|&index| (index, &self.table.nodes[index]));
+        self.candidates_among(&self.with_free_capacity, size, is_allowed)
+    }
+
+    pub(super) fn candidates_for(
+        &self,
+        batch: &Batch,
+        is_allowed: impl Fn(&NodeEntry) -> bool,
+    ) -> Vec<usize> {
+        let existing = batch.shortlist.as_deref().unwrap_or(&self.with_free_capacity);
+        self.candidates_among(existing, &batch.need, is_allowed)
+    }
+
+    fn candidates_among(
+        &self,
+        existing: &[usize],
+        size: &Size,
+        is_allowed: impl Fn(&NodeEntry) -> bool,
+    ) -> Vec<usize> {
+        let nodes = existing
+            .iter()
+            .chain(&self.added_nodes)
+            .map(|&index| (index, &self.table.nodes[index]));
         let holding = nodes.filter(|(_, node)| {
             node.is_usable_or_launching() && node.free.may_hold(size) && is_allowed(node)
         });

@@ -9,7 +9,9 @@ use core::ops::Range;
 
 use super::PackingMemory;
 use super::batches::{Batch, Origin, batches, weight_of};
-use super::capacity::{CapacityTable, NodeEntry};
+use super::capacity::CapacityTable;
+use super::input::price_of_a_node;
+use super::node_entry::NodeEntry;
 use super::plan::{GroupInput, GroupPlan, Launches, Limit, Need, Totals, Unschedulable};
 use super::scope::Scope;
 use super::size::Size;
@@ -53,12 +55,16 @@ pub(super) struct Planner<'a> {
     pub records: &'a Lookup<Name, NodeRecord>,
     pub memory: &'a mut PackingMemory,
     pub table: &'a mut CapacityTable,
-    /// The indexes of the only nodes that may hold any of the plan's pods. In a full pool they are few.
+    /// The indexes of the only existing nodes that may hold any of the plan's pods. In a full pool they are few.
     pub with_free_capacity: Vec<usize>,
+    /// The indexes of the nodes that the plan has added, which are not among those.
+    pub added_nodes: Vec<usize>,
     /// Of all the plan's pods.
     pub pods_weight: i64,
     /// Whether any of the plan's pods has a rule that reads other pods.
     pub has_peer_rules: bool,
+    /// Whether any must be bound on trial, for such a rule or for its volumes. Others only reserve capacity.
+    pub binds_pods: bool,
     /// The entries of the table that have been changed, as they were before.
     pub undo: Vec<(usize, NodeEntry)>,
     /// In the order of their positions.
@@ -89,7 +95,7 @@ pub(super) fn plan(
     let now = executor.now().instant;
     let view = executor.view();
     let config = view.config.clone();
-    let batches = batches(view, memory, table, scope, inputs, now);
+    let mut batches = batches(view, memory, table, scope, inputs, now);
     let nominated = Vec::from_iter(view.nominated_pods().cloned());
     let to_consolidate = inputs.iter().flat_map(|input| &input.to_consolidate);
     let dear = inputs.iter().flat_map(|input| &input.dear_nodes).map(|own| &own.name);
@@ -97,17 +103,23 @@ pub(super) fn plan(
     let pods = Vec::from_iter(batches.iter().map(|batch| &batch.pods[0]).chain(moving));
     let smallest = pods.iter().map(|pod| Size::of(pod)).reduce(Size::least);
     let has_peer_rules = pods.iter().any(|pod| pod.shape.rules.reads_other_pods());
+    let has_volumes = pods.iter().any(|pod| !pod.shape.rules.volumes.is_empty());
+    let groups = Vec::from_iter(inputs.iter().map(|input| input.position));
+    let moves_pods = pods.len() > batches.len();
+    let with_free_capacity = smallest.map(|size| {
+        table.nodes_for_a_plan(&view.cluster, &mut batches, &groups, &size, moves_pods)
+    });
     let of_types = inputs.iter().map(|input| input.spending.0);
     let of_others =
         config.packing.max_hourly_spend.map(|_| hourly_spending(view)).unwrap_or_default();
     let spending = Price(of_types.fold(of_others.0, u64::saturating_add));
     let (trial, records) = executor.what_if().trial();
     let mut planner = Planner {
-        with_free_capacity: smallest
-            .map(|size| table.that_may_hold(&size, inputs.iter().map(|input| input.position)))
-            .unwrap_or_default(),
+        with_free_capacity: with_free_capacity.unwrap_or_default(),
+        added_nodes: Vec::new(),
         pods_weight: weight_of(&batches),
         has_peer_rules,
+        binds_pods: has_peer_rules || has_volumes,
         trial,
         config: &config,
         records,
@@ -138,10 +150,11 @@ pub(super) fn plan(
 /// The cost of an hour of every cloud group that has a price, at its desired size.
 fn hourly_spending(view: &View) -> Price {
     let each = view.clouds.iter().filter_map(|(name, cloud)| {
-        let mut groups =
-            view.config.groups.iter().filter(|own| own.cloud_group == *name).peekable();
-        groups.peek().filter(|group| !group.has_instance_types())?;
-        let price = groups.find_map(|group| group.packing()?.price).or(cloud.reported.price)?;
+        let groups = view.config.groups.iter().filter(|own| own.cloud_group == *name);
+        // Of groups that share a cloud group, one may state the price for all.
+        let price = [None, Some(cloud)]
+            .into_iter()
+            .find_map(|cloud| groups.clone().find_map(|group| price_of_a_node(group, cloud)))?;
         Some(price.0.saturating_mul(cloud.desired.into()))
     });
     Price(each.fold(0, u64::saturating_add))
@@ -361,8 +374,9 @@ impl Planner<'_> {
             return Err((count, Shortfall::Unschedulable(cause)));
         }
         let avoided_group = self.avoided_group(origin);
-        let mut nodes =
-            self.candidates(size, |node| node.group.is_none() || node.group != avoided_group);
+        let mut nodes = self.candidates_for(&batches[at], |node| {
+            node.group.is_none() || node.group != avoided_group
+        });
         if self.put_aside.is_some() {
             self.leave_out_oversized(&mut nodes, &batches[at]);
         }

@@ -5,9 +5,9 @@ use alloc::format;
 use alloc::vec::Vec;
 
 use super::batches::{Batch, Origin};
-use super::capacity::NodeEntry;
 use super::launch_failures::AFTER_BAD_NODES;
 use super::memory::{Depth, PodBackOff};
+use super::node_entry::NodeEntry;
 use super::planner::Planner;
 use super::scope::Scope;
 use crate::lifecycle::NodeState;

@@ -4,8 +4,8 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 
 use super::PackingGroup;
-use super::capacity::NodeEntry;
 use super::headroom_target::HeadroomSource;
+use super::node_entry::NodeEntry;
 use super::plan::GroupPlan;
 use crate::executor::Intent;
 use crate::lifecycle::NodeState;

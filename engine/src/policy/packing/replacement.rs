@@ -42,6 +42,9 @@ impl PackingGroup<'_> {
     /// The fullest first. The emptiest is left out for a while, or a group at its maximum would
     /// never replace a node.
     pub(super) fn last_resort_nodes(&self) -> Vec<Name> {
+        if self.table.sums(self.position).being_replaced == 0 {
+            return Vec::new();
+        }
         let mut nodes = self.nodes_by_rank(|node| {
             node.is(NodeState::BeingReplaced)
                 && !node.is_empty()

@@ -5,23 +5,15 @@ use alloc::vec::Vec;
 
 use super::capacity::CapacityTable;
 use super::memory::Depth;
+use super::pause::Pause;
 use super::plan::{GroupInput, GroupPlan, Unschedulable};
 use super::scope::Scope;
-use super::{GroupRound, PackingMemory, REVIEW_INTERVAL, admission, batches, planner};
+use super::{GroupRound, PackingMemory, admission, batches, planner};
 use crate::executor::{Executor, Intent};
 use crate::model::Uid;
 use crate::policy::{common, interruption};
 use crate::view::{count, names, workloads_on};
-use crate::{Action, Reason, Span};
-
-/// After a plan, events cause no other for this long for each pending pod.
-const PAUSE_PER_PENDING_POD_MS: i64 = 5;
-/// So many pods that fit no node count as one, since a plan turns them down by the batch.
-const UNSCHEDULABLE_PER_PENDING_POD: usize = 25;
-const LONGEST_PAUSE: Span = Span::from_secs(10);
-/// A plan stands this long for each pod that it has left waiting, but is made anew at least so often.
-const STANDS_PER_POD_MS: i64 = 100;
-const PLANS_IN_A_BOOT_TIME: i64 = 25;
+use crate::{Action, Reason};
 
 /// The groups in dry mode have a round of their own, so that they take no pod from the others.
 struct Round<'a, 'e> {
@@ -39,18 +31,25 @@ pub(super) fn run(
 ) {
     let config = executor.view().config.clone();
     let now = executor.now().instant;
-    let mut due = BTreeMap::new();
+    let mut timers = Vec::new();
     memory.timers.take_due(is_scan, now, |name, depth| {
         let positions = match name {
             Some(_) => executor.view().position_of_group(name).map_or(0..0, |own| own..own + 1),
             None => 0..config.groups.len(),
         };
-        let has_pods =
-            |own| table.as_ref().is_some_and(|table| table.pending.for_group(own).next().is_some());
-        for position in positions.filter(|&own| depth != Depth::PlanForPods || has_pods(own)) {
+        let has_pods = |own| table.as_ref().is_some_and(|table| table.pending.has_pods_for(own));
+        let positions = positions.filter(|&own| depth != Depth::PlanForPods || has_pods(own));
+        timers.extend(positions.map(|position| (position, depth)));
+    });
+    let mut due = BTreeMap::new();
+    for (position, depth) in timers {
+        let name = &config.groups[position].name;
+        if depth == Depth::PlanForPods && memory.timers.no_plan_before(name) > now {
+            memory.timers.set_after_pause(name, depth, now);
+        } else {
             due.entry(position).and_modify(|own| *own = depth.max(*own)).or_insert(depth);
         }
-    });
+    }
     let Some(table) = table.filter(|_| !due.is_empty()) else { return };
     for attachment in core::mem::take(&mut memory.failing_attachments) {
         if let Some((node, reason)) = admission::stuck_volume(&executor.view().cluster, &attachment)
@@ -149,41 +148,18 @@ impl Round<'_, '_> {
             self.memory.delay_launch(&config, input.position, own, now);
         }
         let pending = scope.rules.iter().filter_map(|rules| self.table.pending.with_rules(rules));
-        let pending = pending.map(|own| own.pods.len()).sum::<usize>();
+        let pending = pending.map(|own| own.count).sum::<usize>();
         let is_whole = pending == self.table.pending.len();
         self.report_unschedulable(plan.unschedulable, is_whole);
         for (input, own) in inputs.iter().zip(&plan.groups) {
             let _ = self.with_group(input.position, |group| group.carry_out(input, own));
         }
-        let waiting = pending.saturating_sub(plan.unschedulable_pods);
-        self.let_plans_stand(&inputs, &plan.groups, waiting);
-        let pending = waiting + plan.unschedulable_pods / UNSCHEDULABLE_PER_PENDING_POD;
-        let end =
-            now + Span::from_millis(pending as i64 * PAUSE_PER_PENDING_POD_MS).min(LONGEST_PAUSE);
-        let no_plan_before = &mut self.memory.timers.no_plan_before;
-        *no_plan_before = if is_whole { end } else { end.max(*no_plan_before) };
-    }
-
-    /// A pod that joins a queue for new nodes, or for ending pods, waits for those anyway. So
-    /// further pods cause no new plan for a while, the longer the more are `waiting`.
-    fn let_plans_stand(&mut self, inputs: &[GroupInput], plans: &[GroupPlan], waiting: usize) {
-        let config = &self.executor.view().config;
-        let now = self.executor.now().instant;
-        let has_untainted = plans.iter().any(|own| !own.untaint.is_empty());
-        let time =
-            Span::from_millis(if has_untainted { 0 } else { waiting as i64 * STANDS_PER_POD_MS });
-        for (input, plan) in inputs.iter().zip(plans) {
-            let name = &config.groups[input.position].name;
-            let is_full = matches!(plan.limit, Some(Reason::AtMaximum { .. }))
-                && plan.totals.schedulable == plan.totals.nodes;
-            let longest = match is_full {
-                true => REVIEW_INTERVAL,
-                false if plan.awaited.is_none() => Span::ZERO,
-                false => {
-                    self.memory.groups[name].history.boot_time().times(1, PLANS_IN_A_BOOT_TIME)
-                }
-            };
-            self.memory.timers.let_plan_stand(name, now + time.min(longest));
+        let pause = Pause::after(&plan.groups, pending, plan.unschedulable_pods);
+        for position in scope.groups() {
+            let name = &config.groups[position].name;
+            let own = inputs.iter().zip(&plan.groups).find(|(own, _)| own.position == position);
+            let time = pause.for_group(own.map(|(_, plan)| plan).zip(self.memory.groups.get(name)));
+            self.memory.timers.pause_plans(name, now + time);
         }
     }
 
@@ -269,6 +245,8 @@ impl GroupRound<'_, '_> {
             self.refresh_table();
             self.replace_expiring_nodes(input, plan);
             self.scale_down(input, plan);
+        }
+        if depth == Depth::Scan {
             self.step(|group| group.exempt_inherited_taints());
         }
         let mut decisions = self.executor.decisions().iter();

@@ -3,8 +3,8 @@
 
 use alloc::vec::Vec;
 
-use super::capacity::NodeEntry;
 use super::memory::Depth;
+use super::node_entry::NodeEntry;
 use super::plan::{GroupInput, GroupPlan, Need};
 use super::{GroupRound, LONGEST_KEEP, PackingGroup, REVIEW_INTERVAL};
 use crate::executor::Intent;

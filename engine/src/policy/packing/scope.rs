@@ -28,6 +28,10 @@ impl<'a> Scope<'a> {
         group.dry_mode == self.dry_mode && group.packing().is_some()
     }
 
+    pub(super) fn groups(&self) -> impl Iterator<Item = usize> {
+        (0..self.has_joined.len()).filter(|&position| self.has_joined[position])
+    }
+
     /// Returns whether the group is new to the scope.
     pub(super) fn add(&mut self, position: usize) -> bool {
         self.may_have(position) && !core::mem::replace(&mut self.has_joined[position], true)

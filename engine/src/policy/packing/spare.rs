@@ -5,7 +5,7 @@ use alloc::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
-use super::capacity::NodeEntry;
+use super::node_entry::NodeEntry;
 use super::plan::{GroupPlan, Need};
 use super::size::Size;
 use super::{GroupRound, PackingGroup};
@@ -73,6 +73,10 @@ impl PackingGroup<'_> {
     /// A pod that tolerates the taint can be bound to a node whose daemons a failed drain has
     /// evicted. It may wait for one of them, such as a CSI driver, and hold the node for ever.
     pub(super) fn untaint_for_missing_daemons(&mut self) -> Vec<Intent> {
+        let cluster = &self.view.cluster;
+        if cluster.daemon_sets().next().is_none() && cluster.daemons().next().is_none() {
+            return Vec::new();
+        }
         let tainted = self.table.not_in_service(self.position).filter(|node| {
             let is_healthy = || self.memory.node(&node.name).is_replaced_while_healthy;
             node.is(NodeState::Tainted) || (node.is(NodeState::BeingReplaced) && is_healthy())

@@ -1,9 +1,15 @@
 //! Which round each change makes due, and what the policy notes of the change.
 
-use super::capacity::{CapacityTable, packing_group_of};
+use alloc::collections::BTreeSet;
+
+use super::capacity::CapacityTable;
 use super::headroom::may_have_headroom;
 use super::memory::{Depth, NodeMemory};
+use super::node_entry::packing_group_of;
+use super::pending::AlikePods;
+use super::size::Size;
 use super::{PackingMemory, REVIEW_INTERVAL};
+use crate::cluster::StoredPod;
 use crate::model::{Name, Object, Pod};
 use crate::policy::Change;
 use crate::view::View;
@@ -63,21 +69,47 @@ impl Triggers<'_> {
         }
     }
 
+    fn soon(&self) -> Instant {
+        self.now.instant + self.view.config.packing.batch_window
+    }
+
+    fn plan_after_pause(&mut self, position: usize, depth: Depth, soonest: Instant) {
+        let group = &self.view.config.groups[position];
+        if group.packing().is_some() {
+            self.memory.timers.set_after_pause(&group.name, depth, soonest);
+        }
+    }
+
     fn plan_soon(&mut self, position: usize) {
-        let soon =
-            self.memory.timers.after(self.view.config.packing.batch_window, self.now.instant);
-        self.set_timer(position, Depth::Plan, soon);
+        self.plan_after_pause(position, Depth::Plan, self.soon());
     }
 
     /// Something has changed that a pending pod may have been waiting for, in one group or anywhere.
     fn plan_for_pending_pods(&mut self, position: Option<usize>) {
-        if !self.table.pending.is_empty() {
-            let soon =
-                self.memory.timers.after(self.view.config.packing.batch_window, self.now.instant);
-            match position {
-                Some(position) => self.set_timer(position, Depth::PlanForPods, soon),
-                None => self.memory.timers.set_for_all(Depth::PlanForPods, soon),
-            }
+        match position {
+            _ if self.table.pending.is_empty() => {}
+            Some(position) => self.plan_after_pause(position, Depth::PlanForPods, self.soon()),
+            None => self.memory.timers.set_for_all(Depth::PlanForPods, self.soon()),
+        }
+    }
+
+    /// For a change that concerns only some node rules' pods.
+    fn plan_for(&mut self, is_touched: impl Fn(&AlikePods) -> bool) {
+        let touched = self.table.pending.by_rules().filter(|(_, own)| is_touched(own));
+        let groups = BTreeSet::from_iter(touched.flat_map(|(_, own)| &own.groups).copied());
+        for position in groups {
+            self.plan_for_pending_pods(Some(position));
+        }
+    }
+
+    /// A tainted node is untainted only for a shape that it can hold.
+    fn capacity_freed_on_tainted(&mut self, node: &NodeView, group: Option<usize>) {
+        let Some(position) = group else { return };
+        let free = Size::free_on(node, 0);
+        let is_touched =
+            |own: &AlikePods| own.shapes().any(|pods| free.may_hold(&Size::of(&pods[0])));
+        if self.table.pending.alike_for_group(position).any(is_touched) {
+            self.plan_for_pending_pods(group);
         }
     }
 
@@ -106,7 +138,8 @@ impl Triggers<'_> {
             }
         }
         match packing_group_of(self.view, view, record) {
-            Some(position) if record.admitted().is_none() => {
+            // A node that was tainted before a takeover has not been admitted, yet is not starting.
+            Some(position) if record.admitted().is_none() && record.taint().is_none() => {
                 self.set_timer(position, Depth::Check, self.now.instant)
             }
             position => self.plan_for_pending_pods(position),
@@ -134,16 +167,22 @@ impl Triggers<'_> {
                 self.memory.timers.set_for_all(Depth::Check, self.now.instant);
                 self.plan_for_pending_pods(None);
             }
+            Some(Object::Claim(_) | Object::Volume(_) | Object::Attachment(_)) => {
+                self.plan_for(|pods| pods.with_volumes > 0);
+            }
+            // It limits evictions, which no pending pod waits for.
+            Some(Object::Budget(_)) => {}
             _ => self.plan_for_pending_pods(None),
         }
     }
 
-    fn pod_changed(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
+    fn pod_changed(&mut self, old: Option<&StoredPod>, new: Option<&StoredPod>) {
+        self.table.replace_pod(self.view, old, new);
+        let [old_host, new_host] = [old, new].map(|own| own?.host);
+        let [old, new] = [old, new].map(|own| own.map(|own| &*own.pod));
         let Some(pod) = new.or(old) else { return };
         let [was_pending, is_pending] = [old, new].map(|pod| pod.is_some_and(Pod::wants_node));
         let has_arrived = is_pending && !was_pending && !pod.is_daemon();
-        self.table.replace_pod(self.view, old, new);
-        let [old_host, new_host] = [old, new].map(|pod| pod.and_then(Pod::host));
         let has_moved = old_host != new_host;
         if pod.is_daemon() {
             if let Some(node) = pod.destination() {
@@ -154,8 +193,8 @@ impl Triggers<'_> {
             }
             return;
         }
-        let [old_node, new_node] = [old_host.filter(|_| has_moved), new_host]
-            .map(|host| host.and_then(|host| self.view.cluster.node(host)));
+        let [old_node, new_node] =
+            [old_host.filter(|_| has_moved), new_host].map(|host| self.view.cluster.node_at(host?));
         let [old_group, new_group] = [old_node, new_node]
             .map(|node| node.and_then(|own| self.table.group_of(self.view, own)));
         self.learn_from(old, new, if new_host.is_some() { new_group } else { old_group });
@@ -180,25 +219,23 @@ impl Triggers<'_> {
             let alike = self.table.pending.with_rules(&pod.shape.rules.nodes);
             let free_to_plan = |position: usize| {
                 let name = &self.view.config.groups[position].name;
-                self.memory.timers.plan_stands_until(name).max(self.now.instant)
+                self.memory.timers.no_plan_before(name).max(self.now.instant)
             };
             let groups = alike.into_iter().flat_map(|own| &own.groups).copied();
             if let Some(first) =
                 groups.reduce(|a, b| core::cmp::min_by_key(a, b, |&own| free_to_plan(own)))
             {
-                let due =
-                    self.memory.timers.after(self.table.window_for_new_pods, self.now.instant);
-                self.set_timer(first, Depth::PlanForPods, due);
+                let due = self.now.instant + self.table.window_for_new_pods;
+                self.plan_after_pause(first, Depth::PlanForPods, due);
             }
-        } else if has_moved
-            && !self.table.pending.is_empty()
-            && let Some(host) = old_host
-        {
+        } else if has_moved && old_host.is_some() && !self.table.pending.is_empty() {
             // The scheduler gives out what is freed on an untainted node by itself.
             if pod.shape.rules.reads_other_pods() {
                 self.plan_for_pending_pods(None);
-            } else if self.view.records.get(host).is_some_and(|own| own.taint().is_some()) {
-                self.plan_for_pending_pods(self.group_of(host));
+            } else if let Some(node) = old_node
+                && self.view.records.get(&node.node().name).is_some_and(|own| own.taint().is_some())
+            {
+                self.capacity_freed_on_tainted(node, old_group);
             }
         }
     }
@@ -224,7 +261,7 @@ impl Triggers<'_> {
         }
         let history = self.memory.groups.get(&config.groups[position].name).map(|own| &own.history);
         let node =
-            self.memory.nodes.get_or_insert_with(view.node().name.clone(), NodeMemory::default);
+            self.memory.nodes.get_or_insert_with(view.node().name.clone(), || NodeMemory::EMPTY);
         node.has_had_pods = true;
         let others = view.workload_pods() - u32::from(is_bound);
         let is_running_job = !pod.is_replica() && !pod.terminating && !pod.is_drained_as_daemon();

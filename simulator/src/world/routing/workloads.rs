@@ -43,7 +43,7 @@ impl World<'_> {
     pub(in crate::world) fn submit_job(&mut self, arrival: Arrival) {
         let source = &self.ctx.scenario.sources[arrival.source];
         let spec = JobSpec {
-            name: format!("{}-{}", source.name, arrival.number).into(),
+            name: [&*source.name, "-", &arrival.number.to_string()].concat().into(),
             template: source.template.clone(),
             shape: arrival.shape,
             pods: arrival.pods,

@@ -26,9 +26,15 @@ struct Entry {
     pod: Option<Uid>,
     tries: u32,
     last_try: Instant,
+    /// At the last try: when its back-off was to end, and where it stood before.
+    order: (Option<i64>, usize),
 }
 
 impl Entry {
+    fn new(pod: Option<Uid>, tries: u32, last_try: Instant) -> Self {
+        Self { pod, tries, last_try, order: (None, 0) }
+    }
+
     /// In whole seconds, as kube-scheduler rounds it. `None` if it is over.
     fn back_off_end(&self, now: Instant) -> Option<i64> {
         let length = Span::from_millis(FIRST_BACK_OFF_MS << (self.tries - 1)).min(LONGEST_BACK_OFF);
@@ -38,14 +44,14 @@ impl Entry {
 
 impl Default for BackOffQueue {
     fn default() -> Self {
-        let longest = Entry { pod: None, tries: MOST_TRIES, last_try: Instant::ZERO };
+        let longest = Entry::new(None, MOST_TRIES, Instant::ZERO);
         Self { entries: vec![longest], untried: 1 }
     }
 }
 
 impl BackOffQueue {
     pub(super) fn push(&mut self, pod: Uid, now: Instant) {
-        self.entries.push(Entry { pod: Some(pod), tries: 1, last_try: now });
+        self.entries.push(Entry::new(Some(pod), 1, now));
     }
 
     /// Keeps the entries from `start` on only for pods that still wait.
@@ -62,16 +68,16 @@ impl BackOffQueue {
 
     /// Gives every pod a try. Moving the returned pods to the front, in turn, gives the new order.
     pub(super) fn try_all(&mut self, now: Instant) -> Vec<Uid> {
-        let mut sorted = Vec::from_iter(self.entries.drain(..).enumerate());
-        sorted.sort_by_key(|(_, entry)| entry.back_off_end(now));
-        let last_overtaker = sorted.windows(2).rposition(|pair| pair[0].0 > pair[1].0);
-        let moved = sorted[..last_overtaker.map_or(0, |at| at + 1)].iter().rev();
-        let moved = moved.filter_map(|(_, entry)| entry.pod.clone()).collect();
-        self.entries.extend(sorted.into_iter().map(|(_, entry)| Entry {
-            pod: entry.pod,
-            tries: MOST_TRIES.min(entry.tries + 1),
-            last_try: now,
-        }));
+        for (position, entry) in self.entries.iter_mut().enumerate() {
+            entry.order = (entry.back_off_end(now), position);
+            entry.tries = MOST_TRIES.min(entry.tries + 1);
+            entry.last_try = now;
+        }
+        self.entries.sort_unstable_by_key(|entry| entry.order);
+        let last_overtaker =
+            self.entries.windows(2).rposition(|pair| pair[0].order.1 > pair[1].order.1);
+        let moved = self.entries[..last_overtaker.map_or(0, |at| at + 1)].iter().rev();
+        let moved = moved.filter_map(|entry| entry.pod.clone()).collect();
         self.merge_longest();
         moved
     }
@@ -106,7 +112,7 @@ mod tests {
                 let pod = Uid::numbered(number);
                 queue.push(pod.clone(), now);
                 moved.push(pod.clone());
-                sorted.push(Entry { pod: Some(pod), tries: 1, last_try: now });
+                sorted.push(Entry::new(Some(pod), 1, now));
                 continue;
             }
             sorted.sort_by_key(|entry| entry.back_off_end(now));

@@ -1,7 +1,9 @@
 //! An ordered set that finds the first entry with enough capacity without visiting the others.
 //!
-//! It is a treap in which every subtree knows the most capacity that it has in each dimension.
+//! It is a B-tree in which every branch knows the most capacity that it has in each dimension.
 //! Dimensions after those of [`Capacity`] are for [`FitTree::best`].
+
+use std::hint::select_unpredictable;
 
 /// Amounts in a few dimensions. Having enough in each is necessary for a fit, not sufficient.
 pub(super) type Capacity = [i64; 4];
@@ -13,117 +15,150 @@ pub(super) fn widest<const N: usize>(mut a: [i64; N], b: [i64; N]) -> [i64; N] {
     a
 }
 
-fn covers(capacity: &[i64], need: &Capacity) -> bool {
-    capacity.iter().zip(need).all(|(capacity, need)| capacity >= need)
+pub(super) fn covers(capacity: &[i64], need: &Capacity) -> bool {
+    // Stopping at the first dimension that is short would be a branch that no processor foresees.
+    capacity.iter().zip(need).fold(true, |so_far, (capacity, need)| so_far & (capacity >= need))
 }
 
-type Link = Option<u32>;
+/// A block is split when it has this many items, and dropped when it has none.
+const WIDTH: usize = 16;
 
-#[derive(Debug)]
-struct Entry<K, V, const N: usize> {
-    key: K,
-    value: V,
-    capacity: [i64; N],
-    /// Over this entry and all below it.
-    most_capacity: [i64; N],
-    rank: u64,
-    children: [Link; 2],
-}
-
+/// One block of the tree, with all that is below it. Its three lists have the same length.
 #[derive(Debug)]
 pub(super) struct FitTree<K, V, const N: usize = 4> {
-    entries: Vec<Entry<K, V, N>>,
-    free: Vec<u32>,
-    root: Link,
-    last_rank: u64,
-    /// Scratch space for a descent, as (parent, side).
-    path: Vec<(u32, usize)>,
+    /// A branch has no key below its own here, and none from the next one on.
+    keys: Vec<K>,
+    capacities: Vec<[i64; N]>,
+    items: Items<K, V, N>,
+}
+
+#[derive(Debug)]
+enum Items<K, V, const N: usize> {
+    Values(Vec<V>),
+    Branches(Vec<FitTree<K, V, N>>),
 }
 
 impl<K, V, const N: usize> Default for FitTree<K, V, N> {
     fn default() -> Self {
-        Self { entries: Vec::new(), free: Vec::new(), root: None, last_rank: 0, path: Vec::new() }
+        Self { keys: Vec::new(), capacities: Vec::new(), items: Items::Values(Vec::new()) }
     }
 }
 
+/// Changing the tree.
 impl<K: Ord + Copy, V: Copy, const N: usize> FitTree<K, V, N> {
-    pub(super) fn is_empty(&self) -> bool {
-        self.root.is_none()
-    }
-
-    pub(super) fn any(&self) -> Option<V> {
-        self.root.map(|root| self.entry(root).value)
-    }
-
     /// `key` must not be in the tree.
     pub(super) fn insert(&mut self, key: K, value: V, capacity: [i64; N]) {
-        // Ranks only keep the tree shallow; no result depends on them.
-        self.last_rank = self.last_rank.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        let entry = Entry {
-            key,
-            value,
-            capacity,
-            most_capacity: capacity,
-            rank: self.last_rank,
-            children: [None; 2],
-        };
-        let new = self.free.pop().unwrap_or(self.entries.len() as u32);
-        match self.entries.get_mut(new as usize) {
-            Some(unused) => *unused = entry,
-            None => self.entries.push(entry),
+        if let Some(upper) = self.insert_below(key, value, &capacity) {
+            let halves = vec![std::mem::take(self), upper];
+            self.keys = halves.iter().map(|half| half.keys[0]).collect();
+            self.capacities = halves.iter().map(Self::most_capacity).collect();
+            self.items = Items::Branches(halves);
         }
-        let (mut link, mut under) = (self.root, None);
-        while let Some(top) = link
-            && let entry = &mut self.entries[top as usize]
-            && entry.rank >= self.last_rank
-        {
-            entry.most_capacity = widest(entry.most_capacity, capacity);
-            let side = usize::from(key > entry.key);
-            (link, under) = (entry.children[side], Some((top, side)));
+    }
+
+    /// Returns the block's upper half, if it had to be split.
+    fn insert_below(&mut self, key: K, value: V, capacity: &[i64; N]) -> Option<Self> {
+        let past = self.count_up_to(key);
+        match &mut self.items {
+            Items::Values(values) => {
+                self.keys.insert(past, key);
+                self.capacities.insert(past, *capacity);
+                values.insert(past, value);
+            }
+            Items::Branches(branches) => {
+                let at = past.saturating_sub(1);
+                self.keys[at] = self.keys[at].min(key);
+                self.capacities[at] = widest(self.capacities[at], *capacity);
+                let upper = branches[at].insert_below(key, value, capacity)?;
+                self.capacities[at] = branches[at].most_capacity();
+                self.keys.insert(at + 1, upper.keys[0]);
+                self.capacities.insert(at + 1, upper.most_capacity());
+                branches.insert(at + 1, upper);
+            }
         }
-        self.entries[new as usize].children = self.split(link, key);
-        self.refresh(new);
-        self.hang(under, Some(new));
+        (self.keys.len() >= WIDTH).then(|| Self {
+            keys: self.keys.split_off(WIDTH / 2),
+            capacities: self.capacities.split_off(WIDTH / 2),
+            items: match &mut self.items {
+                Items::Values(values) => Items::Values(values.split_off(WIDTH / 2)),
+                Items::Branches(branches) => Items::Branches(branches.split_off(WIDTH / 2)),
+            },
+        })
     }
 
     pub(super) fn remove(&mut self, key: K) {
-        self.path.clear();
-        let mut link = self.root;
-        while let Some(top) = link {
-            let entry = self.entry(top);
-            let order = key.cmp(&entry.key);
-            if order.is_eq() {
-                let joined = self.join(entry.children);
-                self.hang(self.path.last().copied(), joined);
-                self.free.push(top);
-                while self.path.pop().is_some_and(|(parent, _)| self.refresh(parent)) {}
-                return;
-            }
-            let side = usize::from(order.is_gt());
-            link = entry.children[side];
-            self.path.push((top, side));
+        self.remove_below(key);
+        while let Items::Branches(branches) = &mut self.items
+            && branches.len() <= 1
+        {
+            *self = branches.pop().unwrap_or_default();
         }
     }
 
-    /// The first entry with a key past `after` that has capacity for `need` and that `accept` takes.
-    pub(super) fn first(
-        &self,
-        after: Option<K>,
-        need: &Capacity,
-        accept: &mut impl FnMut(V) -> bool,
-    ) -> Option<(K, V)> {
-        self.first_below(self.root, [after, None], need, accept)
+    /// Returns whether the block may have less capacity now.
+    fn remove_below(&mut self, key: K) -> bool {
+        let Some(at) = self.count_up_to(key).checked_sub(1) else { return false };
+        match &mut self.items {
+            Items::Values(_) if self.keys[at] != key => return false,
+            Items::Values(values) => _ = values.remove(at),
+            Items::Branches(branches) => {
+                if !branches[at].remove_below(key) {
+                    return false;
+                }
+                if !branches[at].is_empty() {
+                    let most = branches[at].most_capacity();
+                    let before = std::mem::replace(&mut self.capacities[at], most);
+                    return before.iter().zip(most).any(|(before, now)| now < *before);
+                }
+                branches.remove(at);
+            }
+        }
+        self.keys.remove(at);
+        self.capacities.remove(at);
+        true
     }
 
-    /// The same, of the keys between two others.
-    pub(super) fn first_between(
+    fn most_capacity(&self) -> [i64; N] {
+        self.capacities.iter().copied().fold([i64::MIN; N], widest)
+    }
+
+    /// How many of the block's keys are no greater than `key`.
+    fn count_up_to(&self, key: K) -> usize {
+        self.keys.partition_point(|own| *own <= key)
+    }
+}
+
+/// Searching the tree.
+impl<K: Ord + Copy, V: Copy, const N: usize> FitTree<K, V, N> {
+    pub(super) fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    pub(super) fn any(&self) -> Option<V> {
+        match &self.items {
+            Items::Values(values) => values.first().copied(),
+            Items::Branches(branches) => branches.first()?.any(),
+        }
+    }
+
+    /// The first entry with a key past `after`, and not past `last`, that has capacity for `need`
+    /// and that `accept` takes.
+    pub(super) fn first(
         &self,
-        after: K,
-        before: K,
+        bounds @ [after, last]: [Option<K>; 2],
         need: &Capacity,
         accept: &mut impl FnMut(V) -> bool,
     ) -> Option<(K, V)> {
-        self.first_below(self.root, [Some(after), Some(before)], need, accept)
+        let start = after.map_or(0, |after| self.count_up_to(after));
+        let end = last.map_or(self.keys.len(), |last| self.count_up_to(last));
+        let from = |start: usize| (start..end).filter(|&at| covers(&self.capacities[at], need));
+        match &self.items {
+            Items::Values(values) => {
+                from(start).map(|at| (self.keys[at], values[at])).find(|(_, value)| accept(*value))
+            }
+            Items::Branches(branches) => from(start.saturating_sub(1))
+                .find_map(|at| branches[at].first(bounds, need, accept)),
+        }
     }
 
     /// Of the entries that have capacity for `need` and that `accept` takes, the one with the highest
@@ -134,116 +169,37 @@ impl<K: Ord + Copy, V: Copy, const N: usize> FitTree<K, V, N> {
         score: &impl Fn(&[i64; N]) -> i64,
         accept: &mut impl FnMut(V) -> bool,
     ) -> Option<(i64, K, V)> {
-        let mut best = (i64::MIN, None);
-        let root = self.root.filter(|&root| covers(&self.entry(root).most_capacity, need))?;
-        self.best_below(root, need, score, accept, &mut best);
-        let entry = self.entry(best.1?);
-        Some((best.0, entry.key, entry.value))
+        let mut best = None;
+        self.improve_on(&mut best, need, score, accept);
+        best
     }
 
-    /// Tries the entry and its two subtrees, the most promising first.
-    fn best_below(
+    /// Tries the block's items, the most promising first.
+    fn improve_on(
         &self,
-        at: u32,
+        best: &mut Option<(i64, K, V)>,
         need: &Capacity,
         score: &impl Fn(&[i64; N]) -> i64,
         accept: &mut impl FnMut(V) -> bool,
-        best: &mut (i64, Link),
     ) {
-        let entry = self.entry(at);
-        let bound =
-            |capacity: &[i64; N]| if covers(capacity, need) { score(capacity) } else { i64::MIN };
-        let of_child = |side: usize| match entry.children[side] {
-            Some(child) => (bound(&self.entry(child).most_capacity), child),
-            None => (i64::MIN, at),
-        };
-        let mut parts = [(bound(&entry.capacity), at), of_child(0), of_child(1)];
-        for (first, second) in [(0, 1), (1, 2), (0, 1)] {
-            if parts[first].0 < parts[second].0 {
-                parts.swap(first, second);
+        let mut bounds = [i64::MIN; WIDTH];
+        let bounds = &mut bounds[..self.keys.len()];
+        for (bound, capacity) in bounds.iter_mut().zip(&self.capacities) {
+            *bound = select_unpredictable(covers(capacity, need), score(capacity), i64::MIN);
+        }
+        while let Some(&bound) = bounds.iter().max()
+            && bound > best.map_or(i64::MIN, |(score, ..)| score)
+            && let Some(at) = bounds.iter().position(|own| *own == bound)
+        {
+            bounds[at] = i64::MIN;
+            match &self.items {
+                Items::Branches(branches) => branches[at].improve_on(best, need, score, accept),
+                Items::Values(values) if accept(values[at]) => {
+                    *best = Some((bound, self.keys[at], values[at]));
+                }
+                Items::Values(_) => {}
             }
         }
-        for (bound, part) in parts {
-            if bound <= best.0 {
-                return;
-            } else if part != at {
-                self.best_below(part, need, score, accept, best);
-            } else if accept(entry.value) {
-                *best = (bound, Some(at));
-            }
-        }
-    }
-
-    fn first_below(
-        &self,
-        link: Link,
-        bounds @ [after, before]: [Option<K>; 2],
-        need: &Capacity,
-        accept: &mut impl FnMut(V) -> bool,
-    ) -> Option<(K, V)> {
-        let entry = self.entry(link?);
-        if !covers(&entry.most_capacity, need) {
-            return None;
-        }
-        if after.is_none_or(|after| entry.key > after) {
-            if let Some(found) = self.first_below(entry.children[0], bounds, need, accept) {
-                return Some(found);
-            }
-            if before.is_some_and(|before| entry.key >= before) {
-                return None;
-            }
-            if covers(&entry.capacity, need) && accept(entry.value) {
-                return Some((entry.key, entry.value));
-            }
-        }
-        self.first_below(entry.children[1], bounds, need, accept)
-    }
-
-    fn entry(&self, at: u32) -> &Entry<K, V, N> {
-        &self.entries[at as usize]
-    }
-
-    fn set_child(&mut self, parent: u32, side: usize, child: Link) -> u32 {
-        self.entries[parent as usize].children[side] = child;
-        self.refresh(parent);
-        parent
-    }
-
-    /// Works out an entry's `most_capacity` anew, and tells whether it changed.
-    fn refresh(&mut self, at: u32) -> bool {
-        let entry = self.entry(at);
-        let mut most = entry.capacity;
-        for child in entry.children.into_iter().flatten() {
-            most = widest(most, self.entry(child).most_capacity);
-        }
-        std::mem::replace(&mut self.entries[at as usize].most_capacity, most) != most
-    }
-
-    /// Hangs `child` under a parent and side, or makes it the root.
-    fn hang(&mut self, under: Option<(u32, usize)>, child: Link) {
-        match under {
-            Some((parent, side)) => self.entries[parent as usize].children[side] = child,
-            None => self.root = child,
-        }
-    }
-
-    /// Into the keys below `key` and those above.
-    fn split(&mut self, link: Link, key: K) -> [Link; 2] {
-        let Some(top) = link else { return [None; 2] };
-        let side = usize::from(key > self.entry(top).key);
-        let mut halves = self.split(self.entry(top).children[side], key);
-        halves[1 - side] = Some(self.set_child(top, side, halves[1 - side]));
-        halves
-    }
-
-    fn join(&mut self, [low, high]: [Link; 2]) -> Link {
-        let (Some(left), Some(right)) = (low, high) else { return low.or(high) };
-        let (top, side, rest) = match self.entry(left).rank > self.entry(right).rank {
-            true => (left, 1, [self.entry(left).children[1], high]),
-            false => (right, 0, [low, self.entry(right).children[0]]),
-        };
-        let joined = self.join(rest);
-        Some(self.set_child(top, side, joined))
     }
 }
 
@@ -259,22 +215,29 @@ mod tests {
         let mut stream = Stream::new(1, "test", "");
         let mut draw = |below: u64| (stream.bits() % below) as i64;
         let (mut tree, mut plain) = (FitTree::default(), BTreeMap::new());
-        for _ in 0..20_000 {
+        for step in 0..20_000 {
             let (key, capacity, need): (_, Capacity, Capacity) =
                 (draw(300), std::array::from_fn(|_| draw(9)), std::array::from_fn(|_| draw(9)));
             if plain.remove(&key).is_some() {
+                tree.remove(key);
+            } else if step % 5000 >= 2500 {
+                // The tree shrinks to nothing, and grows again.
                 tree.remove(key);
             } else {
                 plain.insert(key, capacity);
                 tree.insert(key, key, capacity);
             }
             let after = Some(draw(300)).filter(|after| after % 2 == 0);
+            let last = Some(draw(400)).filter(|last| last % 2 == 0);
             let wanted = |key: i64| key % 3 != 0;
-            let scanned = plain
-                .iter()
-                .find(|&(&k, capacity)| Some(k) > after && covers(capacity, &need) && wanted(k));
+            let scanned = plain.iter().find(|&(&k, capacity)| {
+                Some(k) > after
+                    && last.is_none_or(|last| k <= last)
+                    && covers(capacity, &need)
+                    && wanted(k)
+            });
             assert_eq!(
-                tree.first(after, &need, &mut |key| wanted(key)).map(|f| f.0),
+                tree.first([after, last], &need, &mut |key| wanted(key)).map(|f| f.0),
                 scanned.map(|f| *f.0)
             );
             let score = |capacity: &Capacity| capacity[0].min(capacity[1] - 2) + capacity[3];

@@ -273,12 +273,13 @@ impl Scheduler {
         }
         let mut has_skipped_a_zone = false;
         let is_too_skewed = |id| {
-            let view = cluster.node_at(id).filter(|_| !pod.shape.rules.spread.is_empty());
+            let view = cluster.node_at(id);
             let is_skipped = view.is_some_and(|view| probe.skew_rules_out_zone_of(view));
             has_skipped_a_zone |= is_skipped;
             is_skipped
         };
-        let Some(by_resources) = self.nodes.best(rules, pod, is_too_skewed, &mut fits) else {
+        let Some(by_resources) = self.nodes.best(cluster, rules, pod, is_too_skewed, &mut fits)
+        else {
             if has_skipped_a_zone {
                 class.rejected_by.add(Filter::PodTopologySpread);
             }

@@ -13,7 +13,7 @@ use ebbtide_engine::{Cluster, NodeId, NodeView};
 use foldhash::HashMap;
 
 use super::capacity;
-use super::fit_tree::{Capacity, FitTree};
+use super::fit_tree::{Capacity, FitTree, covers};
 use super::score::{Load, Penalties, WHOLE_SCORE};
 use crate::chance::Stream;
 use crate::scenario::{SchedulerSettings, Scoring, Ties};
@@ -47,13 +47,30 @@ struct PoolKey {
 const TIE_BITS: u32 = 28;
 const TIE_MASK: u32 = (1 << TIE_BITS) - 1;
 
-/// A node's place in its pool's tree. Nodes with equal loads stand together.
+/// A node's place in its pool's tree: its load, its tie-break, of which the lowest wins, and when it
+/// joined. As one number they compare without a branch.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
-    load: [i64; 2],
-    /// The lowest wins.
-    tie: u32,
-    joined: u32,
+struct Rank(u128);
+
+impl Rank {
+    /// Each part of the `load` is within ±2^32.
+    fn new(load: [i64; 2], tie: u32, joined: u32) -> Self {
+        let [first, second] = load.map(|part| (part + (1 << 32)) as u128);
+        Self((first << 34 | second) << (TIE_BITS + 32)).with(tie, joined)
+    }
+
+    fn with(self, tie: u32, joined: u32) -> Self {
+        let load = self.0 >> (TIE_BITS + 32);
+        Self((load << TIE_BITS | u128::from(tie)) << 32 | u128::from(joined))
+    }
+
+    fn tie(self) -> u32 {
+        (self.0 >> 32) as u32 & TIE_MASK
+    }
+
+    fn joined(self) -> u32 {
+        self.0 as u32
+    }
 }
 
 /// The dimensions of a pool's tree after those of [`Capacity`]: a node's score for allocation, and that
@@ -81,6 +98,7 @@ struct Place {
     pool: usize,
     rank: Rank,
     load: Load,
+    is_in_tree: bool,
 }
 
 pub(super) struct NodeIndex {
@@ -96,6 +114,9 @@ pub(super) struct NodeIndex {
     pools_by_rules: Vec<Vec<usize>>,
     /// By [`NodeId::index`].
     places: Vec<Option<Place>>,
+    /// The least that any pod has needed in each dimension. A node with less is in no tree, and
+    /// nor is one that no rules admit. In a well packed cluster those are most nodes.
+    least_need: Capacity,
     next_place: usize,
     joined: u32,
 }
@@ -147,16 +168,16 @@ impl Pool {
         };
         let need = capacity::needed_by(pod);
         let (score, rank, id) = self.nodes.best(&need, &score, fits)?;
-        let past_pivot = pivot.filter(|&pivot| pivot > rank.tie).and_then(|pivot| {
-            let after = Rank { tie: pivot, joined: 0, ..rank };
-            self.nodes.first_between(after, Rank { tie: u32::MAX, ..rank }, &need, fits)
+        let past_pivot = pivot.filter(|&pivot| pivot > rank.tie()).and_then(|pivot| {
+            let bounds = [rank.with(pivot, 0), rank.with(TIE_MASK, u32::MAX)];
+            self.nodes.first(bounds.map(Some), &need, fits)
         });
         let (rank, id) = past_pivot.unwrap_or((rank, id));
         Some(Finalist {
             id,
             regard,
             penalty: added.allocation + (-score >> TIE_BITS),
-            tie: rank.tie.wrapping_sub(pivot.unwrap_or(0)) & TIE_MASK,
+            tie: rank.tie().wrapping_sub(pivot.unwrap_or(0)) & TIE_MASK,
         })
     }
 }
@@ -173,6 +194,7 @@ impl NodeIndex {
             pool_ids: BTreeMap::new(),
             pools_by_rules: Vec::new(),
             places: Vec::new(),
+            least_need: [i64::MAX; 4],
             next_place: 0,
             joined: 0,
         }
@@ -189,8 +211,8 @@ impl NodeIndex {
         });
         let place = self.take(id).unwrap_or_else(|| {
             self.joined += 1;
-            let rank = Rank { joined: self.joined, ..Rank::default() };
-            Place { id, pool, rank, load: Load::default() }
+            let rank = Rank::default().with(0, self.joined);
+            Place { id, pool, rank, load: Load::default(), is_in_tree: false }
         });
         self.file(cluster, Place { pool, ..place });
     }
@@ -254,16 +276,20 @@ impl NodeIndex {
     /// `is_too_skewed` holds for one of its nodes.
     pub(super) fn best(
         &mut self,
+        cluster: &Cluster,
         rules: RulesId,
         pod: &Pod,
         mut is_too_skewed: impl FnMut(NodeId) -> bool,
         fits: &mut impl FnMut(NodeId) -> bool,
     ) -> Option<NodeId> {
+        self.allow_for(cluster, capacity::needed_by(pod));
         // Without it, a node that drew a high tie-break would lose every tie while it stays empty.
         let pivot = self.draw_tie();
         let mut finalists = self.pools_by_rules[rules.0].iter().filter_map(|&pool| {
             let pool = &self.pools[pool];
-            pool.nodes.any().filter(|&id| !is_too_skewed(id))?;
+            if !pod.shape.rules.spread.is_empty() && is_too_skewed(pool.nodes.any()?) {
+                return None;
+            }
             pool.finalist(pool.key.regards[rules.0]?, pod, &self.settings, pivot, fits)
         });
         let first = finalists.next()?;
@@ -304,7 +330,7 @@ impl NodeIndex {
         let load = Load::of(pod);
         let finalists = nodes.iter().map(|&id| {
             let place = self.places[id.index()]?;
-            let tie = self.draw_tie().unwrap_or(place.rank.joined);
+            let tie = self.draw_tie().unwrap_or(place.rank.joined());
             let PoolKey { size, regards, .. } = &self.pools[place.pool].key;
             let [own, added] = [place.load, load].map(|load| load.penalties(*size, &self.settings));
             let skew = if load.is_best_effort() { 0 } else { (own.skew + added.skew).abs() };
@@ -334,31 +360,66 @@ impl NodeIndex {
 
     fn take(&mut self, id: NodeId) -> Option<Place> {
         let place = self.places.get_mut(id.index())?.take()?;
-        self.pools[place.pool].nodes.remove(place.rank);
+        if place.is_in_tree {
+            self.pools[place.pool].nodes.remove(place.rank);
+        }
         Some(place)
     }
 
     fn file(&mut self, cluster: &Cluster, mut place: Place) {
         let Some(view) = cluster.node_at(place.id) else { return };
-        let Penalties { allocation, skew } =
-            place.load.penalties(self.pools[place.pool].key.size, &self.settings);
+        let penalties = place.load.penalties(self.pools[place.pool].key.size, &self.settings);
         // Among nodes of like skew a subtree's bound is exact. But where the fullest nodes score
         // best, most of those do not fit, and it matters more that they stand together.
-        place.rank.load = match self.settings.scoring {
-            Scoring::LeastAllocated => [skew, allocation],
-            Scoring::MostAllocated => [allocation, skew],
+        let load = match self.settings.scoring {
+            Scoring::LeastAllocated => [penalties.skew, penalties.allocation],
+            Scoring::MostAllocated => [penalties.allocation, penalties.skew],
         };
-        place.rank.tie = self.draw_tie().unwrap_or(place.rank.joined & TIE_MASK);
-        let score = |penalty: i64| -(penalty << TIE_BITS) - i64::from(place.rank.tie);
-        let [cpu, memory, pods, devices]: Capacity = capacity::free_on(view);
-        let mut dimensions = [cpu, memory, pods, devices, 0, 0, 0];
-        dimensions[ALLOCATION] = score(allocation);
-        dimensions[IF_CPU_LEADS] = score(allocation + skew);
-        dimensions[IF_MEMORY_LEADS] = score(allocation - skew);
-        self.pools[place.pool].nodes.insert(place.rank, place.id, dimensions);
+        let joined = place.rank.joined();
+        place.rank = Rank::new(load, self.draw_tie().unwrap_or(joined & TIE_MASK), joined);
+        self.put_in_tree(view, &mut place, penalties);
         if self.places.len() <= place.id.index() {
             self.places.resize(place.id.index() + 1, None);
         }
         self.places[place.id.index()] = Some(place);
+    }
+
+    /// Unless no pod could use the node.
+    fn put_in_tree(&mut self, view: &NodeView, place: &mut Place, penalties: Penalties) {
+        let pool = &mut self.pools[place.pool];
+        let free = capacity::free_on(view);
+        place.is_in_tree =
+            covers(&free, &self.least_need) && pool.key.regards.iter().any(Option::is_some);
+        if !place.is_in_tree {
+            return;
+        }
+        let Penalties { allocation, skew } = penalties;
+        let score = |penalty: i64| -(penalty << TIE_BITS) - i64::from(place.rank.tie());
+        let [cpu, memory, pods, devices] = free;
+        let mut dimensions = [cpu, memory, pods, devices, 0, 0, 0];
+        dimensions[ALLOCATION] = score(allocation);
+        dimensions[IF_CPU_LEADS] = score(allocation + skew);
+        dimensions[IF_MEMORY_LEADS] = score(allocation - skew);
+        pool.nodes.insert(place.rank, place.id, dimensions);
+    }
+
+    /// Makes sure that every node which could hold this much is in its tree.
+    fn allow_for(&mut self, cluster: &Cluster, need: Capacity) {
+        if covers(&need, &self.least_need) {
+            return;
+        }
+        for (least, need) in self.least_need.iter_mut().zip(need) {
+            // A power of two, so that ever smaller pods seldom cause this look at every node.
+            *least = (*least).min(need.checked_ilog2().map_or(0, |bits| 1 << bits));
+        }
+        let mut places = std::mem::take(&mut self.places);
+        for place in places.iter_mut().flatten().filter(|place| !place.is_in_tree) {
+            if let Some(view) = cluster.node_at(place.id) {
+                let penalties =
+                    place.load.penalties(self.pools[place.pool].key.size, &self.settings);
+                self.put_in_tree(view, place, penalties);
+            }
+        }
+        self.places = places;
     }
 }

@@ -21,7 +21,7 @@ impl Scheduler {
 
     /// In the queue's order, if something has happened that gives waiting pods another try.
     pub(crate) fn take_nominated_pods(&mut self, api: &ApiServer) -> Vec<Uid> {
-        if self.freed.is_empty() && self.woken.is_empty() {
+        if self.nominated.is_empty() || (self.freed.is_empty() && self.woken.is_empty()) {
             return Vec::new();
         }
         let waiting = std::mem::take(&mut self.nominated).into_iter().filter_map(|uid| {

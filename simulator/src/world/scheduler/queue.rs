@@ -20,6 +20,9 @@ use super::fit_tree::{Capacity, FitTree};
 use super::node_index::RulesId;
 use crate::world::pod::Ticket;
 
+/// While there are no more lines than this, one that empties is kept for the next such pod.
+const LINES_KEPT: usize = 64;
+
 #[derive(Clone)]
 pub(super) struct Queued {
     pub pod: Arc<Pod>,
@@ -51,6 +54,7 @@ pub(super) struct Class {
     pub rejected_by: Filters,
     /// During a pass: no node that gained free capacity has more than this.
     pub offer: Capacity,
+    pods: usize,
     lines: HashMap<Shared<Shape>, usize>,
     /// By first ticket, with each line's need negated so that the smallest has the most "capacity".
     parked: FitTree<Ticket, usize>,
@@ -100,19 +104,24 @@ impl Queue {
                 reach: reach(),
                 rejected_by,
                 offer,
+                pods: 0,
                 lines,
                 parked,
             })
         });
         let new_line = || self.lines.insert(Line { class, pods: VecDeque::new(), parked: false });
-        let shape = queued.pod.shape.clone();
-        let line = *self.classes[class].lines.entry(shape).or_insert_with(new_line);
+        let lines = &mut self.classes[class].lines;
+        let line = match lines.get(&queued.pod.shape) {
+            Some(&line) => line,
+            None => *lines.entry(queued.pod.shape.clone()).or_insert_with(new_line),
+        };
         self.positions_issued += 1;
         let ticket = Ticket { is_workload, priority, position: self.positions_issued, line };
         if self.lines[line].pods.is_empty() {
             self.turns.insert(ticket);
         }
         self.lines[line].pods.push_back((ticket, queued));
+        self.classes[class].pods += 1;
         ticket
     }
 
@@ -139,9 +148,16 @@ impl Queue {
     pub(super) fn remove(&mut self, ticket: Ticket) {
         let Some(at) = self.find(ticket) else { return };
         self.unfile(ticket.line);
-        let Line { class, pods, .. } = &mut self.lines[ticket.line];
+        let is_kept = self.lines.len() <= LINES_KEPT;
+        let Line { class, pods, parked } = &mut self.lines[ticket.line];
+        let own = &mut self.classes[*class];
+        own.pods -= 1;
+        if own.pods == 0 {
+            own.rejected_by = Filters::default();
+        }
         let (class, removed) = (*class, pods.remove(at));
         match removed.filter(|_| pods.is_empty()) {
+            Some(_) if is_kept && own.key.is_workload => *parked = false,
             Some((_, last)) => self.drop_line(class, ticket.line, &last.pod.shape),
             None => self.file(ticket.line),
         }
@@ -182,7 +198,9 @@ impl Queue {
     /// Gives a turn to the class's first parked line past `after` that its offer has capacity for.
     pub(super) fn offer_turn(&mut self, class: usize, after: Option<Ticket>) {
         let Some(class) = self.classes.get(class) else { return };
-        if let Some((ticket, _)) = class.parked.first(after, &negated(class.offer), &mut |_| true) {
+        if let Some((ticket, _)) =
+            class.parked.first([after, None], &negated(class.offer), &mut |_| true)
+        {
             self.turns.insert(ticket);
         }
     }
@@ -202,7 +220,8 @@ impl Queue {
 
     /// A parked pod that stands for its class.
     pub(super) fn parked_pod(&self, class: usize) -> Option<&Pod> {
-        let (_, line) = self.classes[class].parked.first(None, &[i64::MIN; 4], &mut |_| true)?;
+        let (_, line) =
+            self.classes[class].parked.first([None; 2], &[i64::MIN; 4], &mut |_| true)?;
         self.lines[line].pods.front().map(|(_, queued)| &*queued.pod)
     }
 

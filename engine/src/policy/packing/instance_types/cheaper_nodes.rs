@@ -10,7 +10,7 @@ use crate::lifecycle::NodeState;
 use crate::model::{CAPACITY_TYPE_LABELS, CapacityType, Name, Price};
 use crate::policy::packing::PackingGroup;
 use crate::policy::packing::batches::{Batch, Origin, alike};
-use crate::policy::packing::capacity::NodeEntry;
+use crate::policy::packing::node_entry::NodeEntry;
 use crate::policy::packing::plan::{DearNode, Expiring, GroupInput, GroupPlan, Launches, Need};
 use crate::policy::packing::planner::Planner;
 use crate::policy::packing::replacement::FALLBACK_STAYS;
@@ -188,7 +188,7 @@ impl Planner<'_> {
             let is_kept = |node: &NodeEntry| {
                 node.is(NodeState::Schedulable) && (node.group.is_none() || !node.is_empty())
             };
-            let kept = self.candidates(&batch.need, is_kept);
+            let kept = self.candidates_for(batch, is_kept);
             let mut left = core::mem::take(&mut batch.pods);
             left.retain(|pod| !self.place_on_first(pod, batch, &kept));
             batch.pods = left;

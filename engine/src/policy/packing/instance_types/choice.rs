@@ -84,6 +84,13 @@ impl<'a> Market<'a> {
         }
     }
 
+    /// With what a pod of the batch needs, in the market's dimensions.
+    pub(super) fn for_one(planner: &Planner<'a>, batch: &Batch) -> (Self, Vector) {
+        let market = Self::new(planner, core::slice::from_ref(batch));
+        let need = market.dimensions.need_of(planner.trial.cluster(), &batch.pods[0]);
+        (market, need)
+    }
+
     pub(super) fn of(&self, input: usize) -> &'a Offerings {
         self.offerings[input].expect("offers and reaches are of groups with instance types")
     }
@@ -232,6 +239,21 @@ impl<'a> Planner<'a> {
             .collect()
     }
 
+    /// The catalogue's index of each offering in `reach` that holds `need` and may be launched now.
+    pub(super) fn usable_types<'s>(
+        &'s self,
+        market: &'s Market<'a>,
+        input: usize,
+        reach: &'s Reach,
+        need: &'s Vector,
+    ) -> impl Iterator<Item = usize> + Clone + 's {
+        let offerings = market.of(input);
+        let usable = market.holding(input, reach, need).filter(move |&(index, place)| {
+            offerings.is_available(index, place) && self.limit_on(input, index, place).is_none()
+        });
+        usable.map(|(index, _)| index)
+    }
+
     /// The lower, the better. `None` if the group can launch nothing in `reach`.
     pub(super) fn rank(
         &self,
@@ -242,12 +264,10 @@ impl<'a> Planner<'a> {
         batch: &Batch,
     ) -> Option<(bool, Reverse<i32>)> {
         let offerings = market.of(input);
-        let mut usable = market.holding(input, reach, need).filter(|&(index, place)| {
-            offerings.is_available(index, place) && self.limit_on(input, index, place).is_none()
-        });
+        let mut usable = self.usable_types(market, input, reach, need);
         usable.clone().next()?;
-        let wastes_accelerators = batch.need.accelerators() == 0
-            && usable.all(|(index, _)| offerings.has_accelerators(index));
+        let wastes_accelerators =
+            batch.need.accelerators() == 0 && usable.all(|index| offerings.has_accelerators(index));
         Some((wastes_accelerators, Reverse(self.inputs[input].priority)))
     }
 
@@ -280,7 +300,7 @@ impl<'a> Planner<'a> {
             Vec::from_iter(options.iter().map(|(_, view)| self.trial.add_copy(view).1));
         let mut chosen = vec![Vec::new(); options.len()];
         let mut last = 0;
-        let nodes = self.candidates(&batch.need, |_| true);
+        let nodes = self.candidates_for(batch, |_| true);
         for (position, pod) in batch.pods.iter().enumerate() {
             if self.place_on_first(pod, batch, &nodes) {
                 continue;

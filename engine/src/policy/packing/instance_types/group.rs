@@ -216,12 +216,7 @@ impl PackingGroup<'_> {
         let any_zone = zones.is_empty().then_some(None);
         if zones.is_empty() {
             zones = self.memory.groups.values().flat_map(|own| &own.zones).collect();
-            let pending = self
-                .table
-                .pending
-                .for_group(self.position)
-                .filter_map(|uid| self.view.cluster.pod(uid));
-            for pod in pending {
+            for pod in self.table.pending.for_group(self.position) {
                 self.add_zones_named_by(pod, &mut zones);
             }
         }

@@ -87,7 +87,7 @@ impl<'a> Planner<'a> {
         let known = Vec::from_iter(self.plans.iter().map(|plan| plan.nodes.len()));
         let old_nodes = Vec::from_iter(batches.iter().map(|batch| {
             let has_rules = batch.pods[0].shape.rules.reads_other_pods();
-            if has_rules { self.candidates(&batch.need, |_| true) } else { Vec::new() }
+            if has_rules { self.candidates_for(batch, |_| true) } else { Vec::new() }
         }));
         let mut spreads =
             Vec::from_iter((0..self.inputs.len()).map(|at| self.spread_of(&market, at)));
@@ -130,7 +130,7 @@ impl<'a> Planner<'a> {
         self.drop_empty_launches(&known);
         // Spread may allow a pod now that the later ones have their places.
         for batch in left.iter_mut().filter(|batch| !batch.pods.is_empty()) {
-            let nodes = self.candidates(&batch.need, |_| true);
+            let nodes = self.candidates_for(batch, |_| true);
             let mut pods = core::mem::take(&mut batch.pods);
             pods.retain(|pod| !self.place_on_first(pod, batch, &nodes));
             batch.pods = pods;

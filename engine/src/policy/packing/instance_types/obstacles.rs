@@ -49,8 +49,7 @@ impl Planner<'_> {
 
     /// The best that a group with instance types can do for `left` pods of the batch.
     pub(in crate::policy::packing) fn best_bid(&self, batch: &Batch, left: u32) -> Option<Bid> {
-        let mut market = Market::new(self, core::slice::from_ref(batch));
-        let need = market.dimensions.need_of(self.trial.cluster(), &batch.pods[0]);
+        let (mut market, need) = Market::for_one(self, batch);
         let reaches = self.best_reaches(&mut market, batch);
         let bids = reaches.iter().enumerate().filter_map(|(at, reach)| {
             let reach = reach.as_ref()?;
@@ -73,8 +72,7 @@ impl Planner<'_> {
     ) -> Option<Shortfall> {
         let cluster = self.trial.cluster();
         let pod = &batch.pods[0];
-        let mut market = Market::new(self, core::slice::from_ref(batch));
-        let need = market.dimensions.need_of(cluster, pod);
+        let (mut market, need) = Market::for_one(self, batch);
         let limits = (0..self.inputs.len()).filter_map(|at| {
             let reach = market.reach(cluster, at, pod)?;
             let offerings = market.of(at);

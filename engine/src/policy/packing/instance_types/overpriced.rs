@@ -11,8 +11,7 @@ use crate::lifecycle::NodeState;
 use crate::model::{INSTANCE_TYPE_LABEL, Labelled, Name};
 use crate::policy::packing::PackingGroup;
 use crate::policy::packing::batches::Batch;
-use crate::policy::packing::capacity::NodeEntry;
-use crate::policy::packing::history::Timing;
+use crate::policy::packing::node_entry::NodeEntry;
 use crate::policy::packing::planner::Planner;
 use crate::{Reason, Span};
 
@@ -22,7 +21,9 @@ const LEAST_SAVING_PERCENT: i64 = 15;
 impl PackingGroup<'_> {
     /// Finds the overpriced among the types that the group has had, if it has learned anything new.
     pub(in crate::policy::packing) fn compare_prices(&mut self) {
-        if !core::mem::take(&mut self.own_mut().types.must_compare_prices) {
+        // No event marks the end of a back-off, so the review after one must compare too.
+        let is_backed_off = self.own().types.active_back_offs(self.now.instant).next().is_some();
+        if !core::mem::replace(&mut self.own_mut().types.must_compare_prices, is_backed_off) {
             return;
         }
         let overpriced = match self.packing.empty_after {
@@ -86,15 +87,10 @@ impl Planner<'_> {
 
     /// `None` if the group of this input can launch nothing for the batch.
     fn type_to_launch(&self, at: usize, batch: &Batch) -> Option<usize> {
-        let mut market = Market::new(self, core::slice::from_ref(batch));
-        let need = market.dimensions.need_of(self.trial.cluster(), &batch.pods[0]);
+        let (mut market, need) = Market::for_one(self, batch);
         let reach = self.best_reaches(&mut market, batch).swap_remove(at)?;
-        let offerings = market.of(at);
-        let usable = market.holding(at, &reach, &need).filter(|&(index, place)| {
-            offerings.is_available(index, place) && self.limit_on(at, index, place).is_none()
-        });
-        let usable = BTreeSet::from_iter(usable.map(|(index, _)| index));
-        offerings.likely_type(&batch.need, |index| usable.contains(&index))
+        let usable = BTreeSet::from_iter(self.usable_types(&market, at, &reach, &need));
+        market.of(at).likely_type(&batch.need, |index| usable.contains(&index))
     }
 
     fn is_launch_cheaper(
@@ -108,12 +104,9 @@ impl Planner<'_> {
         let offerings = &input.types.as_ref()?.offerings;
         let name = self.trial.cluster().node_at(node.id?)?.label(INSTANCE_TYPE_LABEL)?;
         let old_type = offerings.catalog.index_of(name)?;
-        let group = &self.config.groups[input.position];
-        let history = &self.memory.groups.get(&group.name)?.history;
         let used = self.table.sums(input.position).used;
-        let timing =
-            Timing { history, config: self.config, packing: group.packing()?, used, now: self.now };
-        let run_time = history.run_times.of_new(&batch.pods[0]);
+        let timing = self.memory.timing(self.config, input.position, used, self.now)?;
+        let run_time = timing.history.run_times.of_new(&batch.pods[0]);
         let added_life = Span::from_millis(added_share(run_time.millis(), run_time, node));
         let percent = offerings.saving_percent(old_type, new_type);
         let cost = |time: Span, index| {

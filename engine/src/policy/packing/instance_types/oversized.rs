@@ -10,7 +10,7 @@ use crate::lifecycle::NodeState;
 use crate::model::{Offering, Pod};
 use crate::policy::packing::PackingGroup;
 use crate::policy::packing::batches::{Batch, Origin};
-use crate::policy::packing::capacity::NodeEntry;
+use crate::policy::packing::node_entry::NodeEntry;
 use crate::policy::packing::offerings::usual_load;
 use crate::policy::packing::plan::GroupPlan;
 use crate::policy::packing::planner::Planner;

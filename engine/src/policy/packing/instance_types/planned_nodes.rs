@@ -11,7 +11,7 @@ use crate::lifecycle::NodeState;
 use crate::model::{Offering, Pod, Uid};
 use crate::policy::packing::PackingGroup;
 use crate::policy::packing::batches::{Batch, Origin};
-use crate::policy::packing::memory::PlannedNode;
+use crate::policy::packing::memory::{Depth, PlannedNode};
 use crate::policy::packing::plan::NewNode;
 use crate::policy::packing::plan::{GroupInput, GroupPlan, Need};
 use crate::policy::packing::planner::Planner;
@@ -160,7 +160,7 @@ impl Planner<'_> {
                 // A tainted node that has emptied meanwhile serves the pod sooner.
                 if !are_there && batch.origin == Origin::Pending {
                     let nodes = sooner.get_or_insert_with(|| {
-                        let mut nodes = planner.candidates(&batch.need, |node| node.is_usable());
+                        let mut nodes = planner.candidates_for(batch, |node| node.is_usable());
                         planner.leave_out_oversized(&mut nodes, batch);
                         nodes
                     });
@@ -213,7 +213,8 @@ impl PackingGroup<'_> {
                 || single.insert(offering)
         });
         if !put_off.is_empty() {
-            self.plan_at(self.memory.timers.after(self.view.config.packing.batch_window, now));
+            let soon = now + self.view.config.packing.batch_window;
+            self.memory.timers.set_after_pause(&self.group.config.name, Depth::Plan, soon);
         }
         let mut planned = Vec::from_iter(nodes.iter().map(|node| node.planned.clone()));
         self.keep_pods_that_are_to_move(&mut planned);

@@ -24,7 +24,7 @@ impl PackingGroup<'_> {
     fn undersized_node(&self) -> Option<Expiring> {
         let (size, max) = self.size_and_maximum();
         let is_limited = size >= max
-            && self.table.pending.for_group(self.position).next().is_some()
+            && self.table.pending.has_pods_for(self.position)
             && self.now.instant < self.own().history.limited_at + STILL_LIMITED
             && self.index.tainted.is_empty();
         is_limited.then_some(())?;
@@ -46,11 +46,7 @@ impl PackingGroup<'_> {
     }
 
     fn pending_weight(&self) -> i64 {
-        let pending = self
-            .table
-            .pending
-            .for_group(self.position)
-            .filter_map(|uid| self.view.cluster.pod(uid));
+        let pending = self.table.pending.for_group(self.position);
         pending.map(|pod| Size::of(pod).weight()).fold(0, i64::saturating_add)
     }
 

@@ -10,11 +10,12 @@ use alloc::vec::Vec;
 pub(super) use instance_types::{OfferingBackOff, PlannedNode, TypesMemory};
 pub(super) use timers::{Depth, Timers};
 
-use super::history::{History, PodFlow};
+use super::history::{History, PodFlow, Timing};
+use super::size::Size;
 use crate::checkpoint::{self, stored_as};
 use crate::lookup::Lookup;
 use crate::model::{Name, NodeTemplate, Uid};
-use crate::{Instant, Span};
+use crate::{Config, Instant, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PackingMemory {
@@ -24,7 +25,7 @@ pub(crate) struct PackingMemory {
     /// When the last pending pod was created.
     pub last_arrival: Option<Instant>,
     /// Since when each new pod has been pending, or bound and not yet running.
-    pub waiting: BTreeMap<Uid, Instant>,
+    pub waiting: Lookup<Uid, Instant>,
     /// By the first pod of each batch.
     pub pod_back_offs: BTreeMap<Uid, PodBackOff>,
     /// The unschedulable pods that a note has reported, as `namespace/name`.
@@ -38,6 +39,19 @@ stored_as!(struct PackingMemory => checkpoint::packing::PackingMemory {
 });
 
 impl PackingMemory {
+    /// Of the group at `position`, whose pods request what is `used`. `None` before its first round.
+    pub(super) fn timing<'a>(
+        &'a self,
+        config: &'a Config,
+        position: usize,
+        used: Size,
+        now: Instant,
+    ) -> Option<Timing<'a>> {
+        let group = &config.groups[position];
+        let history = &self.groups.get(&group.name)?.history;
+        Some(Timing { history, config, packing: group.packing()?, used, now })
+    }
+
     pub(super) fn node(&self, name: &Name) -> &NodeMemory {
         static EMPTY: NodeMemory = NodeMemory::EMPTY;
         self.nodes.get(name).unwrap_or(&EMPTY)
@@ -151,14 +165,8 @@ stored_as!(struct NodeMemory => checkpoint::packing::NodeMemory {
     move_attempts, time_to_empty, kept_until,
 });
 
-impl Default for NodeMemory {
-    fn default() -> Self {
-        Self::EMPTY
-    }
-}
-
 impl NodeMemory {
-    const EMPTY: Self = Self {
+    pub(super) const EMPTY: Self = Self {
         starting_since: None,
         next_untaint: Instant::ZERO,
         native_taints: Vec::new(),

@@ -28,11 +28,9 @@ pub(crate) struct Timers {
     by_group: BTreeMap<Name, RoundTimes>,
     /// The earliest time in `by_group`, which is asked for after every event.
     next_of_any_group: Option<Instant>,
-    /// Events cause no plan before this time, so that a long queue cannot take all the CPU.
-    pub no_plan_before: Instant,
 }
 stored_as!(struct Timers => checkpoint::packing::Timers {
-    of_all, by_group, next_of_any_group, no_plan_before,
+    of_all, by_group, next_of_any_group,
 });
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,11 +40,11 @@ struct RoundTimes {
     next_plan: Option<Instant>,
     next_review: Option<Instant>,
     last_review: Instant,
-    /// Until then the last plan stands, although further pods come.
-    plan_stands_until: Instant,
+    /// Until then the group's last plan stands, and events cause no other.
+    no_plan_before: Instant,
 }
 stored_as!(struct RoundTimes => checkpoint::packing::RoundTimes {
-    next_check, next_plan_for_pods, next_plan, next_review, last_review, plan_stands_until,
+    next_check, next_plan_for_pods, next_plan, next_review, last_review, no_plan_before,
 });
 
 impl RoundTimes {
@@ -92,20 +90,21 @@ impl Timers {
     }
 
     pub(crate) fn set(&mut self, group: &Name, depth: Depth, at: Instant) {
-        let at = self.change(group, |own| {
-            let at = if depth == Depth::PlanForPods { at.max(own.plan_stands_until) } else { at };
-            own.set(depth, at);
-            at
-        });
+        self.change(group, |own| own.set(depth, at));
         earlier(&mut self.next_of_any_group, at);
     }
 
-    pub(crate) fn plan_stands_until(&self, group: &Name) -> Instant {
-        self.by_group.get(group).map_or(Instant::ZERO, |own| own.plan_stands_until)
+    /// For a plan that an event has made due, and that can wait while the last one stands.
+    pub(crate) fn set_after_pause(&mut self, group: &Name, depth: Depth, soonest: Instant) {
+        self.set(group, depth, soonest.max(self.no_plan_before(group)));
     }
 
-    pub(crate) fn let_plan_stand(&mut self, group: &Name, until: Instant) {
-        self.change(group, |own| own.plan_stands_until = until);
+    pub(crate) fn no_plan_before(&self, group: &Name) -> Instant {
+        self.by_group.get(group).map_or(Instant::ZERO, |own| own.no_plan_before)
+    }
+
+    pub(crate) fn pause_plans(&mut self, group: &Name, until: Instant) {
+        self.change(group, |own| own.no_plan_before = until);
     }
 
     /// The group is to be reviewed `gap` after its last review, but not before `soonest`.
@@ -128,10 +127,6 @@ impl Timers {
             Some(own) => change(own),
             None => change(self.by_group.entry(group.clone()).or_default()),
         }
-    }
-
-    pub(crate) fn after(&self, window: Span, now: Instant) -> Instant {
-        (now + window).max(self.no_plan_before)
     }
 
     /// Tells `is_due` of each depth that is due for one group, or with `None` for all.

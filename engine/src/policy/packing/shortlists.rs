@@ -1,0 +1,136 @@
+//! What one plan carries over to the next: for each pending shape, the few nodes that it may fit.
+//! The next plan adds the nodes that have changed since, so for a shape that no event has touched it
+//! looks at no other node. A shortlist that is made afresh is the same, so none is stored.
+
+use alloc::vec::Vec;
+use core::cell::LazyCell;
+
+use smallvec::SmallVec;
+
+use super::batches::{Batch, Origin};
+use super::capacity::CapacityTable;
+use super::size::Size;
+use crate::Cluster;
+use crate::placement::Probe;
+use crate::view::Positions;
+
+/// A shape that fits more nodes than this has no shortlist. A plan soon finds a node for such a pod.
+const LONGEST: usize = 32;
+
+/// Indexes into the table.
+pub(super) type FewNodes = SmallVec<[usize; 4]>;
+
+#[derive(Clone, Debug)]
+pub(super) struct Shortlist {
+    /// The positions of the groups whose nodes have been looked at.
+    groups: Positions,
+    /// How many changes of nodes it has taken in.
+    changes_seen: usize,
+    nodes: FewNodes,
+}
+
+/// The indexes of the table's entries, in the order in which they have changed.
+#[derive(Clone, Debug, Default)]
+pub(super) struct ChangeLog {
+    /// How many changes came before those in `recent`.
+    earlier: usize,
+    recent: Vec<usize>,
+}
+
+impl ChangeLog {
+    /// It is of no use to go back more changes than there are `nodes`.
+    pub(super) fn push(&mut self, index: usize, nodes: usize) {
+        if self.recent.len() >= 2 * nodes {
+            self.earlier += self.recent.drain(..nodes).len();
+        }
+        self.recent.push(index);
+    }
+
+    fn len(&self) -> usize {
+        self.earlier + self.recent.len()
+    }
+
+    fn since(&self, changes_seen: usize) -> Option<&[usize]> {
+        self.recent.get(changes_seen.checked_sub(self.earlier)?..)
+    }
+}
+
+impl CapacityTable {
+    /// Gives each batch of pending pods its shortlist, if it has one. Returns the indexes of the only
+    /// nodes, of these `groups` or of none, on which the plan may place a pod. `smallest` fits
+    /// wherever any of the plan's pods does, and `moves_pods` says that some of those are in no batch.
+    pub(super) fn nodes_for_a_plan(
+        &mut self,
+        cluster: &Cluster,
+        batches: &mut [Batch],
+        groups: &[usize],
+        smallest: &Size,
+        moves_pods: bool,
+    ) -> Vec<usize> {
+        let mut pending = core::mem::take(&mut self.pending);
+        let all = LazyCell::new(|| self.that_may_hold(smallest, groups));
+        let members = self.count_members(groups);
+        for batch in batches.iter_mut().filter(|batch| batch.origin == Origin::Pending) {
+            let Some(own) = pending.with_shape_mut(&batch.pods[0].shape) else { continue };
+            let carried = own.shortlist.take().filter(|last| *last.groups == *groups);
+            let carried = carried.and_then(|last| {
+                let changed = self.changes.since(last.changes_seen)?;
+                (changed.len() <= members).then_some((last.nodes, changed))
+            });
+            batch.shortlist = match carried {
+                Some((last, changed)) => {
+                    self.fitting(cluster, batch, groups, last.iter().chain(changed))
+                }
+                None => self.fitting(cluster, batch, groups, all.iter()),
+            };
+            own.shortlist = batch.shortlist.clone().map(|nodes| Shortlist {
+                groups: groups.into(),
+                changes_seen: self.changes.len(),
+                nodes,
+            });
+        }
+        let nodes = if moves_pods || batches.iter().any(|batch| batch.shortlist.is_none()) {
+            all.clone()
+        } else {
+            let listed = batches.iter().flat_map(|batch| batch.shortlist.iter().flatten());
+            let mut nodes = Vec::from_iter(listed.copied());
+            nodes.sort_unstable();
+            nodes.dedup();
+            nodes
+        };
+        self.pending = pending;
+        nodes
+    }
+
+    /// Those of `nodes` that any pod of the batch's shape may fit, wherever other pods are. `None` if
+    /// they are too many.
+    fn fitting<'n>(
+        &self,
+        cluster: &Cluster,
+        batch: &Batch,
+        groups: &[usize],
+        nodes: impl Iterator<Item = &'n usize>,
+    ) -> Option<FewNodes> {
+        let pod = &batch.pods[0];
+        // What volumes allow changes without a change to the node.
+        let probe = LazyCell::new(|| {
+            let has_volumes = !pod.shape.rules.volumes.is_empty();
+            (!has_volumes).then(|| Probe::ignoring_other_pods(cluster, pod).past_our_taints())
+        });
+        let mut fitting = FewNodes::new();
+        for &index in nodes {
+            let node = &self.nodes[index];
+            let may_fit = node.free.may_hold(&batch.need)
+                && node.state.is_some()
+                && node.group.is_none_or(|own| groups.binary_search(&own).is_ok())
+                && !fitting.contains(&index)
+                && probe.as_ref().is_none_or(|probe| {
+                    node.id.and_then(|id| cluster.node_at(id)).is_some_and(|view| probe.fits(view))
+                });
+            if may_fit {
+                (fitting.len() < LONGEST).then(|| fitting.push(index))?;
+            }
+        }
+        Some(fitting)
+    }
+}
