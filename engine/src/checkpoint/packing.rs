@@ -36,6 +36,7 @@ pub(crate) struct RoundTimes {
     pub next_plan: Option<Instant>,
     pub next_review: Option<Instant>,
     pub last_review: Instant,
+    #[serde(default, rename = "plan_stands_until")]
     pub no_plan_before: Instant,
 }
 

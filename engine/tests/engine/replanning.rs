@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ebbtide_engine::model::{CloudGroup, ObjectKey, Pod};
-use ebbtide_engine::{Event, Span};
+use ebbtide_engine::{Event, Outcome, Span};
 
 use crate::stage::*;
 use crate::story::*;
@@ -82,10 +82,12 @@ fn one_groups_long_queue_does_not_delay_another_groups_plan() {
         stage.add(copy);
     }
     assert_eq!(stage.pass("2s"), ["2 scale 0..20"]);
-    stage.add(pod_with(
-        "web",
-        "",
-        &format!("nodeSelector: {{pool: web}}, {}", container("cpu: 1")),
-    ));
-    assert_eq!(stage.pass("1s"), ["4 scale 0..1"]);
+    // The stage would resize the first group's cloud group.
+    stage.refusals.push(("scale", Some(Outcome::Done)));
+    let spec = format!("nodeSelector: {{pool: web}}, {}", container("cpu: 10"));
+    stage.add(pod_with("web-1", "", &spec));
+    assert_eq!(stage.pass("58s"), ["4 scale 0..1"]);
+    // The scan that has just run was one plan for both groups.
+    stage.add(pod_with("web-2", "", &spec));
+    assert_eq!(stage.pass("1s"), ["62 scale 1..2"]);
 }

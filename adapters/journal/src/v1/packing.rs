@@ -22,7 +22,7 @@ pub(super) fn split_off(memory: &mut Value) {
     at(&mut packing, "doubts.*", pod_back_off);
     const NAMES: &[(&str, &str)] = &[
         ("arrivals_due", "next_plan_for_pods"),
-        ("rests_until", "no_plan_before"),
+        ("rests_until", "plan_stands_until"),
         ("doubts", "pod_back_offs"),
         ("told", "reported_unschedulable"),
         ("stuck", "failing_attachments"),
@@ -37,7 +37,7 @@ pub(super) fn split_off(memory: &mut Value) {
             "next_plan",
             "next_review",
             "last_review",
-            "no_plan_before",
+            "plan_stands_until",
         ],
     );
     fill(&mut packing, json!({"timers": {"of_all": of_all, "by_group": {}}}));

@@ -1,8 +1,13 @@
 //! How long a plan stands before events cause another.
 
+use alloc::collections::BTreeMap;
+
 use super::REVIEW_INTERVAL;
 use super::memory::GroupMemory;
+use super::pending::PendingPods;
 use super::plan::GroupPlan;
+use super::planner::CountByRules;
+use super::scope::Scope;
 use crate::{Reason, Span};
 
 /// Every plan stands this long for each pending pod, so that a long queue cannot take all the CPU.
@@ -21,11 +26,20 @@ pub(super) struct Pause {
 }
 
 impl Pause {
-    /// The plan was for so many `pending` pods, of which some are `unschedulable`.
-    pub(super) fn after(plans: &[GroupPlan], pending: usize, unschedulable: usize) -> Self {
+    /// For groups that share pending pods. `plans` are by the group's position.
+    pub(super) fn after(
+        scope: &Scope<'_>,
+        plans: &BTreeMap<usize, &GroupPlan>,
+        pending: &PendingPods,
+        unschedulable: &CountByRules,
+    ) -> Self {
+        let pending = scope.rules.iter().filter_map(|rules| pending.with_rules(rules));
+        let pending: usize = pending.map(|own| own.count).sum();
+        let unschedulable = scope.rules.iter().filter_map(|rules| unschedulable.get(rules)).sum();
         let waiting = pending.saturating_sub(unschedulable);
         let counted = waiting + unschedulable / UNSCHEDULABLE_PER_POD;
-        let has_untainted = plans.iter().any(|own| !own.untaint.is_empty());
+        let has_untainted =
+            scope.groups().filter_map(|at| plans.get(&at)).any(|own| !own.untaint.is_empty());
         Self {
             least: LEAST_PER_POD.times(counted as i64, 1).min(LONGEST_FOR_THE_CPU),
             for_a_queue: PER_QUEUED_POD.times(if has_untainted { 0 } else { waiting as i64 }, 1),

@@ -18,7 +18,7 @@ use super::size::Size;
 use crate::executor::Executor;
 use crate::lifecycle::{NodeRecord, NodeState};
 use crate::lookup::Lookup;
-use crate::model::{Name, Pod, Price, Uid};
+use crate::model::{Name, NodeRules, Pod, Price, Shared, Uid};
 use crate::placement::Trial;
 use crate::view::{View, workloads_on};
 use crate::{Config, Instant, Reason};
@@ -26,12 +26,14 @@ use crate::{Config, Instant, Reason};
 /// No plan reports more unschedulable batches than this.
 pub(super) const MOST_UNSCHEDULABLE: usize = 20;
 
+pub(super) type CountByRules = BTreeMap<Shared<NodeRules>, usize>;
+
 pub(super) struct Plan {
     /// In the order of the inputs.
     pub groups: Vec<GroupPlan>,
     pub unschedulable: Vec<Unschedulable>,
     /// How many pending pods fit no node, whether or not they are among those.
-    pub unschedulable_pods: usize,
+    pub unschedulable_pods: CountByRules,
     /// Pending pods that got no node, and that a group with another policy may serve instead.
     pub released_pods: BTreeSet<Uid>,
 }
@@ -79,7 +81,7 @@ pub(super) struct Planner<'a> {
     /// `None` while the pods that those have turned down are placed.
     put_aside: Option<Vec<Batch>>,
     unschedulable: Vec<Unschedulable>,
-    unschedulable_pods: usize,
+    unschedulable_pods: CountByRules,
     released_pods: BTreeSet<Uid>,
     pub now: Instant,
 }
@@ -132,7 +134,7 @@ pub(super) fn plan(
         suits: BTreeMap::new(),
         put_aside: Some(Vec::new()),
         unschedulable: Vec::new(),
-        unschedulable_pods: 0,
+        unschedulable_pods: BTreeMap::new(),
         released_pods: BTreeSet::new(),
         now,
     };
@@ -345,8 +347,10 @@ impl Planner<'_> {
                 cause
             }
             Shortfall::Unschedulable(cause) => {
-                self.unschedulable_pods +=
-                    if *origin == Origin::Pending { left as usize } else { 0 };
+                if *origin == Origin::Pending {
+                    let rules = pods[0].shape.rules.nodes.clone();
+                    *self.unschedulable_pods.entry(rules).or_default() += left as usize;
+                }
                 Some(cause)
             }
         };

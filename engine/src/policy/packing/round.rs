@@ -154,12 +154,15 @@ impl Round<'_, '_> {
         for (input, own) in inputs.iter().zip(&plan.groups) {
             let _ = self.with_group(input.position, |group| group.carry_out(input, own));
         }
-        let pause = Pause::after(&plan.groups, pending, plan.unschedulable_pods);
-        for position in scope.groups() {
-            let name = &config.groups[position].name;
-            let own = inputs.iter().zip(&plan.groups).find(|(own, _)| own.position == position);
-            let time = pause.for_group(own.map(|(_, plan)| plan).zip(self.memory.groups.get(name)));
-            self.memory.timers.pause_plans(name, now + time);
+        let plans = BTreeMap::from_iter(inputs.iter().map(|own| own.position).zip(&plan.groups));
+        for part in scope.independent_parts(&self.table.pending) {
+            let pause = Pause::after(&part, &plans, &self.table.pending, &plan.unschedulable_pods);
+            for position in part.groups() {
+                let name = &config.groups[position].name;
+                let own = plans.get(&position).copied().zip(self.memory.groups.get(name));
+                let until = now + pause.for_group(own);
+                self.memory.timers.pause_plans(name, until);
+            }
         }
     }
 

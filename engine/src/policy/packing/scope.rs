@@ -70,6 +70,20 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// The scopes that its groups would have had if each had been due alone.
+    pub(super) fn independent_parts(&self, pending: &PendingPods) -> Vec<Self> {
+        let mut parts: Vec<Self> = Vec::new();
+        for position in self.groups() {
+            if !parts.iter().any(|part| part.has_joined[position]) {
+                let mut part = Self::new(self.config, self.dry_mode);
+                part.add(position);
+                part.widen(core::iter::empty(), pending);
+                parts.push(part);
+            }
+        }
+        parts
+    }
+
     /// Whether the pod is pending, and left to another plan.
     pub(super) fn leaves_out(&self, pod: &Pod) -> bool {
         pod.wants_node() && !self.rules.contains(&pod.shape.rules.nodes)
