@@ -124,13 +124,40 @@ fn a_drain_gives_the_figures_that_timed_it() {
     }
 }
 
+/// A replica of one core on `node`. `spec` has further YAML pairs.
+fn replica(name: &str, node: &str, spec: &str) -> String {
+    format!(
+        "{{kind: Pod, metadata: {{name: {name}, ownerReferences: [{{apiVersion: apps/v1, kind: ReplicaSet, name: {name}, controller: true}}]}},
+          spec: {{nodeName: {node}, containers: [{{resources: {{requests: {{cpu: 1}}}}}}], {spec}}}}}"
+    )
+}
+
+#[test]
+fn a_node_stays_if_any_of_its_replicas_could_move_to_a_dearer_group() {
+    let not_on_c = "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
+        {nodeSelectorTerms: [{matchExpressions: [{key: pool, operator: NotIn, values: [c]}]}]}}}";
+    for (price_of_c, evicted) in [(1, 2), (3, 0)] {
+        for [first, second] in [[not_on_c, ""], ["", not_on_c]] {
+            let cheap = "initial: 1, price_per_hour: 1";
+            let of_c = format!("initial: 1, price_per_hour: {price_of_c}");
+            let config = pools("", &[("a", "", cheap), ("b", "", cheap), ("c", "", &of_c)]);
+            let pods = [
+                replica("w", "a-1", first),
+                replica("x", "a-1", second),
+                replica("y", "b-1", "nodeSelector: {pool: b}"),
+                replica("z", "c-1", "nodeSelector: {pool: c}"),
+            ];
+            let pods = format!("cluster: [{}]", pods.join(", "));
+            let total = run(&[&config, &pods, "duration: 2h"], "").report.total;
+            assert_eq!(total.disruptions.pods_evicted, evicted, "{price_of_c} {first}");
+        }
+    }
+}
+
 #[test]
 fn a_groups_last_node_goes_if_another_group_has_room_for_its_replicas() {
     let pod = |name: &str, node: &str, selector: &str| {
-        format!(
-            "{{kind: Pod, metadata: {{name: {name}, ownerReferences: [{{apiVersion: apps/v1, kind: ReplicaSet, name: {name}, controller: true}}]}},
-              spec: {{nodeName: {node}, nodeSelector: {{{selector}}}, containers: [{{resources: {{requests: {{cpu: 1}}}}}}]}}}}"
-        )
+        replica(name, node, &format!("nodeSelector: {{{selector}}}"))
     };
     for (keys, [on_a, on_b], removed) in [
         ("", ["", ""], 1),
