@@ -11,7 +11,7 @@ use ebbtide_kube::Report;
 use tokio::sync::mpsc;
 
 use crate::clients::{Clients, Role};
-use crate::kube_events::{note_report, report};
+use crate::kube_events::{note_reports, report};
 use crate::metrics::Metrics;
 use crate::slack::Slack;
 
@@ -63,6 +63,11 @@ impl Announcer {
         self.metrics.dashboard.count_decisions(decisions, handled.is_scan);
         let recorded: Vec<Recorded> = decisions.iter().map(Recorded::from).collect();
         self.last.note(&recorded);
+        if !engine.config().dry_run {
+            for report in note_reports(decisions, engine.cluster()) {
+                self.post(report);
+            }
+        }
         for (position, (decision, record)) in decisions.iter().zip(&recorded).enumerate() {
             if record.is_timer() {
                 continue;
@@ -74,11 +79,6 @@ impl Announcer {
             ) = (&decision.action, &decision.reason, &self.slack)
             {
                 slack.tell(record.why.clone());
-            }
-            if !engine.config().dry_run {
-                note_report(decision, engine.cluster())
-                    .into_iter()
-                    .for_each(|report| self.post(report));
             }
             let (group, daemon) =
                 (record.group.as_deref(), decision.reason.daemon().map(|name| &**name));

@@ -1,6 +1,8 @@
 //! The Kubernetes Event for an action that has ended, or for a note. An agent's are those of Google's handler.
 
-use ebbtide_engine::model::Meta;
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_engine::model::{Meta, Uid};
 use ebbtide_engine::{Action, Cluster, Decision, Reason, Step};
 use ebbtide_kube::{Kind, Regarding, Report};
 
@@ -55,15 +57,37 @@ pub(crate) fn report(
     Some(Report { regarding, component, is_warning: is_warning || has_failed, reason, message })
 }
 
-/// The Event for a note, which is a decision that requests nothing.
-pub(crate) fn note_report(decision: &Decision, cluster: &Cluster) -> Option<Report> {
-    let (regarding, reason) = match (&decision.action, &decision.reason) {
+/// Pods' UIDs by namespace and name.
+type PodUids<'a> = BTreeMap<(&'a str, &'a str), &'a Uid>;
+
+/// The Events for the notes among `decisions`. A note is a decision that requests nothing.
+pub(crate) fn note_reports(decisions: &[Decision], cluster: &Cluster) -> Vec<Report> {
+    let named = BTreeSet::from_iter(decisions.iter().filter_map(noted_pod));
+    let mut uids = PodUids::new();
+    // Pods have no index by name, so one look at them all serves every note.
+    if !named.is_empty() {
+        let pods = cluster.pods_where(|pod| named.contains(&(&pod.namespace, &pod.name)));
+        uids.extend(pods.map(|pod| ((&*pod.namespace, &*pod.name), &pod.uid)));
+    }
+    decisions.iter().filter_map(|decision| note_report(decision, &uids, cluster)).collect()
+}
+
+/// The namespace and name of the pod that a note is about.
+fn noted_pod(decision: &Decision) -> Option<(&str, &str)> {
+    match (&decision.action, &decision.reason) {
         (Action::Note(_), Reason::Unschedulable { pod, .. } | Reason::VolumeStuck { pod, .. }) => {
-            let (namespace, name) = pod.split_once('/')?;
-            let pod = cluster.pods().find(|pod| pod.name == name && pod.namespace == namespace)?;
+            pod.split_once('/')
+        }
+        _ => None,
+    }
+}
+
+fn note_report(decision: &Decision, uids: &PodUids<'_>, cluster: &Cluster) -> Option<Report> {
+    let (regarding, reason) = match (&decision.action, &decision.reason) {
+        _ if let Some((namespace, name)) = noted_pod(decision) => {
+            let uid = *uids.get(&(namespace, name))?;
             let mut meta = Meta::default();
-            (meta.namespace, meta.name, meta.uid) =
-                (namespace.into(), name.into(), pod.uid.clone());
+            (meta.namespace, meta.name, meta.uid) = (namespace.into(), name.into(), uid.clone());
             let is_unschedulable = matches!(decision.reason, Reason::Unschedulable { .. });
             (
                 Regarding::Object(Kind::POD, meta),
@@ -101,4 +125,37 @@ fn rollout_report(decision: &Decision, cluster: &Cluster) -> Option<Report> {
     };
     let (reason, message) = (step.title(), step.to_string());
     Some(Report { regarding, component: "ebbtide", is_warning: step.is_warning(), reason, message })
+}
+
+#[cfg(test)]
+mod tests {
+    use ebbtide_engine::model::{Object, Pod};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_note_of_a_pod_is_an_event_on_that_pod() {
+        let mut cluster = Cluster::default();
+        for (number, namespace) in [(1, "shop"), (2, "ci"), (3, "other")] {
+            let mut pod = Pod::default();
+            (pod.uid, pod.namespace, pod.name) =
+                (Uid::numbered(number), namespace.into(), "web".into());
+            cluster.put(Object::Pod(pod.into()));
+        }
+        let notes = ["ci/web", "ci/gone", "shop/web"].map(|pod| {
+            let reason =
+                Reason::Unschedulable { pod: pod.into(), pods: 1, cause: "too large".into() };
+            serde_json::from_value(
+                json!({"action": Action::Note(None), "purpose": "Routine", "reason": reason}),
+            )
+            .unwrap()
+        });
+        let uids =
+            note_reports(&notes, &cluster).into_iter().map(|report| match report.regarding {
+                Regarding::Object(_, meta) => meta.uid,
+                _ => panic!("the Event is not on a pod"),
+            });
+        assert_eq!(Vec::from_iter(uids), [2, 1].map(Uid::numbered));
+    }
 }
