@@ -11,7 +11,7 @@ use super::capacity::CapacityTable;
 use super::pending::{AlikePods, age_order};
 use super::plan::{GroupInput, Need};
 use super::scope::Scope;
-use super::shortlists::FewNodes;
+use super::shortlist::FewNodes;
 use super::size::Size;
 use crate::model::{Name, Pod};
 use crate::placement::Signature;

@@ -11,7 +11,7 @@ use super::new_node_views::{NewNodeViews, Sources};
 use super::node_entry::{NodeEntry, PodSums, entry_for, packing_group_of, standing};
 use super::offerings::Selections;
 use super::pending::{PendingPods, age_order};
-use super::shortlists::ChangeLog;
+use super::shortlist::ChangeLog;
 use super::size::Size;
 use crate::cluster::StoredPod;
 use crate::lifecycle::NodeState;

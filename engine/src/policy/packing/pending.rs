@@ -4,7 +4,7 @@ use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::shortlists::Shortlist;
+use super::shortlist::Shortlist;
 use crate::model::{Labelled, Name, NodeRules, Pod, Shape, Shared};
 use crate::{Config, GroupConfig};
 

@@ -1,59 +1,18 @@
-//! What one plan carries over to the next: for each pending shape, the few nodes that it may fit.
-//! The next plan adds the nodes that have changed since, so for a shape that no event has touched it
+//! Brings each pending shape's shortlist up to date. For a shape that no event has touched, a plan
 //! looks at no other node. A shortlist that is made afresh is the same, so none is stored.
 
 use alloc::vec::Vec;
 use core::cell::LazyCell;
 
-use smallvec::SmallVec;
-
 use super::batches::{Batch, Origin};
 use super::capacity::CapacityTable;
+use super::shortlist::{FewNodes, Shortlist};
 use super::size::Size;
 use crate::Cluster;
 use crate::placement::Probe;
-use crate::view::Positions;
 
 /// A shape that fits more nodes than this has no shortlist. A plan soon finds a node for such a pod.
 const LONGEST: usize = 32;
-
-/// Indexes into the table.
-pub(super) type FewNodes = SmallVec<[usize; 4]>;
-
-#[derive(Clone, Debug)]
-pub(super) struct Shortlist {
-    /// The positions of the groups whose nodes have been looked at.
-    groups: Positions,
-    /// How many changes of nodes it has taken in.
-    changes_seen: usize,
-    nodes: FewNodes,
-}
-
-/// The indexes of the table's entries, in the order in which they have changed.
-#[derive(Clone, Debug, Default)]
-pub(super) struct ChangeLog {
-    /// How many changes came before those in `recent`.
-    earlier: usize,
-    recent: Vec<usize>,
-}
-
-impl ChangeLog {
-    /// It is of no use to go back more changes than there are `nodes`.
-    pub(super) fn push(&mut self, index: usize, nodes: usize) {
-        if self.recent.len() >= 2 * nodes {
-            self.earlier += self.recent.drain(..nodes).len();
-        }
-        self.recent.push(index);
-    }
-
-    fn len(&self) -> usize {
-        self.earlier + self.recent.len()
-    }
-
-    fn since(&self, changes_seen: usize) -> Option<&[usize]> {
-        self.recent.get(changes_seen.checked_sub(self.earlier)?..)
-    }
-}
 
 impl CapacityTable {
     /// Gives each batch of pending pods its shortlist, if it has one. Returns the indexes of the only
