@@ -105,8 +105,7 @@ fn place_nominees(cluster: &mut Cluster, pod: &Pod) {
         other.uid != pod.uid && other.shape.rules.priority >= pod.shape.rules.priority
     };
     for mut nominee in cluster
-        .pods()
-        .filter(|other| other.nominated.is_some())
+        .pods_where(|other| other.nominated.is_some())
         .filter(outranks)
         .cloned()
         .collect::<Vec<_>>()

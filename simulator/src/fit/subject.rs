@@ -89,7 +89,7 @@ impl Subject {
         // No real pod has such a name, so its claims are its own.
         pod.name = format!("{} (new)", key.name).into();
         pod.uid = (*pod.name).into();
-        let scheduled = cluster.pods().filter(|own| own.host().is_some() && is_owner(key, own));
+        let scheduled = cluster.pods_where(|own| own.host().is_some() && is_owner(key, own));
         let scheduled = Vec::from_iter(scheduled.cloned());
         if replicas.is_none() {
             // A daemon's new pod takes the place of its old one.

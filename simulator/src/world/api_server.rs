@@ -45,7 +45,8 @@ impl ApiServer {
     }
 
     pub(crate) fn pod_named(&self, namespace: &Name, name: &Name) -> Option<Uid> {
-        let pod = self.cluster.pods().find(|pod| pod.name == *name && pod.namespace == *namespace);
+        let pod =
+            self.cluster.pods_where(|pod| pod.name == *name && pod.namespace == *namespace).next();
         pod.map(|pod| pod.uid.clone())
     }
 

@@ -59,7 +59,7 @@ impl Budget {
 
 impl Budgets {
     pub(crate) fn apply(&mut self, api: &ApiServer, manifest: &BudgetManifest) {
-        let covered = api.cluster.pods().filter(|pod| manifest.budget.covers(pod));
+        let covered = api.cluster.pods_where(|pod| manifest.budget.covers(pod));
         let pods = covered.map(|pod| pod.uid.clone()).collect();
         self.all.insert(manifest.budget.key(), Budget { manifest: manifest.clone(), pods });
         self.dirty.insert(manifest.budget.key());

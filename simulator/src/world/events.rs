@@ -108,38 +108,29 @@ impl Due {
 
 /// Gives events in order of time, and then of their being added.
 pub(crate) struct EventQueue<E> {
-    /// Most events are due soon after they are added. They pass through a heap of their own, which
-    /// stays small however many jobs are running.
-    soon: BinaryHeap<Reverse<Due>>,
-    later: BinaryHeap<Reverse<Due>>,
-    last_taken: Instant,
+    heap: BinaryHeap<Reverse<Due>>,
     events: Slab<E>,
     added: u64,
 }
 
 impl<E> Default for EventQueue<E> {
     fn default() -> Self {
-        let [soon, later] = Default::default();
-        Self { soon, later, last_taken: Instant::ZERO, events: Slab::new(), added: 0 }
+        Self { heap: BinaryHeap::new(), events: Slab::new(), added: 0 }
     }
 }
 
 impl<E> EventQueue<E> {
     pub(crate) fn add(&mut self, at: Instant, event: E) {
-        const SOON: Span = Span::from_secs(30);
         self.added += 1;
-        let heap = if at < self.last_taken + SOON { &mut self.soon } else { &mut self.later };
-        heap.push(Reverse(Due::new(at, self.added, self.events.insert(event))));
+        self.heap.push(Reverse(Due::new(at, self.added, self.events.insert(event))));
     }
 
     pub(crate) fn next_time(&self) -> Option<Instant> {
-        self.soon.peek().max(self.later.peek()).map(|Reverse(due)| due.time())
+        self.heap.peek().map(|Reverse(due)| due.time())
     }
 
     pub(crate) fn take_due(&mut self, now: Instant) -> Option<E> {
-        self.last_taken = self.next_time().filter(|&at| at <= now)?;
-        let heap =
-            if self.soon.peek() > self.later.peek() { &mut self.soon } else { &mut self.later };
-        heap.pop().map(|Reverse(due)| self.events.remove(due.key()))
+        self.next_time().filter(|&at| at <= now)?;
+        self.heap.pop().map(|Reverse(due)| self.events.remove(due.key()))
     }
 }

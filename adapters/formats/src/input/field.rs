@@ -50,9 +50,14 @@ impl<'a> Field<'a> {
         self.value().is_some()
     }
 
+    /// `None` if the field is absent or is no text.
+    pub fn as_text(self) -> Option<&'a str> {
+        self.value().and_then(Value::as_text)
+    }
+
     /// Whether the field is this text.
     pub fn is(self, text: &str) -> bool {
-        self.value().and_then(Value::as_text) == Some(text)
+        self.as_text() == Some(text)
     }
 
     pub fn is_map(self) -> bool {
@@ -181,7 +186,7 @@ impl<'a> Field<'a> {
         expected: impl Display,
         parse: impl FnOnce(&'a str) -> Option<T>,
     ) -> Result<T, BadInput> {
-        self.value().and_then(Value::as_text).and_then(parse).ok_or_else(|| self.expected(expected))
+        self.as_text().and_then(parse).ok_or_else(|| self.expected(expected))
     }
 
     pub fn text(self) -> Result<&'a str, BadInput> {

@@ -45,7 +45,7 @@ pub(crate) fn read_eviction_terms(
     spec: Field<'_>,
 ) -> Result<EvictionTerms, BadInput> {
     let annotations = meta.get("annotations").map()?;
-    let text = |key| annotations.get(key).text().unwrap_or("");
+    let text = |key| annotations.get(key).as_text().unwrap_or("");
     let mut terms = EvictionTerms::default();
     terms.grace = spec
         .get("terminationGracePeriodSeconds")
@@ -69,8 +69,11 @@ pub(crate) fn read_eviction_terms(
         volume.get("hostPath").is_present()
             || (scratch.is_present() && !scratch.get("medium").is("Memory"))
     };
-    let mut local =
-        spec.get("volumes").items()?.filter(is_on_disk).map(|v| v.get("name").text().unwrap_or(""));
+    let mut local = spec
+        .get("volumes")
+        .items()?
+        .filter(is_on_disk)
+        .map(|v| v.get("name").as_text().unwrap_or(""));
     terms.local_volume = local
         .find(|name| expendable.split(',').all(|listed| listed.trim() != *name))
         .map(Into::into);

@@ -25,7 +25,7 @@ pub fn write_notices(notices: &[Announcement]) -> Option<String> {
 /// An entry that cannot be read is left out, so that neither a newer agent nor a typo
 /// makes the whole Node unreadable.
 pub(crate) fn read_notices(annotations: Field<'_>) -> Vec<Announcement> {
-    let text = annotations.get(NOTICES_ANNOTATION).text().ok();
+    let text = annotations.get(NOTICES_ANNOTATION).as_text();
     let Some(value) = text.and_then(|text| parse_document(NOTICES_ANNOTATION, text).ok()) else {
         return Vec::new();
     };

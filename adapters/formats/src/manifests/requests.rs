@@ -120,7 +120,7 @@ pub(crate) fn read_list(field: Field<'_>) -> Result<Resources, BadInput> {
 /// The API server stores absurdly large requests too, so they are capped and not refused.
 fn thousandths(field: Field<'_>) -> Result<Amount, BadInput> {
     field.quantity(1000).map(Amount::from).or_else(|error| {
-        let huge = field.text().ok().and_then(Decimal::parse_quantity).ok_or(error)?;
+        let huge = field.as_text().and_then(Decimal::parse_quantity).ok_or(error)?;
         Ok(1000 * Amount::from(huge.ceil_times(1).unwrap_or(i64::MAX)))
     })
 }

@@ -52,7 +52,7 @@ impl EvictionCheck {
         }
 
         let evicted = self.workloads.entry((pod.namespace.clone(), owner.clone())).or_default();
-        let others = world.cluster.pods().filter(|other| {
+        let others = world.cluster.pods_where(|other| {
             !other.terminating && other.namespace == pod.namespace && other.owner == pod.owner
         });
         evicted.replicas = evicted.replicas.max(others.count() + 1);

@@ -111,7 +111,7 @@ impl FinalState<'_> {
                     }
                 }
         };
-        self.world.cluster.pods().filter(|pod| !pod.is_daemon()).find_map(|pod| {
+        self.world.cluster.pods_where(|pod| !pod.is_daemon()).find_map(|pod| {
             let record = &self.world.ctx.api.pods[&pod.uid];
             let what = match record.stage {
                 Stage::Running { .. } | Stage::Unqueued => return None,

@@ -82,7 +82,7 @@ impl World<'_> {
     pub(super) fn judge_pending_jobs(&mut self) {
         self.feasibility.invalidate();
         let api = &self.ctx.api;
-        let pending = api.cluster.pods().filter(|pod| pod.node.is_none());
+        let pending = api.cluster.pods_where(|pod| pod.node.is_none());
         let jobs = pending.filter_map(|pod| Some((api.pods.get(&pod.uid)?.job?, pod.clone())));
         for (job, pod) in Vec::from_iter(jobs) {
             self.judge_job(job, &pod);
@@ -104,9 +104,8 @@ impl World<'_> {
             Object::Revision(revision) => {
                 let meta = &revision.meta;
                 let owner = Some(Owner { kind: OwnerKind::Revision, name: meta.name.clone() });
-                let owned = cluster
-                    .pods()
-                    .filter(|pod| pod.owner == owner && pod.namespace == meta.namespace);
+                let owned =
+                    cluster.pods_where(|pod| pod.owner == owner && pod.namespace == meta.namespace);
                 for uid in Vec::from_iter(owned.map(|pod| pod.uid.clone())) {
                     self.delete_pod(&uid, None);
                 }

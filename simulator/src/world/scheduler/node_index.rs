@@ -115,7 +115,7 @@ pub(super) struct NodeIndex {
     /// By [`NodeId::index`].
     places: Vec<Option<Place>>,
     /// The least that any pod has needed in each dimension. A node with less is in no tree, and
-    /// nor is one that no rules admit. In a well packed cluster those are most nodes.
+    /// nor is one that no rules admit.
     least_need: Capacity,
     next_place: usize,
     joined: u32,

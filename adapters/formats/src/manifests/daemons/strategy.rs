@@ -74,7 +74,7 @@ pub fn defaults_patch(spec: Field<'_>, is_manual: bool) -> Value {
     });
     let canary = spec.get("strategy").get("canary");
     if canary.is_present() {
-        let mode = canary.get("validationMode").text().unwrap_or(if is_manual {
+        let mode = canary.get("validationMode").as_text().unwrap_or(if is_manual {
             "manual"
         } else {
             "auto"

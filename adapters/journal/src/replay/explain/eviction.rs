@@ -95,9 +95,11 @@ fn end_by_another(cluster: &Cluster, pod: &Pod, time: WallTime) -> Option<String
         return None;
     }
     let rules = &pod.shape.rules;
-    let preemptor = cluster.pods().find(|other| {
-        other.nominated.as_ref() == Some(name) && other.shape.rules.priority > rules.priority
-    });
+    let preemptor = cluster
+        .pods_where(|other| {
+            other.nominated.as_ref() == Some(name) && other.shape.rules.priority > rules.priority
+        })
+        .next();
     let is_tolerated = |taint: &Taint| {
         rules.nodes.tolerations.iter().any(|own| own.matches(taint) && own.stay_for.is_none())
     };

@@ -109,7 +109,7 @@ pub(super) fn has_name(pod: &Pod, name: &str) -> bool {
 }
 
 pub(super) fn find_pod<'a>(engine: &'a Engine, name: &str) -> Option<&'a Arc<Pod>> {
-    engine.cluster().pods().find(|pod| has_name(pod, name))
+    engine.cluster().pods_where(|pod| has_name(pod, name)).next()
 }
 
 fn pending_pod_named<'a>(engine: &'a Engine, decision: &Recorded) -> Option<&'a Arc<Pod>> {
