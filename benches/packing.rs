@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use criterion::{BatchSize, BenchmarkId, Criterion, SamplingMode};
 use ebbtide_engine::model::CloudGroup;
-use ebbtide_engine::{Action, Engine, Event, Instant, Now, WallTime};
+use ebbtide_engine::{Engine, Event, Instant, Now, Outcome, WallTime};
 use ebbtide_formats::manifests::{Dump, Settings};
 use ebbtide_simulator::simulate;
 
@@ -102,44 +102,42 @@ fn when_due(engine: Engine) -> (Engine, Now) {
     (engine, Now { instant: due, wall: NOW.wall + (due - NOW.instant) })
 }
 
-pub(crate) fn one_plan(criterion: &mut Criterion) {
-    let mut prepared = None;
-    criterion.benchmark_group("packing").sample_size(10).bench_function("plan", |bencher| {
-        let (engine, now) = prepared.get_or_insert_with(|| engine(&burst()));
-        let plan = |engine: &mut Engine| {
-            let decisions = engine.handle(*now, Event::Timer);
-            let scale_ups = decisions.iter().filter(|d| matches!(d.action, Action::Scale { .. }));
-            assert!(scale_ups.filter_map(|d| d.action.nodes_added()).sum::<i64>() > 1000);
-        };
-        bencher.iter_batched_ref(|| engine.clone(), plan, BatchSize::PerIteration);
-    });
+/// The first plan is carried out, and a further pod makes the next one due.
+fn with_a_further_pod((engine, now): &(Engine, Now)) -> (Engine, Now) {
+    let mut engine = engine.clone();
+    let decisions = engine.handle(*now, Event::Timer);
+    for id in Vec::from_iter(decisions.iter().filter_map(|decision| decision.id)) {
+        engine.handle(*now, Event::Outcome(id, Outcome::Done));
+    }
+    let mut dump = Dump::default();
+    dump.add("bench", &pod("further", 64_000, 512, "")).expect("the pod is valid");
+    for object in dump.objects() {
+        engine.handle(*now, Event::Seen(object));
+    }
+    when_due(engine)
 }
 
-/// The first plan for a backlog, and the one that a further pod causes.
-pub(crate) fn backlog_plans(criterion: &mut Criterion) {
-    let first = LazyCell::new(|| engine(&backlog()));
-    let next = LazyCell::new(|| {
-        let (mut engine, now) = first.clone();
-        engine.handle(now, Event::Timer);
-        let mut dump = Dump::default();
-        dump.add("bench", &pod("further", 50_000, 512, "")).expect("the pod is valid");
-        for object in dump.objects() {
-            engine.handle(now, Event::Seen(object));
-        }
-        when_due(engine)
-    });
+/// The first plan for a burst and for a backlog, and the next, which a further pod causes.
+pub(crate) fn plans(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("packing");
-    let cases: [(_, &dyn Deref<Target = (Engine, Now)>, _); 2] =
-        [("backlog/first", &first, "unserved"), ("backlog/next", &next, "pods_need_room")];
-    for (name, prepared, reason) in cases {
-        group.sample_size(10).bench_function(name, |bencher| {
-            let (engine, now) = &**prepared;
-            let plan = |engine: &mut Engine| {
-                let decisions = engine.handle(*now, Event::Timer);
-                assert!(decisions.iter().any(|own| own.reason.code() == reason));
-            };
-            bencher.iter_batched_ref(|| engine.clone(), plan, BatchSize::PerIteration);
-        });
+    let cases: [(_, fn() -> String, _); 2] =
+        [("burst", burst, 1000..5000), ("backlog", backlog, 0..1)];
+    for (name, pending, launches) in cases {
+        let first = LazyCell::new(|| engine(&pending()));
+        let next = LazyCell::new(|| with_a_further_pod(&first));
+        let plans: [(_, &dyn Deref<Target = (Engine, Now)>, _); 2] =
+            [("first", &first, launches), ("next", &next, 1..2)];
+        for (which, prepared, launches) in plans {
+            group.sample_size(10).bench_function(format!("{name}/{which}"), |bencher| {
+                let (engine, now) = &**prepared;
+                let plan = |engine: &mut Engine| {
+                    let decisions = engine.handle(*now, Event::Timer);
+                    let added = decisions.iter().filter_map(|own| own.action.nodes_added());
+                    assert!(!decisions.is_empty() && launches.contains(&added.sum::<i64>()));
+                };
+                bencher.iter_batched_ref(|| engine.clone(), plan, BatchSize::PerIteration);
+            });
+        }
     }
 }
 

@@ -20,6 +20,7 @@
 extern crate alloc;
 
 mod agent;
+mod change_log;
 pub mod checkpoint;
 mod cluster;
 mod config;

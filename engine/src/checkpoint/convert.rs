@@ -90,7 +90,7 @@ macro_rules! stored_unchanged {
 
 // These are public types, which events and decisions carry too.
 stored_unchanged! {
-    bool, u32, u64, i64, Instant, [Instant; 3], [i64; 5], Span, WallTime, Name, Uid, BTreeSet<Name>,
+    bool, u32, u64, usize, i64, Instant, [Instant; 3], [i64; 5], Span, WallTime, Name, Uid, BTreeSet<Name>,
     BTreeSet<Uid>, Arc<Pod>, Arc<CloudGroup>, Action, ActionId, Announcement,
     DaemonStatus, Decision, NodeRef, NodeTemplate, Notice, NoticeKind, Owner, Reason,
     RevisionStatus, Urgency, Verdict, Offering, Resources, Arc<NodeTemplate>,

@@ -69,8 +69,51 @@ pub(crate) struct GroupMemory {
     pub last_hold: Option<Name>,
     pub delayed_since: Option<Instant>,
     pub turnover: PodFlow,
+    #[serde(default)]
+    pub carried: Option<CarriedPlan>,
     pub history: Option<History>,
     pub types: Option<TypesMemory>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CarriedPlan {
+    pub shapes: BTreeMap<Uid, CarriedShape>,
+    pub nodes: Vec<CarriedNode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CarriedNode {
+    pub template: usize,
+    pub rank: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CarriedShape {
+    pub newest: Uid,
+    pub pods: u32,
+    pub reservations: Vec<Reservation>,
+    pub shortfall: Option<CarriedShortfall>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Reservation {
+    pub group: usize,
+    pub node: usize,
+    pub pods: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CarriedShortfall {
+    Unschedulable,
+    Limited(LimitedGroups),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LimitedGroups {
+    pub preferred: usize,
+    pub short: u32,
+    pub all: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +122,8 @@ pub(crate) struct TypesMemory {
     pub has_startup_taint: Option<bool>,
     pub planned: Vec<PlannedNode>,
     pub opening: BTreeMap<Name, Option<Instant>>,
+    #[serde(default)]
+    pub cleared_nominations: BTreeSet<Uid>,
     pub back_offs: Vec<OfferingBackOff>,
     pub no_spot_before: Instant,
     pub failures: u32,

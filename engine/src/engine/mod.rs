@@ -181,9 +181,9 @@ impl Handler<'_> {
             agent.reconcile(&mut Executor::new(view, executor, &mut self.decisions, self.now));
             self.schedule_next_step();
         }
-        if !self.engine.view.changed_nodes.is_empty() {
+        if !self.engine.view.changed_nodes.recent().is_empty() {
             self.tell_policies(Change::NodeStates);
-            self.engine.view.changed_nodes.clear();
+            self.engine.view.changed_nodes.forget_all_but(0);
         }
     }
 

@@ -19,7 +19,7 @@ pub struct Trial<'a> {
 enum Undo {
     /// A changed object as it was before.
     Object(ObjectKey, Option<Object>),
-    Reservation(NodeId, Arc<Pod>),
+    Reservation(NodeId, Arc<Pod>, i32),
     UnnamedNode(NodeId),
 }
 
@@ -55,7 +55,9 @@ impl<'a> Trial<'a> {
             match self.undo.pop() {
                 Some(Undo::Object(_, Some(old))) => drop(self.cluster.put(old)),
                 Some(Undo::Object(key, None)) => drop(self.cluster.remove(&key)),
-                Some(Undo::Reservation(id, pod)) => self.cluster.count_use(id, &pod, -1),
+                Some(Undo::Reservation(id, pod, copies)) => {
+                    self.cluster.count_use(id, &pod, -copies)
+                }
                 Some(Undo::UnnamedNode(id)) => self.cluster.remove_unnamed_node(id),
                 None => {}
             }
@@ -120,14 +122,28 @@ impl<'a> Trial<'a> {
         self.place_by(pod, node, |probe| probe.past_our_taints())
     }
 
-    /// A cheap [`Self::place`] for a pod without volumes, which ignores the scale-down taint. It
-    /// only reserves the pod's resources, so the spread and affinity rules of later pods do not see it.
-    pub fn reserve_capacity(&mut self, pod: &Arc<Pod>, id: NodeId) -> Result<(), Filter> {
+    /// A cheap [`Self::place`] for one or more `copies` of a pod without volumes, all or none. It ignores
+    /// the scale-down taint, and only reserves resources, so the spread and affinity rules of later pods
+    /// do not see these.
+    pub fn reserve_capacity(
+        &mut self,
+        pod: &Arc<Pod>,
+        id: NodeId,
+        copies: i32,
+    ) -> Result<(), Filter> {
+        let mark = self.mark();
+        // If the last one fits beside the others, they all do.
+        if copies > 1 && self.cluster.node_at(id).is_some() {
+            self.count_use(pod, id, copies - 1);
+        }
         let view = self.cluster.node_at(id).ok_or(Filter::NodeName)?;
-        Probe::new(self.cluster, pod).past_our_taints().check(view)?;
-        self.cluster.count_use(id, pod, 1);
-        self.undo.push(Undo::Reservation(id, pod.clone()));
-        Ok(())
+        let verdict = Probe::new(self.cluster, pod).past_our_taints().check(view);
+        verdict.inspect(|()| self.count_use(pod, id, 1)).inspect_err(|_| self.undo_to(mark))
+    }
+
+    fn count_use(&mut self, pod: &Arc<Pod>, id: NodeId, copies: i32) {
+        self.cluster.count_use(id, pod, copies);
+        self.undo.push(Undo::Reservation(id, pod.clone(), copies));
     }
 
     fn place_by(

@@ -36,6 +36,7 @@ pub(crate) use stuck::STUCK_AFTER;
 pub use unjoined::UnjoinedMachines;
 pub(crate) use unjoined::{FEW_MACHINES, LateMachines};
 
+use crate::change_log::ChangeLog;
 use crate::lifecycle::{GroupRules, Interruption, NodeRecord};
 use crate::lookup::Lookup;
 use crate::model::{Drivers, Name, Node, Object, Pod, Uid, Urgency};
@@ -63,33 +64,8 @@ pub(crate) struct View {
     pub rollouts: Rollouts,
     /// Derived from the fields above, and never stored.
     pub indexes: Indexes,
-    pub changed_nodes: ChangedNodes,
-}
-
-/// The nodes that have changed during the current event, for policies that keep tables of their own.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct ChangedNodes {
-    /// How many changes came before those in `ids`.
-    earlier: usize,
-    ids: Vec<NodeId>,
-}
-
-impl ChangedNodes {
-    /// The changes that the owner of `cursor` has not read yet.
-    pub(crate) fn since(&self, cursor: &mut usize) -> &[NodeId] {
-        let start = cursor.saturating_sub(self.earlier);
-        *cursor = self.earlier + self.ids.len();
-        &self.ids[start..]
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.ids.is_empty()
-    }
-
-    pub(crate) fn clear(&mut self) {
-        self.earlier += self.ids.len();
-        self.ids.clear();
-    }
+    /// During the current event, for policies that keep tables of their own.
+    pub changed_nodes: ChangeLog<NodeId>,
 }
 
 /// Reading.
@@ -165,7 +141,9 @@ impl View {
         if let Some(view) = self.cluster.node(name) {
             self.indexes.assign_pods_of(&self.cluster, view, self.records.get(name));
             self.rollouts.invalidate_node(&view.node().name);
-            self.changed_nodes.ids.extend(view.id);
+            if let Some(id) = view.id {
+                self.changed_nodes.push(id);
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod agent;
+mod carried_plans;
 mod counts;
 mod defects;
 mod drain;
@@ -12,6 +13,7 @@ mod interruption;
 mod load_balancers;
 mod membership;
 mod memory;
+mod nominations;
 mod operating;
 mod packing;
 mod placement;

@@ -1,4 +1,4 @@
-//! Which events cause another plan, and what a plan carries over from the last.
+//! Which events cause another plan.
 
 use std::sync::Arc;
 
@@ -90,4 +90,35 @@ fn one_groups_long_queue_does_not_delay_another_groups_plan() {
     // The scan that has just run was one plan for both groups.
     stage.add(pod_with("web-2", "", &spec));
     assert_eq!(stage.pass("1s"), ["62 scale 1..2"]);
+}
+
+#[test]
+fn a_node_or_pod_that_leaves_causes_a_plan_only_where_it_may_help() {
+    let term = |key| {
+        format!(
+            "affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution:
+               [{{topologyKey: {key}, labelSelector: {{}}}}]}}}}"
+        )
+    };
+    let by_host = term("kubernetes.io/hostname");
+    let by_zone = term("topology.kubernetes.io/zone");
+    for (waiting, leaving, expected) in [
+        ("", Some(&*by_host), false),
+        ("", Some(&by_zone), true),
+        (&by_host, Some(&by_host), true),
+        ("", None, false),
+        (&by_host, None, true),
+    ] {
+        let spec = format!("nodeSelector: {{pool: ci}}, {}, {waiting}", container("cpu: 6"));
+        let mut stage = with_a_full_tainted_node(pod_with("waiting", "", &spec));
+        stage.apply("{kind: Node, metadata: {name: other}}");
+        let spec = format!("nodeName: other, {}, {}", container(""), leaving.unwrap_or(""));
+        stage.add(pod_with("leaving", "", &spec));
+        stage.pass("2s");
+        match leaving {
+            Some(_) => end(&mut stage, "leaving"),
+            None => stage.tell(Event::Gone(ObjectKey::Node("other".into()))),
+        }
+        assert_eq!(is_a_plan_due(&stage), expected, "{waiting} {leaving:?}");
+    }
 }

@@ -81,7 +81,7 @@ impl<'s> Snapshot<'s> {
         let name = view?.node().name.clone();
         drop(probe);
         if self.is_plain(pod) {
-            self.trial.reserve_capacity(pod, id).ok()?;
+            self.trial.reserve_capacity(pod, id, 1).ok()?;
             self.reserved.push((id, pod.clone()));
         } else {
             self.trial.place(pod, &name).ok()?;

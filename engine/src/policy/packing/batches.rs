@@ -1,6 +1,6 @@
 //! The pods that a plan must find capacity for, in batches of pods that are alike.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -8,12 +8,12 @@ use core::cmp::Reverse;
 
 use super::PackingMemory;
 use super::capacity::CapacityTable;
-use super::pending::{AlikePods, age_order};
+use super::pending::age_order;
 use super::plan::{GroupInput, Need};
 use super::scope::Scope;
 use super::shortlist::FewNodes;
 use super::size::Size;
-use crate::model::{Name, Pod};
+use crate::model::{Name, Pod, Shape, Shared};
 use crate::placement::Signature;
 use crate::view::{View, workloads_on};
 use crate::{Cluster, Instant};
@@ -152,19 +152,19 @@ fn displaced(
     all.map(|(pod, origin)| (Arc::new(pod.successor()), origin)).collect()
 }
 
-/// Sorted by priority, then pending before displaced, gangs first, and the largest first.
+/// In the order of [`sort`].
 pub(super) fn batches(
     view: &View,
     memory: &PackingMemory,
     table: &CapacityTable,
-    scope: &Scope<'_>,
+    (scope, untouched): (&Scope<'_>, &BTreeSet<Shared<Shape>>),
     inputs: &[GroupInput],
     now: Instant,
 ) -> Vec<Batch> {
     let View { cluster, config, .. } = view;
     let mut alike = BTreeMap::<_, Vec<Arc<Pod>>>::new();
     let pending = scope.rules.iter().filter_map(|rules| table.pending.with_rules(rules));
-    for pods in pending.flat_map(AlikePods::shapes) {
+    for pods in pending.flat_map(|own| own.shapes_except(untouched)) {
         // A nominated pod only waits for its victims to end.
         let mut pods = pods.iter().filter(|pod| view.nominated_node(pod).is_none()).peekable();
         while let Some(first) = pods.next() {
@@ -197,8 +197,14 @@ pub(super) fn batches(
             batches.push(Batch { need: Size::of(&pods[0]), pods, origin, gang, shortlist: None });
         }
     }
+    sort(&mut batches);
+    batches
+}
+
+/// By priority, then pending before displaced, gangs first, and the largest first.
+pub(super) fn sort(batches: &mut [Batch]) {
     let mut gangs = BTreeMap::new();
-    for batch in &batches {
+    for batch in &*batches {
         let first = &batch.pods[0];
         let own = (Reverse(first.shape.rules.priority), first.created);
         gangs
@@ -223,5 +229,4 @@ pub(super) fn batches(
         );
         (place, Reverse(batch.need.weight()), first.name.clone(), first.uid.clone())
     });
-    batches
 }

@@ -11,8 +11,8 @@ use super::new_node_views::{NewNodeViews, Sources};
 use super::node_entry::{NodeEntry, PodSums, entry_for, packing_group_of, standing};
 use super::offerings::Selections;
 use super::pending::{PendingPods, age_order};
-use super::shortlist::ChangeLog;
 use super::size::Size;
+use crate::change_log::ChangeLog;
 use crate::cluster::StoredPod;
 use crate::lifecycle::NodeState;
 use crate::model::{Name, Pod, Uid};
@@ -57,7 +57,8 @@ pub(super) struct CapacityTable {
     /// By [`NodeId::index`]. `None` from a change to the node itself until its entry is worked out again.
     pod_sums: Vec<Option<PodSums>>,
     stale: Vec<NodeId>,
-    pub changes: ChangeLog,
+    /// The indexes of the entries that have been worked out again.
+    pub changes: ChangeLog<usize>,
     /// How far `View::changed_nodes` has been read.
     cursor: usize,
     /// By the group's position.
@@ -88,7 +89,8 @@ impl CapacityTable {
         for (id, _) in cluster.nodes() {
             table.invalidate(id);
         }
-        let mut pending = Vec::from_iter(cluster.pods_where(Pod::wants_node));
+        let mut pending =
+            Vec::from_iter(cluster.pods_in_any_order().filter(|pod| pod.wants_node()));
         pending.sort_by(|a, b| age_order(a).cmp(&age_order(b)));
         for pod in pending {
             table.count_pending(config, pod, true);
@@ -117,7 +119,10 @@ impl CapacityTable {
     }
 
     pub(super) fn invalidate_changed_nodes(&mut self, view: &View) {
-        for &id in view.changed_nodes.since(&mut self.cursor) {
+        let log = &view.changed_nodes;
+        let read = core::mem::replace(&mut self.cursor, log.count());
+        // A new table has read nothing, and needs none of the changes that came before it.
+        for &id in log.since(read).unwrap_or(log.recent()) {
             self.invalidate(id);
         }
     }
@@ -174,7 +179,11 @@ impl CapacityTable {
     pub(super) fn refresh(&mut self, view: &View, memory: &mut PackingMemory, now: Now) {
         self.invalidate_changed_nodes(view);
         while let Some(id) = self.stale.pop() {
-            self.changes.push(id.index(), self.nodes.len());
+            // It is of no use to go back more changes than there are nodes.
+            if self.changes.recent().len() >= 2 * self.nodes.len() {
+                self.changes.forget_all_but(self.nodes.len());
+            }
+            self.changes.push(id.index());
             let new = view.cluster.node_at(id).and_then(|node| {
                 let sums = &mut self.pod_sums[id.index()];
                 let NodeEntry { group, state, .. } = self.nodes[id.index()];

@@ -5,7 +5,8 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 
 use super::plan::{Limit, Need};
-use super::planner::{Planner, Shortfall};
+use super::planner::Planner;
+use super::shortfall::Shortfall;
 use super::size::Size;
 use crate::cluster::Unknown;
 use crate::model::{Name, Pod};

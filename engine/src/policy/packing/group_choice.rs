@@ -5,8 +5,9 @@ use core::cmp::{Ordering, Reverse};
 
 use super::batches::{Batch, Origin};
 use super::plan::{GroupInput, Limit, Need};
-use super::planner::{Planner, Shortfall};
-use crate::model::{Name, Pod};
+use super::planner::Planner;
+use super::shortfall::Shortfall;
+use crate::model::Pod;
 use crate::placement::Probe;
 
 /// How many batches are looked at to see what else a new node would hold.
@@ -62,13 +63,17 @@ impl Planner<'_> {
     ) -> Result<usize, Shortfall> {
         let batch = &batches[at];
         let pod = &batch.pods[batch.pods.len() - left as usize];
-        let fitting = self.fitting_groups(pod, batch, avoided_group);
-        let fitting = fitting.map_err(|cause| (self.limit_on_offerings(batch, left), cause));
-        let mut candidates = fitting.map_err(|(limited, cause)| match batch.origin {
-            _ if let Some(limited) = limited => limited,
-            Origin::Expiring(_) => Shortfall::Unschedulable(cause),
-            _ => self.launch_first_node(pod, left, cause),
-        })?;
+        let mut candidates = self.fitting_groups(pod, batch, avoided_group);
+        if candidates.is_empty() {
+            if let Some(limited) = self.limit_on_offerings(batch, left) {
+                return Err(limited);
+            }
+            let cause = self.objection_to_new_nodes(pod, &Probe::new(self.trial.cluster(), pod));
+            return Err(match batch.origin {
+                Origin::Expiring(_) => Shortfall::Unschedulable(cause),
+                _ => self.launch_first_node(pod, left, cause),
+            });
+        }
         let has_unclaimed =
             |c: &&Candidate| self.plans[c.input].claimed < self.inputs[c.input].launching;
         let chosen = match candidates
@@ -94,7 +99,8 @@ impl Planner<'_> {
                 chosen
             }
         };
-        Ok(self.add_new_node(chosen.input, &self.inputs[chosen.input].templates[chosen.template]))
+        let template = &self.inputs[chosen.input].templates[chosen.template];
+        Ok(self.add_coming_node(chosen.input, template, chosen.template))
     }
 
     /// Whether the next of the `left` pods of a batch is better served by a group with instance types.
@@ -106,7 +112,7 @@ impl Planner<'_> {
         let Some((rank, price)) = self.best_bid(batch, left) else { return false };
         let pod = &batch.pods[batch.pods.len() - left as usize];
         let others = self.fitting_groups(pod, batch, self.avoided_group(&batch.origin));
-        others.unwrap_or_default().into_iter().all(|other| {
+        others.into_iter().all(|other| {
             let input = &self.inputs[other.input];
             let copies = input.size.copies_of(&batch.need).clamp(1, left.into()) as u64;
             let own_rank = (other.wastes_accelerators, Reverse(input.priority));
@@ -125,13 +131,12 @@ impl Planner<'_> {
         })
     }
 
-    /// There is at least one. The error says why the pod fits no new node.
     fn fitting_groups(
         &self,
         pod: &Pod,
         batch: &Batch,
         avoided_group: Option<usize>,
-    ) -> Result<Vec<Candidate>, Name> {
+    ) -> Vec<Candidate> {
         let probe = Probe::new(self.trial.cluster(), pod);
         let inputs = self
             .inputs
@@ -155,9 +160,7 @@ impl Planner<'_> {
                 })
             },
         );
-        Some(Vec::from_iter(candidates))
-            .filter(|all| !all.is_empty())
-            .ok_or_else(|| self.objection_to_new_nodes(pod, &probe))
+        candidates.collect()
     }
 
     /// By the user's priority, then by the price of what a node would really hold.

@@ -11,6 +11,8 @@
 mod admission;
 mod batches;
 mod capacity;
+mod carrying;
+mod consolidation;
 mod first_node;
 mod group_choice;
 mod headroom;
@@ -39,12 +41,14 @@ mod round;
 mod scale_down;
 mod scale_up;
 mod scope;
+mod shortfall;
 mod shortlist;
 mod shortlisting;
 mod size;
 mod spare;
 mod templates;
 mod triggers;
+mod untouched;
 
 use alloc::vec::Vec;
 use core::ops::Deref;
@@ -186,8 +190,11 @@ impl PackingPolicy {
 impl Policy for PackingPolicy {
     fn configure(&mut self, old: &Config, view: &View) {
         self.memory.groups.retain(|name, _| is_same_group(old, &view.config, name));
-        for own in self.memory.groups.values_mut().filter(|_| *old != *view.config) {
-            own.types.must_compare_prices = !own.types.observed.is_empty();
+        if *old != *view.config {
+            self.memory.forget_plans();
+            for own in self.memory.groups.values_mut() {
+                own.types.must_compare_prices = !own.types.observed.is_empty();
+            }
         }
         self.memory.timers.retain_groups(|name| view.position_of_group(Some(name)).is_some());
     }

@@ -34,7 +34,7 @@ pub(super) struct NodeEntry {
     pub price: Option<Price>,
     /// The group's usual jobs cost far less on another instance type.
     pub is_overpriced: bool,
-    /// Within a plan, the node's position in its group's `GroupPlan::nodes`.
+    /// Within a plan, the node's position in its group's `GroupPlan::nodes` or `GroupPlan::coming`.
     pub slot: Option<usize>,
     pub id: Option<NodeId>,
     pub name: Name,

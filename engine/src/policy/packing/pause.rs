@@ -6,8 +6,8 @@ use super::REVIEW_INTERVAL;
 use super::memory::GroupMemory;
 use super::pending::PendingPods;
 use super::plan::GroupPlan;
-use super::planner::CountByRules;
 use super::scope::Scope;
+use super::shortfall::CountByRules;
 use crate::{Reason, Span};
 
 /// Every plan stands this long for each pending pod, so that a long queue cannot take all the CPU.
@@ -33,10 +33,8 @@ impl Pause {
         pending: &PendingPods,
         unschedulable: &CountByRules,
     ) -> Self {
-        let pending = scope.rules.iter().filter_map(|rules| pending.with_rules(rules));
-        let pending: usize = pending.map(|own| own.count).sum();
         let unschedulable = scope.rules.iter().filter_map(|rules| unschedulable.get(rules)).sum();
-        let waiting = pending.saturating_sub(unschedulable);
+        let waiting = scope.count(pending).saturating_sub(unschedulable);
         let counted = waiting + unschedulable / UNSCHEDULABLE_PER_POD;
         let has_untainted =
             scope.groups().filter_map(|at| plans.get(&at)).any(|own| !own.untaint.is_empty());

@@ -1,6 +1,6 @@
 //! The pods that want a node, by their node rules and their shape, with the groups that could serve each.
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -75,6 +75,8 @@ pub(super) struct AlikePods {
     by_shape: BTreeMap<Shared<Shape>, PodsOfAShape>,
     pub count: usize,
     pub with_volumes: usize,
+    /// Those with spread or affinity.
+    pub with_peer_rules: usize,
     /// As [`groups_for`] gives them.
     pub groups: Vec<usize>,
 }
@@ -83,6 +85,14 @@ impl AlikePods {
     /// Each has a pod. Their order must not show in a decision.
     pub(super) fn shapes(&self) -> impl Iterator<Item = &VecDeque<Arc<Pod>>> {
         self.by_shape.values().map(|own| &own.pods).filter(|pods| !pods.is_empty())
+    }
+
+    pub(super) fn shapes_except(
+        &self,
+        left_out: &BTreeSet<Shared<Shape>>,
+    ) -> impl Iterator<Item = &VecDeque<Arc<Pod>>> {
+        let shapes = self.by_shape.iter().filter(|(shape, _)| !left_out.contains(shape));
+        shapes.map(|(_, own)| &own.pods)
     }
 }
 
@@ -100,6 +110,7 @@ impl PendingPods {
             by_shape: BTreeMap::new(),
             count: 0,
             with_volumes: 0,
+            with_peer_rules: 0,
             groups: groups_for(config, rules),
         });
         let own = alike.by_shape.entry(pod.shape.clone()).or_default();
@@ -107,6 +118,7 @@ impl PendingPods {
             own.pods.insert(position, pod.clone());
             alike.count += 1;
             alike.with_volumes += usize::from(!pod.shape.rules.volumes.is_empty());
+            alike.with_peer_rules += usize::from(pod.shape.rules.reads_other_pods());
             self.count += 1;
         }
     }
@@ -119,6 +131,7 @@ impl PendingPods {
         own.pods.remove(position);
         alike.count -= 1;
         alike.with_volumes -= usize::from(!pod.shape.rules.volumes.is_empty());
+        alike.with_peer_rules -= usize::from(pod.shape.rules.reads_other_pods());
         self.count -= 1;
         if alike.by_shape.len() > 2 * alike.count + SHAPES_REMEMBERED {
             alike.by_shape.retain(|_, own| !own.pods.is_empty());
@@ -138,6 +151,11 @@ impl PendingPods {
 
     pub(super) fn with_rules(&self, rules: &Shared<NodeRules>) -> Option<&AlikePods> {
         self.by_rules.get(rules)
+    }
+
+    /// The oldest first.
+    pub(super) fn with_shape(&self, shape: &Shared<Shape>) -> Option<&VecDeque<Arc<Pod>>> {
+        Some(&self.with_rules(&shape.rules.nodes)?.by_shape.get(shape)?.pods)
     }
 
     pub(super) fn with_shape_mut(&mut self, shape: &Shared<Shape>) -> Option<&mut PodsOfAShape> {

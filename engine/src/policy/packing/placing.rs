@@ -9,7 +9,7 @@ use core::convert::Infallible;
 
 use super::batches::Batch;
 use super::node_entry::NodeEntry;
-use super::plan::{GroupInput, Need};
+use super::plan::{ComingNode, GroupInput, Need};
 use super::planner::Planner;
 use super::size::Size;
 use crate::NodeView;
@@ -64,10 +64,10 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn take_capacity(&mut self, index: usize, size: &Size) -> &mut NodeEntry {
+    pub(super) fn take_capacity(&mut self, index: usize, size: &Size, pods: u32) -> &mut NodeEntry {
         let node = self.entry_mut(index);
-        node.free.add(size, -1);
-        node.used.add(size, 1);
+        node.free.add(size, -i64::from(pods));
+        node.used.add(size, pods.into());
         node
     }
 
@@ -87,8 +87,21 @@ impl Planner<'_> {
         id.index()
     }
 
+    /// The same for a group of one machine shape. `template` is the index of that of the node's zone.
+    pub(super) fn add_coming_node(&mut self, at: usize, view: &NodeView, template: usize) -> usize {
+        let index = self.add_new_node(at, view);
+        self.table.nodes[index].slot = Some(self.plans[at].coming.len());
+        self.plans[at].coming.push(ComingNode { index, template });
+        index
+    }
+
     pub(super) fn input_of(&self, node: &NodeEntry) -> Option<usize> {
-        self.inputs.binary_search_by_key(&node.group?, |input| input.position).ok()
+        self.input_at(node.group?)
+    }
+
+    /// The index among the inputs of the group at `position`.
+    pub(super) fn input_at(&self, position: usize) -> Option<usize> {
+        self.inputs.binary_search_by_key(&position, |input| input.position).ok()
     }
 
     /// The indexes of the nodes that may hold a pod, in the order in which they are tried.
@@ -186,7 +199,7 @@ impl Planner<'_> {
         let NodeEntry { state, name, id, slot, .. } = self.table.nodes[index].clone();
         let is_placed = match self.has_peer_rules || !pod.shape.rules.volumes.is_empty() {
             true => self.trial.place_past_our_taints(pod, &name).is_ok(),
-            false => id.is_some_and(|id| self.trial.reserve_capacity(pod, id).is_ok()),
+            false => id.is_some_and(|id| self.trial.reserve_capacity(pod, id, 1).is_ok()),
         };
         if !is_placed {
             return false;
@@ -196,14 +209,15 @@ impl Planner<'_> {
         if is_tainted && self.has_peer_rules {
             self.trial.set_taint(&name, SCALE_DOWN_TAINT, None);
         }
-        let node = self.take_capacity(index, size);
+        let node = self.take_capacity(index, size, 1);
         if is_tainted {
             node.state = Some(NodeState::Schedulable);
         }
         if let Some((slot, at)) =
             slot.and_then(|slot| Some((slot, self.input_of(&self.table.nodes[index])?)))
+            && let Some(node) = self.plans[at].nodes.get_mut(slot)
         {
-            self.plans[at].nodes[slot].planned.pods.push(pod.uid.clone());
+            node.planned.pods.push(pod.uid.clone());
         }
         if state != Some(NodeState::Launching)
             && let Some(at) = self.input_of(&self.table.nodes[index])

@@ -90,7 +90,16 @@ pub(super) struct TypesInput {
     pub reserve: Option<Reserve>,
 }
 
-/// A node of the plan that is not in service yet.
+/// A starting or launching node of a group of one machine shape.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ComingNode {
+    /// In the table.
+    pub index: usize,
+    /// The index of the template of the zone in which it is expected.
+    pub template: usize,
+}
+
+/// A node of a group with instance types that is not in service yet.
 #[derive(Clone, Debug)]
 pub(super) struct NewNode {
     pub planned: PlannedNode,
@@ -141,6 +150,8 @@ pub(super) struct GroupPlan {
     pub fallback_for: Option<Name>,
     /// How many of the launching nodes the plan has filled.
     pub claimed: u32,
+    /// The starting nodes, and then the launching ones that the plan has filled.
+    pub coming: Vec<ComingNode>,
     /// What kept pods from getting a node.
     pub limit: Option<Reason>,
     /// Set if pods wait for nodes that are launching.
@@ -284,12 +295,4 @@ impl Limit {
             Self::AwaitsFirstNode { pod, nodes } => Reason::AwaitsNodes { pod, launching: nodes },
         }
     }
-}
-
-/// Pods that fit no node, and for which none is launched.
-pub(super) struct Unschedulable {
-    /// The first of them, as `namespace/name`.
-    pub pod: Name,
-    pub pods: u32,
-    pub cause: Name,
 }

@@ -2,7 +2,6 @@
 //! All of it happens in a [`Trial`], so that each pod is judged beside those placed before it.
 
 use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -11,44 +10,26 @@ use super::PackingMemory;
 use super::batches::{Batch, Origin, batches, weight_of};
 use super::capacity::CapacityTable;
 use super::input::price_of_a_node;
+use super::memory::{CarriedPlan, Reservation};
 use super::node_entry::NodeEntry;
-use super::plan::{GroupInput, GroupPlan, Launches, Limit, Need, Totals, Unschedulable};
+use super::plan::{GroupInput, GroupPlan, Launches, Totals};
 use super::scope::Scope;
+use super::shortfall::{Shortfall, UnplacedPods};
 use super::size::Size;
+use super::untouched::take_last_plans;
 use crate::executor::Executor;
 use crate::lifecycle::{NodeRecord, NodeState};
 use crate::lookup::Lookup;
-use crate::model::{Name, NodeRules, Pod, Price, Shared, Uid};
+use crate::model::{Name, Pod, Price};
 use crate::placement::Trial;
 use crate::view::{View, workloads_on};
 use crate::{Config, Instant, Reason};
 
-/// No plan reports more unschedulable batches than this.
-pub(super) const MOST_UNSCHEDULABLE: usize = 20;
-
-pub(super) type CountByRules = BTreeMap<Shared<NodeRules>, usize>;
-
 pub(super) struct Plan {
     /// In the order of the inputs.
     pub groups: Vec<GroupPlan>,
-    pub unschedulable: Vec<Unschedulable>,
-    /// How many pending pods fit no node, whether or not they are among those.
-    pub unschedulable_pods: CountByRules,
-    /// Pending pods that got no node, and that a group with another policy may serve instead.
-    pub released_pods: BTreeSet<Uid>,
-}
-
-/// Why a pod has no node.
-pub(super) enum Shortfall {
-    /// The group with this index among the inputs would have launched, but for a limit.
-    Limited(usize, Limit),
-    Unschedulable(Name),
-}
-
-impl Shortfall {
-    fn awaits_first_node(&self) -> bool {
-        matches!(self, Self::Limited(_, Limit::AwaitsFirstNode { .. }))
-    }
+    pub unplaced: UnplacedPods,
+    pub has_carried_shapes: bool,
 }
 
 pub(super) struct Planner<'a> {
@@ -80,9 +61,12 @@ pub(super) struct Planner<'a> {
     /// Pods that are put aside for the groups with instance types, which launch for many at once.
     /// `None` while the pods that those have turned down are placed.
     put_aside: Option<Vec<Batch>>,
-    unschedulable: Vec<Unschedulable>,
-    unschedulable_pods: CountByRules,
-    released_pods: BTreeSet<Uid>,
+    pub unplaced: UnplacedPods,
+    /// In the order of `inputs`: what is left of the last plan, and what this one adds for the next.
+    /// Empty if this one is not carried over.
+    pub carried: Vec<CarriedPlan>,
+    /// Those of the batch that is being placed.
+    pub reservations: Vec<Reservation>,
     pub now: Instant,
 }
 
@@ -97,7 +81,9 @@ pub(super) fn plan(
     let now = executor.now().instant;
     let view = executor.view();
     let config = view.config.clone();
-    let mut batches = batches(view, memory, table, scope, inputs, now);
+    let groups = Vec::from_iter(inputs.iter().map(|input| input.position));
+    let (carried, untouched) = take_last_plans(view, memory, table, scope, &groups);
+    let mut batches = batches(view, memory, table, (scope, &untouched.shapes), inputs, now);
     let nominated = Vec::from_iter(view.nominated_pods().cloned());
     let to_consolidate = inputs.iter().flat_map(|input| &input.to_consolidate);
     let dear = inputs.iter().flat_map(|input| &input.dear_nodes).map(|own| &own.name);
@@ -106,7 +92,6 @@ pub(super) fn plan(
     let smallest = pods.iter().map(|pod| Size::of(pod)).reduce(Size::least);
     let has_peer_rules = pods.iter().any(|pod| pod.shape.rules.reads_other_pods());
     let has_volumes = pods.iter().any(|pod| !pod.shape.rules.volumes.is_empty());
-    let groups = Vec::from_iter(inputs.iter().map(|input| input.position));
     let moves_pods = pods.len() > batches.len();
     let with_free_capacity = smallest.map(|size| {
         table.nodes_for_a_plan(&view.cluster, &mut batches, &groups, &size, moves_pods)
@@ -119,7 +104,7 @@ pub(super) fn plan(
     let mut planner = Planner {
         with_free_capacity: with_free_capacity.unwrap_or_default(),
         added_nodes: Vec::new(),
-        pods_weight: weight_of(&batches),
+        pods_weight: weight_of(&batches).saturating_add(untouched.weight),
         has_peer_rules,
         binds_pods: has_peer_rules || has_volumes,
         trial,
@@ -133,20 +118,21 @@ pub(super) fn plan(
         spending,
         suits: BTreeMap::new(),
         put_aside: Some(Vec::new()),
-        unschedulable: Vec::new(),
-        unschedulable_pods: BTreeMap::new(),
-        released_pods: BTreeSet::new(),
+        unplaced: UnplacedPods::default(),
+        carried,
+        reservations: Vec::new(),
         now,
     };
     planner.prune_back_offs(&batches, scope);
     for pod in &nominated {
         planner.hold_capacity_for(pod);
     }
-    planner.run(batches);
+    planner.run(batches, &untouched.oldest_pods);
+    planner.hand_over();
     planner.undo_to(0);
     planner.plan_again_for_back_offs();
-    let Planner { plans, unschedulable, unschedulable_pods, released_pods, .. } = planner;
-    Plan { groups: plans, unschedulable, unschedulable_pods, released_pods }
+    let has_carried_shapes = !untouched.shapes.is_empty();
+    Plan { groups: planner.plans, unplaced: planner.unplaced, has_carried_shapes }
 }
 
 /// The cost of an hour of every cloud group that has a price, at its desired size.
@@ -164,25 +150,28 @@ fn hourly_spending(view: &View) -> Price {
 
 /// The order of the work.
 impl Planner<'_> {
-    fn run(&mut self, mut batches: Vec<Batch>) {
+    fn run(&mut self, mut batches: Vec<Batch>, untouched: &[Arc<Pod>]) {
         for (at, input) in self.inputs.iter().enumerate() {
             for expiring in &input.expiring {
                 self.set_state(&expiring.node, None);
             }
             for starting in &input.starting_nodes {
-                self.add_new_node(at, starting);
+                self.add_coming_node(at, starting, 0);
             }
         }
         for batch in batches.iter().filter(|batch| matches!(batch.origin, Origin::Displaced(_))) {
             self.evict(&batch.pods);
         }
         self.place_as_planned(&mut batches);
+        self.carry_over(untouched, &mut batches);
         let mut start = 0;
         for unit in batches.chunk_by(Batch::is_all_or_nothing_with) {
             if unit[0].is_all_or_nothing_with(&unit[0]) {
                 self.launch_for_single_pods();
             }
-            if let Err((left, shortfall)) = self.place_unit(&batches, start..start + unit.len()) {
+            let placed = self.place_unit(&batches, start..start + unit.len());
+            self.keep_for_the_next_plan(&unit[0], placed.as_ref().err());
+            if let Err((left, shortfall)) = placed {
                 self.record_shortfall(unit, left, shortfall);
             }
             start += unit.len();
@@ -207,7 +196,7 @@ impl Planner<'_> {
 
     /// Launches for the pods that have been put aside. Those that are left get what other groups
     /// can do for them, and each batch that is still short is returned with its shortfall.
-    fn launch_for_pods_put_aside(&mut self) -> Vec<(Batch, u32, Shortfall)> {
+    fn launch_for_pods_put_aside(&mut self) -> Vec<(Batch, (u32, Shortfall))> {
         let batches = self.put_aside.take().unwrap_or_default();
         let left = self.launch_for(batches, u32::MAX);
         // It is kept by the index of the batch, which these do not share with the plan's.
@@ -216,14 +205,15 @@ impl Planner<'_> {
         self.suits = suits;
         self.put_aside = Some(Vec::new());
         let short = left.into_iter().zip(results);
-        short
-            .filter_map(|(batch, result)| result.err().map(|(left, why)| (batch, left, why)))
-            .collect()
+        // These reservations are of several batches, and none of those is carried over.
+        self.reservations.clear();
+        short.filter_map(|(batch, result)| Some((batch, result.err()?))).collect()
     }
 
     fn launch_for_single_pods(&mut self) {
-        for (batch, left, shortfall) in self.launch_for_pods_put_aside() {
-            self.record_shortfall(&[batch], left, shortfall);
+        for (batch, short) in self.launch_for_pods_put_aside() {
+            self.keep_for_the_next_plan(&batch, Some(&short));
+            self.record_shortfall(&[batch], short.0, short.1);
         }
     }
 
@@ -236,7 +226,7 @@ impl Planner<'_> {
         unit.try_for_each(|at| self.place_batch(batches, at))
             .inspect_err(|_| self.put_aside = Some(Vec::new()))?;
         let short = self.launch_for_pods_put_aside().into_iter().next();
-        short.map_or(Ok(()), |(_, left, shortfall)| Err((left, shortfall)))
+        short.map_or(Ok(()), |(_, short)| Err(short))
     }
 
     /// The pods of a fallback node are to go back to the preferred group.
@@ -256,7 +246,7 @@ impl Planner<'_> {
         let name = nominated.nominated.as_ref();
         let Some(id) = name.and_then(|name| self.trial.cluster().node_id(name)) else { return };
         self.trial.bind_to_nominated_node(nominated);
-        self.take_capacity(id.index(), &Size::of(nominated));
+        self.take_capacity(id.index(), &Size::of(nominated), 1);
         if let Some(at) = self.input_of(&self.table.nodes[id.index()]) {
             self.plans[at].needed.extend(name.cloned());
         }
@@ -306,60 +296,6 @@ impl Planner<'_> {
             self.excuse_waiting_gang(&batches[gang]);
         }
         placed
-    }
-
-    /// `left` pods of the unit's one batch got no node, or none of several batches did.
-    fn record_shortfall(&mut self, unit: &[Batch], left: u32, shortfall: Shortfall) {
-        let Batch { origin, gang, pods, .. } = &unit[0];
-        self.mark_unreplaced(origin);
-        // The node stays, so no minimum or headroom needs another in its place.
-        if let Some(name) = origin.expiring() {
-            let is_tainted = self.records.get(name).is_some_and(|own| own.taint().is_some());
-            self.set_state(
-                name,
-                Some(if is_tainted { NodeState::Tainted } else { NodeState::Schedulable }),
-            );
-        }
-        let left =
-            if gang.is_some() { unit.iter().map(|b| b.pods.len() as u32).sum() } else { left };
-        let mut others = self.config.groups.iter().filter(|group| group.packing().is_none());
-        if *origin == Origin::Pending
-            && !shortfall.awaits_first_node()
-            && others.any(|group| group.has_pod(&pods[0]))
-        {
-            let unplaced = unit.iter().flat_map(|batch| &batch.pods).rev().take(left as usize);
-            self.released_pods.extend(unplaced.map(|pod| pod.uid.clone()));
-        }
-        let cause = match shortfall {
-            Shortfall::Limited(at, limit) => {
-                self.plans[at].is_capped |= origin.expiring().is_some()
-                    && self.inputs[at].types.is_some()
-                    && matches!(limit, Limit::SpendCapped { .. } | Limit::ResourcesCapped { .. });
-                // A replacement that has to wait is no news, unless the cap on spending is why.
-                if origin.expiring().is_some() && !matches!(limit, Limit::SpendCapped { .. }) {
-                    return;
-                }
-                let reason = limit.reason();
-                let cause = gang.as_ref().map(|gang| {
-                    Name::from(format!("not all of gang {gang} can have a node: {reason}"))
-                });
-                self.plans[at].limit.get_or_insert(reason);
-                cause
-            }
-            Shortfall::Unschedulable(cause) => {
-                if *origin == Origin::Pending {
-                    let rules = pods[0].shape.rules.nodes.clone();
-                    *self.unschedulable_pods.entry(rules).or_default() += left as usize;
-                }
-                Some(cause)
-            }
-        };
-        if let Some(cause) = cause
-            && *origin == Origin::Pending
-            && self.unschedulable.len() < MOST_UNSCHEDULABLE
-        {
-            self.unschedulable.push(Unschedulable { pod: pods[0].full_name(), pods: left, cause });
-        }
     }
 
     pub(super) fn mark_unreplaced(&mut self, origin: &Origin) {
@@ -419,17 +355,19 @@ impl Planner<'_> {
             }
             if self.table.nodes[nodes[start]].is(NodeState::Launching) {
                 self.mark_unreplaced(origin);
-                self.count_waiting_pod(pod, size, nodes[start]);
+                self.count_waiting_pods(pod, size, nodes[start], 1);
+                self.note_reservation(nodes[start]);
             }
         }
         Ok(())
     }
 
-    pub(super) fn count_waiting_pod(&mut self, pod: &Pod, size: &Size, index: usize) {
+    pub(super) fn count_waiting_pods(&mut self, pod: &Pod, size: &Size, index: usize, pods: u32) {
         let Some(at) = self.input_of(&self.table.nodes[index]) else { return };
         let launching = self.inputs[at].launching + self.inputs[at].starting_in_plan();
         let plan = &mut self.plans[at];
-        plan.waiting_weight = plan.waiting_weight.saturating_add(size.weight());
+        let weight = size.weight().saturating_mul(pods.into());
+        plan.waiting_weight = plan.waiting_weight.saturating_add(weight);
         plan.awaited.get_or_insert_with(|| Reason::AwaitsNodes { pod: pod.full_name(), launching });
     }
 
@@ -443,40 +381,6 @@ impl Planner<'_> {
         let index = nodes[self.first_fit(pod, size, &nodes, 0)?];
         self.entry_mut(index).state = Some(NodeState::Tainted);
         Some(index)
-    }
-
-    /// Looks for capacity for all pods of a tainted node, on nodes that would be kept anyway.
-    fn consolidate(&mut self, at: usize, name: &Name) {
-        let Some(id) = self.trial.cluster().node_id(name) else { return };
-        let NodeEntry { state: Some(NodeState::Tainted), rank, .. } = self.table.nodes[id.index()]
-        else {
-            return;
-        };
-        let pods = workloads_on(self.trial.cluster(), name).map(|pod| Arc::new(pod.successor()));
-        let pods = Vec::from_iter(pods);
-        let untaints =
-            |planner: &Self| planner.plans.iter().map(|p| p.untaint.len()).sum::<usize>();
-        let untaints_before = untaints(self);
-        let is_kept = |node: &NodeEntry| {
-            (node.is(NodeState::Schedulable) || (node.is(NodeState::Tainted) && node.rank >= rank))
-                && (node.group.is_none() || !node.is_empty())
-        };
-        let moved = self.all_or_nothing(|planner| {
-            planner.set_state(name, None);
-            planner.evict(&pods);
-            pods.iter().try_for_each(|pod| {
-                let size = Size::of(pod);
-                let nodes = planner.candidates(&size, is_kept);
-                let found = planner.first_fit(pod, &size, &nodes, 0);
-                let found = found.filter(|_| pod.shape.rules.unmodelled.is_empty()).ok_or(())?;
-                let need = || Need::Displaced { node: name.clone(), pods: pods.len() as u32 };
-                planner.place(pod, &size, nodes[found], need).then_some(()).ok_or(())
-            })
-        });
-        if moved.is_ok() {
-            let is_ready = untaints(self) == untaints_before;
-            self.plans[at].consolidated.push((name.clone(), is_ready));
-        }
     }
 
     /// What a group has with all that has been planned.

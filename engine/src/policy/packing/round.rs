@@ -6,8 +6,9 @@ use alloc::vec::Vec;
 use super::capacity::CapacityTable;
 use super::memory::Depth;
 use super::pause::Pause;
-use super::plan::{GroupInput, GroupPlan, Unschedulable};
+use super::plan::{GroupInput, GroupPlan};
 use super::scope::Scope;
+use super::shortfall::{MOST_UNSCHEDULABLE, Unschedulable};
 use super::{GroupRound, PackingMemory, admission, batches, planner};
 use crate::executor::{Executor, Intent};
 use crate::model::Uid;
@@ -73,13 +74,17 @@ impl Round<'_, '_> {
         work: impl FnOnce(&mut GroupRound<'_, '_>) -> T,
     ) -> Result<T, Reason> {
         self.table.refresh(self.executor.view(), self.memory, self.executor.now());
-        self.executor.with_group(position, |executor| {
+        let done = self.executor.with_group(position, |executor| {
             let name = &executor.group().config.name;
             if !self.memory.groups.contains_key(name) {
                 self.memory.groups.insert(name.clone(), Default::default());
             }
             let memory = &mut *self.memory;
             work(&mut GroupRound { executor, memory, table: self.table, needs_plan: false })
+        });
+        // Plans that are made without the group say nothing of what it could do.
+        done.inspect_err(|_| {
+            self.memory.forget_plan_of(&self.executor.view().config.groups[position].name);
         })
     }
 
@@ -127,36 +132,36 @@ impl Round<'_, '_> {
         }
         inputs.sort_by_key(|input| input.position);
         if !inputs.is_empty() {
-            self.plan(inputs, &scope);
+            self.plan(inputs, scope);
         }
     }
 
-    fn plan(&mut self, mut inputs: Vec<GroupInput>, scope: &Scope<'_>) {
+    fn plan(&mut self, mut inputs: Vec<GroupInput>, scope: Scope<'_>) {
         let now = self.executor.now().instant;
-        self.add_new_nodes(&mut inputs, scope);
+        self.add_new_nodes(&mut inputs, &scope);
         self.table.refresh(self.executor.view(), self.memory, self.executor.now());
-        let mut plan = planner::plan(self.executor, self.memory, self.table, scope, &inputs);
+        let mut plan = planner::plan(self.executor, self.memory, self.table, &scope, &inputs);
         let config = self.executor.view().config.clone();
         if inputs.iter().any(|input| !config.groups[input.position].dry_mode) {
             let view = self.executor.view();
             let is_left_out =
                 |uid: &&Uid| view.cluster.pod(uid).is_some_and(|pod| scope.leaves_out(pod));
-            plan.released_pods.extend(view.released_pods.iter().filter(is_left_out).cloned());
-            self.executor.release_pods(plan.released_pods);
+            let released = &mut plan.unplaced.released_pods;
+            released.extend(view.released_pods.iter().filter(is_left_out).cloned());
+            self.executor.release_pods(core::mem::take(released));
         }
         for (input, own) in inputs.iter().zip(&mut plan.groups) {
             self.memory.delay_launch(&config, input.position, own, now);
         }
-        let pending = scope.rules.iter().filter_map(|rules| self.table.pending.with_rules(rules));
-        let pending = pending.map(|own| own.count).sum::<usize>();
-        let is_whole = pending == self.table.pending.len();
-        self.report_unschedulable(plan.unschedulable, is_whole);
+        let is_whole = scope.count(&self.table.pending) == self.table.pending.len();
+        self.report_unschedulable(plan.unplaced.to_report, is_whole && !plan.has_carried_shapes);
         for (input, own) in inputs.iter().zip(&plan.groups) {
             let _ = self.with_group(input.position, |group| group.carry_out(input, own));
         }
         let plans = BTreeMap::from_iter(inputs.iter().map(|own| own.position).zip(&plan.groups));
-        for part in scope.independent_parts(&self.table.pending) {
-            let pause = Pause::after(&part, &plans, &self.table.pending, &plan.unschedulable_pods);
+        for part in scope.into_independent_parts(&self.table.pending) {
+            let pause =
+                Pause::after(&part, &plans, &self.table.pending, &plan.unplaced.unschedulable_pods);
             for position in part.groups() {
                 let name = &config.groups[position].name;
                 let own = plans.get(&position).copied().zip(self.memory.groups.get(name));
@@ -196,7 +201,7 @@ impl Round<'_, '_> {
         let reported = &mut self.memory.reported_unschedulable;
         reported.retain(|pod| !is_whole || unschedulable.iter().any(|own| own.pod == *pod));
         for Unschedulable { pod, pods, cause } in unschedulable {
-            if reported.len() < planner::MOST_UNSCHEDULABLE && reported.insert(pod.clone()) {
+            if reported.len() < MOST_UNSCHEDULABLE && reported.insert(pod.clone()) {
                 self.executor.report(
                     None,
                     Action::Note(None),
@@ -233,8 +238,12 @@ impl GroupRound<'_, '_> {
         self.step(|group| group.count_reported_failures());
         self.step(|group| group.learn_template());
         if self.group().starting_nodes().next().is_some() {
+            self.step(|group| group.repeat_cleared_nominations());
             self.step(|group| group.admit_nodes());
             self.step(|group| group.learn_template());
+        }
+        if self.needs_plan || depth == Depth::Scan {
+            self.group().own_mut().carried = None;
         }
         self.needs_plan
     }

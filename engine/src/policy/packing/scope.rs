@@ -71,7 +71,10 @@ impl<'a> Scope<'a> {
     }
 
     /// The scopes that its groups would have had if each had been due alone.
-    pub(super) fn independent_parts(&self, pending: &PendingPods) -> Vec<Self> {
+    pub(super) fn into_independent_parts(self, pending: &PendingPods) -> Vec<Self> {
+        if self.groups().count() == 1 {
+            return Vec::from([self]);
+        }
         let mut parts: Vec<Self> = Vec::new();
         for position in self.groups() {
             if !parts.iter().any(|part| part.has_joined[position]) {
@@ -82,6 +85,11 @@ impl<'a> Scope<'a> {
             }
         }
         parts
+    }
+
+    /// How many of the pending pods take part.
+    pub(super) fn count(&self, pending: &PendingPods) -> usize {
+        self.rules.iter().filter_map(|rules| pending.with_rules(rules)).map(|own| own.count).sum()
     }
 
     /// Whether the pod is pending, and left to another plan.

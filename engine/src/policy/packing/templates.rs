@@ -72,6 +72,7 @@ impl PackingGroup<'_> {
         if description != self.own().described.as_ref().map(|(described, _)| described) {
             let described = description.cloned().map(|described| (described, self.now.instant));
             self.own_mut().described = described;
+            self.own_mut().carried = None;
         }
         if !core::mem::take(&mut self.own_mut().must_relearn) {
             return None;
@@ -116,8 +117,12 @@ impl PackingGroup<'_> {
                 .all(|own| own.admitted() >= Some(own.born + timeout));
         let own = self.own_mut();
         own.has_unconfirmed_taints = is_unconfirmed;
-        if let Some((earlier, _)) = own.learned.take().filter(|_| template.drivers.is_empty()) {
-            template.drivers = earlier.drivers;
+        let earlier = own.learned.take().map(|(earlier, _)| earlier);
+        if let Some(earlier) = earlier.as_ref().filter(|_| template.drivers.is_empty()) {
+            template.drivers = earlier.drivers.clone();
+        }
+        if earlier.as_ref() != Some(&template) {
+            own.carried = None;
         }
         own.learned = Some((template, born));
         Some(Intent::SetUsualDaemons(usual_daemons))

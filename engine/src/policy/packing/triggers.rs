@@ -10,14 +10,11 @@ use super::pending::AlikePods;
 use super::size::Size;
 use super::{PackingMemory, REVIEW_INTERVAL};
 use crate::cluster::StoredPod;
-use crate::model::{Name, Object, Pod};
+use crate::model::{HOSTNAME_LABEL, Name, Node, Object, Pod};
 use crate::policy::Change;
 use crate::view::View;
 use crate::view::templates::has_same_owner;
 use crate::{Instant, NodeView, Now, Span};
-
-/// Nominations that show within this time are looked at in one round.
-const NOMINATIONS_TOGETHER: Span = Span::from_millis(20);
 
 /// A node that has become empty brings the next review forward, but not closer than this to the last.
 const BETWEEN_REVIEWS: Span = Span::from_secs(10);
@@ -39,13 +36,7 @@ impl Triggers<'_> {
                 }
                 match (old, new) {
                     (_, Some(node)) => self.node_changed(&node.name),
-                    (Some(gone), None) => {
-                        for position in self.view.indexes.membership.with_label_of(gone) {
-                            self.plan_soon(position);
-                        }
-                        // What it leaves of a shared cloud group or a spread's domain may help others.
-                        self.plan_for_pending_pods(None);
-                    }
+                    (Some(gone), None) => self.node_gone(gone),
                     (None, None) => {}
                 }
             }
@@ -93,6 +84,12 @@ impl Triggers<'_> {
         }
     }
 
+    /// For a change that may alter what any pod finds on a new node.
+    fn plan_afresh_for_pending_pods(&mut self) {
+        self.memory.forget_plans();
+        self.plan_for_pending_pods(None);
+    }
+
     /// For a change that concerns only some node rules' pods.
     fn plan_for(&mut self, is_touched: impl Fn(&AlikePods) -> bool) {
         let touched = self.table.pending.by_rules().filter(|(_, own)| is_touched(own));
@@ -113,7 +110,7 @@ impl Triggers<'_> {
         }
     }
 
-    fn group_of(&self, node: &Name) -> Option<usize> {
+    pub(super) fn group_of(&self, node: &Name) -> Option<usize> {
         self.table.group_of(self.view, self.view.cluster.node(node)?)
     }
 
@@ -146,6 +143,40 @@ impl Triggers<'_> {
         }
     }
 
+    /// What it leaves of a cloud group's size, the cap on spending or a domain may help other groups.
+    fn node_gone(&mut self, node: &Node) {
+        let membership = &self.view.indexes.membership;
+        for position in membership.with_label_of(node) {
+            self.memory.forget_plan_of(&self.view.config.groups[position].name);
+            self.plan_soon(position);
+            for &other in membership.in_cloud_group(&self.view.config.groups[position].cloud_group)
+            {
+                self.plan_for_pending_pods(Some(other));
+            }
+        }
+        match self.view.config.packing.max_hourly_spend {
+            Some(_) => self.plan_afresh_for_pending_pods(),
+            None => self.plan_for(|pods| pods.with_peer_rules > 0),
+        }
+    }
+
+    /// The scheduler gives out what is freed on an untainted node by itself.
+    fn pod_left(&mut self, pod: &Pod, node: Option<&NodeView>, group: Option<usize>) {
+        let rules = &pod.shape.rules;
+        if rules.anti_affinity.iter().any(|term| term.topology_key != HOSTNAME_LABEL) {
+            // It may have kept any pod off any group's new nodes.
+            return self.plan_afresh_for_pending_pods();
+        }
+        if rules.reads_other_pods() {
+            self.plan_for(|pods| pods.with_peer_rules > 0);
+        }
+        if let Some(node) = node
+            && self.view.records.get(&node.node().name).is_some_and(|own| own.taint().is_some())
+        {
+            self.capacity_freed_on_tainted(node, group);
+        }
+    }
+
     fn object_changed(&mut self, old: Option<&Object>, new: Option<&Object>) {
         // The pods of a DaemonSet that has changed or gone no longer tell what a new node gets.
         if let Some(Object::DaemonSet(set)) = old {
@@ -165,14 +196,14 @@ impl Triggers<'_> {
             Some(Object::CsiNode(csi_node)) => self.node_changed(&csi_node.name),
             Some(Object::Capacity(_)) => {
                 self.memory.timers.set_for_all(Depth::Check, self.now.instant);
-                self.plan_for_pending_pods(None);
+                self.plan_for(|pods| pods.with_volumes > 0);
             }
             Some(Object::Claim(_) | Object::Volume(_) | Object::Attachment(_)) => {
                 self.plan_for(|pods| pods.with_volumes > 0);
             }
             // It limits evictions, which no pending pod waits for.
             Some(Object::Budget(_)) => {}
-            _ => self.plan_for_pending_pods(None),
+            _ => self.plan_afresh_for_pending_pods(),
         }
     }
 
@@ -203,12 +234,8 @@ impl Triggers<'_> {
                 self.workloads_changed(node, group, (pod, sign));
             }
         }
-        if let Some(position) =
-            pod.nominated.as_ref().filter(|_| is_pending).and_then(|node| self.group_of(node))
-            && let Some(own) = self.memory.groups.get(&self.view.config.groups[position].name)
-            && !own.types.opening.is_empty()
-        {
-            self.set_timer(position, Depth::Check, self.now.instant + NOMINATIONS_TOGETHER);
+        if is_pending {
+            self.observe_nomination(old, pod);
         }
         if has_arrived {
             // A pod in a list may have been pending for long, so it is no sign of a burst.
@@ -229,14 +256,7 @@ impl Triggers<'_> {
                 self.plan_after_pause(first, Depth::PlanForPods, due);
             }
         } else if has_moved && old_host.is_some() && !self.table.pending.is_empty() {
-            // The scheduler gives out what is freed on an untainted node by itself.
-            if pod.shape.rules.reads_other_pods() {
-                self.plan_for_pending_pods(None);
-            } else if let Some(node) = old_node
-                && self.view.records.get(&node.node().name).is_some_and(|own| own.taint().is_some())
-            {
-                self.capacity_freed_on_tainted(node, old_group);
-            }
+            self.pod_left(pod, old_node, old_group);
         }
     }
 

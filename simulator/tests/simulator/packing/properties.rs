@@ -1,7 +1,8 @@
+use ebbtide_simulator::{audit, simulate};
 use proptest::prelude::*;
 
 use super::*;
-use crate::kit::{run, seeded};
+use crate::kit::{load, run, seeded};
 use crate::properties::{any_jobs, pick, rows};
 
 fn any_world() -> impl Strategy<Value = String> {
@@ -34,5 +35,22 @@ proptest! {
         prop_assert_eq!((total.jobs.completed, total.jobs.killed), (possible, 0));
         let initial = if world.contains("initial: 3") { 3 } else { 0 };
         prop_assert_eq!(total.nodes_removed, total.nodes_bought + initial);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(16))]
+
+    /// The audit has a second engine, which is restored from checkpoints and must decide the same.
+    #[test]
+    fn long_queues_of_many_shapes_are_all_served_by_plans_that_are_carried_over(world in any_world(), seed in 0..1000) {
+        let jobs = format!(
+            "seed: {seed}\nworkloads: [{{generate: {{bursts: [{{at: 0s, jobs: 120, over: 90s}}], duration: 4m,
+               cpu: {{choice: [1, 2, 3, 4, 6, 7]}}, memory: {{choice: [1Gi, 9Gi, 20Gi, 45Gi, 60Gi]}}}}}}]"
+        );
+        let scenario = load(&[&world, &jobs], "").unwrap();
+        prop_assert_eq!(audit(&scenario).violation, None);
+        let jobs = simulate(&scenario, &mut ()).total.jobs;
+        prop_assert_eq!((jobs.completed, jobs.killed), (120, 0));
     }
 }

@@ -322,7 +322,7 @@ impl<'a> Planner<'a> {
         let is_placed = self.place(pod, &batch.need, index, need);
         if is_placed && self.table.nodes[index].is(NodeState::Launching) {
             self.mark_unreplaced(&batch.origin);
-            self.count_waiting_pod(pod, &batch.need, index);
+            self.count_waiting_pods(pod, &batch.need, index, 1);
         }
         is_placed
     }

@@ -12,7 +12,8 @@ use crate::model::{Amount, Pod, Price};
 use crate::placement::Probe;
 use crate::policy::packing::batches::Batch;
 use crate::policy::packing::plan::Limit;
-use crate::policy::packing::planner::{Planner, Shortfall};
+use crate::policy::packing::planner::Planner;
+use crate::policy::packing::shortfall::Shortfall;
 use crate::policy::packing::size::Size;
 
 /// A group's rank for a pod, the best first, and the price of the cheapest node for each such pod.

@@ -1,6 +1,6 @@
 //! What a group with instance types remembers.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -17,6 +17,8 @@ pub(crate) struct TypesMemory {
     pub planned: Vec<PlannedNode>,
     /// The usable nodes that still have our start-up taint, and when their pods were nominated.
     pub opening: BTreeMap<Name, Option<Instant>>,
+    /// The pods whose nominations to those nodes the scheduler has cleared since the last round.
+    pub cleared_nominations: BTreeSet<Uid>,
     pub back_offs: Vec<OfferingBackOff>,
     /// No spot is launched before then, since many of its offerings have failed.
     pub no_spot_before: Instant,
@@ -32,8 +34,8 @@ pub(crate) struct TypesMemory {
     pub must_compare_prices: bool,
 }
 stored_as!(struct TypesMemory => checkpoint::packing::TypesMemory {
-    observed, has_startup_taint, planned, opening, back_offs, no_spot_before, failures,
-    counted_failures, too_dear, next_search_for_cheaper, overpriced, must_compare_prices,
+    observed, has_startup_taint, planned, opening, cleared_nominations, back_offs, no_spot_before,
+    failures, counted_failures, too_dear, next_search_for_cheaper, overpriced, must_compare_prices,
 });
 
 impl Store for alloc::boxed::Box<TypesMemory> {

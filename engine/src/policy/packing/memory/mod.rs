@@ -1,5 +1,6 @@
 //! What the policy remembers. A new leader can do without all of it.
 
+mod carried;
 mod instance_types;
 mod timers;
 
@@ -7,6 +8,9 @@ use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
+pub(super) use carried::{
+    CarriedNode, CarriedPlan, CarriedShape, CarriedShortfall, LimitedGroups, Reservation,
+};
 pub(super) use instance_types::{OfferingBackOff, PlannedNode, TypesMemory};
 pub(super) use timers::{Depth, Timers};
 
@@ -50,6 +54,18 @@ impl PackingMemory {
         let group = &config.groups[position];
         let history = &self.groups.get(&group.name)?.history;
         Some(Timing { history, config, packing: group.packing()?, used, now })
+    }
+
+    pub(super) fn forget_plan_of(&mut self, group: &Name) {
+        if let Some(own) = self.groups.get_mut(group) {
+            own.carried = None;
+        }
+    }
+
+    pub(super) fn forget_plans(&mut self) {
+        for own in self.groups.values_mut() {
+            own.carried = None;
+        }
     }
 
     pub(super) fn node(&self, name: &Name) -> &NodeMemory {
@@ -119,13 +135,15 @@ pub(crate) struct GroupMemory {
     pub delayed_since: Option<Instant>,
     /// The pods that have left the group's nodes.
     pub turnover: PodFlow,
+    /// `None` once an event has touched the whole group, so that its next plan starts afresh.
+    pub carried: Option<CarriedPlan>,
     pub history: Box<History>,
     pub types: Box<TypesMemory>,
 }
 stored_as!(struct GroupMemory => checkpoint::packing::GroupMemory {
     learned, must_relearn, has_unconfirmed_taints, zones, described, back_off, back_offs, bad_nodes,
     short_since, failed_launches, keeps_failed_launches, fallback_for, last_hold, delayed_since,
-    turnover, history, types,
+    turnover, carried, history, types,
 });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
