@@ -9,9 +9,9 @@ use super::batches::{Batch, Origin, sort};
 use super::memory::{CarriedNode, CarriedShape, CarriedShortfall, LimitedGroups, Reservation};
 use super::plan::Limit;
 use super::planner::Planner;
-use super::shortfall::Shortfall;
 use super::shortlist::FewNodes;
 use super::size::Size;
+use super::unplaced::Shortfall;
 use crate::model::Pod;
 
 fn count_pods(reservations: &[Reservation]) -> u32 {
@@ -29,11 +29,21 @@ impl Planner<'_> {
         let precedence = |batch: &Batch| (batch.pods[0].shape.rules.priority, batch.gang.is_some());
         let highest = batches.iter().map(precedence).max();
         let has_peer_rules = self.has_peer_rules;
-        // Spread and affinity would not see a reservation, and it must not keep out pods that come first.
-        let may_reserve =
-            |pod: &Pod| !has_peer_rules && Some((pod.shape.rules.priority, false)) >= highest;
+        let is_near_a_limit = self.is_near_a_limit(batches);
+        let may_keep = |shape: &CarriedShape, oldest: &Pod| {
+            if shape.reservations.is_empty() {
+                return !is_near_a_limit
+                    || shape.shortfall == Some(CarriedShortfall::Unschedulable);
+            }
+            // Spread and affinity would not see a reservation, and it must not keep out pods that come first.
+            !is_near_a_limit
+                && !has_peer_rules
+                && Some((oldest.shape.rules.priority, false)) >= highest
+        };
         let shapes = self.carried.iter().flat_map(|plan| plan.shapes.values());
-        if shapes.zip(untouched).any(|(own, pod)| !own.reservations.is_empty() && may_reserve(pod))
+        if shapes
+            .zip(untouched)
+            .any(|(own, pod)| !own.reservations.is_empty() && may_keep(own, pod))
         {
             self.restore_launching_nodes();
         }
@@ -43,7 +53,11 @@ impl Planner<'_> {
         for plan in &mut carried {
             plan.shapes.retain(|_, shape| {
                 let Some(oldest) = untouched.next() else { return false };
-                let restored = self.restore_shape(oldest, shape, may_reserve(oldest));
+                let restored = if may_keep(shape, oldest) {
+                    self.restore_shape(oldest, shape)
+                } else {
+                    Err(0)
+                };
                 restored.map_err(|reserved| batches.extend(self.rest_of(oldest, reserved))).is_ok()
             });
         }
@@ -51,6 +65,17 @@ impl Planner<'_> {
         if batches.len() > touched {
             sort(batches);
         }
+    }
+
+    /// Whether a group with coming nodes may be unable to launch for the `touched` pods. Those may
+    /// then need the places of carried pods, which a plan for all of them could send to another group.
+    fn is_near_a_limit(&self, touched: &[Batch]) -> bool {
+        let pods: usize = touched.iter().map(|batch| batch.pods.len()).sum();
+        let mut with_nodes =
+            self.inputs.iter().zip(&self.carried).filter(|(_, own)| !own.nodes.is_empty());
+        with_nodes.any(|(input, _)| {
+            (input.may_launch.min(self.affordable(input).unwrap_or(u32::MAX)) as usize) < pods
+        })
     }
 
     /// All of them, in their old order. In another, the touched shapes might no longer fit where they did.
@@ -71,14 +96,9 @@ impl Planner<'_> {
     }
 
     /// The error has how many of the shape's pods have kept their reservations.
-    fn restore_shape(
-        &mut self,
-        oldest: &Arc<Pod>,
-        shape: &CarriedShape,
-        may_reserve: bool,
-    ) -> Result<(), u32> {
+    fn restore_shape(&mut self, oldest: &Arc<Pod>, shape: &CarriedShape) -> Result<(), u32> {
         let mut reserved: u32 = 0;
-        for reservation in shape.reservations.iter().filter(|_| may_reserve) {
+        for reservation in &shape.reservations {
             if self.restore_reservation(oldest, reservation).is_some() {
                 reserved = reserved.saturating_add(reservation.pods);
             }

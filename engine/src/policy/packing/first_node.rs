@@ -6,8 +6,8 @@ use core::cmp::Reverse;
 
 use super::plan::{Limit, Need};
 use super::planner::Planner;
-use super::shortfall::Shortfall;
 use super::size::Size;
+use super::unplaced::Shortfall;
 use crate::cluster::Unknown;
 use crate::model::{Name, Pod};
 use crate::placement::Probe;

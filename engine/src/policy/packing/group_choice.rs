@@ -6,7 +6,7 @@ use core::cmp::{Ordering, Reverse};
 use super::batches::{Batch, Origin};
 use super::plan::{GroupInput, Limit, Need};
 use super::planner::Planner;
-use super::shortfall::Shortfall;
+use super::unplaced::Shortfall;
 use crate::model::Pod;
 use crate::placement::Probe;
 

@@ -1,12 +1,13 @@
 //! The `packing` policy: launch for the pods, and taint the nodes that they do not need.
 //! `docs/reference/packing-policy.md` describes it.
 //!
-//! `triggers` says when a `round` is due, and `scope` which groups take part. A round has three parts. First each group checks its
-//! starting nodes (`admission`) and its `launch_failures`. Then one `planner` places `batches` of
-//! pods on the free `capacity` of all groups, and on new nodes. Last, each group carries out its
-//! part of the `plan` and keeps its `headroom`; at a review it also looks for nodes that need a
-//! `replacement`, and does its `scale_down`. `instance_types` adds what a group needs that chooses
-//! among several. `learning` keeps each group's `history`, from which its timers follow.
+//! `triggers` says when a `round` is due, and `scope` which groups take part. A round has three
+//! parts. First each group checks its starting nodes (`admission`) and its `launch_failures`. Then
+//! one `planner` places `batches` of pods on the free `capacity` of all groups, and on new nodes,
+//! `carrying` over the shapes that are `untouched`. Last, each group carries out its part of the
+//! `plan` and keeps its `headroom`; at a review it also looks for nodes that need a `replacement`,
+//! and does its `scale_down`. `instance_types` adds what a group needs that chooses among several.
+//! `learning` keeps each group's `history`, from which its timers follow.
 
 mod admission;
 mod batches;
@@ -48,6 +49,7 @@ mod size;
 mod spare;
 mod templates;
 mod triggers;
+mod unplaced;
 mod untouched;
 
 use alloc::vec::Vec;

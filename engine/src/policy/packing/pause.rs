@@ -7,7 +7,7 @@ use super::memory::GroupMemory;
 use super::pending::PendingPods;
 use super::plan::GroupPlan;
 use super::scope::Scope;
-use super::shortfall::CountByRules;
+use super::unplaced::CountByRules;
 use crate::{Reason, Span};
 
 /// Every plan stands this long for each pending pod, so that a long queue cannot take all the CPU.

@@ -14,8 +14,8 @@ use super::memory::{CarriedPlan, Reservation};
 use super::node_entry::NodeEntry;
 use super::plan::{GroupInput, GroupPlan, Launches, Totals};
 use super::scope::Scope;
-use super::shortfall::{Shortfall, UnplacedPods};
 use super::size::Size;
+use super::unplaced::{Shortfall, UnplacedPods};
 use super::untouched::take_last_plans;
 use crate::executor::Executor;
 use crate::lifecycle::{NodeRecord, NodeState};
@@ -170,10 +170,7 @@ impl Planner<'_> {
                 self.launch_for_single_pods();
             }
             let placed = self.place_unit(&batches, start..start + unit.len());
-            self.keep_for_the_next_plan(&unit[0], placed.as_ref().err());
-            if let Err((left, shortfall)) = placed {
-                self.record_shortfall(unit, left, shortfall);
-            }
+            self.conclude(unit, placed);
             start += unit.len();
         }
         self.launch_for_single_pods();
@@ -212,8 +209,15 @@ impl Planner<'_> {
 
     fn launch_for_single_pods(&mut self) {
         for (batch, short) in self.launch_for_pods_put_aside() {
-            self.keep_for_the_next_plan(&batch, Some(&short));
-            self.record_shortfall(&[batch], short.0, short.1);
+            self.conclude(&[batch], Err(short));
+        }
+    }
+
+    /// The error has how many pods of the unit's one batch are left.
+    fn conclude(&mut self, unit: &[Batch], placed: Result<(), (u32, Shortfall)>) {
+        self.keep_for_the_next_plan(&unit[0], placed.as_ref().err());
+        if let Err((left, shortfall)) = placed {
+            self.record_shortfall(unit, left, shortfall);
         }
     }
 

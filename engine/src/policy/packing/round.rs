@@ -8,7 +8,7 @@ use super::memory::Depth;
 use super::pause::Pause;
 use super::plan::{GroupInput, GroupPlan};
 use super::scope::Scope;
-use super::shortfall::{MOST_UNSCHEDULABLE, Unschedulable};
+use super::unplaced::{MOST_UNSCHEDULABLE, Unschedulable};
 use super::{GroupRound, PackingMemory, admission, batches, planner};
 use crate::executor::{Executor, Intent};
 use crate::model::Uid;

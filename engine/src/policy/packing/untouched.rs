@@ -16,7 +16,7 @@ use super::size::Size;
 use crate::model::{Pod, Shape, Shared};
 use crate::view::View;
 
-/// A plan for fewer pending pods is made afresh, which takes no time and may save a node.
+/// A plan for fewer pending pods is made afresh, which is quick and may save a node.
 const FEWEST_PODS: usize = 32;
 
 /// What is left of the last plan.

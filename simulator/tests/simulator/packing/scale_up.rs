@@ -206,3 +206,13 @@ fn a_queue_at_one_groups_maximum_delays_no_launch_in_another() {
         {generate: {bursts: [{at: 125s, jobs: 1}], duration: 1h, cpu: 10}}]";
     assert_eq!(run(&[&config, jobs, "duration: 10m"], "").launches(), ["126 b 1"]);
 }
+
+#[test]
+fn waiting_pods_give_way_to_later_ones_that_only_their_full_group_can_serve() {
+    let groups = pools("", &[("a", "max_nodes: 40, priority: 5", "boot_time: 90s"), ("b", "", "")]);
+    let jobs = "workloads: [{generate: {bursts: [{at: 2s, jobs: 40}], duration: 20m, cpu: 9}},
+        {node_selector: {pool: a}, generate: {bursts: [{at: 10s, jobs: 10}], duration: 20m, cpu: 10}}]";
+    let run = run(&[&groups, jobs], "");
+    assert_eq!(run.launches(), ["3 a 40", "11 b 10"]);
+    assert!(run.longest_wait() < 100.0, "{}", run.report);
+}

@@ -13,8 +13,8 @@ use crate::placement::Probe;
 use crate::policy::packing::batches::Batch;
 use crate::policy::packing::plan::Limit;
 use crate::policy::packing::planner::Planner;
-use crate::policy::packing::shortfall::Shortfall;
 use crate::policy::packing::size::Size;
+use crate::policy::packing::unplaced::Shortfall;
 
 /// A group's rank for a pod, the best first, and the price of the cheapest node for each such pod.
 pub(in crate::policy::packing) type Bid = ((bool, Reverse<i32>), Price);
