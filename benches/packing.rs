@@ -30,8 +30,8 @@ pub(crate) fn pod(name: &str, millicores: usize, mebibytes: usize, spec: &str) -
     )
 }
 
-/// They are 70% to 100% full.
-fn nodes() -> String {
+/// Each is from `least_tenths` full to wholly full.
+fn nodes(least_tenths: usize) -> String {
     let nodes = (0..NODES).map(|number| {
         let (group, cores) = (number % GROUPS, cores(number % GROUPS));
         let node = format!(
@@ -40,7 +40,7 @@ fn nodes() -> String {
             4 * cores
         );
         let host = format!(r#""nodeName": "n{number}","#);
-        let running_pods = (0..7 + number / GROUPS % 4).map(|at| pod(&format!("r{number}-{at}"), 100 * cores, 300 * cores, &host));
+        let running_pods = (0..least_tenths + number / GROUPS % (11 - least_tenths)).map(|at| pod(&format!("r{number}-{at}"), 100 * cores, 300 * cores, &host));
         node + &String::from_iter(running_pods)
     });
     nodes.collect()
@@ -64,7 +64,7 @@ fn backlog() -> String {
     pods.collect()
 }
 
-fn engine(pending: &str) -> (Engine, Now) {
+fn engine(least_tenths: usize, pending: &str) -> (Engine, Now) {
     let groups = (0..GROUPS).map(|group| {
         format!(
             "{{name: g{group}, label_key: pool, label_value: g{group}, cloud_provider_group_name: g{group},
@@ -82,7 +82,7 @@ fn engine(pending: &str) -> (Engine, Now) {
         (cloud.desired, cloud.launched) = (size, size);
         engine.handle(NOW, Event::CloudGroup(Arc::new(cloud)));
     }
-    due_for_a_plan(engine, &(nodes() + pending), PENDING)
+    due_for_a_plan(engine, &(nodes(least_tenths) + pending), PENDING)
 }
 
 /// Admits the nodes, so that the next timer is the plan for the last `pending` objects.
@@ -117,13 +117,16 @@ fn with_a_further_pod((engine, now): &(Engine, Now)) -> (Engine, Now) {
     when_due(engine)
 }
 
-/// The first plan for a burst and for a backlog, and the next, which a further pod causes.
+/// The first plan, and the next, which a further pod causes.
 pub(crate) fn plans(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("packing");
-    let cases: [(_, fn() -> String, _); 2] =
-        [("burst", burst, 1000..5000), ("backlog", backlog, 0..1)];
-    for (name, pending, launches) in cases {
-        let first = LazyCell::new(|| engine(&pending()));
+    let cases: [(_, _, fn() -> String, _); 3] = [
+        ("burst", 7, burst, 1000..5000),
+        ("queue", 10, burst, 1000..5000),
+        ("backlog", 7, backlog, 0..1),
+    ];
+    for (name, least_tenths, pending, launches) in cases {
+        let first = LazyCell::new(|| engine(least_tenths, &pending()));
         let next = LazyCell::new(|| with_a_further_pod(&first));
         let plans: [(_, &dyn Deref<Target = (Engine, Now)>, _); 2] =
             [("first", &first, launches), ("next", &next, 1..2)];
