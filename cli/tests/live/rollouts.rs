@@ -81,12 +81,26 @@ fn daemon(name: &str, image: &str, canary: Value) -> Value {
     })
 }
 
+/// `kubectl wait` fails on a CRD that has no conditions yet.
+async fn await_crds(plane: &ControlPlane) {
+    let is_established = |crd: &Value| {
+        let mut conditions = crd["status"]["conditions"].as_array().into_iter().flatten();
+        conditions.any(|own| own["type"] == "Established" && own["status"] == "True")
+    };
+    eventually("the CRDs are established", async || {
+        let crds =
+            plane.admin.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await;
+        !crds.is_empty() && crds.iter().all(is_established)
+    })
+    .await;
+}
+
 impl Cluster {
     async fn start(size: usize, config: &str) -> Self {
         let plane = ControlPlane::start().await;
         let chart = Chart::install(&plane, &[Chart::ROLLOUTS]).await;
         let kube = plane.admin.clone();
-        plane.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await.succeeded();
+        await_crds(&plane).await;
         let machine = |number| Machine {
             name: format!("n{number:02}"),
             provider_id: String::new(),
@@ -505,13 +519,9 @@ async fn the_crds_accept_real_manifests_and_reject_a_typo() {
         Process::run(sealed(BINARY).args(["rollout", "crds"])).await.succeeded(),
     )
     .unwrap();
-    for arguments in [
-        &["apply", "-f", "crds.yaml"][..],
-        &["wait", "--for=condition=Established", "crd", "--all"],
-        &["create", "namespace", "monitoring"],
-    ] {
-        plane.kubectl(arguments).await.succeeded();
-    }
+    plane.kubectl(&["apply", "-f", "crds.yaml"]).await.succeeded();
+    await_crds(&plane).await;
+    plane.kubectl(&["create", "namespace", "monitoring"]).await.succeeded();
     let own = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scenarios/data/agent-v1.yaml");
     let apply = async |path: &Path| {
         plane.kubectl(&["apply", "--validate=strict", "-f", path.to_str().unwrap()]).await
@@ -551,7 +561,7 @@ async fn a_cluster_without_the_crds_is_still_scaled() {
 
     let crds = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/chart/crds");
     stage.plane.kubectl(&["create", "-f", crds]).await.succeeded();
-    stage.plane.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await.succeeded();
+    await_crds(&stage.plane).await;
     stage
         .kube
         .create(&format!("{GROUP}/extendeddaemonsets"), &daemon("agent", "v1", Value::Null))
