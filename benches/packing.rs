@@ -120,23 +120,24 @@ fn with_a_further_pod((engine, now): &(Engine, Now)) -> (Engine, Now) {
 /// The first plan, and the next, which a further pod causes.
 pub(crate) fn plans(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("packing");
-    let cases: [(_, _, fn() -> String, _); 3] = [
-        ("burst", 7, burst, 1000..5000),
-        ("queue", 10, burst, 1000..5000),
-        ("backlog", 7, backlog, 0..1),
+    let cases: [(_, _, fn() -> String, _, _); 3] = [
+        ("burst", 7, burst, 1001..5000, "pods_need_room"),
+        ("queue", 10, burst, 1001..5000, "pods_need_room"),
+        ("backlog", 7, backlog, 0..1, "unserved"),
     ];
-    for (name, least_tenths, pending, launches) in cases {
+    for (name, least_tenths, pending, launches, reason) in cases {
         let first = LazyCell::new(|| engine(least_tenths, &pending()));
         let next = LazyCell::new(|| with_a_further_pod(&first));
-        let plans: [(_, &dyn Deref<Target = (Engine, Now)>, _); 2] =
-            [("first", &first, launches), ("next", &next, 1..2)];
-        for (which, prepared, launches) in plans {
+        let plans: [(_, &dyn Deref<Target = (Engine, Now)>, _, _); 2] =
+            [("first", &first, launches, reason), ("next", &next, 1..2, "pods_need_room")];
+        for (which, prepared, launches, reason) in plans {
             group.sample_size(10).bench_function(format!("{name}/{which}"), |bencher| {
                 let (engine, now) = &**prepared;
                 let plan = |engine: &mut Engine| {
                     let decisions = engine.handle(*now, Event::Timer);
                     let added = decisions.iter().filter_map(|own| own.action.nodes_added());
-                    assert!(!decisions.is_empty() && launches.contains(&added.sum::<i64>()));
+                    assert!(launches.contains(&added.sum::<i64>()));
+                    assert!(decisions.iter().any(|own| own.reason.code() == reason));
                 };
                 bencher.iter_batched_ref(|| engine.clone(), plan, BatchSize::PerIteration);
             });

@@ -157,7 +157,8 @@ pub(super) fn batches(
     view: &View,
     memory: &PackingMemory,
     table: &CapacityTable,
-    (scope, untouched): (&Scope<'_>, &BTreeSet<Shared<Shape>>),
+    scope: &Scope<'_>,
+    untouched: &BTreeSet<Shared<Shape>>,
     inputs: &[GroupInput],
     now: Instant,
 ) -> Vec<Batch> {

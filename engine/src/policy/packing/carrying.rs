@@ -164,6 +164,9 @@ impl Planner<'_> {
 impl Planner<'_> {
     /// One more pod of the batch that is being placed waits for the node with this index in the table.
     pub(super) fn note_reservation(&mut self, index: usize) {
+        if self.carried.is_empty() {
+            return;
+        }
         let entry = &self.table.nodes[index];
         let input = self.input_of(entry).map(|at| &self.inputs[at]);
         // A launch of an instance type keeps its pods by their UIDs.
@@ -181,6 +184,9 @@ impl Planner<'_> {
         batch: &Batch,
         short: Option<&(u32, Shortfall)>,
     ) {
+        if self.carried.is_empty() {
+            return;
+        }
         let reservations = core::mem::take(&mut self.reservations);
         let Some((at, shape)) = self.as_carried(batch, reservations, short) else { return };
         self.carried[at].shapes.insert(batch.pods[0].uid.clone(), shape);
@@ -196,8 +202,7 @@ impl Planner<'_> {
         let oldest = &batch.pods[0];
         let rules = &oldest.shape.rules;
         let pods = count_pods(&reservations) + short.map_or(0, |(left, _)| *left);
-        let may_be_carried = !self.carried.is_empty()
- && pods as usize == batch.pods.len()
+        let may_be_carried = pods as usize == batch.pods.len()
             && batch.origin == Origin::Pending
             && batch.gang.is_none()
             && batch.shortlist.as_ref()?.is_empty()

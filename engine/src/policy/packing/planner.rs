@@ -83,7 +83,7 @@ pub(super) fn plan(
     let config = view.config.clone();
     let groups = Vec::from_iter(inputs.iter().map(|input| input.position));
     let (carried, untouched) = take_last_plans(view, memory, table, scope, &groups);
-    let mut batches = batches(view, memory, table, (scope, &untouched.shapes), inputs, now);
+    let mut batches = batches(view, memory, table, scope, &untouched.shapes, inputs, now);
     let nominated = Vec::from_iter(view.nominated_pods().cloned());
     let to_consolidate = inputs.iter().flat_map(|input| &input.to_consolidate);
     let dear = inputs.iter().flat_map(|input| &input.dear_nodes).map(|own| &own.name);

@@ -34,7 +34,7 @@ pub(super) struct Unschedulable {
 
 #[derive(Default)]
 pub(super) struct UnplacedPods {
-    /// Without those that are carried over, which have been reported.
+    /// The shapes that are carried over are not among them.
     pub to_report: Vec<Unschedulable>,
     /// How many pending pods fit no node.
     pub unschedulable_pods: CountByRules,
